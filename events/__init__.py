@@ -1,0 +1,1 @@
+"""Typed events, their validation and encoding, the bus and the journal."""

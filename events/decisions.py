@@ -1,0 +1,219 @@
+"""What the core decides. `job` is a job's number and a run is known by its own; neither is ever reused."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from paceline.events.specs import JobSpec, NodeSpec, PoolSpec, Settings
+
+JobState = Literal["pending", "running", "succeeded", "failed", "cancelled", "expired", "rejected"]
+RunOutcome = Literal["succeeded", "failed", "preempted", "lost", "stopped"]
+InstanceState = Literal["waiting", "resting", "succeeded", "failed"]
+
+
+class Reason(Struct, frozen=True):
+    """Why: a stable code, a sentence for people, and the numbers and the job behind it."""
+
+    code: str
+    text: str = ""
+    numbers: dict[str, int] = {}
+    claimant: str = ""  # the uid of the job that this was done for
+
+
+class Answered(Struct, frozen=True, kw_only=True):
+    """The verdict on a request. Every request gets exactly one.
+
+    `state` is the job's state, `applied` for a request about anything else, or `rejected` with a
+    code and a reason. A repeated request gets a copy of the first answer, with `first_seq` set.
+    """
+
+    request: str
+    principal: str
+    digest: str = ""
+    action: str  # apply, cancel, scale, delete_pool, configure, or unknown
+    kind: Literal["job", "pool", "node", "settings", "unknown"]
+    name: str = ""
+    uid: str = ""
+    state: str
+    change: str = ""  # created, updated, unchanged, scaled, cancelled or deleted
+    code: str = ""
+    reason: str = ""
+    first_seq: int | None = None
+
+
+class JobAccepted(Struct, frozen=True, kw_only=True):
+    """A new job. `after` holds the live jobs that it waits for."""
+
+    job: int
+    spec: JobSpec
+    owner: str
+    principal: str
+    request: str
+    after: list[int] = []
+
+
+class JobUpdated(Struct, frozen=True, kw_only=True):
+    """A new version, for the runs that start from now on."""
+
+    job: int
+    version: int
+    spec: JobSpec
+
+
+class JobScaled(Struct, frozen=True, kw_only=True):
+    """The job has this many instances now."""
+
+    job: int
+    instances: int
+
+
+class JobReleased(Struct, frozen=True, kw_only=True):
+    """All that the job waited for has succeeded."""
+
+    job: int
+
+
+class JobsWaiting(Struct, frozen=True, kw_only=True):
+    """Why these jobs have instances that do not run. Written only when the reason changes."""
+
+    jobs: list[int]
+    reason: Reason
+
+
+class JobEnding(Struct, frozen=True, kw_only=True):
+    """The job will end in this state once its runs have stopped."""
+
+    job: int
+    state: JobState
+    reason: Reason
+
+
+class JobEnded(Struct, frozen=True, kw_only=True):
+    """The job is over and leaves the live state."""
+
+    job: int
+    state: JobState
+    exit_code: int | None = None
+    reason: Reason | None = None
+
+
+class RunsPlaced(Struct, frozen=True, kw_only=True):
+    """Runs start, numbered from `first_run`, as columns. `gpus` holds device masks, or nothing if none has a GPU."""
+
+    job: int
+    version: int
+    first_run: int
+    instances: list[int]
+    nodes: list[str]
+    gpus: list[int] = []
+    rule: str
+
+
+class RunsStopping(Struct, frozen=True, kw_only=True):
+    """These runs are told to stop. Their room stays taken until they have."""
+
+    job: int
+    runs: list[int]
+    outcome: RunOutcome
+    reason: Reason
+
+
+class RunsEnded(Struct, frozen=True, kw_only=True):
+    """These runs are over, and their instances go to the state `then`; a resting one until `until`."""
+
+    job: int
+    runs: list[int]
+    outcome: RunOutcome
+    then: InstanceState
+    until: int | None = None
+    exit_code: int | None = None
+    reason: Reason | None = None
+
+
+class InstancesRequeued(Struct, frozen=True, kw_only=True):
+    """These instances wait again: their rest is over, or their gang starts anew."""
+
+    job: int
+    instances: list[int]
+
+
+class RoomKept(Struct, frozen=True, kw_only=True):
+    """Room is kept for a waiting job, in place of any kept before: one instance of `groups[i]` on `nodes[i]`.
+
+    A `hold` waits for work to end by itself, at `start` if that is known. A `promise` waits only
+    for runs that are already stopping. A hold with no nodes keeps room under the pool's limit.
+    """
+
+    job: int
+    kind: Literal["hold", "promise"]
+    nodes: list[str]
+    groups: list[int]
+    start: int | None = None
+
+
+class RoomReleased(Struct, frozen=True, kw_only=True):
+    """Room is no longer kept for the job. After a lapse it gets no open-ended hold before `rest_until`."""
+
+    job: int
+    rest_until: int | None = None
+
+
+class NodesJoined(Struct, frozen=True, kw_only=True):
+    """These nodes are new, back or changed, and can take work."""
+
+    nodes: list[NodeSpec]
+
+
+class NodesLost(Struct, frozen=True, kw_only=True):
+    """These nodes take no work until they are back."""
+
+    nodes: list[str]
+
+
+class OrphansFound(Struct, frozen=True, kw_only=True):
+    """The node has runs that the journal holds to be over. It must stop and forget them."""
+
+    node: str
+    runs: list[int]
+
+
+class PoolSet(Struct, frozen=True, kw_only=True):
+    """A pool is created or changed. Its parent already exists."""
+
+    spec: PoolSpec
+
+
+class PoolDeleted(Struct, frozen=True, kw_only=True):
+    """An empty pool is gone."""
+
+    pool: str
+
+
+class SettingsChanged(Struct, frozen=True, kw_only=True):
+    """The settings from now on, whole, so that a later change of defaults alters no history."""
+
+    settings: Settings
+
+
+Decision = (
+    Answered
+    | JobAccepted
+    | JobUpdated
+    | JobScaled
+    | JobReleased
+    | JobsWaiting
+    | JobEnding
+    | JobEnded
+    | RunsPlaced
+    | RunsStopping
+    | RunsEnded
+    | InstancesRequeued
+    | RoomKept
+    | RoomReleased
+    | NodesJoined
+    | NodesLost
+    | OrphansFound
+    | PoolSet
+    | PoolDeleted
+    | SettingsChanged
+)

@@ -1,0 +1,123 @@
+"""Everything that can sway a decision. The journal records each input beside the decisions of its round."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from paceline.events.specs import JobSpec, NodeSpec, PoolSpec, SettingsChange
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    """What every request carries. An empty `id` is never taken for a repeat."""
+
+    id: str = ""
+    digest: str = ""  # of its content, to tell a repeat from a reused id
+    owner: str = ""  # whom it claims to act for; empty means its principal
+
+
+class SubmitJob(Request, frozen=True, kw_only=True):
+    """Create a job, or update the live one of that name."""
+
+    spec: JobSpec
+
+
+class CancelJob(Request, frozen=True, kw_only=True):
+    """Stop a job, given by name or uid."""
+
+    job: str
+
+
+class ScaleJob(Request, frozen=True, kw_only=True):
+    """Change how many instances a job has."""
+
+    job: str
+    instances: int
+
+
+class SetPool(Request, frozen=True, kw_only=True):
+    """Create or change a pool."""
+
+    spec: PoolSpec
+
+
+class DeletePool(Request, frozen=True, kw_only=True):
+    """Delete a pool that has no children and no live jobs."""
+
+    pool: str
+
+
+class Configure(Request, frozen=True, kw_only=True):
+    """Change settings."""
+
+    change: SettingsChange
+
+
+class BadRequest(Request, frozen=True, kw_only=True):
+    """A request that could not be decoded, was invalid, or crashed the core. `job` is the name it gave, if any."""
+
+    code: Literal["malformed", "invalid", "too_large", "quarantined"]
+    reason: str
+    job: str = ""
+
+
+class RunsExited(Struct, frozen=True, kw_only=True):
+    """A sink's report that runs are over, as columns. Repeats are harmless.
+
+    A cause is `exited` (by itself), `stopped` (it was told to), `unstartable` or `vanished` (no
+    exit code survived). Death by a signal is 128 plus its number; -1 means no exit code.
+    """
+
+    runs: list[int]
+    causes: list[str]
+    exit_codes: list[int]
+    messages: list[str]
+
+
+class NodeInventory(Struct, frozen=True, kw_only=True):
+    """Every run that a node's sink knows, once it has applied all commands up to journal position `seq`."""
+
+    node: str
+    seq: int
+    runs: list[int]
+
+
+class NodesUp(Struct, frozen=True, kw_only=True):
+    """Nodes that are new, back or changed. Repeats are harmless."""
+
+    nodes: list[NodeSpec]
+
+
+class NodesSilent(Struct, frozen=True, kw_only=True):
+    """Nodes that have sent no heartbeat for `node_timeout`."""
+
+    nodes: list[str]
+
+
+class Wake(Struct, frozen=True):
+    """The time that the core asked for has come."""
+
+
+class EpochStarted(Struct, frozen=True, kw_only=True):
+    """A new leader's marker. The core forgets its caches here, so that a replay decides as that leader did."""
+
+    leader: str
+
+
+class Skipped(Struct, frozen=True, kw_only=True):
+    """A report or signal that could not be decoded or crashed the core."""
+
+    reason: str
+
+
+RequestEvent = SubmitJob | CancelJob | ScaleJob | SetPool | DeletePool | Configure | BadRequest
+InputEvent = RequestEvent | RunsExited | NodeInventory | NodesUp | NodesSilent | Wake | EpochStarted | Skipped
+
+
+class Input(Struct, frozen=True):
+    """An event, where it was read, and who is known to have sent it. The leader's own inputs have no topic."""
+
+    event: InputEvent
+    principal: str = ""
+    topic: str = ""
+    partition: int = 0
+    offset: int = -1

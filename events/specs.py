@@ -1,0 +1,150 @@
+"""What users and sinks declare, after validation.
+
+Amounts are integers: millicores, bytes, thousandths of a GPU, or a plain count. Times and
+durations are microseconds.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Resources = dict[str, int]
+Selector = dict[str, tuple[str, ...]]
+
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+CORE = 1000
+DEVICE = 1000
+ROOT_POOL = "/"
+DEFAULT_POOL = "/default"
+NODE_LABEL = "node"  # every node has this label, with its own name as the value
+
+JobType = Literal["batch"]
+PoolOrder = Literal["fifo", "shortest", "fair"]
+Placement = Literal["tight", "best-fit", "spread"]
+
+
+class Group(Struct, frozen=True, kw_only=True):
+    """Instances of a job that are alike. A job without `groups` has one, with an empty name."""
+
+    name: str = ""
+    instances: int = 1
+    resources: Resources = {}
+    command: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    leads: bool = False
+
+
+class Affinity(Struct, frozen=True):
+    """Another job, and the node label whose value counts as being in the same place."""
+
+    job: str
+    topology: str = NODE_LABEL
+
+
+class JobSpec(Struct, frozen=True, kw_only=True):
+    """One version of a job. A toleration with no values tolerates every value of its key."""
+
+    name: str
+    type: JobType = "batch"
+    pool: str = DEFAULT_POOL
+    groups: tuple[Group, ...] = ()
+    env: dict[str, str] = {}
+    workdir: str | None = None
+    labels: dict[str, str] = {}
+    priority: int = 0
+    preemptible: bool = True
+    on_preempt: Literal["requeue", "fail"] = "requeue"
+    gang: bool = False
+    parallelism: int | None = None
+    retries: int = 0
+    time_limit: int | None = None
+    queue_timeout: int | None = None
+    stop_grace: int = 30 * SECOND
+    after: tuple[str, ...] = ()
+    require: Selector = {}
+    avoid: Selector = {}
+    tolerations: Selector = {}
+    max_per: dict[str, int] = {}
+    within: str | None = None
+    affinity: tuple[Affinity, ...] = ()
+    anti_affinity: tuple[Affinity, ...] = ()
+
+    @property
+    def instances(self) -> int:
+        return sum(group.instances for group in self.groups)
+
+    def group_index(self, instance: int) -> int:
+        """Instance numbers run on through the groups; the last group takes up any scaling."""
+        for index, group in enumerate(self.groups[:-1]):
+            if instance < group.instances:
+                return index
+            instance -= group.instances
+        return len(self.groups) - 1
+
+    def group_of(self, instance: int) -> Group:
+        return self.groups[self.group_index(instance)]
+
+
+class PoolSpec(Struct, frozen=True, kw_only=True):
+    """A pool. A resource that a limit does not name is unlimited."""
+
+    name: str
+    reservation: Resources = {}
+    limit: Resources = {}
+    share: float = 1.0
+    lend: bool = True
+    order: PoolOrder = "fifo"
+    user_limit: Resources = {}
+    max_running_jobs: int | None = None
+    stopped: bool = False
+
+
+class NodeSpec(Struct, frozen=True, kw_only=True):
+    """A node as its sink describes it. Only jobs that tolerate all its taints run there."""
+
+    name: str
+    resources: Resources = {}
+    labels: dict[str, str] = {}
+    taints: dict[str, str] = {}
+    address: str = ""  # the host name or IP at which other nodes reach its tasks
+    log_url: str = ""  # where its sink serves task output; empty if it does not
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """What holds for the whole cell."""
+
+    placement: Placement = "tight"
+    preemption: bool = True
+    preempt_after: int = 30 * SECOND
+    hold_after: int = 5 * MINUTE
+    heartbeat_interval: int = 2 * SECOND
+    node_timeout: int = 30 * SECOND
+
+
+class SettingsChange(Struct, frozen=True, kw_only=True):
+    """The settings to change; null leaves one as it is."""
+
+    placement: Placement | None = None
+    preemption: bool | None = None
+    preempt_after: int | None = None
+    hold_after: int | None = None
+    heartbeat_interval: int | None = None
+    node_timeout: int | None = None
+
+
+def parent_pool(name: str) -> str:
+    return name.rpartition("/")[0] or ROOT_POOL
+
+
+def job_uid(name: str, job: int) -> str:
+    """No name may hold an `@`, so a uid is never mistaken for one."""
+    return f"{name}@{job}"
+
+
+def device_numbers(mask: int) -> list[int]:
+    """The GPUs in a run's device mask, where bit n stands for device n."""
+    return [device for device in range(mask.bit_length()) if mask >> device & 1]

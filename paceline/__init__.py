@@ -1,0 +1,1 @@
+"""Paceline, an event-sourced cluster scheduler."""

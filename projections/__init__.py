@@ -1,0 +1,1 @@
+"""Folds of the journal, their stores and their queries."""

@@ -1,0 +1,1 @@
+"""The Avro schemas: the wire contract, with every released version kept."""
