@@ -1,0 +1,116 @@
+"""The `paceline` command. A command's module is imported only when that command runs, to keep start-up short."""
+
+import difflib
+import importlib
+import os
+import signal
+import sys
+from typing import Any, NamedTuple
+
+import click
+
+from paceline.cli.output import tell
+from paceline.events.errors import InputError, PacelineError
+
+EXIT_NO = 1
+EXIT_BAD_INPUT = 2
+EXIT_INTERRUPTED = 128 + signal.SIGINT
+EXIT_CLOSED_PIPE = 128 + signal.SIGPIPE
+
+
+class Listed(NamedTuple):
+    """Where a command lives under `paceline.cli`, as `module:attribute`, and its line in the help."""
+
+    target: str
+    summary: str
+
+
+SECTIONS = {
+    "Run a cluster": {
+        "up": Listed("serve:up", "Run a cluster, with this machine as a node"),
+        "serve": Listed("serve:serve", "Run chosen roles of a cluster on Kafka"),
+        "status": Listed("status:status", "Show whether the cluster can take work"),
+        "settings": Listed("settings:settings", "Show or change the cluster's settings"),
+        "preemption": Listed("settings:preemption", "Pause or resume all preemption"),
+    },
+    "Submit and change work": {
+        "run": Listed("run:run", "Run a command as a job and stream its output"),
+        "apply": Listed("apply:apply", "Create or update the jobs and pools in manifests"),
+        "scale": Listed("change:scale", "Change how many instances a job has"),
+        "cancel": Listed("change:cancel", "Stop jobs"),
+        "delete": Listed("change:delete", "Delete an empty pool"),
+    },
+    "Look at it": {
+        "get": Listed("get:get", "List jobs, nodes or pools"),
+        "logs": Listed("logs:logs", "Print a job's output"),
+        "wait": Listed("job:wait", "Wait for jobs to end"),
+        "explain": Listed("job:explain", "Say why a job waits, or where it ran"),
+        "history": Listed("job:history", "List what happened to a job"),
+    },
+    "Without a server": {
+        "replay": Listed("audit:replay", "Rebuild the cluster's state from the journal"),
+        "verify": Listed("audit:verify", "Check the journal's sequence and hash chain"),
+        "simulate": Listed("simulate:simulate", "Run a scenario on a virtual clock"),
+        "import": Listed("import_trace:import_trace", "Turn a public trace into a scenario"),
+    },
+}
+COMMANDS = {name: listed for section in SECTIONS.values() for name, listed in section.items()}
+
+
+class FrontDoor(click.Group):
+    """Loads commands on demand, and turns the errors that they raise into a message and an exit code."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, _, attribute = COMMANDS[cmd_name].target.partition(":")
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            for nearest in difflib.get_close_matches(args[0], COMMANDS, n=1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {nearest!r}?")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), listed.summary) for name, listed in section.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except PacelineError as error:
+            tell(str(error))
+            ctx.exit(EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_NO)
+        except BrokenPipeError:
+            # Python flushes standard output again as it exits, and would complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(EXIT_CLOSED_PIPE)
+        except OSError as error:
+            tell(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+            ctx.exit(EXIT_BAD_INPUT if error.filename else EXIT_NO)
+        except KeyboardInterrupt:
+            ctx.exit(EXIT_INTERRUPTED)
+
+
+@click.group(cls=FrontDoor, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="paceline", message="paceline %(version)s")
+def main() -> None:
+    """Paceline schedules jobs on a cluster, and can replay and explain every decision.
+
+    Start with `paceline up`, then `paceline run -- echo hello` in another terminal. Commands find the
+    server through PACELINE_DATA, or PACELINE_URL and PACELINE_TOKEN.
+
+    Exit codes: 0 done, 1 the answer is no, 2 bad usage or input.
+    """

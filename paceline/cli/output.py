@@ -1,0 +1,104 @@
+"""How commands print. Data goes to standard output, and everything else to standard error.
+
+Names, reasons and messages come from users, so nothing printed here is read as markup or reaches
+the terminal as an escape sequence.
+"""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+import msgspec
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+_CONTROLS = [*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)]
+_ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS}
+_ESCAPES_BUT_LAYOUT = {code: escape for code, escape in _ESCAPES.items() if chr(code) not in "\n\t"}
+_STATE_STYLES = {
+    "pending": "yellow",
+    "running": "cyan",
+    "succeeded": "green",
+    "ready": "green",
+    "failed": "red",
+    "rejected": "red",
+    "lost": "red",
+    "cancelled": "dim",
+    "expired": "dim",
+}
+_MOST_STYLED_ROWS = 300  # rich takes about a millisecond for each row
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelled out, but for new lines and tabs."""
+    return text.translate(_ESCAPES_BUT_LAYOUT)
+
+
+def say(text: str = "") -> None:
+    """Print a line of the answer."""
+    print(printable(text))
+
+
+def tell(text: str) -> None:
+    """Print a remark or an error on standard error."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    """Print anything that msgspec encodes; indented only for a terminal."""
+    encoded = msgspec.json.encode(value)
+    sys.stdout.flush()
+    sys.stdout.buffer.write(msgspec.json.format(encoded) if sys.stdout.isatty() else encoded)
+    sys.stdout.buffer.write(b"\n")
+
+
+def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Print columns: fitted to a terminal, or one whole line for each row in a pipe. Empty cells show `-`."""
+    titles = [header.upper() for header in headers]
+    cells = [["-" if cell in (None, "") else str(cell).translate(_ESCAPES) for cell in row] for row in rows]
+    if sys.stdout.isatty() and len(cells) <= _MOST_STYLED_ROWS:
+        _print_styled(titles, cells)
+    else:
+        _print_aligned([titles, *cells])
+
+
+def print_fields(fields: Sequence[tuple[str, object]]) -> None:
+    """Print one labelled value on each line, leaving out the empty ones."""
+    shown = [[f"{label}:", str(value).translate(_ESCAPES)] for label, value in fields if value not in (None, "")]
+    _print_aligned(shown)
+
+
+def _print_aligned(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def _print_styled(titles: list[str], rows: list[list[str]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for title in titles:
+        table.add_column(Text(title), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(cell, style=_STATE_STYLES.get(cell, "")) for cell in row))
+    Console().print(table)
+
+
+@contextmanager
+def progress(label: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
+    """Show a bar on standard error, if that is a terminal. Call what this yields with how much is done so far."""
+    if not sys.stderr.isatty():
+        yield lambda done: None
+        return
+
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(printable(label), total=total)
+        yield lambda done: bar.update(task, completed=done)
