@@ -1,0 +1,107 @@
+"""What passes between the control plane and the sinks: commands one way, heartbeats the other."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+_MIXER = 0x9E3779B97F4A7C15
+_MASK = (1 << 63) - 1
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    """What the runs of one group of one version of a job have in common. `env` is the job's, then the group's."""
+
+    job: str
+    uid: str
+    group: str = ""
+    instances: int  # of the whole job
+    command: tuple[str, ...]
+    env: dict[str, str] = {}
+    workdir: str | None = None
+    resources: dict[str, int] = {}
+    stop_grace: int
+
+
+class Gang(Struct, frozen=True, kw_only=True):
+    """Every member of a gang, as columns in order of instance. `first_run` tells one start of it from the next."""
+
+    first_run: int
+    groups: list[str]
+    nodes: list[str]
+    addresses: list[str]
+
+
+class StartRuns(Struct, frozen=True, kw_only=True):
+    """Start runs, as columns. `gpus` holds device masks, or nothing if none has a GPU."""
+
+    launch: Launch
+    runs: list[int]
+    nodes: list[str]
+    instances: list[int]
+    attempts: list[int]
+    gpus: list[int] = []
+    gang: Gang | None = None
+
+
+class StopRuns(Struct, frozen=True, kw_only=True):
+    """Send these runs SIGTERM, then SIGKILL after `grace`. Each is reported, even one that its node does not know."""
+
+    runs: list[int]
+    nodes: list[str]
+    grace: int
+
+
+class ForgetRuns(Struct, frozen=True, kw_only=True):
+    """The journal holds these runs to be over: report them no more, and stop any that still runs."""
+
+    runs: list[int]
+    nodes: list[str]
+
+
+class Commands(Struct, frozen=True, kw_only=True):
+    """What the round at journal position `seq` asks of the nodes of one partition, in the order of the fields.
+
+    A round too large for one record takes several, numbered by `part`, and is always split the
+    same way. A sink skips the starts, stops and forgets of a record that is not past the last one
+    it applied. It answers `inventory` even then.
+    """
+
+    cell: str
+    seq: int
+    part: int = 0
+    last: bool = True
+    heartbeat_interval: int
+    starts: list[StartRuns] = []
+    stops: list[StopRuns] = []
+    forgets: list[ForgetRuns] = []
+    inventory: list[str] = []  # the nodes that must report a NodeInventory
+
+
+class Heartbeats(Struct, frozen=True, kw_only=True):
+    """Signs of life from the nodes of one sink, as columns.
+
+    `specs` holds encoded NodeSpecs, so that a reader decodes only those whose bytes changed. `seqs`
+    holds the last round of `cell` that each node has applied whole; before any, `cell` is empty
+    and the position is -1. `interval` is how often the sink now sends these.
+    """
+
+    cell: str
+    interval: int
+    nodes: list[str]
+    specs: list[bytes]
+    seqs: list[int]
+    digests: list[int]
+
+
+def run_digest(run: int) -> int:
+    """One run's share of a digest. XOR adds it to a digest, and takes it out again."""
+    mixed = (run + 1) * _MIXER & _MASK
+    return (mixed ^ mixed >> 29) * _MIXER & _MASK
+
+
+def runs_digest(runs: Iterable[int]) -> int:
+    """A digest of the runs that a node was told to start and not yet told to forget, in any order."""
+    digest = 0
+    for run in runs:
+        digest ^= run_digest(run)
+    return digest
