@@ -1,0 +1,50 @@
+"""What a server process is asked to run."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from paceline.events.errors import InputError
+from paceline.events.specs import Resources, SettingsChange
+
+ROLES = ("scheduler", "liveness", "dispatcher", "api", "agent")
+DEFAULT_CELL = "paceline"
+DEFAULT_HOST = "127.0.0.1"
+DEFAULT_PORT = 7420
+
+
+class ServerConfig(Struct, frozen=True, kw_only=True):
+    """With no `broker`, the roles share an embedded log in the data folder."""
+
+    roles: tuple[str, ...] = ROLES
+    data: Path
+    broker: str | None = None
+    cell: str = DEFAULT_CELL
+    host: str = DEFAULT_HOST
+    port: int = DEFAULT_PORT  # 0 picks a free one
+    token: str | None = None  # in place of the data folder's admin token
+
+    # What the agent says of its node, in place of what it finds.
+    node: str | None = None
+    resources: Resources = {}
+    labels: dict[str, str] = {}
+    taints: dict[str, str] = {}
+    address: str | None = None
+
+    settings: SettingsChange | None = None
+    log_level: str = "info"
+    log_format: Literal["console", "json"] = "console"
+
+    def __post_init__(self) -> None:
+        for role in self.roles:
+            if role not in ROLES:
+                raise InputError(f"There is no role {role!r}. The roles are {', '.join(ROLES)}.")
+        if not self.roles:
+            raise InputError(f"Name at least one role: {', '.join(ROLES)}.")
+        missing = [role for role in ROLES if role not in self.roles and role != "agent"]
+        if self.broker is None and missing:
+            raise InputError(
+                f"No other process can reach the embedded log, so nothing would run {', '.join(missing)}. "
+                "Give --broker HOST:PORT to run roles apart, or use `paceline up`."
+            )

@@ -1,0 +1,118 @@
+"""The data folder: one server's lock, admin token, URL and stores."""
+
+import fcntl
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from paceline.events.errors import InputError, PacelineError
+
+FORMAT = 1
+
+
+def default_data_folder() -> Path:
+    return Path(os.environ.get("PACELINE_DATA") or "~/.paceline").expanduser()
+
+
+class DataFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.log = self.path / "log"
+        self.agent = self.path / "agent"
+        self._lock = self.path / "lock"
+        self._format = self.path / "format"
+        self._token = self.path / "token"
+        self._url = self.path / "url"
+
+    def cache(self, name: str) -> Path:
+        """Where a store that can be rebuilt from the journal lives."""
+        return self.path / "cache" / name
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Hold the folder for one server. The kernel drops the lock however the process ends."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise InputError(f"{self.path} cannot be the data folder: {error.strerror}.") from error
+        try:
+            self._take(lock)
+            self._url.unlink(missing_ok=True)
+            if not self._format.exists():
+                _write_private(self._format, str(FORMAT))
+            self.check_format()
+            (self.path / "cache").mkdir(mode=0o700, exist_ok=True)
+            try:
+                yield
+            finally:
+                self._url.unlink(missing_ok=True)
+        finally:
+            os.close(lock)
+
+    def _take(self, lock: int) -> None:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder = os.read(lock, 32).decode(errors="replace").strip()
+            raise PacelineError(
+                f"{self.path} is in use: another Paceline server (process {holder or 'unknown'}) is already "
+                "running on it. Stop that one, or give this one another folder with --data."
+            ) from None
+        os.ftruncate(lock, 0)
+        os.write(lock, f"{os.getpid()}\n".encode())
+
+    def check_format(self) -> None:
+        found = self._read(self._format)
+        if found is None:
+            raise InputError(f"{self.path} is not a Paceline data folder. Name one with --data or PACELINE_DATA.")
+        if found != str(FORMAT):
+            raise PacelineError(
+                f"{self._format} says format {found!r}, but this Paceline reads format {FORMAT}. "
+                "Use the version that wrote the folder, or a later one."
+            )
+
+    def admin_token(self, given: str | None = None) -> str:
+        """The token that the API accepts: the one given, else the one from an earlier start, else a new one."""
+        token = given or self._read(self._token) or secrets.token_urlsafe(32)
+        _write_private(self._token, token)
+        return token
+
+    def publish_url(self, url: str) -> None:
+        _write_private(self._url, url)
+
+    def read_url(self) -> str:
+        return self._read_for_client(self._url)
+
+    def read_token(self) -> str:
+        return self._read_for_client(self._token)
+
+    def _read_for_client(self, file: Path) -> str:
+        if text := self._read(file):
+            return text
+        raise PacelineError(
+            f"No server is running on {self.path}. Start one with `paceline up`, "
+            "or point at one with PACELINE_DATA, or with PACELINE_URL and PACELINE_TOKEN."
+        )
+
+    @staticmethod
+    def _read(file: Path) -> str | None:
+        try:
+            return file.read_text(errors="replace").strip()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise PacelineError(f"Cannot read {file}: {error.strerror}.") from error
+
+
+def _write_private(file: Path, text: str) -> None:
+    """Replace the file in one step, so that no reader sees half of it and nobody else can ever read it."""
+    draft = file.with_suffix(".new")
+    draft.unlink(missing_ok=True)
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as stream:
+        stream.write(text + "\n")
+        stream.flush()
+        os.fsync(stream.fileno())
+    draft.replace(file)

@@ -1,0 +1,43 @@
+"""One log format on standard error, for Paceline and the libraries under it."""
+
+import logging
+import sys
+
+import structlog
+from structlog.typing import Processor
+
+from paceline.events.errors import InputError
+
+LEVELS = ("debug", "info", "warning", "error")
+# These report each retry and rebalance. What matters of that, Paceline says itself.
+_CHATTY = {"aiokafka": logging.CRITICAL, "faust": logging.ERROR, "mode": logging.ERROR, "numba": logging.WARNING}
+
+
+def configure_logging(level: str, log_format: str) -> None:
+    if level.lower() not in LEVELS:
+        raise InputError(f"There is no log level {level!r}. The levels are {', '.join(LEVELS)}.")
+    threshold = logging.getLevelNamesMapping()[level.upper()]
+    stamps: list[Processor] = [structlog.processors.add_log_level, structlog.processors.TimeStamper(fmt="iso")]
+    structlog.configure(
+        processors=[*stamps, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        logger_factory=structlog.stdlib.LoggerFactory(),
+        wrapper_class=structlog.make_filtering_bound_logger(threshold),
+    )
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            foreign_pre_chain=[*stamps, structlog.stdlib.add_logger_name],
+            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *_renderers(log_format)],
+        )
+    )
+    logging.basicConfig(handlers=[handler], level=threshold, force=True)
+    for library, quiet in _CHATTY.items():
+        logging.getLogger(library).setLevel(logging.INFO if threshold == logging.DEBUG else quiet)
+
+
+def _renderers(log_format: str) -> list[Processor]:
+    if log_format == "json":
+        return [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    # The rich formatter prints local variables, which may hold tokens.
+    plain = structlog.dev.plain_traceback
+    return [structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), exception_formatter=plain)]
