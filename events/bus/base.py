@@ -1,0 +1,183 @@
+"""What a bus does. This module imports neither aiokafka nor rocksdict."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Self
+
+from msgspec import Struct
+
+from paceline.events.bus.topics import Partition, Topics
+from paceline.events.errors import PacelineError
+
+MAX_RECORD_BYTES = 1_000_000  # key, value and headers; a little under what a broker takes by default
+PRINCIPAL_HEADER = "paceline-principal"
+
+Headers = tuple[tuple[str, bytes], ...]
+
+
+class BusError(PacelineError):
+    """The bus cannot do what was asked."""
+
+
+class BusUnavailableError(BusError):
+    """The bus did not answer. Try again; a record that was being published may or may not be there."""
+
+
+class RecordTooLargeError(BusError):
+    """Trying again will not help."""
+
+
+class WriterLostError(BusError):
+    """The writer is fenced, or does not know whether its last append is in the journal. It cannot be used again."""
+
+
+class Message(Struct, frozen=True):
+    """A record to publish."""
+
+    topic: str
+    value: bytes
+    key: bytes | None = None
+    partition: int = 0
+    headers: Headers = ()
+
+    def check_size(self) -> None:
+        size = len(self.value) + len(self.key or b"") + sum(len(name) + len(value) for name, value in self.headers)
+        if size > MAX_RECORD_BYTES:
+            raise RecordTooLargeError(
+                f"A record of {size} bytes for {self.topic} is over the {MAX_RECORD_BYTES} limit."
+            )
+
+
+class Record(Struct, frozen=True, gc=False):
+    """A record as read. `time` is when it was published, in milliseconds since 1970.
+
+    Where stored bytes cannot be unpacked, a reader moves on and leaves one record, with no value and the `damage`.
+    """
+
+    topic: str
+    partition: int
+    offset: int
+    value: bytes
+    key: bytes | None = None
+    headers: Headers = ()
+    time: int = 0
+    damage: str = ""
+
+
+class Reader(ABC):
+    """Reads committed records of some partitions, each in order. It is in no group and stores no offsets."""
+
+    @abstractmethod
+    async def read(self, timeout: float | None = None, limit: int = 1000) -> list[Record]:
+        """Up to `limit` records, as soon as there are any; none after `timeout` seconds. It waits out an outage.
+
+        It is safe to cancel: no record is lost.
+        """
+
+    @abstractmethod
+    async def positions(self) -> dict[Partition, int]:
+        """The next offset to read. Offsets have gaps, so this may be past the last record's offset plus one."""
+
+    @abstractmethod
+    async def ends(self) -> dict[Partition, int]:
+        """Where each partition ends now. Asks the bus, so it raises `BusUnavailableError` in an outage."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    async def reached(self, ends: Mapping[Partition, int]) -> bool:
+        positions = await self.positions()
+        return all(positions[partition] >= end for partition, end in ends.items())
+
+    async def caught_up(self) -> bool:
+        """Whether `read` has returned all that was acknowledged before this call. False in an outage."""
+        try:
+            return await self.reached(await self.ends())
+        except BusUnavailableError:
+            return False
+
+    async def read_to_end(self) -> AsyncIterator[list[Record]]:
+        """At least all that was acknowledged before this call. Raises `BusUnavailableError` in an outage."""
+        ends = await self.ends()
+        idle_reads = 0
+        while not await self.reached(ends):
+            if records := await self.read(timeout=0.05):
+                idle_reads = 0
+                yield records
+            elif (idle_reads := idle_reads + 1) % 40 == 0:
+                await self.ends()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class JournalWriter(ABC):
+    """The one writer of a journal. Making it has fenced every earlier one."""
+
+    @abstractmethod
+    async def append(self, entries: Sequence[bytes], at: int | None = None) -> int:
+        """Commit all of the entries or none, and return the offset after the last. One call at a time.
+
+        With `at`, commit only if the first lands on that offset. Every failure is a `WriterLostError`.
+        """
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+
+class Candidate(ABC):
+    """One scheduler's bid to lead. At most one candidate of a cell is elected, but a paused one can be out of date."""
+
+    @abstractmethod
+    async def elected(self) -> None:
+        """Wait until this candidate is the one to lead."""
+
+    @abstractmethod
+    async def deposed(self) -> None:
+        """Wait until it is no longer."""
+
+    @abstractmethod
+    async def fence(self) -> JournalWriter:
+        """Take over the journal. Call it once: a scheduler that loses its writer must stand as a new candidate."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Withdraw, so that another is elected at once."""
+
+
+class Bus(ABC):
+    """The topics of one cell."""
+
+    topics: Topics
+
+    @abstractmethod
+    async def publish_many(self, messages: Sequence[Message]) -> list[int]:
+        """Store the messages, in order within each partition, and return their offsets once they are durable."""
+
+    @abstractmethod
+    async def reader(self, starts: Mapping[Partition, int]) -> Reader:
+        """Read from these offsets, or from the oldest record kept where that is later."""
+
+    @abstractmethod
+    async def ends(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        """The offset after all that is committed."""
+
+    @abstractmethod
+    async def candidate(self, name: str) -> Candidate:
+        """Stand for leader of the journal."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    async def publish(self, message: Message) -> int:
+        (offset,) = await self.publish_many([message])
+        return offset
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -1,0 +1,99 @@
+"""The topics of a cell."""
+
+import re
+import zlib
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from paceline.events.errors import InputError
+
+DEFAULT_CELL = "paceline"
+DEFAULT_NODE_PARTITIONS = 8
+
+_HOUR_MS = 3_600_000
+_WEEK_MS = 7 * 24 * _HOUR_MS
+_CELL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
+
+
+class Partition(NamedTuple):
+    """One ordered log."""
+
+    topic: str
+    number: int = 0
+
+
+class TopicSpec(Struct, frozen=True):
+    """How a topic is created. With no retention it keeps its records for ever."""
+
+    name: str
+    partitions: int
+    retention_ms: int | None
+
+
+class Topics(Struct, frozen=True):
+    """Topic names, which are `<cell>.<role>`, and which partition serves which node."""
+
+    cell: str = DEFAULT_CELL
+    node_partitions: int = DEFAULT_NODE_PARTITIONS
+
+    def __post_init__(self) -> None:
+        if not _CELL_NAME.fullmatch(self.cell):
+            raise InputError(f"The cell name {self.cell!r} must be 1 to 100 letters, digits, '-' or '_'.")
+        if self.node_partitions < 1:
+            raise InputError(f"A cell needs at least one node partition, not {self.node_partitions}.")
+
+    @property
+    def requests(self) -> str:
+        """Requests from any publisher."""
+        return f"{self.cell}.requests"
+
+    @property
+    def api_requests(self) -> str:
+        """Requests from the HTTP API. Only here is the principal header believed."""
+        return f"{self.cell}.api-requests"
+
+    @property
+    def reports(self) -> str:
+        return f"{self.cell}.reports"
+
+    @property
+    def signals(self) -> str:
+        return f"{self.cell}.signals"
+
+    @property
+    def journal(self) -> str:
+        return f"{self.cell}.journal"
+
+    @property
+    def heartbeats(self) -> str:
+        return f"{self.cell}.heartbeats"
+
+    @property
+    def commands(self) -> str:
+        return f"{self.cell}.commands"
+
+    @property
+    def outcomes(self) -> str:
+        return f"{self.cell}.outcomes"
+
+    def node_partition(self, node: str) -> int:
+        """The node's partition of `heartbeats` and `commands`: the CRC-32 of its name, as librdkafka has it."""
+        return zlib.crc32(node.encode()) % self.node_partitions
+
+    def partitions(self, topic: str) -> list[Partition]:
+        count = self.node_partitions if topic in (self.heartbeats, self.commands) else 1
+        return [Partition(topic, number) for number in range(count)]
+
+    def specs(self) -> list[TopicSpec]:
+        retention = {
+            self.journal: None,
+            self.requests: _WEEK_MS,
+            self.api_requests: _WEEK_MS,
+            self.reports: _WEEK_MS,
+            self.signals: _WEEK_MS,
+            self.outcomes: _WEEK_MS,
+            self.commands: _WEEK_MS,
+            self.heartbeats: _HOUR_MS // 6,
+        }
+        return [TopicSpec(name, len(self.partitions(name)), keep) for name, keep in retention.items()]

@@ -1,0 +1,82 @@
+"""Fixtures for a bus of either kind."""
+
+import os
+import uuid
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from paceline.events.bus.base import Bus
+from tests.support.kafka import KafkaMissingError, LocalBroker, local_broker, running_broker
+
+
+@contextmanager
+def _kafka_required() -> Iterator[None]:
+    try:
+        yield
+    except KafkaMissingError as missing:
+        if os.environ.get("CI"):
+            pytest.fail(str(missing))
+        pytest.skip(str(missing))
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if {"broker", "own_broker"} & set(getattr(item, "fixturenames", ())):
+            item.add_marker(pytest.mark.kafka)
+
+
+@pytest.fixture(scope="session")
+def broker() -> Iterator[str]:
+    """The address of a broker that all tests share."""
+    with _kafka_required(), running_broker() as address:
+        yield address
+
+
+@pytest.fixture
+def own_broker() -> Iterator[LocalBroker]:
+    """A broker that this test may kill."""
+    with _kafka_required(), local_broker() as started:
+        yield started
+
+
+@pytest.fixture
+def cell() -> str:
+    return f"test-{uuid.uuid4().hex[:12]}"
+
+
+async def _open_bus(broker: str | None, folder: Path, cell: str) -> Bus:
+    if broker is None:
+        from paceline.events.bus.embedded import EmbeddedBus
+
+        return await EmbeddedBus.open(folder / "bus", cell)
+    from paceline.events.bus.kafka import KafkaBus
+    from paceline.events.bus.kafka_settings import KafkaSettings
+
+    return await KafkaBus.open(KafkaSettings(broker=broker), cell, node_partitions=2)
+
+
+@pytest.fixture
+async def embedded_bus(tmp_path: Path, cell: str) -> AsyncIterator[Bus]:
+    async with await _open_bus(None, tmp_path, cell) as opened:
+        yield opened
+
+
+@pytest.fixture
+async def kafka_bus(broker: str, tmp_path: Path, cell: str) -> AsyncIterator[Bus]:
+    async with await _open_bus(broker, tmp_path, cell) as opened:
+        yield opened
+
+
+@pytest.fixture(params=["embedded", pytest.param("kafka", marks=pytest.mark.kafka)])
+def broker_or_none(request: pytest.FixtureRequest) -> str | None:
+    """Runs a test twice: with None, for the embedded log, and with a broker's address."""
+    return request.getfixturevalue("broker") if request.param == "kafka" else None
+
+
+@pytest.fixture
+async def bus(broker_or_none: str | None, tmp_path: Path, cell: str) -> AsyncIterator[Bus]:
+    async with await _open_bus(broker_or_none, tmp_path, cell) as opened:
+        yield opened
