@@ -1,0 +1,13 @@
+"""Every type that travels as an Avro record of its own."""
+
+from typing import get_args
+
+from msgspec import Struct
+
+from paceline.events.decisions import Decision
+from paceline.events.inputs import InputEvent
+
+WIRE_TYPES: tuple[type[Struct], ...] = (
+    *get_args(InputEvent),
+    *get_args(Decision),
+)

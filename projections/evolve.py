@@ -1,0 +1,256 @@
+"""The one fold from decisions to state. It holds no policy, so a journal gives the same state in every version."""
+
+from collections.abc import Callable, Iterable
+from itertools import repeat
+from typing import Any, TypeVar, get_type_hints
+
+from paceline.events import decisions as d
+from paceline.events.specs import ROOT_POOL
+from paceline.projections.recent_use import RecentUse
+from paceline.projections.state import FAILED, RESTING, RUNNING, SUCCEEDED, WAITING, Job, Node, Pool, Run, State, Stop
+
+SLOT_OF: dict[d.InstanceState, int] = {"waiting": WAITING, "resting": RESTING, "succeeded": SUCCEEDED, "failed": FAILED}
+
+Handler = TypeVar("Handler", bound=Callable[[State, Any], None])
+_HANDLERS: dict[type, Callable[[State, Any], None]] = {}
+
+
+def begin_round(state: State, seq: int, time: int) -> None:
+    state.cell.seq, state.cell.time = seq, time
+
+
+def evolve(state: State, event: d.Decision) -> None:
+    _HANDLERS[type(event)](state, event)
+
+
+def _folds(handler: Handler) -> Handler:
+    _HANDLERS[get_type_hints(handler)["event"]] = handler
+    return handler
+
+
+def _changed(state: State, job: int) -> Job:
+    state.changes.jobs.add(job)
+    return state.jobs[job]
+
+
+@_folds
+def _answered(state: State, event: d.Answered) -> None:
+    """Answers are kept in the recall index, since they outlive the jobs that they name."""
+
+
+@_folds
+def _orphans_found(state: State, event: d.OrphansFound) -> None:
+    """Orphans are by definition not in the state."""
+
+
+@_folds
+def _job_accepted(state: State, event: d.JobAccepted) -> None:
+    now, instances = state.cell.time, event.spec.instances
+    state.jobs[event.job] = state.by_name[event.spec.name] = Job(
+        id=event.job,
+        specs={1: event.spec},
+        owner=event.owner,
+        principal=event.principal,
+        request=event.request,
+        submitted=now,
+        waiting_since=now,
+        after=list(event.after),
+        slots=bytearray(instances),
+        attempts=[0] * instances,
+    )
+    state.cell.next_job = event.job + 1
+    state.changes.jobs.add(event.job)
+
+
+@_folds
+def _job_updated(state: State, event: d.JobUpdated) -> None:
+    job = _changed(state, event.job)
+    in_use = {run.version for run in job.runs.values()}
+    job.specs = {version: spec for version, spec in job.specs.items() if version in in_use}
+    job.specs[event.version] = event.spec
+    job.version = event.version
+
+
+@_folds
+def _job_scaled(state: State, event: d.JobScaled) -> None:
+    job = _changed(state, event.job)
+    added = event.instances - job.instances
+    if added > 0:
+        _start_waiting(state, job)
+        job.slots.extend(bytes(added))
+        job.attempts.extend([0] * (event.instances - len(job.attempts)))
+        for run in job.runs.values():
+            # An instance that was scaled away may still be stopping when it is wanted again.
+            if run.instance < event.instances:
+                job.slots[run.instance] = RUNNING
+    else:
+        del job.slots[event.instances :]
+        job.resting = {instance: until for instance, until in job.resting.items() if instance < event.instances}
+        job.failures = {instance: count for instance, count in job.failures.items() if instance < event.instances}
+        _settle_waiting(job)
+
+
+@_folds
+def _job_released(state: State, event: d.JobReleased) -> None:
+    job = _changed(state, event.job)
+    job.after, job.why_waiting, job.waiting_since = [], None, state.cell.time
+
+
+@_folds
+def _jobs_waiting(state: State, event: d.JobsWaiting) -> None:
+    for job in event.jobs:
+        _changed(state, job).why_waiting = event.reason
+
+
+@_folds
+def _job_ending(state: State, event: d.JobEnding) -> None:
+    job = _changed(state, event.job)
+    job.ending, job.why_waiting = event, None
+
+
+@_folds
+def _job_ended(state: State, event: d.JobEnded) -> None:
+    job = _changed(state, event.job)
+    job.end, job.finished, job.why_waiting = event, state.cell.time, None
+    del state.jobs[job.id], state.by_name[job.name]
+    state.changes.ended.append(job)
+
+
+@_folds
+def _runs_placed(state: State, event: d.RunsPlaced) -> None:
+    job = _changed(state, event.job)
+    now, seq, version, number = state.cell.time, state.cell.seq, event.version, event.first_run
+    slots, attempts, own_runs, all_runs, runs_on = job.slots, job.attempts, job.runs, state.runs, state.runs_on
+    for instance, node, gpus in zip(event.instances, event.nodes, event.gpus or repeat(0), strict=False):
+        slots[instance] = RUNNING
+        attempts[instance] = attempt = attempts[instance] + 1
+        run = Run(number, event.job, instance, attempt, version, node, gpus, now, seq)
+        own_runs[number] = all_runs[number] = runs_on[node][number] = run
+        number += 1
+    state.cell.next_run = number
+    if job.started is None:
+        job.started = now
+    _settle_waiting(job)
+    _record_use(state, job, (own_runs[run] for run in range(event.first_run, number)), 1)
+
+
+@_folds
+def _runs_stopping(state: State, event: d.RunsStopping) -> None:
+    runs, stop = _changed(state, event.job).runs, Stop(event.outcome, event.reason, state.cell.time)
+    for run in event.runs:
+        runs[run].stop = stop
+
+
+@_folds
+def _runs_ended(state: State, event: d.RunsEnded) -> None:
+    job = _changed(state, event.job)
+    slot, slots, all_runs, runs_on = SLOT_OF[event.then], job.slots, state.runs, state.runs_on
+    if slot == WAITING:
+        _start_waiting(state, job)
+    ended = [job.runs.pop(run) for run in event.runs]
+    for run in ended:
+        del all_runs[run.id], runs_on[run.node][run.id]
+    instances = [run.instance for run in ended if run.instance < len(slots)]
+    for instance in instances:
+        slots[instance] = slot
+    if event.until is not None:
+        job.resting.update(dict.fromkeys(instances, event.until))
+    if event.outcome == "failed" or slot == FAILED:
+        job.failures.update({instance: job.failures.get(instance, 0) + 1 for instance in instances})
+        job.exit_code, job.failure = event.exit_code, event.reason
+    elif event.outcome == "succeeded" and job.failure is None:
+        job.exit_code = 0
+    _record_use(state, job, ended, -1)
+
+
+@_folds
+def _instances_requeued(state: State, event: d.InstancesRequeued) -> None:
+    job = _changed(state, event.job)
+    _start_waiting(state, job)
+    for instance in event.instances:
+        job.slots[instance] = WAITING
+        job.resting.pop(instance, None)
+
+
+@_folds
+def _room_kept(state: State, event: d.RoomKept) -> None:
+    job = _changed(state, event.job)
+    if job.kept is None or job.kept.kind != event.kind or (job.kept.start is None) != (event.start is None):
+        job.kept_since = state.cell.time
+    job.kept = event
+
+
+@_folds
+def _room_released(state: State, event: d.RoomReleased) -> None:
+    job = _changed(state, event.job)
+    job.kept = None
+    if event.rest_until is not None:
+        job.no_hold_until = event.rest_until
+
+
+@_folds
+def _nodes_joined(state: State, event: d.NodesJoined) -> None:
+    for spec in event.nodes:
+        node = state.nodes.get(spec.name)
+        if node is None:
+            node = state.nodes[spec.name] = Node(spec=spec, order=state.cell.next_node, up=False)
+            state.runs_on[spec.name] = {}
+            state.cell.next_node += 1
+        if not node.up:
+            node.up, node.since = True, state.cell.time
+        node.spec = spec
+        state.changes.nodes.add(spec.name)
+
+
+@_folds
+def _nodes_lost(state: State, event: d.NodesLost) -> None:
+    for name in event.nodes:
+        node = state.nodes[name]
+        node.up, node.since = False, state.cell.time
+    state.changes.nodes.update(event.nodes)
+
+
+@_folds
+def _pool_set(state: State, event: d.PoolSet) -> None:
+    name = event.spec.name
+    pool = state.pools.setdefault(name, Pool(spec=event.spec))
+    reordered, pool.spec = pool.spec.order != event.spec.order, event.spec
+    if reordered and name != ROOT_POOL:
+        pool.recent_use = {}
+        for job in state.jobs.values():
+            if job.spec.pool == name:
+                _record_use(state, job, job.runs.values(), 1)
+    state.changes.pools.add(name)
+
+
+@_folds
+def _pool_deleted(state: State, event: d.PoolDeleted) -> None:
+    del state.pools[event.pool]
+    state.changes.pools.add(event.pool)
+
+
+@_folds
+def _settings_changed(state: State, event: d.SettingsChanged) -> None:
+    state.cell.settings = event.settings
+
+
+def _start_waiting(state: State, job: Job) -> None:
+    if WAITING not in job.slots:
+        job.waiting_since = state.cell.time
+
+
+def _settle_waiting(job: Job) -> None:
+    if job.why_waiting and WAITING not in job.slots:
+        job.why_waiting = None
+
+
+def _record_use(state: State, job: Job, runs: Iterable[Run], sign: int) -> None:
+    pool, now = state.pools[job.spec.pool], state.cell.time
+    if pool.spec.order != "fair":
+        return
+    if job.owner not in pool.recent_use:
+        pool.recent_use = {owner: use for owner, use in pool.recent_use.items() if not use.forgotten(now)}
+        pool.recent_use[job.owner] = RecentUse(now)
+    for run in runs:
+        pool.recent_use[job.owner].add(now, job.resources_of(run), sign)
+    state.changes.pools.add(pool.spec.name)

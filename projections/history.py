@@ -1,0 +1,94 @@
+"""A decision as lines in the histories of the jobs that it concerns."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from paceline.events import decisions as d
+from paceline.events.specs import SECOND
+from paceline.events.units import show_duration, show_resources
+from paceline.projections.state import Job, State
+
+NAMES_SHOWN = 4
+
+
+class HistoryLine(Struct, kw_only=True, omit_defaults=True):
+    seq: int
+    time: float
+    event: str
+    text: str
+    principal: str | None = None
+    reason: d.Reason | None = None
+
+
+def history_lines(state: State, event: d.Decision) -> Iterator[tuple[int, HistoryLine]]:
+    """Pairs of a job's number and a line. Call it just before `evolve`, while the runs that end are still known."""
+    seq, time = state.cell.seq, state.cell.time / SECOND
+    match event:
+        case d.Answered(kind="job", first_seq=None, change=change) if event.uid and change != "created":
+            text = f"{event.principal} asked to {event.action} it" + (f": {event.reason}" if event.reason else "")
+            line = HistoryLine(seq=seq, time=time, event="requested", text=text, principal=event.principal)
+            yield int(event.uid.rpartition("@")[2]), line
+        case d.JobAccepted(spec=spec):
+            asks = " + ".join(f"{group.instances} x ({show_resources(group.resources)})" for group in spec.groups)
+            text = f"{event.owner} submitted {asks} to {spec.pool}"
+            yield event.job, HistoryLine(seq=seq, time=time, event="submitted", text=text, principal=event.principal)
+        case d.JobsWaiting(reason=reason):
+            line = HistoryLine(seq=seq, time=time, event="waiting", text=reason.text, reason=reason)
+            yield from ((job, line) for job in event.jobs)
+        case _ if (number := getattr(event, "job", None)) is not None:
+            name, text = _describe(state.jobs[number], event, state.cell.time)
+            yield number, HistoryLine(seq=seq, time=time, event=name, text=text, reason=getattr(event, "reason", None))
+
+
+def _describe(job: Job, event: d.Decision, now: int) -> tuple[str, str]:
+    match event:
+        case d.JobUpdated():
+            return "updated", f"version {event.version}"
+        case d.JobScaled():
+            return "scaled", f"from {job.instances} to {event.instances} instances"
+        case d.JobReleased():
+            return "released", "all that it waited for has succeeded"
+        case d.JobEnding() | d.JobEnded():
+            name = event.state if isinstance(event, d.JobEnded) else "ending"
+            return name, event.reason.text if event.reason else "every instance succeeded"
+        case d.RunsPlaced():
+            return "placed", f"{show_instances(event.instances)} on {show_nodes(event.nodes)} ({event.rule})"
+        case d.RunsStopping():
+            name = "evicted" if event.outcome == "preempted" else "stopping"
+            return name, f"{_show_runs(job, event.runs)}: {event.reason.text}"
+        case d.RunsEnded():
+            why = f": {event.reason.text}" if event.reason else ""
+            again = f"; trying again in {show_duration(event.until - now)}" if event.until else ""
+            return f"run {event.outcome}", f"{_show_runs(job, event.runs)}{why}{again}"
+        case d.InstancesRequeued():
+            return "requeued", show_instances(event.instances)
+        case d.RoomKept():
+            when = f", expected free in {show_duration(event.start - now)}" if event.start else ""
+            return event.kind, f"room is kept {f'on {show_nodes(event.nodes)}' if event.nodes else 'in its pool'}{when}"
+        case d.RoomReleased(rest_until=int()):
+            return "hold lapsed", "the work in its way has no time limit and did not end"
+        case _:
+            return "room released", "room is no longer kept for it"
+
+
+def _show_runs(job: Job, runs: list[int]) -> str:
+    found = [job.runs[run] for run in runs]
+    return f"{show_instances([run.instance for run in found])} on {show_nodes([run.node for run in found])}"
+
+
+def show_instances(instances: list[int]) -> str:
+    if len(instances) == 1:
+        return f"instance {instances[0]}"
+    low, high = min(instances), max(instances)
+    if high - low + 1 == len(instances):
+        return f"instances {low}-{high}"
+    if len(instances) <= NAMES_SHOWN:
+        return "instances " + ", ".join(map(str, sorted(instances)))
+    return f"{len(instances)} instances"
+
+
+def show_nodes(nodes: list[str]) -> str:
+    names = list(dict.fromkeys(nodes))
+    more = len(names) - NAMES_SHOWN
+    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
