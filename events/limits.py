@@ -1,0 +1,31 @@
+"""Every bound on what users may send. Each is well above real use."""
+
+MAX_REQUEST_BYTES = 512 * 1024  # under Kafka's default record size, with room for the journal's envelope
+MAX_REQUEST_ID = 256
+MAX_REASON = 1000
+MAX_NESTING = 32
+
+MAX_FILE_BYTES = 1 << 30  # after decompression
+MAX_ALIAS_GROWTH = 100  # YAML aliases may stand for this many values per character of the file
+
+MAX_NAME = 253  # as long as a host name
+MAX_POOL_DEPTH = 32
+MAX_LABEL_VALUE = 1024
+MAX_TEXT = 128 * 1024 - 1  # Linux's bound on one argument or variable
+MAX_ITEMS = 10_000  # in any one list or mapping of a manifest
+MAX_GROUPS = 1000
+MAX_RESOURCE_KINDS = 64
+
+MAX_INSTANCES = 1_000_000
+MAX_RETRIES = 1_000_000
+MAX_PRIORITY = 2**31 - 1
+MAX_SHARE = 1_000_000_000
+MAX_GPUS_PER_NODE = 63  # a run's devices are the bits of a signed 64-bit mask
+MAX_SCENARIO_NODES = 200_000
+
+# In stored units. A cell of 65,000 nodes, each of the largest size, still sums within 64 bits.
+MAX_AMOUNT = 1 << 47
+MAX_TOTAL_AMOUNT = 1 << 60  # for all instances of a job together, or for a pool
+
+MAX_DURATION = 100 * 365 * 86_400 * 1_000_000  # a century, in microseconds
+MIN_HEARTBEAT_INTERVAL = 10_000

@@ -1,0 +1,85 @@
+"""Readers for the values that several kinds of manifest share."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from paceline.events import limits
+from paceline.events.fields import FieldError, Reader, expected, list_of, map_of, mapping, matching, text
+from paceline.events.specs import DEVICE, Resources
+from paceline.events.units import parse_amount, parse_duration, parse_total
+
+_NAME = r"[A-Za-z0-9_][A-Za-z0-9._-]*"
+_NAME_RULE = "a name of letters, digits, '.', '_' and '-' that does not start with '.' or '-'"
+_UID_SUFFIX_LENGTH = 20
+
+# A resource may have any name, so these would be accepted and then fit no node.
+_MISNAMED = {
+    wrong: right
+    for right, spellings in {
+        "cpu": "cpu cpus cores vcpu vcpus",
+        "memory": "memory mem ram memroy memoy",
+        "gpu": "gpu gpus nvidia.com/gpu",
+        "disk": "disk ephemeral-storage",
+    }.items()
+    for wrong in spellings.split()
+}
+
+name = matching(_NAME, _NAME_RULE, limits.MAX_NAME)
+job_reference = matching(rf"{_NAME}(@[0-9]+)?", "a job's name or uid", limits.MAX_NAME + _UID_SUFFIX_LENGTH)
+owner = matching(r"[^\x00-\x1f\x7f]*", "one line of text", limits.MAX_NAME)
+label_key = matching(
+    r"[A-Za-z0-9_][A-Za-z0-9._/-]*", "a key of letters, digits, '.', '_', '-' and '/'", limits.MAX_NAME
+)
+label_value = matching(r"[^\x00-\x1f\x7f]*", "one line of text", limits.MAX_LABEL_VALUE)
+labels = map_of(label_key, label_value)
+label_values = list_of(label_value)
+
+_pool_path = matching(rf"/|/?{_NAME}(/{_NAME})*/?", "a path of names, such as /ml/research", limits.MAX_LABEL_VALUE)
+
+
+def pool_name(value: object) -> str:
+    path = "/" + _pool_path(value).strip("/")
+    if path.count("/") > limits.MAX_POOL_DEPTH:
+        raise FieldError(f"is more than {limits.MAX_POOL_DEPTH} levels deep.")
+    return path
+
+
+def positive_duration(value: object) -> int:
+    if duration := parse_duration(value):
+        return duration
+    raise expected("longer than zero", value)
+
+
+@lru_cache(maxsize=1024)
+def _resource_name(key: str) -> str:
+    meant = _MISNAMED.get(label_key(key).lower(), key)
+    if meant != key:
+        raise FieldError(f"is not a resource that nodes report. Did you mean {meant}?")
+    return key
+
+
+def _resources(parse: Callable[[str, object], int], keep_zero: bool) -> Reader[Resources]:
+    def read(value: object) -> Resources:
+        amounts = {}
+        for key, written in mapping(value, limits.MAX_RESOURCE_KINDS).items():
+            try:
+                resource = _resource_name(key if type(key) is str else text(key))
+                amount = parse(resource, written)
+            except FieldError as error:
+                raise error.under(str(key)) from None
+            if amount or keep_zero:
+                amounts[resource] = amount
+        return amounts
+
+    return read
+
+
+instance_resources = _resources(parse_amount, keep_zero=False)
+pool_resources = _resources(parse_total, keep_zero=True)
+
+
+def node_resources(value: object) -> Resources:
+    resources = instance_resources(value)
+    if resources.get("gpu", 0) % DEVICE:
+        raise FieldError("must be whole devices on a node.", "gpu")
+    return resources

@@ -1,0 +1,149 @@
+"""What publishers send, as JSON or Avro, to typed requests. Whatever is wrong becomes a `BadRequest`."""
+
+import hashlib
+import json
+import re
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from paceline.events import limits
+from paceline.events.fields import FieldError, Reader, integer, matching, quote, read_keys
+from paceline.events.inputs import (
+    BadRequest,
+    CancelJob,
+    Configure,
+    DeletePool,
+    RequestEvent,
+    ScaleJob,
+    SetPool,
+    SubmitJob,
+)
+from paceline.events.json_text import DECODER
+from paceline.events.manifests import parse_manifest, parse_settings, values
+from paceline.events.manifests.writing import stated_fields
+from paceline.events.specs import JobSpec, PoolSpec
+
+_AVRO_MARKER = b"\xc3\x01"
+_DIGEST_LENGTH = 32
+_SALVAGE_BYTES = 4096
+_LEADING_ID = re.compile(rb'\s*\{\s*"id"\s*:\s*"([^"\\]*)"')
+_LEADING_NAME = re.compile(rb'[^{]*\{[^{]*"apply"\s*:\s*\{[^{\[]*?"name"\s*:\s*"([^"\\]*)"')
+
+_request_id = matching(r".*", "text", limits.MAX_REQUEST_ID)
+_SCALE_KEYS: dict[str, Reader[Any]] = {"job": values.job_reference, "instances": integer(0, limits.MAX_INSTANCES)}
+
+
+def _apply(manifest: object) -> RequestEvent:
+    spec = parse_manifest(manifest)
+    if isinstance(spec, JobSpec):
+        return SubmitJob(spec=spec)
+    return SetPool(spec=spec) if isinstance(spec, PoolSpec) else Configure(change=spec)
+
+
+ACTIONS: dict[str, Reader[RequestEvent]] = {
+    "apply": _apply,
+    "cancel": lambda job: CancelJob(job=values.job_reference(job)),
+    "scale": lambda scale: ScaleJob(**read_keys(scale, _SCALE_KEYS, "job", "instances")),
+    "delete_pool": lambda pool: DeletePool(pool=values.pool_name(pool)),
+    "configure": lambda settings: Configure(change=parse_settings(settings)),
+}
+_REQUEST_KEYS: dict[str, Reader[Any]] = {"id": _request_id, "owner": values.owner, **ACTIONS}
+
+
+def parse_request(raw: bytes) -> RequestEvent:
+    """Never raises."""
+    if len(raw) > limits.MAX_REQUEST_BYTES:
+        reason = f"The request has {len(raw):,} bytes, and the limit is {limits.MAX_REQUEST_BYTES:,}."
+        return _bad("too_large", reason, _salvage(raw), raw)
+    is_avro = raw.startswith(_AVRO_MARKER)
+    try:
+        document = _decode_avro(raw) if is_avro else DECODER.decode(raw.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        reason = f"The request is not valid {'Avro' if is_avro else 'JSON'}: {_cause(error)}."
+        return _bad("malformed", reason, _salvage(raw), raw)
+    if not isinstance(document, dict):
+        return _bad("malformed", f"A request must be a JSON object, but this is {quote(document)}.", {}, raw)
+    try:
+        return _read(document)
+    except FieldError as error:
+        return _bad("invalid", str(error) if error.path else f"The request {error.problem}", document, raw)
+
+
+def _decode_avro(raw: bytes) -> Any:
+    from paceline.events.requests_avro import decode_avro_request  # JSON-only commands need not load fastavro
+
+    return decode_avro_request(raw)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    if isinstance(error, UnicodeDecodeError):
+        return f"byte {error.start} is not UTF-8"
+    return "a number has too many digits" if "integer string conversion" in str(error) else str(error)
+
+
+def _read(document: dict[str, Any]) -> RequestEvent:
+    fields = read_keys(document, _REQUEST_KEYS)
+    request_id, owner = fields.pop("id", ""), fields.pop("owner", "")
+    if len(fields) != 1:
+        raise FieldError(f"needs exactly one of {', '.join(ACTIONS)}, but has {' and '.join(fields) or 'none'}.")
+    event: RequestEvent = fields.popitem()[1]
+    content = msgspec.json.encode([type(event).__name__, owner, _content(event)], order="sorted")
+    return msgspec.structs.replace(event, id=request_id, owner=owner, digest=_digest(content))
+
+
+def _content(value: object) -> object:
+    """Defaults are left out, so that a digest survives a release that adds keys."""
+    if isinstance(value, Struct):
+        return {name: _content(field) for name, field in stated_fields(value)}
+    return [_content(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:_DIGEST_LENGTH]
+
+
+def _salvage(raw: bytes) -> dict[str, Any]:
+    """The id and name at the start of a request that cannot be decoded, so that its sender gets an answer."""
+    request_id, name = (pattern.match(raw[:_SALVAGE_BYTES]) for pattern in (_LEADING_ID, _LEADING_NAME))
+    return {
+        "id": request_id and request_id[1].decode(errors="replace"),
+        "apply": {"name": name and name[1].decode(errors="replace")},
+    }
+
+
+def _or_empty(read: Reader[str], value: object) -> str:
+    try:
+        return read(value)
+    except FieldError:
+        return ""
+
+
+def _named_job(document: dict[str, Any]) -> object:
+    manifest, scale = document.get("apply"), document.get("scale")
+    if isinstance(manifest, dict):
+        return None if manifest.get("kind") in ("Pool", "Settings") else manifest.get("name")
+    return scale.get("job") if isinstance(scale, dict) else document.get("cancel")
+
+
+def _canonical(document: dict[str, Any], raw: bytes) -> bytes:
+    try:
+        return json.dumps({key: item for key, item in document.items() if item is not None}, sort_keys=True).encode()
+    except RecursionError:
+        return raw
+
+
+def _bad(
+    code: Literal["malformed", "invalid", "too_large"], reason: str, document: dict[str, Any], raw: bytes
+) -> BadRequest:
+    return BadRequest(
+        id=_or_empty(_request_id, document.get("id")),
+        digest=_digest(_canonical(document, raw) if code == "invalid" else raw),
+        owner=_or_empty(values.owner, document.get("owner")),
+        code=code,
+        reason=reason[: limits.MAX_REASON],
+        job=_or_empty(values.job_reference, _named_job(document)),
+    )

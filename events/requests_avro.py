@@ -1,0 +1,56 @@
+"""The publishers' request record in Avro single-object encoding."""
+
+import io
+import json
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import fastavro
+from fastavro.schema import fingerprint, to_parsing_canonical_form
+
+from paceline.events.json_text import DECODER
+
+_JSON_RECORD = "paceline.publish.Json"
+_HEADER_BYTES = 10
+
+
+@cache
+def _schema() -> Any:
+    return fastavro.parse_schema(json.loads((resources.files("paceline.schemas") / "request.v1.avsc").read_bytes()))
+
+
+@cache
+def _header() -> bytes:
+    return b"\xc3\x01" + bytes.fromhex(fingerprint(to_parsing_canonical_form(_schema()), "CRC-64-AVRO"))
+
+
+def encode_avro_request(request: dict[str, Any]) -> bytes:
+    """A request, given in the shape of its JSON, as a publisher would send it."""
+    body = io.BytesIO()
+    fastavro.schemaless_writer(body, _schema(), request)
+    return _header() + body.getvalue()
+
+
+def decode_avro_request(raw: bytes) -> Any:
+    """The request in the shape of its JSON. Raises ValueError for anything else."""
+    if not raw.startswith(_header()):
+        found, known = raw[2:_HEADER_BYTES].hex(), _header()[2:].hex()
+        raise ValueError(f"its schema fingerprint is {found}, and that of request.v1.avsc is {known}")
+    body = io.BytesIO(raw[_HEADER_BYTES:])
+    try:
+        record = fastavro.schemaless_reader(body, _schema(), None, return_record_name=True)
+    except (EOFError, IndexError, OverflowError, StopIteration, TypeError, ValueError):
+        raise ValueError("its body is cut short or does not follow request.v1.avsc") from None
+    if body.read(1):
+        raise ValueError("bytes follow the end of its record")
+    return _unwrap(record)
+
+
+def _unwrap(value: Any) -> Any:
+    if isinstance(value, tuple):
+        name, record = value
+        return DECODER.decode(record["json"]) if name == _JSON_RECORD else record
+    if isinstance(value, dict):
+        return {key: _unwrap(item) for key, item in value.items()}
+    return [_unwrap(item) for item in value] if isinstance(value, list) else value
