@@ -1,0 +1,1 @@
+"""The node agent: it carries out its node's commands, and reports what came of them."""

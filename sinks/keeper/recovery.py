@@ -1,0 +1,41 @@
+"""Settles the runs of a keeper that died. Their pipes and exit codes died with it, so they cannot be adopted."""
+
+import contextlib
+import os
+import signal
+import time
+from pathlib import Path
+
+from . import tree
+from .records import ENDED, RUNS, Started, read_started, without_exit, write_record
+
+_PATIENCE = 5.0  # seconds; a process stuck in the kernel must not keep the node down
+
+
+def settle_abandoned_runs() -> None:
+    abandoned = {folder: read_started(folder) for folder in Path(RUNS).iterdir() if not (folder / ENDED).exists()}
+    if not abandoned:
+        return
+    boot = tree.boot_id()
+    mains = [started for started in abandoned.values() if started and started["boot"] == boot]
+    _kill_remains(mains, {str(folder.absolute()) for folder in abandoned} | {main["marker"] for main in mains})
+    for folder, started in abandoned.items():
+        rebooted = started and started["boot"] != boot
+        message = "the node restarted" if rebooted else "the keeper of the node's tasks died"
+        with contextlib.suppress(OSError):
+            write_record(folder / ENDED, without_exit("vanished", message))
+
+
+def _kill_remains(mains: list[Started], markers: set[str]) -> None:
+    known = {(main["pid"], main["ticks"]) for main in mains}
+    deadline = time.monotonic() + _PATIENCE
+    while time.monotonic() < deadline:
+        alive = [process for process in tree.all_processes() if not process.zombie and process.pid != os.getpid()]
+        roots = [p.pid for p in alive if (p.pid, p.ticks) in known or tree.marker_of(p.pid) in markers]
+        if not roots:
+            return
+        doomed = tree.Family().trees(roots)
+        members = set(doomed)
+        known.update((process.pid, process.ticks) for process in alive if process.pid in members)
+        tree.send_signal(doomed, signal.SIGKILL)
+        time.sleep(0.01)

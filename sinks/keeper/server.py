@@ -1,0 +1,172 @@
+"""The keeper's event loop. It serves one agent at a time, in lines of JSON over a Unix socket."""
+
+import contextlib
+import fcntl
+import gc
+import json
+import os
+import selectors
+import signal
+import socket
+import time
+from collections import deque
+from pathlib import Path
+
+from .records import PROTOCOL, RUNS, SOCKET, Ended, Request
+from .recovery import settle_abandoned_runs
+from .spawn import become_subreaper, raise_file_limit
+from .tasks import Tasks
+
+LOCK = "keeper.lock"
+_REQUESTS_PER_TURN = 16  # so that a burst of starts holds up no output and no exit
+_FIRST_AGENT_WAIT = 30.0
+_LONGEST_SLEEP = 1.0
+_DISOWNED_GRACE = 5.0
+
+
+class Keeper:
+    """Lives while an agent is connected or a task is running."""
+
+    def __init__(self, listener: socket.socket, lock: int) -> None:
+        self._listener = listener
+        self._lock = lock
+        self._selector = selectors.DefaultSelector()
+        self._tasks = Tasks(self._selector, self._on_ended)
+        self._agent: socket.socket | None = None
+        self._unread = bytearray()
+        self._unsent = bytearray()
+        self._requests: deque[Request] = deque()
+        self._linger_until = time.monotonic() + _FIRST_AGENT_WAIT
+        self._disowned = False
+        self._selector.register(listener, selectors.EVENT_READ, self._accept)
+        self._watch_children()
+
+    def serve(self) -> None:
+        while self._agent or self._tasks.live or time.monotonic() < self._linger_until:
+            wait = 0.0 if self._requests else min(self._tasks.next_due() - time.monotonic(), _LONGEST_SLEEP)
+            for key, _ in self._selector.select(max(wait, 0.0)):
+                key.data()
+            for _ in range(min(len(self._requests), _REQUESTS_PER_TURN)):
+                self._handle(self._requests.popleft())
+            self._tasks.tend()
+            self._flush()
+            self._check_folder()
+
+    def _watch_children(self) -> None:
+        reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+        def on_signal() -> None:
+            os.read(reader, 4096)
+            self._tasks.sweep_soon()
+
+        self._selector.register(reader, selectors.EVENT_READ, on_signal)
+
+    def _check_folder(self) -> None:
+        """Once the folder is deleted no agent can ever reach these tasks, so they must not run on unseen."""
+        if not self._disowned and os.fstat(self._lock).st_nlink == 0:
+            self._disowned = True
+            self._hang_up()
+            for name in list(self._tasks.live):
+                self._tasks.stop(name, _DISOWNED_GRACE)
+
+    def _handle(self, request: Request) -> None:
+        if request["op"] == "start":
+            self._tasks.start(request)
+        elif request["op"] == "stop":
+            self._tasks.stop(request["folder"], request["grace"])
+        elif request["op"] == "watch":
+            self._tasks.watch(request["folder"])
+        elif request["op"] == "sync":
+            self._send({"op": "synced"})
+
+    def _on_ended(self, folder: str, ended: Ended) -> None:
+        self._send({"op": "ended", "folder": folder, **ended})
+
+    def _accept(self) -> None:
+        self._hang_up()
+        with contextlib.suppress(OSError):
+            self._agent, _ = self._listener.accept()
+            self._agent.setblocking(False)
+            self._selector.register(self._agent, selectors.EVENT_READ, self._receive)
+            self._send({"op": "hello", "protocol": PROTOCOL, "pid": os.getpid(), "live": list(self._tasks.live)})
+
+    def _hang_up(self) -> None:
+        """Requests not yet carried out are dropped: the agent never saw them synced, so it will make them again."""
+        if self._agent:
+            self._selector.unregister(self._agent)
+            self._agent.close()
+            self._agent = None
+            self._linger_until = 0.0
+        self._requests.clear()
+        self._unread.clear()
+        self._unsent.clear()
+
+    def _receive(self) -> None:
+        if not self._agent:
+            return
+        try:
+            data = self._agent.recv(256 * 1024)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        self._unread += data
+        if not data:
+            self._hang_up()
+        elif b"\n" in data:
+            *lines, self._unread = self._unread.split(b"\n")
+            self._requests.extend(json.loads(line) for line in lines)
+
+    def _send(self, message: dict[str, object]) -> None:
+        if self._agent:
+            self._unsent += json.dumps(message).encode() + b"\n"
+
+    def _flush(self) -> None:
+        if not (self._agent and self._unsent):
+            return
+        try:
+            with contextlib.suppress(BlockingIOError):
+                del self._unsent[: self._agent.send(self._unsent, socket.MSG_NOSIGNAL)]
+        except OSError:
+            self._hang_up()
+            return
+        events = selectors.EVENT_READ | (selectors.EVENT_WRITE if self._unsent else 0)
+        self._selector.modify(self._agent, events, self._receive)
+
+
+def main() -> None:
+    """Run in the agent's folder. The calling process exits once a keeper, this one or another, holds the lock."""
+    lock = os.open(LOCK, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return
+    Path(RUNS).mkdir(exist_ok=True)
+    settle_abandoned_runs()
+    listener = _listen()
+    if os.fork():
+        os._exit(0)
+    _reset_signals()
+    become_subreaper()
+    raise_file_limit()
+    gc.freeze()
+    Keeper(listener, lock).serve()
+
+
+def _listen() -> socket.socket:
+    Path(SOCKET).unlink(missing_ok=True)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(SOCKET)
+    Path(SOCKET).chmod(0o600)
+    listener.listen()
+    listener.setblocking(False)
+    return listener
+
+
+def _reset_signals() -> None:
+    """Tasks would inherit whatever Python, nohup or the agent's shell has ignored or blocked."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)

@@ -1,0 +1,69 @@
+"""One way to read a run's output, wherever its node is."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+
+from paceline.events.errors import InputError, PacelineError
+from paceline.sinks.logs.reader import LONGEST_WAIT, LogChunk, NoSuchLogError, wait_for_log
+from paceline.sinks.run_folders import run_folder
+
+_ANSWER_TIMEOUT = 10.0
+
+
+class LogFetcher:
+    """`local` gives the agent folders of nodes on this machine, by node name. Other nodes are asked over HTTP."""
+
+    def __init__(self, token: str, local: Mapping[str, Path] | None = None) -> None:
+        self._token = token
+        self._local = local or {}
+        self._session: aiohttp.ClientSession | None = None
+
+    async def read(
+        self, *, node: str, log_url: str, cell: str, run: int, offset: int = 0, wait: float = 0.0
+    ) -> LogChunk:
+        """Output from `offset` on. If there is none yet, wait up to `wait` seconds for some."""
+        if node in self._local:
+            return await wait_for_log(run_folder(self._local[node], cell, run), offset, wait)
+        if not log_url:
+            raise PacelineError(f"node {node} does not serve the output of its tasks")
+        try:
+            status, body = await self._get(f"{log_url}/v1/logs/{quote(cell, safe='')}/{run}", offset, wait)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = str(error) or "it did not answer in time"
+            raise PacelineError(f"cannot read output from node {node} at {log_url}: {cause}") from error
+        return _interpret(status, body, f"node {node} at {log_url}")
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+            self._session = None
+
+    async def _get(self, url: str, offset: int, wait: float) -> tuple[int, bytes]:
+        self._session = self._session or aiohttp.ClientSession(
+            headers={"Authorization": f"Bearer {self._token}"},
+            connector=aiohttp.TCPConnector(limit=0),  # long polls would otherwise queue behind each other
+        )
+        timeout = aiohttp.ClientTimeout(total=min(wait, LONGEST_WAIT) + _ANSWER_TIMEOUT)
+        query = {"offset": str(offset), "wait": str(wait)}
+        async with self._session.get(url, params=query, timeout=timeout, allow_redirects=False) as response:
+            return response.status, await response.read()
+
+
+def _interpret(status: int, body: bytes, source: str) -> LogChunk:
+    if status == 200:
+        try:
+            return msgspec.json.decode(body, type=LogChunk)
+        except msgspec.DecodeError as error:
+            raise PacelineError(f"{source} did not answer as an agent would: {error}") from error
+    text = body[:300].decode(errors="replace")
+    if status == 404:
+        raise NoSuchLogError(text)
+    if status == 400:
+        raise InputError(text)
+    if status == 401:
+        raise PacelineError(f"{source} refused the token for its logs. Give the API and the agents the same token.")
+    raise PacelineError(f"{source} answered HTTP {status}: {text}")

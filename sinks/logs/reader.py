@@ -1,0 +1,121 @@
+"""Reads a run's output from its folder while the keeper writes it."""
+
+import asyncio
+import time
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from paceline.events.errors import InputError, PacelineError
+from paceline.sinks.keeper.output import FRAME_HEADER, FRAME_MARK, MAX_FRAME, SEGMENT_PREFIX, STDERR, STDOUT
+from paceline.sinks.keeper.records import ENDED
+
+CHUNK_SIZE = 1024 * 1024
+LONGEST_WAIT = 30.0
+_POLL_INTERVALS = (0.005, 0.1)
+
+Stream = Literal["stdout", "stderr"]
+_STREAMS: dict[int, Stream] = {STDOUT: "stdout", STDERR: "stderr"}
+
+
+class NoSuchLogError(PacelineError):
+    """The run has not reached its node yet, or its folder has been cleaned up."""
+
+
+class Piece(Struct, frozen=True):
+    """Bytes as the task wrote them. A piece may end in the middle of a line or a character."""
+
+    stream: Stream
+    data: bytes
+
+
+class LogChunk(Struct, frozen=True, kw_only=True):
+    """`skipped` is how much of the log was rotated away before `pieces`; `complete` means nothing will follow."""
+
+    pieces: list[Piece]
+    next_offset: int
+    skipped: int
+    complete: bool
+
+
+def read_log(folder: Path, offset: int = 0) -> LogChunk:
+    """Up to CHUNK_SIZE bytes from `offset`, which is 0 or the `next_offset` of an earlier chunk."""
+    if offset < 0:
+        raise _bad_offset(offset)
+    while True:
+        # In this order: the keeper writes the result after the last output.
+        ended = (folder / ENDED).exists()
+        starts = _segment_starts(folder)
+        try:
+            return _read_segment(folder, starts, offset, ended)
+        except FileNotFoundError:
+            if _segment_starts(folder) == starts:
+                raise
+
+
+async def wait_for_log(folder: Path, offset: int = 0, wait: float = 0.0) -> LogChunk:
+    """Like `read_log`, but waits up to `wait` seconds for the run to appear, print or end."""
+    deadline = time.monotonic() + min(wait, LONGEST_WAIT)
+    pause, longest_pause = _POLL_INTERVALS
+    while time.monotonic() < deadline:
+        try:
+            chunk = read_log(folder, offset)
+        except NoSuchLogError:
+            pass
+        else:
+            if chunk.pieces or chunk.complete:
+                return chunk
+        await asyncio.sleep(pause)
+        pause = min(pause * 1.5, longest_pause)
+    return read_log(folder, offset)
+
+
+def _segment_starts(folder: Path) -> list[int]:
+    try:
+        names = [path.name for path in folder.iterdir()]
+    except FileNotFoundError:
+        raise NoSuchLogError(
+            "the node has no output for this run: it has not started there yet, or its folder was cleaned up"
+        ) from None
+    suffixes = [name.removeprefix(SEGMENT_PREFIX) for name in names if name.startswith(SEGMENT_PREFIX)]
+    return sorted(int(suffix) for suffix in suffixes if suffix.isdecimal())
+
+
+def _read_segment(folder: Path, starts: list[int], offset: int, ended: bool) -> LogChunk:
+    if not starts:
+        return LogChunk(pieces=[], next_offset=offset, skipped=0, complete=ended)
+    begin = max(offset, starts[0])
+    start = max(start for start in starts if start <= begin)
+    with (folder / f"{SEGMENT_PREFIX}{start}").open("rb") as file:
+        if begin - start > file.seek(0, 2):
+            raise _bad_offset(offset)
+        file.seek(begin - start)
+        data = file.read(CHUNK_SIZE)
+    pieces, used = _parse_frames(data, offset)
+    complete = ended and start == starts[-1] and len(data) < CHUNK_SIZE
+    return LogChunk(pieces=pieces, next_offset=begin + used, skipped=begin - offset, complete=complete)
+
+
+def _parse_frames(data: bytes, offset: int) -> tuple[list[Piece], int]:
+    """The whole frames at the start of `data`, with neighbours of one stream joined, and the bytes they take."""
+    spans: list[tuple[Stream, bytearray]] = []
+    used = 0
+    while used + FRAME_HEADER.size <= len(data):
+        mark, stream, length = FRAME_HEADER.unpack_from(data, used)
+        if mark != FRAME_MARK or stream not in _STREAMS or length > MAX_FRAME:
+            if used == 0:
+                raise _bad_offset(offset)
+            break
+        body = used + FRAME_HEADER.size
+        if body + length > len(data):
+            break
+        if not spans or spans[-1][0] != _STREAMS[stream]:
+            spans.append((_STREAMS[stream], bytearray()))
+        used = body + length
+        spans[-1][1].extend(data[body:used])
+    return [Piece(stream, bytes(span)) for stream, span in spans], used
+
+
+def _bad_offset(offset: int) -> InputError:
+    return InputError(f"offset {offset} is not a position in this log. Use 0, or the next_offset of an earlier read.")

@@ -1,0 +1,53 @@
+"""Serves an agent's logs to the API: `GET /v1/logs/{cell}/{run}?offset=N&wait=SECONDS`, with a bearer token."""
+
+import hmac
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import msgspec
+from aiohttp import web
+
+from paceline.events.errors import InputError, PacelineError
+from paceline.sinks.logs.reader import NoSuchLogError, wait_for_log
+from paceline.sinks.run_folders import run_folder
+
+
+@asynccontextmanager
+async def serve_logs(agent_folder: Path, host: str, port: int, token: str) -> AsyncIterator[int]:
+    """Yields the port that it listens on."""
+    expected = f"Bearer {token}".encode()
+
+    async def handle(request: web.Request) -> web.Response:
+        given = request.headers.get("Authorization", "").encode(errors="replace")
+        if not hmac.compare_digest(given, expected):
+            return web.Response(status=401, text="a bearer token is needed", headers={"WWW-Authenticate": "Bearer"})
+        return await _answer(agent_folder, request)
+
+    app = web.Application()
+    app.router.add_get(r"/v1/logs/{cell:[^/]{1,64}}/{run:\d{1,19}}", handle)
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError as error:
+            raise PacelineError(f"the agent cannot serve logs on {host}:{port}: {error.strerror}") from error
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
+
+
+async def _answer(agent_folder: Path, request: web.Request) -> web.Response:
+    try:
+        offset, wait = int(request.query.get("offset", 0)), float(request.query.get("wait", 0))
+    except ValueError:
+        return web.Response(status=400, text="offset must be a whole number, and wait a number of seconds")
+    folder = run_folder(agent_folder, request.match_info["cell"], int(request.match_info["run"]))
+    try:
+        chunk = await wait_for_log(folder, offset, wait)
+    except NoSuchLogError as error:
+        return web.Response(status=404, text=str(error))
+    except InputError as error:
+        return web.Response(status=400, text=str(error))
+    return web.Response(body=msgspec.json.encode(chunk), content_type="application/json")
