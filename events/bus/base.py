@@ -64,7 +64,18 @@ class Record(Struct, frozen=True, gc=False):
     damage: str = ""
 
 
-class Reader(ABC):
+class _Closeable(ABC):
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class Reader(_Closeable):
     """Reads committed records of some partitions, each in order. It is in no group and stores no offsets."""
 
     @abstractmethod
@@ -81,9 +92,6 @@ class Reader(ABC):
     @abstractmethod
     async def ends(self) -> dict[Partition, int]:
         """Where each partition ends now. Asks the bus, so it raises `BusUnavailableError` in an outage."""
-
-    @abstractmethod
-    async def close(self) -> None: ...
 
     async def reached(self, ends: Mapping[Partition, int]) -> bool:
         positions = await self.positions()
@@ -107,14 +115,8 @@ class Reader(ABC):
             elif (idle_reads := idle_reads + 1) % 40 == 0:
                 await self.ends()
 
-    async def __aenter__(self) -> Self:
-        return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
-
-
-class JournalWriter(ABC):
+class JournalWriter(_Closeable):
     """The one writer of a journal. Making it has fenced every earlier one."""
 
     @abstractmethod
@@ -124,12 +126,12 @@ class JournalWriter(ABC):
         With `at`, commit only if the first lands on that offset. Every failure is a `WriterLostError`.
         """
 
-    @abstractmethod
-    async def close(self) -> None: ...
 
+class Candidate(_Closeable):
+    """One scheduler's bid to lead. Closing it withdraws, so that another is elected at once.
 
-class Candidate(ABC):
-    """One scheduler's bid to lead. At most one candidate of a cell is elected, but a paused one can be out of date."""
+    At most one candidate of a cell is elected, but one that was paused can be out of date.
+    """
 
     @abstractmethod
     async def elected(self) -> None:
@@ -143,12 +145,8 @@ class Candidate(ABC):
     async def fence(self) -> JournalWriter:
         """Take over the journal. Call it once: a scheduler that loses its writer must stand as a new candidate."""
 
-    @abstractmethod
-    async def close(self) -> None:
-        """Withdraw, so that another is elected at once."""
 
-
-class Bus(ABC):
+class Bus(_Closeable):
     """The topics of one cell."""
 
     topics: Topics
@@ -159,7 +157,7 @@ class Bus(ABC):
 
     @abstractmethod
     async def reader(self, starts: Mapping[Partition, int]) -> Reader:
-        """Read from these offsets, or from the oldest record kept where that is later."""
+        """Read from these offsets. Where one has expired or is past the end, read from the oldest record."""
 
     @abstractmethod
     async def ends(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
@@ -169,15 +167,6 @@ class Bus(ABC):
     async def candidate(self, name: str) -> Candidate:
         """Stand for leader of the journal."""
 
-    @abstractmethod
-    async def close(self) -> None: ...
-
     async def publish(self, message: Message) -> int:
         (offset,) = await self.publish_many([message])
         return offset
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()

@@ -1,0 +1,97 @@
+"""The bus on Kafka."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.structs import RecordMetadata
+
+from paceline.events.bus.base import Bus, BusError, Candidate, Message, Reader
+from paceline.events.bus.kafka_admin import prepare_topics
+from paceline.events.bus.kafka_clients import (
+    abandon_producer,
+    check_reachable,
+    start_consumer,
+    start_producer,
+    stop_consumer,
+    talking_to,
+)
+from paceline.events.bus.kafka_election import KafkaCandidate
+from paceline.events.bus.kafka_reader import KafkaReader
+from paceline.events.bus.kafka_settings import KafkaSettings
+from paceline.events.bus.topics import DEFAULT_CELL, DEFAULT_NODE_PARTITIONS, Partition, Topics
+
+
+class KafkaBus(Bus):
+    """Its clients start on first use. A producer can stay broken after an outage, so one that fails is replaced."""
+
+    def __init__(self, settings: KafkaSettings, topics: Topics) -> None:
+        self.settings = settings
+        self.topics = topics
+        self._partitions = {partition for spec in topics.specs() for partition in topics.partitions(spec.name)}
+        self._producer: AIOKafkaProducer | None = None
+        self._offset_finder: AIOKafkaConsumer | None = None  # apart from readers, whose fetches it would queue behind
+        self._starting = asyncio.Lock()
+
+    @classmethod
+    async def open(
+        cls,
+        settings: KafkaSettings,
+        cell: str = DEFAULT_CELL,
+        node_partitions: int = DEFAULT_NODE_PARTITIONS,
+        create: bool = True,
+    ) -> Self:
+        """Connect. With `create`, make the topics that are missing and refuse a journal that could lose entries."""
+        wanted = Topics(cell, node_partitions)
+        await check_reachable(settings)
+        return cls(settings, await prepare_topics(settings, wanted, create))
+
+    def _check_exists(self, topic: str, number: int) -> None:
+        if (topic, number) not in self._partitions:
+            raise BusError(f"The cell {self.topics.cell} has no partition {number} of {topic}.")
+
+    async def publish_many(self, messages: Sequence[Message]) -> list[int]:
+        for message in messages:
+            message.check_size()
+            self._check_exists(message.topic, message.partition)
+        async with self._starting:
+            producer = self._producer = self._producer or await start_producer(self.settings)
+        sends: list[asyncio.Future[RecordMetadata]] = []
+        try:
+            async with talking_to(self.settings, "publish"):
+                for each in messages:
+                    headers = list(each.headers)
+                    sends.append(await producer.send(each.topic, each.value, each.key, each.partition, headers=headers))
+                return [(await send).offset for send in sends]
+        except BusError:
+            if self._producer is producer:
+                self._producer = None
+                await abandon_producer(producer)
+            for send in sends:
+                if not send.cancel() and not send.cancelled():
+                    send.exception()  # seen: asyncio need not log each of them
+            raise
+
+    async def reader(self, starts: Mapping[Partition, int]) -> Reader:
+        return await KafkaReader.open(self, self.settings, starts)
+
+    async def ends(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        for partition in partitions:
+            self._check_exists(*partition)
+        async with self._starting:
+            finder = self._offset_finder = self._offset_finder or await start_consumer(self.settings)
+        async with talking_to(self.settings, "find the end of a topic"):
+            ends = await finder.end_offsets([TopicPartition(*partition) for partition in partitions])
+        return {Partition(*partition): end for partition, end in ends.items()}
+
+    async def candidate(self, name: str) -> Candidate:
+        return await KafkaCandidate.stand(self.settings, self.topics, name)
+
+    async def close(self) -> None:
+        producer, self._producer = self._producer, None
+        finder, self._offset_finder = self._offset_finder, None
+        if producer:
+            await abandon_producer(producer)
+        if finder:
+            await stop_consumer(finder)

@@ -1,0 +1,81 @@
+"""Creating a cell's topics, and checking those that exist."""
+
+import asyncio
+
+from aiokafka import errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from paceline.events.bus.base import BusError
+from paceline.events.bus.kafka_clients import talking_to
+from paceline.events.bus.kafka_settings import KafkaSettings
+from paceline.events.bus.topics import Topics, TopicSpec
+
+_MAX_REPLICAS = 3
+_KEEP_FOR_EVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+
+
+async def prepare_topics(settings: KafkaSettings, wanted: Topics, create: bool) -> Topics:
+    """The cell's topics as the cluster has them. Existing ones fix the number of node partitions."""
+    admin = AIOKafkaAdminClient(**settings.connection())
+    try:
+        async with talking_to(settings, f"set up the topics of {wanted.cell}"):
+            await admin.start()
+            counts = await _partition_counts(admin)
+            if create:
+                existing = counts.get(wanted.commands) or counts.get(wanted.heartbeats)
+                wanted = Topics(wanted.cell, existing or wanted.node_partitions)
+                counts = await _create_missing(admin, wanted, counts)
+                await _check_journal_is_kept(admin, wanted.journal)
+    finally:
+        await admin.close()
+    # A role's ACLs may hide the topics that it does not use.
+    if not any(spec.name in counts for spec in wanted.specs()):
+        raise BusError(f"Kafka at {settings.broker} has no cell named {wanted.cell}: there is no {wanted.journal}.")
+    topics = Topics(wanted.cell, counts.get(wanted.commands, wanted.node_partitions))
+    for spec in topics.specs():
+        if counts.get(spec.name, spec.partitions) != spec.partitions:
+            raise BusError(f"The topic {spec.name} has {counts[spec.name]} partitions; it must have {spec.partitions}.")
+    return topics
+
+
+async def _partition_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
+    """Asks for all topics, since to name one could make the broker create it with the wrong settings."""
+    return {topic["topic"]: len(topic["partitions"]) for topic in await admin.describe_topics() if topic["partitions"]}
+
+
+def new_topic(spec: TopicSpec, brokers: int) -> NewTopic:
+    replicas = min(brokers, _MAX_REPLICAS)
+    configs = {**_KEEP_FOR_EVER, "min.insync.replicas": str(max(1, replicas - 1))}
+    if spec.retention_ms is not None:  # only a closed segment expires
+        configs |= {"retention.ms": str(spec.retention_ms), "segment.ms": str(spec.retention_ms)}
+    return NewTopic(spec.name, spec.partitions, replicas, topic_configs=configs)
+
+
+async def _create_missing(admin: AIOKafkaAdminClient, topics: Topics, counts: dict[str, int]) -> dict[str, int]:
+    missing = [spec for spec in topics.specs() if spec.name not in counts]
+    if missing:
+        brokers = len((await admin.describe_cluster())["brokers"])
+        response = await admin.create_topics([new_topic(spec, brokers) for spec in missing])
+        for name, code, *detail in response.topic_errors:
+            if code and code != errors.TopicAlreadyExistsError.errno:
+                raise BusError(f"Kafka would not create the topic {name}: {errors.for_code(code)(*detail)}")
+    while any(spec.name not in counts for spec in missing):
+        await asyncio.sleep(0.02)
+        counts = await _partition_counts(admin)
+    return counts
+
+
+async def _check_journal_is_kept(admin: AIOKafkaAdminClient, journal: str) -> None:
+    while True:
+        (response,) = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, journal)])
+        ((code, _, _, _, entries),) = response.resources
+        if code != errors.UnknownTopicOrPartitionError.errno:  # this broker has yet to hear of it
+            break
+        await asyncio.sleep(0.05)
+    if code:
+        raise errors.for_code(code)(journal)
+    found = {name: value for name, value, *_ in entries}
+    for name, safe in _KEEP_FOR_EVER.items():
+        if found.get(name, safe) != safe:
+            raise BusError(f"The topic {journal} has {name}={found[name]}, so it would lose entries. Set it to {safe}.")
