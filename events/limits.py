@@ -6,7 +6,7 @@ MAX_REASON = 1000
 MAX_NESTING = 32
 
 MAX_FILE_BYTES = 1 << 30  # after decompression
-MAX_ALIAS_GROWTH = 100  # YAML aliases may stand for this many values per character of the file
+MAX_ALIAS_GROWTH = 50  # YAML aliases may stand for this many times the size of the file
 
 MAX_NAME = 253  # as long as a host name
 MAX_POOL_DEPTH = 32
@@ -22,6 +22,7 @@ MAX_PRIORITY = 2**31 - 1
 MAX_SHARE = 1_000_000_000
 MAX_GPUS_PER_NODE = 63  # a run's devices are the bits of a signed 64-bit mask
 MAX_SCENARIO_NODES = 200_000
+MAX_SCENARIO_STEPS = 10_000_000
 
 # In stored units. A cell of 65,000 nodes, each of the largest size, still sums within 64 bits.
 MAX_AMOUNT = 1 << 47

@@ -1,0 +1,87 @@
+"""The documents of a YAML or JSON file, each able to say on which line one of its values stands."""
+
+import gc
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from paceline.events.errors import InputError
+from paceline.events.fields import KeyPath
+from paceline.files.json_reader import json_positions, read_json
+from paceline.files.source import Source, read_source
+from paceline.files.yaml_reader import read_yaml, yaml_positions
+
+T = TypeVar("T")
+Positions = Callable[[Source], Iterator[tuple[KeyPath, int]]]
+
+_OPENS_LIKE_JSON = re.compile(r"\s*[{\[]")
+_JSON_NAME = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
+
+
+class Document(Struct, frozen=True):
+    """A value, and the path to it from the top of its file."""
+
+    value: Any
+    source: Source
+    path: KeyPath
+    positions: Positions
+
+    def line(self, path: KeyPath = ()) -> int:
+        """The line of the value at `path`, or of what should have held it. This reads the file again."""
+        wanted = (*self.path, *path)
+        best = 0
+        for found, line in self.positions(self.source):
+            if found == wanted[: len(found)]:
+                best = line
+            elif best and found[0] != wanted[0]:
+                break
+            if found == wanted:
+                break
+        return best
+
+    def parse(self, parser: Callable[[Any], T]) -> T:
+        try:
+            with collector_paused():
+                return parser(self.value)
+        except InputError as error:
+            raise self.source.error(self.line(error.path), error) from None
+
+    def items(self) -> list["Document"]:
+        """A list's items as documents; anything else as it is."""
+        if not isinstance(self.value, list):
+            return [self]
+        return [Document(item, self.source, (*self.path, at), self.positions) for at, item in enumerate(self.value)]
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Building millions of values that hold no cycles spends half its time in the garbage collector."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def read_documents(path: str | Path) -> list[Document]:
+    """Every document that is not empty. `-` is standard input."""
+    source = read_source(path)
+    with collector_paused():
+        values, positions = _read(source)
+    return [Document(value, source, (index,), positions) for index, value in enumerate(values) if value is not None]
+
+
+def _read(source: Source) -> tuple[list[Any], Positions]:
+    if _OPENS_LIKE_JSON.match(source.text):
+        try:
+            return read_json(source), json_positions
+        except InputError:
+            if _JSON_NAME.search(source.name):  # anything else may be YAML in flow style
+                raise
+    return read_yaml(source), yaml_positions

@@ -1,0 +1,41 @@
+"""Manifest files."""
+
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from paceline.events.errors import InputError
+from paceline.events.manifests import Spec, parse_manifest
+from paceline.files.documents import Document, read_documents
+from paceline.files.source import STDIN
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+class Manifest(Struct, frozen=True):
+    """A valid manifest, and the document that it came from."""
+
+    spec: Spec
+    document: Document
+
+    @property
+    def mapping(self) -> dict[str, Any]:
+        """As written, and ready to be sent as a request's `apply`."""
+        return dict(self.document.value)
+
+    @property
+    def place(self) -> str:
+        """`file:line`. Finding the line reads the file again, so keep this for errors."""
+        return f"{self.document.source.name}:{self.document.line()}"
+
+
+def read_manifests(path: str | Path) -> list[Manifest]:
+    """All manifests in a file, in a folder's files by name, or on standard input (`-`). One error refuses all."""
+    files = [path]
+    if path != STDIN and Path(path).is_dir():
+        files = sorted(file for file in Path(path).iterdir() if file.suffix in _SUFFIXES and file.name[0] != ".")
+    documents = [item for file in files for document in read_documents(file) for item in document.items()]
+    if not documents:
+        raise InputError(f"{'<stdin>' if path == STDIN else path}: there is no manifest here.")
+    return [Manifest(document.parse(parse_manifest), document) for document in documents]

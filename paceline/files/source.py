@@ -1,0 +1,98 @@
+"""A file's text, however it was compressed, encoded and broken into lines."""
+
+import codecs
+import gzip
+import io
+import sys
+import zlib
+from pathlib import Path
+from typing import IO
+
+from msgspec import Struct
+
+from paceline.events.errors import InputError
+from paceline.events.limits import MAX_FILE_BYTES
+
+STDIN = "-"
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_CHUNK_BYTES = 1 << 20
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive or a spreadsheet",
+    b"\xfd7zXZ": "compressed with xz",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"BZh91AY": "compressed with bzip2",
+    b"PAR1": "a Parquet file",
+}
+_MARKS = {  # UTF-32's little-endian mark begins with UTF-16's, so it comes first
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+class Source(Struct, frozen=True):
+    """Text whose lines end in a line feed, and the name that errors give it."""
+
+    name: str
+    text: str
+
+    def error(self, line: int, cause: object) -> InputError:
+        return InputError(f"{self.name}:{line}: {cause}")
+
+    def line_at(self, offset: int) -> int:
+        return self.text.count("\n", 0, offset) + 1
+
+
+def read_source(path: str | Path, *, strict: bool = True) -> Source:
+    """Read a file, or standard input for `-`. Unless `strict`, bytes that are not text are replaced."""
+    name = "<stdin>" if path == STDIN else str(path)
+    try:
+        if path == STDIN:
+            data = _read_bounded(name, sys.stdin.buffer)
+        else:
+            with Path(path).open("rb") as file:
+                data = _read_bounded(name, file)
+    except OSError as error:
+        raise InputError(f"{name}: {error.strerror}.") from None
+    if data.startswith(_GZIP_MAGIC):
+        try:
+            data = _read_bounded(name, gzip.GzipFile(fileobj=io.BytesIO(data)))
+        except (OSError, EOFError, zlib.error):
+            raise InputError(f"{name}: this gzip file is damaged or cut short.") from None
+    text = _decode(name, data, strict).removeprefix("\ufeff")
+    return Source(name, text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
+
+
+def _read_bounded(name: str, file: IO[bytes] | gzip.GzipFile) -> bytes:
+    chunks: list[bytes] = []
+    size = 0
+    while chunk := file.read(_CHUNK_BYTES):
+        chunks.append(chunk)
+        size += len(chunk)
+        if size > MAX_FILE_BYTES:
+            raise InputError(f"{name}: this file is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
+    return b"".join(chunks)
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _MARKS.items():
+        if data.startswith(mark):
+            return encoding
+    if data[0:4:2] == b"\0\0" and all(data[1:4:2]):
+        return "utf-16-be"
+    return "utf-16-le" if data[1:4:2] == b"\0\0" and all(data[0:4:2]) else "utf-8"
+
+
+def _decode(name: str, data: bytes, strict: bool) -> str:
+    for magic, what in _OTHER_FORMATS.items():
+        if data.startswith(magic):
+            raise InputError(f"{name}: this is {what}. Give plain or gzipped text.")
+    encoding = _encoding(data)
+    try:
+        return data.decode(encoding, "strict" if strict else "replace")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        cause = f"byte 0x{error.object[error.start]:02x} is not {encoding.upper()} text. Save the file as UTF-8."
+        raise InputError(f"{name}:{line}: {cause}") from None

@@ -1,0 +1,90 @@
+"""CSV as programs and spreadsheets save it: any common delimiter, titles above the header, empty rows."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterator
+from itertools import islice
+
+from msgspec import Struct
+
+from paceline.events.errors import InputError
+from paceline.events.fields import quote, suggestion
+from paceline.files import Source
+
+_DELIMITERS = ",;\t|"
+_HEADER_SEARCH_CHARACTERS = 1 << 16
+_HEADER_SEARCH_LINES = 50
+_WHOLE = re.compile(r"\+?([0-9]{1,18})(?:[.,](?:0{1,2}|0{4,}))?")
+_GROUPED = re.compile(r"([1-9][0-9]{0,2}(?:([,. '\u2019\xa0\u202f])[0-9]{3})(?:\2[0-9]{3})*)(?:(?!\2)[.,]0+)?")
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n")
+
+
+class Header(Struct, frozen=True):
+    line: int
+    delimiter: str
+    columns: list[str]
+
+
+class Row(Struct, frozen=True):
+    source: Source
+    line: int
+    cells: dict[str, str]
+
+    def error(self, cause: str) -> InputError:
+        return self.source.error(self.line, cause)
+
+    def text(self, column: str) -> str:
+        """Empty if the value or its column is missing."""
+        cell = self.cells.get(column, "").strip()
+        return "" if cell.lower() in _MISSING else cell
+
+    def whole(self, column: str) -> int:
+        cell = self.cells[column].strip()
+        if plain := _WHOLE.fullmatch(cell):
+            return int(plain[1])
+        grouped = _GROUPED.fullmatch(cell)
+        if not grouped or len(cell) > 24:
+            found = quote(cell) if cell else "empty"
+            raise self.error(f"{column} must be a whole number, zero or more, but is {found}.")
+        if re.fullmatch(r"[0-9]+[.,]000", cell):
+            raise self.error(f"{column} is {cell}, which may mean {cell[:-4]} or {cell[:-4]}000. Use digits alone.")
+        return int(grouped[1].replace(grouped[2], ""))
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip().lower())
+
+
+def find_header(source: Source, columns: Collection[str]) -> Header | None:
+    """The first line that names more than half of `columns`."""
+    lines = source.text[:_HEADER_SEARCH_CHARACTERS].split("\n")[:_HEADER_SEARCH_LINES]
+    for number, line in enumerate(lines, 1):
+        for delimiter in _DELIMITERS:
+            names = [_column_name(cell.strip().strip('"')) for cell in line.split(delimiter)]
+            if 2 * sum(column in names for column in columns) > len(columns):
+                return Header(number, delimiter, names)
+    return None
+
+
+def read_rows(source: Source, header: Header, required: Collection[str]) -> Iterator[Row]:
+    for column in required:
+        if column not in header.columns:
+            near = suggestion(column, set(header.columns) - set(required)).replace("Did you mean", "Is it")
+            raise source.error(header.line, f"the column {column} is missing.{near}")
+        if header.columns.count(column) > 1:
+            raise source.error(header.line, f"the column {column} appears twice.")
+    width = max(index for index, column in enumerate(header.columns, 1) if column)
+    lines = islice(io.StringIO(source.text.rstrip("\x1a")), header.line, None)
+    reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            line = header.line + reader.line_num
+            if not "".join(cells).strip() or cells[0].startswith("#"):
+                continue
+            if len(cells) < width or "".join(cells[width:]).strip():
+                raise source.error(line, f"this row has {len(cells)} values, but the header has {width}.")
+            if cells[width - 1].strip().lower() != header.columns[width - 1]:  # joined files repeat their header
+                yield Row(source, line, dict(zip(header.columns, cells, strict=False)))
+    except csv.Error as error:
+        raise source.error(header.line + reader.line_num, f"this is not valid CSV: {error}.") from None

@@ -1,0 +1,33 @@
+"""What every importer takes and gives."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from paceline.files import Source
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    """Each is named as its command-line flag. None means not given."""
+
+    order: str | None = None
+    processors: int | None = None
+    pack: int | None = None
+
+
+class Trace(Struct, frozen=True):
+    """A scenario as a plain mapping, and how many records were dropped or changed, by what was done to them."""
+
+    scenario: dict[str, Any]
+    notes: Counter[str]
+
+
+class Importer(Struct, frozen=True, kw_only=True):
+    """One kind of trace. `convert` gets all the files of that kind, and reads the options that it lists."""
+
+    name: str
+    recognises: Callable[[Source], bool]
+    convert: Callable[[list[Source], Options], Trace]
+    options: tuple[str, ...]

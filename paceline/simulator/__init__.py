@@ -1,0 +1,1 @@
+"""The production core on a virtual clock."""

@@ -1,0 +1,194 @@
+"""Scenario files, to typed values."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from paceline.events import limits
+from paceline.events.errors import InputError
+from paceline.events.fields import (
+    ContradictionError,
+    FieldError,
+    Reader,
+    as_number,
+    integer,
+    list_of,
+    mapping,
+    read_keys,
+    suggestion,
+    unknown_key,
+)
+from paceline.events.inputs import BadRequest, CancelJob, Configure, DeletePool, NodesUp, ScaleJob, SetPool, SubmitJob
+from paceline.events.manifests import parse_job, parse_node, parse_pool, parse_settings, values
+from paceline.events.manifests.cluster import NODE_KEYS
+from paceline.events.manifests.jobs import GROUP_KEYS, JOB_KEYS
+from paceline.events.requests import ACTIONS
+from paceline.events.specs import NodeSpec, PoolSpec, SettingsChange
+from paceline.events.units import json_seconds, parse_duration
+from paceline.files import read_documents
+
+
+class Truth(Struct, frozen=True, kw_only=True):
+    """How a group's instances really behave, which the core never sees. No duration means for ever."""
+
+    duration: int | None = None
+    fail_attempts: int = 0
+
+
+class Submit(Struct, frozen=True):
+    """A job, and the truth about each of its groups."""
+
+    request: SubmitJob
+    truths: tuple[Truth, ...]
+
+
+class FailNode(Struct, frozen=True):
+    node: str
+
+
+class RecoverNode(Struct, frozen=True):
+    node: str
+
+
+Action = (
+    Submit | CancelJob | ScaleJob | SetPool | DeletePool | Configure | BadRequest | NodesUp | FailNode | RecoverNode
+)
+
+
+class Step(Struct, frozen=True):
+    """An action at a time in microseconds. `written_at` is in seconds, unrounded, for the report to echo."""
+
+    at: int
+    written_at: int | float
+    action: Action
+
+
+class Scenario(Struct, frozen=True, kw_only=True):
+    """The timeline is in order of time, and then of the file."""
+
+    settings: SettingsChange = SettingsChange()
+    nodes: tuple[NodeSpec, ...] = ()
+    pools: tuple[PoolSpec, ...] = ()
+    timeline: tuple[Step, ...] = ()
+    until: int | None = None
+
+
+_TRUTH_KEYS: dict[str, Reader[Any]] = {"duration": parse_duration, "fail_attempts": integer(0, 2**31 - 1)}
+_SIMULATED_GROUP_KEYS: dict[str, Reader[Any]] = {"simulate": lambda truth: read_keys(truth, _TRUTH_KEYS)}
+_SIMULATED_JOB_KEYS: dict[str, Reader[Any]] = {**_SIMULATED_GROUP_KEYS, "owner": values.owner}
+_COUNT_KEY: dict[str, Reader[Any]] = {"count": integer(0, limits.MAX_SCENARIO_NODES)}
+
+
+def _split(
+    value: object, extra: dict[str, Reader[Any]], usual: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A manifest without the keys that only scenarios have, and the values of those."""
+    manifest = dict(mapping(value))
+    taken = {key: manifest.pop(key) for key in extra if key in manifest}
+    if not manifest.keys() <= usual.keys():
+        raise unknown_key(next(key for key in manifest if key not in usual), [*usual, *extra])
+    return manifest, read_keys(taken, extra)
+
+
+_split_groups = list_of(lambda group: _split(group, _SIMULATED_GROUP_KEYS, GROUP_KEYS), limits.MAX_GROUPS)
+
+
+def _submit(value: object) -> Submit | BadRequest:
+    manifest, extra = _split(value, _SIMULATED_JOB_KEYS, JOB_KEYS)
+    owner, truth = extra.get("owner", ""), extra.get("simulate", {})
+    truths: tuple[Truth, ...] = (Truth(**truth),)
+    if manifest.get("groups") is not None:
+        groups = read_keys({"groups": manifest["groups"]}, {"groups": _split_groups})["groups"]
+        manifest["groups"] = [group for group, _ in groups]
+        truths = tuple(Truth(**truth | own.get("simulate", {})) for _, own in groups)
+    try:
+        return Submit(SubmitJob(spec=parse_job(manifest, needs_command=False), owner=owner), truths)
+    except ContradictionError as error:
+        return BadRequest(code="invalid", reason=str(error), job=values.name(manifest["name"]), owner=owner)
+
+
+def _nodes(value: object) -> list[NodeSpec]:
+    manifest, extra = _split(value, _COUNT_KEY, NODE_KEYS)
+    node = parse_node(manifest)
+    if "count" not in extra:
+        return [node]
+    return [replace(node, name=f"{node.name}-{number}") for number in range(extra["count"])]
+
+
+def _cluster(value: object) -> tuple[NodeSpec, ...]:
+    nodes: dict[str, NodeSpec] = {}
+
+    def add(entry: object) -> None:
+        for node in _nodes(entry):
+            if nodes.setdefault(node.name, node) is not node:
+                raise FieldError(f"gives a second node the name {node.name}.", "name")
+        if len(nodes) > limits.MAX_SCENARIO_NODES:
+            raise FieldError(f"takes the scenario past the limit of {limits.MAX_SCENARIO_NODES:,} nodes.")
+
+    list_of(add, limits.MAX_SCENARIO_NODES)(value)
+    return tuple(nodes.values())
+
+
+_STEP_ACTIONS: dict[str, Reader[Any]] = {
+    "submit": _submit,
+    **{action: ACTIONS[action] for action in ("cancel", "scale", "delete_pool", "configure")},
+    "pool": lambda pool: SetPool(spec=parse_pool(pool)),
+    "add_node": lambda node: NodesUp(nodes=_nodes(node)),
+    "fail_node": lambda node: FailNode(values.name(node)),
+    "recover_node": lambda node: RecoverNode(values.name(node)),
+}
+_STEP_KEYS: dict[str, Reader[Any]] = {"at": parse_duration, **_STEP_ACTIONS}
+
+
+def _step(value: Any) -> Step:
+    fields = read_keys(value, _STEP_KEYS, "at")
+    at = fields.pop("at")
+    if len(fields) != 1:
+        found = " and ".join(fields) or "none"
+        raise FieldError(f"needs exactly one of {', '.join(_STEP_ACTIONS)}, but has {found}.")
+    return Step(at, as_number(value["at"]) or json_seconds(at), fields.popitem()[1])
+
+
+_SCENARIO_KEYS: dict[str, Reader[Any]] = {
+    "settings": parse_settings,
+    "nodes": _cluster,
+    "pools": list_of(parse_pool, limits.MAX_SCENARIO_STEPS),
+    "timeline": list_of(_step, limits.MAX_SCENARIO_STEPS),
+    "until": parse_duration,
+}
+_IGNORED_KEYS = ("about", "expect")
+
+
+def _check_node_names(nodes: Iterable[NodeSpec], steps: Iterable[tuple[int, Step]]) -> None:
+    known = {node.name for node in nodes}
+    for index, step in steps:
+        action = step.action
+        if isinstance(action, NodesUp):
+            known.update(node.name for node in action.nodes)
+        elif isinstance(action, FailNode | RecoverNode) and action.node not in known:
+            key = "fail_node" if isinstance(action, FailNode) else "recover_node"
+            hint = suggestion(action.node, sorted(known, reverse=True))
+            raise FieldError(f"is {action.node}, but no node has that name by then.{hint}", "timeline", index, key)
+
+
+def parse_scenario(document: object) -> Scenario:
+    if not isinstance(document, dict) or "kind" in document:
+        raise InputError("this is not a scenario, which is a mapping with the keys nodes and timeline.")
+    fields = read_keys({key: item for key, item in document.items() if key not in _IGNORED_KEYS}, _SCENARIO_KEYS)
+    steps = sorted(enumerate(fields.pop("timeline", ())), key=lambda numbered: numbered[1].at)
+    _check_node_names(fields.get("nodes", ()), steps)
+    return Scenario(timeline=tuple(step for _, step in steps), **fields)
+
+
+def read_scenario(path: str | Path) -> Scenario:
+    """The one scenario in a YAML or JSON file. `-` is standard input."""
+    documents = read_documents(path)
+    if not documents:
+        raise InputError(f"{path}: there is no scenario here.")
+    scenario = documents[0].parse(parse_scenario)
+    if len(documents) > 1:
+        raise documents[1].source.error(documents[1].line(), "a second document begins here. Give one scenario a file.")
+    return scenario
