@@ -1,0 +1,89 @@
+"""What a route is, and what its handler is given."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, NamedTuple, TypeVar, get_origin, get_type_hints
+
+import msgspec
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from paceline.api.auth import Principal
+from paceline.api.problems import CallError
+from paceline.api.wire import MAX_PAGE
+from paceline.events.bus.base import Bus
+from paceline.events.fields import quote, suggestion
+from paceline.projections.queries import Queries
+from paceline.projections.views import JobView
+from paceline.sinks.logs.fetch import LogFetcher
+
+T = TypeVar("T")
+
+CATCH_UP_SECONDS = 10
+
+
+class Params(Struct, kw_only=True):
+    """A route's parameters. Those that its path does not name come from the query string."""
+
+
+class PageParams(Params):
+    after: Annotated[str, Meta(description="The Paceline-Next header of the page before.")] = ""
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE, description="The most items in a page.")] = MAX_PAGE
+
+
+class Call(NamedTuple):
+    request: web.Request
+    principal: Principal
+    queries: Queries
+    bus: Bus
+    logs: LogFetcher
+
+    async def catch_up(self) -> None:
+        """Makes a read reflect all that was acknowledged before it, through any replica."""
+        try:
+            async with asyncio.timeout(CATCH_UP_SECONDS):
+                await self.queries.barrier()
+        except TimeoutError:
+            reason = f"This server could not catch up with the journal in {CATCH_UP_SECONDS}s. See `paceline status`."
+            raise CallError("unavailable", reason) from None
+
+    def job(self, reference: str) -> JobView:
+        return existing(self.queries.job(reference), "job", reference)
+
+
+class Route(NamedTuple):
+    """The handler's docstring and the type of its `params` describe the route in the OpenAPI document."""
+
+    method: str
+    path: str
+    handler: Callable[[Call, Any], Awaitable[object]]
+    answer: Any
+    body: Any = None
+
+    @property
+    def params(self) -> type[Params]:
+        params: type[Params] = get_type_hints(self.handler)["params"]
+        return params
+
+
+def existing(found: T | None, kind: str, name: str) -> T:
+    if found is None:
+        raise CallError("not_found", f"There is no {kind} {quote(name)}. `paceline get {kind}s` lists them.")
+    return found
+
+
+def params_reader(shape: type[Params]) -> Callable[[web.Request], Params]:
+    takes_many = {field.name: get_origin(field.type) is tuple for field in msgspec.structs.fields(shape)}
+
+    def read(request: web.Request) -> Params:
+        given: dict[str, object] = {}
+        for key, value in request.query.items():
+            if key not in takes_many:
+                raise CallError("invalid", f"There is no parameter {quote(key)}.{suggestion(key, takes_many)}")
+            given[key] = request.query.getall(key) if takes_many[key] else value
+        try:
+            return msgspec.convert(given | request.match_info, shape, strict=False)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise CallError("invalid", f"Wrong parameter: {str(error).replace('`$.', '`')}.") from None
+
+    return read

@@ -1,0 +1,138 @@
+"""The routes for nodes, pools, settings and status."""
+
+import asyncio
+from collections import Counter
+from functools import cache
+from importlib import metadata
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+from msgspec import Meta
+
+from paceline.api.calls import Call, PageParams, Params, existing
+from paceline.api.wire import SettingsView, Status
+from paceline.events.bus.base import BusUnavailableError
+from paceline.events.bus.topics import Partition
+from paceline.events.manifests.values import pool_name
+from paceline.events.units import json_resources, json_seconds
+from paceline.processors.core import insight
+from paceline.projections.queries import Page
+from paceline.projections.views import NodeView, PoolView, resources_held
+
+_STATUS_SECONDS = 3
+
+
+class NodesParams(PageParams):
+    state: Annotated[tuple[Literal["ready", "lost"], ...], Meta(description="Only nodes in these states.")] = ()
+
+
+class NodeParams(Params):
+    node: str
+
+
+class PoolParams(Params):
+    pool: Annotated[str, Meta(description="Its path, as `ml/research` or `%2Fml%2Fresearch`.")]
+
+
+class _Flow(NamedTuple):
+    lag: int
+    backlog: int
+    has_scheduler: bool
+
+
+@cache
+def version() -> str:
+    return metadata.version("paceline")
+
+
+async def list_nodes(call: Call, params: NodesParams) -> Page[NodeView]:
+    """List nodes by name."""
+    await call.catch_up()
+    return call.queries.nodes(states=params.state, after=params.after or None, limit=params.limit)
+
+
+async def get_node(call: Call, params: NodeParams) -> NodeView:
+    """Get one node."""
+    await call.catch_up()
+    return existing(call.queries.node(params.node), "node", params.node)
+
+
+async def list_pools(call: Call, params: Params) -> list[PoolView]:
+    """List pools, with what each is entitled to, uses and waits for."""
+    await call.catch_up()
+    return insight.pool_views(call.queries.state)
+
+
+async def get_pool(call: Call, params: PoolParams) -> PoolView:
+    """Get one pool."""
+    name = pool_name(params.pool or "/")
+    pools = {pool.name: pool for pool in await list_pools(call, params)}
+    return existing(pools.get(name), "pool", name)
+
+
+async def get_settings(call: Call, params: Params) -> SettingsView:
+    """Get the settings in force."""
+    await call.catch_up()
+    settings = msgspec.structs.asdict(call.queries.state.cell.settings)
+    for field in msgspec.structs.fields(SettingsView):
+        if field.type is float:
+            settings[field.name] = json_seconds(settings[field.name])
+    return SettingsView(**settings)
+
+
+async def get_status(call: Call, params: Params) -> Status:
+    """Say whether the cluster can take work. It answers even while the broker does not."""
+    flow = await _measure_flow(call)
+    state, position = call.queries.state, call.queries.position
+    nodes_up = [node.spec for node in state.nodes.values() if node.up]
+    capacity: Counter[str] = Counter()
+    for node in nodes_up:
+        capacity.update(node.resources)
+    running = sum(bool(job.runs) for job in state.jobs.values())
+    leader = position.leader if flow is None or flow.has_scheduler else ""
+    reason = _why_not_ready(flow, leader, len(nodes_up))
+    return Status(
+        ready=reason is None,
+        reason=reason,
+        version=version(),
+        cell=call.bus.topics.cell,
+        leader=leader or None,
+        epoch=position.epoch,
+        seq=position.seq,
+        lag=flow.lag if flow else None,
+        backlog=flow.backlog if flow else None,
+        nodes={"ready": len(nodes_up), "lost": len(state.nodes) - len(nodes_up)},
+        jobs={"pending": len(state.jobs) - running, "running": running},
+        capacity=json_resources(capacity),
+        used=json_resources(resources_held(state, state.runs.values())),
+    )
+
+
+async def _measure_flow(call: Call) -> _Flow | None:
+    topics = call.bus.topics
+    journal, inputs = Partition(topics.journal), [Partition(topics.requests), Partition(topics.api_requests)]
+    try:
+        async with asyncio.timeout(_STATUS_SECONDS):
+            ends = await call.bus.ends([journal, *inputs])
+            has_scheduler = await call.bus.has_candidate()
+    except (TimeoutError, BusUnavailableError):
+        return None
+    try:
+        async with asyncio.timeout(_STATUS_SECONDS):
+            await call.queries.barrier()
+        lag = 0
+    except (TimeoutError, BusUnavailableError):
+        lag = max(ends[journal] - call.queries.position.offset, 0)
+    consumed = call.queries.position.consumed
+    backlog = sum(max(ends[source] - consumed.get(source.topic, 0), 0) for source in inputs)
+    return _Flow(lag, backlog, has_scheduler)
+
+
+def _why_not_ready(flow: _Flow | None, leader: str, nodes_up: int) -> str | None:
+    if flow is None:
+        return "The broker does not answer."
+    if flow.lag:
+        return "This server is still reading the journal."
+    if not leader:
+        return "No scheduler leads the cell."
+    return None if nodes_up else "No node is ready."

@@ -1,0 +1,83 @@
+"""The OpenAPI document, generated from the route table and its types."""
+
+import inspect
+from typing import Any
+
+import msgspec
+
+from paceline.api.calls import PageParams, Route
+from paceline.api.cluster import version
+from paceline.api.problems import STATUS_OF
+from paceline.api.requests import REJECTED_STATUS
+from paceline.api.routes import HEALTH_PATH, OPENAPI_PATH, ROUTES
+from paceline.api.wire import NEXT_PAGE_HEADER, Health, Problem, Verdict
+
+Json = dict[str, Any]
+
+
+class _Schemas:
+    """Gathers the named schemas that the document refers to."""
+
+    def __init__(self) -> None:
+        self.named: Json = {}
+
+    def of(self, shape: Any) -> Json:
+        (schema,), named = msgspec.json.schema_components([shape], ref_template="#/components/schemas/{name}")
+        self.named |= named
+        return schema
+
+    def content(self, description: str, shape: Any) -> Json:
+        return {"description": description, "content": {"application/json": {"schema": self.of(shape)}}}
+
+
+def openapi_document() -> Json:
+    schemas = _Schemas()
+    health = {"200": schemas.content("The process is alive.", Health)}
+    itself = {"200": schemas.content("The document.", Json)}
+    paths: Json = {
+        HEALTH_PATH: {"get": {"operationId": "get_health", "security": [], "responses": health}},
+        OPENAPI_PATH: {"get": {"operationId": "get_openapi", "responses": itself}},
+    }
+    for route in ROUTES:
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
+    codes = ", ".join(f"`{code}` ({status})" for code, status in STATUS_OF.items())
+    problem = schemas.content(f"The call failed, with one of the codes {codes}.", Problem)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Paceline", "version": version()},
+        "security": [{"token": []}],
+        "paths": paths,
+        "components": {
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+            "responses": {"Problem": problem},
+            "schemas": schemas.named,
+        },
+    }
+
+
+def _operation(route: Route, schemas: _Schemas) -> Json:
+    responses = {
+        "200": schemas.content("The answer.", route.answer),
+        "default": {"$ref": "#/components/responses/Problem"},
+    }
+    operation = {
+        "operationId": route.handler.__name__,
+        "summary": inspect.getdoc(route.handler),
+        "parameters": [_parameter(route, field, schemas) for field in msgspec.structs.fields(route.params)],
+        "responses": responses,
+    }
+    if issubclass(route.params, PageParams):
+        more = {"description": "Present if there is more: pass it as `after`.", "schema": {"type": "string"}}
+        responses["200"]["headers"] = {NEXT_PAGE_HEADER: more}
+    if route.body is not None:
+        operation["requestBody"] = {"required": True, **schemas.content("One request, or a list.", route.body)}
+        responses[str(REJECTED_STATUS)] = schemas.content("A request that came alone was rejected.", Verdict)
+    return operation
+
+
+def _parameter(route: Route, field: msgspec.structs.FieldInfo, schemas: _Schemas) -> Json:
+    schema = schemas.of(field.type)
+    if field.default is not msgspec.NODEFAULT:
+        schema["default"] = msgspec.json.decode(msgspec.json.encode(field.default))
+    place = "path" if f"{{{field.name}}}" in route.path else "query"
+    return {"name": field.name, "in": place, "required": field.required, "schema": schema}

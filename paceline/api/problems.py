@@ -1,0 +1,69 @@
+"""Every failed call is answered with JSON that holds a stable code."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from paceline.api.wire import MAX_BODY_BYTES, Problem
+from paceline.events.bus.base import BusUnavailableError
+from paceline.events.errors import InputError, PacelineError
+
+log = structlog.get_logger()
+
+STATUS_OF = {
+    "malformed": 400,
+    "invalid": 400,
+    "unauthorized": 401,
+    "not_found": 404,
+    "no_log": 404,
+    "method_not_allowed": 405,
+    "too_large": 413,
+    "internal": 500,
+    "node_unreachable": 502,
+    "unavailable": 503,
+    "timeout": 504,
+}
+
+
+class CallError(PacelineError):
+    """Ends a call with one of the codes in `STATUS_OF`."""
+
+    def __init__(self, code: str, reason: str, requests: Sequence[str] = ()) -> None:
+        super().__init__(reason)
+        self.problem = Problem(code=code, reason=reason, requests=list(requests))
+
+
+def json_response(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> web.Response:
+    encoded = msgspec.json.encode(body) + b"\n"
+    return web.Response(body=encoded, status=status, headers=headers, content_type="application/json")
+
+
+@web.middleware
+async def problems_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    headers = {}
+    try:
+        return await handler(request)
+    except CallError as error:
+        problem = error.problem
+    except InputError as error:
+        problem = Problem(code="invalid", reason=str(error))
+    except BusUnavailableError as error:
+        problem = Problem(code="unavailable", reason=str(error))
+    except web.HTTPNotFound:
+        problem = Problem(code="not_found", reason=f"There is no route {request.path}. /v1/openapi.json lists them.")
+    except web.HTTPMethodNotAllowed as error:
+        headers["Allow"] = allowed = error.headers["Allow"]
+        problem = Problem(code="method_not_allowed", reason=f"{request.path} takes {allowed}, not {request.method}.")
+    except web.HTTPRequestEntityTooLarge:
+        problem = Problem(code="too_large", reason=f"The body is over the limit of {MAX_BODY_BYTES} bytes.")
+    except web.RequestPayloadError:
+        problem = Problem(code="malformed", reason="The body does not match its Content-Encoding or length.")
+    except Exception:
+        log.exception("call failed", method=request.method, path=request.path)
+        problem = Problem(code="internal", reason="The server failed. Its log has the details.")
+    if problem.code == "unauthorized":
+        headers["WWW-Authenticate"] = "Bearer"
+    return json_response(problem, STATUS_OF[problem.code], headers)

@@ -1,0 +1,86 @@
+"""The bodies of the API's answers, beside the views in `projections.views`."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from paceline.projections.views import Amounts
+
+NEXT_PAGE_HEADER = "Paceline-Next"
+MAX_BODY_BYTES = 16 * 1024 * 1024
+MAX_BATCH = 1000
+MAX_PAGE = 10_000
+MAX_WAIT_SECONDS = 300
+
+
+class Verdict(Struct, kw_only=True, omit_defaults=True):
+    """The journal's answer to a request. `state` is the job's, `applied` for anything else, or `rejected`."""
+
+    seq: int
+    request: str
+    job: str | None = None
+    pool: str | None = None
+    uid: str | None = None
+    state: str
+    change: str | None = None
+    code: str | None = None
+    reason: str | None = None
+
+
+class Problem(Struct, kw_only=True, omit_defaults=True):
+    """Why a call failed. `requests` holds the ids to send again, where they may or may not have been applied."""
+
+    code: str
+    reason: str
+    requests: list[str] = []
+
+
+class Health(Struct):
+    """The process answers. It says nothing of the cluster."""
+
+    alive: bool
+
+
+class Status(Struct, kw_only=True):
+    """`lag` counts the journal offsets that this server has yet to read, and `backlog` the undecided requests."""
+
+    ready: bool
+    reason: str | None
+    version: str
+    cell: str
+    leader: str | None
+    epoch: int
+    seq: int
+    lag: int | None
+    backlog: int | None
+    nodes: dict[str, int]
+    jobs: dict[str, int]
+    capacity: Amounts
+    used: Amounts
+
+
+class SettingsView(Struct, kw_only=True):
+    """What holds for the whole cell. Times are in seconds."""
+
+    placement: str
+    preemption: bool
+    preempt_after: float
+    hold_after: float
+    heartbeat_interval: float
+    node_timeout: float
+
+
+class LogPiece(Struct):
+    """Bytes that a run wrote, in base64."""
+
+    stream: Literal["stdout", "stderr"]
+    data: bytes
+
+
+class LogPage(Struct, kw_only=True):
+    """Pass `next_offset` back as `offset` until `complete`. `skipped` bytes before these were rotated away."""
+
+    pieces: list[LogPiece]
+    next_offset: int
+    skipped: int
+    complete: bool

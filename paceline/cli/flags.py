@@ -1,0 +1,81 @@
+"""Options that several commands share, and readers for their values."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from paceline.events.errors import InputError
+from paceline.events.fields import FieldError
+from paceline.events.specs import SECOND
+from paceline.events.units import parse_amount, parse_duration
+from paceline.server.config import DEFAULT_CELL
+from paceline.server.folder import default_data_folder
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def options(*each: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several options as one decorator, in the order that the help shows them."""
+
+    def add_all(command: F) -> F:
+        for option in reversed(each):
+            command = option(command)
+        return command
+
+    return add_all
+
+
+journal_options = options(
+    click.option(
+        "--data",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        default=default_data_folder,
+        help="The data folder. Default: PACELINE_DATA, else ~/.paceline.",
+    ),
+    click.option(
+        "--broker", envvar="PACELINE_BROKER", metavar="HOST:PORT", help="Use Kafka in place of the embedded log."
+    ),
+    click.option("--cell", envvar="PACELINE_CELL", default=DEFAULT_CELL, metavar="NAME", help="The topics' prefix."),
+)
+
+resource_options = options(
+    click.option("--cpu", metavar="CORES", help="Cores, such as 2 or 500m."),
+    click.option("--memory", metavar="SIZE", help="Memory, such as 2Gi."),
+    click.option("--disk", metavar="SIZE", help="Disk, such as 100G."),
+    click.option("--gpu", metavar="DEVICES", help="GPUs."),
+    click.option("--resource", multiple=True, metavar="NAME=COUNT", help="Any other resource. Repeatable."),
+)
+
+
+def take_resources(flags: dict[str, Any]) -> dict[str, str]:
+    """Remove `resource_options` from the flags, and return what they say as a manifest would."""
+    written = pairs(flags.pop("resource"), "--resource")
+    for name in ("cpu", "memory", "disk", "gpu"):
+        if (amount := flags.pop(name)) is not None:
+            try:
+                parse_amount(name, amount)
+            except FieldError as error:
+                raise error.under(f"--{name}") from None
+            written[name] = amount
+    return written
+
+
+def pairs(written: Iterable[str], flag: str) -> dict[str, str]:
+    found = {}
+    for pair in written:
+        key, equals, value = pair.partition("=")
+        if not (key and equals):
+            raise InputError(f"{flag} takes KEY=VALUE, but got {pair!r}.")
+        found[key] = value
+    return found
+
+
+def as_seconds(context: click.Context, option: click.Parameter, value: str | None) -> float | None:
+    """A callback that reads an option's value as a time."""
+    try:
+        return None if value is None else parse_duration(value) / SECOND
+    except FieldError as error:
+        raise error.under(option.opts[-1]) from None

@@ -1,0 +1,79 @@
+"""`logs`, and the printing of task output that `run` shares."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+
+import click
+import msgspec
+
+from paceline.cli.output import json_option, tell
+from paceline.client import Client, Output
+from paceline.events.errors import InputError
+
+_LONGEST_LINE = 1 << 16
+# Everything that steers a terminal, but for colours, tabs and line ends.
+_TERMINAL_CONTROL = re.compile(rb"\x1b(?!\[[0-9;]*m)|[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f]|\xc2[\x80-\x9f]")
+
+
+@click.command()
+@click.argument("job")
+@click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
+@click.option("-i", "--instance", type=click.IntRange(0), metavar="N", help="Only this instance.")
+@json_option
+def logs(job: str, follow: bool, instance: int | None, as_json: bool) -> None:
+    """Print what JOB's runs wrote to standard output and error, earlier attempts included.
+
+    With several instances, each line starts with its instance's number. --json prints an object for each line.
+    """
+    client = Client()
+    view = client.job(job)
+    reference = view.uid or job
+    if instance is not None and instance >= view.instances and instance not in {r.instance for r in client.runs(job)}:
+        raise InputError(f"--instance is {instance}, but {view.name} has {view.instances}, numbered from 0.")
+    if view.started is None and not follow:
+        tell(f"{view.name} has not run: it is {view.state}.")
+    pieces = without_notes(client.logs(reference, instance=instance, follow=follow))
+    if as_json:
+        chunks: Iterable[bytes] = map(_as_json, whole_lines(pieces))
+    else:
+        chunks = (piece.data for piece in (numbered(pieces) if view.instances > 1 and instance is None else pieces))
+    on_terminal = sys.stdout.isatty()
+    for chunk in chunks:
+        sys.stdout.buffer.write(_TERMINAL_CONTROL.sub("\ufffd".encode(), chunk) if on_terminal else chunk)
+        if follow:
+            sys.stdout.buffer.flush()
+
+
+def without_notes(pieces: Iterable[Output]) -> Iterator[Output]:
+    """Notes go to standard error as they come."""
+    for piece in pieces:
+        if piece.stream == "note":
+            tell(f"paceline: instance {piece.run.instance}: {piece.data.decode()}")
+        else:
+            yield piece
+
+
+def whole_lines(pieces: Iterable[Output]) -> Iterator[Output]:
+    """One piece for each line, so that runs which write at once do not cut into each other."""
+    unfinished: dict[tuple[int, str], Output] = {}
+    for piece in pieces:
+        before = unfinished.pop((piece.run.id, piece.stream), None)
+        *lines, rest = ((before.data if before else b"") + piece.data).split(b"\n")
+        yield from (Output(piece.run, piece.stream, line + b"\n") for line in lines)
+        if len(rest) > _LONGEST_LINE:
+            yield Output(piece.run, piece.stream, rest)
+        elif rest:
+            unfinished[piece.run.id, piece.stream] = Output(piece.run, piece.stream, rest)
+    yield from unfinished.values()
+
+
+def numbered(pieces: Iterable[Output]) -> Iterator[Output]:
+    for line in whole_lines(pieces):
+        yield Output(line.run, line.stream, b"[%d] %s\n" % (line.run.instance, line.data.removesuffix(b"\n")))
+
+
+def _as_json(line: Output) -> bytes:
+    run = line.run
+    origin = {"run": run.id, "instance": run.instance, "attempt": run.attempt, "node": run.node}
+    return msgspec.json.encode(origin | {"stream": line.stream, "text": line.data.decode(errors="replace")}) + b"\n"

@@ -1,0 +1,80 @@
+"""`up` and `serve`: the commands that run a server."""
+
+import os
+from typing import Any
+
+import click
+
+from paceline.cli.flags import journal_options, options, pairs, resource_options, take_resources
+from paceline.events.manifests import parse_node, parse_settings
+from paceline.server.config import DEFAULT_HOST, DEFAULT_PORT, ROLES, ServerConfig
+
+server_options = options(
+    journal_options,
+    click.option("--host", default=DEFAULT_HOST, show_default=True, help="The address to listen on."),
+    click.option(
+        "--port",
+        type=click.IntRange(0, 65535),
+        default=DEFAULT_PORT,
+        show_default=True,
+        metavar="N",
+        help="The API's port; 0 picks a free one.",
+    ),
+    click.option("--node", metavar="NAME", help="This node's name. Default: the host name."),
+    resource_options,
+    click.option("--label", multiple=True, metavar="KEY=VALUE", help="A label of this node. Repeatable."),
+    click.option("--taint", multiple=True, metavar="KEY=VALUE", help="Admit only jobs that tolerate this. Repeatable."),
+    click.option("--address", metavar="HOST", help="Where other nodes reach this one."),
+    click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change a setting. Repeatable."),
+    click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info"),
+    click.option("--log-format", type=click.Choice(["console", "json"]), default="console"),
+)
+
+
+@click.command()
+@server_options
+def up(**flags: Any) -> None:
+    """Run a cluster in the foreground, with this machine as a node.
+
+    The node offers what the machine has, unless --cpu, --memory, --disk or --gpu say otherwise. Tasks
+    outlive the server: the next `up` on the same data folder adopts them.
+    """
+    _serve(ROLES, flags)
+
+
+@click.command()
+@click.argument("roles", nargs=-1, required=True, type=click.Choice(ROLES), metavar="ROLE...")
+@server_options
+def serve(roles: tuple[str, ...], **flags: Any) -> None:
+    """Run chosen roles of a cluster on Kafka: scheduler, liveness, dispatcher, api or agent.
+
+    Each process needs a data folder of its own. Give the API and every agent the same PACELINE_TOKEN,
+    so that the API can read task output from the nodes.
+    """
+    _serve(tuple(dict.fromkeys(roles)), flags)
+
+
+def _serve(roles: tuple[str, ...], flags: dict[str, Any]) -> None:
+    resources = take_resources(flags)
+    node = parse_node(
+        {
+            "name": flags["node"] or "local",
+            "resources": resources,
+            "labels": pairs(flags.pop("label"), "--label"),
+            "taints": list(flags.pop("taint")),
+            "address": flags["address"] or "",
+        }
+    )
+    settings = pairs(flags.pop("settings"), "--set")
+    config = ServerConfig(
+        roles=roles,
+        token=os.environ.get("PACELINE_TOKEN") or None,
+        resources=dict.fromkeys(resources, 0) | node.resources,  # a zero hides what the machine has
+        labels=node.labels,
+        taints=node.taints,
+        settings=parse_settings(settings) if settings else None,
+        **flags,
+    )
+    from paceline.server import run
+
+    run.serve(config)

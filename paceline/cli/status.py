@@ -1,0 +1,59 @@
+"""`status`."""
+
+import sys
+import time
+
+import click
+
+from paceline.api.wire import Status
+from paceline.cli import EXIT_NO
+from paceline.cli.flags import as_seconds
+from paceline.cli.output import json_option, print_fields, print_json
+from paceline.cli.show import in_order, show_counts, show_use
+from paceline.client import Client
+from paceline.events.errors import InputError, PacelineError
+
+_POLL_SECONDS = 0.1
+
+
+@click.command()
+@click.option("--wait", default="0", metavar="TIME", callback=as_seconds, help="Wait this long for it to be ready.")
+@json_option
+def status(wait: float, as_json: bool) -> None:
+    """Show the leader, journal position, lag and capacity. Exits 0 once the cluster can take work."""
+    found = _await_ready(time.monotonic() + wait)
+    if as_json:
+        print_json(found)
+    else:
+        _print(found)
+    if not found.ready:
+        sys.exit(EXIT_NO)
+
+
+def _await_ready(deadline: float) -> Status:
+    client = Client(retry_for=0)
+    while True:
+        is_last_try = time.monotonic() >= deadline
+        try:
+            if (found := client.status()).ready or is_last_try:
+                return found
+        except PacelineError as error:
+            if is_last_try or isinstance(error, InputError):
+                raise
+        time.sleep(_POLL_SECONDS)
+
+
+def _print(found: Status) -> None:
+    lag = None if found.lag is None else f"{found.lag} entries to read, {found.backlog} requests to decide"
+    print_fields(
+        [
+            ("status", "ready" if found.ready else f"not ready. {found.reason}"),
+            ("cell", found.cell),
+            ("leader", f"{found.leader} (epoch {found.epoch})" if found.leader else "none"),
+            ("journal", f"at entry {found.seq}" if found.seq >= 0 else "empty"),
+            ("lag", lag),
+            ("nodes", show_counts(found.nodes) or "none"),
+            ("live jobs", show_counts(found.jobs) or "none"),
+            *((resource, show_use(resource, found.used, found.capacity)) for resource in in_order(found.capacity)),
+        ]
+    )

@@ -1,0 +1,21 @@
+"""The Python client. Import these names from `paceline`."""
+
+from paceline.api.wire import Verdict
+from paceline.client.calls import Client
+from paceline.client.errors import ApiError, RejectedError
+from paceline.client.output import Output
+from paceline.events.errors import PacelineError
+from paceline.projections.views import JobView, NodeView, PoolView, RunView
+
+__all__ = [
+    "ApiError",
+    "Client",
+    "JobView",
+    "NodeView",
+    "Output",
+    "PacelineError",
+    "PoolView",
+    "RejectedError",
+    "RunView",
+    "Verdict",
+]

@@ -1,0 +1,187 @@
+"""The client's calls, one for each thing that the API does."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from paceline.api.wire import MAX_BATCH, MAX_BODY_BYTES, LogPage, SettingsView, Status, Verdict
+from paceline.client.errors import RejectedError
+from paceline.client.output import Output, OutputReader
+from paceline.client.transport import Transport
+from paceline.events.errors import InputError
+from paceline.projections.history import HistoryLine
+from paceline.projections.views import Explanation, JobView, NodeView, PoolView, RunView
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 30.0
+_VERDICT_SECONDS = 30.0
+
+
+class Client:
+    """A connection to a Paceline server, which threads may share.
+
+    With no arguments it reads PACELINE_URL and PACELINE_TOKEN, or else the data folder of a local
+    `paceline up`. A server that goes away is tried again for `retry_for` seconds, and no retry ever
+    applies a request twice. Wherever a job is named, its uid works too.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        data: str | os.PathLike[str] | None = None,
+        retry_for: float = 30,
+    ) -> None:
+        self._transport = Transport(url, token, data, retry_for)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def send(self, requests: Iterable[Mapping[str, Any]]) -> list[Verdict]:
+        """Send requests in order, and return the verdict on each, rejections included."""
+        encoded = [_encode(request) for request in requests]
+        verdicts: list[Verdict] = []
+        for batch in _batches(encoded):
+            body = b"[" + b",".join(batch) + b"]"
+            reply = self._transport.call("/v1/requests", {"timeout": _VERDICT_SECONDS}, body, _VERDICT_SECONDS)
+            verdicts += reply.decode(list[Verdict])
+        return verdicts
+
+    def apply(self, manifest: Mapping[str, Any], *, request_id: str | None = None) -> Verdict:
+        """Create or update a job or a pool. This and the calls below raise `RejectedError` if the answer is no."""
+        return self._request("apply", dict(manifest), request_id)
+
+    def cancel(self, job: str, *, request_id: str | None = None) -> Verdict:
+        return self._request("cancel", job, request_id)
+
+    def scale(self, job: str, instances: int, *, request_id: str | None = None) -> Verdict:
+        return self._request("scale", {"job": job, "instances": instances}, request_id)
+
+    def delete_pool(self, pool: str, *, request_id: str | None = None) -> Verdict:
+        return self._request("delete_pool", pool, request_id)
+
+    def configure(self, settings: Mapping[str, Any], *, request_id: str | None = None) -> Verdict:
+        """Change the named settings and leave the others."""
+        return self._request("configure", dict(settings), request_id)
+
+    def status(self) -> Status:
+        return self._get("/v1/status", Status)
+
+    def settings(self) -> SettingsView:
+        return self._get("/v1/settings", SettingsView)
+
+    def jobs(self, *, states: Sequence[str] = (), pool: str | None = None, owner: str | None = None) -> list[JobView]:
+        """Live and ended jobs, oldest first. A pool includes those below it."""
+        return self._pages("/v1/jobs", list[JobView], {"state": states, "pool": pool, "owner": owner})
+
+    def job(self, job: str) -> JobView:
+        return self._get(_path("jobs", job), JobView)
+
+    def runs(self, job: str) -> list[RunView]:
+        return self._get(_path("jobs", job) + "/runs", list[RunView])
+
+    def history(self, job: str) -> list[HistoryLine]:
+        return self._get(_path("jobs", job) + "/history", list[HistoryLine])
+
+    def explain(self, job: str) -> Explanation:
+        return self._get(_path("jobs", job) + "/explanation", Explanation)
+
+    def nodes(self, *, states: Sequence[str] = ()) -> list[NodeView]:
+        return self._pages("/v1/nodes", list[NodeView], {"state": states})
+
+    def node(self, name: str) -> NodeView:
+        return self._get(_path("nodes", name), NodeView)
+
+    def pools(self) -> list[PoolView]:
+        return self._get("/v1/pools", list[PoolView])
+
+    def pool(self, name: str) -> PoolView:
+        return self._get(_path("pools", name), PoolView)
+
+    def poll(self, job: str, seconds: float) -> JobView:
+        """The job as soon as it has ended, or as it is after that many seconds."""
+        return self._transport.call(_path("jobs", job) + "/wait", {"timeout": seconds}, wait=seconds).decode(JobView)
+
+    def wait(self, job: str, timeout: float | None = None) -> JobView:
+        """The job once it has ended, in whatever state. Raises `TimeoutError` if `timeout` seconds pass first."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        view = self.job(job)
+        while view.finished is None:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError(f"{view.name} is still {view.state} after {timeout:g}s.")
+            view = self.poll(view.uid or job, min(left, _POLL_SECONDS))
+        return view
+
+    def logs(
+        self,
+        job: str,
+        *,
+        instance: int | None = None,
+        follow: bool = False,
+        on_wait: Callable[[JobView], None] | None = None,
+    ) -> Iterator[Output]:
+        """What the job's runs wrote. With `follow` it goes on until the job ends, calling `on_wait` while it waits."""
+        reader = OutputReader(self, self.job(job), instance)
+        return reader.follow(on_wait) if follow else reader.so_far()
+
+    def read_log(self, job: str, run: int, *, offset: int = 0, wait: float = 0) -> LogPage:
+        """One page of a run's output, waiting up to `wait` seconds for news."""
+        path = f"{_path('jobs', job)}/runs/{run}/logs"
+        return self._transport.call(path, {"offset": offset, "wait": wait}, wait=wait).decode(LogPage)
+
+    def _request(self, action: str, content: object, request_id: str | None) -> Verdict:
+        (verdict,) = self.send([{"id": request_id, action: content}])
+        if verdict.state == "rejected":
+            raise RejectedError(verdict)
+        return verdict
+
+    def _get(self, path: str, shape: type[T]) -> T:
+        return self._transport.call(path, {}).decode(shape)
+
+    def _pages(self, path: str, shape: type[list[T]], query: dict[str, object]) -> list[T]:
+        found: list[T] = []
+        while True:
+            reply = self._transport.call(path, query)
+            found += reply.decode(shape)
+            if reply.next_page is None:
+                return found
+            query = query | {"after": reply.next_page}
+
+
+def _path(collection: str, name: str) -> str:
+    if not name:
+        raise InputError("The name is empty.")
+    return f"/v1/{collection}/{quote(name, safe='@', errors='replace')}"
+
+
+def _encode(request: Mapping[str, Any]) -> bytes:
+    """The id is fixed here, before the first attempt, so that every retry carries the same one."""
+    try:
+        return msgspec.json.encode({**request, "id": request.get("id") or os.urandom(12).hex()})
+    except (TypeError, UnicodeError) as error:
+        raise InputError(f"The request cannot be written as JSON: {error}.") from None
+
+
+def _batches(requests: list[bytes]) -> Iterator[list[bytes]]:
+    batch: list[bytes] = []
+    size = 1
+    for request in requests:
+        if batch and (len(batch) == MAX_BATCH or size + len(request) + 1 > MAX_BODY_BYTES):
+            yield batch
+            batch, size = [], 1
+        batch.append(request)
+        size += len(request) + 1
+    if batch:
+        yield batch

@@ -1,0 +1,27 @@
+"""What the client raises."""
+
+from paceline.api.wire import Verdict
+from paceline.events.errors import PacelineError
+
+
+class ApiError(PacelineError):
+    """A call failed. `code` is one of the API's, or `unreachable` if no Paceline server answered."""
+
+    def __init__(self, code: str, reason: str) -> None:
+        super().__init__(code, reason)
+        self.code = code
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+class RejectedError(PacelineError):
+    """The journal holds a rejection of the request."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict)
+        self.verdict = verdict
+
+    def __str__(self) -> str:
+        return f"Rejected ({self.verdict.code}): {self.verdict.reason}"
