@@ -6,8 +6,11 @@ from msgspec import Struct
 
 from paceline.events.decisions import Decision
 from paceline.events.inputs import InputEvent
+from paceline.events.journal_format import Entry, RoundBody
 
 WIRE_TYPES: tuple[type[Struct], ...] = (
     *get_args(InputEvent),
     *get_args(Decision),
+    Entry,
+    RoundBody,
 )

@@ -1,7 +1,7 @@
 """What a bus does. This module imports neither aiokafka nor rocksdict."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Self
 
 from msgspec import Struct
@@ -104,16 +104,16 @@ class Reader(_Closeable):
         except BusUnavailableError:
             return False
 
-    async def read_to_end(self) -> AsyncIterator[list[Record]]:
+    async def read_to_end(self, limit: int = 1000) -> AsyncGenerator[list[Record]]:
         """At least all that was acknowledged before this call. Raises `BusUnavailableError` in an outage."""
         ends = await self.ends()
         idle_reads = 0
         while not await self.reached(ends):
-            if records := await self.read(timeout=0.05):
+            if records := await self.read(0.02, limit):
                 idle_reads = 0
                 yield records
-            elif (idle_reads := idle_reads + 1) % 40 == 0:
-                await self.ends()
+            elif (idle_reads := idle_reads + 1) % 100 == 0:
+                await self.ends()  # raises in an outage
 
 
 class JournalWriter(_Closeable):
@@ -166,6 +166,10 @@ class Bus(_Closeable):
     @abstractmethod
     async def candidate(self, name: str) -> Candidate:
         """Stand for leader of the journal."""
+
+    @abstractmethod
+    async def has_candidate(self) -> bool:
+        """Whether any scheduler stands. On Kafka one that was killed counts until its session ends."""
 
     async def publish(self, message: Message) -> int:
         (offset,) = await self.publish_many([message])

@@ -111,6 +111,9 @@ class EmbeddedBus(Bus):
     async def candidate(self, name: str) -> Candidate:
         return _EmbeddedCandidate(self)
 
+    async def has_candidate(self) -> bool:
+        return bool(self.election.candidates)
+
     async def close(self) -> None:
         if self._closed:
             return

@@ -8,7 +8,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.structs import RecordMetadata
 
 from paceline.events.bus.base import Bus, BusError, Candidate, Message, Reader
-from paceline.events.bus.kafka_admin import prepare_topics
+from paceline.events.bus.kafka_admin import group_members, prepare_topics
 from paceline.events.bus.kafka_clients import (
     abandon_producer,
     check_reachable,
@@ -87,6 +87,9 @@ class KafkaBus(Bus):
 
     async def candidate(self, name: str) -> Candidate:
         return await KafkaCandidate.stand(self.settings, self.topics, name)
+
+    async def has_candidate(self) -> bool:
+        return bool(await group_members(self.settings, self.topics.schedulers))
 
     async def close(self) -> None:
         producer, self._producer = self._producer, None

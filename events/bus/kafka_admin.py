@@ -1,6 +1,8 @@
 """Creating a cell's topics, and checking those that exist."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
@@ -15,20 +17,36 @@ _MAX_REPLICAS = 3
 _KEEP_FOR_EVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 
 
-async def prepare_topics(settings: KafkaSettings, wanted: Topics, create: bool) -> Topics:
-    """The cell's topics as the cluster has them. Existing ones fix the number of node partitions."""
+@asynccontextmanager
+async def _admin(settings: KafkaSettings, purpose: str) -> AsyncIterator[AIOKafkaAdminClient]:
     admin = AIOKafkaAdminClient(**settings.connection())
     try:
-        async with talking_to(settings, f"set up the topics of {wanted.cell}"):
+        async with talking_to(settings, purpose):
             await admin.start()
-            counts = await _partition_counts(admin)
-            if create:
-                existing = counts.get(wanted.commands) or counts.get(wanted.heartbeats)
-                wanted = Topics(wanted.cell, existing or wanted.node_partitions)
-                counts = await _create_missing(admin, wanted, counts)
-                await _check_journal_is_kept(admin, wanted.journal)
+            yield admin
     finally:
         await admin.close()
+
+
+async def group_members(settings: KafkaSettings, group: str) -> list[str]:
+    """The client ids of a consumer group's members."""
+    async with _admin(settings, f"list the members of {group}") as admin:
+        (response,) = await admin.describe_consumer_groups([group])
+        (described,) = response.to_object()["groups"]
+        if described["error_code"] not in (0, errors.GroupIdNotFound.errno):
+            raise errors.for_code(described["error_code"])(group)
+    return [member["client_id"] for member in described["members"]]
+
+
+async def prepare_topics(settings: KafkaSettings, wanted: Topics, create: bool) -> Topics:
+    """The cell's topics as the cluster has them. Existing ones fix the number of node partitions."""
+    async with _admin(settings, f"set up the topics of {wanted.cell}") as admin:
+        counts = await _partition_counts(admin)
+        if create:
+            existing = counts.get(wanted.commands) or counts.get(wanted.heartbeats)
+            wanted = Topics(wanted.cell, existing or wanted.node_partitions)
+            counts = await _create_missing(admin, wanted, counts)
+            await _check_journal_is_kept(admin, wanted.journal)
     # A role's ACLs may hide the topics that it does not use.
     if not any(spec.name in counts for spec in wanted.specs()):
         raise BusError(f"Kafka at {settings.broker} has no cell named {wanted.cell}: there is no {wanted.journal}.")

@@ -78,7 +78,7 @@ class KafkaCandidate(Candidate, ConsumerRebalanceListener):  # type: ignore[misc
         consumer = await start_consumer(
             settings,
             client_id=name,
-            group_id=f"{topics.cell}.scheduler",
+            group_id=topics.schedulers,
             partition_assignment_strategy=(IncumbentAssignor(topics.journal),),
             session_timeout_ms=SESSION_MS,
             heartbeat_interval_ms=_HEARTBEAT_MS,
@@ -111,7 +111,7 @@ class KafkaCandidate(Candidate, ConsumerRebalanceListener):  # type: ignore[misc
         await self._wait_for(self._lacks)
 
     async def fence(self) -> JournalWriter:
-        producer = await start_producer(self._settings, transactional_id=f"{self._topics.cell}.scheduler")
+        producer = await start_producer(self._settings, transactional_id=self._topics.schedulers)
         return _KafkaWriter(self._settings, self._topics.journal, producer)
 
     async def close(self) -> None:

@@ -77,6 +77,11 @@ class Topics(Struct, frozen=True):
     def outcomes(self) -> str:
         return f"{self.cell}.outcomes"
 
+    @property
+    def schedulers(self) -> str:
+        """Not a topic: the schedulers' consumer group, and their transactional id."""
+        return f"{self.cell}.scheduler"
+
     def node_partition(self, node: str) -> int:
         """The node's partition of `heartbeats` and `commands`: the CRC-32 of its name, as librdkafka has it."""
         return zlib.crc32(node.encode()) % self.node_partitions

@@ -81,14 +81,13 @@ async def test_limits_are_errors_that_leave_the_bus_usable(bus: Bus) -> None:
 
 
 async def test_a_new_writer_fences_the_old(bus: Bus) -> None:
-    async with await bus.candidate("a") as first, await bus.candidate("b") as second:
-        async with await first.fence() as old:
-            await old.append([b"1", b"2"])
-            async with await second.fence() as new:
-                for _ in range(2):
-                    with pytest.raises(WriterLostError):
-                        await old.append([b"stale"])
-                end = await new.append([b"3"])
+    async with await bus.candidate("a") as first, await bus.candidate("b") as second, await first.fence() as old:
+        await old.append([b"1", b"2"])
+        async with await second.fence() as new:
+            for _ in range(2):
+                with pytest.raises(WriterLostError):
+                    await old.append([b"stale"])
+            end = await new.append([b"3"])
     records = await records_of(bus, bus.topics.journal)
     assert [record.value for record in records] == [b"1", b"2", b"3"]
     assert end == records[-1].offset + 1
@@ -104,8 +103,10 @@ async def test_an_append_at_the_wrong_offset_is_never_seen(bus: Bus) -> None:
 
 async def test_the_leader_stays_while_others_join_and_hands_over_when_it_leaves(bus: Bus) -> None:
     async with AsyncExitStack() as stack:
+        assert not await bus.has_candidate()
         leader = await stack.enter_async_context(await bus.candidate("m"))
         await leader.elected()
+        assert await bus.has_candidate()
         standbys = [await stack.enter_async_context(await bus.candidate(name)) for name in "az"]
         deposed = asyncio.create_task(leader.deposed())
         elections = [asyncio.create_task(standby.elected()) for standby in standbys]

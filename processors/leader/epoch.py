@@ -1,0 +1,106 @@
+"""One epoch of a leader: a marker, then round after round."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import structlog
+from msgspec import Struct
+
+from paceline.events.bus.base import Bus, JournalWriter
+from paceline.events.decisions import Decision
+from paceline.events.inputs import EpochStarted, Input, Wake
+from paceline.events.journal import Position
+from paceline.events.journal_writer import Chain
+from paceline.events.specs import SECOND
+from paceline.processors.leader.inbox import Inbox
+from paceline.processors.leader.intake import input_starts, to_input
+from paceline.processors.leader.outbox import Outbox
+from paceline.processors.leader.quarantine import Quarantine
+from paceline.processors.leader.replica import Replica
+from paceline.processors.leader.tasks import race
+from paceline.projections.recall import Recall
+from paceline.projections.state import State
+
+log = structlog.get_logger()
+
+_LONGEST_WAIT = 1.0  # seconds; the clock may be set, or the machine suspended, during a wait
+
+
+class Decider(Protocol):
+    """What the leader needs of the core."""
+
+    def decide(self, seq: int, now: int, inputs: Sequence[Input], recall: Recall, /) -> list[Decision]: ...
+
+    def next_wake(self) -> int | None: ...
+
+
+class Host(Struct, frozen=True, kw_only=True):
+    """A scheduler's name and all that it touches. The clock gives microseconds since 1970."""
+
+    name: str
+    bus: Bus
+    clock: Callable[[], int]
+    new_core: Callable[[State], Decider]
+
+
+class _RoundCrashedError(Exception):
+    """The state is spoiled."""
+
+
+class Epoch:
+    """The replica runs ahead of the journal here. However the epoch ends, it must be dropped."""
+
+    def __init__(self, host: Host, replica: Replica, tip: Position, quarantine: Quarantine) -> None:
+        self._host = host
+        self._replica = replica
+        self._quarantine = quarantine
+        self._chain = Chain(tip, new_cell_id=uuid.uuid4().hex)
+        self._core = host.new_core(replica.state)
+
+    async def lead(self, writer: JournalWriter) -> int:
+        """Returns only after a round has crashed, with the offset up to which the rounds before it are committed."""
+        host, start = self._host, self._chain.tip
+        marker = self._decide([Input(EpochStarted(leader=host.name))])
+        outbox = Outbox(writer, await writer.append(marker, at=start.offset))
+        log.info("leading", scheduler=host.name, epoch=start.epoch, seq=start.seq + 1)
+        async with await host.bus.reader(input_starts(host.bus.topics, start)) as reader:
+            inbox = Inbox(reader, lambda record: to_input(record, host.bus.topics, start.cell_id), self._quarantine)
+            await race(outbox.commit_for_ever(), self._decide_until_crash(inbox, outbox))
+        return await outbox.drain()
+
+    async def _decide_until_crash(self, inbox: Inbox, outbox: Outbox) -> None:
+        while True:
+            if self._replica.save_is_due:
+                self._replica.save_committed(await outbox.drain())
+            inputs = await self._next_inputs(inbox)
+            try:
+                await outbox.put(self._decide(inputs))
+            except _RoundCrashedError:
+                await outbox.drain()
+                return
+
+    def _now(self) -> int:
+        return max(self._host.clock(), self._chain.tip.time)
+
+    async def _next_inputs(self, inbox: Inbox) -> list[Input]:
+        wake = self._core.next_wake()
+        while True:
+            timeout = None if wake is None else min(max(wake - self._now(), 0) / SECOND, _LONGEST_WAIT)
+            if inputs := await inbox.take(timeout):
+                return inputs
+            if wake is not None and wake <= self._now():
+                return [Input(Wake())]
+
+    def _decide(self, inputs: list[Input]) -> list[bytes]:
+        seq, now = self._chain.next_seq, self._now()
+        recall = self._replica.recall.look_up(inputs)
+        try:
+            decisions = self._core.decide(seq, now, inputs, recall)
+            entries = self._chain.seal(now, inputs, decisions)
+        except Exception as error:
+            log.exception("a round crashed", seq=seq, inputs=len(inputs))
+            self._quarantine.blame(inputs, error)
+            raise _RoundCrashedError from error
+        self._replica.note_decided(seq, decisions, self._chain.tip)
+        return entries

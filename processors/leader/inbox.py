@@ -1,0 +1,37 @@
+"""Cutting the stream of inputs into bounded rounds."""
+
+from collections import deque
+from collections.abc import Callable
+
+from paceline.events.bus.base import Reader, Record
+from paceline.events.inputs import Input
+from paceline.processors.leader.quarantine import Quarantine
+
+# A round holds the event loop, which must also send the heartbeats that keep this leader elected.
+MAX_ROUND_INPUTS = 500
+MAX_ROUND_BYTES = 1 << 20
+
+
+class Inbox:
+    def __init__(self, reader: Reader, to_input: Callable[[Record], Input], quarantine: Quarantine) -> None:
+        self._reader = reader
+        self._to_input = to_input
+        self._quarantine = quarantine
+        self._records: deque[Record] = deque()
+
+    async def take(self, timeout: float | None) -> list[Input]:
+        """The inputs of the next round, or none after `timeout` seconds."""
+        if not self._records:
+            self._records.extend(await self._reader.read(timeout, MAX_ROUND_INPUTS))
+        inputs: list[Input] = []
+        size = 0
+        while self._records and size < MAX_ROUND_BYTES:
+            each = self._to_input(self._records[0])
+            alone = self._quarantine.wants_alone(each)
+            if alone and inputs:
+                break
+            size += len(self._records.popleft().value)
+            inputs.append(self._quarantine.screen(each))
+            if alone:
+                break
+        return inputs

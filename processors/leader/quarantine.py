@@ -1,0 +1,57 @@
+"""Finding the input that crashes the core, so that it can be refused and the rest served."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from paceline.events import limits
+from paceline.events.errors import PacelineError
+from paceline.events.inputs import BadRequest, CancelJob, Input, Request, ScaleJob, Skipped, SubmitJob
+
+
+class CoreFailedError(PacelineError):
+    """The core crashes with no input to blame, so no round can be decided."""
+
+
+def _place(each: Input) -> tuple[str, int]:
+    return each.topic, each.offset
+
+
+class Quarantine:
+    """The inputs of a round that crashed are tried again one to a round. One that crashes alone is guilty."""
+
+    def __init__(self) -> None:
+        self._suspects: set[tuple[str, int]] = set()
+        self._guilty: dict[tuple[str, int], str] = {}
+
+    def blame(self, inputs: Sequence[Input], error: Exception) -> None:
+        cause = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
+        first = inputs[0]
+        if len(inputs) > 1:
+            self._suspects = set(map(_place, inputs))
+        elif first.topic and _place(first) not in self._guilty:
+            self._guilty[_place(first)] = cause
+        else:
+            raise CoreFailedError(f"The scheduler crashes whatever it is given, which is a bug: {cause}") from error
+
+    def wants_alone(self, each: Input) -> bool:
+        return _place(each) in self._suspects or _place(each) in self._guilty
+
+    def screen(self, each: Input) -> Input:
+        """The input itself, or what is recorded in place of a guilty one."""
+        if (cause := self._guilty.get(_place(each))) is None:
+            return each
+        event = each.event
+        reason = f"This {type(event).__name__} crashed the scheduler, and was set aside. {cause}"[: limits.MAX_REASON]
+        if not isinstance(event, Request):
+            return replace(each, event=Skipped(reason=reason))
+        job = event.spec.name if isinstance(event, SubmitJob) else ""
+        refusal = BadRequest(
+            id=event.id,
+            digest=event.digest,
+            owner=event.owner,
+            code="quarantined",
+            reason=reason,
+            job=event.job if isinstance(event, CancelJob | ScaleJob) else job,
+        )
+        return replace(each, event=refusal)

@@ -1,0 +1,68 @@
+"""A scheduler's life: stand by, be elected, fence the last leader, lead, and after any failure stand again."""
+
+import asyncio
+import time
+from contextlib import closing
+from pathlib import Path
+
+import structlog
+
+from paceline.events.bus.base import Bus, BusUnavailableError, Candidate, WriterLostError
+from paceline.processors.leader.epoch import Epoch, Host
+from paceline.processors.leader.quarantine import Quarantine
+from paceline.processors.leader.replica import Replica
+from paceline.processors.leader.tasks import race
+from paceline.projections.snapshots import StoreDamagedError
+
+log = structlog.get_logger()
+
+_PAUSE_AFTER_FAILURE = 0.5
+
+
+def wall_clock() -> int:
+    return time.time_ns() // 1000
+
+
+async def run_scheduler(bus: Bus, folder: Path, name: str) -> None:
+    """Stand by or lead until cancelled. `folder` holds this scheduler's snapshots, and must be its own."""
+    from paceline.processors.core.engine import Core, warm_up  # Numba is slow to import
+
+    # Before standing: a leader that is compiling sends no heartbeats.
+    await asyncio.to_thread(warm_up)
+    await Scheduler(Host(name=name, bus=bus, clock=wall_clock, new_core=Core), folder).run()
+
+
+class Scheduler:
+    """It waits out outages and fencing. A damaged journal, a refusal by the broker or a broken core ends it."""
+
+    def __init__(self, host: Host, folder: Path) -> None:
+        self._host = host
+        self._folder = folder
+        self._quarantine = Quarantine()
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._stand()
+                log.warning("standing down", scheduler=self._host.name, cause="another was elected")
+            except (WriterLostError, BusUnavailableError, StoreDamagedError) as error:
+                log.warning("standing down", scheduler=self._host.name, cause=str(error))
+                await asyncio.sleep(_PAUSE_AFTER_FAILURE)
+
+    async def _stand(self) -> None:
+        bus = self._host.bus
+        with closing(await Replica.open(self._folder, bus)) as replica:
+            async with await bus.candidate(self._host.name) as candidate:
+                log.info("standing by", scheduler=self._host.name, seq=replica.state.cell.seq)
+                await race(candidate.elected(), replica.follow(bus))
+                await race(candidate.deposed(), self._lead(candidate, replica))
+
+    async def _lead(self, candidate: Candidate, replica: Replica) -> None:
+        """A crashed round spoils the state but not the writer: rebuild the one, and go on in a new epoch."""
+        bus, committed = self._host.bus, 0
+        async with await candidate.fence() as writer:
+            while True:
+                with closing(replica):
+                    tip = await replica.catch_up(bus, at_least=committed)
+                    committed = await Epoch(self._host, replica, tip, self._quarantine).lead(writer)
+                replica = await Replica.open(self._folder, bus)
