@@ -4,13 +4,18 @@ from typing import get_args
 
 from msgspec import Struct
 
+from paceline.events.commands import Commands, Heartbeats
 from paceline.events.decisions import Decision
 from paceline.events.inputs import InputEvent
+from paceline.events.specs import NodeSpec
 from paceline.events.journal_format import Entry, RoundBody
 
 WIRE_TYPES: tuple[type[Struct], ...] = (
     *get_args(InputEvent),
     *get_args(Decision),
+    Commands,
+    Heartbeats,
+    NodeSpec,
     Entry,
     RoundBody,
 )

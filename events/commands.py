@@ -63,7 +63,7 @@ class Commands(Struct, frozen=True, kw_only=True):
 
     A round too large for one record takes several, numbered by `part`, and is always split the
     same way. A sink skips the starts, stops and forgets of a record that is not past the last one
-    it applied. It answers `inventory` even then.
+    it applied. It answers `inventory` even then. `cell` is the journal's cell id.
     """
 
     cell: str

@@ -1,0 +1,43 @@
+"""How an agent is set up."""
+
+import socket
+from pathlib import Path
+
+from msgspec import Struct, field
+
+from paceline.events.errors import InputError
+from paceline.events.specs import DAY, Resources
+
+MIB = 1024 * 1024
+
+
+class Retention(Struct, frozen=True, kw_only=True):
+    """What a node keeps on disk: `log_size` for each run, and the rest for all ended runs together."""
+
+    log_size: int = 64 * MIB
+    age: int = 7 * DAY
+    size: int = 10 * 1024 * MIB
+    runs: int = 20_000
+
+    def __post_init__(self) -> None:
+        if self.log_size < MIB:
+            raise InputError(f"A run's log size must be at least 1Mi, but is {self.log_size} bytes.")
+
+
+class AgentConfig(Struct, frozen=True, kw_only=True):
+    """`resources` replace what the agent finds, and 0 hides one. With no `log_port` it serves no HTTP."""
+
+    folder: Path
+    name: str = field(default_factory=socket.gethostname)
+    resources: Resources = {}
+    labels: dict[str, str] = {}
+    taints: dict[str, str] = {}
+    address: str = ""  # empty means the host name
+    log_host: str = "127.0.0.1"
+    log_port: int | None = None  # 0 picks a free one
+    log_token: str = ""
+    retention: Retention = Retention()
+
+    def __post_init__(self) -> None:
+        if self.log_port is not None and not self.log_token:
+            raise InputError("An agent needs a token to serve logs: the one that the API uses.")

@@ -1,0 +1,85 @@
+"""The variables that a task starts with."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from paceline.events.commands import Gang
+from paceline.events.limits import MAX_TEXT
+from paceline.events.specs import device_numbers
+from paceline.sinks.agent.plan import Assignment
+from paceline.sinks.keeper.records import MARKER
+
+INHERITED = frozenset(
+    {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ", "TMPDIR", "LD_LIBRARY_PATH"}
+    | {f"LC_{part}" for part in ("ALL", "COLLATE", "CTYPE", "MESSAGES", "MONETARY", "NUMERIC", "TIME")}
+)
+GANG_PORTS = range(20_000, 30_000)  # below Kubernetes' node ports and Linux's ephemeral ones
+
+
+def inherited(environ: Mapping[str, str]) -> dict[str, str]:
+    """An allow-list, since the agent's own environment holds tokens and broker passwords."""
+    return {"PATH": os.defpath} | {name: value for name, value in environ.items() if name in INHERITED}
+
+
+class TaskEnvironment:
+    """A job's `env` may replace inherited and peer variables, but not the contract's."""
+
+    def __init__(self, node: str, gpus: list[str], environ: Mapping[str, str]) -> None:
+        self._node = node
+        self._gpus = gpus
+        self._inherited = inherited(environ)
+
+    def build(self, run: Assignment, folder: Path) -> dict[str, str]:
+        launch = run.launch
+        peers = peer_variables(run.gang, run.instance) if run.gang else {}
+        devices = [self._gpus[number] for number in device_numbers(run.gpus) if number < len(self._gpus)]
+        contract = {
+            "PACELINE_JOB": launch.job,
+            "PACELINE_UID": launch.uid,
+            "PACELINE_GROUP": launch.group,
+            "PACELINE_INSTANCE": str(run.instance),
+            "PACELINE_INSTANCES": str(launch.instances),
+            "PACELINE_ATTEMPT": str(run.attempt),
+            "PACELINE_NODE": self._node,
+            "PACELINE_PROGRESS": str(folder / "progress"),
+            "CUDA_VISIBLE_DEVICES": ",".join(devices),
+            MARKER: str(folder),
+        }
+        return self._inherited | peers | launch.env | contract
+
+
+def peer_variables(gang: Gang, instance: int) -> dict[str, str]:
+    """Each instance sees only its own GPUs, so to the frameworks it is a machine of its own, with local rank 0."""
+    ports = [GANG_PORTS[(gang.first_run + member) % len(GANG_PORTS)] for member in range(len(gang.addresses))]
+    peers = [host_and_port(address, port) for address, port in zip(gang.addresses, ports, strict=True)]
+    rank, size = str(instance), str(len(peers))
+    variables = {
+        "PACELINE_PORT": str(ports[instance]),
+        "PACELINE_PEERS": ",".join(peers),
+        "PACELINE_HOSTS": ",".join(f"{address}:{slots}" for address, slots in Counter(gang.addresses).items()),
+        "TF_CONFIG": _tf_config(gang.groups, peers, instance),
+        **dict.fromkeys(("MASTER_ADDR", "PET_MASTER_ADDR"), gang.addresses[0]),
+        **dict.fromkeys(("MASTER_PORT", "PET_MASTER_PORT"), str(ports[0])),
+        **dict.fromkeys(("RANK", "PET_NODE_RANK", "HOROVOD_RANK", "HOROVOD_CROSS_RANK"), rank),
+        **dict.fromkeys(("WORLD_SIZE", "PET_NNODES", "HOROVOD_SIZE", "HOROVOD_CROSS_SIZE"), size),
+        **dict.fromkeys(("LOCAL_RANK", "HOROVOD_LOCAL_RANK"), "0"),
+        **dict.fromkeys(("LOCAL_WORLD_SIZE", "HOROVOD_LOCAL_SIZE"), "1"),
+    }
+    # One variable over the kernel's limit would keep the task from starting at all.
+    return {name: value for name, value in variables.items() if len(name) + len(value) < MAX_TEXT}
+
+
+def host_and_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _tf_config(groups: list[str], peers: list[str], instance: int) -> str:
+    roles = [group or "worker" for group in groups]
+    cluster: dict[str, list[str]] = {}
+    for role, peer in zip(roles, peers, strict=True):
+        cluster.setdefault(role, []).append(peer)
+    task = {"type": roles[instance], "index": roles[:instance].count(roles[instance])}
+    return json.dumps({"cluster": cluster, "task": task}, separators=(",", ":"))

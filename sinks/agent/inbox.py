@@ -1,0 +1,98 @@
+"""Reads a node's partition of the commands topic, as plans."""
+
+from collections.abc import AsyncGenerator, Iterable, Iterator
+
+import structlog
+
+from paceline.events import codec
+from paceline.events.bus.base import Bus, Record
+from paceline.events.bus.topics import Partition
+from paceline.events.commands import Commands
+from paceline.events.errors import PacelineError
+from paceline.sinks.agent.ledger import Ledger
+from paceline.sinks.agent.plan import Applied, Plan
+
+# A dispatcher that restarts repeats its latest records, so the newest position need not be in the last one.
+TAIL_RECORDS = 2000
+_FULL_BATCH = 200
+
+log = structlog.get_logger(__name__)
+
+
+class Inbox:
+    """`offset` is where to read on, once the latest plan is carried out."""
+
+    def __init__(self, bus: Bus, node: str) -> None:
+        self.offset = 0
+        self._bus = bus
+        self._node = node
+        self._partition = Partition(bus.topics.commands, bus.topics.node_partition(node))
+        self._former_cells: set[str] = set()
+
+    async def backlog(self, ledger: Ledger, boot: str) -> Plan:
+        """What was asked while the agent was away. Where the ledger cannot say what has run, nothing is started."""
+        end = (await self._bus.ends([self._partition]))[self._partition]
+        if (ledger.node, ledger.boot) == (self._node, boot) and ledger.applied.cell:
+            # From one record early, which shows whether this is still the journal that the ledger knows.
+            plan, cells = await self._fold(ledger.applied, max(min(ledger.offset, end) - 1, 0))
+            if cells <= {ledger.applied.cell}:
+                return plan
+        plan, _ = await self._fold(Applied(), max(end - TAIL_RECORDS, 0))
+        plan.starts.clear()
+        if not plan.applied.cell or (
+            plan.applied.cell == ledger.applied.cell and plan.applied.seq < ledger.applied.seq
+        ):
+            plan.applied = ledger.applied
+        return plan
+
+    async def follow(self, applied: Applied) -> AsyncGenerator[Plan, None]:
+        async with await self._bus.reader({self._partition: self.offset}) as reader:
+            while True:
+                plan = Plan(self._node, applied)
+                records = await reader.read(limit=_FULL_BATCH)
+                self._add(plan, records)
+                while len(records) == _FULL_BATCH:  # after an outage, see the whole backlog before acting on any
+                    records = await reader.read(timeout=0.05, limit=_FULL_BATCH)
+                    self._add(plan, records)
+                applied = plan.applied
+                yield plan
+
+    async def _fold(self, applied: Applied, offset: int) -> tuple[Plan, set[str]]:
+        """The plan of all from `offset` to the present end, and the journals that it came from."""
+        plan = Plan(self._node, applied)
+        cells: set[str] = set()
+        self.offset = offset
+        self._former_cells.clear()
+        async with await self._bus.reader({self._partition: offset}) as reader:
+            async for records in reader.read_to_end():
+                cells |= self._add(plan, records)
+        self._former_cells &= cells
+        return plan, cells
+
+    def _add(self, plan: Plan, records: list[Record]) -> set[str]:
+        cells = set()
+        for commands in _decoded(records):
+            cells.add(commands.cell)
+            if commands.cell not in self._former_cells:
+                if commands.cell != plan.applied.cell:
+                    self._former_cells.add(plan.applied.cell)
+                plan.add(commands)
+        if records:
+            self.offset = records[-1].offset + 1
+        return cells
+
+
+def _decoded(records: Iterable[Record]) -> Iterator[Commands]:
+    for record in records:
+        place = f"{record.topic} partition {record.partition} offset {record.offset}"
+        try:
+            commands = codec.decode(record.value)
+        except codec.UnknownSchemaError as error:
+            raise PacelineError(f"The agent cannot read {place}: it is {error}") from error
+        except codec.DecodeError as error:
+            log.warning("skipped a command record", place=place, cause=record.damage or str(error))
+            continue
+        if isinstance(commands, Commands):
+            yield commands
+        else:
+            log.warning("skipped a command record", place=place, cause=f"it is a {type(commands).__name__}")

@@ -1,0 +1,124 @@
+"""The agent's side of the keeper: it finds or starts one, and starts another if that one dies."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from paceline.events.errors import PacelineError
+from paceline.sinks.keeper import records
+from paceline.sinks.keeper.records import PROTOCOL, SOCKET, Ended, Request, Sync, Watch
+
+KEEPER_LOG = "keeper.log"
+_BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from keeper.server import main; main()  # paceline keeper"
+_START_TIMEOUT = 60.0
+_LONGEST_LINE = 64 * 1024 * 1024
+
+log = structlog.get_logger(__name__)
+
+Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+
+class KeeperLink:
+    """Every request may be repeated safely, so those that a dead keeper left unanswered go to the next."""
+
+    def __init__(self, folder: Path, on_ended: Callable[[str, Ended], None]) -> None:
+        self.live: set[str] = set()  # the run folders whose end is still to be heard
+        self.connected = asyncio.Event()
+        self._folder = folder
+        self._on_ended = on_ended
+        self._writer: asyncio.StreamWriter | None = None
+        self._unanswered = b""
+        self._synced = asyncio.Event()
+
+    async def ask(self, requests: Sequence[Request]) -> None:
+        """Returns once the keeper has carried them out. One call at a time."""
+        self.live.update(request["folder"] for request in requests if request["op"] != "sync")
+        self._synced.clear()
+        self._unanswered = _lines([*requests, Sync(op="sync")])
+        if self._writer:
+            self._writer.write(self._unanswered)
+        await self._synced.wait()
+
+    async def run(self) -> None:
+        while True:
+            reader, writer = await self._connect()
+            try:
+                while (line := await reader.readline()).endswith(b"\n"):
+                    self._handle(json.loads(line), writer)
+            except ConnectionError:
+                pass
+            finally:
+                self._writer = None
+                writer.close()
+            if not (self._folder / SOCKET).exists():
+                raise PacelineError(f"The agent's folder {self._folder} was deleted, so its tasks are being stopped.")
+            log.warning("lost the keeper; any tasks that it had will be killed and reported as vanished")
+            await asyncio.sleep(0.1)
+
+    def _handle(self, message: dict[str, Any], writer: asyncio.StreamWriter) -> None:
+        if message["op"] == "ended":
+            self.live.discard(message["folder"])
+            ended = Ended(cause=message["cause"], exit_code=message["exit_code"], message=message["message"])
+            self._on_ended(message["folder"], ended)
+        elif message["op"] == "synced":
+            self._unanswered = b""
+            self._synced.set()
+        elif message["op"] == "hello":
+            self._greet(message, writer)
+
+    def _greet(self, hello: dict[str, Any], writer: asyncio.StreamWriter) -> None:
+        if hello["protocol"] > PROTOCOL:
+            raise PacelineError(
+                f"The tasks in {self._folder} are kept by a later release (pid {hello['pid']}). "
+                "Run that release, or wait until they have ended."
+            )
+        writer.write(self._unanswered + _lines([Watch(op="watch", folder=name) for name in self.live]))
+        self.live.update(hello["live"])
+        self._writer = writer
+        self.connected.set()
+
+    async def _connect(self) -> Connection:
+        deadline = time.monotonic() + _START_TIMEOUT
+        while not (connection := await self._dial()):
+            if time.monotonic() > deadline:
+                raise PacelineError(f"A keeper holds the lock in {self._folder}, but does not answer on {SOCKET}.")
+            await asyncio.to_thread(_start_keeper, self._folder)
+        return connection
+
+    async def _dial(self) -> Connection | None:
+        # Through a descriptor, since the path of a socket may be only 107 bytes long.
+        folder = os.open(self._folder, os.O_PATH)
+        try:
+            return await asyncio.open_unix_connection(f"/proc/self/fd/{folder}/{SOCKET}", limit=_LONGEST_LINE)
+        except (FileNotFoundError, ConnectionError):
+            return None
+        finally:
+            os.close(folder)
+
+
+def _start_keeper(folder: Path) -> None:
+    """It gets next to no environment, because a task can read its parent's."""
+    with (folder / KEEPER_LOG).open("ab") as output:
+        status = subprocess.call(
+            [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP, Path(records.__file__).parents[1]],
+            cwd=folder,
+            env={name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    if status:
+        raise PacelineError(f"The keeper of this node's tasks exited with {status}. See {folder / KEEPER_LOG}.")
+
+
+def _lines(requests: Sequence[Request]) -> bytes:
+    return "".join(json.dumps(request) + "\n" for request in requests).encode()

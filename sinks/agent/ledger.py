@@ -1,0 +1,87 @@
+"""What an agent remembers between starts, and the lock that keeps its folder its own."""
+
+import fcntl
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import msgspec
+import structlog
+
+from paceline.events.errors import PacelineError
+from paceline.events.specs import Settings
+from paceline.sinks.agent.plan import Applied
+
+LEDGER = "ledger.sqlite"
+
+log = structlog.get_logger(__name__)
+
+
+class Ledger(msgspec.Struct, frozen=True, kw_only=True):
+    """`held` gives the stop grace of each run that was started or stopped, and not yet forgotten.
+
+    It is saved after the keeper has acted, and not synced. So it can lag: after a crash the keeper
+    turns down the repeats, and after a reboot (another `boot`) no waiting command is trusted.
+    """
+
+    node: str = ""
+    boot: str = ""
+    offset: int = 0
+    applied: Applied = Applied()
+    held: dict[int, int] = {}
+    heartbeat_interval: int = Settings().heartbeat_interval
+
+
+class LedgerStore:
+    """One row in SQLite, which replaces it atomically without waiting for the disk."""
+
+    def __init__(self, folder: Path) -> None:
+        path = folder / LEDGER
+        try:
+            self.ledger = self._open(path)
+        except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
+            if isinstance(error, sqlite3.OperationalError):
+                raise PacelineError(f"Cannot open the agent's ledger {path}: {error}.") from error
+            log.warning("the ledger is damaged; starting a new one", path=str(path), error=str(error))
+            self.close()
+            for file in folder.glob(f"{LEDGER}*"):
+                file.unlink()
+            self.ledger = self._open(path)
+
+    def save(self, ledger: Ledger) -> None:
+        self._db.execute("replace into ledger (rowid, body) values (1, ?)", (msgspec.json.encode(ledger),))
+        self.ledger = ledger
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _open(self, path: Path) -> Ledger:
+        self._db = sqlite3.connect(path, isolation_level=None)
+        self._db.executescript(
+            "pragma journal_mode = wal; pragma synchronous = normal; create table if not exists ledger (body blob)"
+        )
+        row = self._db.execute("select body from ledger").fetchone()
+        return msgspec.json.decode(row[0], type=Ledger) if row else Ledger()
+
+
+@contextmanager
+def open_folder(folder: Path) -> Iterator[LedgerStore]:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = (folder / "agent.lock").open("a+")
+    except OSError as error:
+        raise PacelineError(f"Cannot use {folder} as the agent's folder: {error.strerror}.") from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            lock.seek(0)
+            raise PacelineError(
+                f"Another agent (pid {lock.read()}) is using {folder}. Stop it, or give this one its own data folder."
+            ) from None
+        lock.truncate(0)
+        print(os.getpid(), end="", file=lock, flush=True)
+        with closing(LedgerStore(folder)) as store:
+            yield store

@@ -1,0 +1,83 @@
+"""What this machine has to offer, and the node that it makes."""
+
+import os
+import re
+import shutil
+import socket
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from paceline.events.errors import InputError
+from paceline.events.manifests.cluster import parse_node
+from paceline.events.manifests.writing import node_manifest
+from paceline.events.specs import CORE, DEVICE, NodeSpec, Resources
+from paceline.sinks.agent.config import AgentConfig
+
+
+def describe_node(config: AgentConfig, gpus: list[str]) -> NodeSpec:
+    found = {"cpu": find_cpu(), "memory": find_memory(), "disk": shutil.disk_usage(config.folder).total}
+    resources = found | {"gpu": len(gpus) * DEVICE} | config.resources
+    spec = NodeSpec(
+        name=config.name,
+        resources={name: amount for name, amount in resources.items() if amount},
+        labels=config.labels,
+        taints=config.taints,
+        address=config.address or socket.gethostname(),
+    )
+    try:
+        parse_node(node_manifest(spec))
+    except InputError as error:
+        raise InputError(f"This node's {error}") from error
+    return spec
+
+
+def find_cpu(root: Path = Path("/")) -> int:
+    """Millicores: the cores that this process may run on, or less under a cgroup's quota."""
+    limits = [len(os.sched_getaffinity(0)) * CORE]
+    for group in _cgroups(root, "cpu"):
+        quota = _numbers(group / "cpu.max") or _numbers(group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us")
+        if quota:
+            limits.append(max(quota[0] * CORE // quota[1], 1))
+    return min(limits)
+
+
+def find_memory(root: Path = Path("/")) -> int:
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for group in _cgroups(root, "memory"):
+        limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
+    return min(limits)
+
+
+def find_gpus(overrides: Resources, environ: Mapping[str, str], devices: Path = Path("/dev")) -> list[str]:
+    """What CUDA_VISIBLE_DEVICES calls each of the node's GPUs. The agent's own value of it narrows them."""
+    count = sum(bool(re.fullmatch(r"nvidia\d+", device.name)) for device in devices.iterdir())
+    allowed = environ.get("CUDA_VISIBLE_DEVICES")
+    visible = [name for name in map(str.strip, (allowed or "").split(",")) if name and not name.startswith("-")]
+    if "gpu" not in overrides:
+        return visible if count and allowed is not None else [str(number) for number in range(count)]
+    wanted = overrides["gpu"] // DEVICE
+    if visible and wanted > len(visible):
+        raise InputError(f"This node is to have {wanted} GPUs, but CUDA_VISIBLE_DEVICES is {allowed}.")
+    return visible[:wanted] or [str(number) for number in range(wanted)]
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """This process's cgroup and those above it, in version 1 and 2. In a container only the top one exists."""
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            yield from (root / "sys/fs/cgroup" / controllers / level for level in (group, *group.parents))
+
+
+def _numbers(*files: Path) -> list[int]:
+    """Nothing if the files are missing, or say `max` or -1."""
+    words = [word for file in files for word in _text(file).split()]
+    return [int(word) for word in words] if all(word.isdecimal() for word in words) else []
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

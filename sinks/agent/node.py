@@ -1,0 +1,99 @@
+"""Puts the parts of an agent together."""
+
+import asyncio
+import os
+import sys
+import time
+from contextlib import AsyncExitStack, aclosing
+
+import msgspec
+import structlog
+
+from paceline.events.bus.base import Bus
+from paceline.events.errors import PacelineError
+from paceline.events.specs import NodeSpec
+from paceline.sinks.agent.config import AgentConfig
+from paceline.sinks.agent.environment import TaskEnvironment, host_and_port
+from paceline.sinks.agent.inbox import Inbox
+from paceline.sinks.agent.janitor import Janitor
+from paceline.sinks.agent.ledger import open_folder
+from paceline.sinks.agent.machine import describe_node, find_gpus
+from paceline.sinks.agent.outbox import Outbox, until_done
+from paceline.sinks.agent.runs import NodeRuns
+from paceline.sinks.keeper.tree import boot_id
+from paceline.sinks.logs.server import serve_logs
+
+_CLEANUP_INTERVAL = 60.0
+_ANY_ADDRESS = ("", "0.0.0.0", "::")
+
+log = structlog.get_logger(__name__)
+
+
+class Agent:
+    """`ready` is set, and `spec` is there, once it has adopted its tasks and begun to send heartbeats."""
+
+    spec: NodeSpec
+
+    def __init__(self, config: AgentConfig, bus: Bus) -> None:
+        if sys.platform != "linux":
+            raise PacelineError(f"The node agent needs Linux, and this is {sys.platform}.")
+        self.ready = asyncio.Event()
+        self._config = msgspec.structs.replace(config, folder=config.folder.resolve())
+        self._bus = bus
+
+    async def run(self) -> None:
+        """Until cancelled. Tasks run on, and the next agent on this folder adopts them."""
+        config = self._config
+        async with AsyncExitStack() as stack:
+            store = stack.enter_context(open_folder(config.folder))
+            gpus = find_gpus(config.resources, os.environ)
+            self.spec = describe_node(config, gpus)
+            if config.log_port is not None:
+                serving = serve_logs(config.folder, config.log_host, config.log_port, config.log_token)
+                self._announce_logs(await stack.enter_async_context(serving))
+            environment = TaskEnvironment(config.name, gpus, os.environ)
+            runs = NodeRuns(config.folder, store, environment, config.retention.log_size)
+            try:
+                async with asyncio.TaskGroup() as group:
+                    await self._serve(runs, group)
+            except ExceptionGroup as failures:
+                raise failures.exceptions[0] from None
+
+    def _announce_logs(self, port: int) -> None:
+        host = self.spec.address if self._config.log_host in _ANY_ADDRESS else self._config.log_host
+        self.spec = msgspec.structs.replace(self.spec, log_url=f"http://{host_and_port(host, port)}")
+
+    async def _serve(self, runs: NodeRuns, group: asyncio.TaskGroup) -> None:
+        name, boot = self._config.name, boot_id()
+        group.create_task(runs.keeper.run())
+        inbox, outbox = Inbox(self._bus, name), Outbox(self._bus, self.spec, runs)
+        # No heartbeat before this: one could bring work, which a new folder would take for history.
+        backlog = await until_done(lambda: inbox.backlog(runs.ledger, boot))
+        await runs.resume(backlog, inbox.offset, name, boot)
+        outbox.send_inventory()
+        for duty in (outbox.heartbeats(), outbox.inventories(), outbox.results(), self._clean_up(runs)):
+            group.create_task(duty)
+        log.info("agent ready", node=name, resources=self.spec.resources, adopted=len(runs.ledger.held))
+        self.ready.set()
+        await until_done(lambda: _follow(inbox, runs, outbox))
+
+    async def _clean_up(self, runs: NodeRuns) -> None:
+        janitor = Janitor(self._config.folder, self._config.retention)
+        while True:
+            try:
+                await asyncio.to_thread(janitor.sweep, runs.folders_in_use(), time.time())
+            except OSError as error:
+                log.warning("cannot clean up run folders", error=str(error))
+            await asyncio.sleep(_CLEANUP_INTERVAL)
+
+
+async def _follow(inbox: Inbox, runs: NodeRuns, outbox: Outbox) -> None:
+    inbox.offset = runs.ledger.offset
+    async with aclosing(inbox.follow(runs.ledger.applied)) as plans:
+        async for plan in plans:
+            interval = runs.ledger.heartbeat_interval
+            await runs.apply(plan, inbox.offset)
+            if plan.inventory:
+                outbox.send_inventory()
+            if runs.ledger.heartbeat_interval != interval:
+                outbox.beat_now()

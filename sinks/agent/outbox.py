@@ -1,0 +1,135 @@
+"""What an agent publishes: heartbeats, results and inventories."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import structlog
+from msgspec import Struct
+
+from paceline.events import codec
+from paceline.events.bus.base import Bus, BusUnavailableError, Message
+from paceline.events.commands import Heartbeats, runs_digest
+from paceline.events.inputs import NodeInventory, RunsExited
+from paceline.events.specs import SECOND, NodeSpec
+from paceline.sinks.agent.runs import NodeRuns
+
+RESULTS_PER_RECORD = 500  # with the longest messages, half of the largest record
+RESEND_HEARTBEATS = 3  # a result is sent again after this many intervals, then twice as many, and so on
+_LONGEST_RESEND = 60.0
+_RETRY_PAUSE = 1.0
+
+T = TypeVar("T")
+log = structlog.get_logger(__name__)
+
+
+class _Sent(Struct):
+    pause: float
+    due: float
+
+
+class Outbox:
+    """Reports are keyed by cell id, so that a new journal never takes an old run for its own of that number."""
+
+    def __init__(self, bus: Bus, spec: NodeSpec, runs: NodeRuns) -> None:
+        self._bus = bus
+        self._node = spec.name
+        self._encoded_spec = codec.encode(spec)
+        self._runs = runs
+        self._sent: dict[tuple[str, int], _Sent] = {}
+        self._beat_now = asyncio.Event()
+        self._inventory_wanted = asyncio.Event()
+
+    def beat_now(self) -> None:
+        self._beat_now.set()
+
+    def send_inventory(self) -> None:
+        self._inventory_wanted.set()
+
+    async def heartbeats(self) -> None:
+        while True:
+            self._beat_now.clear()
+            await until_done(self._beat)
+            await _wait(self._beat_now, self._interval())
+
+    async def inventories(self) -> None:
+        while True:
+            await self._inventory_wanted.wait()
+            self._inventory_wanted.clear()
+            await until_done(self._take_inventory)
+
+    async def results(self) -> None:
+        while True:
+            self._runs.changed.clear()
+            await until_done(self._send_due_results)
+            due = min((sent.due for sent in self._sent.values()), default=None)
+            await _wait(self._runs.changed, None if due is None else due - time.monotonic())
+
+    def _interval(self) -> float:
+        return self._runs.ledger.heartbeat_interval / SECOND
+
+    async def _beat(self) -> None:
+        ledger, topics = self._runs.ledger, self._bus.topics
+        beat = Heartbeats(
+            cell=ledger.applied.cell,
+            interval=ledger.heartbeat_interval,
+            nodes=[self._node],
+            specs=[self._encoded_spec],
+            seqs=[ledger.applied.whole_seq],
+            digests=[runs_digest(ledger.held)],
+        )
+        partition = topics.node_partition(self._node)
+        await self._bus.publish(Message(topics.heartbeats, codec.encode(beat), self._node.encode(), partition))
+
+    async def _take_inventory(self) -> None:
+        ledger = self._runs.ledger
+        if ledger.applied.cell:
+            await self._report(NodeInventory(node=self._node, seq=ledger.applied.whole_seq, runs=sorted(ledger.held)))
+
+    async def _send_due_results(self) -> None:
+        cell, results, now = self._runs.ledger.applied.cell, self._runs.results(), time.monotonic()
+        self._sent = {key: sent for key, sent in self._sent.items() if key[0] == cell and key[1] in results}
+        due = (run for run in results if (cell, run) not in self._sent or self._sent[cell, run].due <= now)
+        runs = list(itertools.islice(due, RESULTS_PER_RECORD))
+        if not runs:
+            return
+        await self._report(
+            RunsExited(
+                runs=runs,
+                causes=[results[run]["cause"] for run in runs],
+                exit_codes=[results[run]["exit_code"] for run in runs],
+                messages=[results[run]["message"] for run in runs],
+            )
+        )
+        for run in runs:
+            sent = self._sent.get((cell, run))
+            pause = min(sent.pause * 2 if sent else self._interval() * RESEND_HEARTBEATS, _LONGEST_RESEND)
+            self._sent[cell, run] = _Sent(pause, time.monotonic() + pause)
+        if len(runs) == RESULTS_PER_RECORD:
+            self._runs.changed.set()
+
+    async def _report(self, report: RunsExited | NodeInventory) -> None:
+        key = self._runs.ledger.applied.cell.encode()
+        await self._bus.publish(Message(self._bus.topics.reports, codec.encode(report), key))
+
+
+async def until_done(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Waits out an outage of the bus, and warns of it once."""
+    warned = False
+    while True:
+        try:
+            return await attempt()
+        except BusUnavailableError as error:
+            if not warned:
+                log.warning("the bus is unavailable; the agent keeps trying", error=str(error))
+            warned = True
+            await asyncio.sleep(_RETRY_PAUSE)
+
+
+async def _wait(event: asyncio.Event, timeout: float | None) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            await event.wait()

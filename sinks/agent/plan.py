@@ -1,0 +1,84 @@
+"""Folds a stretch of commands into what one node has to do about them."""
+
+from msgspec import Struct
+
+from paceline.events.commands import Commands, Gang, Launch, StartRuns
+
+
+class Applied(Struct, frozen=True, kw_only=True):
+    """The last record applied, and the last round that was applied whole."""
+
+    cell: str = ""
+    seq: int = -1
+    part: int = 0
+    whole_seq: int = -1
+
+    def precedes(self, commands: Commands) -> bool:
+        return (self.seq, self.part) < (commands.seq, commands.part)
+
+
+class Assignment(Struct, frozen=True, kw_only=True):
+    """One run, as its node must start it."""
+
+    launch: Launch
+    instance: int
+    attempt: int
+    gpus: int
+    gang: Gang | None
+
+
+class Plan:
+    """A run that is stopped or forgotten later in the stretch is never started, so a backlog runs no stale work."""
+
+    def __init__(self, node: str, applied: Applied) -> None:
+        self.applied = applied
+        self.starts: dict[int, Assignment] = {}
+        self.stops: dict[int, int] = {}  # the grace of each
+        self.forgets: set[int] = set()
+        self.inventory = False
+        self.heartbeat_interval: int | None = None
+        self._node = node
+
+    def add(self, commands: Commands) -> None:
+        if commands.cell != self.applied.cell:
+            self._change_cell(commands.cell)
+        self.inventory = self.inventory or self._node in commands.inventory
+        if commands.seq >= self.applied.seq:
+            self.heartbeat_interval = commands.heartbeat_interval
+        if self.applied.precedes(commands):
+            self._take(commands)
+            whole_seq = commands.seq if commands.last else self.applied.whole_seq
+            self.applied = Applied(cell=commands.cell, seq=commands.seq, part=commands.part, whole_seq=whole_seq)
+
+    def _change_cell(self, cell: str) -> None:
+        self.applied = Applied(cell=cell)
+        self.starts.clear()
+        self.stops.clear()
+        self.forgets.clear()
+
+    def _take(self, commands: Commands) -> None:
+        for start in commands.starts:
+            for row in self._rows(start.nodes):
+                self.starts[start.runs[row]] = _assignment(start, row)
+        for stop in commands.stops:
+            for run in (stop.runs[row] for row in self._rows(stop.nodes)):
+                self.starts.pop(run, None)
+                self.stops[run] = min(stop.grace, self.stops.get(run, stop.grace))
+        for forget in commands.forgets:
+            for run in (forget.runs[row] for row in self._rows(forget.nodes)):
+                self.starts.pop(run, None)
+                self.stops.pop(run, None)
+                self.forgets.add(run)
+
+    def _rows(self, nodes: list[str]) -> list[int]:
+        return [row for row, node in enumerate(nodes) if node == self._node]
+
+
+def _assignment(start: StartRuns, row: int) -> Assignment:
+    return Assignment(
+        launch=start.launch,
+        instance=start.instances[row],
+        attempt=start.attempts[row],
+        gpus=start.gpus[row] if start.gpus else 0,
+        gang=start.gang,
+    )

@@ -1,0 +1,115 @@
+"""The runs of one node: plans go in, and results come out."""
+
+import asyncio
+import sqlite3
+from pathlib import Path
+
+import msgspec
+import structlog
+
+from paceline.events.specs import SECOND, JobSpec
+from paceline.sinks.agent.environment import TaskEnvironment
+from paceline.sinks.agent.keeper_link import KeeperLink
+from paceline.sinks.agent.ledger import Ledger, LedgerStore
+from paceline.sinks.agent.plan import Assignment, Plan
+from paceline.sinks.keeper.records import RUNS, Ended, Request, Start, Stop, Watch
+from paceline.sinks.run_folders import folder_name, parse_folder_name
+
+_DEFAULT_GRACE = JobSpec(name="").stop_grace
+_SAVE_RETRY = 1.0
+
+log = structlog.get_logger(__name__)
+
+
+class NodeRuns:
+    """`ledger` changes only once a plan is carried out whole, so its position and its runs always agree."""
+
+    def __init__(self, folder: Path, store: LedgerStore, environment: TaskEnvironment, log_size: int) -> None:
+        self.keeper = KeeperLink(folder, self._on_ended)
+        self.changed = asyncio.Event()  # there may be new results
+        self._folder = folder
+        self._store = store
+        self._environment = environment
+        self._log_size = log_size
+        self._ended: dict[str, Ended] = {}
+
+    @property
+    def ledger(self) -> Ledger:
+        return self._store.ledger
+
+    def results(self) -> dict[int, Ended]:
+        """Those that the journal has not acknowledged."""
+        by_run = ((parse_folder_name(name), ended) for name, ended in self._ended.items())
+        cell, held = self.ledger.applied.cell, self.ledger.held
+        return {run: ended for (its_cell, run), ended in by_run if its_cell == cell and run in held}
+
+    def folders_in_use(self) -> set[str]:
+        held = {folder_name(self.ledger.applied.cell, run) for run in self.ledger.held}
+        return held | self.keeper.live | self._ended.keys()
+
+    async def resume(self, backlog: Plan, offset: int, node: str, boot: str) -> None:
+        """Adopt what earlier agents left, whether the ledger knows of it or only the keeper does."""
+        await self.keeper.connected.wait()
+        cell = backlog.applied.cell
+        running = [parse_folder_name(name) for name in self.keeper.live | self._ended.keys()]
+        held = {run: _DEFAULT_GRACE for its_cell, run in running if its_cell == cell} | self._held_in(cell)
+        await self.keeper.ask([Watch(op="watch", folder=folder_name(cell, run)) for run in held])
+        await self._carry_out(backlog, held, msgspec.structs.replace(self.ledger, node=node, boot=boot, offset=offset))
+
+    async def apply(self, plan: Plan, offset: int) -> None:
+        await self._carry_out(
+            plan, self._held_in(plan.applied.cell), msgspec.structs.replace(self.ledger, offset=offset)
+        )
+
+    def _held_in(self, cell: str) -> dict[int, int]:
+        if cell == self.ledger.applied.cell:
+            return self.ledger.held
+        if self.ledger.applied.cell:
+            log.warning("commands come from another journal now", old=self.ledger.applied.cell, new=cell)
+        return {}
+
+    async def _carry_out(self, plan: Plan, before: dict[int, int], ledger: Ledger) -> None:
+        cell = plan.applied.cell
+        known = before | {run: each.launch.stop_grace for run, each in plan.starts.items()} | plan.stops
+        held = {run: grace for run, grace in known.items() if run not in plan.forgets}
+        names = {folder_name(cell, run) for run in held}
+        requests: list[Request] = [self._dismissal(name) for name in self.keeper.live - names]
+        requests += [_stop(folder_name(cell, run), grace) for run, grace in plan.stops.items()]
+        requests += [self._start(folder_name(cell, run), each) for run, each in plan.starts.items()]
+        if requests:
+            await self.keeper.ask(requests)
+        interval = plan.heartbeat_interval or ledger.heartbeat_interval
+        await self._save(msgspec.structs.replace(ledger, applied=plan.applied, held=held, heartbeat_interval=interval))
+        self._ended = {name: ended for name, ended in self._ended.items() if name in names}
+        self.changed.set()
+
+    def _start(self, name: str, run: Assignment) -> Start:
+        return Start(
+            op="start",
+            folder=name,
+            command=list(run.launch.command),
+            env=self._environment.build(run, self._folder / RUNS / name),
+            workdir=run.launch.workdir,
+            log_size=self._log_size,
+        )
+
+    def _dismissal(self, name: str) -> Stop:
+        """For a run that goes on though the journal is done with it."""
+        return _stop(name, self.ledger.held.get(parse_folder_name(name)[1], _DEFAULT_GRACE))
+
+    async def _save(self, ledger: Ledger) -> None:
+        while True:
+            try:
+                return self._store.save(ledger)
+            except sqlite3.OperationalError as error:
+                log.error("cannot save the ledger; commands wait", folder=str(self._folder), error=str(error))
+                await asyncio.sleep(_SAVE_RETRY)
+
+    def _on_ended(self, name: str, ended: Ended) -> None:
+        log.debug("run ended", folder=name, **ended)
+        self._ended[name] = ended
+        self.changed.set()
+
+
+def _stop(name: str, grace: int) -> Stop:
+    return Stop(op="stop", folder=name, grace=grace / SECOND)

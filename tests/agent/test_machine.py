@@ -1,0 +1,102 @@
+"""Finding resources, and keeping the disk tidy."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from paceline.events.errors import InputError
+from paceline.events.specs import DAY, DEVICE, SECOND
+from paceline.sinks.agent.config import MIB, Retention
+from paceline.sinks.agent.janitor import Janitor
+from paceline.sinks.agent.machine import find_cpu, find_gpus, find_memory
+from paceline.sinks.keeper.tree import Family
+
+CGROUP_V2 = {
+    "proc/self/cgroup": "0::/a/b\n",
+    "sys/fs/cgroup/a/cpu.max": "50000 100000\n",
+    "sys/fs/cgroup/a/b/cpu.max": "max 100000\n",
+    "sys/fs/cgroup/a/memory.max": "max\n",
+    "sys/fs/cgroup/a/b/memory.max": f"{256 * MIB}\n",
+}
+CGROUP_V1_IN_A_CONTAINER = {
+    "proc/self/cgroup": "4:memory:/docker/1\n2:cpu,cpuacct:/docker/1\n",
+    "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "50000\n",
+    "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000\n",
+    "sys/fs/cgroup/memory/memory.limit_in_bytes": f"{256 * MIB}\n",
+}
+
+
+def write(root: Path, files: dict[str, str]) -> None:
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
+@pytest.mark.parametrize("files", [CGROUP_V2, CGROUP_V1_IN_A_CONTAINER])
+def test_cgroup_limits_are_respected(tmp_path: Path, files: dict[str, str]) -> None:
+    write(tmp_path, files)
+    assert (find_cpu(tmp_path), find_memory(tmp_path)) == (500, 256 * MIB)
+
+
+def test_affinity_is_respected(tmp_path: Path) -> None:
+    write(tmp_path, CGROUP_V1_IN_A_CONTAINER | {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "-1\n"})
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        assert find_cpu(tmp_path) == 1000
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def test_gpus_are_counted_narrowed_and_overridden(tmp_path: Path) -> None:
+    write(tmp_path, dict.fromkeys(["nvidia0", "nvidia3", "nvidiactl", "nvidia-uvm"], ""))
+    assert find_gpus({}, {}, tmp_path) == ["0", "1"]
+    assert find_gpus({}, {"CUDA_VISIBLE_DEVICES": "1"}, tmp_path) == ["1"]
+    assert find_gpus({}, {"CUDA_VISIBLE_DEVICES": "-1"}, tmp_path) == []
+    assert find_gpus({"gpu": 3 * DEVICE}, {}, tmp_path) == ["0", "1", "2"]
+    with pytest.raises(InputError, match="2 GPUs, but CUDA_VISIBLE_DEVICES is 1"):
+        find_gpus({"gpu": 2 * DEVICE}, {"CUDA_VISIBLE_DEVICES": "1"}, tmp_path)
+
+
+def test_a_tree_is_found_without_the_kernels_children_files(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(Family, "has_children_files", False)
+    with subprocess.Popen(["sh", "-c", "sleep 60 & echo $!; wait"], stdout=subprocess.PIPE) as shell:
+        assert shell.stdout
+        sleeper = int(shell.stdout.readline())
+        found = Family().trees([shell.pid])
+        os.kill(sleeper, 9)
+    assert found == [shell.pid, sleeper]
+
+
+def ended_run(agent: Path, name: str, days_ago: float, log: int = 0, work: int = 0) -> None:
+    write(agent / "runs" / name, {"ended": "{}", "output.0": "x" * log, "work/data": "x" * work})
+    then = time.time() - days_ago * DAY / SECOND
+    os.utime(agent / "runs" / name / "ended", (then, then))
+
+
+def sweep(agent: Path, held: set[str], **retention: int) -> set[str]:
+    Janitor(agent, Retention(**retention)).sweep(held, time.time())
+    assert not list(agent.glob("trash/*"))
+    return {folder.name for folder in (agent / "runs").iterdir()}
+
+
+def test_old_runs_go_but_never_live_or_unacknowledged_ones(tmp_path: Path) -> None:
+    for name, days_ago in [("old", 8), ("held", 9), ("recent", 2), ("new", 1)]:
+        ended_run(tmp_path, name, days_ago)
+    write(tmp_path, {"runs/live/output.0": "", "precious/file": ""})
+    (tmp_path / "runs/old/work/link").symlink_to(tmp_path / "precious")
+    (tmp_path / "runs/old/work").chmod(0o500)
+    assert sweep(tmp_path, {"held"}) == {"held", "recent", "new", "live"}
+    assert sweep(tmp_path, {"held"}, runs=1) == {"held", "new", "live"}
+    assert (tmp_path / "precious/file").exists()
+
+
+def test_over_the_size_working_folders_go_before_logs(tmp_path: Path) -> None:
+    ended_run(tmp_path, "older", 2, log=MIB, work=2 * MIB)
+    ended_run(tmp_path, "newer", 1, log=MIB, work=2 * MIB)
+    assert sweep(tmp_path, set(), size=5 * MIB) == {"older", "newer"}
+    assert [path.parent.name for path in tmp_path.glob("runs/*/work")] == ["newer"]
+    assert sweep(tmp_path, set(), size=2 * MIB) == {"newer"}
