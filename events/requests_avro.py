@@ -11,7 +11,6 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from paceline.events.json_text import DECODER
 
-_JSON_RECORD = "paceline.publish.Json"
 _HEADER_BYTES = 10
 
 
@@ -39,18 +38,11 @@ def decode_avro_request(raw: bytes) -> Any:
         raise ValueError(f"its schema fingerprint is {found}, and that of request.v1.avsc is {known}")
     body = io.BytesIO(raw[_HEADER_BYTES:])
     try:
-        record = fastavro.schemaless_reader(body, _schema(), None, return_record_name=True)
+        record: Any = fastavro.schemaless_reader(body, _schema(), None)
     except (EOFError, IndexError, OverflowError, StopIteration, TypeError, ValueError):
         raise ValueError("its body is cut short or does not follow request.v1.avsc") from None
     if body.read(1):
         raise ValueError("bytes follow the end of its record")
-    return _unwrap(record)
-
-
-def _unwrap(value: Any) -> Any:
-    if isinstance(value, tuple):
-        name, record = value
-        return DECODER.decode(record["json"]) if name == _JSON_RECORD else record
-    if isinstance(value, dict):
-        return {key: _unwrap(item) for key, item in value.items()}
-    return [_unwrap(item) for item in value] if isinstance(value, list) else value
+    if isinstance(record["apply"], str):
+        record["apply"] = DECODER.decode(record["apply"])
+    return record

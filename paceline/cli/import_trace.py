@@ -46,6 +46,7 @@ def import_trace(
     else:
         output.write_bytes(data)
     nodes = sum(node.get("count", 1) for node in trace.scenario["nodes"])
-    tell(f"Imported {nodes:,} nodes and {len(trace.scenario['timeline']):,} jobs.")
+    tell(f"Nodes imported: {nodes:,}")
+    tell(f"Jobs imported: {len(trace.scenario['timeline']):,}")
     for note, count in trace.notes.items():
-        tell(f"  {count:,} {note}.")
+        tell(f"{note}: {count:,}")

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from paceline.events.errors import InputError
-from paceline.events.fields import KeyPath
+from paceline.events.fields import FieldError, KeyPath
 from paceline.files.json_reader import json_positions, read_json
 from paceline.files.source import Source, read_source
 from paceline.files.yaml_reader import read_yaml, yaml_positions
@@ -48,7 +48,8 @@ class Document(Struct, frozen=True):
             with collector_paused():
                 return parser(self.value)
         except InputError as error:
-            raise self.source.error(self.line(error.path), error) from None
+            cause = f"the document {error.problem}" if isinstance(error, FieldError) and not error.path else error
+            raise self.source.error(self.line(error.path), cause) from None
 
     def items(self) -> list["Document"]:
         """A list's items as documents; anything else as it is."""

@@ -78,9 +78,9 @@ def _timed_step(row: Row, notes: Counter[str]) -> Manifest:
     if row.text("scheduled_time"):
         started = _seconds(row, "scheduled_time")
     else:
-        notes["pods were never scheduled in the trace, and run for as long as they existed"] += 1
+        notes["Pods that the trace never scheduled, which run for as long as they existed"] += 1
     if not row.text("deletion_time"):
-        notes["pods were never deleted, and run for ever"] += 1
+        notes["Pods that the trace never deleted, which run for ever"] += 1
     elif (deleted := _seconds(row, "deletion_time")) < started:
         raise row.error(f"deletion_time is {deleted}, before the pod's start at {started}.")
     else:
@@ -89,7 +89,8 @@ def _timed_step(row: Row, notes: Counter[str]) -> Manifest:
 
 
 def _gpu_of(manifest: Manifest) -> int:
-    return int(round(manifest["resources"].get("gpu", 0) * DEVICE))
+    devices: float = manifest["resources"].get("gpu", 0)
+    return round(devices * DEVICE)
 
 
 def _packing_steps(jobs: list[Manifest], capacity: int, seed: int, notes: Counter[str]) -> list[Manifest]:
@@ -101,11 +102,11 @@ def _packing_steps(jobs: list[Manifest], capacity: int, seed: int, notes: Counte
     demand = sum(map(_gpu_of, chosen))
     while demand > capacity:
         demand -= _gpu_of(chosen.pop())
-        notes["pods were dropped: demand was above the cluster's GPUs"] += 1
+        notes["Pods dropped because demand was above the cluster's GPUs"] += 1
     while demand + _gpu_of(job := chance.choice(jobs)) <= capacity:
         demand += _gpu_of(job)
         chosen.append(job | {"name": f"{job['name']}.copy-{len(chosen)}"})
-        notes["random copies of pods were added"] += 1
+        notes["Random copies of pods added"] += 1
     return [{"at": second, "submit": job | {"queue_timeout": 0}} for second, job in enumerate(chosen)]
 
 
@@ -124,12 +125,12 @@ def _convert(sources: list[Source], options: Options) -> Trace:
     if options.pack is None:
         steps = sorted((_timed_step(row, notes) for row in _unique(pod_rows, "name")), key=lambda step: step["at"])
     else:
-        notes["nodes were dropped: they have no GPU"] = sum(not _gpu_of(node) for node in nodes)
+        notes["Nodes dropped because they have no GPU"] = sum(not _gpu_of(node) for node in nodes)
         nodes = [node for node in nodes if _gpu_of(node)]
         jobs = [_pod(row) for row in _unique(pod_rows, "name")]
         steps = _packing_steps(jobs, sum(map(_gpu_of, nodes)), options.pack, notes)
     if not nodes:
-        notes["pods have no node to run on: give the list of nodes too"] = len(steps)
+        notes["Pods with nowhere to run until you give the list of nodes too"] = len(steps)
     return Trace({"nodes": nodes, "timeline": steps}, +notes)
 
 

@@ -105,10 +105,10 @@ def _convert(sources: list[Source], options: Options) -> Trace:
         size = record.requested if record.requested > 0 else record.allocated
         why = "an earlier job has their number" if record.number in steps else _why_dropped(record, size, processors)
         if why:
-            notes[f"jobs were dropped: {why}"] += 1
+            notes[f"Jobs dropped because {why}"] += 1
             continue
         if record.run_time > record.time_limit:
-            notes["jobs had their run time capped at their time limit"] += 1
+            notes["Jobs whose run time was capped at their time limit"] += 1
         steps[record.number] = _step(record, size)
     nodes = [{"name": "node", "count": processors, "resources": {"cpu": 1}}]
     return Trace({"nodes": nodes, "timeline": sorted(steps.values(), key=lambda step: step["at"])}, notes)

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator
+from fractions import Fraction
 from itertools import islice
 
 from msgspec import Struct
@@ -16,7 +17,9 @@ _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_CHARACTERS = 1 << 16
 _HEADER_SEARCH_LINES = 50
 _WHOLE = re.compile(r"\+?([0-9]{1,18})(?:[.,](?:0{1,2}|0{4,}))?")
+_SCIENTIFIC = re.compile(r"[0-9](\.[0-9]{1,18})?[eE]\+?[01]?[0-9]")
 _GROUPED = re.compile(r"([1-9][0-9]{0,2}(?:([,. '\u2019\xa0\u202f])[0-9]{3})(?:\2[0-9]{3})*)(?:(?!\2)[.,]0+)?")
+_TOTALS = ("total", "totals", "grand total", "sum")
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n")
 
 
@@ -43,6 +46,8 @@ class Row(Struct, frozen=True):
         cell = self.cells[column].strip()
         if plain := _WHOLE.fullmatch(cell):
             return int(plain[1])
+        if _SCIENTIFIC.fullmatch(cell) and Fraction(cell).denominator == 1:
+            return int(Fraction(cell))
         grouped = _GROUPED.fullmatch(cell)
         if not grouped or len(cell) > 24:
             found = quote(cell) if cell else "empty"
@@ -83,7 +88,9 @@ def read_rows(source: Source, header: Header, required: Collection[str]) -> Iter
             if not "".join(cells).strip() or cells[0].startswith("#"):
                 continue
             if len(cells) < width or "".join(cells[width:]).strip():
-                raise source.error(line, f"this row has {len(cells)} values, but the header has {width}.")
+                raise source.error(line, f"the header has {width} columns, but this row has {len(cells)}.")
+            if cells[0].strip(" :").lower() in _TOTALS:
+                raise source.error(line, "this looks like a row of totals. Delete it.")
             if cells[width - 1].strip().lower() != header.columns[width - 1]:  # joined files repeat their header
                 yield Row(source, line, dict(zip(header.columns, cells, strict=False)))
     except csv.Error as error:
