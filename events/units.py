@@ -106,7 +106,7 @@ def _parse_total(resource: str, written: str) -> int:
 def _bytes(digits: str, unit: str) -> int:
     if unit == "m":
         raise FieldError(f"is {digits}m, which means thousandths of a byte. Did you mean {digits}Mi?")
-    amount = math.ceil(Fraction(digits) * _BYTE_UNITS[unit.lower()])
+    amount: int = math.ceil(Fraction(digits) * _BYTE_UNITS[unit.lower()])
     if 0 < amount < MEBIBYTE:
         meant = "Gi" if Fraction(digits) <= 64 else "Mi"
         raise FieldError(f"is {amount} bytes, too little to run anything. Did you mean {digits}{meant}?")

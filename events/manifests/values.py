@@ -9,7 +9,7 @@ from paceline.events.specs import DEVICE, Resources
 from paceline.events.units import parse_amount, parse_duration, parse_total
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9._-]*"
-_NAME_RULE = "a name of letters, digits, '.', '_' and '-' that does not start with '.' or '-'"
+_NAME_RULE = "made of ASCII letters, digits, '.', '_' and '-', not starting with '.' or '-'"
 _UID_SUFFIX_LENGTH = 20
 
 # A resource may have any name, so these would be accepted and then fit no node.
@@ -28,7 +28,7 @@ name = matching(_NAME, _NAME_RULE, limits.MAX_NAME)
 job_reference = matching(rf"{_NAME}(@[0-9]+)?", "a job's name or uid", limits.MAX_NAME + _UID_SUFFIX_LENGTH)
 owner = matching(r"[^\x00-\x1f\x7f]*", "one line of text", limits.MAX_NAME)
 label_key = matching(
-    r"[A-Za-z0-9_][A-Za-z0-9._/-]*", "a key of letters, digits, '.', '_', '-' and '/'", limits.MAX_NAME
+    r"[A-Za-z0-9_][A-Za-z0-9._/-]*", "a key of ASCII letters, digits, '.', '_', '-' and '/'", limits.MAX_NAME
 )
 label_value = matching(r"[^\x00-\x1f\x7f]*", "one line of text", limits.MAX_LABEL_VALUE)
 labels = map_of(label_key, label_value)

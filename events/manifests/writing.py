@@ -15,10 +15,8 @@ Manifest = dict[str, Any]
 
 @cache
 def _defaults(struct: type[Struct]) -> tuple[object, ...]:
-    return tuple(
-        field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
-        for field in msgspec.structs.fields(struct)
-    )
+    fields: tuple[Any, ...] = msgspec.structs.fields(struct)
+    return tuple(field.default_factory() if callable(field.default_factory) else field.default for field in fields)
 
 
 def stated_fields(value: Struct) -> Iterator[tuple[str, Any]]:

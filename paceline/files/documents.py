@@ -79,10 +79,16 @@ def read_documents(path: str | Path) -> list[Document]:
 
 
 def _read(source: Source) -> tuple[list[Any], Positions]:
+    named_json = _JSON_NAME.search(source.name)
     if _OPENS_LIKE_JSON.match(source.text):
         try:
             return read_json(source), json_positions
         except InputError:
-            if _JSON_NAME.search(source.name):  # anything else may be YAML in flow style
+            if named_json:  # anything else may be YAML in flow style
                 raise
-    return read_yaml(source), yaml_positions
+    try:
+        return read_yaml(source), yaml_positions
+    except InputError:
+        if not named_json:
+            raise
+    return read_json(source), json_positions  # it is neither, so say why it is not JSON

@@ -135,6 +135,9 @@ def _syntax_error(source: Source, error: Any) -> Exception:
     index = min(error.problem_mark.line, len(lines) - 1)
     if re.match(r" *\t", lines[index]):
         return source.error(index + 1, "this line is indented with a tab. YAML needs spaces.")
+    for near in range(max(index - 1, 0), index + 1):
+        if re.search(r"^ *\xa0|:\xa0", lines[near]):
+            return source.error(near + 1, "this line has a no-break space (U+00A0) where YAML needs a plain one.")
     began = error.context_mark.line if error.context and error.context_mark else index
     context = f" ({error.context} that began on line {began + 1})" if began < index else ""
     return source.error(index + 1, f"this is not valid YAML: {error.problem}{context}.")
@@ -142,7 +145,7 @@ def _syntax_error(source: Source, error: Any) -> Exception:
 
 def yaml_positions(source: Source) -> Iterator[tuple[KeyPath, int]]:
     """The line of every key and item of valid YAML. Each path starts with its document's index."""
-    events = yaml.parse(source.text, _Parser)
+    events: Iterator[Any] = yaml.parse(source.text, _Parser)
 
     def walk(event: Any, path: KeyPath, mark: Any) -> Iterator[tuple[KeyPath, int]]:
         yield path, mark.line + 1

@@ -107,6 +107,8 @@ JSON_JOB = '{"kind": "Job", "name": "\\u006a", "env": {"A": "}\\""},\n"command":
         ("f.yaml", "a: !!python/name:len x", "1: the tag"),
         ("f.yaml", "a: 1\nb: \0", r"2: YAML cannot hold the character U\+0000"),
         ("f.yaml", JOB.encode("latin-1"), "4: byte 0xe9 is not UTF-8"),
+        ("f.yaml", "kind:\xa0Job\nname: j", "1: this line has a no-break space"),
+        ("f.json", '// note\n\n{\n"a": 1}', "1: this is not valid JSON"),
         ("f.yaml", "just words", "1: the document must be a mapping"),
         ("f.yaml", "# nothing\n", " there is no manifest"),
         ("f.yaml", gzip.compress(JOB.encode(), mtime=0)[:-9], " this gzip file is damaged"),

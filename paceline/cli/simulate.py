@@ -1,0 +1,92 @@
+"""`paceline simulate`."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import click
+from msgspec.structs import replace
+
+from paceline.cli.output import json_option, print_fields, print_json, print_table, progress, say
+from paceline.events.errors import InputError
+from paceline.events.manifests import parse_settings
+from paceline.events.manifests.writing import stated_fields
+from paceline.events.specs import SECOND, SettingsChange
+from paceline.events.units import show_duration
+from paceline.simulator.scenario import read_scenario
+
+if TYPE_CHECKING:
+    from paceline.simulator.report import Report
+
+_MOST_ROWS = 40
+
+
+@click.command()
+@click.argument("file")
+@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Override a setting. Repeatable.")
+@json_option
+def simulate(file: str, assignments: tuple[str, ...], as_json: bool) -> None:
+    """Run a scenario on a virtual clock.
+
+    FILE is YAML or JSON, or - for standard input. The scheduler is the production one, and no server is needed.
+    """
+    overrides = _overrides(assignments)
+    scenario = read_scenario(file)
+    scenario = replace(scenario, settings=replace(scenario.settings, **dict(stated_fields(overrides))))
+
+    from paceline.simulator import engine  # loads Numba, which a wrong file or --help should not wait for
+
+    with progress("Simulating", 100) as show:
+        report = engine.simulate(scenario, lambda done, total: show(100 * done // max(total, 1)))
+    if as_json:
+        print_json(report)
+    else:
+        _print_jobs(report)
+        _print_summary(report)
+
+
+def _overrides(assignments: tuple[str, ...]) -> SettingsChange:
+    settings = {}
+    for assignment in assignments:
+        key, has_value, value = assignment.partition("=")
+        if not has_value:
+            raise InputError(f"--set takes KEY=VALUE, such as placement=spread, but got {assignment!r}.")
+        settings[key] = value
+    try:
+        return parse_settings(settings)
+    except InputError as error:
+        raise InputError(f"--set: {error}") from None
+
+
+def _time(seconds: float | None) -> str | None:
+    return None if seconds is None else show_duration(round(seconds * SECOND))
+
+
+def _print_jobs(report: "Report") -> None:
+    """Of a long list, the jobs that did not succeed are shown first."""
+    names = list(report.jobs)
+    if len(names) > _MOST_ROWS:
+        names = sorted(names, key=lambda name: report.jobs[name].state == "succeeded")[:_MOST_ROWS]
+    runs = Counter(run.job for run in report.runs)
+    rows = []
+    for name in names:
+        job = report.jobs[name]
+        rows.append([name, job.state, *map(_time, (job.submitted, job.started, job.finished)), runs[name], job.reason])
+    print_table(["job", "state", "submitted", "started", "finished", "runs", "reason"], rows)
+    if len(names) < len(report.jobs):
+        say(f"... and {len(report.jobs) - len(names):,} more, which --json lists.")
+    say()
+
+
+def _print_summary(report: "Report") -> None:
+    states = Counter(job.state for job in report.jobs.values())
+    summary = report.summary
+    print_fields(
+        [
+            ("Jobs", ", ".join(f"{count:,} {state}" for state, count in states.most_common()) or "none"),
+            ("Runs", f"{len(report.runs):,}"),
+            ("Mean wait", _time(summary.mean_wait)),
+            ("Mean completion", _time(summary.mean_completion)),
+            ("Makespan", _time(summary.makespan)),
+            ("Preemptions", f"{summary.preemptions:,}"),
+        ]
+    )
