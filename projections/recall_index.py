@@ -26,7 +26,7 @@ def recall_layout() -> str:
 class RecallIndex:
     def __init__(self, store: Snapshots) -> None:
         self._store = store
-        self._forgotten_to: bytes | None = None  # so that each scan need not wade through earlier deletions
+        self._forgotten_to = b""  # so that each scan need not wade through earlier deletions
 
     def look_up(self, inputs: Iterable[Input]) -> Recall:
         requests, jobs = wanted(inputs)

@@ -5,7 +5,7 @@ It is only a cache: one that is missing, damaged, of another layout or of anothe
 
 import hashlib
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -16,10 +16,11 @@ import structlog
 from rocksdict import Options, Rdict, WriteBatch
 
 from paceline.events.bus.base import Bus
+from paceline.events.decisions import Decision
 from paceline.events.errors import PacelineError
 from paceline.events.journal import Position, Round
 from paceline.events.journal_reader import holds
-from paceline.projections.replay import fold
+from paceline.projections.evolve import begin_round, evolve
 from paceline.projections.state import Cell, Changes, Job, Node, Pool, State
 
 log = structlog.get_logger()
@@ -137,9 +138,19 @@ class Snapshots:
         self.close()
         shutil.rmtree(self._path, ignore_errors=True)
 
-    def apply(self, whole: Round) -> Changes:
-        """Fold a round into the state, and return what it changed."""
-        fold(self.state, whole)
+    def apply(
+        self, whole: Round, before: Callable[[Decision], None] | None = None, only: tuple[type, ...] | None = None
+    ) -> Changes:
+        """Fold a round, or `only` some types of its decisions, and return what changed.
+
+        `before` sees each decision while the state is still as that decision found it.
+        """
+        begin_round(self.state, whole.seq, whole.time)
+        for decision in whole.decisions:
+            if only is None or isinstance(decision, only):
+                if before:
+                    before(decision)
+                evolve(self.state, decision)
         return self.advance(whole.position)
 
     def advance(self, position: Position) -> Changes:
@@ -165,11 +176,10 @@ class Snapshots:
             value: bytes | None = self._db.get(key)
         return value
 
-    def scan(self, prefix: bytes, after: bytes | None = None) -> Iterator[tuple[bytes, bytes]]:
-        """The owner's rows as last saved, in order of key: those with this prefix, past the key `after`."""
-        start = prefix if after is None else max(prefix, after + b"\0")
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        """The owner's rows as last saved, in order of key: those with this prefix, from the key `start` on."""
         with self._guarded():
-            for key, value in self._rows(_OWN + prefix, _OWN + start):
+            for key, value in self._rows(_OWN + prefix, _OWN + max(prefix, start)):
                 yield key[len(_OWN) :], value
 
     def save(self) -> None:

@@ -127,7 +127,7 @@ class EmbeddedLog:
         stop = record_key(partition, self._ends[partition])
         records: list[Record] = []
         size = 0
-        with self._failing_to("read"):
+        with self._failing_to(f"read {partition.topic} past offset {start} of"):
             cursor = self._db.iter()
             cursor.seek(record_key(partition, start))
             while cursor.valid() and len(records) < limit and size < _MAX_READ_BYTES and (key := cursor.key()) < stop:

@@ -100,7 +100,7 @@ class Epoch:
             entries = self._chain.seal(now, inputs, decisions)
         except Exception as error:
             log.exception("a round crashed", seq=seq, inputs=len(inputs))
-            self._quarantine.blame(inputs, error)
+            self._quarantine.blame(seq, inputs, error)
             raise _RoundCrashedError from error
         self._replica.note_decided(seq, decisions, self._chain.tip)
         return entries

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from paceline.events import limits
 from paceline.events.errors import PacelineError
-from paceline.events.inputs import BadRequest, CancelJob, Input, Request, ScaleJob, Skipped, SubmitJob
+from paceline.events.inputs import BadRequest, CancelJob, Input, Request, ScaleJob, Skipped, SubmitJob, Wake
 
 
 class CoreFailedError(PacelineError):
@@ -23,14 +23,18 @@ class Quarantine:
     def __init__(self) -> None:
         self._suspects: set[tuple[str, int]] = set()
         self._guilty: dict[tuple[str, int], str] = {}
+        self._last_wake_crash = -1
 
-    def blame(self, inputs: Sequence[Input], error: Exception) -> None:
+    def blame(self, seq: int, inputs: Sequence[Input], error: Exception) -> None:
+        """Note that the round `seq` crashed. Raises `CoreFailedError` if there is nothing left to try."""
         cause = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
         first = inputs[0]
         if len(inputs) > 1:
             self._suspects = set(map(_place, inputs))
         elif first.topic and _place(first) not in self._guilty:
             self._guilty[_place(first)] = cause
+        elif isinstance(first.event, Wake) and seq > self._last_wake_crash + 1:
+            self._last_wake_crash = seq  # a new epoch's core may fare better, but not if it crashes next in turn
         else:
             raise CoreFailedError(f"The scheduler crashes whatever it is given, which is a bug: {cause}") from error
 

@@ -1,7 +1,14 @@
 """Reading topics, and writing journals without a leader."""
 
-from paceline.events.bus.base import Bus, Record
+from collections.abc import Sequence
+
+from paceline.events.bus.base import Bus, Message, Record
 from paceline.events.bus.topics import Partition
+from paceline.events.decisions import Answered, Decision
+from paceline.events.inputs import Input, Wake
+from paceline.events.journal import Round
+from paceline.events.journal_reader import read_rounds
+from paceline.events.journal_writer import Chain
 
 
 async def records_of(bus: Bus, topic: str, partition: int = 0) -> list[Record]:
@@ -11,3 +18,21 @@ async def records_of(bus: Bus, topic: str, partition: int = 0) -> list[Record]:
 
 async def values_of(bus: Bus, topic: str) -> list[bytes]:
     return [record.value for record in await records_of(bus, topic)]
+
+
+def seal(chain: Chain, *decisions: Decision, inputs: Sequence[Input] = (), time: int = 0) -> list[bytes]:
+    """The entries of one round, a microsecond after the last unless a time is given."""
+    return chain.seal(time or chain.tip.time + 1, inputs or [Input(Wake())], decisions)
+
+
+async def store_entries(bus: Bus, entries: Sequence[bytes]) -> None:
+    """Put bytes in the journal as they are, as a copy from another bus would."""
+    await bus.publish_many([Message(bus.topics.journal, entry) for entry in entries])
+
+
+async def rounds_of(bus: Bus) -> list[Round]:
+    return [whole async for whole in read_rounds(bus)]
+
+
+async def answers_of(bus: Bus) -> list[Answered]:
+    return [answer for whole in await rounds_of(bus) for _, answer in whole.answers()]
