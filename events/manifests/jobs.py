@@ -2,6 +2,8 @@
 
 from typing import Any, get_args
 
+import msgspec
+
 from paceline.events import limits
 from paceline.events.fields import (
     ContradictionError,
@@ -107,8 +109,21 @@ def _check_groups(groups: tuple[Group, ...], instances: int | None) -> None:
     total = sum(group.instances for group in groups)
     if total > limits.MAX_INSTANCES:
         raise ContradictionError(f"have {total:,} instances, and the limit is {limits.MAX_INSTANCES:,}.", "groups")
+    if _stored_size(groups) > limits.MAX_REQUEST_BYTES:
+        problem = f"hold more than {limits.MAX_REQUEST_BYTES:,} bytes, once each has its own command and resources."
+        raise ContradictionError(problem, "groups")
     if instances not in (None, total):
         raise ContradictionError(f"is {instances}, but the groups add up to {total}. Leave it out.", "instances")
+
+
+def _stored_size(groups: tuple[Group, ...]) -> int:
+    """What groups inherit is stored once for each, so a small request could make a huge journal entry."""
+    size = 0
+    for group in groups:
+        size += len(msgspec.msgpack.encode(group))
+        if size > limits.MAX_REQUEST_BYTES:
+            break
+    return size
 
 
 def _check_commands(groups: tuple[Group, ...]) -> None:

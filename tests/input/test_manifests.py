@@ -150,6 +150,7 @@ def test_errors_name_the_place_and_the_cause(keys, path, cause):
         {"groups": [{"name": "a", "instances": 1_000_000}, {"name": "b"}]},
         {"instances": 1_000_000, "resources": {"disk": "100Ti"}},
         {"require": {"zone": "a"}, "avoid": {"zone": ["a", "b"]}},
+        {"command": "x" * 100_000, "groups": [{"name": number} for number in range(1000)]},
         {"affinity": "a", "anti_affinity": "a"},
     ],
 )
