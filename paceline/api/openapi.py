@@ -56,11 +56,11 @@ def openapi_document() -> Json:
 
 
 def _operation(route: Route, schemas: _Schemas) -> Json:
-    responses = {
+    responses: Json = {
         "200": schemas.content("The answer.", route.answer),
         "default": {"$ref": "#/components/responses/Problem"},
     }
-    operation = {
+    operation: Json = {
         "operationId": route.handler.__name__,
         "summary": inspect.getdoc(route.handler),
         "parameters": [_parameter(route, field, schemas) for field in msgspec.structs.fields(route.params)],

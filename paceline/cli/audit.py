@@ -79,12 +79,11 @@ def verify(data: Path, broker: str | None, cell: str, as_json: bool) -> None:
             print_json({"ok": False, "seq": error.seq, "reason": str(error)})
         tell(str(error))
         sys.exit(EXIT_NO)
-    head = verified.hash.hex()
     if as_json:
-        print_json({"ok": True, **msgspec.structs.asdict(verified), "hash": head})
+        print_json({"ok": True, **msgspec.structs.asdict(verified)})
     else:
         counts = f"entries {verified.entries}, rounds {verified.rounds}, epochs {verified.epochs}"
-        say(f"The journal is intact: {counts}.\nIts last hash is {head}.")
+        say(f"The journal is intact: {counts}.\nIts last hash is {verified.hash}.")
 
 
 async def _verify(data: Path, broker: str | None, cell: str) -> journal_reader.Verified:

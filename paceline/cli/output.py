@@ -5,8 +5,9 @@ the terminal as an escape sequence.
 """
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Protocol
 
 import click
 import msgspec
@@ -88,11 +89,15 @@ def _print_styled(titles: list[str], rows: list[list[str]]) -> None:
     Console().print(table)
 
 
+class Done(Protocol):
+    def __call__(self, done: float, total: float | None = None, /) -> None: ...
+
+
 @contextmanager
-def progress(label: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
+def progress(label: str, total: float | None = None) -> Iterator[Done]:
     """Show a bar on standard error, if that is a terminal. Call what this yields with how much is done so far."""
     if not sys.stderr.isatty():
-        yield lambda done: None
+        yield lambda done, total=None: None
         return
 
     from rich.console import Console
@@ -101,4 +106,4 @@ def progress(label: str, total: float | None = None) -> Iterator[Callable[[float
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(printable(label), total=total)
-        yield lambda done: bar.update(task, completed=done)
+        yield lambda done, total=None: bar.update(task, completed=done, total=total)

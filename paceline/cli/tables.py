@@ -66,9 +66,9 @@ def print_nodes(nodes: list[NodeView]) -> None:
 
 def print_pools(pools: list[PoolView]) -> None:
     """A tree, with a line for each resource that a pool reserves, limits, uses or waits for."""
-    children = defaultdict(list)
+    children: dict[str, list[PoolView]] = defaultdict(list)
     names = {pool.name for pool in pools}
-    tops = []
+    tops: list[PoolView] = []
     for pool in sorted(pools, key=lambda pool: pool.name):
         parent = parent_pool(pool.name)
         (children[parent] if parent in names and parent != pool.name else tops).append(pool)

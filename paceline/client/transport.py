@@ -44,8 +44,8 @@ class Server(NamedTuple):
     def connect(self) -> http.client.HTTPConnection:
         try:
             parts = urlsplit(self.url)
-            kind = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}.get(parts.scheme)
-            if kind and parts.hostname and self.url.isascii():
+            kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+            if parts.scheme in ("http", "https") and parts.hostname and self.url.isascii():
                 return kind(parts.hostname, parts.port or kind.default_port, timeout=_CONNECT_SECONDS)
         except (ValueError, http.client.InvalidURL):
             pass

@@ -1,0 +1,90 @@
+"""Installs, the demo and the import contracts, each tried on a copy of the source."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.support.command import Command
+
+ROOT = Path(__file__).parents[2]
+ROOMS = ("events", "processors", "projections", "schemas", "sinks")
+
+
+def call(*words: object, cwd: Path) -> str:
+    done = subprocess.run(list(map(str, words)), cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def source(tmp_path: Path) -> Path:
+    copy = tmp_path / "source"
+    for folder in ("paceline", *ROOMS):
+        shutil.copytree(ROOT / folder, copy / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / file, copy)
+    return copy
+
+
+def from_wheel(source: Path) -> str:
+    """By way of an sdist, as a release is built."""
+    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", source.parent, cwd=source)
+    return str(next(source.parent.glob("*.whl")))
+
+
+def from_git(source: Path) -> str:
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false")
+    for words in (["init"], ["add", "."], [*identity, "commit", "-m", "Copy"]):
+        call("git", *words, cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_an_install_runs_a_job_outside_the_checkout(route: str, source: Path, tmp_path: Path) -> None:
+    requirement = from_wheel(source) if route == "wheel" else from_git(source)
+    home = tmp_path / "venv"
+    venv.create(home, symlinks=True)
+    python = home / "bin/python"
+    (site,) = home.glob("lib/*/site-packages")
+    # This lends the dependencies. Python runs no .pth file of a lent folder, so the editable install stays out.
+    (site / "lent.pth").write_text(sysconfig.get_path("purelib"))
+    flags = ("--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed", "--no-cache-dir")
+    call(python, "-m", "pip", "install", *flags, requirement, cwd=tmp_path)
+    shutil.rmtree(source)
+
+    assert {path.name.partition("-")[0] for path in site.iterdir()} == {"lent.pth", "paceline"}
+    assert call(python, "-c", "import paceline.events as e; print(e.__file__)", cwd=tmp_path).startswith(str(site))
+    assert list(site.glob("paceline/schemas/**/*.avsc"))
+    paceline = Command(tmp_path / "data", (str(home / "bin/paceline"),))
+    with paceline.up():
+        assert paceline("run", "echo installed").stdout == "installed\n"
+
+
+def test_the_demo(tmp_path: Path) -> None:
+    shown = call(sys.executable, ROOT / "examples/demo.py", cwd=tmp_path)
+    assert "[0] 2262 primes from 0 to 19999" in shown
+    assert "agrees with the server" in shown
+
+
+def test_every_import_contract_can_fail(source: Path) -> None:
+    offences = {
+        "events/offence.py": "import paceline.projections.state",
+        "sinks/offence.py": "import paceline.projections.state",
+        "projections/offence.py": "import paceline.sinks, paceline.cli",
+        "processors/core/offence.py": "import time",
+    }
+    for file, line in offences.items():
+        (source / file).write_text(line)
+    linter = Path(sys.executable).with_name("lint-imports")
+    environment = os.environ | {"PYTHONPATH": str(source)}
+    done = subprocess.run([linter, "--no-cache"], cwd=source, env=environment, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "Contracts: 0 kept" in done.stdout
+    assert "paceline.processors.core.offence -> time" in done.stdout
