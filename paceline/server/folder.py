@@ -74,6 +74,11 @@ class DataFolder:
                 "Use the version that wrote the folder, or a later one."
             )
 
+    def check_has_journal(self) -> None:
+        self.check_format()
+        if not self.log.exists():
+            raise InputError(f"{self.path} holds no journal. If its server ran on Kafka, give --broker HOST:PORT.")
+
     def admin_token(self, given: str | None = None) -> str:
         """The token that the API accepts: the one given, else the one from an earlier start, else a new one."""
         token = given or self._read(self._token) or secrets.token_urlsafe(32)

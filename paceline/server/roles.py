@@ -1,0 +1,138 @@
+"""Each role as a coroutine that runs until it is cancelled. A role imports only what it needs."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable, Coroutine
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import structlog
+
+from paceline.events.bus.base import Bus
+from paceline.events.bus.kafka_settings import KafkaSettings
+from paceline.events.errors import PacelineError
+from paceline.server.config import DEFAULT_PORT, ServerConfig
+from paceline.server.folder import DataFolder
+
+if TYPE_CHECKING:
+    from paceline.processors.feed import Host
+
+log = structlog.get_logger()
+
+Role = Callable[[asyncio.Event], Coroutine[Any, Any, None]]  # sets the event once the next role may start
+
+
+class Roles:
+    def __init__(self, config: ServerConfig, folder: DataFolder, bus: Bus, listener: socket.socket | None) -> None:
+        self._config, self._folder, self._bus, self._listener = config, folder, bus, listener
+        self._node = config.node or socket.gethostname()
+
+    def chosen(self) -> dict[str, Role]:
+        """In the order in which they start. They stop in the reverse."""
+        every: dict[str, Role] = {
+            "scheduler": self._scheduler,
+            "dispatcher": self._dispatcher,
+            "liveness": self._liveness,
+            "agent": self._agent,
+            "api": self._api,
+        }
+        return {name: role for name, role in every.items() if name in self._config.roles}
+
+    @cached_property
+    def _token(self) -> str:
+        return self._folder.admin_token(self._config.token)
+
+    @cached_property
+    def _host(self) -> "Host":
+        if self._config.broker is None:
+            from paceline.processors.feed import host_in_task
+
+            return host_in_task
+        from paceline.processors.faust_host import FaustHost
+
+        return FaustHost(KafkaSettings.from_env(self._config.broker), self._folder.cache("faust"))
+
+    async def _scheduler(self, started: asyncio.Event) -> None:
+        from paceline.processors.leader.scheduler import run_scheduler
+
+        started.set()
+        await run_scheduler(self._bus, self._folder.cache("scheduler"), f"{socket.gethostname()}:{os.getpid()}")
+
+    async def _dispatcher(self, started: asyncio.Event) -> None:
+        from paceline.processors.dispatch.dispatcher import run_dispatcher
+
+        started.set()
+        await run_dispatcher(self._bus, self._folder.cache("dispatcher"), self._host)
+
+    async def _liveness(self, started: asyncio.Event) -> None:
+        from paceline.processors.liveness.processor import run_liveness
+
+        await run_liveness(self._bus, self._folder.cache("liveness"), self._host, started)
+
+    async def _agent(self, started: asyncio.Event) -> None:
+        from paceline.sinks.agent.config import AgentConfig
+        from paceline.sinks.agent.node import Agent
+
+        config = self._config
+        agent_config = AgentConfig(
+            folder=self._folder.agent,
+            name=self._node,
+            resources=config.resources,
+            labels=config.labels,
+            taints=config.taints,
+            address=config.address or "",
+            log_host=config.host,
+            log_port=self._log_port(),
+            log_token=self._token,
+        )
+        agent = Agent(agent_config, self._bus)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(agent.run())
+            await agent.ready.wait()
+            started.set()
+
+    def _log_port(self) -> int | None:
+        """A node advertises its log server, so any free port will do, and the default one is left to the API."""
+        if self._config.broker is None:
+            return None
+        return 0 if "api" in self._config.roles or self._config.port == DEFAULT_PORT else self._config.port
+
+    async def _api(self, started: asyncio.Event) -> None:
+        from aiohttp import web
+
+        from paceline.api.app import create_app
+        from paceline.processors.projector import Projector
+        from paceline.projections.store import open_projection
+        from paceline.sinks.logs.fetch import LogFetcher
+
+        assert self._listener is not None
+        logs = LogFetcher(self._token, {self._node: self._folder.agent} if "agent" in self._config.roles else {})
+        async with open_projection(self._bus, self._folder.cache("projections")) as projection:
+            projector = Projector(self._bus, projection)
+            app = create_app(projector.queries, self._bus, self._token, logs)
+            runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+            await runner.setup()
+            try:
+                await web.SockSite(runner, self._listener).start()
+                log.info("serving the API", url=url_of(self._listener))
+                started.set()
+                await projector.run(self._host)
+            finally:
+                await runner.cleanup()
+                await logs.close()
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else error
+        raise PacelineError(f"Cannot listen on {host} port {port}: {cause}. Choose another with --port.") from error
+
+
+def url_of(listener: socket.socket) -> str:
+    """The URL for clients on this machine."""
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

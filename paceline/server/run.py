@@ -1,0 +1,126 @@
+"""Running some roles in one process, until a signal or the first failure."""
+
+import asyncio
+import secrets
+import signal
+import socket
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+import msgspec
+import structlog
+
+from paceline.events.bus.base import PRINCIPAL_HEADER, Bus, Message
+from paceline.events.errors import PacelineError
+from paceline.events.manifests import settings_manifest
+from paceline.events.specs import SettingsChange
+from paceline.server.buses import open_bus
+from paceline.server.config import ServerConfig
+from paceline.server.folder import DataFolder
+from paceline.server.logs import configure_logging
+from paceline.server.roles import Role, Roles, listen, url_of
+
+STOP_SECONDS = 10  # for each role
+SERVER_PRINCIPAL = "server"
+
+log = structlog.get_logger()
+
+
+def serve(config: ServerConfig) -> None:
+    """Returns after SIGTERM or SIGINT. Tasks that the agent started live on, and a later agent adopts them."""
+    configure_logging(config.log_level, config.log_format)
+    folder = DataFolder(config.data)
+    with ExitStack() as held:
+        held.enter_context(folder.claim())
+        listener = None
+        if "api" in config.roles:
+            # Clients that come early wait in the socket's queue, rather than being turned away.
+            listener = held.enter_context(listen(config.host, config.port))
+            folder.admin_token(config.token)
+            folder.publish_url(url_of(listener))
+        asyncio.run(_until_signal(config, folder, listener))
+    log.info("stopped")
+
+
+async def _until_signal(config: ServerConfig, folder: DataFolder, listener: socket.socket | None) -> None:
+    running = asyncio.create_task(_run(config, folder, listener))
+    loop, stop_signals = asyncio.get_running_loop(), (signal.SIGTERM, signal.SIGINT)
+
+    def stop(received: signal.Signals) -> None:
+        log.info("stopping; a second signal ends the process at once", signal=received.name)
+        for each in stop_signals:
+            loop.remove_signal_handler(each)
+            signal.signal(each, signal.SIG_DFL)
+        running.cancel()
+
+    for each in stop_signals:
+        loop.add_signal_handler(each, stop, each)
+    await asyncio.wait([running])
+    if not running.cancelled():
+        running.result()
+
+
+async def _run(config: ServerConfig, folder: DataFolder, listener: socket.socket | None) -> None:
+    log.info("starting", roles=",".join(config.roles), data=str(folder.path), bus=config.broker or "embedded")
+    async with await open_bus(folder, config.broker, config.cell) as bus:
+        if config.settings and config.settings != SettingsChange():
+            await _configure(bus, config.settings)
+        await supervise(Roles(config, folder, bus, listener).chosen())
+
+
+async def _configure(bus: Bus, change: SettingsChange) -> None:
+    settings = {key: value for key, value in settings_manifest(change).items() if key != "kind"}
+    request = msgspec.json.encode({"id": f"start-{secrets.token_hex(8)}", "configure": settings})
+    await bus.publish(
+        Message(bus.topics.api_requests, request, headers=((PRINCIPAL_HEADER, SERVER_PRINCIPAL.encode()),))
+    )
+
+
+async def supervise(roles: Mapping[str, Role]) -> None:
+    """Start the roles in order. When one ends or this is cancelled, stop the rest in reverse."""
+    tasks: list[asyncio.Task[None]] = []
+    try:
+        for name, role in roles.items():
+            started = asyncio.Event()
+            tasks.append(asyncio.create_task(role(started), name=name))
+            await _unless_one_ends(tasks, started)
+        log.info("started", roles=",".join(roles))
+        await _unless_one_ends(tasks, asyncio.Event())
+    finally:
+        for task in reversed(tasks):
+            await _stop(task)
+
+
+async def _unless_one_ends(tasks: list[asyncio.Task[None]], event: asyncio.Event) -> None:
+    waiting = asyncio.create_task(event.wait())
+    try:
+        await asyncio.wait([waiting, *tasks], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        waiting.cancel()
+    for task in tasks:
+        if task.done():
+            raise _failure_of(task)
+
+
+def _failure_of(task: asyncio.Task[None]) -> PacelineError:
+    cause = None if task.cancelled() else task.exception()
+    while isinstance(cause, BaseExceptionGroup):
+        cause = cause.exceptions[0]
+    if isinstance(cause, PacelineError):
+        log.error("a role cannot go on", role=task.get_name(), cause=str(cause))
+        return cause
+    log.error("a role crashed", role=task.get_name(), exc_info=cause)
+    what = f"crashed: {cause!r}" if cause else "ended for no known reason"
+    return PacelineError(f"The {task.get_name()} role {what}. Nothing acknowledged is lost; start the server again.")
+
+
+async def _stop(task: asyncio.Task[None]) -> None:
+    if task.done():
+        return
+    task.cancel()
+    await asyncio.wait([task], timeout=STOP_SECONDS)
+    if not task.done():
+        log.warning("a role did not stop in time", role=task.get_name())
+        task.cancel()
+    elif not task.cancelled() and task.exception():
+        log.error("a role failed while stopping", role=task.get_name(), exc_info=task.exception())

@@ -1,0 +1,41 @@
+"""Finds the nodes whose heartbeats disagree with the journal, so that they can be asked for an inventory."""
+
+from collections.abc import Iterable
+
+from paceline.events.commands import Heartbeats, runs_digest
+from paceline.projections.state import State
+
+
+class Audit:
+    """A needless inventory is harmless, so this may forget everything in a restart."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._touched: dict[str, int] = {}  # the last round that changed each node's set of runs
+        self._behind: dict[str, int] = {}  # where each node that had commands to apply was in the sample before
+        self._behind_now: dict[str, int] = {}
+        self._suspects: set[str] = set()
+
+    def touch(self, nodes: Iterable[str], seq: int) -> None:
+        self._touched.update(dict.fromkeys(nodes, seq))
+
+    def check(self, beats: Heartbeats, cell: str) -> None:
+        state = self._state
+        in_step = beats.cell == cell and beats.interval == state.cell.settings.heartbeat_interval
+        for name, seq, digest in zip(beats.nodes, beats.seqs, beats.digests, strict=True):
+            if name not in state.nodes:
+                continue
+            if not in_step:
+                self._suspects.add(name)
+            elif seq < self._touched.get(name, -1):
+                self._behind_now[name] = seq
+                if self._behind.get(name) == seq:
+                    self._suspects.add(name)
+            elif digest != runs_digest(state.runs_on[name]):
+                self._suspects.add(name)
+
+    def end_sample(self) -> list[str]:
+        """The nodes to ask."""
+        suspects, self._suspects = self._suspects, set()
+        self._behind, self._behind_now = self._behind_now, {}
+        return sorted(suspects)

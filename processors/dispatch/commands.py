@@ -1,0 +1,184 @@
+"""The commands of one round. They follow from the journal alone, so every dispatcher writes the same records."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
+
+import msgspec
+
+from paceline.events import decisions as d
+from paceline.events.bus.base import MAX_RECORD_BYTES
+from paceline.events.commands import Commands, ForgetRuns, Gang, Launch, StartRuns, StopRuns
+from paceline.events.inputs import RunsExited
+from paceline.projections.state import Job, Run, State
+
+# MessagePack sizes stand in for Avro's, which cost far more to find and are at most a quarter larger.
+RECORD_BUDGET = MAX_RECORD_BYTES * 3 // 4
+COLUMN_LENGTH = 500
+
+Order = StartRuns | StopRuns | ForgetRuns | str  # a bare name asks that node for its inventory
+
+
+class RoundCommands:
+    """Shown each decision just before it is folded, while the runs that it ends are still known."""
+
+    def __init__(self, state: State, partitions: int, partition_of: Callable[[str], int]) -> None:
+        self.touched: set[str] = set()  # the nodes whose set of runs changes
+        self.unstartable: list[RunsExited] = []
+        self._state, self._partitions, self._partition_of = state, partitions, partition_of
+        self._placed: list[d.RunsPlaced] = []
+        self._orders: defaultdict[int, list[Order]] = defaultdict(list)
+        self._gangs: dict[int, Gang] = {}
+
+    def see(self, event: d.Decision) -> None:
+        match event:
+            case d.RunsPlaced():
+                self._placed.append(event)
+                self.touched.update(event.nodes)
+            case d.RunsStopping():
+                job = self._state.jobs[event.job]
+                for partition, runs in self._divide(job.runs[run] for run in event.runs):
+                    stop = StopRuns(runs=_ids(runs), nodes=_nodes(runs), grace=job.spec.stop_grace)
+                    self._orders[partition].append(stop)
+            case d.RunsEnded():
+                for partition, runs in self._divide(self._state.runs[run] for run in event.runs):
+                    self._forget(partition, _ids(runs), _nodes(runs))
+            case d.OrphansFound():
+                for first in range(0, len(event.runs), COLUMN_LENGTH):
+                    orphans = event.runs[first : first + COLUMN_LENGTH]
+                    self._forget(self._partition_of(event.node), orphans, [event.node] * len(orphans))
+            case d.NodesJoined():
+                for node in event.nodes:
+                    self._orders[self._partition_of(node.name)].append(node.name)
+            case d.SettingsChanged() if event.settings.heartbeat_interval != self._interval:
+                for partition in range(self._partitions):
+                    self._orders.setdefault(partition, [])
+
+    def finish(self, cell: str) -> Iterator[tuple[int, Commands]]:
+        """Each record with its partition. Call it once the round is folded."""
+        starts: defaultdict[int, list[Order]] = defaultdict(list)
+        for placed in self._placed:
+            for partition, start in self._starts(placed):
+                starts[partition].append(start)
+        seq = self._state.cell.seq
+        for partition in sorted({*starts, *self._orders}):
+            for record in pack(starts[partition] + self._orders[partition], cell, seq, self._interval):
+                yield partition, record
+
+    @property
+    def _interval(self) -> int:
+        return self._state.cell.settings.heartbeat_interval
+
+    def _forget(self, partition: int, runs: list[int], nodes: list[str]) -> None:
+        self._orders[partition].append(ForgetRuns(runs=runs, nodes=nodes))
+        self.touched.update(nodes)
+
+    def _divide(self, runs: Iterable[Run]) -> Iterator[tuple[int, list[Run]]]:
+        by_partition: defaultdict[int, list[Run]] = defaultdict(list)
+        partition_of = self._partition_of
+        for run in runs:
+            by_partition[partition_of(run.node)].append(run)
+        for partition, together in by_partition.items():
+            for first in range(0, len(together), COLUMN_LENGTH):
+                yield partition, together[first : first + COLUMN_LENGTH]
+
+    def _starts(self, placed: d.RunsPlaced) -> Iterator[tuple[int, StartRuns]]:
+        job = self._state.jobs.get(placed.job)
+        numbers = range(placed.first_run, placed.first_run + len(placed.instances))
+        live = [job.runs[number] for number in numbers if number in job.runs] if job else []
+        if job is None or not live:
+            return
+        gang = self._gang(job) if job.specs[placed.version].gang else None
+        for launch, alike in _by_launch(job, placed.version, live):
+            for partition, runs in self._divide(alike):
+                start = StartRuns(
+                    launch=launch,
+                    runs=_ids(runs),
+                    nodes=_nodes(runs),
+                    instances=[run.instance for run in runs],
+                    attempts=[run.attempt for run in runs],
+                    gpus=[run.gpus for run in runs] if placed.gpus else [],
+                    gang=gang,
+                )
+                if (size := _size(start)) <= RECORD_BUDGET:
+                    yield partition, start
+                else:
+                    self.unstartable.append(_too_large(start.runs, size))
+
+    def _gang(self, job: Job) -> Gang:
+        if job.id not in self._gangs:
+            members = sorted(job.runs.values(), key=attrgetter("instance"))
+            self._gangs[job.id] = Gang(
+                first_run=min(job.runs),
+                groups=[job.specs[run.version].group_of(run.instance).name for run in members],
+                nodes=_nodes(members),
+                addresses=[self._state.nodes[run.node].spec.address for run in members],
+            )
+        return self._gangs[job.id]
+
+
+def pack(orders: Iterable[Order], cell: str, seq: int, interval: int) -> Iterator[Commands]:
+    """As few records as hold the orders, and at least one."""
+    parts: list[list[Order]] = [[]]
+    room = RECORD_BUDGET
+    for order in orders:
+        size = _size(order)
+        if size > room:
+            parts.append([])
+            room = RECORD_BUDGET
+        parts[-1].append(order)
+        room -= size
+    for number, part in enumerate(parts):
+        yield Commands(
+            cell=cell,
+            seq=seq,
+            part=number,
+            last=number == len(parts) - 1,
+            heartbeat_interval=interval,
+            starts=[order for order in part if isinstance(order, StartRuns)],
+            stops=[order for order in part if isinstance(order, StopRuns)],
+            forgets=[order for order in part if isinstance(order, ForgetRuns)],
+            inventory=[order for order in part if isinstance(order, str)],
+        )
+
+
+def _by_launch(job: Job, version: int, runs: list[Run]) -> Iterator[tuple[Launch, list[Run]]]:
+    spec = job.specs[version]
+    by_group: defaultdict[int, list[Run]] = defaultdict(list)
+    if len(spec.groups) == 1:
+        by_group[0] = runs
+    else:
+        for run in runs:
+            by_group[spec.group_index(run.instance)].append(run)
+    for index, alike in by_group.items():
+        group = spec.groups[index]
+        launch = Launch(
+            job=spec.name,
+            uid=job.uid,
+            group=group.name,
+            instances=job.instances,
+            command=group.command,
+            env=spec.env | group.env,
+            workdir=spec.workdir,
+            resources=group.resources,
+            stop_grace=spec.stop_grace,
+        )
+        yield launch, alike
+
+
+def _too_large(runs: list[int], size: int) -> RunsExited:
+    message = f"its command, environment and list of peers take {size} bytes, and a node can be sent {RECORD_BUDGET}"
+    count = len(runs)
+    return RunsExited(runs=runs, causes=["unstartable"] * count, exit_codes=[-1] * count, messages=[message] * count)
+
+
+def _size(order: Order) -> int:
+    return len(msgspec.msgpack.encode(order))
+
+
+def _ids(runs: list[Run]) -> list[int]:
+    return [run.id for run in runs]
+
+
+def _nodes(runs: list[Run]) -> list[str]:
+    return [run.node for run in runs]

@@ -1,0 +1,131 @@
+"""The dispatcher: it follows the journal, publishes what each round asks for, and only then stores its position."""
+
+import asyncio
+import time
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+
+import structlog
+
+from paceline.events.bus.base import Bus, BusUnavailableError, Message
+from paceline.events.bus.topics import Partition
+from paceline.events.codec import encode
+from paceline.events.commands import Commands
+from paceline.events.decisions import Decision
+from paceline.events.journal import Round
+from paceline.events.outcomes import encode_outcome
+from paceline.events.specs import SECOND
+from paceline.processors.dispatch.audit import Audit
+from paceline.processors.dispatch.commands import Order, RoundCommands, pack
+from paceline.processors.dispatch.outcomes import RoundOutcomes
+from paceline.processors.dispatch.sent import ROUND_HEADER, Sent, already_sent
+from paceline.processors.feed import Host, journal_feed, publish_surely
+from paceline.processors.heartbeats import sound_heartbeats
+from paceline.projections.snapshots import Snapshots
+
+SAVE_EVERY = 1.0  # seconds
+BEATS_BETWEEN_AUDITS = 4
+_REST_STEP = 0.5
+
+log = structlog.get_logger()
+
+
+class Dispatcher:
+    """Any number may run at once: each sends every record in order, and sinks skip what they have applied."""
+
+    def __init__(self, bus: Bus, store: Snapshots, sent: Sent) -> None:
+        self.feed = journal_feed(bus, "dispatcher", store.position, self._dispatch)
+        self._bus, self._store, self._sent = bus, store, sent
+        self._partition_of = cache(bus.topics.node_partition)
+        self._audit = Audit(store.state)
+        self._published = store.state.cell.seq
+        self._saved_at = time.monotonic()
+
+    async def _dispatch(self, rounds: list[Round]) -> None:
+        await publish_surely(self._bus, [message for each in rounds for message in self._fold(each)])
+        self._published = rounds[-1].seq
+        if time.monotonic() - self._saved_at > SAVE_EVERY:
+            self._store.save()
+            self._saved_at = time.monotonic()
+
+    def _fold(self, each: Round) -> list[Message]:
+        topics, state, cell = self._bus.topics, self._store.state, each.position.cell_id
+        commands, outcomes = RoundCommands(state, topics.node_partitions, self._partition_of), RoundOutcomes(state)
+
+        def see(event: Decision) -> None:
+            commands.see(event)
+            outcomes.see(event)
+
+        self._store.apply(each, before=see)
+        self._audit.touch(commands.touched, each.seq)
+        messages = [
+            self._command(partition, record)
+            for partition, record in commands.finish(cell)
+            if not self._sent.covers(Partition(topics.commands, partition), cell, each.seq)
+        ]
+        if not self._sent.covers(Partition(topics.outcomes), cell, each.seq):
+            headers = ((ROUND_HEADER, f"{cell} {each.seq}".encode()),)
+            messages += [
+                Message(topics.outcomes, encode_outcome(outcome), outcome.key, headers=headers)
+                for outcome in outcomes.finish()
+            ]
+        return messages + [Message(topics.reports, encode(report), cell.encode()) for report in commands.unstartable]
+
+    def _command(self, partition: int, record: Commands) -> Message:
+        return Message(self._bus.topics.commands, encode(record), partition=partition)
+
+    @property
+    def _interval(self) -> int:
+        return self._store.state.cell.settings.heartbeat_interval
+
+    async def audit(self) -> None:
+        """Now and then, listen for as long as every node takes to speak, and question those that disagree."""
+        while True:
+            rested = 0.0
+            while rested < BEATS_BETWEEN_AUDITS * self._interval / SECOND:  # the setting may change meanwhile
+                await asyncio.sleep(_REST_STEP)
+                rested += _REST_STEP
+            try:
+                await self._sample_heartbeats(1.25 * self._interval / SECOND)
+                await self.feed.catch_up()
+                await self._ask_for_inventories(self._audit.end_sample())
+            except BusUnavailableError as error:
+                log.warning("skipped an audit of the nodes", cause=str(error))
+
+    async def _sample_heartbeats(self, seconds: float) -> None:
+        topics = self._bus.topics
+        async with await self._bus.reader(await self._bus.ends(topics.partitions(topics.heartbeats))) as reader:
+            deadline = time.monotonic() + seconds
+            while (left := deadline - time.monotonic()) > 0:
+                for beats in sound_heartbeats(await reader.read(timeout=left)):
+                    self._audit.check(beats, self._store.position.cell_id)
+
+    async def _ask_for_inventories(self, nodes: list[str]) -> None:
+        if not nodes:
+            return
+        log.info("asking nodes what they run", count=len(nodes), first=nodes[0])
+        by_partition: defaultdict[int, list[Order]] = defaultdict(list)
+        for node in nodes:
+            by_partition[self._partition_of(node)].append(node)
+        cell = self._store.position.cell_id
+        # A sink takes this position as applied, so it must be that of a round whose commands are all out.
+        await self._bus.publish_many(
+            [
+                self._command(partition, record)
+                for partition, names in by_partition.items()
+                for record in pack(names, cell, self._published, self._interval)
+            ]
+        )
+
+
+async def run_dispatcher(bus: Bus, folder: Path, host: Host) -> None:
+    """Dispatch until cancelled. `folder` holds this dispatcher's own snapshot."""
+    store = await Snapshots.open(folder, bus)
+    try:
+        dispatcher = Dispatcher(bus, store, await already_sent(bus))
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(host(dispatcher.feed))
+            tasks.create_task(dispatcher.audit())
+    finally:
+        store.close()

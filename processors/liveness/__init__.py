@@ -1,0 +1,1 @@
+"""Turns heartbeats into the few signals that the scheduler needs."""

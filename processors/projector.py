@@ -1,0 +1,29 @@
+"""Keeps one replica of the projections up with the journal."""
+
+import asyncio
+
+from paceline.events.bus.base import Bus
+from paceline.events.journal import Round
+from paceline.processors.feed import Host, journal_feed
+from paceline.projections.queries import Queries
+from paceline.projections.store import Projection
+
+SAVE_EVERY = 1.0  # seconds
+
+
+class Projector:
+    def __init__(self, bus: Bus, projection: Projection) -> None:
+        self._projection = projection
+        self.feed = journal_feed(bus, "projections", projection.snapshots.position, self._fold)
+        self.queries = Queries(self._projection, self.feed.catch_up)
+
+    async def _fold(self, rounds: list[Round]) -> None:
+        for each in rounds:
+            self.queries.fold(each)
+
+    async def run(self, host: Host) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(host(self.feed))
+            while True:
+                await asyncio.sleep(SAVE_EVERY)
+                self._projection.save()

@@ -1,0 +1,202 @@
+"""Reading the projections, and waiting for them to move."""
+
+import asyncio
+import heapq
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Iterator
+from itertools import islice
+from operator import attrgetter, itemgetter
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+
+from paceline.events.decisions import Answered
+from paceline.events.errors import InputError
+from paceline.events.journal import Position, Round
+from paceline.projections.history import HistoryLine
+from paceline.projections.state import Job, State
+from paceline.projections.store import PLACE_SIZE, Projection, job_number, place_of
+from paceline.projections.views import JobView, NodeView, RunView, job_view, node_view, run_view
+
+T = TypeVar("T")
+
+_LIVE_STATES = frozenset(("pending", "running"))
+
+
+class Page(Struct, Generic[T]):
+    """`next` is the `after` of the following page, if there is one."""
+
+    items: list[T]
+    next: str | None = None
+
+
+class Listing:
+    """Queries of a projection as it stands. A name means the latest job to bear it."""
+
+    def __init__(self, projection: Projection) -> None:
+        self._projection = projection
+
+    @property
+    def position(self) -> Position:
+        return self._projection.snapshots.position
+
+    @property
+    def state(self) -> State:
+        return self._projection.state
+
+    def jobs(
+        self,
+        *,
+        states: Collection[str] = (),
+        pool: str | None = None,
+        owner: str | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> Page[JobView]:
+        """Live, ended and rejected jobs, oldest first. `pool` includes the pools below it."""
+        start = _parse_place(after)
+        subtree = None if pool is None else pool.rstrip("/") + "/"
+        sources = [self._live_jobs(start)]
+        if not states or set(states) - _LIVE_STATES:
+            sources.append(self._projection.past_jobs(start))
+        matching = (
+            (place.hex(), view)
+            for place, view in heapq.merge(*sources, key=itemgetter(0))
+            if (not states or view.state in states)
+            and (owner is None or view.owner == owner)
+            and (subtree is None or (view.pool is not None and f"{view.pool}/".startswith(subtree)))
+        )
+        return _page(matching, limit)
+
+    def _live_jobs(self, after: bytes) -> Iterator[tuple[bytes, JobView]]:
+        for number, job in self.state.jobs.items():
+            if (place := place_of(number)) > after:
+                yield place, job_view(job)
+
+    def live_job(self, reference: str) -> Job | None:
+        return self.state.find_job(reference)
+
+    def job(self, reference: str) -> JobView | None:
+        live = self.live_job(reference)
+        return job_view(live) if live else self._projection.past_job(reference)
+
+    def runs(self, reference: str) -> list[RunView] | None:
+        job = self.job(reference)
+        return None if job is None else sorted(self._runs_of(job), key=attrgetter("id"))
+
+    def run(self, reference: str, run: int) -> RunView | None:
+        live = self.live_job(reference)
+        if live and run in live.runs:
+            return run_view(live.name, live.runs[run])
+        job = self.job(reference)
+        return next((each for each in self._runs_of(job) if each.id == run), None) if job else None
+
+    def _runs_of(self, job: JobView) -> Iterator[RunView]:
+        if number := job_number(job.uid or ""):
+            yield from self._projection.ended_runs(number, job.name)
+            if live := self.state.jobs.get(number):
+                yield from (run_view(job.name, run) for run in live.runs.values())
+
+    def history(self, reference: str) -> list[HistoryLine] | None:
+        job = self.job(reference)
+        if job is None:
+            return None
+        if number := job_number(job.uid or ""):
+            return self._projection.history(number)
+        return self._projection.rejection(job.name)
+
+    def nodes(
+        self, *, states: Collection[str] = (), after: str | None = None, limit: int | None = None
+    ) -> Page[NodeView]:
+        """In order of name."""
+        names = sorted(name for name in self.state.nodes if after is None or name > after)
+        views = (node_view(self.state, self.state.nodes[name]) for name in names)
+        return _page(((view.name, view) for view in views if not states or view.state in states), limit)
+
+    def node(self, name: str) -> NodeView | None:
+        node = self.state.nodes.get(name)
+        return node_view(self.state, node) if node else None
+
+    def answer(self, principal: str, request: str, digest: str | None = None) -> tuple[int, Answered] | None:
+        """The latest answer to a request id, with its round. With `digest`, the latest to that content."""
+        found = [each for each in self._projection.answers(principal, request) if digest in (None, each[1].digest)]
+        return max(found, key=itemgetter(0), default=None)
+
+
+class Queries(Listing):
+    """Queries of a projection that follows the journal. No wait has a timeout of its own.
+
+    `barrier` returns once all that the journal had committed at its call is folded.
+    """
+
+    def __init__(self, projection: Projection, barrier: Callable[[], Awaitable[None]]) -> None:
+        super().__init__(projection)
+        self.barrier = barrier
+        self._waiting: dict[Hashable, set[asyncio.Future[None]]] = {}
+
+    def fold(self, each: Round) -> None:
+        ended = self._projection.apply(each)
+        if not self._waiting:
+            return
+        self._wake(None)
+        for job in ended:
+            self._wake(job.uid)
+        for event in each.decisions:
+            if isinstance(event, Answered):
+                self._wake((event.principal, event.request))
+
+    async def changed(self) -> None:
+        await self._wait_for(None)
+
+    async def reached(self, seq: int) -> None:
+        while self.position.seq < seq:
+            await self.changed()
+
+    async def answered(
+        self, principal: str, request: str, *, digest: str | None = None, since: int = -1
+    ) -> tuple[int, Answered]:
+        """Wait for an answer in a round after `since`."""
+        while (found := self.answer(principal, request, digest)) is None or found[0] <= since:
+            await self._wait_for((principal, request))
+        return found
+
+    async def ended(self, reference: str) -> JobView | None:
+        """Wait for the end of the job that the reference means now."""
+        if live := self.live_job(reference):
+            reference = live.uid
+            await self._wait_for(reference)
+        return self.job(reference)
+
+    async def _wait_for(self, subject: Hashable) -> None:
+        woken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        waiting = self._waiting.setdefault(subject, set())
+        waiting.add(woken)
+        try:
+            await woken
+        finally:
+            waiting.discard(woken)
+            if not waiting:
+                del self._waiting[subject]
+
+    def _wake(self, subject: Hashable) -> None:
+        for woken in self._waiting.get(subject, ()):
+            if not woken.done():
+                woken.set_result(None)
+
+
+def _page(keyed: Iterable[tuple[str, T]], limit: int | None) -> Page[T]:
+    found = list(islice(keyed, None if limit is None else limit + 1))
+    if limit is None or len(found) <= limit:
+        return Page([item for _, item in found])
+    return Page([item for _, item in found[:limit]], found[limit - 1][0])
+
+
+def _parse_place(after: str | None) -> bytes:
+    if after is None:
+        return b""
+    try:
+        place = bytes.fromhex(after)
+    except ValueError:
+        place = b""
+    if len(place) != PLACE_SIZE:
+        raise InputError(f"after={after!r} is not a place in the list of jobs. Pass what the page before gave.")
+    return place

@@ -1,0 +1,164 @@
+"""The job, pool and cluster projections: the live state, and in RocksDB all that has left it."""
+
+import struct
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+
+import msgspec
+
+from paceline.events import decisions as d
+from paceline.events.bus.base import Bus
+from paceline.events.journal import Round
+from paceline.events.specs import SECOND
+from paceline.projections.history import HistoryLine, history_lines
+from paceline.projections.snapshots import Snapshots, layout_of
+from paceline.projections.state import Job, Run
+from paceline.projections.views import JobView, RunView, job_view, run_view
+
+_PAST_JOB = b"j"  # + place: a JobView
+_NAME = b"n"  # + name: the place of the latest past job to bear it
+_REJECTION = b"x"  # + name: the history of the latest rejected job to bear it
+_HISTORY = b"h"  # + job + round: that round's lines
+_ENDED_RUNS = b"r"  # + job + round + decision: the event that ended some runs, its time, and the runs
+_ANSWER = b"a"  # + principal + request id + digest: the round, and the answer
+
+_NUMBER = struct.Struct(">Q")
+_PLACE = struct.Struct(">QQI")
+PLACE_SIZE = _PLACE.size
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_job = msgspec.msgpack.Decoder(JobView).decode
+_decode_lines = msgspec.msgpack.Decoder(list[HistoryLine]).decode
+_decode_runs = msgspec.msgpack.Decoder(tuple[d.RunsEnded, int, list[Run]]).decode
+_decode_answer = msgspec.msgpack.Decoder(tuple[int, d.Answered]).decode
+
+
+def place_of(job: int) -> bytes:
+    """Places sort in order of submission. A rejected job has no number, so it follows the last that has."""
+    return _PLACE.pack(job, 0, 0)
+
+
+class Projection:
+    """Rows are staged as rounds are folded, and written with the position by `save` or before a read needs them."""
+
+    def __init__(self, snapshots: Snapshots) -> None:
+        self.snapshots = snapshots
+        self.state = snapshots.state
+        self.unsaved_rounds = 0
+        self._lines: defaultdict[int, list[HistoryLine]] = defaultdict(list)
+        self._index = 0
+
+    def apply(self, each: Round) -> list[Job]:
+        """Fold a round, and return the jobs that it ended."""
+        self._index = 0
+        changes = self.snapshots.apply(each, before=self._see)
+        put, seq = self.snapshots.put, _NUMBER.pack(each.seq)
+        for number, lines in self._lines.items():
+            put(_HISTORY + _NUMBER.pack(number) + seq, _encode(lines))
+        self._lines.clear()
+        for job in changes.ended:
+            put(_PAST_JOB + place_of(job.id), _encode(job_view(job)))
+        self.unsaved_rounds += 1
+        return changes.ended
+
+    def save(self) -> None:
+        if self.unsaved_rounds:
+            self.snapshots.save()
+            self.unsaved_rounds = 0
+
+    def _see(self, event: d.Decision) -> None:
+        state, put = self.state, self.snapshots.put
+        self._index += 1
+        for number, line in history_lines(state, event):
+            self._lines[number].append(line)
+        match event:
+            case d.RunsEnded():
+                runs = [state.runs[run] for run in event.runs]
+                key = _ENDED_RUNS + _PLACE.pack(event.job, state.cell.seq, self._index)
+                put(key, _encode((msgspec.structs.replace(event, runs=[]), state.cell.time, runs)))
+            case d.JobEnded():
+                put(_NAME + state.jobs[event.job].name.encode(), place_of(event.job))
+            case d.Answered():
+                if event.request:
+                    key = _answer_prefix(event.principal, event.request) + _encode(event.digest)
+                    put(key, _encode((state.cell.seq, event)))
+                if _rejects_new_job(event):
+                    self._keep_rejected(event)
+
+    def _keep_rejected(self, answer: d.Answered) -> None:
+        cell = self.state.cell
+        view = JobView(
+            name=answer.name,
+            state="rejected",
+            owner=answer.principal,
+            submitted=cell.time / SECOND,
+            finished=cell.time / SECOND,
+            code=answer.code,
+            reason=answer.reason,
+        )
+        place = _PLACE.pack(cell.next_job - 1, cell.seq, self._index)
+        self.snapshots.put(_PAST_JOB + place, _encode(view))
+        self.snapshots.put(_NAME + answer.name.encode(), place)
+        line = HistoryLine(
+            seq=cell.seq, time=view.submitted, event="rejected", text=answer.reason, principal=answer.principal
+        )
+        self.snapshots.put(_REJECTION + answer.name.encode(), _encode([line]))
+
+    def past_jobs(self, after: bytes) -> Iterator[tuple[bytes, JobView]]:
+        self.save()
+        for key, value in self.snapshots.scan(_PAST_JOB, start=_PAST_JOB + after + b"\0"):
+            yield key[len(_PAST_JOB) :], _decode_job(value)
+
+    def past_job(self, reference: str) -> JobView | None:
+        self.save()
+        number = job_number(reference)
+        place = place_of(number) if number else self.snapshots.get(_NAME + reference.encode(errors="replace"))
+        row = self.snapshots.get(_PAST_JOB + place) if place else None
+        view = _decode_job(row) if row else None
+        return view if view and reference in (view.name, view.uid) else None
+
+    def ended_runs(self, job: int, name: str) -> Iterator[RunView]:
+        self.save()
+        for _, value in self.snapshots.scan(_ENDED_RUNS + _NUMBER.pack(job)):
+            event, time, runs = _decode_runs(value)
+            yield from (run_view(name, run, event, time) for run in runs)
+
+    def history(self, job: int) -> list[HistoryLine]:
+        self.save()
+        return [line for _, value in self.snapshots.scan(_HISTORY + _NUMBER.pack(job)) for line in _decode_lines(value)]
+
+    def rejection(self, name: str) -> list[HistoryLine]:
+        self.save()
+        row = self.snapshots.get(_REJECTION + name.encode())
+        return _decode_lines(row) if row else []
+
+    def answers(self, principal: str, request: str) -> list[tuple[int, d.Answered]]:
+        """The latest answer to each content that was sent under this id."""
+        self.save()
+        return [_decode_answer(value) for _, value in self.snapshots.scan(_answer_prefix(principal, request))]
+
+
+@asynccontextmanager
+async def open_projection(bus: Bus, folder: Path) -> AsyncIterator[Projection]:
+    layout = layout_of(JobView, HistoryLine, d.RunsEnded, d.Answered)
+    with closing(await Snapshots.open(folder, bus, layout)) as snapshots:
+        yield Projection(snapshots)
+
+
+def job_number(reference: str) -> int | None:
+    """The number in a uid; None for a name."""
+    _, at, digits = reference.rpartition("@")
+    return int(digits) if at and digits.isascii() and digits.isdigit() and len(digits) < 19 else None
+
+
+def _answer_prefix(principal: str, request: str) -> bytes:
+    return _ANSWER + _encode((principal, request))
+
+
+def _rejects_new_job(answer: d.Answered) -> bool:
+    """A repeat and a reused id change nothing, so neither hides the job that bears the name."""
+    if answer.state != "rejected" or answer.first_seq is not None or answer.code == "id_reused":
+        return False
+    return answer.kind == "job" and answer.action in ("apply", "unknown") and bool(answer.name) and not answer.uid
