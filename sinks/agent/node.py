@@ -18,6 +18,7 @@ from paceline.sinks.agent.inbox import Inbox
 from paceline.sinks.agent.janitor import Janitor
 from paceline.sinks.agent.ledger import open_folder
 from paceline.sinks.agent.machine import describe_node, find_gpus
+from paceline.sinks.agent.namesake import refuse_namesake
 from paceline.sinks.agent.outbox import Outbox, until_done
 from paceline.sinks.agent.runs import NodeRuns
 from paceline.sinks.keeper.tree import boot_id
@@ -65,6 +66,8 @@ class Agent:
 
     async def _serve(self, runs: NodeRuns, group: asyncio.TaskGroup) -> None:
         name, boot = self._config.name, boot_id()
+        if runs.ledger.node != name:
+            await until_done(lambda: refuse_namesake(self._bus, name))
         group.create_task(runs.keeper.run())
         inbox, outbox = Inbox(self._bus, name), Outbox(self._bus, self.spec, runs)
         # No heartbeat before this: one could bring work, which a new folder would take for history.

@@ -38,11 +38,15 @@ class Task:
             self.deadline = time.monotonic() + LEFTOVER_GRACE
 
     def press(self, roots: list[int], family: Family) -> None:
-        """SIGTERM once, so that helpers started by a signal handler may finish, then SIGKILL from the deadline on."""
+        """SIGTERM, then SIGKILL from the deadline on.
+
+        What a process starts after its SIGTERM may be helping it to end, and gets one only if it is orphaned.
+        """
         if time.monotonic() >= self.deadline:
             send_signal(family.trees(roots), signal.SIGKILL)
-        elif not self.warned:
-            members = family.trees(roots)
+        else:
+            unwarned = family.trees(root for root in roots if root not in self.warned)
+            members = [pid for pid in unwarned if pid not in self.warned]
             self.warned.update(members)
             send_signal(members, signal.SIGTERM)
             send_signal(members, signal.SIGCONT)

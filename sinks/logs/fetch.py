@@ -8,6 +8,7 @@ import aiohttp
 import msgspec
 
 from paceline.events.errors import InputError, PacelineError
+from paceline.sinks.logs.credential import authorization
 from paceline.sinks.logs.reader import LONGEST_WAIT, LogChunk, NoSuchLogError, wait_for_log
 from paceline.sinks.run_folders import run_folder
 
@@ -44,7 +45,7 @@ class LogFetcher:
 
     async def _get(self, url: str, offset: int, wait: float) -> tuple[int, bytes]:
         self._session = self._session or aiohttp.ClientSession(
-            headers={"Authorization": f"Bearer {self._token}"},
+            headers={"Authorization": authorization(self._token)},
             connector=aiohttp.TCPConnector(limit=0),  # long polls would otherwise queue behind each other
         )
         timeout = aiohttp.ClientTimeout(total=min(wait, LONGEST_WAIT) + _ANSWER_TIMEOUT)

@@ -9,6 +9,7 @@ import msgspec
 from aiohttp import web
 
 from paceline.events.errors import InputError, PacelineError
+from paceline.sinks.logs.credential import authorization
 from paceline.sinks.logs.reader import NoSuchLogError, wait_for_log
 from paceline.sinks.run_folders import run_folder
 
@@ -16,7 +17,7 @@ from paceline.sinks.run_folders import run_folder
 @asynccontextmanager
 async def serve_logs(agent_folder: Path, host: str, port: int, token: str) -> AsyncIterator[int]:
     """Yields the port that it listens on."""
-    expected = f"Bearer {token}".encode()
+    expected = authorization(token).encode()
 
     async def handle(request: web.Request) -> web.Response:
         given = request.headers.get("Authorization", "").encode(errors="replace")

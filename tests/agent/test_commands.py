@@ -1,16 +1,21 @@
 """What the agent makes of repeated, old and foreign commands, and what it reports."""
 
+import asyncio
 import shutil
+from pathlib import Path
 
 import pytest
 
 from paceline.events import codec
+from paceline.events.bus.kafka import KafkaBus
+from paceline.events.bus.kafka_settings import KafkaSettings
 from paceline.events.commands import runs_digest
 from paceline.events.errors import InputError, PacelineError
 from paceline.events.inputs import NodeInventory, Wake
 from paceline.events.specs import SECOND
-from paceline.sinks.agent.config import AgentConfig
+from paceline.sinks.agent.config import AgentConfig, Retention
 from paceline.sinks.agent.node import Agent
+from tests.support.kafka import LocalBroker
 from tests.support.node import NODE, Node, Result, alive, starts
 from tests.support.waiting import eventually
 
@@ -79,6 +84,17 @@ async def test_a_result_is_resent_until_it_is_forgotten(node: Node) -> None:
     await eventually(lambda: sent_twice(2))
     assert await node.reports_of(1) == reports
     assert set(reports) == {Result("exited", 4)}
+
+
+async def test_only_acknowledged_runs_are_cleaned_up(node: Node) -> None:
+    await node.send(starts=[starts([1, 2], ["true"])])
+    await node.result(1), await node.result(2)
+    await node.forget(2)
+    await node.settled()
+    await node.stop_agent()
+    await node.start_agent(retention=Retention(runs=0))
+    await eventually(lambda: not node.run_folder(2).exists())
+    assert node.run_folder(1).exists()
 
 
 async def test_forgetting_a_live_run_stops_it(node: Node) -> None:
@@ -155,6 +171,30 @@ async def test_a_second_agent_on_the_folder_is_refused(node: Node) -> None:
         await Agent(AgentConfig(folder=node.folder, name="n2"), node.bus).run()
     await node.start(1, ["true"])
     assert await node.result(1) == Result("exited", 0)
+
+
+async def test_a_name_can_be_taken_over_only_once_its_agent_is_gone(node: Node) -> None:
+    await node.settled()
+    async with Node(node.bus, node.scratch / "namesake").cleaned_up() as namesake:
+        with pytest.raises(PacelineError, match="Another agent is sending heartbeats as node n1"):
+            await namesake.start_agent()
+        await node.stop_agent()
+        assert (await namesake.start_agent()).spec.name == NODE
+
+
+async def test_a_result_is_delivered_across_an_outage_of_the_broker(own_broker: LocalBroker, tmp_path: Path) -> None:
+    bus = await KafkaBus.open(KafkaSettings(broker=own_broker.address), node_partitions=1)
+    async with bus, Node(bus, tmp_path).cleaned_up() as node:
+        await node.start_agent()
+        await node.start(1, f"echo $$; {node.until('down')}; exit 3")
+        (pid,) = await node.printed_pids(1)
+        own_broker.kill()
+        node.open("down")
+        await eventually(lambda: not alive(pid))
+        await asyncio.to_thread(own_broker.start)
+        assert await node.result(1) == Result("exited", 3)
+        await node.start(2, ["true"])
+        assert await node.result(2) == Result("exited", 0)
 
 
 async def test_a_bad_node_name_is_refused(idle_node: Node) -> None:

@@ -150,6 +150,15 @@ async def test_a_child_keeps_its_grace_when_its_shell_dies_first(node: Node) -> 
     assert node.output(1).endswith("saved\n")
 
 
+async def test_a_child_that_missed_the_sigterm_gets_one_when_orphaned(node: Node) -> None:
+    late_child = "import os, signal, time; signal.pthread_sigmask(signal.SIG_BLOCK, [15]); print(0, flush=True); "
+    late_child += "signal.sigwait([15]); signal.pthread_sigmask(signal.SIG_UNBLOCK, [15]); os.fork() or time.sleep(60)"
+    await node.start(1, [sys.executable, "-S", "-c", late_child])
+    await node.printed_pids(1)
+    await node.stop(1, grace=600)
+    assert await node.result(1) == Result("stopped", 0)
+
+
 @pytest.mark.parametrize("prelude", ["", "trap '' TERM"])
 async def test_nothing_outlives_the_main_process(node: Node, prelude: str) -> None:
     await node.start(1, prelude + ESCAPERS + "exit 3")
