@@ -1,25 +1,13 @@
 """Fixtures for a bus of either kind."""
 
-import os
 import uuid
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from paceline.events.bus.base import Bus
-from tests.support.kafka import KafkaMissingError, LocalBroker, local_broker, running_broker
-
-
-@contextmanager
-def _kafka_required() -> Iterator[None]:
-    try:
-        yield
-    except KafkaMissingError as missing:
-        if os.environ.get("CI"):
-            pytest.fail(str(missing))
-        pytest.skip(str(missing))
+from tests.support.kafka import LocalBroker, kafka_required, local_broker, running_broker
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
@@ -31,14 +19,14 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 @pytest.fixture(scope="session")
 def broker() -> Iterator[str]:
     """The address of a broker that all tests share."""
-    with _kafka_required(), running_broker() as address:
+    with kafka_required(), running_broker() as address:
         yield address
 
 
 @pytest.fixture
 def own_broker() -> Iterator[LocalBroker]:
     """A broker that this test may kill."""
-    with _kafka_required(), local_broker() as started:
+    with kafka_required(), local_broker() as started:
         yield started
 
 

@@ -66,7 +66,8 @@ class Latin1Name(str):
 def careless_headers() -> Iterator[None]:
     """aiokafka's pure-Python builder lets a header's name encode itself."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("aiokafka.producer.message_accumulator.DefaultRecordBatchBuilder", _DefaultRecordBatchBuilderPy)
+        for module in ("producer", "message_accumulator"):
+            patch.setattr(f"aiokafka.producer.{module}.DefaultRecordBatchBuilder", _DefaultRecordBatchBuilderPy)
         yield
 
 

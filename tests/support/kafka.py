@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import struct
 import subprocess
 import tempfile
 import time
@@ -18,10 +19,24 @@ _ARTIFACTS = [
 ]
 _CLUSTER_ID = "cGFjZWxpbmUtdGVzdGluZw"
 _START_TIMEOUT = 120
+_API_VERSIONS_REQUEST = struct.pack(">ihhih", 10, 18, 0, 1, -1)  # size, API, version, correlation id, no client id
 
 
 class KafkaMissingError(Exception):
     """This machine cannot run a broker."""
+
+
+@contextmanager
+def kafka_required() -> Iterator[None]:
+    """In a test: where no broker can run, fail if `CI` is set and otherwise skip."""
+    import pytest
+
+    try:
+        yield
+    except KafkaMissingError as missing:
+        if os.environ.get("CI"):
+            pytest.fail(str(missing))
+        pytest.skip(str(missing))
 
 
 def free_port() -> int:
@@ -102,7 +117,7 @@ class LocalBroker:
         return ["java", *options, "-cp", f"{self._jars}/*", *arguments]
 
     def start(self) -> int:
-        """Start the broker, and return its process id once it listens."""
+        """Start the broker, and return its process id once it answers."""
         log_path = self._folder / "broker.log"
         with log_path.open("ab") as log:
             if not (self._folder / "data").exists():
@@ -111,16 +126,21 @@ class LocalBroker:
             command = self._java("kafka.Kafka", "server.properties")
             self._process = subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)
         deadline = time.monotonic() + _START_TIMEOUT
-        while not self._listens():
+        while not self._answers():
             if self._process.poll() is not None or time.monotonic() > deadline:
                 self.kill()
                 raise RuntimeError(f"The broker did not start:\n{log_path.read_text()[-3000:]}")
             time.sleep(0.1)
         return self._process.pid
 
-    def _listens(self) -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self._port)) == 0
+    def _answers(self) -> bool:
+        """Its port is open well before it serves, so ask for its API versions, which needs no login."""
+        try:
+            with socket.create_connection(("127.0.0.1", self._port), timeout=1) as probe:
+                probe.sendall(_API_VERSIONS_REQUEST)
+                return bool(probe.recv(1))
+        except OSError:
+            return False
 
     def kill(self) -> None:
         if self._process:
