@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
 from aiokafka.conn import create_conn
+from aiokafka.protocol.metadata import MetadataRequest
 
 from paceline.events.bus.base import BusError, BusUnavailableError, RecordTooLargeError
 from paceline.events.bus.kafka_settings import KafkaSettings
@@ -44,12 +45,13 @@ async def check_reachable(settings: KafkaSettings) -> None:
         try:
             timeout_ms = int(min(settings.timeout, 10) * 1000)
             connection = await create_conn(host, port, request_timeout_ms=timeout_ms, **settings.security())
+            with closing(connection):
+                await connection.send(MetadataRequest([]))  # a broker that wants a login hangs up only now
         except (errors.SaslAuthenticationFailed, errors.UnsupportedSaslMechanismError) as error:
             raise BusError(f"Kafka at {host}:{port} refused the login of {settings.sasl_username}: {error}") from error
         except (errors.KafkaError, OSError) as error:
             causes.append(str(error) or "no answer")
         else:
-            connection.close()
             return
     raise BusUnavailableError(
         f"Cannot reach Kafka at {settings.broker}: {'; '.join(causes)}. "

@@ -1,8 +1,9 @@
 """One epoch of a leader: a marker, then round after round."""
 
+import asyncio
 import uuid
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Protocol
 
 import structlog
 from msgspec import Struct
@@ -36,12 +37,17 @@ class Decider(Protocol):
 
 
 class Host(Struct, frozen=True, kw_only=True):
-    """A scheduler's name and all that it touches. The clock gives microseconds since 1970."""
+    """A scheduler's name and all that it touches. The clock gives microseconds since 1970.
+
+    `compute` runs the core off the event loop. On it, a round longer than the group's session would unseat
+    each leader in turn, and never be committed.
+    """
 
     name: str
     bus: Bus
     clock: Callable[[], int]
     new_core: Callable[[State], Decider]
+    compute: Callable[[Callable[[], Any]], Awaitable[Any]] = asyncio.to_thread
 
 
 class _RoundCrashedError(Exception):
@@ -56,12 +62,13 @@ class Epoch:
         self._replica = replica
         self._quarantine = quarantine
         self._chain = Chain(tip, new_cell_id=uuid.uuid4().hex)
-        self._core = host.new_core(replica.state)
+        self._core: Decider
 
     async def lead(self, writer: JournalWriter) -> int:
         """Returns only after a round has crashed, with the offset up to which the rounds before it are committed."""
         host, start = self._host, self._chain.tip
-        marker = self._decide([Input(EpochStarted(leader=host.name))])
+        self._core = await host.compute(lambda: host.new_core(self._replica.state))
+        marker = await self._decide([Input(EpochStarted(leader=host.name))])
         outbox = Outbox(writer, await writer.append(marker, at=start.offset))
         log.info("leading", scheduler=host.name, epoch=start.epoch, seq=start.seq + 1)
         async with await host.bus.reader(input_starts(host.bus.topics, start)) as reader:
@@ -75,7 +82,7 @@ class Epoch:
                 self._replica.save_committed(await outbox.drain())
             inputs = await self._next_inputs(inbox)
             try:
-                await outbox.put(self._decide(inputs))
+                await outbox.put(await self._decide(inputs))
             except _RoundCrashedError:
                 await outbox.drain()
                 return
@@ -92,12 +99,17 @@ class Epoch:
             if wake is not None and wake <= self._now():
                 return [Input(Wake())]
 
-    def _decide(self, inputs: list[Input]) -> list[bytes]:
+    async def _decide(self, inputs: list[Input]) -> list[bytes]:
         seq, now = self._chain.next_seq, self._now()
         recall = self._replica.recall.look_up(inputs)
-        try:
+
+        def decide_and_seal() -> tuple[list[Decision], list[bytes]]:
             decisions = self._core.decide(seq, now, inputs, recall)
-            entries = self._chain.seal(now, inputs, decisions)
+            return decisions, self._chain.seal(now, inputs, decisions)
+
+        entries: list[bytes]
+        try:
+            decisions, entries = await self._host.compute(decide_and_seal)
         except Exception as error:
             log.exception("a round crashed", seq=seq, inputs=len(inputs))
             self._quarantine.blame(seq, inputs, error)

@@ -7,7 +7,7 @@ from paceline.events.bus.base import Reader, Record
 from paceline.events.inputs import Input
 from paceline.processors.leader.quarantine import Quarantine
 
-# A round holds the event loop, which must also send the heartbeats that keep this leader elected.
+# No input is answered until its whole round is, and one crash makes suspects of them all.
 MAX_ROUND_INPUTS = 500
 MAX_ROUND_BYTES = 1 << 20
 

@@ -34,7 +34,6 @@ class Outbox:
             self._waiting += entries
             self._changed.notify_all()
             await self._changed.wait_for(lambda: len(self._waiting) < MAX_WAITING_ENTRIES)
-        await asyncio.sleep(0)
 
     async def drain(self) -> int:
         """Wait until all is committed, and return the offset after the last entry."""
