@@ -1,11 +1,11 @@
 """From a spec back to a manifest that reads as the same spec. Defaults are left out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import NODEFAULT, Struct
 
 from paceline.events.specs import JobSpec, NodeSpec, PoolSpec, Resources, Settings, SettingsChange
 from paceline.events.units import manifest_amount, manifest_duration
@@ -15,8 +15,8 @@ Manifest = dict[str, Any]
 
 @cache
 def _defaults(struct: type[Struct]) -> tuple[object, ...]:
-    fields: tuple[Any, ...] = msgspec.structs.fields(struct)
-    return tuple(field.default_factory() if callable(field.default_factory) else field.default for field in fields)
+    fields: Iterable[Any] = msgspec.structs.fields(struct)
+    return tuple(field.default if field.default_factory is NODEFAULT else field.default_factory() for field in fields)
 
 
 def stated_fields(value: Struct) -> Iterator[tuple[str, Any]]:

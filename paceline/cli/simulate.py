@@ -42,6 +42,8 @@ def simulate(file: str, assignments: tuple[str, ...], as_json: bool) -> None:
     else:
         _print_jobs(report)
         _print_summary(report)
+        for refusal in report.refused:
+            say(f"Refused: {refusal}")
 
 
 def _overrides(assignments: tuple[str, ...]) -> SettingsChange:
