@@ -1,6 +1,6 @@
 """From a spec back to a manifest that reads as the same spec. Defaults are left out."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -11,11 +11,12 @@ from paceline.events.specs import JobSpec, NodeSpec, PoolSpec, Resources, Settin
 from paceline.events.units import manifest_amount, manifest_duration
 
 Manifest = dict[str, Any]
+Writer = Callable[[Any], object]
 
 
 @cache
 def _defaults(struct: type[Struct]) -> tuple[object, ...]:
-    fields: Iterable[Any] = msgspec.structs.fields(struct)
+    fields = msgspec.structs.fields(struct)
     return tuple(field.default if field.default_factory is NODEFAULT else field.default_factory() for field in fields)
 
 
@@ -29,15 +30,19 @@ def _amounts(resources: Resources) -> Manifest:
     return {resource: manifest_amount(resource, amount) for resource, amount in resources.items()}
 
 
+def _writer(field: str) -> Writer:
+    return _WRITERS.get(field, _plain)
+
+
 def _plain(value: object) -> Any:
     if isinstance(value, Struct):
-        return {name: _WRITERS.get(name, _plain)(field) for name, field in stated_fields(value)}
+        return {name: _writer(name)(field) for name, field in stated_fields(value)}
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, tuple) else value
 
 
-_WRITERS: dict[str, Callable[[Any], object]] = {
+_WRITERS: dict[str, Writer] = {
     **dict.fromkeys(("resources", "reservation", "limit", "user_limit"), _amounts),
     **dict.fromkeys(("time_limit", "queue_timeout", "stop_grace"), manifest_duration),
     **dict.fromkeys(("preempt_after", "hold_after", "heartbeat_interval", "node_timeout"), manifest_duration),
