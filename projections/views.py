@@ -11,7 +11,7 @@ from paceline.events.specs import SECOND, Resources, device_numbers
 from paceline.events.units import json_resources
 from paceline.projections.state import FAILED, RESTING, SUCCEEDED, WAITING, Job, Node, Run, State
 
-Amounts = dict[str, float]
+Amounts = dict[str, int | float]
 
 
 class RunView(Struct, kw_only=True):

@@ -1,0 +1,75 @@
+"""Builds a simulation's report from the core's decisions."""
+
+from collections import Counter
+from functools import lru_cache
+from itertools import repeat
+
+from paceline.events import decisions as d
+from paceline.events.specs import device_numbers
+from paceline.events.units import json_seconds
+from paceline.projections.state import Job, State
+from paceline.simulator.report import JobReport, Report, RunReport, summarise
+from paceline.simulator.scenario import Scenario
+
+
+@lru_cache(maxsize=1024)
+def _devices(mask: int) -> tuple[int, ...]:
+    return tuple(device_numbers(mask))
+
+
+class Recorder:
+    def __init__(self, scenario: Scenario) -> None:
+        self._as_written = {step.at: step.written_at for step in scenario.timeline}
+        self._jobs: dict[str, JobReport] = {}
+        self._runs: list[RunReport] = []  # run n is at n - 1
+        self._refused: list[str] = []
+        self._names: dict[int, str] = {}
+        self._submissions: Counter[str] = Counter()
+        # A report counts every submission as a version, and the core only those that change something.
+        self._versions: dict[tuple[int, int], int] = {}
+
+    def record(self, now: int, event: d.Decision) -> None:
+        time = self._seconds(now)
+        match event:
+            case d.RunsPlaced():
+                name, version = self._names[event.job], self._versions[event.job, event.version]
+                gpus = map(_devices, event.gpus) if event.gpus else repeat(())
+                self._runs += (
+                    RunReport(name, instance, version, node, devices, time, None, None)
+                    for instance, node, devices in zip(event.instances, event.nodes, gpus, strict=False)
+                )
+            case d.RunsEnded():
+                for number in event.runs:
+                    run = self._runs[number - 1]
+                    run.end, run.outcome = time, event.outcome
+            case d.JobAccepted() | d.JobUpdated():
+                name = self._names[event.job] = event.spec.name
+                self._versions[event.job, getattr(event, "version", 1)] = self._submissions[name] + 1
+                self._jobs.setdefault(name, JobReport("pending", time, None, None))
+            case d.Answered():
+                self._answered(time, event)
+
+    def record_job(self, job: Job) -> None:
+        report, reason = self._jobs[job.name], job.end.reason if job.end else job.why_waiting
+        report.state, report.reason = job.state, reason.text if reason else None
+        if report.started is None and job.started is not None:
+            report.started = self._seconds(job.started)
+        report.finished = None if job.finished is None else self._seconds(job.finished)
+
+    def report(self, state: State) -> Report:
+        for job in state.jobs.values():
+            self.record_job(job)
+        return Report(self._jobs, self._runs, summarise(self._jobs, self._runs), self._refused)
+
+    def _answered(self, time: float, answer: d.Answered) -> None:
+        is_submission = (answer.action, answer.kind) == ("apply", "job")
+        self._submissions[answer.name] += is_submission
+        if answer.state != "rejected":
+            return
+        if is_submission and answer.name not in self._jobs:
+            self._jobs[answer.name] = JobReport("rejected", time, None, None, answer.reason)
+        else:
+            self._refused.append(f"at {time}: {answer.action} {answer.name}: {answer.reason}")
+
+    def _seconds(self, time: int) -> float:
+        return self._as_written.get(time) or json_seconds(time)

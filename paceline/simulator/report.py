@@ -1,0 +1,55 @@
+"""What a simulation gives back. Times are seconds."""
+
+from statistics import fmean
+
+from msgspec import Struct
+
+from paceline.events.decisions import JobState, RunOutcome
+
+
+class JobReport(Struct, omit_defaults=True):
+    state: JobState
+    submitted: float
+    started: float | None
+    finished: float | None
+    reason: str | None = None
+
+
+class RunReport(Struct, gc=False):
+    job: str
+    instance: int
+    version: int
+    node: str
+    gpus: tuple[int, ...]
+    start: float
+    end: float | None
+    outcome: RunOutcome | None
+
+
+class Summary(Struct):
+    mean_wait: float | None
+    mean_completion: float | None
+    makespan: float | None
+    preemptions: int
+
+
+class Report(Struct):
+    """`refused` lists the requests, other than first submissions, that were rejected."""
+
+    jobs: dict[str, JobReport]
+    runs: list[RunReport]
+    summary: Summary
+    refused: list[str]
+
+
+def summarise(jobs: dict[str, JobReport], runs: list[RunReport]) -> Summary:
+    waits = [job.started - job.submitted for job in jobs.values() if job.started is not None]
+    spans = [
+        job.finished - job.submitted for job in jobs.values() if job.state == "succeeded" and job.finished is not None
+    ]
+    return Summary(
+        mean_wait=fmean(waits) if waits else None,
+        mean_completion=fmean(spans) if spans else None,
+        makespan=max((job.finished for job in jobs.values() if job.finished is not None), default=None),
+        preemptions=sum(run.outcome == "preempted" for run in runs),
+    )

@@ -1,0 +1,112 @@
+"""What each job has put into the arrays, so that a change to it costs only the difference."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+
+from paceline.events.decisions import RoomKept
+from paceline.processors.core.fleet import Fleet, RunTerms
+from paceline.processors.core.ledger import Ledger
+from paceline.processors.core.queue import Ticket
+from paceline.processors.core.share_kernels import BOOK_ROWS, FIRM, PROMISED, STOPPING, USED, WAITING
+from paceline.processors.core.tables import PREEMPTIBLE, SOME_DAY, UNEVICTABLE, Floats, Ints
+from paceline.projections.state import Job, Run
+
+Batch = tuple[int, int, bool]  # a version, a group, and whether its runs are stopping
+
+
+class Account:
+    __slots__ = ("active", "book", "evictable_at", "job", "kept", "pool", "reach_keys", "runs", "tickets")
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.pool = job.spec.pool
+        self.runs: Counter[Batch] = Counter()
+        self.book: Floats | None = None
+        self.active = False  # whether it counts as a running job
+        self.evictable_at: int | None = None  # the priority at which it counts as evictable
+        self.kept: tuple[RoomKept, Ints, Ints] | None = None  # with its nodes, and a need for each
+        self.tickets: list[Ticket] = []
+        self.reach_keys: list[Hashable] = []
+
+    def add_runs(self, runs: Iterable[Run], fleet: Fleet, ledger: Ledger) -> None:
+        job, batches = self.job, defaultdict(list)
+        for run in runs:
+            batches[run.version, run.started].append(run)
+        for (version, started), batch in batches.items():
+            spec = job.specs[version]
+            ends = SOME_DAY if spec.time_limit is None else started + spec.time_limit
+            evictable = PREEMPTIBLE if spec.preemptible else UNEVICTABLE
+            terms = RunTerms(ledger.index[spec.pool], ends, started, job.spec.priority, evictable)
+            for group, alike in _by_group(job, version, batch).items():
+                fleet.add_runs(alike, fleet.columns.vector(spec.groups[group].resources), terms)
+                self.runs[version, group, False] += len(alike)
+
+    def mark_stopping(self, runs: list[Run], fleet: Fleet) -> None:
+        """Call it before the runs' `stop` is set, or for runs that were just added."""
+        fleet.mark_stopping([run.id for run in runs])
+        for (version, group, _), count in self._batches(runs).items():
+            self.runs[version, group, False] -= count
+            self.runs[version, group, True] += count
+
+    def remove_runs(self, ids: list[int], fleet: Fleet) -> None:
+        fleet.remove_runs(ids)
+        self.runs.subtract(self._batches([self.job.runs[run] for run in ids]))
+
+    def running(self, group: int) -> int:
+        return sum(count for (_, its_group, _), count in self.runs.items() if its_group == group)
+
+    def post(self, waiting: Floats | None, fleet: Fleet, ledger: Ledger) -> bool:
+        """Bring the ledger up to date, and say whether the job now takes less than it did."""
+        job = self.job
+        book, evictable = np.zeros((BOOK_ROWS, len(fleet.columns))), False
+        self.runs = +self.runs
+        for (version, group, stopping), count in self.runs.items():
+            spec = job.specs[version]
+            amounts = fleet.columns.vector(spec.groups[group].resources) * count
+            book[USED] += amounts
+            if stopping:
+                book[STOPPING] += amounts
+            elif spec.preemptible:
+                evictable = True
+            else:
+                book[FIRM] += amounts
+        promised = self.kept is not None and self.kept[0].kind == "promise"
+        if self.kept and promised:
+            book[PROMISED] = self.kept[2].sum(axis=0)
+            book[FIRM] += book[PROMISED] * (not job.spec.preemptible)
+        if waiting is not None:
+            book[WAITING] = waiting
+        change, active = book if self.book is None else book - self.book, bool(job.runs) or promised
+        ledger.post(self.pool, job.owner, change, active - self.active)
+        shrank = active < self.active or bool(ledger.capping(self.pool) and (change[USED] + change[PROMISED] < 0).any())
+        self.book, self.active = book, active
+        self._count_evictable(job.spec.priority if evictable else None, ledger)
+        return shrank
+
+    def _count_evictable(self, priority: int | None, ledger: Ledger) -> None:
+        if priority != self.evictable_at:
+            if self.evictable_at is not None:
+                ledger.count_evictable(ledger.index[self.pool], self.evictable_at, -1)
+            if priority is not None:
+                ledger.count_evictable(ledger.index[self.pool], priority, 1)
+            self.evictable_at = priority
+
+    def _batches(self, runs: list[Run]) -> Counter[Batch]:
+        specs = self.job.specs
+        if len(self.job.spec.groups) == 1:
+            return Counter([(run.version, 0, run.stop is not None) for run in runs])
+        return Counter(
+            (run.version, specs[run.version].group_index(run.instance), run.stop is not None) for run in runs
+        )
+
+
+def _by_group(job: Job, version: int, runs: list[Run]) -> dict[int, list[Run]]:
+    spec = job.specs[version]
+    if len(spec.groups) == 1:
+        return {0: runs}
+    groups = defaultdict(list)
+    for run in runs:
+        groups[spec.group_index(run.instance)].append(run)
+    return groups

@@ -1,0 +1,70 @@
+"""Gives each request its one answer."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from msgspec.structs import asdict, replace
+
+from paceline.events import decisions as d
+from paceline.events import inputs as i
+from paceline.processors.core import admit_jobs, admit_pools
+from paceline.processors.core.refusal import Grant, Refusal
+from paceline.processors.core.world import World
+from paceline.projections.recall import REQUEST_MEMORY
+
+Kind = Literal["job", "pool", "node", "settings", "unknown"]
+
+
+def _configure(world: World, request: i.Configure, principal: str) -> Grant:
+    old = world.state.cell.settings
+    new = replace(old, **{key: value for key, value in asdict(request.change).items() if value is not None})
+    if new.node_timeout < 2 * new.heartbeat_interval:
+        raise Refusal("invalid", "node_timeout must be at least twice heartbeat_interval, or live nodes would be lost")
+    if new != old:
+        world.emit(d.SettingsChanged(settings=new))
+    return Grant("", "unchanged" if new == old else "updated")
+
+
+def _refuse(world: World, request: i.BadRequest, principal: str) -> Grant:
+    live = world.state.find_job(request.job)
+    raise Refusal(request.code, request.reason, live.uid if live else "")
+
+
+HANDLERS: dict[type, tuple[str, Kind, Callable[[World, Any, str], Grant]]] = {
+    i.SubmitJob: ("apply", "job", admit_jobs.submit),
+    i.CancelJob: ("cancel", "job", admit_jobs.cancel),
+    i.ScaleJob: ("scale", "job", admit_jobs.scale),
+    i.SetPool: ("apply", "pool", admit_pools.set_pool),
+    i.DeletePool: ("delete_pool", "pool", admit_pools.delete_pool),
+    i.Configure: ("configure", "settings", _configure),
+    i.BadRequest: ("unknown", "unknown", _refuse),
+}
+
+
+def admit(world: World, request: i.Request, principal: str) -> None:
+    first = world.recall.answers.get((principal, request.id))
+    if first and world.now - first.time > REQUEST_MEMORY:
+        first = None
+    if first and first.answer.digest == request.digest:
+        world.emit(replace(first.answer, first_seq=first.seq))
+        return
+    action, kind, handle = HANDLERS[type(request)]
+    if isinstance(request, i.BadRequest) and request.job:
+        action, kind = "apply", "job"
+    answer = d.Answered(
+        request=request.id, principal=principal, digest=request.digest, action=action, kind=kind, state="rejected"
+    )
+    try:
+        if first:
+            raise Refusal("id_reused", f"the id {request.id} was used for another request, in entry {first.seq}")
+        answer = replace(answer, **handle(world, request, principal)._asdict())
+    except Refusal as refusal:
+        answer = replace(answer, name=_subject(request), uid=refusal.uid, code=refusal.code, reason=refusal.reason)
+    world.emit(answer)
+    world.recall.note_answer(answer, world.state.cell.seq, world.now)
+
+
+def _subject(request: i.Request) -> str:
+    if isinstance(request, i.SubmitJob | i.SetPool):
+        return request.spec.name
+    return str(getattr(request, "job", "").partition("@")[0] or getattr(request, "pool", ""))

@@ -1,0 +1,82 @@
+"""What a waiting job asks for next."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from paceline.events.specs import JobSpec
+from paceline.processors.core.columns import Columns
+from paceline.processors.core.tables import GPU, NEVER, Ints
+from paceline.projections.state import RESTING, WAITING, Job
+
+
+class Part(NamedTuple):
+    """Like instances of one group."""
+
+    group: int
+    need: Ints
+    size: int
+
+
+class Ask(Struct, eq=False):
+    """A whole gang, or the waiting instances of one group, any number of which may start."""
+
+    job: Job
+    parts: tuple[Part, ...]
+    whole: bool
+
+    @property
+    def least(self) -> tuple[Part, ...]:
+        """The least that can start."""
+        return self.parts if self.whole else (self.parts[0]._replace(size=1),)
+
+    @property
+    def restarting(self) -> bool:
+        """A gang whose last members are still stopping."""
+        return self.whole and bool(self.job.runs)
+
+    def ends(self, now: int) -> int:
+        limit = self.job.spec.time_limit
+        return NEVER if limit is None else now + limit
+
+
+def total(parts: tuple[Part, ...]) -> Ints:
+    amounts = parts[0].need * parts[0].size
+    for part in parts[1:]:
+        amounts += part.need * part.size
+    return amounts
+
+
+def is_constrained(spec: JobSpec) -> bool:
+    """Whether where an instance may go depends on where others are."""
+    return bool(spec.max_per or spec.within or spec.affinity or spec.anti_affinity)
+
+
+def waiting_parts(job: Job, columns: Columns) -> list[Part]:
+    """The instances that would start if there were room; for a gang, largest members first."""
+    spec = job.spec
+    if job.after or job.ending or WAITING not in job.slots or (spec.gang and RESTING in job.slots):
+        return []
+    room = job.instances if spec.parallelism is None or spec.gang else spec.parallelism - len(job.runs)
+    parts = []
+    for index, group in enumerate(spec.groups):
+        first, last = job.span(index)
+        size = min(room, last - first if spec.gang else job.slots.count(WAITING, first, last))
+        if size > 0:
+            parts.append(Part(index, columns.vector(group.resources), size))
+            room -= size
+    if spec.gang and len(parts) > 1:
+        parts.sort(key=lambda part: (part.need[GPU], *part.need.tolist()), reverse=True)
+    return parts
+
+
+def first_waiting(job: Job, group: int, count: int) -> list[int]:
+    first, last = job.span(group)
+    found: list[int] = []
+    while len(found) < count:
+        first = job.slots.index(WAITING, first, last)
+        stretch = job.slots[first : min(last, first + count - len(found))]
+        length = len(stretch) - len(stretch.lstrip(b"\0"))
+        found += range(first, first + length)
+        first += length
+    return found

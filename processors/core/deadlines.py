@@ -1,0 +1,40 @@
+"""The times at which a job needs looking at even if nothing happens to it."""
+
+from collections.abc import Iterator
+
+from paceline.processors.core.order import PATIENCE
+from paceline.processors.core.tables import NEVER
+from paceline.projections.state import Job, Run, State
+
+
+def next_deadline(job: Job, state: State, queued: bool) -> int:
+    due = min(job.resting.values()) if job.resting and not job.ending else NEVER
+    for _, limit in timed_runs(job):
+        due = min(due, limit)
+        if len(job.specs) == 1:
+            break
+    due = min(due, expiry(job, state.cell.time))
+    if (
+        queued
+        and state.pools[job.spec.pool].spec.order == "shortest"
+        and job.waiting_since + PATIENCE > state.cell.time
+    ):
+        due = min(due, job.waiting_since + PATIENCE)
+    return due
+
+
+def expiry(job: Job, now: int) -> int:
+    """When its queue timeout ends its wait. A job whose room is already being vacated may wait for that."""
+    timeout, kept = job.spec.queue_timeout, job.kept
+    if timeout is None or job.started is not None:
+        return NEVER
+    vacating = kept and (kept.kind == "promise" or (kept.start is not None and kept.start <= now))
+    return NEVER if vacating else job.submitted + timeout
+
+
+def timed_runs(job: Job) -> Iterator[tuple[Run, int]]:
+    """Each run that is not stopping and has a time limit, with the time that it reaches it; oldest first."""
+    limits = {version: spec.time_limit for version, spec in job.specs.items() if spec.time_limit is not None}
+    for run in job.runs.values() if limits else ():
+        if run.stop is None and run.version in limits:
+            yield run, run.started + limits[run.version]

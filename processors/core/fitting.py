@@ -1,0 +1,194 @@
+"""Finds nodes and devices for a job's instances, under all its constraints. It changes nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from paceline.events.specs import NODE_LABEL, Affinity, Placement
+from paceline.processors.core import fit_kernels, run_kernels
+from paceline.processors.core.asks import Part, is_constrained
+from paceline.processors.core.fit_kernels import BEST_FIT, PER_INSTANCE, SPREAD, TIGHT, Bounds, Rule, Work
+from paceline.processors.core.fleet import Fleet
+from paceline.processors.core.labels import UNLABELLED, selector_of
+from paceline.processors.core.mix import ShapeMix
+from paceline.processors.core.tables import MANY, NEVER, Floats, Ints, Sight, grown
+from paceline.projections.state import Job, State
+
+SCORES: dict[Placement, int] = {"tight": TIGHT, "best-fit": BEST_FIT, "spread": SPREAD}
+DOMAINS_TRIED = 32
+NO_DOMAINS = np.zeros((0, 0), np.int64)
+
+
+class Spot(NamedTuple):
+    """Where instances of one group go."""
+
+    group: int
+    nodes: Ints
+    gpus: Ints
+
+
+class Search(NamedTuple):
+    """What to look for. `only` caps the instances on each node, by group or (under -1) for all groups."""
+
+    job: Job
+    parts: tuple[Part, ...]
+    whole: bool
+    sight: Sight
+    score: int = BEST_FIT
+    share: int = 1
+    only: dict[int, Ints] | None = None
+    bias: Floats | None = None
+
+
+class Fitter:
+    def __init__(self, state: State, fleet: Fleet) -> None:
+        self._state, self._fleet = state, fleet
+        self.mix = ShapeMix(fleet)
+        self.watchers: defaultdict[str, set[int]] = defaultdict(set)  # jobs that go near or away from this name
+        self.room = 0  # for the last group of the last search
+        self._work = Work(*(np.zeros(0, kind) for kind in (np.int64, np.float64, np.int64, np.int64, np.int64)))
+        self._zeros = np.zeros(0)
+
+    def is_plain(self, job: Job) -> bool:
+        """Whether each node's room alone decides where the job fits."""
+        return not is_constrained(job.spec) and job.name not in self.watchers
+
+    def find(self, search: Search) -> list[Spot]:
+        """All the parts if the search is `whole`, or else as many instances as fit; nothing if none do."""
+        self.room = 0
+        if not all(self._fleet.columns.cover(search.job.spec.groups[part.group].resources) for part in search.parts):
+            return []
+        self._make_room_for(sum(part.size for part in search.parts))
+        for bounds in self.alternatives(search, search.sight):
+            spots = self._try(search, bounds)
+            if not spots and search.whole and len(search.parts) > 1 and search.score != BEST_FIT:
+                spots = self._try(search._replace(score=BEST_FIT), bounds)
+            if spots:
+                return spots
+        return []
+
+    def count(self, search: Search) -> int:
+        """How many of the instances fit; for a whole search, all or none."""
+        part = search.parts[0]
+        if len(search.parts) > 1 or not self.is_plain(search.job):
+            return sum(len(spot.nodes) for spot in self.find(search))
+        if not self._fleet.columns.cover(search.job.spec.groups[part.group].resources):
+            return 0
+        self._make_room_for(0)
+        caps = self._caps(search, self._fleet.labels.caps(selector_of(search.job.spec)), part)
+        room = fit_kernels.count_room(self._fleet.tables, part.need, caps, search.sight, part.size, self._work.taken)
+        return min(room, part.size) if room >= part.size or not search.whole else 0
+
+    def room_by_node(self, need: Ints, caps: Ints, sight: Sight) -> Ints:
+        room = np.zeros(len(caps), np.int64)
+        fit_kernels.count_room(self._fleet.tables, need, caps, sight, NEVER, room)
+        return room
+
+    def alternatives(self, search: Search, sight: Sight) -> Iterator[Bounds]:
+        """The bounds to try in turn: one, unless `within` leaves a choice of domains, which are sized up by `sight`."""
+        job, with_promised = search.job, not search.only
+        bounds = self.bounds(job, search.whole, search.sight, with_promised)
+        if job.spec.within is None:
+            yield bounds
+            return
+        own = self._own_nodes(job, search.whole, search.sight, with_promised)
+        domains = self._fleet.labels.domains(job.spec.within)
+        for domain in (
+            domains[own[:1]] if len(own) else self._best_domains(search._replace(sight=sight), bounds, domains)
+        ):
+            yield bounds._replace(caps=bounds.caps * (domains == domain))
+
+    def bounds(self, job: Job, whole: bool, sight: Sight, with_promised: bool = True) -> Bounds:
+        """Every constraint but `within`."""
+        caps = self._fleet.labels.caps(selector_of(job.spec))
+        if self.is_plain(job):
+            return Bounds(caps, NO_DOMAINS, NO_DOMAINS)
+        own = self._own_nodes(job, whole, sight, with_promised)
+        return self._spread_bounds(job, self._near_and_away(job, caps, sight), own)
+
+    def nodes_of(self, job: Job | None) -> Ints:
+        return self._fleet.indexes(run.node for run in job.runs.values()) if job else np.zeros(0, np.int64)
+
+    def _own_nodes(self, job: Job, whole: bool, sight: Sight, with_promised: bool) -> Ints:
+        """Where the job already is, or is promised to be. Neither matters to a gang, or on an empty cluster."""
+        if whole or sight.horizon == NEVER:
+            return np.zeros(0, np.int64)
+        promised = job.kept.nodes if job.kept and job.kept.kind == "promise" and with_promised else []
+        return np.concatenate([self.nodes_of(job), self._fleet.indexes(promised)])
+
+    def _near_and_away(self, job: Job, caps: Ints, sight: Sight) -> Ints:
+        for rule in job.spec.affinity:
+            caps = caps * self._beside(self._state.find_job(rule.job), rule)
+        if sight.horizon == NEVER:
+            return caps
+        for rule in job.spec.anti_affinity:
+            caps = caps * ~self._beside(self._state.find_job(rule.job), rule)
+        for other in map(self._state.jobs.__getitem__, self.watchers.get(job.name, ())):
+            for rule in other.spec.anti_affinity:
+                if rule.job in (job.name, job.uid):
+                    caps = caps * ~self._beside(other, rule)
+        return caps
+
+    def _beside(self, other: Job | None, rule: Affinity) -> Ints:
+        domains = self._fleet.labels.domains(rule.topology)
+        return np.isin(domains, domains[self.nodes_of(other)]) & (domains != UNLABELLED)  # type: ignore[no-any-return]
+
+    def _spread_bounds(self, job: Job, caps: Ints, own: Ints) -> Bounds:
+        if not job.spec.max_per:
+            return Bounds(caps, NO_DOMAINS, NO_DOMAINS)
+        domains = np.stack([self._fleet.labels.domains(key) for key in job.spec.max_per])
+        left = [
+            most - np.bincount(row[own], minlength=len(row) + 1)
+            for row, most in zip(domains, job.spec.max_per.values(), strict=True)
+        ]
+        return Bounds(caps, domains, np.stack(left))
+
+    def _best_domains(self, search: Search, bounds: Bounds, domains: Ints) -> Ints:
+        """Those with room for every instance, snuggest first; then, if a part may start alone, the roomiest."""
+        per_node = search.job.spec.max_per.get(NODE_LABEL, MANY)
+        spare = np.full(len(domains) + 1, np.inf)
+        for part in search.parts:
+            caps = np.minimum(self._caps(search, bounds.caps, part), min(per_node, part.size * 2))
+            room = np.bincount(domains, self.room_by_node(part.need, caps, search.sight), len(spare))
+            spare = np.minimum(spare, np.where(room > 0, room - part.size, -np.inf))
+        spare[UNLABELLED] = -np.inf
+        usable = np.flatnonzero(spare >= (0 if search.whole else -MANY))
+        ranked = usable[np.lexsort((np.abs(spare[usable]), spare[usable] < 0))]
+        return ranked if len(ranked) <= DOMAINS_TRIED else np.append(ranked[: DOMAINS_TRIED - 1], spare.argmax())
+
+    def _caps(self, search: Search, caps: Ints, part: Part) -> Ints:
+        if search.only is None:
+            return caps
+        return np.minimum(caps, search.only[part.group if part.group in search.only else -1])
+
+    def _try(self, search: Search, bounds: Bounds) -> list[Spot]:
+        tables, work, several = self._fleet.tables, self._work, len(search.parts) > 1
+        bounds = bounds._replace(left=bounds.left.copy()) if len(bounds.left) else bounds
+        gather = search.whole and search.score == TIGHT
+        rule = Rule(search.score, gather, 0.0, self._zeros if search.bias is None else search.bias, self._fleet.scale)
+        spots: list[Spot] = []
+        for part in search.parts:
+            mix = self.mix.for_shape(part.need) if search.score == TIGHT else self.mix.blank
+            limited = bounds._replace(caps=self._caps(search, bounds.caps, part)) if search.only else bounds
+            placed, self.room = fit_kernels.choose_nodes(
+                tables, part.need, part.size, search.share, limited, search.sight, rule, mix, work
+            )
+            if placed < (part.size if search.whole else 1):
+                break
+            spots.append(Spot(part.group, work.nodes[:placed].copy(), work.gpus[:placed].copy()))
+            if several:
+                run_kernels.shift(tables, spots[-1].nodes, spots[-1].gpus, part.need, -1)
+                rule = rule._replace(bias=rule.bias.copy())
+                rule.bias[spots[-1].nodes] -= gather * PER_INSTANCE / 2
+        for spot, part in zip(spots if several else (), search.parts, strict=False):
+            run_kernels.shift(tables, spot.nodes, spot.gpus, part.need, 1)
+        return spots if len(spots) == len(search.parts) else []
+
+    def _make_room_for(self, instances: int) -> None:
+        work, nodes = self._work, len(self._fleet)
+        if nodes > len(work.heap) or instances > len(work.nodes):
+            by_node = (grown(array, nodes) for array in work[:3])
+            self._work = Work(*by_node, grown(work.nodes, instances), grown(work.gpus, instances))  # type: ignore[call-arg,arg-type]
+            self._zeros = np.zeros(len(self._work.heap))

@@ -1,0 +1,177 @@
+"""The nodes, the runs on them and the room that is kept, as arrays."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from paceline.events.specs import DEVICE, NodeSpec
+from paceline.processors.core import fit_kernels, run_kernels
+from paceline.processors.core.columns import Columns
+from paceline.processors.core.labels import Labels
+from paceline.processors.core.tables import (
+    DEVICE_SLOTS,
+    GPU,
+    NEVER,
+    NOBODY,
+    NODE,
+    RUN,
+    Ints,
+    Records,
+    Sight,
+    Tables,
+    grown,
+)
+from paceline.projections.state import Run
+
+
+class RunTerms(NamedTuple):
+    pool: int
+    ends: int
+    started: int
+    priority: int
+    evictable: int
+
+
+class Openings(NamedTuple):
+    """The nodes on which room may have appeared since the last placement pass."""
+
+    nodes: Records
+    room: Ints
+
+
+class Fleet:
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        self.labels = Labels()
+        self.names: list[str] = []
+        self.index: dict[str, int] = {}
+        self.capacity = np.zeros(len(columns))  # of all open nodes; floats, as the sum can pass 63 bits
+        self.scale = np.ones(len(columns))
+        self.kinds: dict[bytes, int] = {}
+        self.opened: set[int] = set()
+        self.tables = Tables(
+            np.zeros(0, NODE),
+            *(np.zeros((0, len(columns)), np.int64) for _ in range(4)),  # type: ignore[arg-type]
+            np.zeros((0, DEVICE_SLOTS), np.int32),
+            np.zeros(0, RUN),
+            np.zeros((0, len(columns)), np.int64),
+            np.zeros((fit_kernels.SCRATCH_ROWS, max(DEVICE_SLOTS, len(columns))), np.int64),
+        )
+        self._open: set[int] = set()
+        self._slot_of: dict[int, int] = {}
+        self._spare_slots: list[int] = []
+        self._slots_used = 0
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def nodes(self) -> Records:
+        return self.tables.nodes[: len(self.names)]
+
+    @property
+    def runs(self) -> Records:
+        """Every slot that was ever used. A spare one has no node, and ends NEVER."""
+        return self.tables.runs[: self._slots_used]
+
+    def indexes(self, names: Iterable[str]) -> Ints:
+        return np.array(list(map(self.index.__getitem__, names)), np.int64)
+
+    def set_node(self, spec: NodeSpec, is_open: bool) -> None:
+        node = self.index.get(spec.name)
+        if node is None:
+            node = self._add_node(spec.name)
+        t, capacity = self.tables, self.columns.vector(spec.resources)
+        if node in self._open:
+            self._open.remove(node)
+            self.capacity -= t.capacity[node]
+        if is_open:
+            self._open.add(node)
+            self.opened.add(node)
+            self.capacity += capacity
+        t.free[node] += capacity - t.capacity[node]
+        t.capacity[node] = capacity
+        about = t.nodes[node]
+        about["gpus"], about["stamp"] = capacity[GPU] // DEVICE, about["stamp"] + 1
+        if capacity.tobytes() not in self.kinds:
+            self.kinds[capacity.tobytes()] = len(self.kinds)
+            self.scale = np.minimum(self.scale, 1 / np.maximum(capacity, 1))
+        about["kind"] = self.kinds[capacity.tobytes()]
+        self.labels.set_node(node, spec, is_open)
+
+    def refresh_welcome(self) -> None:
+        if self.labels.stale:
+            self.nodes["welcome"] = self.labels.welcome()
+            self.nodes["stamp"] += 1
+
+    def add_runs(self, runs: Sequence[Run], need: Ints, terms: RunTerms) -> None:
+        ids, taken = [run.id for run in runs], self._take_slots(len(runs))
+        self._slot_of.update(zip(ids, taken, strict=True))
+        slots = np.array(taken, np.int64)
+        self.tables.runs["id"][slots] = ids
+        nodes, gpus = self.indexes([run.node for run in runs]), np.array([run.gpus for run in runs], np.int64)
+        run_kernels.add_runs(self.tables, slots, nodes, gpus, need, tuple(terms))  # type: ignore[arg-type]
+
+    def mark_stopping(self, runs: Iterable[int]) -> None:
+        slots = self.slots(runs)
+        self.opened.update(self.tables.runs["node"][slots].tolist())
+        run_kernels.mark_stopping(self.tables, slots)
+
+    def remove_runs(self, runs: Iterable[int]) -> None:
+        spare = list(map(self._slot_of.pop, runs))
+        slots = np.array(spare, np.int64)
+        self.opened.update(self.tables.runs["node"][slots].tolist())
+        run_kernels.remove_runs(self.tables, slots)
+        self._spare_slots += spare
+
+    def slots(self, runs: Iterable[int]) -> Ints:
+        return np.array(list(map(self._slot_of.__getitem__, runs)), np.int64)
+
+    def promise(self, nodes: Ints, needs: Ints, sign: int) -> None:
+        """Keep room for one instance of each row of `needs`, or with a sign of -1 give it up."""
+        np.add.at(self.tables.promised, nodes, sign * needs)
+        np.add.at(self.tables.nodes["promises"], nodes, sign)
+
+    def hold(self, nodes: Ints, needs: Ints, pool: int, start: int) -> None:
+        np.add.at(self.tables.held, nodes, needs)
+        self.tables.nodes["hold_pool"][nodes], self.tables.nodes["hold_start"][nodes] = pool, start
+
+    def drop_hold(self, nodes: Ints) -> None:
+        self.tables.held[nodes], self.tables.nodes["hold_pool"][nodes] = 0, NOBODY
+
+    def room(self, node: int, sight: Sight) -> tuple[list[int], list[int]]:
+        """A node's free amounts and devices as a job would see them."""
+        fit_kernels.look(self.tables, node, sight)
+        scratch, gpus = self.tables.scratch, self.tables.nodes["gpus"][node]
+        return scratch[fit_kernels.ROOM, : len(self.columns)].tolist(), scratch[fit_kernels.SLOTS, :gpus].tolist()
+
+    def openings(self) -> Openings:
+        self.refresh_welcome()
+        nodes = np.fromiter(self.opened, np.int64, len(self.opened))
+        room = np.empty((len(nodes), 2, len(self.columns) + 2), np.int64)
+        fit_kernels.measure_openings(self.tables, nodes, room)
+        return Openings(self.tables.nodes.take(nodes), room)
+
+    def _add_node(self, name: str) -> int:
+        node = self.index[name] = len(self.names)
+        self.names.append(name)
+        if node == len(self.tables.nodes):
+            fields = ("nodes", "capacity", "free", "promised", "held", "devices")
+            self.tables = self.tables._replace(**{f: grown(getattr(self.tables, f), node + 1) for f in fields})
+        about = self.tables.nodes[node]
+        about["first_run"], about["hold_pool"], about["earliest"] = NOBODY, NOBODY, NEVER
+        self.tables.devices[node] = DEVICE
+        return node
+
+    def _take_slots(self, count: int) -> list[int]:
+        keep = max(0, len(self._spare_slots) - count)
+        slots = self._spare_slots[keep:]
+        del self._spare_slots[keep:]
+        first = self._slots_used
+        self._slots_used += count - len(slots)
+        slots += range(first, self._slots_used)
+        t = self.tables
+        if self._slots_used > len(t.runs):
+            self.tables = t._replace(runs=grown(t.runs, self._slots_used), holding=grown(t.holding, self._slots_used))
+        return slots

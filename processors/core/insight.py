@@ -1,0 +1,63 @@
+"""Answers that take policy to work out: pools' entitlements, and why a job waits. Nothing here changes the state."""
+
+from collections import Counter
+
+from paceline.events.specs import ROOT_POOL
+from paceline.events.units import json_resources
+from paceline.processors.core.entitle import Entitler
+from paceline.processors.core.explanation import explain_ended, explain_live
+from paceline.processors.core.pool_tree import lineage
+from paceline.processors.core.share_kernels import USED
+from paceline.processors.core.tables import Floats
+from paceline.processors.core.world import World
+from paceline.projections.state import Job, State
+from paceline.projections.views import Amounts, Explanation, PoolView
+
+__all__ = ["explain", "explain_ended", "pool_views"]
+
+
+def _survey(state: State) -> World:
+    world = World(state)
+    Entitler(world).entitle()
+    return world
+
+
+def explain(state: State, job: Job) -> Explanation:
+    return explain_live(_survey(state), job)
+
+
+def pool_views(state: State) -> list[PoolView]:
+    """Every pool but the root, each followed by those under it."""
+    world = _survey(state)
+    ledger = world.ledger
+    used, demand, jobs = ledger.book[:, USED].copy(), ledger.tree.waiting.copy(), Counter[str]()
+    for row in ledger.tree.order[:0:-1]:
+        used[ledger.pools["parent"][row]] += used[row]
+        demand[ledger.pools["parent"][row]] += demand[row]
+    for pool, count in world.jobs_in.items():
+        jobs.update(dict.fromkeys(lineage(pool), count))
+
+    def amounts(vector: Floats) -> Amounts:
+        return json_resources(world.fleet.columns.resources(vector + 1e-3))
+
+    views = []
+    for name in sorted(state.pools.keys() - {ROOT_POOL}, key=lambda name: name.split("/")):
+        spec, row = state.pools[name].spec, ledger.index[name]
+        views.append(
+            PoolView(
+                name=name,
+                state="stopped" if any(state.pools[above].spec.stopped for above in lineage(name)) else "open",
+                reservation=json_resources(world.hierarchy.reservation(name)),
+                limit=json_resources(spec.limit),
+                user_limit=json_resources(spec.user_limit),
+                share=spec.share,
+                lend=spec.lend,
+                order=spec.order,
+                max_running_jobs=spec.max_running_jobs,
+                entitlement=amounts(ledger.shares.entitled[row]),
+                used=amounts(used[row]),
+                demand=amounts(demand[row]),
+                jobs=jobs[name],
+            )
+        )
+    return views

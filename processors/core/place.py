@@ -1,0 +1,131 @@
+"""The placement pass: the pool furthest below its entitlement starts its next job, until nothing more can start."""
+
+from paceline.processors.core import quota
+from paceline.processors.core.asks import Ask, total
+from paceline.processors.core.fitting import SCORES, Search, Spot
+from paceline.processors.core.holds import Holds
+from paceline.processors.core.lane_kernels import HELD, NO_ROOM, next_lane
+from paceline.processors.core.lifecycle import release_room
+from paceline.processors.core.promises import promise, start_runs
+from paceline.processors.core.queue import Lane
+from paceline.processors.core.tables import ALL_HOLDS, MANY, NEVER, NOBODY, NOW, STOPPING, Sight
+from paceline.processors.core.world import World
+
+
+class Placer:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._holds = Holds(world)
+
+    def place(self) -> None:
+        world, holds = self._world, self._holds
+        if not world.queue.lanes and not world.holders:
+            world.ledger.pools["review_at"] = NEVER
+            world.fleet.opened.clear()
+            return
+        holds.begin_pass()
+        if world.loosened:
+            self._weigh_owners()
+        while True:
+            if world.loosened:
+                world.loosened = False
+                world.queue.wake()
+            pool, lane, blocked, rivals = next_lane(
+                world.queue.table,
+                world.ledger.pools,
+                world.ledger.standing(),
+                world.fleet.openings(),
+                world.now,
+                holds.this_pass,
+            )
+            if pool == NOBODY:
+                break
+            if blocked != NOBODY:
+                holds.offer(pool, world.queue.lanes[blocked])
+            elif lane == NOBODY:
+                holds.offer(pool, None)
+            else:
+                self._serve(world.queue.lanes[lane], rivals)
+            world.sync()
+        world.fleet.opened.clear()
+
+    def _weigh_owners(self) -> None:
+        world = self._world
+        if world.queue.owners:
+            rows = set(world.queue.table.lanes["owner"][list(world.queue.lanes)].tolist())
+            for (pool, owner), row in world.queue.owners.items():
+                if row in rows:
+                    world.filing.weigh_owner(pool, owner)
+
+    def _serve(self, lane: Lane, rivals: bool) -> None:
+        world, row = self._world, self._world.queue.row(lane)
+        first, shortest = lane.first, lane.shortest
+        candidates = [first]
+        if world.holders and shortest.ends(world.now) < first.ends(world.now):
+            candidates = [shortest] if self._holds.may_backfill(lane, shortest) else [first, shortest]
+        status: int | None = NO_ROOM
+        room = 0
+        for ask in candidates:
+            status = self._try(lane, ask, rivals)
+            if status is None:
+                world.ledger.take_turn(lane.pool)
+                return
+            room = max(room, world.fitter.room)
+        exact = len(first.parts) == 1 and world.fitter.is_plain(first.job)
+        known = MANY if status != NO_ROOM or first.restarting else room if exact else row["size"] - 1
+        row["status"], row["room"] = status, known
+
+    def _try(self, lane: Lane, ask: Ask, rivals: bool) -> int | None:
+        """Start what can start of an ask, or give the lane status that says why nothing can."""
+        world, job = self._world, ask.job
+        most, status = quota.startable(world, ask, future=ask.restarting)
+        if not most:
+            return status
+        ahead = self._holds.is_ahead(lane)
+        most = most if ahead else min(most, self._holds.quota_left(lane.pool, ask))
+        if not most:
+            return HELD
+        sight = Sight(STOPPING if ask.restarting else NOW, ask.ends(world.now), lane.pool if ahead else NOBODY)
+        spots = self._find(ask, most, sight, rivals)
+        others_hold = len(world.holders) > (lane.pool in world.holders)
+        if (
+            not spots
+            and others_hold
+            and (ahead or lane.pool not in world.holders)
+            and (owed := quota.is_owed(world, ask))
+        ):
+            spots = self._find(ask, min(most, owed), sight._replace(lifted=ALL_HOLDS), rivals)
+            self._holds.review_on(spots)
+        if not spots:
+            return NO_ROOM
+        if ask.restarting:
+            promise(world, job, [(spot.group, node) for spot in spots for node in spot.nodes.tolist()])
+            return None
+        rule = "backfill" if self._holds.is_backfill(spots, sight) else world.state.cell.settings.placement
+        if job.kept and job.kept.kind == "hold":
+            release_room(world, job)
+        if ahead:
+            world.ledger.pools["review_at"][lane.pool] = 0
+        start_runs(world, job, spots, rule)
+        if world.queue.row(lane)["owner"]:
+            world.filing.weigh_owner(job.spec.pool, job.owner)
+        return None
+
+    def _find(self, ask: Ask, most: int, sight: Sight, rivals: bool) -> list[Spot]:
+        world, parts, share = self._world, ask.parts, 1
+        if not ask.whole:
+            if rivals:
+                # Pools take turns in shrinking helpings, which ends as one at a time would, in far fewer steps.
+                most, share = min(most, self._entitled_to(ask)), 2 * len(world.queue.of_pool)
+            parts = (parts[0]._replace(size=min(most, parts[0].size)),)
+        score = SCORES[world.state.cell.settings.placement]
+        return world.fitter.find(Search(ask.job, parts, ask.whole, sight, score, share))
+
+    def _entitled_to(self, ask: Ask) -> int:
+        """Instances up to the pool's entitlement; past it, the size of the helping is bound enough."""
+        ledger = self._world.ledger
+        pool = ledger.index[ask.job.spec.pool]
+        standing = ledger.standing()
+        if standing.rank[pool] >= 1:
+            return MANY
+        return max(1, quota.times_within(total(ask.least), ledger.shares.entitled[pool] - standing.use[pool] + 1e-3))

@@ -1,0 +1,28 @@
+"""The two ways in which a request can be answered."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from itertools import islice
+from typing import NamedTuple
+
+NAMES_COMPARED = 1000
+
+
+class Refusal(Exception):  # noqa: N818
+    """A request that cannot be granted. Raised before anything is emitted, so that it changes nothing."""
+
+    def __init__(self, code: str, reason: str, uid: str = "") -> None:
+        super().__init__(reason)
+        self.code, self.reason, self.uid = code, reason, uid
+
+
+class Grant(NamedTuple):
+    name: str
+    change: str
+    state: str = "applied"
+    uid: str = ""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    nearest = get_close_matches(name, list(islice(known, NAMES_COMPARED)), 1, 0.75)
+    return f" Did you mean {nearest[0]}?" if nearest else ""

@@ -1,0 +1,64 @@
+"""Kernels that keep the run table and each node's free room in step."""
+
+from paceline.events.specs import DEVICE
+from paceline.processors.core.tables import GPU, NEVER, NOBODY, STOPPING, Ints, Tables, kernel
+
+
+@kernel
+def _give(t: Tables, node: int, amounts: Ints, gpus: int, sign: int) -> None:
+    for column in range(len(amounts)):
+        t.free[node, column] += sign * amounts[column]
+    device = 0
+    while gpus >> device:
+        if gpus >> device & 1:
+            t.devices[node, device] += sign * min(amounts[GPU], DEVICE)
+        device += 1
+    t.nodes[node].stamp += 1
+
+
+@kernel
+def shift(t: Tables, nodes: Ints, gpus: Ints, need: Ints, sign: int) -> None:
+    """Take room on trial (-1), or give it back (1)."""
+    for index in range(len(nodes)):
+        _give(t, nodes[index], need, gpus[index], sign)
+
+
+@kernel
+def add_runs(
+    t: Tables, slots: Ints, nodes: Ints, gpus: Ints, need: Ints, terms: tuple[int, int, int, int, int]
+) -> None:
+    for index in range(len(slots)):
+        slot, node, run = slots[index], t.nodes[nodes[index]], t.runs[slots[index]]
+        run.pool, run.ends, run.started, run.priority, run.evictable = terms
+        run.node, run.gpus, run.previous, run.next = nodes[index], gpus[index], NOBODY, node.first_run
+        if node.first_run != NOBODY:
+            t.runs[node.first_run].previous = slot
+        node.first_run, node.earliest = slot, min(node.earliest, run.ends)
+        for column in range(len(need)):
+            t.holding[slot, column] = need[column]
+        _give(t, run.node, need, run.gpus, -1)
+
+
+@kernel
+def mark_stopping(t: Tables, slots: Ints) -> None:
+    for slot in slots:
+        t.runs[slot].ends = t.nodes[t.runs[slot].node].earliest = STOPPING
+
+
+@kernel
+def remove_runs(t: Tables, slots: Ints) -> None:
+    for slot in slots:
+        run = t.runs[slot]
+        node = t.nodes[run.node]
+        if run.previous == NOBODY:
+            node.first_run = run.next
+        else:
+            t.runs[run.previous].next = run.next
+        if run.next != NOBODY:
+            t.runs[run.next].previous = run.previous
+        _give(t, run.node, t.holding[slot], run.gpus, 1)
+        earliest, other = NEVER, node.first_run
+        while other != NOBODY and earliest > node.earliest:
+            earliest, other = min(earliest, t.runs[other].ends), t.runs[other].next
+        node.earliest = earliest
+        run.node, run.ends, run.evictable = NOBODY, NEVER, 0

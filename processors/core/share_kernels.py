@@ -1,0 +1,160 @@
+"""Kernels over the pool tree: what each pool is entitled to, and what it may still take."""
+
+from typing import NamedTuple
+
+from paceline.processors.core.tables import Floats, Ints, Records, kernel
+
+# The rows of a leaf pool's book. STOPPING and FIRM (not preemptible) are parts of USED and PROMISED.
+USED, STOPPING, PROMISED, FIRM, WAITING, BOOK_ROWS = range(6)
+ANY_WORK, FIRM_WORK = range(2)
+UNLIMITED = 1e30
+NO_ENTITLEMENT = 1e9  # the rank of a pool that is entitled to none of what it waits for
+
+
+class Tree(NamedTuple):
+    """`order` lists the pools with parents first and siblings together; a pool's children are a span of it."""
+
+    order: Ints
+    pools: Records
+    reservation: Floats
+    limit: Floats
+    book: Floats
+    waiting: Floats  # the part of the book's WAITING that could start
+
+
+class Shares(NamedTuple):
+    reserved: Floats  # reservations, shrunk where capacity is short
+    want: Floats
+    entitled: Floats
+
+
+class Standing(NamedTuple):
+    """Where each pool stands. The middle axis of `taken` and `allowance` is ANY_WORK or FIRM_WORK."""
+
+    use: Floats
+    taken: Floats  # its use, and the idle reservations below it that such work must stay out of
+    allowance: Floats
+    below_limits: Floats
+    owed: Floats  # the most by which it, or a pool above it, is below its reservation
+    rank: Floats  # use over entitlement; the lowest goes next
+
+
+@kernel
+def _deal(tree: Tree, shares: Shares, pool: int, column: int, spare: float, weighted: bool) -> float:
+    """Weighted max-min among the children with a share, or else evenly among those without. Gives what is left."""
+    children = tree.order[tree.pools[pool].first_child : tree.pools[pool].last_child]
+    while spare > 1e-6:
+        weights = 0.0
+        for child in children:
+            if shares.entitled[child, column] < shares.want[child, column]:
+                weights += tree.pools[child].share if weighted else 1.0
+        if weights == 0:
+            break
+        each, sated = spare / weights, False
+        for child in children:
+            lacks = shares.want[child, column] - shares.entitled[child, column]
+            if 0 < lacks <= each * (tree.pools[child].share if weighted else 1.0):
+                shares.entitled[child, column], spare, sated = shares.want[child, column], spare - lacks, True
+        if not sated:
+            for child in children:
+                if shares.entitled[child, column] < shares.want[child, column]:
+                    shares.entitled[child, column] += each * (tree.pools[child].share if weighted else 1.0)
+            return 0.0
+    return spare
+
+
+@kernel
+def _shrink_reservations(tree: Tree, shares: Shares, column: int) -> None:
+    for pool in tree.order:
+        children, asked = tree.order[tree.pools[pool].first_child : tree.pools[pool].last_child], 0.0
+        for child in children:
+            asked += tree.reservation[child, column]
+        for child in children:
+            shares.reserved[child, column] = tree.reservation[child, column]
+            if asked > shares.reserved[pool, column]:
+                shares.reserved[child, column] *= shares.reserved[pool, column]
+                shares.reserved[child, column] /= asked
+
+
+@kernel
+def entitle(tree: Tree, capacity: Floats, shares: Shares) -> None:
+    root = tree.order[0]
+    for column in range(len(capacity)):
+        shares.reserved[root, column] = capacity[column]
+        _shrink_reservations(tree, shares, column)
+        for pool in tree.order:
+            shares.want[pool, column] = tree.book[pool, USED, column] + tree.waiting[pool, column]
+        for pool in tree.order[:0:-1]:
+            want = min(shares.want[pool, column], tree.limit[pool, column])
+            shares.want[pool, column] = want if tree.pools[pool].lend else max(want, shares.reserved[pool, column])
+            shares.want[tree.pools[pool].parent, column] += shares.want[pool, column]
+        shares.entitled[root, column] = min(capacity[column], shares.want[root, column])
+        for pool in tree.order:
+            about, spare = tree.pools[pool], shares.entitled[pool, column]
+            for child in tree.order[about.first_child : about.last_child]:
+                shares.entitled[child, column] = min(shares.want[child, column], shares.reserved[child, column])
+                spare -= shares.entitled[child, column]
+            for turn in range(2 if about.last_child > about.first_child else 0):
+                spare = _deal(tree, shares, pool, column, spare, turn == 0)
+
+
+@kernel
+def _idle_reservation(tree: Tree, shares: Shares, out: Standing, pool: int, work: int, column: int) -> float:
+    if work == ANY_WORK and tree.pools[pool].lend:
+        return 0.0
+    return float(max(0.0, shares.reserved[pool, column] - out.taken[pool, work, column]))
+
+
+@kernel
+def _rank(tree: Tree, shares: Shares, out: Standing, pool: int) -> float:
+    """Judge by what the pool waits for and cannot have in full, or if it can have all, by all it waits for."""
+    scarce = plenty = -1.0
+    for column in range(tree.waiting.shape[1]):
+        if tree.waiting[pool, column] > 0:
+            use, entitled = out.use[pool, column], shares.entitled[pool, column]
+            capacity = max(shares.reserved[tree.order[0], column], 1.0)
+            ratio = use / entitled if entitled >= 1 else NO_ENTITLEMENT + use / capacity
+            if entitled < shares.want[pool, column] - 1e-6:
+                scarce = max(scarce, ratio)
+            plenty = max(plenty, ratio)
+    return scarce if scarce >= 0 else plenty
+
+
+@kernel
+def stand(tree: Tree, shares: Shares, stopping_counts: float, out: Standing) -> None:
+    """Promised room counts as use. Runs that are stopping count (1) for today's standing, and not (0) for claims."""
+    root = tree.order[0]
+    for column in range(tree.waiting.shape[1]):
+        firm = 0.0
+        for pool in tree.order:
+            book = tree.book[pool]
+            use = book[USED, column] + book[PROMISED, column] - (1 - stopping_counts) * book[STOPPING, column]
+            out.use[pool, column] = out.taken[pool, ANY_WORK, column] = use
+            out.taken[pool, FIRM_WORK, column] = book[FIRM, column]
+            firm += book[FIRM, column]
+        for pool in tree.order[:0:-1]:
+            parent = tree.pools[pool].parent
+            out.use[parent, column] += out.use[pool, column]
+            for work in range(2):
+                idle = _idle_reservation(tree, shares, out, pool, work, column)
+                out.taken[parent, work, column] += out.taken[pool, work, column] + idle
+        for work in range(2):
+            # With no reservation to stay out of, whether the cluster has room is the nodes' question alone.
+            taken = out.taken[root, work, column]
+            guarded = taken > (firm if work == FIRM_WORK else out.use[root, column])
+            out.allowance[root, work, column] = shares.reserved[root, column] - taken if guarded else UNLIMITED
+        out.below_limits[root, column], out.owed[root, column] = UNLIMITED, 0.0
+        for pool in tree.order[1:]:
+            parent, limit, use = tree.pools[pool].parent, tree.limit[pool, column], out.use[pool, column]
+            out.below_limits[pool, column] = min(out.below_limits[parent, column], limit - use)
+            out.owed[pool, column] = max(out.owed[parent, column], shares.reserved[pool, column] - use)
+            for work in range(2):
+                above = max(0.0, out.allowance[parent, work, column])
+                above += _idle_reservation(tree, shares, out, pool, work, column)
+                out.allowance[pool, work, column] = min(above, limit - out.taken[pool, work, column])
+        for pool in tree.order:
+            allowance = out.allowance[pool]
+            allowance[ANY_WORK, column] = min(allowance[ANY_WORK, column], out.below_limits[pool, column]) + 1e-3
+            allowance[FIRM_WORK, column] = min(allowance[FIRM_WORK, column] + 1e-3, allowance[ANY_WORK, column])
+    for pool in tree.order:
+        out.rank[pool] = _rank(tree, shares, out, pool)

@@ -1,0 +1,102 @@
+"""The arrays that the kernels work on, and the constants that they share."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Records = NDArray[Any]
+
+CPU, MEMORY, GPU = range(3)  # the first resource columns; named resources follow
+DEVICE_SLOTS = 64
+MANY = 1 << 40  # more instances than any job has
+NOBODY = -1
+
+# A run is expected to end at a time, or at one of these. They double as horizons: looking at the
+# cluster as of a horizon counts every run that is expected to end by then as gone.
+NOW = -1
+STOPPING = 0
+SOME_DAY = 1 << 61  # batch work without a time limit
+NEVER = 1 << 62
+
+NODE = np.dtype(
+    [
+        ("gpus", "i8"),
+        ("kind", "i8"),  # nodes of one capacity share a kind
+        ("welcome", "i8"),  # a bit for each selector that matches it
+        ("stamp", "i8"),  # changes whenever its free room does
+        ("first_run", "i8"),
+        ("earliest", "i8"),  # when its first run is expected to end
+        ("promises", "i8"),
+        ("hold_pool", "i8"),
+        ("hold_start", "i8"),
+        ("rests_until", "i8"),  # after an open-ended hold on it lapsed
+    ]
+)
+RUN = np.dtype(
+    [
+        ("id", "i8"),
+        ("node", "i4"),
+        ("next", "i4"),
+        ("previous", "i4"),
+        ("pool", "i4"),
+        ("gpus", "i8"),
+        ("ends", "i8"),
+        ("started", "i8"),
+        ("priority", "i8"),
+        ("evictable", "i8"),
+    ]
+)
+UNEVICTABLE, PREEMPTIBLE = range(2)
+
+
+class Tables(NamedTuple):
+    """Nodes and the runs on them. Amounts have one column for each resource."""
+
+    nodes: Records
+    capacity: Ints
+    free: Ints
+    promised: Ints
+    held: Ints
+    devices: NDArray[np.int32]  # what is free of each GPU
+    runs: Records  # linked into one list for each node
+    holding: Ints  # what each run takes
+    scratch: Ints
+
+
+class Sight(NamedTuple):
+    """How the cluster looks to one job: as of when, and which holds stand in its way."""
+
+    horizon: int = NOW
+    ends: int = NEVER  # holds that begin at or after this do not
+    lifted: int = NOBODY  # nor does this pool's; ALL_HOLDS lifts every one
+
+
+ALL_HOLDS = -2
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile with a disk cache. Kernels allocate nothing, so they run without reference counting.
+
+    Numba checks a cached kernel against its own file alone, so kernels call only kernels of that file.
+    """
+    return cast(Function, numba.njit(cache=True, _nrt=False, error_model="numpy")(function))
+
+
+Array = TypeVar("Array", bound=NDArray[Any])
+
+
+def grown(array: Array, rows: int) -> Array:
+    """The array itself if it has this many rows, or else a copy with room to spare, padded with zeros."""
+    if rows <= len(array):
+        return array
+    larger = np.zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return cast(Array, larger)

@@ -1,0 +1,92 @@
+"""Why a job waits, as a reason for the journal."""
+
+from collections import defaultdict
+from itertools import islice
+
+import numpy as np
+
+from paceline.events import decisions as d
+from paceline.events.decisions import Reason
+from paceline.events.units import show_amount, show_resources
+from paceline.processors.core.accounts import Account
+from paceline.processors.core.asks import Ask, total
+from paceline.processors.core.lane_kernels import AT_LIMIT, HELD, OWNER_AT_LIMIT, RESERVED, TOO_MANY_JOBS
+from paceline.processors.core.world import World
+from paceline.projections.state import WAITING, Job
+
+# When a lane's reason changes only its first jobs are told, or a long queue would fill the journal.
+JOBS_TOLD = 16
+
+
+def tell_reasons(world: World) -> None:
+    lanes = world.queue.table.lanes
+    for index in np.flatnonzero(lanes["status"] != lanes["told"]).tolist():
+        for ticket in islice(world.queue.lanes[index], JOBS_TOLD):
+            world.untold[ticket.ask.job.id] = world.accounts[ticket.ask.job.id]
+    lanes["told"] = lanes["status"]
+    told: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+    reasons: dict[tuple[str, str], Reason] = {}
+    by_lane: dict[int, Reason] = {}
+    for account in world.untold.values():
+        job = account.job
+        if WAITING in job.slots and not job.ending:
+            lane = account.tickets[0].lane.index if account.tickets and not job.kept else -job.id
+            reason = by_lane[lane] = by_lane.get(lane) or why_waiting(world, account)
+            if reason != job.why_waiting:
+                told[reason.code, reason.text].append(job.id)
+                reasons[reason.code, reason.text] = reason
+    world.untold.clear()
+    for key, jobs in told.items():
+        world.emit(d.JobsWaiting(jobs=jobs, reason=reasons[key]))
+
+
+def show_ask(job: Job, ask: Ask | None = None) -> str:
+    """Such as `2 cpu, 4Gi memory`, or for a gang `4 x (8 gpu)`."""
+    groups = [part.group for part in ask.parts] if ask else range(len(job.spec.groups))
+    sizes = [(len(range(*job.span(group))), show_resources(job.spec.groups[group].resources)) for group in groups]
+    if job.spec.gang and job.instances > 1:
+        return " + ".join(f"{size} x ({resources})" for size, resources in sizes)
+    return " or ".join(resources for _, resources in sizes)
+
+
+def why_waiting(world: World, account: Account) -> Reason:
+    job, spec = account.job, account.job.spec
+    if job.after:
+        return Reason("dependencies", f"it starts after {', '.join(spec.after)}")
+    if job.kept and job.kept.kind == "promise":
+        return Reason("room_promised", "its room is being freed: runs in its way are stopping")
+    if account.tickets:
+        ticket = account.tickets[0]
+        return blocked_by(world, ticket.ask, world.queue.row(ticket.lane)["status"])
+    if account.reach_keys:
+        return Reason("no_fit", f"no node that it may use could fit {show_ask(job)}, even if empty")
+    if spec.gang:
+        return Reason("backoff", "a member failed, and the gang rests before it starts again")
+    return Reason("parallelism", f"it may run {spec.parallelism} at once", {"parallelism": spec.parallelism or 0})
+
+
+def blocked_by(world: World, ask: Ask, status: int) -> Reason:
+    job, ledger, names = ask.job, world.ledger, world.fleet.columns.names
+    amounts = total(ask.least)
+    for pool in ledger.capping(job.spec.pool):
+        most = pool.max_running_jobs
+        if status == TOO_MANY_JOBS and most is not None and ledger.running_jobs[pool.name] >= most:
+            return Reason("max_running_jobs", f"{pool.name} already runs its most of {most} jobs", {"limit": most})
+        over = np.flatnonzero((amounts > 0) & (amounts > ledger.owner_allowance(pool, job.owner)))
+        if status == OWNER_AT_LIMIT and len(over):
+            resource = names[over[0]]
+            limit = pool.user_limit[resource]
+            text = f"{job.owner} would pass the limit of {show_amount(resource, limit)} {resource} per owner in {pool.name}"
+            return Reason("user_limit", text, {f"limit.{resource}": limit})
+    bound = ledger.bound(job.spec.pool, amounts, not job.spec.preemptible) if status in (AT_LIMIT, RESERVED) else None
+    if bound and bound.is_limit:
+        resource = names[bound.column]
+        limit = world.state.pools[bound.scope].spec.limit[resource]
+        text = f"{bound.scope} would pass its limit of {show_amount(resource, limit)} {resource}"
+        return Reason("pool_limit", text, {f"limit.{resource}": limit})
+    if bound:
+        whose = "other pools, and it is not preemptible" if bound.firm else "pools that do not lend it"
+        return Reason("reserved", f"the free {names[bound.column]} is reserved for {whose}")
+    if status == HELD:
+        return Reason("held", f"what {job.spec.pool} may still take is held for a job ahead of it")
+    return Reason("no_room", f"no node that it may use has room for {show_ask(job, ask)}")

@@ -1,0 +1,262 @@
+"""The state, and the indexes that let a round cost what changed rather than what exists.
+
+Every change is a decision passed to `emit`. The indexes can all be built again from the state.
+"""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from paceline.events import decisions as d
+from paceline.events.specs import JobSpec
+from paceline.processors.core.accounts import Account
+from paceline.processors.core.columns import Columns
+from paceline.processors.core.deadlines import next_deadline
+from paceline.processors.core.filing import Filing
+from paceline.processors.core.fitting import Fitter
+from paceline.processors.core.fleet import Fleet
+from paceline.processors.core.ledger import Ledger
+from paceline.processors.core.pool_tree import PoolTree
+from paceline.processors.core.tables import NEVER, NOBODY, STOPPING, Floats
+from paceline.processors.core.timers import Timers
+from paceline.projections.evolve import evolve
+from paceline.projections.recall import Recall
+from paceline.projections.state import Job, State
+
+SPARE_REACH_KEYS = 1000
+
+
+class World:
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.decisions: list[d.Decision] = []
+        self.recall = Recall()
+        self.hierarchy = PoolTree(state.pools)
+        self.jobs_in = Counter(job.spec.pool for job in state.jobs.values())
+        self.dependents: defaultdict[int, list[int]] = defaultdict(list)
+        for job in state.jobs.values():
+            for earlier in job.after:
+                self.dependents[earlier].append(job.id)
+        self.version = 1  # changes with anything that could make a failed claim succeed
+        self._build()
+        self.sync()
+
+    @property
+    def now(self) -> int:
+        return self.state.cell.time
+
+    def emit(self, event: d.Decision) -> None:
+        self.decisions.append(event)
+        self._index_before(event)
+        evolve(self.state, event)
+        self._index_after(event)
+
+    def touch(self, job: Job) -> None:
+        """Have the next `sync` file this job again."""
+        self._touched[job.id] = self.accounts[job.id]
+
+    def sync(self) -> None:
+        """Bring the ledger, the queue and the timers up to date with all that was emitted."""
+        if self._pools_changed:
+            self._configure_pools()
+        if self._nodes_changed or len(self.filing.reach) > 2 * len(self.accounts) + SPARE_REACH_KEYS:
+            self._measure_reach()
+        while self._touched:
+            touched, self._touched = self._touched, {}
+            for account in touched.values():
+                self._sync_job(account)
+
+    def lift(self, job: Job) -> None:
+        """Take the room kept for a job out of the arrays, for a trial; `keep` puts it back."""
+        account = self.accounts[job.id]
+        if account.kept:
+            event, nodes, needs = account.kept
+            if event.kind == "promise":
+                self.fleet.promise(nodes, needs, -1)
+                del self.promised[job.id]
+            else:
+                self.fleet.drop_hold(nodes)
+                del self.holders[self.ledger.index[account.pool]]
+                self.ledger.pools["holder_lane"][self.ledger.index[account.pool]] = NOBODY
+            account.kept = None
+
+    def keep(self, job: Job) -> None:
+        event, account, fleet = job.kept, self.accounts[job.id], self.fleet
+        if event is None:
+            return
+        nodes = fleet.indexes(event.nodes)
+        by_group = np.array([fleet.columns.vector(group.resources) for group in job.spec.groups])
+        account.kept = event, nodes, by_group[event.groups if event.nodes else []]
+        if event.kind == "promise":
+            fleet.promise(nodes, account.kept[2], 1)
+            self.promised[job.id] = job
+        else:
+            pool, start = self.ledger.index[account.pool], STOPPING if event.start is None else event.start
+            fleet.hold(nodes, account.kept[2], pool, start)
+            self.holders[pool], self.ledger.pools["hold_start"][pool] = job, start
+
+    def _build(self) -> None:
+        state = self.state
+        names = {name for node in state.nodes.values() for name in node.spec.resources}
+        for job in state.jobs.values():
+            if job.runs or job.kept:
+                names.update(name for spec in job.specs.values() for group in spec.groups for name in group.resources)
+        self.fleet = Fleet(Columns(names))
+        for node in state.nodes.values():
+            self.fleet.set_node(node.spec, node.up)
+        self.ledger = Ledger(state.pools, self.hierarchy, self.fleet)
+        self.fitter = Fitter(state, self.fleet)
+        self.filing = Filing(state, self.fleet, self.ledger, self.fitter)
+        self.queue = self.filing.queue
+        self.timers = Timers()
+        self.accounts: dict[int, Account] = {}
+        self.holders: dict[int, Job] = {}  # by pool
+        self.promised: dict[int, Job] = {}
+        self.untold: dict[int, Account] = {}  # jobs whose reason for waiting may have changed
+        self.unweighed: set[str] = set()  # pools with caps, under which demand has changed
+        self.loosened = True  # whether room or quota has freed up since the lanes were last woken
+        self._touched: dict[int, Account] = {}
+        self._pools_changed = self._nodes_changed = False
+        for job in state.jobs.values():
+            account = self._open_account(job)
+            account.add_runs(job.runs.values(), self.fleet, self.ledger)
+            account.mark_stopping([run for run in job.runs.values() if run.stop], self.fleet)
+            self.keep(job)
+
+    def _open_account(self, job: Job) -> Account:
+        account = self.accounts[job.id] = self._touched[job.id] = Account(job)
+        self.fitter.mix.note(job.spec)
+        self._watch(job, job.spec, True)
+        return account
+
+    def _watch(self, job: Job, spec: JobSpec, watching: bool) -> None:
+        watchers = self.fitter.watchers
+        for name in dict.fromkeys(rule.job.partition("@")[0] for rule in spec.affinity + spec.anti_affinity):
+            (watchers[name].add if watching else watchers[name].discard)(job.id)
+            if not watchers[name]:
+                del watchers[name]
+            if name in self.state.by_name and self.state.by_name[name].id in self.accounts:
+                self.touch(self.state.by_name[name])
+
+    def _index_before(self, event: d.Decision) -> None:
+        number = getattr(event, "job", None)
+        account = self.accounts.get(number) if number else None
+        if account is None:
+            return
+        job = account.job
+        self._touched[job.id] = account
+        if isinstance(event, d.RunsEnded):
+            account.remove_runs(event.runs, self.fleet)
+            self.loosened = True
+            self._touch_neighbours(job)
+        elif isinstance(event, d.RunsStopping):
+            account.mark_stopping([run for run in map(job.runs.__getitem__, event.runs) if not run.stop], self.fleet)
+            self.loosened = True
+        elif isinstance(event, d.RoomKept | d.RoomReleased) and account.kept:
+            self.fleet.opened.update(account.kept[1].tolist())
+            self.loosened = True
+            self.lift(job)
+        elif isinstance(event, d.JobUpdated | d.JobEnded):
+            self._watch(job, job.spec, False)
+            self.jobs_in[job.spec.pool] -= 1
+
+    def _index_after(self, event: d.Decision) -> None:
+        state = self.state
+        match event:
+            case d.RunsPlaced():
+                job = state.jobs[event.job]
+                runs = map(job.runs.__getitem__, range(event.first_run, state.cell.next_run))
+                self.accounts[job.id].add_runs(runs, self.fleet, self.ledger)
+                self._touch_neighbours(job)
+            case d.JobAccepted():
+                self._open_account(state.jobs[event.job])
+                self.jobs_in[event.spec.pool] += 1
+                for earlier in event.after:
+                    self.dependents[earlier].append(event.job)
+            case d.JobUpdated():
+                job = state.jobs[event.job]
+                self.fleet.tables.runs["priority"][self.fleet.slots(job.runs)] = job.spec.priority
+                self.jobs_in[job.spec.pool] += 1
+                self._watch(job, job.spec, True)
+            case d.RoomKept():
+                self.keep(state.jobs[event.job])
+            case d.NodesJoined():
+                self._set_nodes([spec.name for spec in event.nodes])
+            case d.NodesLost():
+                self._set_nodes(event.nodes)
+            case d.PoolSet():
+                self.hierarchy.add(event.spec.name)
+                self._pools_changed = True
+            case d.PoolDeleted():
+                self.hierarchy.remove(event.pool)
+                self._pools_changed = True
+            case d.SettingsChanged():
+                self._pools_changed = True
+
+    def _set_nodes(self, names: list[str]) -> None:
+        nodes = [self.state.nodes[name] for name in names]
+        if not all(self.fleet.columns.cover(node.spec.resources) for node in nodes):
+            self._build()
+            return
+        for node in nodes:
+            self.fleet.set_node(node.spec, node.up)
+        self._nodes_changed = self.loosened = True
+        self.version += 1
+
+    def _touch_neighbours(self, job: Job) -> None:
+        """Those who go near or away from this job may now have other nodes to choose from."""
+        if self.fitter.watchers:
+            others = [self.state.jobs[other] for other in sorted(self.fitter.watchers.get(job.name, ()))]
+            for other in (*others, *(self.state.find_job(rule.job) for rule in job.spec.anti_affinity)):
+                if other:
+                    self.touch(other)
+
+    def _configure_pools(self) -> None:
+        self._pools_changed, self.loosened = False, True
+        self.ledger.configure()
+        for account in self.accounts.values():
+            if account.book is not None and account.pool in self.state.pools:
+                self.ledger.post_caps(account.pool, account.job.owner, account.book, account.active)
+            if account.tickets:
+                self.filing.withdraw(account)
+                self._touched[account.job.id] = account
+        self.version += 1
+
+    def _measure_reach(self) -> None:
+        self.filing.reach.keep_only({key for account in self.accounts.values() for key in account.reach_keys})
+        if self._nodes_changed:
+            changed, self._nodes_changed = self.filing.reach.measure_again(), False
+            for account in self.accounts.values():
+                if account.reach_keys and not (
+                    changed.isdisjoint(account.reach_keys) and self.fitter.is_plain(account.job)
+                ):
+                    self._touched[account.job.id] = account
+
+    def _sync_job(self, account: Account) -> None:
+        job = account.job
+        self.version += 1
+        if job.end or account.pool != job.spec.pool:  # only a job with nothing running moves
+            self.filing.withdraw(account)
+            if account.book is not None:
+                self._post(account, None)
+            account.pool = job.spec.pool
+        if job.end:
+            del self.accounts[job.id]
+            self.untold.pop(job.id, None)
+            self.timers.set(job.id, NEVER)
+            return
+        self._post(account, self.filing.file(account))
+        self.untold[job.id] = account
+        if account.kept and account.kept[0].kind == "hold":
+            groups = account.kept[0].groups
+            held = [t.lane.index for t in account.tickets if t.ask.whole or t.ask.parts[0].group in groups]
+            self.ledger.pools["holder_lane"][self.ledger.index[account.pool]] = held[0] if held else NOBODY
+        self.timers.set(job.id, next_deadline(job, self.state, bool(account.tickets)))
+
+    def _post(self, account: Account, waiting: Floats | None) -> None:
+        shrank = account.post(waiting, self.fleet, self.ledger)
+        capping = self.ledger.capping(account.pool)
+        if capping:
+            self.unweighed.add(capping[-1].name)
+            if shrank:
+                self.queue.uncap(capping[-1].name)
