@@ -2,7 +2,7 @@
 
 import asyncio
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -31,7 +31,7 @@ sender.BACKOFF_OVERRIDE = 0.001
 
 
 class IncumbentAssignor:
-    """Leaves the journal's partition with the member that held it in the latest term. Each rebalance is a new term.
+    """Leaves the journal's partition with the member that held it in the group's latest generation.
 
     aiokafka's sticky assignor keeps its claim in the class and never dates it, so a leader that comes back
     from a pause could take the partition from its successor.
@@ -39,8 +39,9 @@ class IncumbentAssignor:
 
     name = "paceline-incumbent"
 
-    def __init__(self, journal: str) -> None:
+    def __init__(self, journal: str, generation: Callable[[], int]) -> None:
         self._journal = journal
+        self._generation = generation
         self._claim = _CLAIM.pack(0, False)
 
     def metadata(self, topics: Iterable[str]) -> ConsumerProtocolMemberMetadata:
@@ -49,16 +50,14 @@ class IncumbentAssignor:
     def assign(
         self, cluster: object, members: Mapping[str, ConsumerProtocolMemberMetadata]
     ) -> dict[str, ConsumerProtocolMemberAssignment]:
-        (term, _), winner = max((_CLAIM.unpack(metadata.user_data), member) for member, metadata in members.items())
+        winner = max(members, key=lambda member: (_CLAIM.unpack(members[member].user_data), member))
         return {
-            member: ConsumerProtocolMemberAssignment(
-                0, [(self._journal, [0])] if member == winner else [], _CLAIM.pack(term + 1, member == winner)
-            )
+            member: ConsumerProtocolMemberAssignment(0, [(self._journal, [0])] if member == winner else [], b"")
             for member in members
         }
 
     def on_assignment(self, assignment: ConsumerProtocolMemberAssignment) -> None:
-        self._claim = assignment.user_data
+        self._claim = _CLAIM.pack(self._generation(), bool(assignment.partitions()))
 
 
 class KafkaCandidate(Candidate, ConsumerRebalanceListener):  # type: ignore[misc]
@@ -75,11 +74,13 @@ class KafkaCandidate(Candidate, ConsumerRebalanceListener):  # type: ignore[misc
 
     @classmethod
     async def stand(cls, settings: KafkaSettings, topics: Topics, name: str) -> Self:
-        consumer = await start_consumer(
+        consumer: AIOKafkaConsumer = await start_consumer(
             settings,
             client_id=name,
             group_id=topics.schedulers,
-            partition_assignment_strategy=(IncumbentAssignor(topics.journal),),
+            partition_assignment_strategy=(
+                IncumbentAssignor(topics.journal, lambda: consumer._coordinator.generation),
+            ),
             session_timeout_ms=SESSION_MS,
             heartbeat_interval_ms=_HEARTBEAT_MS,
             max_poll_interval_ms=_NEVER_MS,

@@ -107,12 +107,12 @@ class Epoch:
             decisions = self._core.decide(seq, now, inputs, recall)
             return decisions, self._chain.seal(now, inputs, decisions)
 
-        entries: list[bytes]
         try:
-            decisions, entries = await self._host.compute(decide_and_seal)
+            decided: tuple[list[Decision], list[bytes]] = await self._host.compute(decide_and_seal)
         except Exception as error:
             log.exception("a round crashed", seq=seq, inputs=len(inputs))
             self._quarantine.blame(seq, inputs, error)
             raise _RoundCrashedError from error
+        decisions, entries = decided
         self._replica.note_decided(seq, decisions, self._chain.tip)
         return entries

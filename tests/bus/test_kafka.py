@@ -141,11 +141,14 @@ def test_bad_settings_say_what_is_wrong(monkeypatch: pytest.MonkeyPatch) -> None
         settings.connection()
 
 
+@pytest.mark.parametrize("met_before", [True, False])
 @pytest.mark.parametrize("names", ["az", "za"])
-def test_a_leader_back_from_a_pause_does_not_unseat_its_successor(names: str) -> None:
-    members = {name: IncumbentAssignor("journal") for name in names}
+def test_a_leader_back_from_a_pause_does_not_unseat_its_successor(names: str, met_before: bool) -> None:
+    generations = []
+    members = {name: IncumbentAssignor("journal", lambda: len(generations)) for name in names}
 
     def rebalance(present: str) -> list[str]:
+        generations.append(present)
         claims = {name: members[name].metadata(["journal"]) for name in present}
         assignments = members[present[0]].assign(None, claims)
         for name, assignment in assignments.items():
@@ -153,4 +156,7 @@ def test_a_leader_back_from_a_pause_does_not_unseat_its_successor(names: str) ->
         return [name for name, assignment in assignments.items() if assignment.partitions()]
 
     old, new = names
-    assert [rebalance(present) for present in (old, old + new, new, old + new)] == [[old], [old], [new], [new]]
+    assert rebalance(old) == [old]
+    if met_before:
+        assert rebalance(old + new) == [old]
+    assert (rebalance(new), rebalance(old + new)) == ([new], [new])
