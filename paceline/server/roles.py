@@ -126,9 +126,9 @@ class Roles:
 def listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError) as error:
-        cause = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else error
-        raise PacelineError(f"Cannot listen on {host} port {port}: {cause}. Choose another with --port.") from error
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise PacelineError(f"Cannot listen on {host} port {port}: {cause}. Change --host or --port.") from error
 
 
 def url_of(listener: socket.socket) -> str:

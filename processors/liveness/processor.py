@@ -15,6 +15,7 @@ from paceline.events.commands import Heartbeats
 from paceline.events.decisions import NodesJoined, NodesLost, SettingsChanged
 from paceline.events.inputs import NodesSilent, NodesUp
 from paceline.events.journal import Round
+from paceline.events.limits import MIN_HEARTBEAT_INTERVAL
 from paceline.events.specs import SECOND, NodeSpec
 from paceline.processors.feed import Feed, Host, journal_feed
 from paceline.processors.heartbeats import sound_heartbeats
@@ -81,7 +82,8 @@ class Liveness:
     async def find_silences(self) -> None:
         deaf = False
         while True:
-            period = min(SECOND, self._store.state.cell.settings.node_timeout // CHECKS_PER_TIMEOUT)
+            timeout = self._store.state.cell.settings.node_timeout
+            period = min(SECOND, max(timeout // CHECKS_PER_TIMEOUT, MIN_HEARTBEAT_INTERVAL))
             began = time.monotonic()
             await asyncio.sleep(period / SECOND)
             try:

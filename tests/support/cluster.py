@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shlex
 import signal
 import subprocess
 import sys
@@ -24,6 +25,16 @@ T = TypeVar("T")
 PACELINE = (sys.executable, "-m", "paceline")
 PATIENCE = 90.0  # seconds; a first start compiles the kernels
 NODE_FLAGS = ("--cpu", "4", "--memory", "4Gi", "--gpu", "0", "--address", "127.0.0.1")
+
+
+def gated_command(starts: Path, gate: Path) -> str:
+    """A task that adds "JOB INSTANCE ATTEMPT NODE" to one file, and then lasts until the other exists."""
+    started = f'echo "$PACELINE_JOB $PACELINE_INSTANCE $PACELINE_ATTEMPT $PACELINE_NODE" >> {shlex.quote(str(starts))}'
+    return f"{started}; until [ -e {shlex.quote(str(gate))} ]; do sleep 0.1; done"
+
+
+def lines_of(file: Path) -> list[str]:
+    return file.read_text().splitlines() if file.exists() else []
 
 
 class Server:
@@ -140,8 +151,9 @@ class Cluster:
             time.sleep(0.05)
         return value
 
-    def assert_replay_equals_get(self) -> None:
-        assert self.json("replay") == {kind: self.json("get", kind) for kind in ("jobs", "nodes", "pools")}
+    def listings(self) -> dict[str, Any]:
+        """What `get` prints, in the shape of what `replay` does."""
+        return {kind: self.json("get", kind) for kind in ("jobs", "nodes", "pools")}
 
     def logs(self) -> str:
         return "\n".join(f"--- {server.log_file.name}\n{server.log[-4000:]}" for server in self.servers)

@@ -1,0 +1,91 @@
+"""A service with nothing but a Kafka client."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+
+from tests.support.cluster import PATIENCE, Cluster
+
+
+class Kcat:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+
+    def _run(self, topic: str, *arguments: str, stdin: bytes = b"") -> bytes:
+        command = ["kcat", "-b", str(self.cluster.broker), "-t", f"{self.cluster.cell}.{topic}", *arguments]
+        return subprocess.run(command, input=stdin, capture_output=True, check=True, timeout=PATIENCE).stdout
+
+    def publish(self, *records: bytes | dict[str, Any], codec: str = "none") -> None:
+        lines = [each if isinstance(each, bytes) else json.dumps(each).encode() for each in records]
+        self._run("requests", "-P", "-z", codec, stdin=b"\n".join(lines) + b"\n")
+
+    def outcomes(self) -> list[tuple[str, dict[str, Any]]]:
+        printed = self._run("outcomes", "-C", "-e", "-q", "-X", "fetch.wait.max.ms=10", "-f", "%k\t%s\n").decode()
+        return [(key, json.loads(value)) for key, _, value in (line.partition("\t") for line in printed.splitlines())]
+
+    def answers(self, request: str | None) -> list[dict[str, Any]]:
+        return [outcome for _, outcome in self.outcomes() if outcome["request"] == request]
+
+    def wait_for(self, request: str, state: str, times: int = 1) -> list[dict[str, Any]]:
+        def reached() -> list[dict[str, Any]] | None:
+            answers = self.answers(request)
+            return answers if [each["state"] for each in answers].count(state) >= times else None
+
+        return self.cluster.until(reached, f"{request} is {state}")
+
+
+@pytest.fixture(scope="module")
+def kcat(broker: str, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Kcat]:
+    if shutil.which("kcat") is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("kcat is not installed")
+    with Cluster(tmp_path_factory.mktemp("publishers"), broker, f"publishers-{os.urandom(6).hex()}") as cluster:
+        cluster.up()
+        yield Kcat(cluster)
+
+
+def apply(request: str, name: str, **more: Any) -> dict[str, Any]:
+    return {"id": request, "apply": {"kind": "Job", "name": name, "command": ["true"], "resources": {"cpu": 1}} | more}
+
+
+def test_a_job_is_published_and_followed_to_its_end(kcat: Kcat) -> None:
+    kcat.publish(apply("order-81", "etl"))
+    pending, running, succeeded = kcat.wait_for("order-81", "succeeded")
+
+    same = {"request": "order-81", "job": "etl", "uid": pending["uid"]}
+    assert pending == {"seq": pending["seq"], **same, "state": "pending"}
+    assert running == {"seq": running["seq"], **same, "state": "running"}
+    assert succeeded == {"seq": succeeded["seq"], **same, "state": "succeeded", "exit_code": 0}
+    assert pending["seq"] <= running["seq"] < succeeded["seq"]
+    assert ("etl", succeeded) in kcat.outcomes()
+
+    kcat.publish(apply("order-81", "etl"), apply("order-81", "etl", instances=2))
+    *_, repeat, reused = kcat.wait_for("order-81", "rejected")
+    assert repeat == pending
+    assert reused["code"] == "id_reused"
+    assert [job["uid"] for job in kcat.cluster.get("jobs") if job["name"] == "etl"] == [pending["uid"]]
+
+
+def test_a_refusal_says_why(kcat: Kcat) -> None:
+    kcat.publish(apply("order-83", "bad", pool="/nowhere"))
+    (refusal,) = kcat.wait_for("order-83", "rejected")
+    assert refusal.keys() == {"seq", "request", "job", "state", "code", "reason"}
+    assert (refusal["job"], refusal["code"]) == ("bad", "unknown_pool")
+    assert "/nowhere" in refusal["reason"]
+
+
+@pytest.mark.parametrize("codec", ["none", "gzip", "snappy", "lz4", "zstd"])
+def test_garbage_is_rejected_on_record_and_the_next_request_is_served(kcat: Kcat, codec: str) -> None:
+    rejected_before = len(kcat.answers(None))
+    padding = "x" * 2000  # a client sends a batch as it is unless compression makes it smaller
+    garbage = (b"\xff\xfe not JSON " + padding.encode(), b"\xc3\x01 not Avro " + padding.encode())
+    kcat.publish(*garbage, apply(codec, f"after-{codec}", env={"PADDING": padding}), codec=codec)
+
+    kcat.wait_for(codec, "succeeded")
+    rejections = kcat.answers(None)[rejected_before:]
+    assert [(each["state"], each["code"]) for each in rejections] == [("rejected", "malformed")] * 2
+    assert all(each["reason"] for each in rejections)
