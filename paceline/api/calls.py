@@ -12,7 +12,8 @@ from paceline.api.auth import Principal
 from paceline.api.problems import CallError
 from paceline.api.wire import MAX_PAGE
 from paceline.events.bus.base import Bus
-from paceline.events.fields import quote, suggestion
+from paceline.events.fields import FieldError, quote, suggestion
+from paceline.events.manifests.values import pool_name
 from paceline.projections.queries import Queries
 from paceline.projections.views import JobView
 from paceline.sinks.logs.fetch import LogFetcher
@@ -72,8 +73,15 @@ def existing(found: T | None, kind: str, name: str) -> T:
     return found
 
 
+def pool_parameter(written: str) -> str:
+    try:
+        return pool_name(written or "/")
+    except FieldError as error:
+        raise error.under("pool") from None
+
+
 def params_reader(shape: type[Params]) -> Callable[[web.Request], Params]:
-    takes_many = {field.name: get_origin(field.type) is tuple for field in msgspec.structs.fields(shape)}
+    takes_many = {name: get_origin(hint) is tuple for name, hint in get_type_hints(shape).items()}
 
     def read(request: web.Request) -> Params:
         given: dict[str, object] = {}

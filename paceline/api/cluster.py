@@ -9,11 +9,10 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 from msgspec import Meta
 
-from paceline.api.calls import Call, PageParams, Params, existing
+from paceline.api.calls import Call, PageParams, Params, existing, pool_parameter
 from paceline.api.wire import SettingsView, Status
 from paceline.events.bus.base import BusUnavailableError
 from paceline.events.bus.topics import Partition
-from paceline.events.manifests.values import pool_name
 from paceline.events.units import json_resources, json_seconds
 from paceline.processors.core import insight
 from paceline.projections.queries import Page
@@ -65,7 +64,7 @@ async def list_pools(call: Call, params: Params) -> list[PoolView]:
 
 async def get_pool(call: Call, params: PoolParams) -> PoolView:
     """Get one pool."""
-    name = pool_name(params.pool or "/")
+    name = pool_parameter(params.pool)
     pools = {pool.name: pool for pool in await list_pools(call, params)}
     return existing(pools.get(name), "pool", name)
 

@@ -6,12 +6,11 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from paceline.api.calls import Call, PageParams, Params, existing
+from paceline.api.calls import Call, PageParams, Params, existing, pool_parameter
 from paceline.api.problems import CallError
 from paceline.api.wire import MAX_WAIT_SECONDS, LogPage, LogPiece
 from paceline.events.decisions import JobState
 from paceline.events.errors import PacelineError
-from paceline.events.manifests.values import pool_name
 from paceline.processors.core import insight
 from paceline.projections.history import HistoryLine
 from paceline.projections.queries import Page
@@ -46,7 +45,7 @@ async def list_jobs(call: Call, params: JobsParams) -> Page[JobView]:
     await call.catch_up()
     return call.queries.jobs(
         states=params.state,
-        pool=pool_name(params.pool) if params.pool else None,
+        pool=pool_parameter(params.pool) if params.pool else None,
         owner=params.owner or None,
         after=params.after or None,
         limit=params.limit,

@@ -45,9 +45,11 @@ def from_git(source: Path) -> str:
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.timeout(400)
 @pytest.mark.parametrize("route", ["wheel", "git"])
-def test_an_install_runs_a_job_outside_the_checkout(route: str, source: Path, tmp_path: Path) -> None:
+def test_an_install_runs_a_job_outside_the_checkout(
+    route: str, source: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # each install would compile every kernel anew
     requirement = from_wheel(source) if route == "wheel" else from_git(source)
     home = tmp_path / "venv"
     venv.create(home, symlinks=True)
