@@ -27,7 +27,8 @@ async def run_scheduler(bus: Bus, folder: Path, name: str) -> None:
     """Stand by or lead until cancelled. `folder` holds this scheduler's snapshots, and must be its own."""
     from paceline.processors.core.engine import Core, warm_up  # Numba is slow to import
 
-    # Before standing: a leader that is compiling sends no heartbeats.
+    # Before standing, so that a takeover never waits for the compiler.
+    log.info("loading the placement kernels; the first start compiles them", scheduler=name)
     await asyncio.to_thread(warm_up)
     await Scheduler(Host(name=name, bus=bus, clock=wall_clock, new_core=Core), folder).run()
 
