@@ -8,7 +8,7 @@ from paceline.events.specs import JobSpec, NodeSpec, PoolSpec, Settings
 
 JobState = Literal["pending", "running", "succeeded", "failed", "cancelled", "expired", "rejected"]
 RunOutcome = Literal["succeeded", "failed", "preempted", "lost", "stopped"]
-InstanceState = Literal["waiting", "resting", "succeeded", "failed"]
+InstanceState = Literal["waiting", "resting", "succeeded", "failed", "absent"]
 
 
 class Reason(Struct, frozen=True):
@@ -30,7 +30,7 @@ class Answered(Struct, frozen=True, kw_only=True):
     request: str
     principal: str
     digest: str = ""
-    action: str  # apply, cancel, scale, delete_pool, configure, or unknown
+    action: str  # the request's key, such as apply or cancel; or unknown
     kind: Literal["job", "pool", "node", "settings", "unknown"]
     name: str = ""
     uid: str = ""
@@ -41,8 +41,17 @@ class Answered(Struct, frozen=True, kw_only=True):
     first_seq: int | None = None
 
 
+class Measurement(Struct, frozen=True):
+    """How much of its work a training job did in how long, at one size, packed or split over needless nodes."""
+
+    size: int
+    split: bool
+    duration: int
+    progress: float
+
+
 class JobAccepted(Struct, frozen=True, kw_only=True):
-    """A new job. `after` holds the live jobs that it waits for."""
+    """A new job. `after` holds the live jobs that it waits for, and `parent` the job whose schedule made it."""
 
     job: int
     spec: JobSpec
@@ -50,14 +59,66 @@ class JobAccepted(Struct, frozen=True, kw_only=True):
     principal: str
     request: str
     after: list[int] = []
+    parent: int | None = None
+    lessons: list[Measurement] = []  # from the last training job of this name
 
 
 class JobUpdated(Struct, frozen=True, kw_only=True):
-    """A new version, for the runs that start from now on."""
+    """The version for the runs that start from now on. A rollback gives an old number again, and its reason."""
 
     job: int
     version: int
     spec: JobSpec
+    reason: Reason | None = None
+
+
+class RolloutChanged(Struct, frozen=True, kw_only=True):
+    """`restarted` outdates every run that the job now has. `completed` makes its version the last good one."""
+
+    job: int
+    change: Literal["paused", "resumed", "restarted", "completed"]
+
+
+class ScheduleFired(Struct, frozen=True, kw_only=True):
+    """A tick of the job's schedule was dealt with. The reason says if it started no copy."""
+
+    job: int
+    tick: int
+    reason: Reason | None = None
+
+
+class SizeWanted(Struct, frozen=True, kw_only=True):
+    """A training job waits for this many instances, beside those that it runs."""
+
+    job: int
+    waiting: int
+
+
+class Paced(Struct, frozen=True, kw_only=True):
+    """A training job runs at this size. It has done `progress` of its work, and from `since` does `rate` a second."""
+
+    job: int
+    size: int
+    split: bool
+    progress: float
+    since: int
+    rate: float
+    resized: bool  # whether its instances changed, rather than only what is known of its speed
+
+
+class ProgressMeasured(Struct, frozen=True, kw_only=True):
+    """A training job's report, and the measurement that it adds to, in place of any of that size and split."""
+
+    job: int
+    progress: float
+    measurement: Measurement | None = None
+
+
+class QueueChanged(Struct, frozen=True, kw_only=True):
+    """Under Tiresias, the job drops to the low queue, or returns with its counters reset."""
+
+    job: int
+    low: bool
 
 
 class JobScaled(Struct, frozen=True, kw_only=True):
@@ -128,6 +189,47 @@ class RunsEnded(Struct, frozen=True, kw_only=True):
     until: int | None = None
     exit_code: int | None = None
     reason: Reason | None = None
+    forgiven: bool = False  # they ran for so long that earlier failures no longer count
+
+
+class RunsReady(Struct, frozen=True, kw_only=True):
+    """These runs are ready, or no longer are, with these ports."""
+
+    job: int
+    runs: list[int]
+    ready: bool
+    ports: list[dict[str, int]]
+
+
+class DaemonPinned(Struct, frozen=True, kw_only=True):
+    """These instances of a daemon belong to these nodes, and wait. An empty name leaves an instance absent."""
+
+    job: int
+    instances: list[int]
+    nodes: list[str]
+
+
+class Volume(Struct, frozen=True, kw_only=True):
+    """A stateful instance's storage. `id` tells it from an earlier volume of that instance."""
+
+    id: int
+    name: str  # the job's
+    instance: int
+    pool: str
+    node: str
+
+
+class VolumesCreated(Struct, frozen=True, kw_only=True):
+    """From now on these instances run only on these nodes."""
+
+    volumes: list[Volume]
+
+
+class VolumesDeleted(Struct, frozen=True, kw_only=True):
+    """These volumes are forgotten. Their nodes delete the data if `erase` is set; a release leaves it to be rescued."""
+
+    volumes: list[Volume]
+    erase: bool
 
 
 class InstancesRequeued(Struct, frozen=True, kw_only=True):
@@ -165,9 +267,34 @@ class NodesJoined(Struct, frozen=True, kw_only=True):
 
 
 class NodesLost(Struct, frozen=True, kw_only=True):
-    """These nodes take no work until they are back."""
+    """These nodes take no work until they are back. Under the brake, each one's runs count as lost only at its time."""
 
     nodes: list[str]
+    written_off_at: list[int] = []
+
+
+class NodeDraining(Struct, frozen=True, kw_only=True):
+    """The node takes nothing new, and what remains at the deadline is stopped. No deadline ends the drain."""
+
+    node: str
+    deadline: int | None
+    reclaim: bool = False
+
+
+class NodeRemoved(Struct, frozen=True, kw_only=True):
+    """A lost node with no runs and no volumes is forgotten."""
+
+    node: str
+
+
+class UsageChanged(Struct, frozen=True, kw_only=True):
+    """The columns of `UsageMeasured`, for the nodes where it is news."""
+
+    seq: int
+    nodes: list[str]
+    cpu: list[int]
+    memory: list[int]
+    gpu: list[int]
 
 
 class OrphansFound(Struct, frozen=True, kw_only=True):
@@ -199,6 +326,12 @@ Decision = (
     Answered
     | JobAccepted
     | JobUpdated
+    | RolloutChanged
+    | ScheduleFired
+    | SizeWanted
+    | Paced
+    | ProgressMeasured
+    | QueueChanged
     | JobScaled
     | JobReleased
     | JobsWaiting
@@ -207,11 +340,18 @@ Decision = (
     | RunsPlaced
     | RunsStopping
     | RunsEnded
+    | RunsReady
+    | DaemonPinned
+    | VolumesCreated
+    | VolumesDeleted
     | InstancesRequeued
     | RoomKept
     | RoomReleased
     | NodesJoined
     | NodesLost
+    | NodeDraining
+    | NodeRemoved
+    | UsageChanged
     | OrphansFound
     | PoolSet
     | PoolDeleted

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from paceline.events.specs import JobSpec, NodeSpec, PoolSpec, SettingsChange
+from paceline.events.specs import HOUR, JobSpec, NodeSpec, PoolSpec, SettingsChange
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -52,6 +52,48 @@ class Configure(Request, frozen=True, kw_only=True):
     change: SettingsChange
 
 
+class SteerRollout(Request, frozen=True, kw_only=True):
+    """Steer a long-running job's update. A rollback goes to `version`, or else to the last good one."""
+
+    job: str
+    action: Literal["pause", "resume", "restart", "rollback"]
+    version: int | None = None
+
+
+class ReleaseInstance(Request, frozen=True, kw_only=True):
+    """Stop an instance waiting for its lost or drained node. A stateful one starts elsewhere, on an empty volume."""
+
+    job: str
+    instance: int
+
+
+class DeleteVolumes(Request, frozen=True, kw_only=True):
+    """Delete the volumes, or one instance's, that a stateful job of this name left behind."""
+
+    job: str
+    instance: int | None = None
+
+
+class DrainNode(Request, frozen=True, kw_only=True):
+    """Empty a node within `notice`. With `reclaim`, it is a spot node that will then be gone."""
+
+    node: str
+    notice: int = HOUR
+    reclaim: bool = False
+
+
+class UndrainNode(Request, frozen=True, kw_only=True):
+    """Let a drained node take work again."""
+
+    node: str
+
+
+class RemoveNode(Request, frozen=True, kw_only=True):
+    """Forget a node that is lost. It joins anew if it is ever heard from."""
+
+    node: str
+
+
 class BadRequest(Request, frozen=True, kw_only=True):
     """A request that could not be decoded, was invalid, or crashed the core. `job` is the name it gave, if any."""
 
@@ -63,14 +105,47 @@ class BadRequest(Request, frozen=True, kw_only=True):
 class RunsExited(Struct, frozen=True, kw_only=True):
     """A sink's report that runs are over, as columns. Repeats are harmless.
 
-    A cause is `exited` (by itself), `stopped` (it was told to), `unstartable` or `vanished` (no
-    exit code survived). Death by a signal is 128 plus its number; -1 means no exit code.
+    A cause is `exited` (by itself), `stopped` (it was told to), `unstartable`, `unhealthy`,
+    `out_of_memory` or `vanished` (no exit code survived). Death by a signal is 128 plus its number; -1 means no exit code.
     """
 
     runs: list[int]
     causes: list[str]
     exit_codes: list[int]
     messages: list[str]
+
+
+class RunsChecked(Struct, frozen=True, kw_only=True):
+    """Whether runs are ready, and the ports that their node gave them, as columns. Repeats are harmless."""
+
+    runs: list[int]
+    ready: list[bool]
+    ports: list[dict[str, int]]
+
+
+class UsageMeasured(Struct, frozen=True, kw_only=True):
+    """What each node's runs that are not revocable really use in all, counting those placed up to position `seq`."""
+
+    seq: int
+    nodes: list[str]
+    cpu: list[int]
+    memory: list[int]
+    gpu: list[int]
+
+
+class ProgressReported(Struct, frozen=True, kw_only=True):
+    """The fraction of its job's work that each of these training runs says is done."""
+
+    runs: list[int]
+    fractions: list[float]
+
+
+class ScheduleDue(Struct, frozen=True, kw_only=True):
+    """A job's schedule has come round. It is an input since time zone rules are no part of the core."""
+
+    job: int
+    tick: int
+    label: str  # the tick in local time, for the copy's name
 
 
 class NodeInventory(Struct, frozen=True, kw_only=True):
@@ -109,8 +184,10 @@ class Skipped(Struct, frozen=True, kw_only=True):
     reason: str
 
 
-RequestEvent = SubmitJob | CancelJob | ScaleJob | SetPool | DeletePool | Configure | BadRequest
-InputEvent = RequestEvent | RunsExited | NodeInventory | NodesUp | NodesSilent | Wake | EpochStarted | Skipped
+JobRequest = SubmitJob | CancelJob | ScaleJob | SteerRollout | ReleaseInstance | DeleteVolumes
+RequestEvent = JobRequest | SetPool | DeletePool | DrainNode | UndrainNode | RemoveNode | Configure | BadRequest
+ReportEvent = RunsExited | RunsChecked | UsageMeasured | ProgressReported | NodeInventory
+InputEvent = RequestEvent | ReportEvent | NodesUp | NodesSilent | ScheduleDue | Wake | EpochStarted | Skipped
 
 
 class Input(Struct, frozen=True):

@@ -21,8 +21,14 @@ DEVICE = 1000
 ROOT_POOL = "/"
 DEFAULT_POOL = "/default"
 NODE_LABEL = "node"  # every node has this label, with its own name as the value
+GPU_MODEL_LABEL = "gpu-model"
+RACK_LABEL = "rack"
 
-JobType = Literal["batch"]
+JobType = Literal["batch", "service", "stateful", "daemon", "training"]
+LONG_RUNNING = ("service", "stateful", "daemon")
+Policy = Literal[
+    "fifo", "srjf", "elastic-fifo", "elastic-srjf", "tiresias", "elastic-tiresias", "ffdl", "afs-l", "soonest"
+]
 PoolOrder = Literal["fifo", "shortest", "fair"]
 Placement = Literal["tight", "best-fit", "spread"]
 
@@ -43,6 +49,54 @@ class Affinity(Struct, frozen=True):
 
     job: str
     topology: str = NODE_LABEL
+
+
+class Probe(Struct, frozen=True, kw_only=True):
+    """A check on a run. `port` is the name of one of its ports, or a number."""
+
+    kind: Literal["exec", "tcp", "http"]
+    command: tuple[str, ...] = ()
+    port: str = ""
+    path: str = "/"
+    initial_delay: int = 0
+    period: int = 2 * SECOND
+    timeout: int = SECOND
+    failure_threshold: int = 3
+
+
+class Secret(Struct, frozen=True, kw_only=True):
+    """A secret of the job's pool, which the node gives to the task as a variable, a file, or both."""
+
+    name: str
+    env: str = ""
+    path: str = ""
+
+
+class Override(Struct, frozen=True, kw_only=True):
+    """What differs for some instances."""
+
+    instances: tuple[int, ...]
+    command: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    image: str | None = None
+
+
+class Schedule(Struct, frozen=True, kw_only=True):
+    """When a job starts a copy of itself, and what happens if the last copy still lives."""
+
+    cron: str
+    time_zone: str = "UTC"
+    overlap: Literal["forbid", "allow", "replace"] = "forbid"
+
+
+class Training(Struct, frozen=True, kw_only=True):
+    """A training job's range, and its hints: microseconds of `work` on one instance, and the speedup at some sizes."""
+
+    min_instances: int = 1
+    max_instances: int = 1
+    work: int | None = None
+    sizes: tuple[int, ...] = ()  # ascending
+    speedups: tuple[float, ...] = ()
 
 
 class JobSpec(Struct, frozen=True, kw_only=True):
@@ -72,6 +126,20 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     within: str | None = None
     affinity: tuple[Affinity, ...] = ()
     anti_affinity: tuple[Affinity, ...] = ()
+    image: str | None = None
+    revocable: bool = False
+    on_lost: Literal["replace", "wait"] = "replace"
+    secrets: tuple[Secret, ...] = ()
+    ports: tuple[str, ...] = ()
+    overrides: tuple[Override, ...] = ()
+    schedule: Schedule | None = None
+    readiness: Probe | None = None
+    liveness: Probe | None = None
+    max_unavailable: int = 1
+    ready_timeout: int = 5 * MINUTE
+    stop_delay: int = 0  # between leaving the endpoints and SIGTERM
+    volume_path: str = ""  # where a stateful instance's container sees its volume
+    training: Training | None = None  # set exactly when the type is `training`
 
     @property
     def instances(self) -> int:
@@ -101,6 +169,9 @@ class PoolSpec(Struct, frozen=True, kw_only=True):
     user_limit: Resources = {}
     max_running_jobs: int | None = None
     stopped: bool = False
+    slack_limit: Resources = {}
+    policy: Policy = "elastic-fifo"
+    gpu_models: tuple[str, ...] = ()  # the models that its GPU work may use; empty means any
 
 
 class NodeSpec(Struct, frozen=True, kw_only=True):
@@ -112,6 +183,12 @@ class NodeSpec(Struct, frozen=True, kw_only=True):
     taints: dict[str, str] = {}
     address: str = ""  # the host name or IP at which other nodes reach its tasks
     log_url: str = ""  # where its sink serves task output; empty if it does not
+    runtime: str = ""  # what runs its containers, if anything does
+    containers_only: bool = False
+    isolation: str = ""  # what enforces its tasks' limits, if anything does
+    cordoned: bool = False  # its sink asks that it get nothing new
+    failed_gpus: tuple[int, ...] = ()  # devices that are counted in `resources`, but withdrawn
+    gpu_memory: int = 0  # of each device
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -123,6 +200,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     hold_after: int = 5 * MINUTE
     heartbeat_interval: int = 2 * SECOND
     node_timeout: int = 30 * SECOND
+    brake_for: int = 5 * MINUTE  # how long the work of nodes that fall silent together is left alone; 0 is no brake
+    resize_cost: int = 0
 
 
 class SettingsChange(Struct, frozen=True, kw_only=True):
@@ -134,6 +213,8 @@ class SettingsChange(Struct, frozen=True, kw_only=True):
     hold_after: int | None = None
     heartbeat_interval: int | None = None
     node_timeout: int | None = None
+    brake_for: int | None = None
+    resize_cost: int | None = None
 
 
 def parent_pool(name: str) -> str:

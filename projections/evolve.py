@@ -5,11 +5,34 @@ from itertools import repeat
 from typing import Any, TypeVar, get_type_hints
 
 from paceline.events import decisions as d
-from paceline.events.specs import ROOT_POOL
+from paceline.events.specs import DEVICE, LONG_RUNNING, ROOT_POOL
 from paceline.projections.recent_use import RecentUse
-from paceline.projections.state import FAILED, RESTING, RUNNING, SUCCEEDED, WAITING, Job, Node, Pool, Run, State, Stop
+from paceline.projections.state import (
+    ABSENT,
+    FAILED,
+    RESTING,
+    RUNNING,
+    SUCCEEDED,
+    WAITING,
+    Job,
+    Node,
+    Pace,
+    Pool,
+    Rollout,
+    Run,
+    State,
+    Stop,
+    Usage,
+)
 
-SLOT_OF: dict[d.InstanceState, int] = {"waiting": WAITING, "resting": RESTING, "succeeded": SUCCEEDED, "failed": FAILED}
+SLOT_OF: dict[d.InstanceState, int] = {
+    "waiting": WAITING,
+    "resting": RESTING,
+    "succeeded": SUCCEEDED,
+    "failed": FAILED,
+    "absent": ABSENT,
+}
+VERSIONS_KEPT = 10
 
 Handler = TypeVar("Handler", bound=Callable[[State, Any], None])
 _HANDLERS: dict[type, Callable[[State, Any], None]] = {}
@@ -45,8 +68,9 @@ def _orphans_found(state: State, event: d.OrphansFound) -> None:
 
 @_folds
 def _job_accepted(state: State, event: d.JobAccepted) -> None:
-    now, instances = state.cell.time, event.spec.instances
-    state.jobs[event.job] = state.by_name[event.spec.name] = Job(
+    now, spec = state.cell.time, event.spec
+    instances = 0 if spec.schedule or spec.type in ("daemon", "training") else spec.instances
+    job = state.jobs[event.job] = state.by_name[spec.name] = Job(
         id=event.job,
         specs={1: event.spec},
         owner=event.owner,
@@ -57,7 +81,14 @@ def _job_accepted(state: State, event: d.JobAccepted) -> None:
         after=list(event.after),
         slots=bytearray(instances),
         attempts=[0] * instances,
+        parent=event.parent,
     )
+    if spec.schedule:
+        state.scheduled[job.id], job.last_tick = job, now
+    elif spec.type in LONG_RUNNING:
+        job.rollout = Rollout()
+    elif spec.training:
+        job.pace = Pace(resized=now, measurements=list(event.lessons))
     state.cell.next_job = event.job + 1
     state.changes.jobs.add(event.job)
 
@@ -66,9 +97,66 @@ def _job_accepted(state: State, event: d.JobAccepted) -> None:
 def _job_updated(state: State, event: d.JobUpdated) -> None:
     job = _changed(state, event.job)
     in_use = {run.version for run in job.runs.values()}
+    if job.rollout:
+        in_use.update(sorted(job.specs)[-VERSIONS_KEPT:], [job.rollout.good or 0])
+        job.rollout.done, job.rollout.unready_since = False, {}
     job.specs = {version: spec for version, spec in job.specs.items() if version in in_use}
     job.specs[event.version] = event.spec
-    job.version = event.version
+    job.version, job.newest_version = event.version, max(event.version, job.newest_version)
+
+
+@_folds
+def _rollout_changed(state: State, event: d.RolloutChanged) -> None:
+    job = _changed(state, event.job)
+    assert job.rollout
+    if event.change == "completed":
+        job.rollout.good, job.rollout.done = job.version, True
+    elif event.change == "restarted":
+        job.rollout.restart_below, job.rollout.done = state.cell.next_run, False
+    else:
+        job.rollout.paused = event.change == "paused"
+        job.rollout.unready_since = dict.fromkeys(job.rollout.unready_since, state.cell.time)
+
+
+@_folds
+def _schedule_fired(state: State, event: d.ScheduleFired) -> None:
+    _changed(state, event.job).last_tick = event.tick
+
+
+@_folds
+def _size_wanted(state: State, event: d.SizeWanted) -> None:
+    job = _changed(state, event.job)
+    _start_waiting(state, job)
+    job.slots = job.slots.replace(bytes([WAITING]), bytes([ABSENT]))
+    _add_slots(job, event.waiting - job.slots.count(ABSENT), ABSENT)
+    job.slots = job.slots.replace(bytes([ABSENT]), bytes([WAITING]), event.waiting)
+    _settle_waiting(job)
+
+
+@_folds
+def _paced(state: State, event: d.Paced) -> None:
+    pace = _count_service(state, event.job)
+    if event.resized:
+        pace.resized, pace.resizes = state.cell.time, pace.resizes + 1
+    pace.size, pace.split = event.size, event.split
+    pace.progress, pace.since, pace.rate = event.progress, event.since, event.rate
+
+
+@_folds
+def _progress_measured(state: State, event: d.ProgressMeasured) -> None:
+    pace, new = _changed(state, event.job).pace, event.measurement
+    assert pace
+    pace.reported, pace.reported_at = event.progress, state.cell.time
+    if new:
+        pace.measurements = [old for old in pace.measurements if (old.size, old.split) != (new.size, new.split)] + [new]
+
+
+@_folds
+def _queue_changed(state: State, event: d.QueueChanged) -> None:
+    pace = _count_service(state, event.job)
+    pace.low_queue = event.low
+    if not event.low:
+        pace.gpu_time = pace.ran = pace.waited = 0
 
 
 @_folds
@@ -77,8 +165,7 @@ def _job_scaled(state: State, event: d.JobScaled) -> None:
     added = event.instances - job.instances
     if added > 0:
         _start_waiting(state, job)
-        job.slots.extend(bytes(added))
-        job.attempts.extend([0] * (event.instances - len(job.attempts)))
+        _add_slots(job, added, WAITING)
         for run in job.runs.values():
             # An instance that was scaled away may still be stopping when it is wanted again.
             if run.instance < event.instances:
@@ -87,6 +174,8 @@ def _job_scaled(state: State, event: d.JobScaled) -> None:
         del job.slots[event.instances :]
         job.resting = {instance: until for instance, until in job.resting.items() if instance < event.instances}
         job.failures = {instance: count for instance, count in job.failures.items() if instance < event.instances}
+        if job.rollout:
+            job.rollout.unready_since = {n: t for n, t in job.rollout.unready_since.items() if n < event.instances}
         _settle_waiting(job)
 
 
@@ -113,6 +202,7 @@ def _job_ended(state: State, event: d.JobEnded) -> None:
     job = _changed(state, event.job)
     job.end, job.finished, job.why_waiting = event, state.cell.time, None
     del state.jobs[job.id], state.by_name[job.name]
+    state.scheduled.pop(job.id, None)
     state.changes.ended.append(job)
 
 
@@ -130,6 +220,7 @@ def _runs_placed(state: State, event: d.RunsPlaced) -> None:
     state.cell.next_run = number
     if job.started is None:
         job.started = now
+    _start_readiness_clocks(state, job, event.instances)
     _settle_waiting(job)
     _record_use(state, job, (own_runs[run] for run in range(event.first_run, number)), 1)
 
@@ -155,12 +246,57 @@ def _runs_ended(state: State, event: d.RunsEnded) -> None:
         slots[instance] = slot
     if event.until is not None:
         job.resting.update(dict.fromkeys(instances, event.until))
-    if event.outcome == "failed" or slot == FAILED:
-        job.failures.update({instance: job.failures.get(instance, 0) + 1 for instance in instances})
+    if event.reason and event.reason.code == "update":
+        _start_readiness_clocks(state, job, instances)
+    if event.outcome == "failed" or slot in (FAILED, RESTING):
+        job.failures.update({n: 1 if event.forgiven else job.failures.get(n, 0) + 1 for n in instances})
         job.exit_code, job.failure = event.exit_code, event.reason
     elif event.outcome == "succeeded" and job.failure is None:
         job.exit_code = 0
     _record_use(state, job, ended, -1)
+
+
+@_folds
+def _runs_ready(state: State, event: d.RunsReady) -> None:
+    job = _changed(state, event.job)
+    for number, ports in zip(event.runs, event.ports, strict=True):
+        run = job.runs[number]
+        run.ready, run.ports = event.ready, ports or None
+        if event.ready and job.rollout:
+            job.rollout.unready_since.pop(run.instance, None)
+
+
+@_folds
+def _daemon_pinned(state: State, event: d.DaemonPinned) -> None:
+    job = _changed(state, event.job)
+    assert job.rollout
+    _start_waiting(state, job)
+    _add_slots(job, max(event.instances) + 1 - len(job.slots), ABSENT)
+    for instance, node in zip(event.instances, event.nodes, strict=True):
+        for by_instance in (job.homes, job.resting, job.failures, job.rollout.unready_since):
+            by_instance.pop(instance, None)
+        job.slots[instance] = WAITING if node else ABSENT
+        if node:
+            job.homes[instance] = node
+    _settle_waiting(job)
+
+
+@_folds
+def _volumes_created(state: State, event: d.VolumesCreated) -> None:
+    for volume in event.volumes:
+        state.nodes[volume.node].volumes.append(volume)
+        state.volumes.setdefault(volume.name, {})[volume.instance] = volume
+        state.changes.nodes.add(volume.node)
+
+
+@_folds
+def _volumes_deleted(state: State, event: d.VolumesDeleted) -> None:
+    for volume in event.volumes:
+        state.nodes[volume.node].volumes.remove(volume)
+        del state.volumes[volume.name][volume.instance]
+        if not state.volumes[volume.name]:
+            del state.volumes[volume.name]
+        state.changes.nodes.add(volume.node)
 
 
 @_folds
@@ -197,16 +333,37 @@ def _nodes_joined(state: State, event: d.NodesJoined) -> None:
             state.runs_on[spec.name] = {}
             state.cell.next_node += 1
         if not node.up:
-            node.up, node.since = True, state.cell.time
+            node.up, node.since, node.written_off_at = True, state.cell.time, None
         node.spec = spec
         state.changes.nodes.add(spec.name)
 
 
 @_folds
 def _nodes_lost(state: State, event: d.NodesLost) -> None:
-    for name in event.nodes:
+    for name, written_off_at in zip(event.nodes, event.written_off_at or repeat(None), strict=False):
         node = state.nodes[name]
-        node.up, node.since = False, state.cell.time
+        node.since = state.cell.time if node.up else node.since
+        node.up, node.written_off_at, node.usage = False, written_off_at, None
+    state.changes.nodes.update(event.nodes)
+
+
+@_folds
+def _node_draining(state: State, event: d.NodeDraining) -> None:
+    node = state.nodes[event.node]
+    node.drain_deadline, node.reclaimed = event.deadline, event.reclaim
+    state.changes.nodes.add(event.node)
+
+
+@_folds
+def _node_removed(state: State, event: d.NodeRemoved) -> None:
+    del state.nodes[event.node], state.runs_on[event.node]
+    state.changes.nodes.add(event.node)
+
+
+@_folds
+def _usage_changed(state: State, event: d.UsageChanged) -> None:
+    for name, *amounts in zip(event.nodes, event.cpu, event.memory, event.gpu, strict=True):
+        state.nodes[name].usage = Usage(event.seq, *amounts)
     state.changes.nodes.update(event.nodes)
 
 
@@ -232,6 +389,29 @@ def _pool_deleted(state: State, event: d.PoolDeleted) -> None:
 @_folds
 def _settings_changed(state: State, event: d.SettingsChanged) -> None:
     state.cell.settings = event.settings
+
+
+def _add_slots(job: Job, count: int, slot: int) -> None:
+    job.slots.extend([slot] * count)
+    job.attempts.extend([0] * (len(job.slots) - len(job.attempts)))
+
+
+def _start_readiness_clocks(state: State, job: Job, instances: list[int]) -> None:
+    if job.rollout and not job.rollout.done:
+        job.rollout.unready_since = dict.fromkeys(instances, state.cell.time) | job.rollout.unready_since
+
+
+def _count_service(state: State, number: int) -> Pace:
+    job = _changed(state, number)
+    pace, now = job.pace, state.cell.time
+    assert pace
+    if pace.size:
+        pace.ran += now - pace.counted
+        pace.gpu_time += (now - pace.counted) * pace.size * job.spec.groups[0].resources.get("gpu", 0) / DEVICE
+    elif pace.ran:
+        pace.waited += now - pace.counted
+    pace.counted = now
+    return pace
 
 
 def _start_waiting(state: State, job: Job) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from paceline.events.decisions import Answered, JobState
-from paceline.events.inputs import CancelJob, Input, Request, ScaleJob, SubmitJob
+from paceline.events.decisions import Answered, JobState, Measurement
+from paceline.events.inputs import CancelJob, Input, ReleaseInstance, Request, ScaleJob, SteerRollout, SubmitJob
 from paceline.events.specs import DAY
 from paceline.projections.state import Job
 
@@ -27,6 +27,7 @@ class FirstAnswer(Struct, frozen=True, array_like=True):
 class EndedJob(Struct, frozen=True, array_like=True):
     uid: str
     state: JobState
+    lessons: list[Measurement] = []
 
 
 class Recall(Struct):
@@ -40,7 +41,9 @@ class Recall(Struct):
             self.answers[answer.principal, answer.request] = FirstAnswer(seq, time, answer)
 
     def note_end(self, job: Job) -> None:
-        self.ended[job.name] = self.ended[job.uid] = EndedJob(job.uid, job.state)
+        self.ended[job.name] = self.ended[job.uid] = EndedJob(
+            job.uid, job.state, job.pace.measurements if job.pace else []
+        )
 
 
 def is_first_answer(answer: Answered) -> bool:
@@ -57,7 +60,7 @@ def wanted(inputs: Iterable[Input]) -> tuple[set[RequestKey], set[str]]:
         if isinstance(event, Request) and event.id:
             requests.add((each.principal, event.id))
         if isinstance(event, SubmitJob):
-            jobs.update(event.spec.after)
-        elif isinstance(event, CancelJob | ScaleJob):
+            jobs.update(event.spec.after, [event.spec.name] if event.spec.training else [])
+        elif isinstance(event, CancelJob | ScaleJob | SteerRollout | ReleaseInstance):
             jobs.add(event.job)
     return requests, jobs

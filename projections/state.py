@@ -4,10 +4,11 @@ from collections.abc import Iterable
 
 from msgspec import Struct, field
 
-from paceline.events.decisions import JobEnded, JobEnding, JobState, Reason, RoomKept, RunOutcome
+from paceline.events.decisions import JobEnded, JobEnding, JobState, Measurement, Reason, RoomKept, RunOutcome, Volume
 from paceline.events.specs import (
     DEFAULT_POOL,
     ROOT_POOL,
+    SECOND,
     JobSpec,
     NodeSpec,
     PoolSpec,
@@ -18,7 +19,7 @@ from paceline.events.specs import (
 from paceline.projections.recent_use import RecentUse
 
 # An instance's state is one byte of `Job.slots`, so that a million of them are counted and searched in C.
-WAITING, RESTING, RUNNING, SUCCEEDED, FAILED = range(5)
+WAITING, RESTING, RUNNING, SUCCEEDED, FAILED, ABSENT = range(6)
 
 
 class Stop(Struct, frozen=True, array_like=True):
@@ -40,12 +41,48 @@ class Run(Struct, gc=False, array_like=True):
     started: int
     seq: int
     stop: Stop | None = None
+    ready: bool = False
+    ports: dict[str, int] | None = None
+
+
+class Rollout(Struct, kw_only=True):
+    """Where a long-running job's update stands."""
+
+    good: int | None = None  # the last version that came up whole
+    paused: bool = False
+    restart_below: int = 0  # runs with a lower number are outdated, whatever their version
+    done: bool = False
+    unready_since: dict[int, int] = {}  # by instance, since the update reached it
+
+
+class Pace(Struct, kw_only=True):
+    """A training job's course. The counters are Tiresias's, as of `counted`, since they were last reset."""
+
+    size: int = 0
+    split: bool = False
+    resized: int
+    resizes: int = 0
+    progress: float = 0.0
+    since: int = 0
+    rate: float = 0.0
+    reported: float = 0.0
+    reported_at: int = 0
+    measurements: list[Measurement] = []
+    low_queue: bool = False
+    gpu_time: float = 0.0  # in GPU-microseconds
+    ran: int = 0
+    waited: int = 0
+    counted: int = 0
+
+    def progress_at(self, time: int) -> float:
+        return self.progress + self.rate * max(0, time - self.since) / SECOND
 
 
 class Job(Struct, kw_only=True):
     id: int
     version: int = 1
-    specs: dict[int, JobSpec]  # the current version, and older ones that still have runs
+    newest_version: int = 1
+    specs: dict[int, JobSpec]  # the current version, those with runs, and of a long-running job the latest few
     owner: str
     principal: str
     request: str
@@ -67,6 +104,11 @@ class Job(Struct, kw_only=True):
     failure: Reason | None = None
     ending: JobEnding | None = None
     end: JobEnded | None = None
+    rollout: Rollout | None = None
+    homes: dict[int, str] = {}  # of a daemon's instances
+    pace: Pace | None = None
+    parent: int | None = None
+    last_tick: int = 0
 
     @property
     def spec(self) -> JobSpec:
@@ -100,11 +142,27 @@ class Job(Struct, kw_only=True):
         return self.specs[run.version].group_of(run.instance).resources
 
 
+class Usage(Struct, frozen=True, array_like=True):
+    seq: int
+    cpu: int
+    memory: int
+    gpu: int
+
+
 class Node(Struct, kw_only=True):
     spec: NodeSpec
     order: int  # its place among the nodes by first joining, which breaks ties in placement
     up: bool = True
     since: int = 0
+    written_off_at: int | None = None
+    drain_deadline: int | None = None
+    reclaimed: bool = False
+    usage: Usage | None = None
+    volumes: list[Volume] = []
+
+    @property
+    def is_open(self) -> bool:
+        return self.up and self.drain_deadline is None and not self.spec.cordoned
 
 
 class Pool(Struct, kw_only=True):
@@ -144,6 +202,8 @@ class State(Struct, kw_only=True):
     by_name: dict[str, Job] = {}
     runs: dict[int, Run] = {}
     runs_on: dict[str, dict[int, Run]] = {}
+    volumes: dict[str, dict[int, Volume]] = {}  # by job name and instance
+    scheduled: dict[int, Job] = {}  # the jobs that have a schedule
     changes: Changes = field(default_factory=Changes)
 
     @classmethod
@@ -153,9 +213,13 @@ class State(Struct, kw_only=True):
         for node in sorted(nodes, key=lambda node: node.order):
             state.nodes[node.spec.name] = node
             state.runs_on[node.spec.name] = {}
+            for volume in node.volumes:
+                state.volumes.setdefault(volume.name, {})[volume.instance] = volume
         for job in sorted(jobs, key=lambda job: job.id):
             state.jobs[job.id] = state.by_name[job.name] = job
             state.runs.update(job.runs)
+            if job.spec.schedule:
+                state.scheduled[job.id] = job
             for run in job.runs.values():
                 state.runs_on[run.node][run.id] = run
         return state
