@@ -10,6 +10,7 @@ from typing import Any
 import faust
 import structlog
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaError
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, StreamT, TransportT
@@ -30,6 +31,7 @@ _FAUST_LOG = logging.getLogger("faust")  # a subclass would otherwise log its ev
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
     app: "_Worker"
+    _checking: asyncio.Task[None] | None = None
     logger = _FAUST_LOG
 
     def _create_worker_consumer(self, transport: driver.Transport) -> AIOKafkaConsumer:
@@ -58,8 +60,23 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         for partition in consumer.assignment() & starts.keys():
             consumer.seek(TopicPartition(*partition), starts[partition])
 
+    async def on_start(self) -> None:
+        await super().on_start()
+        self._checking = asyncio.create_task(self._check_group())
+
+    async def _check_group(self) -> None:
+        """A group's errors, such as a refusal by its ACLs, halt it until someone asks. Faust never does."""
+        try:
+            while True:
+                self._ensure_consumer()._coordinator.check_errors()
+                await asyncio.sleep(RETRY_PAUSE)
+        except KafkaError as error:
+            self.app.group_error = error
+
     async def on_thread_stop(self) -> None:
         """aiokafka's own stop lasts as long as an outage does."""
+        if self._checking:
+            self._checking.cancel()
         await super(driver.AIOKafkaConsumerThread, self).on_thread_stop()
         if self._consumer is not None:
             await stop_consumer(self._consumer)
@@ -95,6 +112,7 @@ class _Worker(faust.App):
 
     def __init__(self, feed: Feed, kafka: KafkaSettings, folder: Path, backlog: asyncio.Queue[Record]) -> None:
         self.feed, self.kafka, self.assigned = feed, kafka, False
+        self.group_error: KafkaError | None = None
         self._backlog = backlog
         group = f"{feed.bus.topics.cell}.{feed.name}" + ("" if feed.shared else f".{uuid.uuid4().hex}")
         super().__init__(
@@ -125,18 +143,17 @@ class _Worker(faust.App):
 
     async def run_until_crash(self) -> BaseException | None:
         starting = asyncio.create_task(self.start())
-        crashed = asyncio.create_task(self._crashed.wait())
         try:
-            await asyncio.wait([starting, crashed], return_when=asyncio.FIRST_COMPLETED)
-            if starting.done() and starting.exception():
-                return starting.exception()
-            await crashed
-            return self.crash_reason
+            while not (self.crashed or self.group_error):
+                await asyncio.sleep(RETRY_PAUSE)
+                if starting.done() and starting.exception():
+                    return starting.exception()
+            return self.group_error or self.crash_reason
         finally:
             stopping = asyncio.create_task(self.stop())
             await asyncio.wait([stopping], timeout=STOP_SECONDS)
-            for task in (starting, crashed, stopping):
-                task.cancel()
+            starting.cancel()
+            stopping.cancel()
 
 
 class FaustHost:

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from aiokafka import AIOKafkaProducer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 
-from paceline.events.bus.base import Bus, Message, Record
+from paceline.events.bus.base import Bus, BusError, Message, Record
 from paceline.events.bus.kafka import KafkaBus
 from paceline.events.bus.topics import Partition
 from paceline.processors.feed import Feed
@@ -106,3 +107,19 @@ async def test_replicas_divide_a_shared_topic_and_take_over_from_one_another(kaf
         await send_to_each(b"alone")
         await eventually(lambda: len(stays.values) >= 3)
     assert (stays.values, leaves.values) == ([b"divided", b"alone", b"alone"], [b"divided"])
+
+
+async def test_a_group_that_refuses_the_worker_is_an_error_and_not_a_silence(
+    kafka_bus: KafkaBus, tmp_path: Path
+) -> None:
+    topics = kafka_bus.topics
+    collector = Collector(kafka_bus, dict.fromkeys(topics.partitions(topics.heartbeats), 0), shared=True)
+    stranger = AIOKafkaConsumer(
+        topics.heartbeats,
+        **kafka_bus.settings.consumer(),
+        group_id=f"{topics.cell}.collector",
+        partition_assignment_strategy=[RangePartitionAssignor],
+    )
+    async with stranger:
+        with pytest.RaisesGroup(pytest.RaisesExc(BusError, match="collector processor cannot read.*InconsistentGroup")):
+            await asyncio.wait_for(host_for(kafka_bus, tmp_path)(collector.feed), 60)
