@@ -28,7 +28,7 @@ def ask(*arguments: str) -> object:
 def cluster() -> Iterator[None]:
     flags = ("--node", "demo", "--cpu", "4", "--memory", "4Gi", "--port", "0", "--log-level", "warning")
     print(f"$ paceline up {' '.join(flags)} &")
-    print("The first start compiles the placement kernel, which takes a moment.", flush=True)
+    print("The first start compiles the scheduler's kernels, which can take half a minute.", flush=True)
     server = subprocess.Popen([*PACELINE, "up", *flags])
     try:
         show("status", "--wait", "2m")

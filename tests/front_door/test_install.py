@@ -45,11 +45,17 @@ def from_git(source: Path) -> str:
     return f"git+{source.as_uri()}"
 
 
+def lend_compiled_kernels(package: Path) -> None:
+    """Saves compiling them anew. Numba takes a cache only for a source file of the same size and time."""
+    core = Path("processors/core")
+    for cached in (ROOT / core).glob("__pycache__/*.nb[ic]"):
+        shutil.copy(cached, package / cached.relative_to(ROOT))
+    for module in (package / core).glob("*.py"):
+        shutil.copystat(ROOT / core / module.name, module)
+
+
 @pytest.mark.parametrize("route", ["wheel", "git"])
-def test_an_install_runs_a_job_outside_the_checkout(
-    route: str, source: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # each install would compile every kernel anew
+def test_an_install_runs_a_job_outside_the_checkout(route: str, source: Path, tmp_path: Path) -> None:
     requirement = from_wheel(source) if route == "wheel" else from_git(source)
     home = tmp_path / "venv"
     venv.create(home, symlinks=True)
@@ -64,6 +70,7 @@ def test_an_install_runs_a_job_outside_the_checkout(
     assert {path.name.partition("-")[0] for path in site.iterdir()} == {"lent.pth", "paceline"}
     assert call(python, "-c", "import paceline.events as e; print(e.__file__)", cwd=tmp_path).startswith(str(site))
     assert list(site.glob("paceline/schemas/**/*.avsc"))
+    lend_compiled_kernels(site / "paceline")
     paceline = Command(tmp_path / "data", (str(home / "bin/paceline"),))
     with paceline.up():
         assert paceline("run", "echo installed").stdout == "installed\n"

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -51,7 +52,11 @@ class Command:
         node = ("--node", "box", *NODE_FLAGS)
         with self.start("up", "--port", "0", "--log-level", "warning", *node, stdout=None, stderr=None) as server:
             try:
-                self("status", "--wait", PATIENCE - 10)
+                with self.start("status", "--wait", PATIENCE) as status:
+                    while status.poll() is None and server.poll() is None:
+                        time.sleep(0.05)
+                    status.terminate()
+                assert (server.poll(), status.returncode) == (None, 0), "the server did not get ready"
                 yield
             finally:
                 server.terminate()
