@@ -23,12 +23,12 @@ class Launch(Struct, frozen=True, kw_only=True):
 
 
 class Gang(Struct, frozen=True, kw_only=True):
-    """Every member of a gang, as columns in order of instance. `first_run` tells one start of it from the next."""
+    """Every member of a gang, as columns in order of instance."""
 
-    first_run: int
     groups: list[str]
     nodes: list[str]
     addresses: list[str]
+    ports: list[int]
 
 
 class StartRuns(Struct, frozen=True, kw_only=True):

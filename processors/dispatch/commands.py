@@ -10,6 +10,7 @@ from paceline.events import decisions as d
 from paceline.events.bus.base import MAX_RECORD_BYTES
 from paceline.events.commands import Commands, ForgetRuns, Gang, Launch, StartRuns, StopRuns
 from paceline.events.inputs import RunsExited
+from paceline.processors.dispatch.ports import Ports
 from paceline.projections.state import Job, Run, State
 
 # MessagePack sizes stand in for Avro's, which cost far more to find and are at most a quarter larger.
@@ -22,10 +23,11 @@ Order = StartRuns | StopRuns | ForgetRuns | str  # a bare name asks that node fo
 class RoundCommands:
     """Shown each decision just before it is folded, while the runs that it ends are still known."""
 
-    def __init__(self, state: State, partitions: int, partition_of: Callable[[str], int]) -> None:
+    def __init__(self, state: State, ports: Ports, partitions: int, partition_of: Callable[[str], int]) -> None:
         self.touched: set[str] = set()  # the nodes whose set of runs changes
         self.unstartable: list[RunsExited] = []
         self._state, self._partitions, self._partition_of = state, partitions, partition_of
+        self._ports = ports
         self._placed: list[d.RunsPlaced] = []
         self._orders: defaultdict[int, list[Order]] = defaultdict(list)
         self._gangs: dict[int, Gang] = {}
@@ -41,6 +43,7 @@ class RoundCommands:
                     stop = StopRuns(runs=_ids(runs), nodes=_nodes(runs), grace=job.spec.stop_grace)
                     self._orders[partition].append(stop)
             case d.RunsEnded():
+                self._ports.release(event.runs)
                 for partition, runs in self._divide(self._state.runs[run] for run in event.runs):
                     self._forget(partition, _ids(runs), _nodes(runs))
             case d.OrphansFound():
@@ -108,11 +111,12 @@ class RoundCommands:
     def _gang(self, job: Job) -> Gang:
         if job.id not in self._gangs:
             members = sorted(job.runs.values(), key=attrgetter("instance"))
+            addresses = [self._state.nodes[run.node].spec.address for run in members]
             self._gangs[job.id] = Gang(
-                first_run=min(job.runs),
                 groups=[job.specs[run.version].group_of(run.instance).name for run in members],
                 nodes=_nodes(members),
-                addresses=[self._state.nodes[run.node].spec.address for run in members],
+                addresses=addresses,
+                ports=list(map(self._ports.assign, _ids(members), addresses)),
             )
         return self._gangs[job.id]
 

@@ -19,6 +19,7 @@ from paceline.events.specs import SECOND
 from paceline.processors.dispatch.audit import Audit
 from paceline.processors.dispatch.commands import Order, RoundCommands, pack
 from paceline.processors.dispatch.outcomes import RoundOutcomes
+from paceline.processors.dispatch.ports import Ports
 from paceline.processors.dispatch.sent import ROUND_HEADER, Sent, already_sent
 from paceline.processors.feed import Host, journal_feed, publish_surely
 from paceline.processors.heartbeats import sound_heartbeats
@@ -38,7 +39,7 @@ class Dispatcher:
         self.feed = journal_feed(bus, "dispatcher", store.position, self._dispatch)
         self._bus, self._store, self._sent = bus, store, sent
         self._partition_of = cache(bus.topics.node_partition)
-        self._audit = Audit(store.state)
+        self._audit, self._ports = Audit(store.state), Ports(store)
         self._published = store.state.cell.seq
         self._saved_at = time.monotonic()
 
@@ -51,7 +52,8 @@ class Dispatcher:
 
     def _fold(self, each: Round) -> list[Message]:
         topics, state, cell = self._bus.topics, self._store.state, each.position.cell_id
-        commands, outcomes = RoundCommands(state, topics.node_partitions, self._partition_of), RoundOutcomes(state)
+        commands = RoundCommands(state, self._ports, topics.node_partitions, self._partition_of)
+        outcomes = RoundOutcomes(state)
 
         def see(event: Decision) -> None:
             commands.see(event)

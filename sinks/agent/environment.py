@@ -16,7 +16,6 @@ INHERITED = frozenset(
     {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ", "TMPDIR", "LD_LIBRARY_PATH"}
     | {f"LC_{part}" for part in ("ALL", "COLLATE", "CTYPE", "MESSAGES", "MONETARY", "NUMERIC", "TIME")}
 )
-GANG_PORTS = range(20_000, 30_000)  # below Kubernetes' node ports and Linux's ephemeral ones
 
 
 def inherited(environ: Mapping[str, str]) -> dict[str, str]:
@@ -53,16 +52,15 @@ class TaskEnvironment:
 
 def peer_variables(gang: Gang, instance: int) -> dict[str, str]:
     """Each instance sees only its own GPUs, so to the frameworks it is a machine of its own, with local rank 0."""
-    ports = [GANG_PORTS[(gang.first_run + member) % len(GANG_PORTS)] for member in range(len(gang.addresses))]
-    peers = [host_and_port(address, port) for address, port in zip(gang.addresses, ports, strict=True)]
+    peers = [host_and_port(address, port) for address, port in zip(gang.addresses, gang.ports, strict=True)]
     rank, size = str(instance), str(len(peers))
     variables = {
-        "PACELINE_PORT": str(ports[instance]),
+        "PACELINE_PORT": str(gang.ports[instance]),
         "PACELINE_PEERS": ",".join(peers),
         "PACELINE_HOSTS": ",".join(f"{address}:{slots}" for address, slots in Counter(gang.addresses).items()),
         "TF_CONFIG": _tf_config(gang.groups, peers, instance),
         **dict.fromkeys(("MASTER_ADDR", "PET_MASTER_ADDR"), gang.addresses[0]),
-        **dict.fromkeys(("MASTER_PORT", "PET_MASTER_PORT"), str(ports[0])),
+        **dict.fromkeys(("MASTER_PORT", "PET_MASTER_PORT"), str(gang.ports[0])),
         **dict.fromkeys(("RANK", "PET_NODE_RANK", "HOROVOD_RANK", "HOROVOD_CROSS_RANK"), rank),
         **dict.fromkeys(("WORLD_SIZE", "PET_NNODES", "HOROVOD_SIZE", "HOROVOD_CROSS_SIZE"), size),
         **dict.fromkeys(("LOCAL_RANK", "HOROVOD_LOCAL_RANK"), "0"),

@@ -102,7 +102,9 @@ async def test_the_environment_is_the_contracts_and_holds_no_secret(
 
 
 async def test_gang_members_are_told_of_each_other(node: Node) -> None:
-    gang = Gang(first_run=1, groups=["ps", "worker", "worker"], nodes=[NODE] * 3, addresses=["a", "b", "b"])
+    gang = Gang(
+        ports=[20001, 20002, 20003], groups=["ps", "worker", "worker"], nodes=[NODE] * 3, addresses=["a", "b", "b"]
+    )
     await node.send(starts=[msgspec.structs.replace(starts([1, 2, 3], PRINT_ENVIRONMENT), gang=gang)])
     await node.result(1), await node.result(3)
     first, last = json.loads(node.output(1)), json.loads(node.output(3))

@@ -34,6 +34,7 @@ from tests.support.waiting import eventually
 async def dispatch_all(bus: Bus, folder: Path) -> None:
     store = await Snapshots.open(folder, bus)
     await Dispatcher(bus, store, await already_sent(bus)).feed.read_to_end()
+    store.save()
     store.close()
 
 
@@ -90,8 +91,22 @@ async def test_every_member_of_a_gang_learns_of_all_the_others(embedded_bus: Bus
     ]
     for start in starts:
         assert start.gang is not None
-        assert start.gang.first_run == 1
+        assert start.gang.ports == [20003, 20001, 20002]
         assert (start.gang.groups, start.gang.addresses) == (["ps", "worker", "worker"], ["a.test", "b.test", "a.test"])
+
+
+async def test_gangs_at_one_address_never_share_a_port_even_across_a_restart(embedded_bus: Bus, tmp_path: Path) -> None:
+    async with scripted_journal(embedded_bus) as journal:
+        await journal.write(d.NodesJoined(nodes=[node("a")]), *submitted(1, "x", 2, gang=True), placed(1, 1, ["a"] * 2))
+        await dispatch_all(embedded_bus, tmp_path / "store")
+        await journal.write(*submitted(2, "y", gang=True), placed(2, 10_001, ["a"]))
+        await journal.write(*succeeded(1, [1, 2]))
+        await dispatch_all(embedded_bus, tmp_path / "store")
+        await journal.write(*submitted(3, "z", gang=True), placed(3, 20_001, ["a"]))
+        await dispatch_all(embedded_bus, tmp_path / "store")
+
+    gangs = [start.gang for record in await commands_for(embedded_bus, "a") for start in record.starts]
+    assert [gang.ports for gang in gangs if gang] == [[20001, 20002], [20003], [20001]]
 
 
 async def test_a_round_too_large_for_a_record_takes_several(embedded_bus: Bus, tmp_path: Path) -> None:
