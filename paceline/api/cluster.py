@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from functools import cache
 from importlib import metadata
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta
@@ -72,11 +72,11 @@ async def get_pool(call: Call, params: PoolParams) -> PoolView:
 async def get_settings(call: Call, params: Params) -> SettingsView:
     """Get the settings in force."""
     await call.catch_up()
-    settings = msgspec.structs.asdict(call.queries.state.cell.settings)
+    shown: dict[str, Any] = {}
     for field in msgspec.structs.fields(SettingsView):
-        if field.type is float:
-            settings[field.name] = json_seconds(settings[field.name])
-    return SettingsView(**settings)
+        value = getattr(call.queries.state.cell.settings, field.name)
+        shown[field.name] = json_seconds(value) if field.type is float else value
+    return SettingsView(**shown)
 
 
 async def get_status(call: Call, params: Params) -> Status:

@@ -68,6 +68,8 @@ class SettingsView(Struct, kw_only=True):
     hold_after: float
     heartbeat_interval: float
     node_timeout: float
+    brake_for: float
+    resize_cost: float
 
 
 class LogPiece(Struct):

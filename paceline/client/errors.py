@@ -1,19 +1,24 @@
 """What the client raises."""
 
 from paceline.api.wire import Verdict
-from paceline.events.errors import PacelineError
+from paceline.events.errors import InputError, PacelineError
 
 
 class ApiError(PacelineError):
     """A call failed. `code` is one of the API's, or `unreachable` if no Paceline server answered."""
 
     def __init__(self, code: str, reason: str) -> None:
-        super().__init__(code, reason)
+        super().__init__(reason)
+        self.args = (code, reason)  # so that it can be pickled
         self.code = code
         self.reason = reason
 
     def __str__(self) -> str:
         return self.reason
+
+
+class BadCallError(ApiError, InputError):
+    """The server found the call itself to be wrong."""
 
 
 class RejectedError(PacelineError):

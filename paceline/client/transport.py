@@ -11,7 +11,7 @@ from urllib.parse import urlencode, urlsplit
 import msgspec
 
 from paceline.api.wire import NEXT_PAGE_HEADER, Problem
-from paceline.client.errors import ApiError
+from paceline.client.errors import ApiError, BadCallError
 from paceline.events.errors import InputError, PacelineError
 from paceline.server.folder import DataFolder, default_data_folder
 
@@ -105,6 +105,8 @@ class Transport:
         reply = self._on_idle_connection(target, body, wait) or self._on_new_connection(target, body, wait)
         if reply.status != http.client.OK:
             problem = reply.decode(Problem)
+            if reply.status == http.client.BAD_REQUEST:
+                raise BadCallError(problem.code, problem.reason)
             raise ApiError(problem.code, problem.reason)
         return reply
 

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from paceline import Client
+from paceline.events.specs import Settings
 from tests.support.cluster import PATIENCE
 from tests.support.command import FOREVER, Command, job
 
@@ -104,6 +105,7 @@ def test_pools_are_drawn_as_a_tree(paceline: Command, client: Client) -> None:
     member = dict(zip(rows[0], rows[2][1:], strict=True))
     assert [member[key] for key in ("RESERVATION", "LIMIT", "ENTITLEMENT", "USED")] == ["1", "3", "2", "2"]
     assert [each["name"] for each in paceline.json("get", "jobs", "--pool", "ml")] == ["member"]
+    assert "pool must be" in paceline("get", "jobs", "--pool", "a b", code=2).stderr
     assert "/ml/a rejected" in paceline("delete", "pool", "/ml/a", "/ml/b", code=1).stderr
     assert "no pool '/ml/b'" in paceline("get", "pools", "/ml/b", code=1).stderr
 
@@ -114,6 +116,7 @@ def test_settings_and_pausing_preemption(paceline: Command, client: Client) -> N
     assert "false" in paceline("settings").stdout
     paceline("preemption", "resume")
     assert client.settings().preemption
+    assert set(paceline.json("settings")) == set(Settings.__struct_fields__)
 
 
 def test_the_past_comes_from_the_journal_beside_a_running_server(paceline: Command, client: Client) -> None:
