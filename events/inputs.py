@@ -106,7 +106,8 @@ class RunsExited(Struct, frozen=True, kw_only=True):
     """A sink's report that runs are over, as columns. Repeats are harmless.
 
     A cause is `exited` (by itself), `stopped` (it was told to), `unstartable`, `unhealthy`,
-    `out_of_memory` or `vanished` (no exit code survived). Death by a signal is 128 plus its number; -1 means no exit code.
+    `out_of_memory` or `vanished` (no exit code survived). Death by a signal is 128 plus its number;
+    -1 means no exit code.
     """
 
     runs: list[int]

@@ -50,7 +50,7 @@ def _describe(job: Job, event: d.Decision, now: int) -> tuple[str, str]:
         case d.JobReleased():
             return "released", "all that it waited for has succeeded"
         case d.JobEnding() | d.JobEnded():
-            name = event.state if isinstance(event, d.JobEnded) else "ending"
+            name: str = event.state if isinstance(event, d.JobEnded) else "ending"
             return name, event.reason.text if event.reason else "every instance succeeded"
         case d.RunsPlaced():
             return "placed", f"{show_instances(event.instances)} on {show_nodes(event.nodes)} ({event.rule})"

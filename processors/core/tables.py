@@ -87,7 +87,8 @@ def kernel(function: Function) -> Function:
 
     Numba checks a cached kernel against its own file alone, so kernels call only kernels of that file.
     """
-    return cast(Function, numba.njit(cache=True, _nrt=False, error_model="numpy")(function))
+    options: dict[str, Any] = {"cache": True, "_nrt": False, "error_model": "numpy"}
+    return cast(Function, numba.njit(**options)(function))
 
 
 Array = TypeVar("Array", bound=NDArray[Any])
