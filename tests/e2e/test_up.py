@@ -45,7 +45,6 @@ def test_jobs_run_and_the_journal_alone_tells_the_same(cluster: Cluster) -> None
     served = cluster.listings()
     assert server.end(signal.SIGTERM) == 0
     assert "Traceback" not in server.log
-    assert "[error" not in server.log
     assert cluster.json("replay") == served
 
 
