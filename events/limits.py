@@ -30,3 +30,9 @@ MAX_TOTAL_AMOUNT = 1 << 60  # for all instances of a job together, or for a pool
 
 MAX_DURATION = 100 * 365 * 86_400 * 1_000_000  # a century, in microseconds
 MIN_HEARTBEAT_INTERVAL = 10_000
+
+MAX_PORTS = 64
+MAX_SECRETS = 100
+MAX_OVERRIDDEN = 10_000  # instances of one job
+MAX_TRAINING_INSTANCES = 65_536
+MIN_PROBE_PERIOD = 10_000

@@ -9,21 +9,28 @@ import msgspec
 from msgspec import Struct
 
 from paceline.events import limits
-from paceline.events.fields import FieldError, Reader, integer, matching, quote, read_keys
+from paceline.events.fields import ContradictionError, FieldError, Reader, integer, matching, one_of, quote, read_keys
 from paceline.events.inputs import (
     BadRequest,
     CancelJob,
     Configure,
     DeletePool,
+    DeleteVolumes,
+    DrainNode,
+    ReleaseInstance,
+    RemoveNode,
     RequestEvent,
     ScaleJob,
     SetPool,
+    SteerRollout,
     SubmitJob,
+    UndrainNode,
 )
 from paceline.events.json_text import DECODER
-from paceline.events.manifests import parse_manifest, parse_settings, values
+from paceline.events.manifests import parse_manifest, parse_settings, provisions, values
 from paceline.events.manifests.writing import stated_fields
-from paceline.events.specs import JobSpec, PoolSpec
+from paceline.events.specs import HOUR, JobSpec, PoolSpec
+from paceline.events.units import parse_duration
 
 _AVRO_MARKER = b"\xc3\x01"
 _DIGEST_LENGTH = 32
@@ -33,6 +40,13 @@ _LEADING_NAME = re.compile(rb'[^{]*\{[^{]*"apply"\s*:\s*\{[^{\[]*?"name"\s*:\s*"
 
 _request_id = matching(r".*", "text", limits.MAX_REQUEST_ID)
 _SCALE_KEYS: dict[str, Reader[Any]] = {"job": values.job_reference, "instances": integer(0, limits.MAX_INSTANCES)}
+_INSTANCE_KEYS: dict[str, Reader[Any]] = {"job": values.job_reference, "instance": provisions.instance_number}
+_ROLLOUT_KEYS: dict[str, Reader[Any]] = {
+    "job": values.job_reference,
+    "action": one_of("pause", "resume", "restart", "rollback"),
+    "version": integer(1, 2**31 - 1),
+}
+_JOB_ACTIONS = ("cancel", "scale", "rollout", "release", "delete_volumes")
 
 
 def _apply(manifest: object) -> RequestEvent:
@@ -42,12 +56,45 @@ def _apply(manifest: object) -> RequestEvent:
     return SetPool(spec=spec) if isinstance(spec, PoolSpec) else Configure(change=spec)
 
 
+def _rollout(value: object) -> SteerRollout:
+    request = SteerRollout(**read_keys(value, _ROLLOUT_KEYS, "job", "action"))
+    if request.version is not None and request.action != "rollback":
+        raise ContradictionError("goes only with the action rollback.", "version")
+    return request
+
+
+def _delete_volumes(value: object) -> DeleteVolumes:
+    if isinstance(value, dict):
+        return DeleteVolumes(**read_keys(value, _INSTANCE_KEYS | {"job": values.name}, "job"))
+    return DeleteVolumes(job=values.name(value))
+
+
+def _drain(value: object) -> DrainNode:
+    if not isinstance(value, dict):
+        return DrainNode(node=values.name(value))
+    fields = read_keys(value, {"node": values.name, "deadline": parse_duration}, "node")
+    return DrainNode(node=fields["node"], notice=fields.get("deadline", HOUR))
+
+
+def _reclaim(value: object) -> DrainNode:
+    return DrainNode(
+        reclaim=True, **read_keys(value, {"node": values.name, "notice": parse_duration}, "node", "notice")
+    )
+
+
 ACTIONS: dict[str, Reader[RequestEvent]] = {
     "apply": _apply,
     "cancel": lambda job: CancelJob(job=values.job_reference(job)),
     "scale": lambda scale: ScaleJob(**read_keys(scale, _SCALE_KEYS, "job", "instances")),
     "delete_pool": lambda pool: DeletePool(pool=values.pool_name(pool)),
     "configure": lambda settings: Configure(change=parse_settings(settings)),
+    "rollout": _rollout,
+    "release": lambda release: ReleaseInstance(**read_keys(release, _INSTANCE_KEYS, "job", "instance")),
+    "delete_volumes": _delete_volumes,
+    "drain": _drain,
+    "reclaim": _reclaim,
+    "undrain": lambda node: UndrainNode(node=values.name(node)),
+    "remove_node": lambda node: RemoveNode(node=values.name(node)),
 }
 _REQUEST_KEYS: dict[str, Reader[Any]] = {"id": _request_id, "owner": values.owner, **ACTIONS}
 
@@ -123,10 +170,11 @@ def _or_empty(read: Reader[str], value: object) -> str:
 
 
 def _named_job(document: dict[str, Any]) -> object:
-    manifest, scale = document.get("apply"), document.get("scale")
+    manifest = document.get("apply")
     if isinstance(manifest, dict):
         return None if manifest.get("kind") in ("Pool", "Settings") else manifest.get("name")
-    return scale.get("job") if isinstance(scale, dict) else document.get("cancel")
+    action = next((document[key] for key in _JOB_ACTIONS if document.get(key) is not None), None)
+    return action.get("job") if isinstance(action, dict) else action
 
 
 def _canonical(document: dict[str, Any], raw: bytes) -> bytes:

@@ -3,18 +3,11 @@
 from typing import Any, get_args
 
 from paceline.events import limits
-from paceline.events.fields import ContradictionError, Reader, expected, flag, integer, number, one_of, read_keys
+from paceline.events.fields import ContradictionError, Reader, flag, integer, list_of, number, one_of, read_keys
 from paceline.events.manifests import placement, values
-from paceline.events.specs import NODE_LABEL, NodeSpec, Placement, PoolOrder, PoolSpec, SettingsChange
-from paceline.events.units import parse_duration, show_duration
-
-
-def _heartbeat_interval(value: object) -> int:
-    interval = parse_duration(value)
-    if interval < limits.MIN_HEARTBEAT_INTERVAL:
-        raise expected(f"at least {show_duration(limits.MIN_HEARTBEAT_INTERVAL)}", value)
-    return interval
-
+from paceline.events.manifests.spelling import respelled
+from paceline.events.specs import NODE_LABEL, NodeSpec, Placement, Policy, PoolOrder, PoolSpec, SettingsChange
+from paceline.events.units import parse_amount, parse_duration
 
 POOL_KEYS: dict[str, Reader[Any]] = {
     "kind": one_of("Pool"),
@@ -27,6 +20,9 @@ POOL_KEYS: dict[str, Reader[Any]] = {
     "user_limit": values.pool_resources,
     "max_running_jobs": integer(0, 2**31 - 1),
     "stopped": flag,
+    "slack_limit": values.pool_resources,
+    "policy": one_of(*get_args(Policy)),
+    "gpu_model": placement.some_values,
 }
 
 NODE_KEYS: dict[str, Reader[Any]] = {
@@ -36,6 +32,12 @@ NODE_KEYS: dict[str, Reader[Any]] = {
     "labels": values.labels,
     "taints": placement.taints,
     "address": values.label_value,
+    "runtime": values.label_value,
+    "containers_only": flag,
+    "isolation": values.label_value,
+    "cordoned": flag,
+    "failed_gpus": list_of(integer(0, limits.MAX_GPUS_PER_NODE - 1), limits.MAX_GPUS_PER_NODE),
+    "gpu_memory": lambda size: parse_amount("memory", size),
 }
 
 SETTINGS_KEYS: dict[str, Reader[Any]] = {
@@ -44,8 +46,10 @@ SETTINGS_KEYS: dict[str, Reader[Any]] = {
     "preemption": flag,
     "preempt_after": parse_duration,
     "hold_after": parse_duration,
-    "heartbeat_interval": _heartbeat_interval,
+    "heartbeat_interval": values.duration_from(limits.MIN_HEARTBEAT_INTERVAL),
     "node_timeout": values.positive_duration,
+    "brake_for": parse_duration,
+    "resize_cost": parse_duration,
 }
 
 
@@ -56,7 +60,9 @@ def _fields(manifest: object, table: dict[str, Reader[Any]], *required: str) -> 
 
 
 def parse_pool(manifest: object) -> PoolSpec:
-    return PoolSpec(**_fields(manifest, POOL_KEYS, "name"))
+    with respelled(manifest, {"gpu_models": "gpu_model"}) as written:
+        fields = _fields(written, POOL_KEYS, "name")
+    return PoolSpec(gpu_models=fields.pop("gpu_model", ()), **fields)
 
 
 def parse_node(manifest: object) -> NodeSpec:

@@ -1,5 +1,6 @@
-"""Job manifests. A key of `JOB_KEYS` fills the JobSpec field of the same name, unless a Group holds it."""
+"""Job manifests. Most keys of `JOB_KEYS` fill the JobSpec field of the same name; `_job` sees to the rest."""
 
+from fractions import Fraction
 from typing import Any, get_args
 
 import msgspec
@@ -14,34 +15,32 @@ from paceline.events.fields import (
     list_of,
     map_of,
     matching,
+    number,
     one_of,
     read_keys,
-    text,
 )
-from paceline.events.manifests import placement, values
-from paceline.events.specs import Group, JobSpec, JobType
+from paceline.events.manifests import job_types, placement, probes, provisions, schedules, training, values
+from paceline.events.manifests.spelling import respelled
+from paceline.events.specs import GPU_MODEL_LABEL, Group, JobSpec, JobType
 from paceline.events.units import parse_duration
 
-SHELL = ("/bin/sh", "-c")
-
-_arguments = list_of(text)
 _count = integer(1, limits.MAX_INSTANCES)
-_env = map_of(matching(r"[^=]+", "a variable's name, without '='", limits.MAX_NAME), text)
+_percent = number(0, 100)
 
 
-def _command(value: object) -> tuple[str, ...]:
-    words = _arguments(value)
-    if not words or not words[0].strip():
-        raise FieldError("is empty.")
-    return words if isinstance(value, list | tuple) else (*SHELL, *words)
+def _budget(value: object) -> int | Fraction:
+    """A count, or a share of the job's instances."""
+    if isinstance(value, str) and value.endswith("%") and (share := Fraction(str(_percent(value[:-1]))) / 100):
+        return share
+    return _count(value)
 
 
 GROUP_KEYS: dict[str, Reader[Any]] = {
     "name": values.name,
     "instances": _count,
     "resources": values.instance_resources,
-    "command": _command,
-    "env": _env,
+    "command": values.command,
+    "env": values.env,
     "leads": flag,
 }
 
@@ -52,9 +51,9 @@ JOB_KEYS: dict[str, Reader[Any]] = {
     "pool": values.pool_name,
     "instances": _count,
     "resources": values.instance_resources,
-    "command": _command,
+    "command": values.command,
     "groups": list_of(lambda group: read_keys(group, GROUP_KEYS, "name"), limits.MAX_GROUPS),
-    "env": _env,
+    "env": values.env,
     "workdir": matching(r".+", "a path", limits.MAX_TEXT),
     "labels": values.labels,
     "priority": integer(-limits.MAX_PRIORITY, limits.MAX_PRIORITY),
@@ -74,28 +73,95 @@ JOB_KEYS: dict[str, Reader[Any]] = {
     "within": placement.topology,
     "affinity": placement.affinities,
     "anti_affinity": placement.affinities,
+    "gpu_model": placement.some_values,
+    "image": provisions.image,
+    "revocable": flag,
+    "on_lost": one_of("replace", "wait"),
+    "secrets": provisions.secrets,
+    "volume": provisions.volume,
+    "overrides": provisions.overrides,
+    "ports": probes.ports,
+    "readiness_probe": probes.probe,
+    "liveness_probe": probes.probe,
+    "max_unavailable": _budget,
+    "ready_timeout": values.positive_duration,
+    "stop_delay": parse_duration,
+    "schedule": schedules.expression,
+    "time_zone": schedules.time_zone,
+    "concurrency_policy": schedules.overlap,
+    "min_instances": training.size,
+    "max_instances": training.size,
+    "training": training.hints,
+}
+_ALIASES = {
+    **dict.fromkeys(("readiness", "readinessProbe"), "readiness_probe"),
+    **dict.fromkeys(("liveness", "livenessProbe"), "liveness_probe"),
+    **dict.fromkeys(("timezone", "timeZone"), "time_zone"),
+    "concurrencyPolicy": "concurrency_policy",
+    "maxUnavailable": "max_unavailable",
+    "gpu_models": "gpu_model",
 }
 
 
 def parse_job(manifest: object, *, needs_command: bool = True) -> JobSpec:
-    fields = read_keys(manifest, JOB_KEYS, "name")
-    fields.pop("kind", None)
-    instances = fields.pop("instances", None)
-    inherited = {"resources": fields.pop("resources", {}), "command": fields.pop("command", ())}
-    listed = fields.pop("groups", None)
-    if listed is None:
-        groups: tuple[Group, ...] = (Group(instances=instances or 1, **inherited),)
-    else:
-        groups = tuple(Group(**inherited | group) for group in listed)
-        _check_groups(groups, instances)
-    if needs_command:
-        _check_commands(groups)
-    spec = JobSpec(groups=groups, **fields)
+    with respelled(manifest, _ALIASES) as written:
+        spec = _job(read_keys(written, JOB_KEYS, "name"))
+    if needs_command and spec.image is None:
+        _check_commands(spec.groups)
     _check_totals(spec)
     if spec.gang:
         _check_gang(spec)
     _check_placement(spec)
     return spec
+
+
+def _job(fields: dict[str, Any]) -> JobSpec:
+    fields.pop("kind", None)
+    job_type = fields.get("type", "batch")
+    job_types.check_keys(fields)
+    job_types.drop_unused(fields)
+    _take_range(fields)
+    fields["groups"] = _take_groups(fields)
+    fields["schedule"] = schedules.take_schedule(fields)
+    fields["volume_path"] = fields.pop("volume", "")
+    for field in ("readiness", "liveness"):
+        if (key := f"{field}_probe") in fields:
+            fields[field] = probes.aimed(fields.pop(key), fields.get("ports", ()), key)
+    if "gpu_model" in fields:
+        _require_models(fields)
+    if isinstance(share := fields.get("max_unavailable"), Fraction):
+        if job_type == "daemon":
+            raise ContradictionError("must be a count for a daemon, whose size follows the cluster.", "max_unavailable")
+        fields["max_unavailable"] = max(1, int(share * sum(group.instances for group in fields["groups"])))
+    defaults = job_types.defaults(
+        job_type, revocable=fields.get("revocable", False), has_ports=bool(fields.get("ports"))
+    )
+    return JobSpec(**defaults | fields)
+
+
+def _take_range(fields: dict[str, Any]) -> None:
+    """A job that says `type: batch` may carry a sound range and hints, to no effect."""
+    least, most, hints = (fields.pop(key, None) for key in job_types.TRAINING_KEYS)
+    if fields.get("type") == "training":
+        fields["instances"], fields["training"] = training.settle(fields.get("instances"), least, most, hints or {})
+    elif least or most:
+        training.settle(None, least, most, {})
+
+
+def _take_groups(fields: dict[str, Any]) -> tuple[Group, ...]:
+    instances = fields.pop("instances", None)
+    inherited = {"resources": fields.pop("resources", {}), "command": fields.pop("command", ())}
+    if "groups" not in fields:
+        return (Group(instances=instances or 1, **inherited),)
+    groups = tuple(Group(**inherited | group) for group in fields["groups"])
+    _check_groups(groups, instances)
+    return groups
+
+
+def _require_models(fields: dict[str, Any]) -> None:
+    if GPU_MODEL_LABEL in fields.get("require", ()):
+        raise ContradictionError(f"means the same as require.{GPU_MODEL_LABEL}. Give only one of them.", "gpu_model")
+    fields["require"] = {**fields.get("require", {}), GPU_MODEL_LABEL: fields.pop("gpu_model")}
 
 
 def _check_groups(groups: tuple[Group, ...], instances: int | None) -> None:

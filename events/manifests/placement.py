@@ -9,7 +9,7 @@ _TAINT_KEYS: dict[str, Reader[str]] = {"key": label_key, "value": label_value, "
 _TOLERATION_KEYS = {**_TAINT_KEYS, "operator": one_of("Equal", "Exists"), "effect": one_of("NoSchedule", "NoExecute")}
 
 
-def _some_values(value: object) -> tuple[str, ...]:
+def some_values(value: object) -> tuple[str, ...]:
     if values := label_values(value):
         return tuple(dict.fromkeys(values))
     raise FieldError("must list at least one value.")
@@ -39,7 +39,7 @@ def _toleration(value: object) -> tuple[str, str | None]:
     return fields["key"], fields.get("value") or ("" if fields.get("operator") == "Equal" else None)
 
 
-selector = map_of(label_key, _some_values)
+selector = map_of(label_key, some_values)
 _taint_map = map_of(label_key, lambda value: "" if value is None else label_value(value))
 _toleration_map = map_of(label_key, lambda value: () if value is None else label_values(value))
 

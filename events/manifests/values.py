@@ -6,7 +6,9 @@ from functools import lru_cache
 from paceline.events import limits
 from paceline.events.fields import FieldError, Reader, expected, list_of, map_of, mapping, matching, text
 from paceline.events.specs import DEVICE, Resources
-from paceline.events.units import parse_amount, parse_duration, parse_total
+from paceline.events.units import parse_amount, parse_duration, parse_total, show_duration
+
+SHELL = ("/bin/sh", "-c")
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9._-]*"
 _NAME_RULE = "made of ASCII letters, digits, '.', '_' and '-', not starting with '.' or '-'"
@@ -33,8 +35,17 @@ label_key = matching(
 label_value = matching(r"[^\x00-\x1f\x7f]*", "one line of text", limits.MAX_LABEL_VALUE)
 labels = map_of(label_key, label_value)
 label_values = list_of(label_value)
+variable = matching(r"[^=]+", "a variable's name, without '='", limits.MAX_NAME)
+env = map_of(variable, text)
 
 _pool_path = matching(rf"/|/?{_NAME}(/{_NAME})*/?", "a path of names, such as /ml/research", limits.MAX_LABEL_VALUE)
+
+
+def command(value: object) -> tuple[str, ...]:
+    words = list_of(text)(value)
+    if not words or not words[0].strip():
+        raise FieldError("is empty.")
+    return words if isinstance(value, list | tuple) else (*SHELL, *words)
 
 
 def pool_name(value: object) -> str:
@@ -48,6 +59,16 @@ def positive_duration(value: object) -> int:
     if duration := parse_duration(value):
         return duration
     raise expected("longer than zero", value)
+
+
+def duration_from(shortest: int) -> Reader[int]:
+    def read(value: object) -> int:
+        duration = parse_duration(value)
+        if duration < shortest:
+            raise expected(f"at least {show_duration(shortest)}", value)
+        return duration
+
+    return read
 
 
 @lru_cache(maxsize=1024)

@@ -7,7 +7,18 @@ from typing import Any
 import msgspec
 from msgspec import NODEFAULT, Struct
 
-from paceline.events.specs import JobSpec, NodeSpec, PoolSpec, Resources, Settings, SettingsChange
+from paceline.events.manifests import job_types
+from paceline.events.specs import (
+    JobSpec,
+    NodeSpec,
+    PoolSpec,
+    Probe,
+    Resources,
+    Schedule,
+    Settings,
+    SettingsChange,
+    Training,
+)
 from paceline.events.units import manifest_amount, manifest_duration
 
 Manifest = dict[str, Any]
@@ -36,15 +47,46 @@ def _writer(field: str) -> Writer:
 
 def _plain(value: object) -> Any:
     if isinstance(value, Struct):
-        return {name: _writer(name)(field) for name, field in stated_fields(value)}
+        return {_KEYS.get(name, name): _writer(name)(field) for name, field in stated_fields(value)}
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, tuple) else value
 
 
+def _probe(probe: Probe) -> Manifest:
+    timing = _plain(probe)
+    check = {key: timing.pop(key) for key in ("command", "port", "path") if key in timing}
+    return {_PROBE_KEYS[timing.pop("kind")]: check, **timing}
+
+
+def _schedule(schedule: Schedule) -> Manifest:
+    keys = {"cron": "schedule", "time_zone": "time_zone", "overlap": "concurrency_policy"}
+    return {keys[name]: value for name, value in stated_fields(schedule)}
+
+
+def _training(training: Training) -> Manifest:
+    hints: Manifest = {} if training.work is None else {"work": manifest_duration(training.work)}
+    if training.sizes:
+        hints["speedup"] = dict(zip(map(str, training.sizes), training.speedups, strict=True))
+    sizes = {"min_instances": training.min_instances, "max_instances": training.max_instances}
+    return sizes | ({"training": hints} if hints else {})
+
+
+_PROBE_KEYS = {"exec": "exec", "tcp": "tcp_socket", "http": "http_get"}
+_KEYS = {
+    "readiness": "readiness_probe",
+    "liveness": "liveness_probe",
+    "volume_path": "volume",
+    "gpu_models": "gpu_model",
+}
 _WRITERS: dict[str, Writer] = {
-    **dict.fromkeys(("resources", "reservation", "limit", "user_limit"), _amounts),
-    **dict.fromkeys(("time_limit", "queue_timeout", "stop_grace"), manifest_duration),
+    **dict.fromkeys(("resources", "reservation", "limit", "user_limit", "slack_limit"), _amounts),
+    **dict.fromkeys(("time_limit", "queue_timeout", "stop_grace", "ready_timeout"), manifest_duration),
+    **dict.fromkeys(("initial_delay", "period", "timeout", "brake_for", "resize_cost"), manifest_duration),
+    **dict.fromkeys(("readiness", "liveness"), _probe),
+    "schedule": _schedule,
+    "training": _training,
+    "gpu_memory": lambda size: manifest_amount("memory", size),
     **dict.fromkeys(("preempt_after", "hold_after", "heartbeat_interval", "node_timeout"), manifest_duration),
     "tolerations": lambda selector: [
         {"key": key, "operator": "Exists"} if value is None else {"key": key, "operator": "Equal", "value": value}
@@ -59,6 +101,13 @@ def job_manifest(spec: JobSpec) -> Manifest:
     manifest: Manifest = {"kind": "Job", **_plain(spec)}
     if len(spec.groups) == 1 and not spec.groups[0].name:
         manifest |= manifest.pop("groups")[0]
+    for nested in ("schedule", "training"):
+        manifest |= manifest.pop(nested, {})
+    by_type = job_types.defaults(spec.type, revocable=spec.revocable, has_ports=bool(spec.ports))
+    for key, written in (("preemptible", spec.preemptible), ("stop_delay", manifest_duration(spec.stop_delay))):
+        manifest.pop(key, None)
+        if getattr(spec, key) != by_type[key]:
+            manifest[key] = written
     return manifest
 
 
