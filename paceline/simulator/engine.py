@@ -4,21 +4,29 @@ import gc
 from collections import deque
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from paceline.events import decisions as d
-from paceline.events.inputs import Configure, Input, InputEvent, NodesSilent, NodesUp, SetPool, Wake
+from paceline.events.inputs import Configure, DrainNode, Input, InputEvent, NodesSilent, NodesUp, SetPool, Wake
 from paceline.events.specs import HOUR
 from paceline.processors.core.engine import Core
 from paceline.projections.recall import Recall
 from paceline.projections.state import State
+from paceline.simulator.endless import Watchdog
+from paceline.simulator.nodes import Nodes
 from paceline.simulator.recorder import Recorder
 from paceline.simulator.report import Report
-from paceline.simulator.scenario import Action, FailNode, RecoverNode, Scenario, Submit
+from paceline.simulator.scenario import Action, FailNode, RecoverNode, Scenario, SetUsage, Submit
+from paceline.simulator.schedules import Ticks
 from paceline.simulator.tasks import Tasks
+from paceline.simulator.training import Trainings
+from paceline.simulator.usage import Meter
 
 PRINCIPAL = "simulator"
 # Holds lapse and return for ever behind an endless task. Once a whole turn of that has let nothing start, it is over.
 STILL_FOR = 3 * HOUR
 ROUNDS_BETWEEN_PROGRESS = 64
+ROUNDS_BETWEEN_CHECKS = 1000
 
 Observer = Callable[[State, Sequence[Input], list[d.Decision]], None]
 
@@ -28,49 +36,72 @@ class Simulation:
 
     def __init__(self, scenario: Scenario, observe: Observer | None = None) -> None:
         self._scenario, self._observe = scenario, observe
-        self.core = Core(State())
+        self.core = Core(state := State())
         self._recall = Recall()
-        self._tasks = Tasks(self.core.state)
+        self._nodes = Nodes()
+        self._meter = Meter(state)
+        self._ticks = Ticks(state)
+        widest = max((node.resources.get("gpu", 0) for node in scenario.all_nodes()), default=0)
+        self._trainings = Trainings(state, widest)
+        self._tasks = Tasks(state, self._trainings, self._meter if scenario.states_usage() else None)
+        self._watchdog = Watchdog(state, self._tasks.truths_of)
         self._recorder = Recorder(scenario)
         self._steps = deque(scenario.timeline)
-        self._nodes = {node.name: node for node in scenario.nodes}
         self._last_activity = 0
 
     def run(self, on_progress: Callable[[int, int], None] | None = None) -> Report:
         scenario, state = self._scenario, self.core.state
-        setup = [Configure(change=scenario.settings), *(SetPool(spec=pool) for pool in scenario.pools)]
-        events: list[InputEvent] = [NodesUp(nodes=list(scenario.nodes)), *setup]
+        settings = replace(scenario.settings, brake_for=scenario.settings.brake_for or 0)
+        setup = [Configure(change=settings), *(SetPool(spec=pool) for pool in scenario.pools)]
+        events: list[InputEvent] = [*self._nodes.join(scenario.nodes, 0), *setup]
         now: int | None = 0
         while now is not None and (scenario.until is None or now <= scenario.until):
-            events += self._tasks.reports(now)
-            while self._steps and self._steps[0].at <= now:
-                events.append(self._act(self._steps.popleft().action))
-            self._round(now, events or [Wake()])
+            self._round(now, [*events, *self._inputs(now)] or [Wake()])
             if on_progress and state.cell.seq % ROUNDS_BETWEEN_PROGRESS == 0:
                 steps = len(scenario.timeline)
                 on_progress(steps - len(self._steps) + state.cell.next_job - 1 - len(state.jobs), 2 * steps)
-            now, events = self._next_time(now), []
+            if state.cell.seq % ROUNDS_BETWEEN_CHECKS == 0 and scenario.until is None and not self._steps:
+                self._watchdog.check(now, self._trainings.last_gain)
+            now, events = self._move_on(now)
         return self._recorder.report(state)
 
-    def _act(self, action: Action) -> InputEvent:
+    def _inputs(self, now: int) -> list[InputEvent]:
+        events = self._tasks.reports(now) + self._ticks.take_due(now)
+        while self._steps and self._steps[0].at <= now:
+            events += self._act(self._steps.popleft().action, now)
+        return [*events, *self._meter.measure(self._nodes.down)] if self._meter.stale else events
+
+    def _act(self, action: Action, now: int) -> list[InputEvent]:
+        seq = self.core.state.cell.seq
         match action:
             case Submit():
                 self._tasks.learn(action)
-                return action.request
+                return [action.request]
+            case SetUsage():
+                self._meter.restate(action.job, action.resources)
+                return []
             case FailNode():
-                return NodesSilent(nodes=[action.node])
+                return self._fail([action.node], now)
             case RecoverNode():
-                return NodesUp(nodes=[self._nodes[action.node]])
+                return [*self._fail(self._nodes.take_reclaimed(now), now), *self._nodes.recover(action.node, seq)]
             case NodesUp():
-                self._nodes.update((node.name, node) for node in action.nodes)
-        return action
+                return self._nodes.join(action.nodes, seq)
+            case DrainNode():
+                self._nodes.drain(action, now)
+        return [action]
+
+    def _fail(self, names: list[str], now: int) -> list[InputEvent]:
+        self._nodes.down.update(names)
+        for name in names:
+            self._recorder.end_runs(now, self._tasks.kill(name), "lost")
+        return [NodesSilent(nodes=names)] if names else []
 
     def _round(self, now: int, events: list[InputEvent]) -> None:
         state, inputs = self.core.state, [Input(event, PRINCIPAL) for event in events]
         decisions = self.core.decide(state.cell.seq + 1, now, inputs, self._recall)
         for decision in decisions:
             self._recorder.record(now, decision)
-            self._tasks.obey(now, decision)
+        self._tasks.obey(now, decisions)
         for job in state.take_changes().ended:
             self._recorder.record_job(job)
         if events != [Wake()] or any(isinstance(decision, d.RunsPlaced) for decision in decisions):
@@ -78,8 +109,19 @@ class Simulation:
         if self._observe:
             self._observe(state, inputs, decisions)
 
+    def _move_on(self, now: int) -> tuple[int | None, list[InputEvent]]:
+        """A reclaimed node goes once all else of its last instant is done, so the core can stop what remains on it."""
+        then = self._next_time(now)
+        reclaim = self._nodes.next_reclaim()
+        if reclaim is None or (then is not None and then <= reclaim):
+            return then, []
+        return reclaim, self._fail(self._nodes.take_reclaimed(now), now)
+
     def _next_time(self, now: int) -> int | None:
-        coming = self._steps[0].at if self._steps else None, self._tasks.next_report(now), self.core.next_deadline()
+        if self._meter.stale:
+            return now
+        step = self._steps[0].at if self._steps else None
+        coming = step, self._tasks.next_report(now), self._ticks.next_due(now), self.core.next_deadline()
         times, wake = [time for time in coming if time is not None], self.core.next_wake()
         still_until = self._last_activity + self.core.state.cell.settings.hold_after + STILL_FOR
         if wake is not None and (times or wake <= still_until):

@@ -39,15 +39,21 @@ class Recorder:
                     for instance, node, devices in zip(event.instances, event.nodes, gpus, strict=False)
                 )
             case d.RunsEnded():
-                for number in event.runs:
-                    run = self._runs[number - 1]
-                    run.end, run.outcome = time, event.outcome
+                self.end_runs(now, event.runs, event.outcome)
             case d.JobAccepted() | d.JobUpdated():
                 name = self._names[event.job] = event.spec.name
-                self._versions[event.job, getattr(event, "version", 1)] = self._submissions[name] + 1
+                self._versions.setdefault((event.job, getattr(event, "version", 1)), self._submissions[name] + 1)
                 self._jobs.setdefault(name, JobReport("pending", time, None, None))
             case d.Answered():
                 self._answered(time, event)
+
+    def end_runs(self, now: int, runs: list[int], outcome: d.RunOutcome) -> None:
+        """A run ends once: with its node, if that fails before the core gives the run up."""
+        time = self._seconds(now)
+        for number in runs:
+            run = self._runs[number - 1]
+            if run.outcome is None:
+                run.end, run.outcome = time, outcome
 
     def record_job(self, job: Job) -> None:
         report, reason = self._jobs[job.name], job.end.reason if job.end else job.why_waiting

@@ -21,21 +21,17 @@ from paceline.events.fields import (
     suggestion,
     unknown_key,
 )
-from paceline.events.inputs import BadRequest, CancelJob, Configure, DeletePool, NodesUp, ScaleJob, SetPool, SubmitJob
+from paceline.events.inputs import BadRequest, DrainNode, NodesUp, RequestEvent, SetPool, SubmitJob
 from paceline.events.manifests import parse_job, parse_node, parse_pool, parse_settings, values
 from paceline.events.manifests.cluster import NODE_KEYS
 from paceline.events.manifests.jobs import GROUP_KEYS, JOB_KEYS
 from paceline.events.requests import ACTIONS
-from paceline.events.specs import NodeSpec, PoolSpec, SettingsChange
+from paceline.events.specs import NodeSpec, PoolSpec, Resources, SettingsChange
 from paceline.events.units import json_seconds, parse_duration
 from paceline.files import read_documents
+from paceline.simulator.truth import TRUTH_KEYS, Truth
 
-
-class Truth(Struct, frozen=True, kw_only=True):
-    """How a group's instances really behave, which the core never sees. No duration means for ever."""
-
-    duration: int | None = None
-    fail_attempts: int = 0
+RUNTIME = "simulated"
 
 
 class Submit(Struct, frozen=True):
@@ -53,9 +49,14 @@ class RecoverNode(Struct, frozen=True):
     node: str
 
 
-Action = (
-    Submit | CancelJob | ScaleJob | SetPool | DeletePool | Configure | BadRequest | NodesUp | FailNode | RecoverNode
-)
+class SetUsage(Struct, frozen=True):
+    """What each of the job's instances really uses from now on."""
+
+    job: str
+    resources: Resources
+
+
+Action = Submit | RequestEvent | NodesUp | FailNode | RecoverNode | SetUsage
 
 
 class Step(Struct, frozen=True):
@@ -75,9 +76,18 @@ class Scenario(Struct, frozen=True, kw_only=True):
     timeline: tuple[Step, ...] = ()
     until: int | None = None
 
+    def all_nodes(self) -> list[NodeSpec]:
+        added = (step.action.nodes for step in self.timeline if isinstance(step.action, NodesUp))
+        return [*self.nodes, *(node for nodes in added for node in nodes)]
 
-_TRUTH_KEYS: dict[str, Reader[Any]] = {"duration": parse_duration, "fail_attempts": integer(0, 2**31 - 1)}
-_SIMULATED_GROUP_KEYS: dict[str, Reader[Any]] = {"simulate": lambda truth: read_keys(truth, _TRUTH_KEYS)}
+    def states_usage(self) -> bool:
+        return any(
+            isinstance(action, SetUsage) or (isinstance(action, Submit) and any(t.usage for t in action.truths))
+            for action in (step.action for step in self.timeline)
+        )
+
+
+_SIMULATED_GROUP_KEYS: dict[str, Reader[Any]] = {"simulate": lambda truth: read_keys(truth, TRUTH_KEYS)}
 _SIMULATED_JOB_KEYS: dict[str, Reader[Any]] = {**_SIMULATED_GROUP_KEYS, "owner": values.owner}
 _COUNT_KEY: dict[str, Reader[Any]] = {"count": integer(0, limits.MAX_SCENARIO_NODES)}
 
@@ -112,7 +122,7 @@ def _submit(value: object) -> Submit | BadRequest:
 
 def _nodes(value: object) -> list[NodeSpec]:
     manifest, extra = _split(value, _COUNT_KEY, NODE_KEYS)
-    node = parse_node(manifest)
+    node = replace(parse_node(manifest), runtime=RUNTIME)
     if "count" not in extra:
         return [node]
     return [replace(node, name=f"{node.name}-{number}") for number in range(extra["count"])]
@@ -132,13 +142,17 @@ def _cluster(value: object) -> tuple[NodeSpec, ...]:
     return tuple(nodes.values())
 
 
+_USAGE_KEYS: dict[str, Reader[Any]] = {"job": values.name, "resources": values.pool_resources}
 _STEP_ACTIONS: dict[str, Reader[Any]] = {
     "submit": _submit,
-    **{action: ACTIONS[action] for action in ("cancel", "scale", "delete_pool", "configure")},
+    **{action: read for action, read in ACTIONS.items() if action not in ("apply", "drain", "reclaim")},
     "pool": lambda pool: SetPool(spec=parse_pool(pool)),
     "add_node": lambda node: NodesUp(nodes=_nodes(node)),
     "fail_node": lambda node: FailNode(values.name(node)),
     "recover_node": lambda node: RecoverNode(values.name(node)),
+    "drain_node": ACTIONS["drain"],
+    "reclaim_node": ACTIONS["reclaim"],
+    "usage": lambda usage: SetUsage(**read_keys(usage, _USAGE_KEYS, "job", "resources")),
 }
 _STEP_KEYS: dict[str, Reader[Any]] = {"at": parse_duration, **_STEP_ACTIONS}
 
@@ -162,16 +176,28 @@ _SCENARIO_KEYS: dict[str, Reader[Any]] = {
 _IGNORED_KEYS = ("about", "expect")
 
 
-def _check_node_names(nodes: Iterable[NodeSpec], steps: Iterable[tuple[int, Step]]) -> None:
-    known = {node.name for node in nodes}
+def _check_names(nodes: Iterable[NodeSpec], steps: Iterable[tuple[int, Step]], written: Any) -> None:
+    known: dict[str, set[str]] = {"node": {node.name for node in nodes}, "job": set()}
+
+    def check(kind: str, name: str, index: int) -> None:
+        if name not in known[kind]:
+            step = written[index] if isinstance(written, list | tuple) else written
+            key = next(key for key in step if key != "at")
+            hint = suggestion(name, sorted(known[kind], reverse=True))
+            raise FieldError(f"names {name}, but no {kind} has that name by then.{hint}", "timeline", index, key)
+
     for index, step in steps:
-        action = step.action
-        if isinstance(action, NodesUp):
-            known.update(node.name for node in action.nodes)
-        elif isinstance(action, FailNode | RecoverNode) and action.node not in known:
-            key = "fail_node" if isinstance(action, FailNode) else "recover_node"
-            hint = suggestion(action.node, sorted(known, reverse=True))
-            raise FieldError(f"is {action.node}, but no node has that name by then.{hint}", "timeline", index, key)
+        match action := step.action:
+            case Submit():
+                known["job"].add(action.request.spec.name)
+            case BadRequest():
+                known["job"].add(action.job)
+            case NodesUp():
+                known["node"].update(node.name for node in action.nodes)
+            case FailNode() | RecoverNode() | DrainNode():
+                check("node", action.node, index)
+            case SetUsage():
+                check("job", action.job, index)
 
 
 def parse_scenario(document: object) -> Scenario:
@@ -179,7 +205,7 @@ def parse_scenario(document: object) -> Scenario:
         raise InputError("this is not a scenario, which is a mapping with the keys nodes and timeline.")
     fields = read_keys({key: item for key, item in document.items() if key not in _IGNORED_KEYS}, _SCENARIO_KEYS)
     steps = sorted(enumerate(fields.pop("timeline", ())), key=lambda numbered: numbered[1].at)
-    _check_node_names(fields.get("nodes", ()), steps)
+    _check_names(fields.get("nodes", ()), steps, document.get("timeline"))
     return Scenario(timeline=tuple(step for _, step in steps), **fields)
 
 

@@ -1,75 +1,177 @@
-"""The simulated sink: it runs tasks by the scenario's hidden truth, and reports how they end."""
+"""The simulated sink: it runs tasks by the scenario's hidden truth, and reports what becomes of them."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from heapq import heappop, heappush
+from typing import Literal
 
 from paceline.events import decisions as d
-from paceline.events.inputs import InputEvent, RunsExited
-from paceline.events.specs import JobSpec
+from paceline.events.inputs import InputEvent, RunsChecked, RunsExited
+from paceline.events.specs import LONG_RUNNING, JobSpec
 from paceline.projections.state import State
-from paceline.simulator.scenario import Submit, Truth
+from paceline.simulator.scenario import Submit
+from paceline.simulator.training import Trainings
+from paceline.simulator.truth import Truth
+from paceline.simulator.usage import Meter
 
 STOPPED_BY_SIGTERM = 143
 
+Happening = Literal["exited", "ready", "unhealthy"]
+
 
 class Tasks:
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._truths: dict[int, tuple[Truth, ...]] = {}  # by the id of the spec, which the scenario keeps alive
-        self._specs: dict[tuple[int, int], JobSpec] = {}
-        self._endings: list[tuple[int, int, list[int], Truth]] = []  # a heap, by time and then first run
+    """Without a `meter`, every run uses all that it asks for and no node reports its usage."""
+
+    def __init__(self, state: State, trainings: Trainings, meter: Meter | None) -> None:
+        self._state, self._trainings, self._meter = state, trainings, meter
+        self._submitted: dict[int, tuple[Truth, ...]] = {}  # by the id of the spec, which the scenario keeps alive
+        self._versions: dict[tuple[int, int], tuple[JobSpec, tuple[Truth, ...]]] = {}
+        self._for_copies: dict[int, tuple[Truth, ...]] = {}  # by the job that has the schedule
+        self._agenda: list[tuple[int, int, Happening, list[int], Truth]] = []  # a heap, by time and then first run
         self._stopping: list[int] = []
         self._failures: Counter[tuple[int, int]] = Counter()
+        self._dead: set[int] = set()  # runs that went down with their node, which the core may still count on
+        self._exits: list[RunsExited] = []  # of the latest round
+        self._training: set[int] = set()
+        self._regrouped: set[int] = set()
 
     def learn(self, submit: Submit) -> None:
-        self._truths[id(submit.request.spec)] = submit.truths
+        self._submitted[id(submit.request.spec)] = submit.truths
 
-    def obey(self, now: int, event: d.Decision) -> None:
-        match event:
-            case d.RunsPlaced():
-                self._start(now, event)
-            case d.RunsStopping():
-                self._stopping += event.runs
-            case d.JobAccepted() | d.JobUpdated():
-                self._specs[event.job, getattr(event, "version", 1)] = event.spec
+    def truths_of(self, job: int, version: int) -> tuple[Truth, ...]:
+        return self._versions[job, version][1]
+
+    def obey(self, now: int, decisions: list[d.Decision]) -> None:
+        for event in decisions:
+            match event:
+                case d.RunsPlaced():
+                    self._start(now, event)
+                case d.RunsEnded():
+                    self._ended(event)
+                case d.RunsStopping():
+                    self._stopping += (run for run in event.runs if run not in self._dead)
+                case d.JobAccepted():
+                    self._accept(event)
+                case d.JobUpdated():
+                    self._update(event)
+        while self._regrouped:
+            self._regroup(self._regrouped.pop(), now)
+
+    def kill(self, node: str) -> list[int]:
+        """The node goes down. Its runs are over, though nobody reports that."""
+        over = self._dead.union(*(report.runs for report in self._exits))
+        runs = [run for run in self._state.runs_on.get(node, {}).values() if run.id not in over]
+        numbers = sorted(run.id for run in runs)
+        self._dead.update(numbers)
+        self._regrouped.update(run.job for run in runs if run.job in self._training)
+        if self._meter:
+            self._meter.end(numbers)
+        return numbers
 
     def next_report(self, now: int) -> int | None:
         if self._stopping:
             return now
-        endings, live = self._endings, self._state.runs
-        while endings and not any(run in live for run in endings[0][2]):
-            heappop(endings)
-        return endings[0][0] if endings else None
+        agenda, live = self._agenda, self._state.runs
+        while agenda and not any(run in live for run in agenda[0][3]):
+            heappop(agenda)
+        due = self._trainings.next_due()
+        return agenda[0][0] if agenda and (due is None or agenda[0][0] < due) else due
 
     def reports(self, now: int) -> list[InputEvent]:
-        reports: list[InputEvent] = []
+        exits = self._exits = []
+        others: list[InputEvent] = []
         if self._stopping:
-            reports.append(_exited(self._stopping, "stopped", [STOPPED_BY_SIGTERM] * len(self._stopping)))
+            exits.append(_exited(self._stopping, "stopped", [STOPPED_BY_SIGTERM] * len(self._stopping)))
             self._stopping = []
-        while self._endings and self._endings[0][0] <= now:
-            _, _, runs, truth = heappop(self._endings)
-            runs = [run for run in runs if run in self._state.runs and not self._state.runs[run].stop]
-            codes = [self._exit_code(run, truth) for run in runs] if truth.fail_attempts else [0] * len(runs)
-            reports.append(_exited(runs, "exited", codes))
-        return reports
+        while self._agenda and self._agenda[0][0] <= now:
+            _, _, happening, runs, truth = heappop(self._agenda)
+            runs = self._going(runs)
+            if happening == "ready":
+                others.append(RunsChecked(runs=runs, ready=[True] * len(runs), ports=[{} for _ in runs]))
+            else:
+                exits.append(_exited(runs, happening, self._exit_codes(happening, runs, truth)))
+        if self._training:
+            finished, progress = self._trainings.take_due(now)
+            exits += [_exited(finished, "exited", [0] * len(finished))] if finished else []
+            others += [progress] if progress.runs else []
+        if self._meter:
+            self._meter.end([run for report in exits for run in report.runs])
+        return [*exits, *others]
+
+    def _going(self, runs: list[int]) -> list[int]:
+        live, dead = self._state.runs, self._dead
+        return [run for run in runs if run in live and not live[run].stop and run not in dead]
+
+    def _accept(self, event: d.JobAccepted) -> None:
+        truths = self._submitted[id(event.spec)] if event.parent is None else self._for_copies[event.parent]
+        self._versions[event.job, 1] = event.spec, truths
+        if event.spec.schedule:
+            self._for_copies[event.job] = truths
+        elif event.spec.training:
+            self._training.add(event.job)
+            self._trainings.admit(event.job, event.spec, truths[0])
+
+    def _update(self, event: d.JobUpdated) -> None:
+        if (event.job, event.version) not in self._versions:
+            self._versions[event.job, event.version] = event.spec, self._submitted[id(event.spec)]
+        if event.spec.schedule:
+            self._for_copies[event.job] = self.truths_of(event.job, event.version)
 
     def _start(self, now: int, event: d.RunsPlaced) -> None:
-        spec = self._specs[event.job, event.version]
-        by_group: dict[int, list[int]] = defaultdict(list)
-        if len(spec.groups) == 1:
-            by_group[0] = list(range(event.first_run, event.first_run + len(event.instances)))
+        spec, truths = self._versions[event.job, event.version]
+        for runs, truth in _alike(event, spec, truths):
+            self._plan(now, spec, runs, truth)
+            if self._meter:
+                for run in runs:
+                    if run in self._state.runs:
+                        self._meter.start(self._state.runs[run], truth)
+        if spec.training:
+            self._regrouped.add(event.job)
+
+    def _plan(self, now: int, spec: JobSpec, runs: list[int], truth: Truth) -> None:
+        if truth.duration is not None:
+            heappush(self._agenda, (now + truth.duration, runs[0], "exited", runs, truth))
+        if truth.healthy and (spec.type in LONG_RUNNING or spec.ports):
+            heappush(self._agenda, (now + truth.ready_after, runs[0], "ready", runs, truth))
+        elif not truth.healthy and (probe := spec.liveness):
+            gives_up = now + probe.initial_delay + probe.period * probe.failure_threshold
+            heappush(self._agenda, (gives_up, runs[0], "unhealthy", runs, truth))
+
+    def _ended(self, event: d.RunsEnded) -> None:
+        if self._dead:
+            self._dead.difference_update(event.runs)
+        if self._meter:
+            self._meter.end(event.runs)
+        if event.job in self._training:
+            self._regrouped.add(event.job)
+
+    def _regroup(self, number: int, now: int) -> None:
+        if job := self._state.jobs.get(number):
+            self._trainings.regroup(number, [run for run in job.runs.values() if run.id not in self._dead], now)
         else:
-            for run, instance in enumerate(event.instances, event.first_run):
-                by_group[spec.group_index(instance)].append(run)
-        for group, runs in by_group.items():
-            truth = self._truths[id(spec)][group]
-            if truth.duration is not None:
-                heappush(self._endings, (now + truth.duration, runs[0], runs, truth))
+            self._training.remove(number)
+            self._trainings.forget(number)
+
+    def _exit_codes(self, happening: Happening, runs: list[int], truth: Truth) -> list[int]:
+        if happening == "unhealthy":
+            return [STOPPED_BY_SIGTERM] * len(runs)
+        return [self._exit_code(run, truth) for run in runs] if truth.fail_attempts else [0] * len(runs)
 
     def _exit_code(self, number: int, truth: Truth) -> int:
         run = self._state.runs[number]
         self._failures[run.job, run.instance] += 1
         return int(self._failures[run.job, run.instance] <= truth.fail_attempts)
+
+
+def _alike(event: d.RunsPlaced, spec: JobSpec, truths: tuple[Truth, ...]) -> list[tuple[list[int], Truth]]:
+    """The new runs, gathered by their truth."""
+    if len(truths) == 1 and not truths[0].instances:
+        return [(list(range(event.first_run, event.first_run + len(event.instances))), truths[0])]
+    alike: dict[int, tuple[list[int], Truth]] = {}
+    for run, instance in enumerate(event.instances, event.first_run):
+        truth = truths[spec.group_index(instance)]
+        truth = (truth.instances or {}).get(instance, truth)
+        alike.setdefault(id(truth), ([], truth))[0].append(run)
+    return list(alike.values())
 
 
 def _exited(runs: list[int], cause: str, codes: list[int]) -> RunsExited:

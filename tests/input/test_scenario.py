@@ -3,7 +3,8 @@ import pytest
 from paceline.events.errors import InputError
 from paceline.events.inputs import BadRequest, CancelJob, Configure, DeletePool, NodesUp, ScaleJob, SetPool
 from paceline.events.specs import MINUTE, SECOND
-from paceline.simulator.scenario import FailNode, RecoverNode, Submit, Truth, parse_scenario, read_scenario
+from paceline.simulator.scenario import FailNode, RecoverNode, Submit, parse_scenario, read_scenario
+from paceline.simulator.truth import Truth
 
 
 @pytest.fixture

@@ -1,0 +1,117 @@
+"""Simulated training: work gets done at the true speed of a job's instances, and they report their progress."""
+
+from heapq import heappop, heappush
+from math import ceil
+
+from msgspec import Struct
+
+from paceline.events.inputs import ProgressReported
+from paceline.events.specs import DEVICE, MINUTE, JobSpec
+from paceline.projections.state import Run, State
+from paceline.simulator.truth import Curve, Truth, speedup_at
+
+REPORT_EVERY = MINUTE
+PROMPT_REPORTS = 2  # these measure a stretch's speed. Later ones tell nothing new, so their gaps grow
+GAP_GROWTH = 4
+
+
+class Stretch(Struct, frozen=True):
+    """A time with the same instances. Work is in microseconds on one instance, and goes on from `since`."""
+
+    runs: frozenset[int] = frozenset()
+    began: int = -1
+    since: int = 0
+    done: float = 0.0
+    speed: float = 0.0
+
+    def done_at(self, time: int) -> float:
+        return self.done + self.speed * max(0, time - self.since)
+
+
+class Course(Struct):
+    work: int
+    packed: Curve
+    spread: Curve
+    stretch: Stretch = Stretch()
+    earlier: Stretch = Stretch()  # as it was before the instant at which `stretch` began
+    reports: int = 0
+    due: int | None = None
+
+    @property
+    def finish(self) -> int:
+        return self.stretch.since + max(0, round((self.work - self.stretch.done) / self.stretch.speed))
+
+
+class Trainings:
+    """`widest` is the GPU count of the scenario's largest node, in thousandths."""
+
+    def __init__(self, state: State, widest: int) -> None:
+        self._state, self._widest = state, widest
+        self._courses: dict[int, Course] = {}
+        self._agenda: list[tuple[int, int]] = []  # a heap of times and jobs; one that is not its job's `due` is void
+        self.last_gain = 0
+
+    def admit(self, job: int, spec: JobSpec, truth: Truth) -> None:
+        hints = spec.training
+        assert hints
+        work = hints.work if truth.work is None else truth.work
+        packed = tuple(zip(hints.sizes, hints.speedups, strict=True)) if truth.speedup is None else truth.speedup
+        if work is not None:
+            self._courses[job] = Course(work, packed, truth.spread_speedup or packed)
+
+    def forget(self, job: int) -> None:
+        self._courses.pop(job, None)
+
+    def regroup(self, job: int, runs: list[Run], now: int) -> None:
+        """These are the job's runs now. All that changes within one instant is one change, or none."""
+        course = self._courses.get(job)
+        if course is None:
+            return
+        if course.stretch.began != now:
+            course.earlier = course.stretch
+        earlier, members = course.earlier, frozenset(run.id for run in runs)
+        if members == earlier.runs:
+            course.stretch = earlier
+        else:
+            pause = self._state.cell.settings.resize_cost if earlier.began >= 0 else 0
+            course.stretch = Stretch(members, now, now + pause, earlier.done_at(now), self._speed(course, runs))
+            if course.stretch.done > earlier.done:
+                self.last_gain = now
+        course.reports = 0
+        self._plan(job, course, max(now, course.stretch.since - REPORT_EVERY) + REPORT_EVERY)
+
+    def next_due(self) -> int | None:
+        while self._agenda:
+            time, job = self._agenda[0]
+            if job in self._courses and self._courses[job].due == time:
+                return time
+            heappop(self._agenda)
+        return None
+
+    def take_due(self, now: int) -> tuple[list[int], ProgressReported]:
+        """The runs whose work is done, and the reports of the jobs that go on."""
+        finished: list[int] = []
+        report = ProgressReported(runs=[], fractions=[])
+        while (due := self.next_due()) is not None and due <= now:
+            job = heappop(self._agenda)[1]
+            course, self.last_gain = self._courses[job], now
+            if course.finish <= now:
+                finished += sorted(course.stretch.runs)
+                course.due = None
+                continue
+            report.runs.append(min(course.stretch.runs))
+            report.fractions.append(course.stretch.done_at(now) / course.work)
+            course.reports += 1
+            self._plan(job, course, now + REPORT_EVERY * GAP_GROWTH ** max(0, course.reports + 1 - PROMPT_REPORTS))
+        return finished, report
+
+    def _plan(self, job: int, course: Course, report_at: int) -> None:
+        course.due = min(course.finish, report_at) if course.stretch.speed else None
+        if course.due is not None:
+            heappush(self._agenda, (course.due, job))
+
+    def _speed(self, course: Course, runs: list[Run]) -> float:
+        gpus = sum(self._state.jobs[run.job].resources_of(run).get("gpu", 0) for run in runs)
+        fewest = ceil(gpus / self._widest) if self._widest >= DEVICE else 1
+        is_spread = len({run.node for run in runs}) > fewest
+        return speedup_at(course.spread if is_spread else course.packed, len(runs))
