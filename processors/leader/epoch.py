@@ -14,6 +14,7 @@ from paceline.events.inputs import EpochStarted, Input, Wake
 from paceline.events.journal import Position
 from paceline.events.journal_writer import Chain
 from paceline.events.specs import SECOND
+from paceline.processors.cron_clock import CronClock
 from paceline.processors.leader.inbox import Inbox
 from paceline.processors.leader.intake import input_starts, to_input
 from paceline.processors.leader.outbox import Outbox
@@ -63,6 +64,7 @@ class Epoch:
         self._quarantine = quarantine
         self._chain = Chain(tip, new_cell_id=uuid.uuid4().hex)
         self._core: Decider
+        self._cron = CronClock()
 
     async def lead(self, writer: JournalWriter) -> int:
         """Returns only after a round has crashed, with the offset up to which the rounds before it are committed."""
@@ -91,9 +93,11 @@ class Epoch:
         return max(self._host.clock(), self._chain.tip.time)
 
     async def _next_inputs(self, inbox: Inbox) -> list[Input]:
-        wake = self._core.next_wake()
+        wake, state = self._core.next_wake(), self._replica.state
         while True:
-            timeout = None if wake is None else min(max(wake - self._now(), 0) / SECOND, _LONGEST_WAIT)
+            inbox.add_own(Input(tick) for tick in self._cron.due(state, self._now()))
+            until = min((time for time in (wake, self._cron.next_time(state)) if time is not None), default=None)
+            timeout = None if until is None else min(max(until - self._now(), 0) / SECOND, _LONGEST_WAIT)
             if inputs := await inbox.take(timeout):
                 return inputs
             if wake is not None and wake <= self._now():

@@ -1,7 +1,7 @@
 """Cutting the stream of inputs into bounded rounds."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from paceline.events.bus.base import Reader, Record
 from paceline.events.inputs import Input
@@ -18,19 +18,27 @@ class Inbox:
         self._to_input = to_input
         self._quarantine = quarantine
         self._records: deque[Record] = deque()
+        self._own: deque[Input] = deque()
+
+    def add_own(self, inputs: Iterable[Input]) -> None:
+        """Inputs that the leader makes itself. They go before those that are read."""
+        self._own.extend(inputs)
 
     async def take(self, timeout: float | None) -> list[Input]:
         """The inputs of the next round, or none after `timeout` seconds."""
         if not self._records:
-            self._records.extend(await self._reader.read(timeout, MAX_ROUND_INPUTS))
+            self._records.extend(await self._reader.read(0 if self._own else timeout, MAX_ROUND_INPUTS))
         inputs: list[Input] = []
         size = 0
-        while self._records and size < MAX_ROUND_BYTES:
-            each = self._to_input(self._records[0])
+        while (self._own or self._records) and size < MAX_ROUND_BYTES and len(inputs) < MAX_ROUND_INPUTS:
+            each = self._own[0] if self._own else self._to_input(self._records[0])
             alone = self._quarantine.wants_alone(each)
             if alone and inputs:
                 break
-            size += len(self._records.popleft().value)
+            if self._own:
+                self._own.popleft()
+            else:
+                size += len(self._records.popleft().value)
             inputs.append(self._quarantine.screen(each))
             if alone:
                 break

@@ -1,18 +1,13 @@
 """From records on the input topics to inputs. Every record becomes exactly one, however bad it is."""
 
+from typing import get_args
+
+from msgspec.structs import astuple
+
 from paceline.events import codec, limits
 from paceline.events.bus.base import PRINCIPAL_HEADER, Record
 from paceline.events.bus.topics import Partition, Topics
-from paceline.events.inputs import (
-    BadRequest,
-    Input,
-    InputEvent,
-    NodeInventory,
-    NodesSilent,
-    NodesUp,
-    RunsExited,
-    Skipped,
-)
+from paceline.events.inputs import BadRequest, Input, InputEvent, NodesSilent, NodesUp, ReportEvent, Skipped
 from paceline.events.journal import Position
 from paceline.events.requests import parse_request
 
@@ -48,10 +43,8 @@ def _report(record: Record, cell_id: str) -> InputEvent:
         return Skipped(
             reason=_brief(f"It is about the runs of another journal, {record.key.decode(errors='replace')}.")
         )
-    event = _decoded(record, (RunsExited, NodeInventory))
-    if isinstance(event, RunsExited) and any(
-        len(column) != len(event.runs) for column in (event.causes, event.exit_codes, event.messages)
-    ):
+    event = _decoded(record, get_args(ReportEvent))
+    if len({len(column) for column in astuple(event) if isinstance(column, list)}) > 1:
         return Skipped(reason="Its columns differ in length.")
     return event
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from paceline.events import limits
 from paceline.events.errors import PacelineError
-from paceline.events.inputs import BadRequest, CancelJob, Input, Request, ScaleJob, Skipped, SubmitJob, Wake
+from paceline.events.inputs import BadRequest, Input, Request, ScheduleDue, Skipped, SubmitJob, Wake
 
 
 class CoreFailedError(PacelineError):
@@ -14,6 +14,8 @@ class CoreFailedError(PacelineError):
 
 
 def _place(each: Input) -> tuple[str, int]:
+    if isinstance(each.event, ScheduleDue):
+        return f"schedule of job {each.event.job}", each.event.tick
     return each.topic, each.offset
 
 
@@ -31,7 +33,7 @@ class Quarantine:
         first = inputs[0]
         if len(inputs) > 1:
             self._suspects = set(map(_place, inputs))
-        elif first.topic and _place(first) not in self._guilty:
+        elif _place(first)[0] and _place(first) not in self._guilty:
             self._guilty[_place(first)] = cause
         elif isinstance(first.event, Wake) and seq > self._last_wake_crash + 1:
             self._last_wake_crash = seq  # a new epoch's core may fare better, but not if it crashes next in turn
@@ -49,13 +51,12 @@ class Quarantine:
         reason = f"This {type(event).__name__} crashed the scheduler, and was set aside. {cause}"[: limits.MAX_REASON]
         if not isinstance(event, Request):
             return replace(each, event=Skipped(reason=reason))
-        job = event.spec.name if isinstance(event, SubmitJob) else ""
         refusal = BadRequest(
             id=event.id,
             digest=event.digest,
             owner=event.owner,
             code="quarantined",
             reason=reason,
-            job=event.job if isinstance(event, CancelJob | ScaleJob) else job,
+            job=event.spec.name if isinstance(event, SubmitJob) else getattr(event, "job", ""),
         )
         return replace(each, event=refusal)
