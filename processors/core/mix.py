@@ -1,20 +1,22 @@
-"""The shapes that the cluster has recently been asked for, which `tight` tries to leave room for."""
+"""The shapes that the cluster has recently been asked for, and what room for each of them is worth to `tight`."""
 
 from heapq import nlargest
 
 import numpy as np
 
 from paceline.events.specs import JobSpec
-from paceline.processors.core.fit_kernels import Mix
 from paceline.processors.core.fleet import Fleet
 from paceline.processors.core.labels import selector_of
-from paceline.processors.core.tables import Ints
+from paceline.processors.core.score_kernels import MEMO, MEMO_ROWS, Mix, measure_supply
+from paceline.processors.core.tables import CPU, GPU, Floats, grown
 
-SHAPES_WEIGHED = 96
+Shape = tuple[tuple[int, ...], int]  # what an instance needs, and the bit of its selector
+
+SHAPES_WEIGHED = 256
 SHAPES_COUNTED = 2048
 HALF_LIFE_IN_JOBS = 5000
-LONGEST_UNREVISED = 256  # in jobs
-REMEMBERED_SCORES = 4_000_000
+LONGEST_UNREVISED = 1024  # in jobs and searches
+LEAST_SUPPLY = 0.002  # of the cluster, so that the last room for a shape has a finite price
 
 
 class ShapeMix:
@@ -22,52 +24,68 @@ class ShapeMix:
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._counts: dict[tuple[tuple[int, ...], int], float] = {}
-        self._seen = self._revised_at = 0
-        self._known: dict[bytes, Mix] = {}
-        self._size = (0, 0)
-        self.blank = self._current = self._weigh()
+        self._counts: dict[Shape, float] = {}
+        self._unfaded_jobs = self._events = self._revised_at = self._kinds = 0
+        none = np.zeros((0, len(fleet.columns)))
+        memo, prints = np.zeros(MEMO_ROWS, MEMO), np.zeros((0, 2), np.int64)
+        self._mix = Mix(none, none, np.zeros(0, np.int64), np.zeros(0), np.zeros(0), 0, memo, prints)
 
     def note(self, spec: JobSpec) -> None:
         bit = self._fleet.labels.bit(selector_of(spec))
         for group in spec.groups:
             shape = tuple(self._fleet.columns.vector(group.resources).tolist()), bit
             self._counts[shape] = self._counts.get(shape, 0) + group.instances
-        self._seen += 1
+        self._unfaded_jobs += 1
+        self._events += 1
+        if len(self._counts) > 2 * SHAPES_COUNTED:
+            self._fade()
 
-    def for_shape(self, need: Ints) -> Mix:
-        fleet = self._fleet
-        fleet.refresh_welcome()
-        if self._seen - self._revised_at > min(self._revised_at // 16, LONGEST_UNREVISED):
-            self._revise()
-        if self._size != (len(fleet.tables.nodes), len(fleet.kinds)):
-            self._size = len(fleet.tables.nodes), len(fleet.kinds)
-            self._known.clear()
-        mix = self._known.get(need.tobytes())
-        if mix is None:
-            if len(self._known) * len(fleet) > REMEMBERED_SCORES:
-                del self._known[next(iter(self._known))]
-            known, known_empty = (np.zeros((rows, 2)) for rows in self._size)
-            mix = self._known[need.tobytes()] = self._current._replace(known=known, known_empty=known_empty)
-        return mix
+    def current(self, priced: bool) -> Mix:
+        """The mix for one search. Only `tight` needs it `priced`."""
+        fleet, mix = self._fleet, self._mix
+        if len(fleet) > len(mix.prints) or len(fleet.kinds) != self._kinds:
+            self._kinds = len(fleet.kinds)
+            self._mix = mix._replace(version=mix.version + 1, prints=grown(mix.prints, len(fleet)))
+        if priced:
+            fleet.refresh_welcome()
+            self._events += 1
+            if self._events - self._revised_at > min(self._revised_at // 4, LONGEST_UNREVISED):
+                self._revise()
+        return self._mix
+
+    def for_shape(self, _: object) -> Mix:
+        return self.current(priced=True)
+
+    @property
+    def blank(self) -> Mix:
+        return self.current(priced=False)
 
     def _revise(self) -> None:
-        self._current = self._weigh()
-        fading = 0.5 ** ((self._seen - self._revised_at) / HALF_LIFE_IN_JOBS)
-        self._counts = {shape: self._counts[shape] * fading for shape in self._commonest(SHAPES_COUNTED)}
-        self._revised_at = self._seen
-        self._known.clear()
-
-    def _commonest(self, count: int) -> list[tuple[tuple[int, ...], int]]:
-        return nlargest(count, self._counts, key=self._counts.__getitem__)
-
-    def _weigh(self) -> Mix:
-        shapes = self._commonest(SHAPES_WEIGHED)
-        weights = np.array([self._counts[shape] for shape in shapes], np.float64)
-        return Mix(
-            needs=np.array([need for need, _ in shapes], np.int64).reshape(len(shapes), len(self._fleet.columns)),
-            weights=weights / max(weights.sum(), 1e-9),
+        shapes = sorted(self._commonest(SHAPES_WEIGHED), key=lambda shape: shape[0][GPU])
+        needs = np.array([need for need, _ in shapes], np.float64).reshape(len(shapes), len(self._fleet.columns))
+        self._mix = self._mix._replace(
+            needs=needs,
+            per_need=np.divide(1, needs, out=np.full_like(needs, np.inf), where=needs > 0),
             bits=np.array([bit for _, bit in shapes], np.int64),
-            known=np.zeros((0, 2)),
-            known_empty=np.zeros((0, 2)),
+            prices=np.zeros(len(shapes)),
+            usable=np.zeros(len(shapes)),
+            version=self._mix.version + 1,
         )
+        self._set_prices(np.array([self._counts[shape] for shape in shapes], np.float64))
+        self._revised_at = self._events
+        self._fade()
+
+    def _set_prices(self, demand: Floats) -> None:
+        """Demand over supply, scaled so that no node is worth more than 1."""
+        fleet, mix, supply = self._fleet, self._mix, np.zeros(len(demand))
+        measure_supply(fleet.tables, len(fleet), mix, supply)
+        for column, shapes in ((CPU, mix.needs[:, GPU] == 0), (GPU, mix.needs[:, GPU] > 0)):
+            prices = demand[shapes] / (supply[shapes] + LEAST_SUPPLY * fleet.capacity[column] + 1)
+            mix.prices[shapes] = prices / (prices.sum() or 1) * fleet.scale[column]
+
+    def _fade(self) -> None:
+        fading, self._unfaded_jobs = 0.5 ** (self._unfaded_jobs / HALF_LIFE_IN_JOBS), 0
+        self._counts = {shape: self._counts[shape] * fading for shape in self._commonest(SHAPES_COUNTED)}
+
+    def _commonest(self, count: int) -> list[Shape]:
+        return nlargest(count, self._counts, key=self._counts.__getitem__)

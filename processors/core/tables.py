@@ -1,11 +1,12 @@
 """The arrays that the kernels work on, and the constants that they share."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from paceline.processors.core.compiling import by_reference
+from paceline.processors.core.compiling import kernel as kernel
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -55,6 +56,7 @@ RUN = np.dtype(
 UNEVICTABLE, PREEMPTIBLE = range(2)
 
 
+@by_reference
 class Tables(NamedTuple):
     """Nodes and the runs on them. Amounts have one column for each resource."""
 
@@ -78,18 +80,6 @@ class Sight(NamedTuple):
 
 
 ALL_HOLDS = -2
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def kernel(function: Function) -> Function:
-    """Compile with a disk cache. Kernels allocate nothing, so they run without reference counting.
-
-    Numba checks a cached kernel against its own file alone, so kernels call only kernels of that file.
-    """
-    options: dict[str, Any] = {"cache": True, "_nrt": False, "error_model": "numpy"}
-    return cast(Function, numba.njit(**options)(function))
-
 
 Array = TypeVar("Array", bound=NDArray[Any])
 

@@ -1,0 +1,175 @@
+"""How good a node is for an instance. Lower scores win.
+
+`tight` keeps the most room usable by the shapes that the cluster is asked for. It maximises the sum,
+over those shapes, of how often each is asked for times the logarithm of the room that it can use in the whole
+cluster. So room is dear in proportion to demand over supply, and work that can go anywhere leaves
+scarce nodes to the work that can go nowhere else.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from paceline.events.specs import DEVICE
+from paceline.processors.core.compiling import by_reference, inner_kernel, kernel
+from paceline.processors.core.room_kernels import LATER_ROOM, LATER_SLOTS, ROOM, SLOTS, snuggest_devices
+from paceline.processors.core.tables import CPU, GPU, NOBODY, Floats, Ints, Records, Tables
+
+BEST_FIT, SPREAD, TIGHT, KEEP_LEAST, NEAREST = range(5)
+
+# What outranks what in a score. A rule's own part is about 1 for each resource at most.
+WRONG_KIND = 1e9  # work without GPUs on a GPU node
+PER_INSTANCE = 1e3  # gathering a gang, or parting a service's instances
+BACKFILL = -1e2  # room that is held for later costs nobody anything now
+SNUGNESS = 1e-4  # under `tight`, best fit settles near ties
+FULLER_DEVICE = 1e-10
+
+# Scores are remembered under a hash of all that they depend on. A newer one overwrites whatever has its row.
+MEMO = np.dtype([("key", "i8"), ("score", "f8"), ("copies", "i8")])
+MEMO_ROWS = 1 << 16
+SEED, STIRRER = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D
+
+
+@by_reference
+class Rule(NamedTuple):
+    """How to choose among the nodes that fit."""
+
+    score: int
+    gather: bool  # on as few nodes as possible
+    step: float  # added to a node's score for each instance placed on it
+    bias: Floats  # added to each node's score
+    scale: Floats  # by resource: one over the largest node's amount
+
+
+@by_reference
+class Mix(NamedTuple):
+    """The shapes recently asked for, in the order of how much GPU they need, and the scores worked out so far."""
+
+    needs: Floats
+    per_need: Floats  # one over each need, or infinity
+    bits: Ints  # of each shape's selector
+    prices: Floats  # of a unit of room that the shape can use
+    usable: Floats  # scratch, by shape
+    version: int  # changes whenever the same room may score differently
+    memo: Records
+    prints: Ints  # by node: a stamp, and the hash of the node as it then was
+
+
+@inner_kernel
+def stir(key: int, value: int) -> int:
+    key = (key ^ value) * STIRRER
+    return key ^ (key >> 32 & 0xFFFFFFFF)
+
+
+@inner_kernel
+def hash_room(t: Tables, node: int, row: int) -> int:
+    key = stir(stir(SEED, t.nodes[node].kind), t.nodes[node].welcome)
+    for column in range(t.free.shape[1]):
+        key = stir(key, t.scratch[row, column])
+    for device in range(t.nodes[node].gpus):
+        key = stir(key, t.scratch[row + 1, device])
+    return key
+
+
+@inner_kernel
+def _reach_of_devices(slots: Ints, gpus: int, amount: int) -> tuple[float, float]:
+    """What is free on the devices that could take a share of this amount, and how many such amounts they hold."""
+    share, reachable, shares = min(amount, DEVICE), 0, 0
+    for device in range(gpus):
+        if slots[device] >= share:
+            reachable, shares = reachable + slots[device], shares + int(slots[device] / share)
+    return float(reachable), float(shares if amount <= DEVICE else shares * DEVICE // amount)
+
+
+@inner_kernel
+def _measure_usable(t: Tables, node: int, row: int, mix: Mix) -> float:
+    """What each shape could use of this room: of its GPUs if the node has any, else of its cpu. Gives the price of it.
+
+    That is halfway between what one instance could reach and what a run of them would fill. The run is cut by
+    each resource in proportion and not to whole instances, as other shapes will take the remainders.
+    """
+    room, gpus, welcome = t.scratch[row], t.nodes[node].gpus, t.nodes[node].welcome
+    needs, per_need, bits, prices, usable = mix.needs, mix.per_need, mix.bits, mix.prices, mix.usable
+    total, amount, reachable, most = 0.0, 0.0, float(room[CPU]), 1e18
+    for shape in range(len(prices)):
+        usable[shape] = 0.0
+        if (gpus > 0) != (needs[shape, GPU] > 0) or not welcome >> bits[shape] & 1:
+            continue
+        if needs[shape, GPU] != amount:
+            amount = needs[shape, GPU]
+            reachable, most = _reach_of_devices(t.scratch[row + 1], gpus, int(amount))
+        copies = most
+        for column in range(needs.shape[1]):
+            copies = min(copies, (max(room[column], 0) + 1e-3) * per_need[shape, column])
+        if copies >= 1:
+            usable[shape] = (reachable + copies * needs[shape, GPU if gpus else CPU]) / 2
+            total += prices[shape] * usable[shape]
+    return total
+
+
+@kernel
+def measure_supply(t: Tables, nodes: int, mix: Mix, supply: Floats) -> None:
+    """Add up the free room that each shape could use."""
+    last = 0
+    for node in range(nodes):
+        for column in range(t.free.shape[1]):
+            t.scratch[ROOM, column] = t.free[node, column]
+        for device in range(t.nodes[node].gpus):
+            t.scratch[SLOTS, device] = t.devices[node, device]
+        key = hash_room(t, node, ROOM)
+        if key != last:
+            _measure_usable(t, node, ROOM, mix)
+        last = key
+        for shape in range(len(supply)):
+            supply[shape] += mix.usable[shape]
+
+
+@inner_kernel
+def _worth(t: Tables, node: int, row: int, mix: Mix) -> float:
+    key = stir(hash_room(t, node, row), mix.version)
+    known = mix.memo[key & (MEMO_ROWS - 1)]
+    if known.key != key:
+        known.key, known.score = key, _measure_usable(t, node, row, mix)
+    return float(known.score)
+
+
+@inner_kernel
+def least_loss(t: Tables, node: int, need: Ints, mix: Mix) -> tuple[float, int]:
+    """How much less ROOM is worth after this instance, on the devices for which that is least."""
+    slots, after_slots = t.scratch[SLOTS], t.scratch[LATER_SLOTS]
+    gpus, fraction = t.nodes[node].gpus, 0 < need[GPU] < DEVICE
+    for column in range(len(need)):
+        t.scratch[LATER_ROOM, column] = t.scratch[ROOM, column] - need[column]
+    most, best = -1.0, 0
+    for choice in range(gpus if fraction else 1):
+        mask = 1 << choice if fraction else snuggest_devices(slots, gpus, need[GPU])
+        worth_trying = not fraction or slots[choice] >= need[GPU]
+        for device in range(gpus):
+            after_slots[device] = slots[device] - (mask >> device & 1) * min(need[GPU], DEVICE)
+            worth_trying &= device >= choice or slots[device] != slots[choice]
+        if worth_trying:
+            worth = _worth(t, node, LATER_ROOM, mix) - FULLER_DEVICE * slots[choice] * fraction
+            if worth > most:
+                most, best = worth, mask
+    return _worth(t, node, ROOM, mix) - most, best
+
+
+@inner_kernel
+def score_room(t: Tables, node: int, need: Ints, ends: int, rule: Rule, mix: Mix) -> float:
+    """The score, before any bias, of the node that ROOM describes."""
+    about, score = t.nodes[node], 0.0
+    for column in range(len(need)):
+        left = t.scratch[ROOM, column] - need[column]
+        if rule.score == SPREAD:
+            score += (t.capacity[node, column] - left) / max(t.capacity[node, column], 1)
+        elif rule.score == KEEP_LEAST:
+            score += max(0, t.free[node, column] - left) * rule.scale[column]
+        elif rule.score == NEAREST:
+            score += max(0, need[column] - t.free[node, column]) * rule.scale[column]
+        else:
+            score += left * rule.scale[column]
+    if rule.score == TIGHT:
+        score = SNUGNESS * score + least_loss(t, node, need, mix)[0] + WRONG_KIND * (about.gpus > 0 and need[GPU] == 0)
+    if about.hold_pool != NOBODY and ends <= about.hold_start:
+        score += BACKFILL
+    return score
