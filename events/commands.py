@@ -4,12 +4,17 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from paceline.events.specs import DEFAULT_POOL, Probe, Secret
+
 _MIXER = 0x9E3779B97F4A7C15
 _MASK = (1 << 63) - 1
 
 
 class Launch(Struct, frozen=True, kw_only=True):
-    """What the runs of one group of one version of a job have in common. `env` is the job's, then the group's."""
+    """What some runs of one version of a job have in common. `env` is the job's, the group's, then an override's.
+
+    With `checked`, the node reports when each run is ready.
+    """
 
     job: str
     uid: str
@@ -20,12 +25,38 @@ class Launch(Struct, frozen=True, kw_only=True):
     workdir: str | None = None
     resources: dict[str, int] = {}
     stop_grace: int
+    stop_delay: int = 0
+    pool: str = DEFAULT_POOL
+    image: str | None = None
+    revocable: bool = False
+    secrets: tuple[Secret, ...] = ()
+    ports: tuple[str, ...] = ()
+    checked: bool = False
+    readiness: Probe | None = None
+    liveness: Probe | None = None
+    volume_path: str = ""
 
 
 class Gang(Struct, frozen=True, kw_only=True):
     """Every member of a gang, as columns in order of instance."""
 
     groups: list[str]
+    nodes: list[str]
+    addresses: list[str]
+    ports: list[int]
+
+
+class Membership(Struct, frozen=True, kw_only=True):
+    """The runs of a training job, as columns: its `size` members, oldest first, and then those that are stopping."""
+
+    uid: str
+    generation: int  # the round that made it so
+    size: int
+    min_size: int
+    max_size: int
+    finished: bool = False  # a worker has succeeded
+    rendezvous: int | None = None  # the member at whose port new torchrun workers meet
+    runs: list[int]
     nodes: list[str]
     addresses: list[str]
     ports: list[int]
@@ -40,15 +71,18 @@ class StartRuns(Struct, frozen=True, kw_only=True):
     instances: list[int]
     attempts: list[int]
     gpus: list[int] = []
+    volumes: list[int] = []  # ids, for a stateful job
     gang: Gang | None = None
+    membership: Membership | None = None
 
 
 class StopRuns(Struct, frozen=True, kw_only=True):
-    """Send these runs SIGTERM, then SIGKILL after `grace`. Each is reported, even one that its node does not know."""
+    """SIGTERM after `delay`, and SIGKILL after `grace` more. Each is reported, even one that its node does not know."""
 
     runs: list[int]
     nodes: list[str]
     grace: int
+    delay: int = 0
 
 
 class ForgetRuns(Struct, frozen=True, kw_only=True):
@@ -56,6 +90,23 @@ class ForgetRuns(Struct, frozen=True, kw_only=True):
 
     runs: list[int]
     nodes: list[str]
+
+
+class NoteReady(Struct, frozen=True, kw_only=True):
+    """The journal holds these runs to be ready, or not. A sink repeats its own finding until the two agree."""
+
+    runs: list[int]
+    nodes: list[str]
+    ready: bool
+
+
+class EraseVolume(Struct, frozen=True, kw_only=True):
+    """Delete a volume's data. No id is used twice, so a sink obeys this however old or repeated its record is."""
+
+    node: str
+    job: str
+    instance: int
+    id: int
 
 
 class Commands(Struct, frozen=True, kw_only=True):
@@ -74,6 +125,9 @@ class Commands(Struct, frozen=True, kw_only=True):
     starts: list[StartRuns] = []
     stops: list[StopRuns] = []
     forgets: list[ForgetRuns] = []
+    memberships: list[Membership] = []
+    readiness: list[NoteReady] = []
+    erasures: list[EraseVolume] = []
     inventory: list[str] = []  # the nodes that must report a NodeInventory
 
 

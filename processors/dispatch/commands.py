@@ -8,8 +8,9 @@ import msgspec
 
 from paceline.events import decisions as d
 from paceline.events.bus.base import MAX_RECORD_BYTES
-from paceline.events.commands import Commands, ForgetRuns, Gang, Launch, StartRuns, StopRuns
+from paceline.events.commands import Commands, ForgetRuns, Gang, Launch, Membership, StartRuns, StopRuns
 from paceline.events.inputs import RunsExited
+from paceline.processors.dispatch.members import Memberships
 from paceline.processors.dispatch.ports import Ports
 from paceline.projections.state import Job, Run, State
 
@@ -17,22 +18,25 @@ from paceline.projections.state import Job, Run, State
 RECORD_BUDGET = MAX_RECORD_BYTES * 3 // 4
 COLUMN_LENGTH = 500
 
-Order = StartRuns | StopRuns | ForgetRuns | str  # a bare name asks that node for its inventory
+Order = StartRuns | StopRuns | ForgetRuns | Membership | str  # a bare name asks that node for its inventory
 
 
 class RoundCommands:
     """Shown each decision just before it is folded, while the runs that it ends are still known."""
 
-    def __init__(self, state: State, ports: Ports, partitions: int, partition_of: Callable[[str], int]) -> None:
+    def __init__(
+        self, state: State, ports: Ports, members: Memberships, partitions: int, partition_of: Callable[[str], int]
+    ) -> None:
         self.touched: set[str] = set()  # the nodes whose set of runs changes
         self.unstartable: list[RunsExited] = []
         self._state, self._partitions, self._partition_of = state, partitions, partition_of
-        self._ports = ports
+        self._ports, self._members = ports, members
         self._placed: list[d.RunsPlaced] = []
         self._orders: defaultdict[int, list[Order]] = defaultdict(list)
         self._gangs: dict[int, Gang] = {}
 
     def see(self, event: d.Decision) -> None:
+        self._members.see(event)
         match event:
             case d.RunsPlaced():
                 self._placed.append(event)
@@ -60,9 +64,14 @@ class RoundCommands:
     def finish(self, cell: str) -> Iterator[tuple[int, Commands]]:
         """Each record with its partition. Call it once the round is folded."""
         starts: defaultdict[int, list[Order]] = defaultdict(list)
+        memberships = self._members.take()
         for placed in self._placed:
-            for partition, start in self._starts(placed):
+            for partition, start in self._starts(placed, memberships.get(placed.job)):
                 starts[partition].append(start)
+        for membership in memberships.values():
+            if _size(membership) <= RECORD_BUDGET:  # if not, the runs that made it so large are unstartable
+                for partition in set(map(self._partition_of, membership.nodes)):
+                    self._orders[partition].append(membership)
         seq = self._state.cell.seq
         for partition in sorted({*starts, *self._orders}):
             for record in pack(starts[partition] + self._orders[partition], cell, seq, self._interval):
@@ -85,13 +94,13 @@ class RoundCommands:
             for first in range(0, len(together), COLUMN_LENGTH):
                 yield partition, together[first : first + COLUMN_LENGTH]
 
-    def _starts(self, placed: d.RunsPlaced) -> Iterator[tuple[int, StartRuns]]:
+    def _starts(self, placed: d.RunsPlaced, membership: Membership | None) -> Iterator[tuple[int, StartRuns]]:
         job = self._state.jobs.get(placed.job)
         numbers = range(placed.first_run, placed.first_run + len(placed.instances))
         live = [job.runs[number] for number in numbers if number in job.runs] if job else []
         if job is None or not live:
             return
-        gang = self._gang(job) if job.specs[placed.version].gang else None
+        gang = self._gang(job) if job.specs[placed.version].gang and not membership else None
         for launch, alike in _by_launch(job, placed.version, live):
             for partition, runs in self._divide(alike):
                 start = StartRuns(
@@ -102,6 +111,7 @@ class RoundCommands:
                     attempts=[run.attempt for run in runs],
                     gpus=[run.gpus for run in runs] if placed.gpus else [],
                     gang=gang,
+                    membership=membership,
                 )
                 if (size := _size(start)) <= RECORD_BUDGET:
                     yield partition, start
@@ -142,6 +152,7 @@ def pack(orders: Iterable[Order], cell: str, seq: int, interval: int) -> Iterato
             starts=[order for order in part if isinstance(order, StartRuns)],
             stops=[order for order in part if isinstance(order, StopRuns)],
             forgets=[order for order in part if isinstance(order, ForgetRuns)],
+            memberships=[order for order in part if isinstance(order, Membership)],
             inventory=[order for order in part if isinstance(order, str)],
         )
 

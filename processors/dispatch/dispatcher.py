@@ -18,6 +18,7 @@ from paceline.events.outcomes import encode_outcome
 from paceline.events.specs import SECOND
 from paceline.processors.dispatch.audit import Audit
 from paceline.processors.dispatch.commands import Order, RoundCommands, pack
+from paceline.processors.dispatch.members import Memberships
 from paceline.processors.dispatch.outcomes import RoundOutcomes
 from paceline.processors.dispatch.ports import Ports
 from paceline.processors.dispatch.sent import ROUND_HEADER, Sent, already_sent
@@ -40,6 +41,7 @@ class Dispatcher:
         self._bus, self._store, self._sent = bus, store, sent
         self._partition_of = cache(bus.topics.node_partition)
         self._audit, self._ports = Audit(store.state), Ports(store)
+        self._members = Memberships(store, self._ports)
         self._published = store.state.cell.seq
         self._saved_at = time.monotonic()
 
@@ -52,7 +54,7 @@ class Dispatcher:
 
     def _fold(self, each: Round) -> list[Message]:
         topics, state, cell = self._bus.topics, self._store.state, each.position.cell_id
-        commands = RoundCommands(state, self._ports, topics.node_partitions, self._partition_of)
+        commands = RoundCommands(state, self._ports, self._members, topics.node_partitions, self._partition_of)
         outcomes = RoundOutcomes(state)
 
         def see(event: Decision) -> None:

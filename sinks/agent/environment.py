@@ -9,8 +9,9 @@ from pathlib import Path
 from paceline.events.commands import Gang
 from paceline.events.limits import MAX_TEXT
 from paceline.events.specs import device_numbers
+from paceline.sinks.agent.membership import training_variables
 from paceline.sinks.agent.plan import Assignment
-from paceline.sinks.keeper.records import MARKER
+from paceline.sinks.keeper.records import MARKER, PROGRESS
 
 INHERITED = frozenset(
     {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ", "TMPDIR", "LD_LIBRARY_PATH"}
@@ -34,16 +35,18 @@ class TaskEnvironment:
     def build(self, run: Assignment, folder: Path) -> dict[str, str]:
         launch = run.launch
         peers = peer_variables(run.gang, run.instance) if run.gang else {}
+        if run.membership:
+            peers = training_variables(run.membership, folder)
         devices = [self._gpus[number] for number in device_numbers(run.gpus) if number < len(self._gpus)]
         contract = {
             "PACELINE_JOB": launch.job,
             "PACELINE_UID": launch.uid,
             "PACELINE_GROUP": launch.group,
             "PACELINE_INSTANCE": str(run.instance),
-            "PACELINE_INSTANCES": str(launch.instances),
+            "PACELINE_INSTANCES": str(run.membership.size if run.membership else launch.instances),
             "PACELINE_ATTEMPT": str(run.attempt),
             "PACELINE_NODE": self._node,
-            "PACELINE_PROGRESS": str(folder / "progress"),
+            "PACELINE_PROGRESS": str(folder / PROGRESS),
             "CUDA_VISIBLE_DEVICES": ",".join(devices),
             MARKER: str(folder),
         }

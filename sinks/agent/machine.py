@@ -1,16 +1,15 @@
 """What this machine has to offer, and the node that it makes."""
 
 import os
-import re
 import shutil
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from paceline.events.errors import InputError
 from paceline.events.manifests.cluster import parse_node
 from paceline.events.manifests.writing import node_manifest
-from paceline.events.specs import CORE, DEVICE, NodeSpec, Resources
+from paceline.events.specs import CORE, DEVICE, NodeSpec
 from paceline.sinks.agent.config import AgentConfig
 
 
@@ -46,19 +45,6 @@ def find_memory(root: Path = Path("/")) -> int:
     for group in _cgroups(root, "memory"):
         limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
     return min(limits)
-
-
-def find_gpus(overrides: Resources, environ: Mapping[str, str], devices: Path = Path("/dev")) -> list[str]:
-    """What CUDA_VISIBLE_DEVICES calls each of the node's GPUs. The agent's own value of it narrows them."""
-    count = sum(bool(re.fullmatch(r"nvidia\d+", device.name)) for device in devices.iterdir())
-    allowed = environ.get("CUDA_VISIBLE_DEVICES")
-    visible = [name for name in map(str.strip, (allowed or "").split(",")) if name and not name.startswith("-")]
-    if "gpu" not in overrides:
-        return visible if count and allowed is not None else [str(number) for number in range(count)]
-    wanted = overrides["gpu"] // DEVICE
-    if visible and wanted > len(visible):
-        raise InputError(f"This node is to have {wanted} GPUs, but CUDA_VISIBLE_DEVICES is {allowed}.")
-    return visible[:wanted] or [str(number) for number in range(wanted)]
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:

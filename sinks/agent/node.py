@@ -14,12 +14,14 @@ from paceline.events.errors import PacelineError
 from paceline.events.specs import NodeSpec
 from paceline.sinks.agent.config import AgentConfig
 from paceline.sinks.agent.environment import TaskEnvironment, host_and_port
+from paceline.sinks.agent.gpus import Gpus
 from paceline.sinks.agent.inbox import Inbox
 from paceline.sinks.agent.janitor import Janitor
 from paceline.sinks.agent.ledger import open_folder
-from paceline.sinks.agent.machine import describe_node, find_gpus
+from paceline.sinks.agent.machine import describe_node
 from paceline.sinks.agent.namesake import refuse_namesake
 from paceline.sinks.agent.outbox import Outbox, until_done
+from paceline.sinks.agent.progress import ProgressWatch
 from paceline.sinks.agent.runs import NodeRuns
 from paceline.sinks.keeper.tree import boot_id
 from paceline.sinks.logs.server import serve_logs
@@ -47,12 +49,12 @@ class Agent:
         config = self._config
         async with AsyncExitStack() as stack:
             store = stack.enter_context(open_folder(config.folder))
-            gpus = find_gpus(config.resources, os.environ)
-            self.spec = describe_node(config, gpus)
+            self._gpus = gpus = await asyncio.to_thread(Gpus, config.resources, os.environ)
+            self.spec = gpus.describe(describe_node(config, gpus.names))
             if config.log_port is not None:
                 serving = serve_logs(config.folder, config.log_host, config.log_port, config.log_token)
                 self._announce_logs(await stack.enter_async_context(serving))
-            environment = TaskEnvironment(config.name, gpus, os.environ)
+            environment = TaskEnvironment(config.name, gpus.names, os.environ)
             runs = NodeRuns(config.folder, store, environment, config.retention.log_size)
             try:
                 async with asyncio.TaskGroup() as group:
@@ -76,6 +78,8 @@ class Agent:
         outbox.send_inventory()
         for duty in (outbox.heartbeats(), outbox.inventories(), outbox.results(), self._clean_up(runs)):
             group.create_task(duty)
+        group.create_task(self._gpus.watch(lambda failed: outbox.amend(failed_gpus=failed)))
+        group.create_task(ProgressWatch(self._config.folder).run(runs, outbox.send_progress))
         log.info("agent ready", node=name, resources=self.spec.resources, adopted=len(runs.ledger.held))
         self.ready.set()
         await until_done(lambda: _follow(inbox, runs, outbox))

@@ -7,13 +7,14 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+import msgspec
 import structlog
 from msgspec import Struct
 
 from paceline.events import codec
 from paceline.events.bus.base import Bus, BusUnavailableError, Message
 from paceline.events.commands import Heartbeats, runs_digest
-from paceline.events.inputs import NodeInventory, RunsExited
+from paceline.events.inputs import NodeInventory, ProgressReported, RunsExited
 from paceline.events.specs import SECOND, NodeSpec
 from paceline.sinks.agent.runs import NodeRuns
 
@@ -37,7 +38,7 @@ class Outbox:
     def __init__(self, bus: Bus, spec: NodeSpec, runs: NodeRuns) -> None:
         self._bus = bus
         self._node = spec.name
-        self._encoded_spec = codec.encode(spec)
+        self._spec, self._encoded_spec = spec, codec.encode(spec)
         self._runs = runs
         self._sent: dict[tuple[str, int], _Sent] = {}
         self._beat_now = asyncio.Event()
@@ -45,6 +46,17 @@ class Outbox:
 
     def beat_now(self) -> None:
         self._beat_now.set()
+
+    def amend(self, **fields: object) -> None:
+        """Change the node's description, and say so at once."""
+        self._spec = msgspec.structs.replace(self._spec, **fields)
+        self._encoded_spec = codec.encode(self._spec)
+        self.beat_now()
+
+    async def send_progress(self, report: ProgressReported) -> None:
+        """One that cannot be sent is dropped: sent late, it would misstate the job's speed."""
+        with contextlib.suppress(BusUnavailableError):
+            await self._report(report)
 
     def send_inventory(self) -> None:
         self._inventory_wanted.set()
@@ -111,7 +123,7 @@ class Outbox:
         if len(runs) == RESULTS_PER_RECORD:
             self._runs.changed.set()
 
-    async def _report(self, report: RunsExited | NodeInventory) -> None:
+    async def _report(self, report: RunsExited | NodeInventory | ProgressReported) -> None:
         key = self._runs.ledger.applied.cell.encode()
         await self._bus.publish(Message(self._bus.topics.reports, codec.encode(report), key))
 

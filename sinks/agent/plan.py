@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from paceline.events.commands import Commands, Gang, Launch, StartRuns
+from paceline.events.commands import Commands, Gang, Launch, Membership, StartRuns
 
 
 class Applied(Struct, frozen=True, kw_only=True):
@@ -25,6 +25,7 @@ class Assignment(Struct, frozen=True, kw_only=True):
     attempt: int
     gpus: int
     gang: Gang | None
+    membership: Membership | None = None
 
 
 class Plan:
@@ -35,6 +36,7 @@ class Plan:
         self.starts: dict[int, Assignment] = {}
         self.stops: dict[int, int] = {}  # the grace of each
         self.forgets: set[int] = set()
+        self.memberships: dict[str, Membership] = {}  # the latest of each job, by uid
         self.inventory = False
         self.heartbeat_interval: int | None = None
         self._node = node
@@ -55,6 +57,7 @@ class Plan:
         self.starts.clear()
         self.stops.clear()
         self.forgets.clear()
+        self.memberships.clear()
 
     def _take(self, commands: Commands) -> None:
         for start in commands.starts:
@@ -69,6 +72,7 @@ class Plan:
                 self.starts.pop(run, None)
                 self.stops.pop(run, None)
                 self.forgets.add(run)
+        self.memberships.update((each.uid, each) for each in commands.memberships if self._node in each.nodes)
 
     def _rows(self, nodes: list[str]) -> list[int]:
         return [row for row, node in enumerate(nodes) if node == self._node]
@@ -81,4 +85,5 @@ def _assignment(start: StartRuns, row: int) -> Assignment:
         attempt=start.attempts[row],
         gpus=start.gpus[row] if start.gpus else 0,
         gang=start.gang,
+        membership=start.membership,
     )

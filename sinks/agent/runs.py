@@ -11,6 +11,7 @@ from paceline.events.specs import SECOND, JobSpec
 from paceline.sinks.agent.environment import TaskEnvironment
 from paceline.sinks.agent.keeper_link import KeeperLink
 from paceline.sinks.agent.ledger import Ledger, LedgerStore
+from paceline.sinks.agent.membership import MembershipFiles
 from paceline.sinks.agent.plan import Assignment, Plan
 from paceline.sinks.keeper.records import RUNS, Ended, Request, Start, Stop, Watch
 from paceline.sinks.run_folders import folder_name, parse_folder_name
@@ -27,6 +28,7 @@ class NodeRuns:
     def __init__(self, folder: Path, store: LedgerStore, environment: TaskEnvironment, log_size: int) -> None:
         self.keeper = KeeperLink(folder, self._on_ended)
         self.changed = asyncio.Event()  # there may be new results
+        self.members = MembershipFiles(folder)
         self._folder = folder
         self._store = store
         self._environment = environment
@@ -76,6 +78,7 @@ class NodeRuns:
         requests: list[Request] = [self._dismissal(name) for name in self.keeper.live - names]
         requests += [_stop(folder_name(cell, run), grace) for run, grace in plan.stops.items()]
         requests += [self._start(folder_name(cell, run), each) for run, each in plan.starts.items()]
+        self.members.apply(plan, names)
         if requests:
             await self.keeper.ask(requests)
         interval = plan.heartbeat_interval or ledger.heartbeat_interval

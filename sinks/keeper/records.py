@@ -5,6 +5,7 @@ meet the keeper and the folders of an earlier release, so these formats only eve
 """
 
 import json
+import os
 from pathlib import Path
 from typing import Literal, TypedDict
 
@@ -13,12 +14,63 @@ SOCKET = "keeper.sock"
 RUNS = "runs"
 STARTED = "started"
 ENDED = "ended"
+PROGRESS = "progress"
 WORK = "work"
+OUT = "out"  # what the task writes for the agent to read
+PROGRESS = f"{OUT}/progress"
+SECRETS = "secrets"
+ENV_FILE = "secrets.env"
+FIRST_TO_BE_KILLED = 1000  # as an oom_score_adj
 MARKER = "PACELINE_RUN_DIR"  # the variable by which a process that has left its tree is still known
 
 
+class Cgroups(TypedDict):
+    """One cgroup, as its folder for each controller."""
+
+    version: int
+    paths: dict[str, str]
+
+
+class Limits(TypedDict):
+    """`cpu` is a weight, in millicores, and with `quota` a cap too. No `memory` means no limit."""
+
+    cpu: int
+    quota: bool
+    memory: int
+    processes: int
+    revocable: bool
+
+
+class User(TypedDict):
+    uid: int
+    gid: int
+    groups: list[int]
+
+
+class Secrets(TypedDict):
+    """Values by variable and by path, decoded as file names are. They are never part of a record."""
+
+    env: dict[str, str]
+    files: dict[str, str]
+
+
+class Container(TypedDict):
+    """Commands of the runtime, and the only variables that they get. `prepare` may write `pid_file`."""
+
+    image: str
+    env: dict[str, str]
+    prepare: list[list[str]]
+    pid_file: str
+    ask_memory_kill: list[str]
+    remove: list[str]
+
+
 class Start(TypedDict):
-    """Start a run, unless it was ever claimed. `folder` is its name under RUNS; no `workdir` means its WORK."""
+    """Start a run, unless it was ever claimed. `folder` is its name under RUNS; no `workdir` means its WORK.
+
+    It waits while a live run has any name in `exclusive`. Its cgroup goes below `cgroups`. With
+    `announce`, the agent is told when the command is running. `note` is kept for later agents.
+    """
 
     op: Literal["start"]
     folder: str
@@ -26,18 +78,49 @@ class Start(TypedDict):
     env: dict[str, str]
     workdir: str | None
     log_size: int
+    limits: Limits
+    cgroups: Cgroups | None
+    user: User | None
+    secrets: Secrets
+    volume: str | None
+    container: Container | None
+    exclusive: list[str]
+    announce: bool
+    note: object
+
+
+class Refuse(TypedDict):
+    """Give a run this result, unless it was ever claimed."""
+
+    op: Literal["refuse"]
+    folder: str
+    cause: str
+    message: str
 
 
 class Stop(TypedDict):
-    """Stop a run, or see to it that it never starts. `grace` is in seconds."""
+    """Stop a run, or see to it that it never starts: SIGTERM after `delay` seconds, SIGKILL after `grace` more."""
 
     op: Literal["stop"]
     folder: str
+    delay: float
     grace: float
+    cause: str
+    message: str
+
+
+class Check(TypedDict):
+    """Run a probe's command beside a run, and answer under this `number`."""
+
+    op: Literal["check"]
+    folder: str
+    number: int
+    command: list[str]
+    timeout: float
 
 
 class Watch(TypedDict):
-    """Say how a run ended, if it has."""
+    """Say how a run ended if it has, or else repeat its announcement."""
 
     op: Literal["watch"]
     folder: str
@@ -49,16 +132,19 @@ class Sync(TypedDict):
     op: Literal["sync"]
 
 
-Request = Start | Stop | Watch | Sync
+Request = Start | Refuse | Stop | Check | Watch | Sync
 
 
 class Started(TypedDict):
-    """Tells a run's main process from any other that has had, or will have, its pid."""
+    """Tells a run's main process from any other that has had, or will have, its pid. It is 0 while it waits."""
 
     pid: int
     ticks: int
     boot: str
     marker: str
+    cgroup: Cgroups | None
+    container: Container | None
+    note: object
 
 
 class Ended(TypedDict):
@@ -73,9 +159,18 @@ def without_exit(cause: str, message: str) -> Ended:
     return Ended(cause=cause, exit_code=-1, message=message)
 
 
+def stop_request(folder: str, grace: float, delay: float = 0.0, cause: str = "stopped", message: str = "") -> Stop:
+    return Stop(op="stop", folder=folder, delay=delay, grace=grace, cause=cause, message=message)
+
+
+def secret_values(start: Start) -> list[bytes]:
+    return [os.fsencode(value) for value in (*start["secrets"]["env"].values(), *start["secrets"]["files"].values())]
+
+
 def write_record(path: Path, record: Started | Ended) -> None:
     draft = path.with_suffix(".new")
-    draft.write_bytes(json.dumps(record).encode())
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(json.dumps(record).encode())
     draft.replace(path)
 
 

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from paceline.events.errors import InputError
-from paceline.events.specs import DAY, DEVICE, SECOND
+from paceline.events.specs import DAY, SECOND
 from paceline.sinks.agent.config import MIB, Retention
 from paceline.sinks.agent.janitor import Janitor
-from paceline.sinks.agent.machine import find_cpu, find_gpus, find_memory
+from paceline.sinks.agent.machine import find_cpu, find_memory
 from paceline.sinks.keeper.tree import Family
 
 CGROUP_V2 = {
@@ -49,16 +48,6 @@ def test_affinity_is_respected(tmp_path: Path) -> None:
         assert find_cpu(tmp_path) == 1000
     finally:
         os.sched_setaffinity(0, cores)
-
-
-def test_gpus_are_counted_narrowed_and_overridden(tmp_path: Path) -> None:
-    write(tmp_path, dict.fromkeys(["nvidia0", "nvidia3", "nvidiactl", "nvidia-uvm"], ""))
-    assert find_gpus({}, {}, tmp_path) == ["0", "1"]
-    assert find_gpus({}, {"CUDA_VISIBLE_DEVICES": "1"}, tmp_path) == ["1"]
-    assert find_gpus({}, {"CUDA_VISIBLE_DEVICES": "-1"}, tmp_path) == []
-    assert find_gpus({"gpu": 3 * DEVICE}, {}, tmp_path) == ["0", "1", "2"]
-    with pytest.raises(InputError, match="2 GPUs, but CUDA_VISIBLE_DEVICES is 1"):
-        find_gpus({"gpu": 2 * DEVICE}, {"CUDA_VISIBLE_DEVICES": "1"}, tmp_path)
 
 
 def test_a_tree_is_found_without_the_kernels_children_files(monkeypatch: pytest.MonkeyPatch) -> None:

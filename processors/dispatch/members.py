@@ -1,0 +1,68 @@
+"""Who the members of a training job are. Like all commands, that follows from the journal alone."""
+
+from operator import attrgetter
+
+from paceline.events import decisions as d
+from paceline.events.commands import Membership
+from paceline.processors.dispatch.ports import Ports
+from paceline.projections.snapshots import Snapshots
+from paceline.projections.state import SUCCEEDED, Job, Run
+
+
+class Memberships:
+    """Shown each decision just before it is folded."""
+
+    def __init__(self, store: Snapshots, ports: Ports) -> None:
+        self._store, self._state, self._ports = store, store.state, ports
+        self._changed: set[int] = set()
+
+    def see(self, event: d.Decision) -> None:
+        match event:
+            case d.RunsPlaced() | d.RunsStopping() | d.RunsEnded() | d.JobUpdated() if self._trains(event.job):
+                self._changed.add(event.job)
+            case d.JobEnded() if self._trains(event.job):
+                self._store.delete(_host_key(event.job))
+
+    def take(self) -> dict[int, Membership]:
+        """Those that the round changed, of the jobs that have a run left to tell. Call it once the round is folded."""
+        changed, self._changed = self._changed, set()
+        jobs = (self._state.jobs.get(job) for job in sorted(changed))
+        return {job.id: self._membership(job) for job in jobs if job and job.runs}
+
+    def _trains(self, job: int) -> bool:
+        return self._state.jobs[job].spec.training is not None
+
+    def _membership(self, job: Job) -> Membership:
+        assert job.spec.training
+        oldest_first = sorted(job.runs.values(), key=attrgetter("id"))
+        members = [run for run in oldest_first if not run.stop]
+        runs = members + [run for run in oldest_first if run.stop]
+        addresses = [self._state.nodes[run.node].spec.address for run in runs]
+        return Membership(
+            uid=job.uid,
+            generation=self._state.cell.seq,
+            size=len(members),
+            min_size=job.spec.training.min_instances,
+            max_size=job.spec.training.max_instances,
+            finished=SUCCEEDED in job.slots,
+            rendezvous=self._rendezvous(job, members),
+            runs=[run.id for run in runs],
+            nodes=[run.node for run in runs],
+            addresses=addresses,
+            ports=[self._ports.assign(run.id, address) for run, address in zip(runs, addresses, strict=True)],
+        )
+
+    def _rendezvous(self, job: Job, members: list[Run]) -> int | None:
+        """A running torchrun cannot take the rendezvous over, so when its host is gone the next new run gets it."""
+        key = _host_key(job.id)
+        host = int(self._store.get(key) or -1)
+        if any(run.id == host for run in members):
+            return host
+        newcomer = next((run.id for run in members if run.seq == self._state.cell.seq), None)
+        if newcomer is not None:
+            self._store.put(key, b"%d" % newcomer)
+        return newcomer
+
+
+def _host_key(job: int) -> bytes:
+    return b"rendezvous/%d" % job

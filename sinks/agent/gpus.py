@@ -1,0 +1,131 @@
+"""The GPUs that a node offers: which they are, what tasks must call them, and whether they still work."""
+
+import asyncio
+import itertools
+import re
+from collections.abc import Callable, Mapping
+
+import msgspec
+import structlog
+
+from paceline.events.errors import InputError
+from paceline.events.specs import DEVICE, GPU_MODEL_LABEL, NodeSpec, Resources
+from paceline.sinks.agent.gpus_nvml import Device, find_devices, read
+
+CHECK_INTERVAL = 2.0
+
+log = structlog.get_logger(__name__)
+
+
+class Gpus:
+    """The scheduler's device number n is `names[n]` to CUDA.
+
+    Real devices go by UUID, since CUDA numbers them in an order of its own, and anew when one is lost.
+    """
+
+    def __init__(self, overrides: Resources, environ: Mapping[str, str]) -> None:
+        wanted = overrides["gpu"] // DEVICE if "gpu" in overrides else None
+        found = find_devices() if wanted != 0 else []
+        entries = _entries(environ)
+        if wanted and (not found or any(entry.startswith("MIG-") for entry in entries or ())):
+            self._devices: list[Device] = []
+            self.names = _unchecked_names(wanted, entries)
+        else:
+            self._devices = _first(wanted, _whole(found if entries is None else _visible(found, entries, environ)))
+            self.names = [device.uuid or f"GPU-unreadable-{device.index}" for device in self._devices]
+        self.use: dict[int, int] = {}  # thousandths by device number, for those that can be measured
+        self.failed: tuple[int, ...] = ()
+        self.check()
+
+    def describe(self, spec: NodeSpec) -> NodeSpec:
+        """A node with several models gets no label, which would be a promise about every device."""
+        readable = [device for device in self._devices if not device.fault]
+        models = {model_label(device.model) for device in readable}
+        return msgspec.structs.replace(
+            spec,
+            labels=({GPU_MODEL_LABEL: models.pop()} if len(models) == 1 else {}) | spec.labels,
+            gpu_memory=min((device.memory for device in readable), default=0),
+            failed_gpus=self.failed,
+        )
+
+    def check(self) -> None:
+        readings = dict(enumerate(map(read, self._devices)))
+        for number, reading in readings.items():
+            if reading.fault and number not in self.failed:
+                log.error("a GPU has failed, and is withdrawn", gpu=self.names[number], cause=reading.fault)
+            elif not reading.fault and number in self.failed:
+                log.info("a GPU works again", gpu=self.names[number])
+        self.failed = tuple(number for number, reading in readings.items() if reading.fault)
+        self.use = {number: reading.use for number, reading in readings.items() if reading.use is not None}
+
+    async def watch(self, on_change: Callable[[tuple[int, ...]], None]) -> None:
+        """Calls `on_change` with the failed devices whenever they differ."""
+        while self._devices:
+            await asyncio.sleep(CHECK_INTERVAL)
+            before = self.failed
+            await asyncio.to_thread(self.check)
+            if self.failed != before:
+                on_change(self.failed)
+
+
+def model_label(name: str) -> str:
+    """`NVIDIA H100 80GB HBM3` becomes `H100-80GB-HBM3`."""
+    return re.sub(r"\s+", "-", name.removeprefix("NVIDIA ").strip())
+
+
+def _entries(environ: Mapping[str, str]) -> list[str] | None:
+    """Those of the agent's own CUDA_VISIBLE_DEVICES, up to the first that is blank or negative, as CUDA reads it."""
+    if "CUDA_VISIBLE_DEVICES" not in environ:
+        return None
+    entries = map(str.strip, environ["CUDA_VISIBLE_DEVICES"].split(","))
+    return list(dict.fromkeys(itertools.takewhile(lambda entry: entry and not entry.startswith("-"), entries)))
+
+
+def _visible(devices: list[Device], entries: list[str], environ: Mapping[str, str]) -> list[Device]:
+    chosen: list[Device] = []
+    for entry in entries if devices else ():
+        if entry.isdecimal():
+            matches = _in_cuda_order(devices, environ)[int(entry) : int(entry) + 1]
+        else:
+            matches = [device for device in devices if device.uuid.startswith(entry)]
+        if len(matches) != 1:
+            log.warning("CUDA_VISIBLE_DEVICES names no single GPU here; the rest of it is ignored", entry=entry)
+            break
+        if all(device.index != matches[0].index for device in chosen):
+            chosen += matches
+    return chosen
+
+
+def _in_cuda_order(devices: list[Device], environ: Mapping[str, str]) -> list[Device]:
+    """By default CUDA puts the fastest first, by a rule that NVML does not tell. Equals go in bus order."""
+    models = sorted({device.model for device in devices if device.model})
+    if len(models) > 1 and environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+        raise InputError(
+            f"The agent's CUDA_VISIBLE_DEVICES gives GPUs by number, which is ambiguous among {' and '.join(models)}. "
+            "Give their UUIDs (see `nvidia-smi -L`), or set CUDA_DEVICE_ORDER=PCI_BUS_ID."
+        )
+    if any(device.bus is None for device in devices):
+        return devices
+    return sorted(devices, key=lambda device: device.bus or ())
+
+
+def _whole(devices: list[Device]) -> list[Device]:
+    for device in devices:
+        if device.partitioned:
+            log.warning("a GPU in MIG mode is not offered", gpu=device.uuid)
+    return [device for device in devices if not device.partitioned]
+
+
+def _first(wanted: int | None, devices: list[Device]) -> list[Device]:
+    if wanted and wanted > len(devices):
+        raise InputError(
+            f"This node is to have {wanted} GPUs, but NVML and CUDA_VISIBLE_DEVICES leave it {len(devices)}."
+        )
+    return devices[:wanted]
+
+
+def _unchecked_names(wanted: int, entries: list[str] | None) -> list[str]:
+    """For GPUs that the operator vouches for, and NVML does not list."""
+    if entries and wanted > len(entries):
+        raise InputError(f"This node is to have {wanted} GPUs, but CUDA_VISIBLE_DEVICES is {','.join(entries)}.")
+    return (entries or [str(number) for number in range(wanted)])[:wanted]

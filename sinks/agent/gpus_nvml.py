@@ -1,0 +1,102 @@
+"""What NVML says of this machine's GPUs. Every call here may block, for long if a device is failing."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import pynvml
+import structlog
+from msgspec import Struct
+
+from paceline.events.specs import DEVICE
+
+_NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+_BROKEN = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED, pynvml.NVML_ERROR_GPU_NOT_FOUND)
+
+T = TypeVar("T")
+log = structlog.get_logger(__name__)
+
+
+class Device(Struct, frozen=True, kw_only=True):
+    """One that could not be opened has only its `index` and a `fault`."""
+
+    index: int  # NVML's, which need not be CUDA's
+    handle: Any = None
+    uuid: str = ""
+    bus: tuple[int, int, int] | None = None
+    model: str = ""
+    memory: int = 0
+    partitioned: bool = False  # by MIG
+    fault: str = ""
+
+
+class Reading(Struct, frozen=True):
+    fault: str = ""
+    use: int | None = None  # in thousandths of the device
+
+
+def find_devices() -> list[Device]:
+    """Those that this process may use. The library stays initialised for the life of the process."""
+    try:
+        pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError as error:
+        if error.value not in _NO_DRIVER:
+            log.warning("NVML does not start, so this node offers no GPUs", error=str(error))
+        return []
+    return [device for device in map(_open, range(count)) if device]
+
+
+def read(device: Device) -> Reading:
+    if device.fault:
+        return Reading(device.fault)
+    try:
+        return Reading(_memory_fault(device.handle), _use(device.handle))
+    except pynvml.NVMLError as error:
+        return Reading(str(error))
+
+
+def _open(index: int) -> Device | None:
+    try:
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        pci = _optional(pynvml.nvmlDeviceGetPciInfo, handle)
+        memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+        mig = _optional(pynvml.nvmlDeviceGetMigMode, handle)
+        return Device(
+            index=index,
+            handle=handle,
+            uuid=pynvml.nvmlDeviceGetUUID(handle),
+            bus=(pci.domain, pci.bus, pci.device) if pci else None,
+            model=pynvml.nvmlDeviceGetName(handle),
+            memory=memory.total if memory else 0,
+            partitioned=bool(mig and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE),
+        )
+    except pynvml.NVMLError as error:
+        # NVML counts the devices that a cgroup hides from us, and CUDA does not.
+        return None if error.value == pynvml.NVML_ERROR_NO_PERMISSION else Device(index=index, fault=str(error))
+
+
+def _memory_fault(handle: Any) -> str:
+    kind = pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC
+    if errors := _optional(pynvml.nvmlDeviceGetTotalEccErrors, handle, *kind):
+        return f"{errors} uncorrected ECC errors since its last reset"
+    remapping = _optional(pynvml.nvmlDeviceGetRemappedRows, handle)
+    return "a bad row of its memory could not be remapped" if remapping and remapping[3] else ""
+
+
+def _use(handle: Any) -> int | None:
+    """Whichever of its time and its memory is fuller, since another task needs both."""
+    rates = _optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    if rates is None or memory is None:
+        return None
+    return int(max(rates.gpu * DEVICE // 100, memory.used * DEVICE // max(memory.total, 1)))
+
+
+def _optional(query: Callable[..., T], *arguments: object) -> T | None:
+    """None where a device or driver lacks the feature, or the query just failed. A broken device still raises."""
+    try:
+        return query(*arguments)
+    except pynvml.NVMLError as error:
+        if error.value in _BROKEN:
+            raise
+        return None
