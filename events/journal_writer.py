@@ -2,21 +2,15 @@
 
 import hashlib
 from collections.abc import Sequence
-from functools import cache
-from importlib.metadata import version
 
 from msgspec.structs import replace
 
 from paceline.events import codec
 from paceline.events.decisions import Decision
+from paceline.events.engine_version import engine_version
 from paceline.events.inputs import Input
 from paceline.events.journal import Position, fingerprint_of
 from paceline.events.journal_format import FORMAT, HASH_SIZE, MAX_SLICE_BYTES, Entry, RoundBody
-
-
-@cache
-def engine_version() -> str:
-    return version("paceline")
 
 
 def seal_entry(entry: Entry) -> bytes:
@@ -28,7 +22,8 @@ def seal_entry(entry: Entry) -> bytes:
 class Chain:
     """Continues a journal from its last entry, in a new epoch. `new_cell_id` names the journal if it is empty."""
 
-    def __init__(self, tip: Position, new_cell_id: str) -> None:
+    def __init__(self, tip: Position, new_cell_id: str, engine: str = "") -> None:
+        self._engine = engine or engine_version()
         self.tip = replace(tip, cell_id=tip.cell_id or new_cell_id, epoch=tip.epoch + 1)
 
     @property
@@ -55,7 +50,7 @@ class Chain:
                 seq=tip.seq + 1,
                 epoch=tip.epoch,
                 time=time,
-                engine=engine_version(),
+                engine=self._engine,
                 part=part,
                 last=start + MAX_SLICE_BYTES >= len(data),
                 schemas={key: codec.schema_text(event) for key, event in samples.items() if key not in tip.schemas},

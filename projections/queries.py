@@ -9,10 +9,14 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
+from paceline.events.bus.base import Bus
 from paceline.events.decisions import Answered
 from paceline.events.errors import InputError
 from paceline.events.journal import Position, Round
 from paceline.projections.history import HistoryLine
+from paceline.projections.keyframes import Keyframes
+from paceline.projections.moment import PRESENT, Moment, check_within
+from paceline.projections.past import fold_until
 from paceline.projections.state import Job, State
 from paceline.projections.store import PLACE_SIZE, Projection, job_number, place_of
 from paceline.projections.views import JobView, NodeView, RunView, job_view, node_view, run_view
@@ -20,6 +24,7 @@ from paceline.projections.views import JobView, NodeView, RunView, job_view, nod
 T = TypeVar("T")
 
 _LIVE_STATES = frozenset(("pending", "running"))
+_MOMENTS_KEPT = 4  # a page of the dashboard asks several questions of one moment
 
 
 class Page(Struct, Generic[T]):
@@ -34,14 +39,39 @@ class Listing:
 
     def __init__(self, projection: Projection) -> None:
         self._projection = projection
+        self._moments: dict[Moment, Listing] = {}
+        self._travelling = asyncio.Lock()
 
     @property
     def position(self) -> Position:
-        return self._projection.snapshots.position
+        return self._projection.position
 
     @property
     def state(self) -> State:
         return self._projection.state
+
+    @property
+    def keyframes(self) -> Keyframes:
+        return self._projection.keyframes
+
+    async def at(self, bus: Bus, moment: Moment) -> "Listing":
+        """The same queries, of the past. Raises `InputError` for a moment that the journal does not reach."""
+        check_within(moment, self.keyframes.began, self.position.seq)
+        if moment == PRESENT or not moment.precedes(self.state.cell.seq, self.state.cell.time):
+            return self
+        async with self._travelling:
+            past = self._moments.pop(moment, None) or await self._travel(bus, moment)
+            self._moments[moment] = past
+            if len(self._moments) > _MOMENTS_KEPT:
+                del self._moments[next(iter(self._moments))]
+        return past
+
+    async def _travel(self, bus: Bus, moment: Moment) -> "Listing":
+        state, position = self.keyframes.before(moment)
+        position = await fold_until(bus, state, position, moment)
+        if moment.time is not None:
+            state.cell.time = moment.time
+        return Listing(self._projection.as_of(state, position))
 
     def jobs(
         self,

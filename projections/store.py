@@ -1,5 +1,6 @@
 """The job, pool and cluster projections: the live state, and in RocksDB all that has left it."""
 
+import copy
 import struct
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
@@ -10,16 +11,17 @@ import msgspec
 
 from paceline.events import decisions as d
 from paceline.events.bus.base import Bus
-from paceline.events.journal import Round
+from paceline.events.journal import Position, Round
 from paceline.events.specs import SECOND
 from paceline.projections.history import HistoryLine, history_lines
+from paceline.projections.keyframes import Keyframe, Keyframes
 from paceline.projections.snapshots import Snapshots, layout_of
-from paceline.projections.state import Job, Run
+from paceline.projections.state import Job, Run, State
 from paceline.projections.views import JobView, RunView, job_view, run_view
 
 _PAST_JOB = b"j"  # + place: a JobView
-_NAME = b"n"  # + name: the place of the latest past job to bear it
-_REJECTION = b"x"  # + name: the history of the latest rejected job to bear it
+_NAME = b"n"  # + name + round and decision, latest first: the place of a past job that bore it
+_REJECTION = b"x"  # + place: the history of a rejected job
 _HISTORY = b"h"  # + job + round: that round's lines
 _ENDED_RUNS = b"r"  # + job + round + decision: the event that ended some runs, its time, and the runs
 _ANSWER = b"a"  # + principal + request id + digest: the round, and the answer
@@ -27,6 +29,7 @@ _ANSWER = b"a"  # + principal + request id + digest: the round, and the answer
 _NUMBER = struct.Struct(">Q")
 _PLACE = struct.Struct(">QQI")
 PLACE_SIZE = _PLACE.size
+_LAST = (1 << 64) - 1
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_job = msgspec.msgpack.Decoder(JobView).decode
@@ -46,6 +49,8 @@ class Projection:
     def __init__(self, snapshots: Snapshots) -> None:
         self.snapshots = snapshots
         self.state = snapshots.state
+        self.position = snapshots.position
+        self.keyframes = Keyframes(snapshots)
         self.unsaved_rounds = 0
         self._lines: defaultdict[int, list[HistoryLine]] = defaultdict(list)
         self._index = 0
@@ -60,8 +65,17 @@ class Projection:
         self._lines.clear()
         for job in changes.ended:
             put(_PAST_JOB + place_of(job.id), _encode(job_view(job)))
+        self.position = each.position
+        self.keyframes.note(each)
         self.unsaved_rounds += 1
         return changes.ended
+
+    def as_of(self, state: State, position: Position) -> "Projection":
+        """The same rows beside an earlier state, only to be read. Every read leaves out what came after its state."""
+        self.save()
+        past = copy.copy(self)
+        past.state, past.position = state, position
+        return past
 
     def save(self) -> None:
         if self.unsaved_rounds:
@@ -79,7 +93,7 @@ class Projection:
                 key = _ENDED_RUNS + _PLACE.pack(event.job, state.cell.seq, self._index)
                 put(key, _encode((msgspec.structs.replace(event, runs=[]), state.cell.time, runs)))
             case d.JobEnded():
-                put(_NAME + state.jobs[event.job].name.encode(), place_of(event.job))
+                put(self._name_key(state.jobs[event.job].name, self._index), place_of(event.job))
             case d.Answered():
                 if event.request:
                     key = _answer_prefix(event.principal, event.request) + _encode(event.digest)
@@ -100,38 +114,59 @@ class Projection:
         )
         place = _PLACE.pack(cell.next_job - 1, cell.seq, self._index)
         self.snapshots.put(_PAST_JOB + place, _encode(view))
-        self.snapshots.put(_NAME + answer.name.encode(), place)
+        self.snapshots.put(self._name_key(answer.name, self._index), place)
         line = HistoryLine(
             seq=cell.seq, time=view.submitted, event="rejected", text=answer.reason, principal=answer.principal
         )
-        self.snapshots.put(_REJECTION + answer.name.encode(), _encode([line]))
+        self.snapshots.put(_REJECTION + place, _encode([line]))
+
+    def _name_key(self, name: str, index: int = _LAST) -> bytes:
+        return _name_prefix(name) + _NUMBER.pack(_LAST - self.state.cell.seq) + _NUMBER.pack(_LAST - index)
+
+    def _latest_bearer(self, name: str) -> bytes | None:
+        return next((place for _, place in self.snapshots.scan(_name_prefix(name), self._name_key(name))), None)
+
+    def _is_past(self, place: bytes) -> bool:
+        job, rejected_in, _ = _PLACE.unpack(place)
+        cell = self.state.cell
+        return bool(rejected_in <= cell.seq if rejected_in else job < cell.next_job and job not in self.state.jobs)
+
+    def _rows_so_far(self, kind: bytes, job: int) -> Iterator[bytes]:
+        prefix, seq = kind + _NUMBER.pack(job), self.state.cell.seq
+        for key, value in self.snapshots.scan(prefix):
+            if _NUMBER.unpack_from(key, len(prefix))[0] > seq:
+                return
+            yield value
 
     def past_jobs(self, after: bytes) -> Iterator[tuple[bytes, JobView]]:
         self.save()
         for key, value in self.snapshots.scan(_PAST_JOB, start=_PAST_JOB + after + b"\0"):
-            yield key[len(_PAST_JOB) :], _decode_job(value)
+            if (place := key[len(_PAST_JOB) :]) >= place_of(self.state.cell.next_job):
+                return
+            if self._is_past(place):
+                yield place, _decode_job(value)
 
     def past_job(self, reference: str) -> JobView | None:
         self.save()
         number = job_number(reference)
-        place = place_of(number) if number else self.snapshots.get(_NAME + reference.encode(errors="replace"))
-        row = self.snapshots.get(_PAST_JOB + place) if place else None
+        place = place_of(number) if number else self._latest_bearer(reference)
+        row = self.snapshots.get(_PAST_JOB + place) if place and self._is_past(place) else None
         view = _decode_job(row) if row else None
         return view if view and reference in (view.name, view.uid) else None
 
     def ended_runs(self, job: int, name: str) -> Iterator[RunView]:
         self.save()
-        for _, value in self.snapshots.scan(_ENDED_RUNS + _NUMBER.pack(job)):
+        for value in self._rows_so_far(_ENDED_RUNS, job):
             event, time, runs = _decode_runs(value)
             yield from (run_view(name, run, event, time) for run in runs)
 
     def history(self, job: int) -> list[HistoryLine]:
         self.save()
-        return [line for _, value in self.snapshots.scan(_HISTORY + _NUMBER.pack(job)) for line in _decode_lines(value)]
+        return [line for value in self._rows_so_far(_HISTORY, job) for line in _decode_lines(value)]
 
     def rejection(self, name: str) -> list[HistoryLine]:
         self.save()
-        row = self.snapshots.get(_REJECTION + name.encode())
+        row = self.snapshots.get(_REJECTION + (self._latest_bearer(name) or b""))
         return _decode_lines(row) if row else []
 
     def answers(self, principal: str, request: str) -> list[tuple[int, d.Answered]]:
@@ -142,7 +177,7 @@ class Projection:
 
 @asynccontextmanager
 async def open_projection(bus: Bus, folder: Path) -> AsyncIterator[Projection]:
-    layout = layout_of(JobView, HistoryLine, d.RunsEnded, d.Answered)
+    layout = layout_of(JobView, HistoryLine, d.RunsEnded, d.Answered, Keyframe)
     with closing(await Snapshots.open(folder, bus, layout)) as snapshots:
         yield Projection(snapshots)
 
@@ -151,6 +186,10 @@ def job_number(reference: str) -> int | None:
     """The number in a uid; None for a name."""
     _, at, digits = reference.rpartition("@")
     return int(digits) if at and digits.isascii() and digits.isdigit() and len(digits) < 19 else None
+
+
+def _name_prefix(name: str) -> bytes:
+    return _NAME + _encode(name.encode(errors="replace"))
 
 
 def _answer_prefix(principal: str, request: str) -> bytes:

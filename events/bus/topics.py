@@ -66,6 +66,10 @@ class Topics(Struct, frozen=True):
         return f"{self.cell}.journal"
 
     @property
+    def checkpoints(self) -> str:
+        return f"{self.cell}.checkpoints"
+
+    @property
     def heartbeats(self) -> str:
         return f"{self.cell}.heartbeats"
 
@@ -93,6 +97,7 @@ class Topics(Struct, frozen=True):
     def specs(self) -> list[TopicSpec]:
         retention = {
             self.journal: None,
+            self.checkpoints: None,
             self.requests: _WEEK_MS,
             self.api_requests: _WEEK_MS,
             self.reports: _WEEK_MS,

@@ -21,6 +21,7 @@ class DataFolder:
         self.path = path.absolute()
         self.log = self.path / "log"
         self.agent = self.path / "agent"
+        self.signing_key = self.path / "signing.key"
         self._lock = self.path / "lock"
         self._format = self.path / "format"
         self._token = self.path / "token"

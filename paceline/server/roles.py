@@ -11,6 +11,7 @@ import structlog
 
 from paceline.events.bus.base import Bus
 from paceline.events.bus.kafka_settings import KafkaSettings
+from paceline.events.checkpoints import SigningKey
 from paceline.events.errors import PacelineError
 from paceline.server.config import DEFAULT_PORT, ServerConfig
 from paceline.server.folder import DataFolder
@@ -56,8 +57,10 @@ class Roles:
     async def _scheduler(self, started: asyncio.Event) -> None:
         from paceline.processors.leader.scheduler import run_scheduler
 
+        key = SigningKey(self._folder.signing_key)
+        log.info("signing checkpoints", public_key=key.public)
         started.set()
-        await run_scheduler(self._bus, self._folder.cache("scheduler"), f"{socket.gethostname()}:{os.getpid()}")
+        await run_scheduler(self._bus, self._folder.cache("scheduler"), f"{socket.gethostname()}:{os.getpid()}", key)
 
     async def _dispatcher(self, started: asyncio.Event) -> None:
         from paceline.processors.dispatch.dispatcher import run_dispatcher

@@ -8,7 +8,9 @@ from pathlib import Path
 import structlog
 
 from paceline.events.bus.base import Bus, BusUnavailableError, Candidate, WriterLostError
+from paceline.events.checkpoints import SigningKey
 from paceline.processors.leader.epoch import Epoch, Host
+from paceline.processors.leader.notary import Notary
 from paceline.processors.leader.quarantine import Quarantine
 from paceline.processors.leader.replica import Replica
 from paceline.processors.leader.tasks import race
@@ -23,21 +25,22 @@ def wall_clock() -> int:
     return time.time_ns() // 1000
 
 
-async def run_scheduler(bus: Bus, folder: Path, name: str) -> None:
+async def run_scheduler(bus: Bus, folder: Path, name: str, key: SigningKey | None = None) -> None:
     """Stand by or lead until cancelled. `folder` holds this scheduler's snapshots, and must be its own."""
     from paceline.processors.core.engine import Core, warm_up  # Numba is slow to import
 
     # Before standing, so that a takeover never waits for the compiler.
     log.info("loading the placement kernels; the first start compiles them", scheduler=name)
     await asyncio.to_thread(warm_up)
-    await Scheduler(Host(name=name, bus=bus, clock=wall_clock, new_core=Core), folder).run()
+    await Scheduler(Host(name=name, bus=bus, clock=wall_clock, new_core=Core), folder, key).run()
 
 
 class Scheduler:
     """It waits out outages and fencing. A damaged journal, a refusal by the broker or a broken core ends it."""
 
-    def __init__(self, host: Host, folder: Path) -> None:
+    def __init__(self, host: Host, folder: Path, key: SigningKey | None = None) -> None:
         self._host = host
+        self._key = key
         self._folder = folder
         self._quarantine = Quarantine()
 
@@ -61,7 +64,8 @@ class Scheduler:
     async def _lead(self, candidate: Candidate, replica: Replica) -> None:
         """A crashed round spoils the state but not the writer: rebuild the one, and go on in a new epoch."""
         bus, committed = self._host.bus, 0
-        async with await candidate.fence() as writer:
+        fenced = await candidate.fence()
+        async with Notary(fenced, bus, self._key, self._host.name) if self._key else fenced as writer:
             while True:
                 with closing(replica):
                     tip = await replica.catch_up(bus, at_least=committed)
