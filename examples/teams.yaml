@@ -30,7 +30,7 @@ pool: /research
 after: [count-primes]
 instances: 2
 gang: true
-resources: {cpu: 1.5, memory: 128Mi}
+resources: {cpu: 1, memory: 128Mi}
 command: echo "rank $RANK of $WORLD_SIZE would meet its peers at $MASTER_ADDR:$MASTER_PORT"
 ---
 kind: Job

@@ -28,6 +28,7 @@ _STATE_STYLES = {
     "cancelled": "dim",
     "expired": "dim",
 }
+_LONGEST_STYLED_CELL = 160
 _MOST_STYLED_ROWS = 300  # rich takes about a millisecond for each row
 
 
@@ -76,6 +77,10 @@ def _print_aligned(rows: list[list[str]]) -> None:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
+def _shortened(cell: str) -> str:
+    return cell if len(cell) <= _LONGEST_STYLED_CELL else cell[: _LONGEST_STYLED_CELL - 1] + "…"
+
+
 def _print_styled(titles: list[str], rows: list[list[str]]) -> None:
     from rich.console import Console
     from rich.table import Table
@@ -85,7 +90,7 @@ def _print_styled(titles: list[str], rows: list[list[str]]) -> None:
     for title in titles:
         table.add_column(Text(title), overflow="fold")
     for row in rows:
-        table.add_row(*(Text(cell, style=_STATE_STYLES.get(cell, "")) for cell in row))
+        table.add_row(*(Text(_shortened(cell), style=_STATE_STYLES.get(cell, "")) for cell in row))
     Console().print(table)
 
 
