@@ -31,7 +31,7 @@ class Answered(Struct, frozen=True, kw_only=True):
     principal: str
     digest: str = ""
     action: str  # the request's key, such as apply or cancel; or unknown
-    kind: Literal["job", "pool", "node", "settings", "unknown"]
+    kind: Literal["job", "pool", "node", "volume", "settings", "unknown"]
     name: str = ""
     uid: str = ""
     state: str

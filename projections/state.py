@@ -124,7 +124,7 @@ class Job(Struct, kw_only=True):
 
     @property
     def instances(self) -> int:
-        return len(self.slots)
+        return len(self.slots) - self.slots.count(ABSENT) if self.homes or self.pace or self.rollout else len(self.slots)
 
     @property
     def state(self) -> JobState:
