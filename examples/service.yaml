@@ -1,5 +1,5 @@
 # A web service of three instances. Change GREETING and apply it again for a rolling update.
-#   paceline apply -f examples/service.yaml && paceline wait web && paceline get endpoints web
+#   paceline apply -f examples/service.yaml && paceline wait --ready web && paceline get endpoints web
 kind: Job
 name: web
 type: service

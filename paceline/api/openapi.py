@@ -1,7 +1,7 @@
 """The OpenAPI document, generated from the route table and its types."""
 
 import inspect
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -71,6 +71,7 @@ def _operation(route: Route, schemas: _Schemas) -> Json:
         responses["200"]["headers"] = {NEXT_PAGE_HEADER: more}
     if route.body is not None:
         operation["requestBody"] = {"required": True, **schemas.content("One request, or a list.", route.body)}
+    if Verdict in (route.answer, *get_args(route.answer)):
         responses[str(REJECTED_STATUS)] = schemas.content("A request that came alone was rejected.", Verdict)
     return operation
 

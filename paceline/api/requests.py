@@ -2,45 +2,26 @@
 
 import asyncio
 import secrets
-from typing import Annotated, Any
+from collections.abc import Iterator
+from typing import Annotated
 
 import msgspec
 from aiohttp import web
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from paceline.api.calls import Call, Params
 from paceline.api.problems import CallError, json_response
 from paceline.api.wire import MAX_BATCH, MAX_WAIT_SECONDS, Verdict
 from paceline.events.bus.base import PRINCIPAL_HEADER, BusUnavailableError, Message
 from paceline.events.decisions import Answered
-from paceline.events.inputs import BadRequest, RequestEvent
+from paceline.events.inputs import BadRequest, CancelJob, RequestEvent, SubmitJob
 from paceline.events.requests import parse_request
+
+Prepared = tuple[bytes, RequestEvent]
 
 REJECTED_STATUS = 422
 
 _MAY_STILL_APPLY = "It may still be applied: send it again with the same id to get its verdict."
-
-
-class Scale(Struct):
-    """How many instances a job is to have."""
-
-    job: str
-    instances: int
-
-
-class Request(Struct, kw_only=True):
-    """Exactly one of `apply` (a manifest), `cancel`, `scale`, `delete_pool` and `configure` (settings).
-
-    A repeated `id` changes nothing and gets the first answer. Without one, the server makes one up.
-    """
-
-    id: str | None = None
-    owner: str | None = None
-    apply: dict[str, Any] | None = None
-    cancel: str | None = None
-    scale: Scale | None = None
-    delete_pool: str | None = None
-    configure: dict[str, Any] | None = None
 
 
 class SendParams(Params):
@@ -49,14 +30,32 @@ class SendParams(Params):
 
 async def send_requests(call: Call, params: SendParams) -> web.Response:
     """Send a request, or a list of them to be applied in order, and get the journal's verdict on each."""
+    requests, is_list = await read_requests(call)
+    verdicts = await _publish_and_wait(call, requests, params.timeout) if requests else []
+    return json_response(verdicts) if is_list else _alone(verdicts[0])
+
+
+class ReclaimParams(SendParams, kw_only=True):
+    node: str
+    notice: Annotated[str, Meta(description="How long the node has left: seconds, or a time such as 2m.")]
+
+
+async def reclaim_node(call: Call, params: ReclaimParams) -> web.Response:
+    """Announce that a spot node will be gone after its notice. The same as the request `reclaim`, with no body."""
+    request = _prepare(msgspec.json.encode({"reclaim": {"node": params.node, "notice": params.notice}}), "")
+    return _alone(*await _publish_and_wait(call, [request], params.timeout))
+
+
+def _alone(verdict: Verdict) -> web.Response:
+    return json_response(verdict, REJECTED_STATUS if verdict.state == "rejected" else 200)
+
+
+async def read_requests(call: Call) -> tuple[list[Prepared], bool]:
+    """The body's requests, and whether they came as a list."""
     body = await call.request.read()
     is_list = body.lstrip().startswith(b"[")
     items = _split(body) if is_list else [body]
-    requests = [_prepare(item, f"Item {index}: " if is_list else "") for index, item in enumerate(items)]
-    verdicts = await _publish_and_wait(call, requests, params.timeout) if requests else []
-    if is_list:
-        return json_response(verdicts)
-    return json_response(verdicts[0], REJECTED_STATUS if verdicts[0].state == "rejected" else 200)
+    return [_prepare(item, f"Item {index}: " if is_list else "") for index, item in enumerate(items)], is_list
 
 
 def _split(body: bytes) -> list[bytes]:
@@ -69,7 +68,7 @@ def _split(body: bytes) -> list[bytes]:
     return [bytes(item) for item in items]
 
 
-def _prepare(raw: bytes, place: str) -> tuple[bytes, RequestEvent]:
+def _prepare(raw: bytes, place: str) -> Prepared:
     """An invalid request goes on, to be rejected on record. One whose verdict could not be found stops here."""
     event = parse_request(raw)
     if not event.id and (named := _with_new_id(raw)):
@@ -91,19 +90,19 @@ def _with_new_id(raw: bytes) -> bytes | None:
     return msgspec.json.encode(fields | {"id": secrets.token_hex(12)})
 
 
-async def _publish_and_wait(call: Call, requests: list[tuple[bytes, RequestEvent]], timeout: float) -> list[Verdict]:
-    principal, since = call.principal.name, call.queries.position.seq
-    headers = ((PRINCIPAL_HEADER, principal.encode()),)
+async def _publish_and_wait(call: Call, requests: list[Prepared], timeout: float) -> list[Verdict]:
     verdicts: list[Verdict] = []
+    stopping = None
     try:
         async with asyncio.timeout(timeout):
-            await call.bus.publish_many(
-                [Message(call.bus.topics.api_requests, raw, headers=headers) for raw, _ in requests]
-            )
-            for _, event in requests:
-                seq, answer = await call.queries.answered(principal, event.id, digest=event.digest, since=since)
-                verdicts.append(_verdict(seq, answer))
+            for stage in _stages(requests):
+                while stopping := _stopping_namesake(call, stage):
+                    await call.queries.ended(stopping)
+                verdicts += await _exchange(call, stage)
     except TimeoutError:
+        if stopping:
+            reason = f"{stopping} is still stopping, and a new job cannot take its name before it has. Try again then."
+            raise CallError("timeout", reason, [event.id for _, event in requests]) from None
         code, cause = "timeout", f"No verdict came within {timeout:g}s."
     except BusUnavailableError as error:
         code, cause = "unavailable", str(error)
@@ -112,12 +111,46 @@ async def _publish_and_wait(call: Call, requests: list[tuple[bytes, RequestEvent
     raise CallError(code, f"{cause} {_MAY_STILL_APPLY}", [event.id for _, event in requests])
 
 
-def _verdict(seq: int, answer: Answered) -> Verdict:
+def _stages(requests: list[Prepared]) -> Iterator[list[Prepared]]:
+    """The list, cut before each job that takes the name of one that the list has cancelled."""
+    stage: list[Prepared] = []
+    cancelled: set[str] = set()
+    for raw, event in requests:
+        if isinstance(event, SubmitJob) and event.spec.name in cancelled:
+            yield stage
+            stage, cancelled = [], set()
+        elif isinstance(event, CancelJob):
+            cancelled.add(event.job.partition("@")[0])
+        stage.append((raw, event))
+    yield stage
+
+
+def _stopping_namesake(call: Call, requests: list[Prepared]) -> str | None:
+    """The uid of a job that is ending, and whose name one of these asks for. The core would refuse that one."""
+    for _, event in requests:
+        job = call.queries.live_job(event.spec.name) if isinstance(event, SubmitJob) else None
+        if job and job.ending and not call.queries.answer(call.principal.name, event.id):
+            return job.uid
+    return None
+
+
+async def _exchange(call: Call, requests: list[Prepared]) -> list[Verdict]:
+    principal, since = call.principal.name, call.queries.position.seq
+    headers = ((PRINCIPAL_HEADER, principal.encode()),)
+    await call.bus.publish_many([Message(call.bus.topics.api_requests, raw, headers=headers) for raw, _ in requests])
+    return [
+        verdict_of(*await call.queries.answered(principal, event.id, digest=event.digest, since=since))
+        for _, event in requests
+    ]
+
+
+def verdict_of(seq: int, answer: Answered) -> Verdict:
     return Verdict(
         seq=seq if answer.first_seq is None else answer.first_seq,
         request=answer.request,
         job=answer.name or None if answer.kind == "job" else None,
         pool=answer.name if answer.kind == "pool" else None,
+        node=answer.name if answer.kind == "node" else None,
         uid=answer.uid or None,
         state=answer.state,
         change=answer.change or None,

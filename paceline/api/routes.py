@@ -1,10 +1,12 @@
 """Every route that needs a token. The application and its OpenAPI document are both built from this table."""
 
-from paceline.api import cluster, jobs, requests
+from paceline.api import cluster, dry_run, jobs, requests, services
 from paceline.api.calls import Route
-from paceline.api.requests import Request
+from paceline.api.request_shapes import Request
+from paceline.api.service_wire import Endpoints, Preview, Version
 from paceline.api.wire import LogPage, SettingsView, Status, Verdict
 from paceline.projections.history import HistoryLine
+from paceline.projections.service_views import RolloutView, VolumeView
 from paceline.projections.views import Explanation, JobView, NodeView, PoolView, RunView
 
 HEALTH_PATH = "/v1/health"
@@ -12,6 +14,7 @@ OPENAPI_PATH = "/v1/openapi.json"
 
 ROUTES = [
     Route("POST", "/v1/requests", requests.send_requests, Verdict | list[Verdict], body=Request | list[Request]),
+    Route("POST", "/v1/dry-run", dry_run.dry_run, list[Preview], body=Request | list[Request]),
     Route("GET", "/v1/jobs", jobs.list_jobs, list[JobView]),
     Route("GET", "/v1/jobs/{job}", jobs.get_job, JobView),
     Route("GET", "/v1/jobs/{job}/wait", jobs.wait_for_job, JobView),
@@ -19,8 +22,13 @@ ROUTES = [
     Route("GET", "/v1/jobs/{job}/explanation", jobs.explain_job, Explanation),
     Route("GET", "/v1/jobs/{job}/runs", jobs.list_runs, list[RunView]),
     Route("GET", "/v1/jobs/{job}/runs/{run}/logs", jobs.read_log, LogPage),
+    Route("GET", "/v1/jobs/{job}/endpoints", services.get_endpoints, Endpoints),
+    Route("GET", "/v1/jobs/{job}/rollout", services.get_rollout, RolloutView),
+    Route("GET", "/v1/jobs/{job}/versions", services.list_versions, list[Version]),
+    Route("GET", "/v1/volumes", services.list_volumes, list[VolumeView]),
     Route("GET", "/v1/nodes", cluster.list_nodes, list[NodeView]),
     Route("GET", "/v1/nodes/{node}", cluster.get_node, NodeView),
+    Route("POST", "/v1/nodes/{node}/reclaim", requests.reclaim_node, Verdict),
     Route("GET", "/v1/pools", cluster.list_pools, list[PoolView]),
     Route("GET", "/v1/pools/{pool}", cluster.get_pool, PoolView),
     Route("GET", "/v1/settings", cluster.get_settings, SettingsView),

@@ -20,6 +20,7 @@ class Verdict(Struct, kw_only=True, omit_defaults=True):
     request: str
     job: str | None = None
     pool: str | None = None
+    node: str | None = None
     uid: str | None = None
     state: str
     change: str | None = None

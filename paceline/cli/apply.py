@@ -2,8 +2,10 @@
 
 import click
 
-from paceline.cli.output import json_option
-from paceline.cli.verdicts import report
+from paceline.api.service_wire import Preview
+from paceline.cli.diff import diff_lines
+from paceline.cli.output import json_option, print_json, say, tell
+from paceline.cli.verdicts import describe, exit_if_rejected, report
 from paceline.client import Client
 from paceline.events.errors import InputError
 from paceline.files import Manifest, read_manifests
@@ -20,8 +22,9 @@ from paceline.files import Manifest, read_manifests
 )
 @click.argument("more_files", nargs=-1, metavar="[FILE]...")
 @click.option("--owner", metavar="NAME", help="Whom the jobs are for. Default: the token's principal.")
+@click.option("--dry-run", is_flag=True, help="Change nothing: show each verdict, and what would differ.")
 @json_option
-def apply(files: tuple[str, ...], more_files: tuple[str, ...], owner: str | None, as_json: bool) -> None:
+def apply(files: tuple[str, ...], more_files: tuple[str, ...], owner: str | None, dry_run: bool, as_json: bool) -> None:
     """Create or update the jobs, pools and settings in manifests, in order.
 
     Nothing is sent unless every file is valid. Returns once the journal holds each verdict.
@@ -29,8 +32,27 @@ def apply(files: tuple[str, ...], more_files: tuple[str, ...], owner: str | None
     if not (files or more_files):
         raise click.UsageError("Name a manifest with -f FILE, or -f - for standard input.")
     manifests = _read_all(files + more_files)
-    verdicts = Client().send({"owner": owner, "apply": manifest.mapping} for manifest in manifests)
-    report(verdicts, as_json, [manifest.place for manifest in manifests])
+    requests = ({"owner": owner, "apply": manifest.mapping} for manifest in manifests)
+    if dry_run:
+        _report_previews(Client().dry_run(requests), manifests, as_json)
+    else:
+        report(Client().send(requests), as_json, lambda index: manifests[index].place)
+
+
+def _report_previews(previews: list[Preview], manifests: list[Manifest], as_json: bool) -> None:
+    if as_json:
+        print_json(previews)
+    for preview, manifest in zip(previews, manifests, strict=True):
+        if preview.verdict.state == "rejected":
+            tell(f"{manifest.place}: {describe(preview.verdict)}")
+        elif not as_json:
+            say(
+                f"{describe(preview.verdict)} (dry run)"
+                + (f"; it would wait: {preview.waits}" if preview.waits else "")
+            )
+            for line in diff_lines(preview.before, preview.after or {}):
+                say(f"  {line}")
+    exit_if_rejected([preview.verdict for preview in previews])
 
 
 def _read_all(files: tuple[str, ...]) -> list[Manifest]:

@@ -27,7 +27,7 @@ def scale(job: str, instances: int, as_json: bool) -> None:
 
 @click.group()
 def delete() -> None:
-    """Delete an empty pool. Jobs are never deleted: `paceline cancel` stops one."""
+    """Delete an empty pool, a volume or a lost node. Jobs are never deleted: `paceline cancel` stops one."""
 
 
 @delete.command("pool")
@@ -36,3 +36,21 @@ def delete() -> None:
 def delete_pool(pools: tuple[str, ...], as_json: bool) -> None:
     """Delete pools that have no children and no live jobs."""
     report(Client().send({"delete_pool": pool} for pool in pools), as_json)
+
+
+@delete.command("node")
+@click.argument("nodes", nargs=-1, required=True, metavar="NODE...")
+@json_option
+def delete_node(nodes: tuple[str, ...], as_json: bool) -> None:
+    """Forget nodes that are lost. One that is heard from again joins anew."""
+    report(Client().send({"remove_node": node} for node in nodes), as_json)
+
+
+@delete.command("volume")
+@click.argument("job")
+@click.argument("instances", nargs=-1, type=click.IntRange(0), metavar="[INSTANCE]...")
+@json_option
+def delete_volume(job: str, instances: tuple[int, ...], as_json: bool) -> None:
+    """Erase the data of volumes that are no longer in use: those of these instances of JOB, or else all of JOB's."""
+    requests = ({"delete_volumes": {"job": job, "instance": instance}} for instance in instances or (None,))
+    report(Client().send(requests), as_json)

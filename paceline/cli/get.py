@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import click
 
-from paceline.cli import tables
+from paceline.cli import service_lists, tables
 from paceline.cli.flags import journal_options, options
 from paceline.cli.output import json_option, print_json
 from paceline.client import Client
@@ -37,7 +37,7 @@ class Kinds(click.Group):
 
 @click.group(cls=Kinds)
 def get() -> None:
-    """List jobs, runs, nodes or pools. With --json the answer is a list, even for one name."""
+    """List jobs, runs, endpoints, volumes, nodes or pools. With --json the answer is a list, even for one name."""
 
 
 @get.command()
@@ -99,6 +99,10 @@ def pools(name: str | None, as_json: bool, **source: Any) -> None:
         print_json([min(found, key=lambda pool: pool.name)] if name else found)
     else:
         tables.print_pools(found)
+
+
+get.add_command(service_lists.endpoints)
+get.add_command(service_lists.volumes)
 
 
 def _client(source: dict[str, Any]) -> Client:

@@ -24,10 +24,12 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.argument("command", nargs=-1, metavar="-- COMMAND...")
 @click.option("--name", metavar="NAME", help="The job's name. Default: made from the command.")
 @click.option("--pool", metavar="POOL", help="Default: /default.")
+@click.option("--image", metavar="IMAGE", help="Run in a container. The command then defaults to the image's own.")
 @resource_options
+@click.option("--revocable", is_flag=True, help="Also run on what others hold but do not use, and give way at once.")
 @click.option("-n", "--instances", type=int, metavar="N", help="How many copies to run.")
 @click.option("--gang", is_flag=True, help="Start all instances together, or none.")
 @click.option("--priority", type=int, metavar="N", help="Higher goes first, within the pool.")
@@ -43,11 +45,13 @@ def run(command: tuple[str, ...], detach: bool, **flags: Any) -> None:
 
     A single argument with spaces in it runs in sh. A resource that is not named is not asked for.
     """
+    if not (command or flags["image"]):
+        raise click.UsageError("Give a command after --, or an --image that has its own.")
     manifest = _manifest(command, flags)
     client = Client()
     if flags["name"]:
         _refuse_live_name(client, flags["name"])
-    if "workdir" not in manifest and _only_node_is_here(client):
+    if not {"workdir", "image"} & manifest.keys() and _only_node_is_here(client):
         manifest["workdir"] = str(Path.cwd())
     if detach:
         say(client.apply(manifest).job or "")
@@ -57,7 +61,8 @@ def run(command: tuple[str, ...], detach: bool, **flags: Any) -> None:
 
 def _manifest(command: tuple[str, ...], flags: dict[str, Any]) -> dict[str, Any]:
     is_shell_line = len(command) == 1 and len(command[0].split()) > 1 and not os.access(command[0], os.X_OK)
-    program = Path(command[0].split()[0] if is_shell_line else command[0]).name
+    words = command[0].split() if is_shell_line else command or [flags["image"]]
+    program = Path(words[0]).name
     required: dict[str, list[str]] = {}
     for pair in flags.pop("require"):
         for label, value in pairs([pair], "--require").items():
@@ -65,7 +70,7 @@ def _manifest(command: tuple[str, ...], flags: dict[str, Any]) -> dict[str, Any]
     manifest = {
         "kind": "Job",
         "name": f"{re.sub('[^A-Za-z0-9]+', '-', program)[:32].strip('-') or 'run'}-{os.urandom(3).hex()}",
-        "command": command[0] if is_shell_line else list(command),
+        "command": command[0] if is_shell_line else list(command) or None,
         "resources": take_resources(flags),
         "env": pairs(flags.pop("env"), "--env"),
         "require": required,

@@ -1,7 +1,7 @@
 """Prints the journal's verdicts, and exits by the worst of them."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable
 
 from paceline.api.wire import Verdict
 from paceline.cli import EXIT_BAD_INPUT, EXIT_NO
@@ -10,16 +10,25 @@ from paceline.cli.output import print_json, say, tell
 _BAD_INPUT_CODES = ("malformed", "invalid", "too_large")
 
 
-def report(verdicts: list[Verdict], as_json: bool, places: Sequence[str] = ()) -> None:
-    """`places` says where each request was written."""
+def report(verdicts: list[Verdict], as_json: bool, place_of: Callable[[int], str] | None = None) -> None:
+    """`place_of` says where the request of that index was written."""
     if as_json:
         print_json(verdicts)
     for index, verdict in enumerate(verdicts):
         if verdict.state == "rejected":
-            place = f"{places[index]}: " if places else ""
-            tell(f"{place}{_subject(verdict)} rejected ({verdict.code}): {verdict.reason}")
+            tell(f"{place_of(index)}: {describe(verdict)}" if place_of else describe(verdict))
         elif not as_json:
-            say(f"{_subject(verdict)} {verdict.change or verdict.state}")
+            say(describe(verdict))
+    exit_if_rejected(verdicts)
+
+
+def describe(verdict: Verdict) -> str:
+    if verdict.state == "rejected":
+        return f"{_subject(verdict)} rejected ({verdict.code}): {verdict.reason}"
+    return f"{_subject(verdict)} {verdict.change or verdict.state}"
+
+
+def exit_if_rejected(verdicts: list[Verdict]) -> None:
     if codes := [verdict.code for verdict in verdicts if verdict.state == "rejected"]:
         sys.exit(EXIT_BAD_INPUT if any(code in _BAD_INPUT_CODES for code in codes) else EXIT_NO)
 
@@ -29,4 +38,6 @@ def _subject(verdict: Verdict) -> str:
         return f"job {verdict.job}"
     if verdict.pool:
         return f"pool {verdict.pool}"
+    if verdict.node:
+        return f"node {verdict.node}"
     return "request" if verdict.state == "rejected" else "settings"

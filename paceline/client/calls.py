@@ -3,17 +3,19 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 from urllib.parse import quote
 
 import msgspec
 
+from paceline.api.service_wire import Endpoints, Preview, Version
 from paceline.api.wire import MAX_BATCH, MAX_BODY_BYTES, LogPage, SettingsView, Status, Verdict
 from paceline.client.errors import RejectedError
 from paceline.client.output import Output, OutputReader
 from paceline.client.transport import Transport
 from paceline.events.errors import InputError
 from paceline.projections.history import HistoryLine
+from paceline.projections.service_views import EndpointView, RolloutView, VolumeView
 from paceline.projections.views import Explanation, JobView, NodeView, PoolView, RunView
 
 T = TypeVar("T")
@@ -59,6 +61,14 @@ class Client:
             verdicts += reply.decode(list[Verdict])
         return verdicts
 
+    def dry_run(self, requests: Iterable[Mapping[str, Any]]) -> list[Preview]:
+        """What each request would do now, after those before it in its batch of 1,000. Nothing is recorded."""
+        previews: list[Preview] = []
+        for batch in _batches([_encode(request) for request in requests]):
+            body = b"[" + b",".join(batch) + b"]"
+            previews += self._transport.call("/v1/dry-run", {}, body, _VERDICT_SECONDS).decode(list[Preview])
+        return previews
+
     def apply(self, manifest: Mapping[str, Any], *, request_id: str | None = None) -> Verdict:
         """Create or update a job or a pool. This and the calls below raise `RejectedError` if the answer is no."""
         return self._request("apply", dict(manifest), request_id)
@@ -75,6 +85,36 @@ class Client:
     def configure(self, settings: Mapping[str, Any], *, request_id: str | None = None) -> Verdict:
         """Change the named settings and leave the others."""
         return self._request("configure", dict(settings), request_id)
+
+    def steer(
+        self,
+        job: str,
+        action: Literal["pause", "resume", "restart", "rollback"],
+        *,
+        version: int | None = None,
+        request_id: str | None = None,
+    ) -> Verdict:
+        """Steer a rollout. A rollback goes to `version`, or else to the last good one."""
+        return self._request("rollout", {"job": job, "action": action, "version": version}, request_id)
+
+    def release(self, job: str, instance: int, *, request_id: str | None = None) -> Verdict:
+        return self._request("release", {"job": job, "instance": instance}, request_id)
+
+    def delete_volumes(self, job: str, instance: int | None = None, *, request_id: str | None = None) -> Verdict:
+        return self._request("delete_volumes", {"job": job, "instance": instance}, request_id)
+
+    def drain(self, node: str, deadline: float | str | None = None, *, request_id: str | None = None) -> Verdict:
+        """Start a drain. The deadline is seconds from now or a time such as `10m`, and one hour by default."""
+        return self._request("drain", {"node": node, "deadline": deadline}, request_id)
+
+    def reclaim(self, node: str, notice: float | str, *, request_id: str | None = None) -> Verdict:
+        return self._request("reclaim", {"node": node, "notice": notice}, request_id)
+
+    def undrain(self, node: str, *, request_id: str | None = None) -> Verdict:
+        return self._request("undrain", node, request_id)
+
+    def remove_node(self, node: str, *, request_id: str | None = None) -> Verdict:
+        return self._request("remove_node", node, request_id)
 
     def status(self) -> Status:
         return self._get("/v1/status", Status)
@@ -97,6 +137,31 @@ class Client:
 
     def explain(self, job: str) -> Explanation:
         return self._get(_path("jobs", job) + "/explanation", Explanation)
+
+    def endpoints(self, job: str) -> list[EndpointView]:
+        """The job's ready instances."""
+        return self._get(_path("jobs", job) + "/endpoints", Endpoints).endpoints
+
+    def watch_endpoints(self, job: str) -> Iterator[list[EndpointView]]:
+        """The job's ready instances now, and again at each change until the job has ended."""
+        tag = None
+        while True:
+            query = {"tag": tag, "wait": _POLL_SECONDS}
+            found = self._transport.call(_path("jobs", job) + "/endpoints", query, wait=_POLL_SECONDS).decode(Endpoints)
+            if found.tag != tag:
+                yield found.endpoints
+            if found.ended:
+                return
+            job, tag = found.uid or job, found.tag
+
+    def rollout(self, job: str) -> RolloutView:
+        return self._get(_path("jobs", job) + "/rollout", RolloutView)
+
+    def versions(self, job: str) -> list[Version]:
+        return self._get(_path("jobs", job) + "/versions", list[Version])
+
+    def volumes(self, job: str | None = None) -> list[VolumeView]:
+        return self._transport.call("/v1/volumes", {"job": job}).decode(list[VolumeView])
 
     def nodes(self, *, states: Sequence[str] = ()) -> list[NodeView]:
         return self._pages("/v1/nodes", list[NodeView], {"state": states})

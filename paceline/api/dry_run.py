@@ -1,0 +1,68 @@
+"""POST /v1/dry-run: the core judges requests on a copy of the state, and nothing is recorded."""
+
+import asyncio
+import time
+from typing import Any
+
+import msgspec
+
+from paceline.api.calls import Call, Params
+from paceline.api.requests import read_requests, verdict_of
+from paceline.api.service_wire import Preview
+from paceline.events.decisions import Answered
+from paceline.events.inputs import Configure, Input, RequestEvent, SetPool, SubmitJob
+from paceline.events.manifests import job_manifest, pool_manifest, settings_manifest
+from paceline.processors.core.engine import Core
+from paceline.projections.recall import EndedJob, Recall, wanted
+from paceline.projections.state import Cell, Job, Node, Pool, State
+
+_Stored = tuple[Cell, list[Job], list[Node], list[Pool]]
+
+
+async def dry_run(call: Call, params: Params) -> list[Preview]:
+    """Say what a request, or each of a list in turn, would do now. The answer is always a list."""
+    requests, _ = await read_requests(call)
+    await call.catch_up()
+    state, events = call.queries.state, [event for _, event in requests]
+    parts = (state.cell, list(state.jobs.values()), list(state.nodes.values()), list(state.pools.values()))
+    frozen, recall = msgspec.msgpack.encode(parts), _recall(call, events)
+    return await asyncio.to_thread(_rehearse, frozen, events, call.principal.name, recall)
+
+
+def _recall(call: Call, requests: list[RequestEvent]) -> Recall:
+    """Ended jobs only: a dry run is judged afresh, whatever its id."""
+    recall = Recall()
+    for reference in wanted(map(Input, requests))[1]:
+        job = call.queries.job(reference)
+        if job and job.uid and job.finished is not None:
+            recall.ended[reference] = EndedJob(job.uid, job.state)
+    return recall
+
+
+def _rehearse(frozen: bytes, requests: list[RequestEvent], principal: str, recall: Recall) -> list[Preview]:
+    state = State.restore(*msgspec.msgpack.decode(frozen, type=_Stored))
+    core, seq, now = Core(state), state.cell.seq, max(time.time_ns() // 1000, state.cell.time)
+    previews = []
+    for request in requests:
+        before = _manifest(state, request)
+        decisions = core.decide(state.cell.seq + 1, now, [Input(request, principal)], recall)
+        answer = next(each for each in decisions if isinstance(each, Answered))
+        job = state.find_job(answer.uid) if answer.uid and answer.state != "rejected" else None
+        previews.append(
+            Preview(
+                verdict=verdict_of(seq, answer),
+                before=before,
+                after=job_manifest(request.spec) if isinstance(request, SubmitJob) else _manifest(state, request),
+                waits=job.why_waiting.text if job and job.why_waiting else None,
+            )
+        )
+    return previews
+
+
+def _manifest(state: State, request: RequestEvent) -> dict[str, Any] | None:
+    """What the state holds of the thing that the request applies."""
+    if isinstance(request, SubmitJob) and (job := state.by_name.get(request.spec.name)):
+        return job_manifest(job.spec)
+    if isinstance(request, SetPool) and (pool := state.pools.get(request.spec.name)):
+        return pool_manifest(pool.spec)
+    return settings_manifest(state.cell.settings) if isinstance(request, Configure) else None

@@ -1,0 +1,70 @@
+"""A request as the OpenAPI document describes it. `events.requests` reads the real ones."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class Scale(Struct):
+    """How many instances a job is to have."""
+
+    job: str
+    instances: int
+
+
+class Rollout(Struct):
+    """A rollback goes to `version`, or else to the last good one."""
+
+    job: str
+    action: Literal["pause", "resume", "restart", "rollback"]
+    version: int | None = None
+
+
+class Release(Struct):
+    """An instance that is to stop waiting for its lost or drained node."""
+
+    job: str
+    instance: int
+
+
+class Volumes(Struct):
+    """One volume of a stateful job, or without `instance`, all."""
+
+    job: str
+    instance: int | None = None
+
+
+class Drain(Struct):
+    """`deadline` is seconds from now, or a time such as `10m`. The default is one hour."""
+
+    node: str
+    deadline: float | str | None = None
+
+
+class Reclaim(Struct):
+    """A spot node that will be gone after the notice: seconds, or a time such as `2m`."""
+
+    node: str
+    notice: float | str
+
+
+class Request(Struct, kw_only=True):
+    """Exactly one key besides `id` and `owner`. `apply` is a manifest, and `configure` holds settings.
+
+    A repeated `id` changes nothing and gets the first answer. Without one, the server makes one up.
+    """
+
+    id: str | None = None
+    owner: str | None = None
+    apply: dict[str, Any] | None = None
+    cancel: str | None = None
+    scale: Scale | None = None
+    delete_pool: str | None = None
+    configure: dict[str, Any] | None = None
+    rollout: Rollout | None = None
+    release: Release | None = None
+    delete_volumes: Volumes | str | None = None
+    drain: Drain | str | None = None
+    reclaim: Reclaim | None = None
+    undrain: str | None = None
+    remove_node: str | None = None

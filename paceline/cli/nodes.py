@@ -1,0 +1,103 @@
+"""`drain`, `undrain`, `reclaim` and `release`: taking nodes out of service, and moving on without them."""
+
+import math
+import sys
+import time
+
+import click
+
+from paceline.cli import EXIT_NO
+from paceline.cli.flags import as_seconds
+from paceline.cli.output import json_option, print_json, say, tell
+from paceline.cli.show import show_seconds
+from paceline.cli.verdicts import report
+from paceline.client import Client, NodeView
+
+_POLL_SECONDS = 0.2
+
+nodes_argument = click.argument("nodes", nargs=-1, required=True, metavar="NODE...")
+
+
+@click.command()
+@nodes_argument
+@click.option("--deadline", metavar="TIME", callback=as_seconds, help="Stop what remains after this long. Default: 1h.")
+@click.option("--wait/--no-wait", default=True, help="Wait until the nodes are empty (the default), or return at once.")
+@click.option("--timeout", metavar="TIME", callback=as_seconds, help="Stop waiting after this long. The drain goes on.")
+@click.option("--undo", is_flag=True, help="Let the nodes take work again, as `undrain` does.")
+@json_option
+def drain(
+    nodes: tuple[str, ...], deadline: float | None, wait: bool, timeout: float | None, undo: bool, as_json: bool
+) -> None:
+    """Move all work off nodes. Exits 0 once they are empty; Ctrl-C leaves the drain going.
+
+    Services move within their max_unavailable, training jobs at once, and daemons last. Batch tasks may finish
+    until the deadline.
+    """
+    client = Client()
+    if undo:
+        if deadline is not None:
+            raise click.UsageError("--undo takes no --deadline.")
+        report(client.send({"undrain": node} for node in nodes), as_json)
+        return
+    verdicts = client.send({"drain": {"node": node, "deadline": deadline}} for node in nodes)
+    if not wait or any(verdict.state == "rejected" for verdict in verdicts):
+        report(verdicts, as_json)
+        return
+    give_up_at = time.monotonic() + (math.inf if timeout is None else timeout)
+    views = [_follow(client, node, give_up_at) for node in nodes]
+    if as_json:
+        print_json(views)
+    else:
+        say("\n".join(map(_describe, views)))
+    if any(view.runs or view.drain_deadline is None for view in views):
+        sys.exit(EXIT_NO)
+
+
+def _follow(client: Client, name: str, give_up_at: float) -> NodeView:
+    node, told = client.node(name), 0
+    while node.runs and node.drain_deadline is not None and time.monotonic() < give_up_at:
+        if node.runs != told:
+            tell(_describe(node))
+            told = node.runs
+        time.sleep(_POLL_SECONDS)
+        node = client.node(name)
+    return node
+
+
+def _describe(node: NodeView) -> str:
+    if node.drain_deadline is None:
+        return f"{node.name} is no longer being drained"
+    if not node.runs:
+        return f"{node.name} is drained"
+    left = (node.drain_deadline - time.time()) // 1
+    limit = f"the deadline is in {show_seconds(left)}" if left > 0 else "the deadline has come"
+    return f"{node.name} still has {node.runs} {'run' if node.runs == 1 else 'runs'}; {limit}"
+
+
+@click.command()
+@nodes_argument
+@json_option
+def undrain(nodes: tuple[str, ...], as_json: bool) -> None:
+    """Let drained nodes take work again."""
+    report(Client().send({"undrain": node} for node in nodes), as_json)
+
+
+@click.command()
+@nodes_argument
+@click.option("--notice", required=True, metavar="TIME", callback=as_seconds, help="How long they have, such as 2m.")
+@json_option
+def reclaim(nodes: tuple[str, ...], notice: float, as_json: bool) -> None:
+    """Announce that spot nodes will be gone after the notice. They drain until then."""
+    report(Client().send({"reclaim": {"node": node, "notice": notice}} for node in nodes), as_json)
+
+
+@click.command()
+@click.argument("job")
+@click.argument("instances", nargs=-1, required=True, type=click.IntRange(0), metavar="INSTANCE...")
+@json_option
+def release(job: str, instances: tuple[int, ...], as_json: bool) -> None:
+    """Let instances of JOB that wait for a lost or drained node start elsewhere.
+
+    A stateful instance then starts on an empty volume. Its old data stays on the old node.
+    """
+    report(Client().send({"release": {"job": job, "instance": instance}} for instance in instances), as_json)

@@ -1,0 +1,50 @@
+"""`get endpoints` and `get volumes`."""
+
+import sys
+
+import click
+
+from paceline.cli.output import json_option, print_json, print_table, say
+from paceline.client import Client
+from paceline.projections.service_views import EndpointView
+
+
+@click.command()
+@click.argument("job")
+@click.option("-w", "--watch", is_flag=True, help="Print them again at each change, until the job ends.")
+@json_option
+def endpoints(job: str, watch: bool, as_json: bool) -> None:
+    """List where the ready instances of JOB listen."""
+    client = Client()
+    for index, found in enumerate(client.watch_endpoints(job) if watch else [client.endpoints(job)]):
+        if as_json:
+            print_json(found)
+        else:
+            if index:
+                say()
+            _print_endpoints(found)
+        sys.stdout.flush()
+
+
+def _print_endpoints(found: list[EndpointView]) -> None:
+    ports = list(dict.fromkeys(port for each in found for port in each.ports))
+    rows = [(each.instance, each.version, each.node, *(_address(each, port) for port in ports)) for each in found]
+    print_table(("instance", "version", "node", *ports), rows)
+
+
+def _address(endpoint: EndpointView, port: str) -> str:
+    host = f"[{endpoint.address}]" if ":" in endpoint.address else endpoint.address
+    return f"{host}:{endpoint.ports[port]}" if port in endpoint.ports else ""
+
+
+@click.command()
+@click.argument("job", required=False)
+@json_option
+def volumes(job: str | None, as_json: bool) -> None:
+    """List the volumes of stateful jobs, live or ended."""
+    found = Client().volumes(job)
+    if as_json:
+        print_json(found)
+    else:
+        rows = [(each.job, each.instance, each.state, each.node, each.pool) for each in found]
+        print_table(("job", "instance", "state", "node", "pool"), rows)

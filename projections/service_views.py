@@ -1,0 +1,101 @@
+"""Endpoints, rollouts, versions and volumes as queries show them."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from paceline.projections.state import Job, Rollout, Run, State
+
+
+class EndpointView(Struct, kw_only=True):
+    """Where a ready instance listens."""
+
+    instance: int
+    run: int
+    version: int
+    node: str
+    address: str
+    ports: dict[str, int]
+
+
+class RolloutView(Struct, kw_only=True):
+    """How far `version` has come. It is below `newest_version` after a rollback. `updated` counts ready instances."""
+
+    job: str
+    uid: str
+    state: Literal["progressing", "paused", "complete", "ending"]
+    version: int
+    newest_version: int
+    good_version: int | None
+    instances: int
+    ready: int
+    updated: int
+    outdated: int
+    reason: str | None
+
+
+class VolumeView(Struct, kw_only=True):
+    """`in use` has a live job, `retained` has none or was scaled away, and `unreachable` is on a lost node."""
+
+    job: str
+    instance: int
+    state: Literal["in use", "retained", "unreachable"]
+    node: str
+    pool: str
+
+
+def is_serving(state: State, run: Run) -> bool:
+    return run.ready and run.stop is None and state.nodes[run.node].up
+
+
+def endpoint_views(state: State, job: Job) -> list[EndpointView]:
+    return [
+        EndpointView(
+            instance=run.instance,
+            run=run.id,
+            version=run.version,
+            node=run.node,
+            address=state.nodes[run.node].spec.address,
+            ports=run.ports or {},
+        )
+        for run in sorted(job.runs.values(), key=lambda run: run.instance)
+        if is_serving(state, run)
+    ]
+
+
+def rollout_view(state: State, job: Job, rollout: Rollout) -> RolloutView:
+    runs = job.runs.values()
+    current = [run for run in runs if run.version == job.version and run.id >= rollout.restart_below]
+    reason = job.ending.reason if job.ending else job.why_waiting
+    return RolloutView(
+        job=job.name,
+        uid=job.uid,
+        state="ending" if job.ending else "paused" if rollout.paused else "complete" if rollout.done else "progressing",
+        version=job.version,
+        newest_version=job.newest_version,
+        good_version=rollout.good,
+        instances=job.instances,
+        ready=sum(is_serving(state, run) for run in runs),
+        updated=sum(is_serving(state, run) for run in current),
+        outdated=len(runs) - len(current),
+        reason=reason.text if reason else None,
+    )
+
+
+def volume_views(state: State) -> list[VolumeView]:
+    views = []
+    for name, volumes in sorted(state.volumes.items()):
+        job = state.by_name.get(name)
+        instances = job.instances if job and job.spec.type == "stateful" else 0
+        for instance, volume in sorted(volumes.items()):
+            use: Literal["in use", "retained"] = "in use" if instance < instances else "retained"
+            views.append(
+                VolumeView(
+                    job=name,
+                    instance=instance,
+                    state=use if state.nodes[volume.node].up else "unreachable",
+                    node=volume.node,
+                    pool=volume.pool,
+                )
+            )
+    return views
