@@ -96,11 +96,14 @@ def _job_accepted(state: State, event: d.JobAccepted) -> None:
 @_folds
 def _job_updated(state: State, event: d.JobUpdated) -> None:
     job = _changed(state, event.job)
-    in_use = {run.version for run in job.runs.values()}
+    in_use, old_schedule = {run.version for run in job.runs.values()}, job.spec.schedule
     if job.rollout:
         in_use.update(sorted(job.specs)[-VERSIONS_KEPT:], [job.rollout.good or 0])
         job.rollout.done, job.rollout.unready_since = False, {}
+        job.rollout.failure = event.reason if event.reason and event.reason.code == "ready_timeout" else None
     job.specs = {version: spec for version, spec in job.specs.items() if version in in_use}
+    if event.spec.schedule != old_schedule:
+        job.last_tick = state.cell.time
     job.specs[event.version] = event.spec
     job.version, job.newest_version = event.version, max(event.version, job.newest_version)
 
@@ -112,7 +115,7 @@ def _rollout_changed(state: State, event: d.RolloutChanged) -> None:
     if event.change == "completed":
         job.rollout.good, job.rollout.done = job.version, True
     elif event.change == "restarted":
-        job.rollout.restart_below, job.rollout.done = state.cell.next_run, False
+        job.rollout.restart_below, job.rollout.done, job.rollout.failure = state.cell.next_run, False, None
     else:
         job.rollout.paused = event.change == "paused"
         job.rollout.unready_since = dict.fromkeys(job.rollout.unready_since, state.cell.time)

@@ -36,6 +36,8 @@ def history_lines(state: State, event: d.Decision) -> Iterator[tuple[int, Histor
         case d.JobsWaiting(reason=reason):
             line = HistoryLine(seq=seq, time=time, event="waiting", text=reason.text, reason=reason)
             yield from ((job, line) for job in event.jobs)
+        case d.ProgressMeasured() | d.SizeWanted() | d.Paced(resized=False):
+            return
         case _ if (number := getattr(event, "job", None)) is not None:
             name, text = _describe(state.jobs[number], event, state.cell.time)
             yield number, HistoryLine(seq=seq, time=time, event=name, text=text, reason=getattr(event, "reason", None))
@@ -44,6 +46,8 @@ def history_lines(state: State, event: d.Decision) -> Iterator[tuple[int, Histor
 def _describe(job: Job, event: d.Decision, now: int) -> tuple[str, str]:
     match event:
         case d.JobUpdated():
+            if event.reason:
+                return "rolled back", f"to version {event.version}: {event.reason.text}"
             return "updated", f"version {event.version}"
         case d.JobScaled():
             return "scaled", f"from {job.instances} to {event.instances} instances"
@@ -52,6 +56,8 @@ def _describe(job: Job, event: d.Decision, now: int) -> tuple[str, str]:
         case d.JobEnding() | d.JobEnded():
             name: str = event.state if isinstance(event, d.JobEnded) else "ending"
             return name, event.reason.text if event.reason else "every instance succeeded"
+        case d.RoomKept() | d.RoomReleased():
+            return _describe_room(event, now)
         case d.RunsPlaced():
             return "placed", f"{show_instances(event.instances)} on {show_nodes(event.nodes)} ({event.rule})"
         case d.RunsStopping():
@@ -63,13 +69,37 @@ def _describe(job: Job, event: d.Decision, now: int) -> tuple[str, str]:
             return f"run {event.outcome}", f"{_show_runs(job, event.runs)}{why}{again}"
         case d.InstancesRequeued():
             return "requeued", show_instances(event.instances)
-        case d.RoomKept():
-            when = f", expected free in {show_duration(event.start - now)}" if event.start else ""
-            return event.kind, f"room is kept {f'on {show_nodes(event.nodes)}' if event.nodes else 'in its pool'}{when}"
-        case d.RoomReleased(rest_until=int()):
-            return "hold lapsed", "the work in its way has no time limit and did not end"
-        case _:
-            return "room released", "room is no longer kept for it"
+    return _describe_course(job, event)
+
+
+def _describe_room(event: d.RoomKept | d.RoomReleased, now: int) -> tuple[str, str]:
+    if isinstance(event, d.RoomKept):
+        when = f", expected free in {show_duration(event.start - now)}" if event.start else ""
+        return event.kind, f"room is kept {f'on {show_nodes(event.nodes)}' if event.nodes else 'in its pool'}{when}"
+    if event.rest_until is not None:
+        return "hold lapsed", "the work in its way has no time limit and did not end"
+    return "room released", "room is no longer kept for it"
+
+
+def _describe_course(job: Job, event: d.Decision) -> tuple[str, str]:
+    """What happens only to long-running, scheduled and training jobs."""
+    match event:
+        case d.RolloutChanged():
+            return f"rollout {event.change}", f"version {job.version}"
+        case d.RunsReady():
+            return "ready" if event.ready else "not ready", _show_runs(job, event.runs)
+        case d.DaemonPinned():
+            added = [node for node in event.nodes if node]
+            gone = [job.homes[instance] for instance in event.instances if instance in job.homes]
+            changes = (f"{verb} {show_nodes(nodes)}" for verb, nodes in (("joins", added), ("leaves", gone)) if nodes)
+            return "nodes changed", f"it {' and '.join(changes)}"
+        case d.ScheduleFired():
+            return ("skipped", event.reason.text) if event.reason else ("fired", "it started a copy of itself")
+        case d.Paced():
+            return "resized", f"from {job.pace.size if job.pace else 0} to {event.size}{', split' * event.split}"
+        case d.QueueChanged():
+            return "queue changed", f"to the {'low' if event.low else 'high'} queue"
+    raise TypeError(f"no history line for {type(event).__name__}")
 
 
 def _show_runs(job: Job, runs: list[int]) -> str:

@@ -52,6 +52,7 @@ class Rollout(Struct, kw_only=True):
     paused: bool = False
     restart_below: int = 0  # runs with a lower number are outdated, whatever their version
     done: bool = False
+    failure: Reason | None = None  # why the latest update rolled back by itself
     unready_since: dict[int, int] = {}  # by instance, since the update reached it
 
 
@@ -124,7 +125,9 @@ class Job(Struct, kw_only=True):
 
     @property
     def instances(self) -> int:
-        return len(self.slots) - self.slots.count(ABSENT) if self.homes or self.pace or self.rollout else len(self.slots)
+        return (
+            len(self.slots) - self.slots.count(ABSENT) if self.homes or self.pace or self.rollout else len(self.slots)
+        )
 
     @property
     def state(self) -> JobState:

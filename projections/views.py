@@ -7,9 +7,9 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from paceline.events.decisions import JobState, Reason, RunOutcome, RunsEnded
-from paceline.events.specs import SECOND, Resources, device_numbers
+from paceline.events.specs import SECOND, Resources, Training, device_numbers
 from paceline.events.units import json_resources
-from paceline.projections.state import FAILED, RESTING, SUCCEEDED, WAITING, Job, Node, Run, State
+from paceline.projections.state import FAILED, RESTING, SUCCEEDED, WAITING, Job, Node, Pace, Run, State
 
 Amounts = dict[str, int | float]
 
@@ -28,6 +28,8 @@ class RunView(Struct, kw_only=True):
     outcome: RunOutcome | None = None
     exit_code: int | None = None
     reason: str | None = None
+    ready: bool = False
+    ports: dict[str, int] = {}
 
 
 class JobView(Struct, kw_only=True):
@@ -54,11 +56,20 @@ class JobView(Struct, kw_only=True):
     exit_code: int | None = None
     code: str | None = None
     reason: str | None = None
+    ready: int | None = None  # of a service, stateful job or daemon
+    rollout: Literal["progressing", "paused", "complete"] | None = None
+    schedule: str | None = None
+    min_instances: int | None = None  # of a training job
+    max_instances: int | None = None
+    progress: float | None = None  # from its hints and reports; null while it has neither
+    expected_finish: float | None = None  # at its present size
 
 
 class NodeView(Struct, kw_only=True):
+    """`isolation` and `runtime` are empty where limits are not enforced, and where containers cannot run."""
+
     name: str
-    state: Literal["ready", "lost"]
+    state: Literal["ready", "cordoned", "draining", "drained", "lost"]
     since: float
     resources: Amounts
     used: Amounts
@@ -66,6 +77,14 @@ class NodeView(Struct, kw_only=True):
     labels: dict[str, str]
     taints: dict[str, str]
     address: str
+    runtime: str = ""
+    isolation: str = ""
+    failed_gpus: list[int] = []
+    gpu_memory: int = 0
+    usage: Amounts | None = None  # as last measured, without revocable work
+    drain_deadline: float | None = None
+    reclaimed: bool = False
+    written_off_at: float | None = None  # under the brake, when its runs will count as lost
 
 
 class PoolView(Struct, kw_only=True):
@@ -84,6 +103,38 @@ class PoolView(Struct, kw_only=True):
     used: Amounts
     demand: Amounts
     jobs: int
+    policy: str = "elastic-fifo"
+    slack_limit: Amounts = {}
+    revocable: Amounts = {}
+
+
+class Demand(Struct, kw_only=True):
+    """Like instances that wait for room alone. `elastic` ones would only make a running training job larger."""
+
+    resources: Amounts
+    require: dict[str, list[str]]
+    instances: int
+    elastic: bool
+    jobs: list[str]  # the first few
+    like: str | None  # a node of the smallest known shape that takes them; null if there is none
+
+
+class NodeDemand(Struct, kw_only=True):
+    """How many more nodes like this one the demand needs; and how many on top of those training could use."""
+
+    like: str
+    resources: Amounts
+    labels: dict[str, str]
+    nodes: int
+    elastic_nodes: int
+
+
+class Autoscaling(Struct, kw_only=True):
+    """A removable node runs nothing but daemons, has no volume, and is kept for no waiting job."""
+
+    demand: list[Demand]
+    shapes: list[NodeDemand]
+    removable: list[str]
 
 
 class Explanation(Struct, kw_only=True):
@@ -105,7 +156,7 @@ def job_view(job: Job) -> JobView:
     """Works for a live job, and for one from `Changes.ended`."""
     spec, verdict = job.spec, job.end or job.ending
     reason: Reason | None = verdict.reason if verdict else job.why_waiting
-    return JobView(
+    view = JobView(
         name=spec.name,
         uid=job.uid,
         state=job.state,
@@ -127,7 +178,24 @@ def job_view(job: Job) -> JobView:
         exit_code=job.end.exit_code if job.end else None,
         code=reason.code if reason else None,
         reason=reason.text if reason else None,
+        schedule=spec.schedule.cron if spec.schedule else None,
     )
+    if job.rollout and not job.end:
+        view.ready = sum(run.ready and not run.stop for run in job.runs.values())
+        view.rollout = "paused" if job.rollout.paused else "complete" if job.rollout.done else "progressing"
+    if job.pace and spec.training:
+        _add_training(view, job.pace, spec.training)
+    return view
+
+
+def _add_training(view: JobView, pace: Pace, training: Training) -> None:
+    view.min_instances, view.max_instances = training.min_instances, training.max_instances
+    if view.state == "succeeded":
+        view.progress = 1.0
+    elif pace.reported or training.work:
+        view.progress = pace.reported or min(1.0, pace.progress)
+        if pace.rate and view.state == "running" and (pace.measurements or training.work):
+            view.expected_finish = pace.since / SECOND + max(0.0, 1 - pace.progress) / pace.rate
 
 
 def run_view(job_name: str, run: Run, ended: RunsEnded | None = None, end: int | None = None) -> RunView:
@@ -147,14 +215,16 @@ def run_view(job_name: str, run: Run, ended: RunsEnded | None = None, end: int |
         outcome=ended.outcome if ended else None,
         exit_code=ended.exit_code if ended else None,
         reason=reason.text if reason else None,
+        ready=run.ready and not (ended or run.stop),
+        ports=run.ports or {},
     )
 
 
 def node_view(state: State, node: Node) -> NodeView:
-    spec, runs = node.spec, state.runs_on[node.spec.name]
+    spec, usage, runs = node.spec, node.usage, state.runs_on[node.spec.name]
     return NodeView(
         name=spec.name,
-        state="ready" if node.up else "lost",
+        state=_node_state(node, bool(runs)),
         since=node.since / SECOND,
         resources=json_resources(spec.resources),
         used=json_resources(resources_held(state, runs.values())),
@@ -162,7 +232,23 @@ def node_view(state: State, node: Node) -> NodeView:
         labels=spec.labels,
         taints=spec.taints,
         address=spec.address,
+        runtime=spec.runtime,
+        isolation=spec.isolation,
+        failed_gpus=list(spec.failed_gpus),
+        gpu_memory=spec.gpu_memory,
+        usage=json_resources({"cpu": usage.cpu, "memory": usage.memory, "gpu": usage.gpu}) if usage else None,
+        drain_deadline=seconds(node.drain_deadline),
+        reclaimed=node.reclaimed,
+        written_off_at=seconds(node.written_off_at),
     )
+
+
+def _node_state(node: Node, busy: bool) -> Literal["ready", "cordoned", "draining", "drained", "lost"]:
+    if not node.up:
+        return "lost"
+    if node.drain_deadline is not None:
+        return "draining" if busy else "drained"
+    return "cordoned" if node.spec.cordoned else "ready"
 
 
 def resources_held(state: State, runs: Iterable[Run]) -> Resources:

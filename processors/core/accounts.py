@@ -10,14 +10,27 @@ from paceline.processors.core.fleet import Fleet, RunTerms
 from paceline.processors.core.ledger import Ledger
 from paceline.processors.core.queue import Ticket
 from paceline.processors.core.share_kernels import BOOK_ROWS, FIRM, PROMISED, STOPPING, USED, WAITING
-from paceline.processors.core.tables import PREEMPTIBLE, SOME_DAY, UNEVICTABLE, Floats, Ints
+from paceline.processors.core.tables import NEVER, PREEMPTIBLE, REVOCABLE, SOME_DAY, UNEVICTABLE, Floats, Ints
 from paceline.projections.state import Job, Run
 
 Batch = tuple[int, int, bool]  # a version, a group, and whether its runs are stopping
 
 
 class Account:
-    __slots__ = ("active", "book", "evictable_at", "job", "kept", "pool", "reach_keys", "runs", "tickets")
+    __slots__ = (
+        "_saved_room",
+        "active",
+        "book",
+        "evictable_at",
+        "job",
+        "kept",
+        "pool",
+        "reach",
+        "reach_keys",
+        "runs",
+        "saved",
+        "tickets",
+    )
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -29,6 +42,9 @@ class Account:
         self.kept: tuple[RoomKept, Ints, Ints] | None = None  # with its nodes, and a need for each
         self.tickets: list[Ticket] = []
         self.reach_keys: list[Hashable] = []
+        self.reach = 0  # of a training job
+        self.saved: list[tuple[int, int, bool]] = []  # node, group and whether it rests, for instances due back there
+        self._saved_room: tuple[Ints, Ints] | None = None
 
     def add_runs(self, runs: Iterable[Run], fleet: Fleet, ledger: Ledger) -> None:
         job, batches = self.job, defaultdict(list)
@@ -36,11 +52,12 @@ class Account:
             batches[run.version, run.started].append(run)
         for (version, started), batch in batches.items():
             spec = job.specs[version]
-            ends = SOME_DAY if spec.time_limit is None else started + spec.time_limit
-            evictable = PREEMPTIBLE if spec.preemptible else UNEVICTABLE
+            open_ended = SOME_DAY if spec.type == "batch" else NEVER
+            ends = open_ended if spec.time_limit is None else started + spec.time_limit
+            evictable = REVOCABLE if spec.revocable else PREEMPTIBLE if spec.preemptible else UNEVICTABLE
             terms = RunTerms(ledger.index[spec.pool], ends, started, job.spec.priority, evictable)
             for group, alike in _by_group(job, version, batch).items():
-                fleet.add_runs(alike, fleet.columns.vector(spec.groups[group].resources), terms)
+                fleet.add_runs(alike, fleet.columns.held_by(spec, group), terms)
                 self.runs[version, group, False] += len(alike)
 
     def mark_stopping(self, runs: list[Run], fleet: Fleet) -> None:
@@ -54,6 +71,26 @@ class Account:
         fleet.remove_runs(ids)
         self.runs.subtract(self._batches([self.job.runs[run] for run in ids]))
 
+    def save_room(self, homes: dict[int, str], fleet: Fleet) -> bool:
+        """Keep the room of instances that will start again where they were. Says whether any was given up."""
+        job, old = self.job, self.saved
+        returning = [run.instance for run in job.runs.values() if run.stop and run.stop.outcome != "preempted"]
+        self.saved = [
+            (fleet.index[homes[instance]], job.spec.group_index(instance), instance in job.resting)
+            for instance in (() if job.ending or job.end else (*job.resting, *returning))
+            if instance in homes
+        ]
+        if self._saved_room:
+            fleet.promise(*self._saved_room, -1)
+        nodes = np.array([node for node, _, _ in self.saved], np.int64)
+        needs = np.array([fleet.columns.held_by(job.spec, group) for _, group, _ in self.saved])
+        self._saved_room = (nodes, needs) if self.saved else None
+        if self._saved_room:
+            fleet.promise(nodes, needs, 1)
+        given_up = {node for node, _, _ in set(old) - set(self.saved)}
+        fleet.opened |= given_up
+        return bool(given_up)
+
     def running(self, group: int) -> int:
         return sum(count for (_, its_group, _), count in self.runs.items() if its_group == group)
 
@@ -62,7 +99,7 @@ class Account:
         job = self.job
         book, evictable = np.zeros((BOOK_ROWS, len(fleet.columns))), False
         self.runs = +self.runs
-        for (version, group, stopping), count in self.runs.items():
+        for (version, group, stopping), count in () if job.spec.revocable else self.runs.items():
             spec = job.specs[version]
             amounts = fleet.columns.vector(spec.groups[group].resources) * count
             book[USED] += amounts
@@ -70,15 +107,20 @@ class Account:
                 book[STOPPING] += amounts
             elif spec.preemptible:
                 evictable = True
-            else:
+            elif spec.type != "daemon":
                 book[FIRM] += amounts
         promised = self.kept is not None and self.kept[0].kind == "promise"
         if self.kept and promised:
             book[PROMISED] = self.kept[2].sum(axis=0)
             book[FIRM] += book[PROMISED] * (not job.spec.preemptible)
+        for _, group, resting in self.saved:
+            book[PROMISED] += resting * fleet.columns.vector(job.spec.groups[group].resources)
         if waiting is not None:
             book[WAITING] = waiting
-        change, active = book if self.book is None else book - self.book, bool(job.runs) or promised
+        change, active = (
+            book if self.book is None else book - self.book,
+            (bool(job.runs) or promised) and not job.spec.revocable,
+        )
         ledger.post(self.pool, job.owner, change, active - self.active)
         shrank = active < self.active or bool(ledger.capping(self.pool) and (change[USED] + change[PROMISED] < 0).any())
         self.book, self.active = book, active

@@ -7,12 +7,12 @@ from msgspec.structs import asdict, replace
 
 from paceline.events import decisions as d
 from paceline.events import inputs as i
-from paceline.processors.core import admit_jobs, admit_pools
+from paceline.processors.core import admit_jobs, admit_nodes, admit_pools, admit_services
 from paceline.processors.core.refusal import Grant, Refusal
 from paceline.processors.core.world import World
 from paceline.projections.recall import REQUEST_MEMORY
 
-Kind = Literal["job", "pool", "node", "settings", "unknown"]
+Kind = Literal["job", "pool", "node", "volume", "settings", "unknown"]
 
 
 def _configure(world: World, request: i.Configure, principal: str) -> Grant:
@@ -34,6 +34,12 @@ HANDLERS: dict[type, tuple[str, Kind, Callable[[World, Any, str], Grant]]] = {
     i.SubmitJob: ("apply", "job", admit_jobs.submit),
     i.CancelJob: ("cancel", "job", admit_jobs.cancel),
     i.ScaleJob: ("scale", "job", admit_jobs.scale),
+    i.SteerRollout: ("rollout", "job", admit_services.steer_rollout),
+    i.ReleaseInstance: ("release", "job", admit_services.release_instance),
+    i.DeleteVolumes: ("delete_volume", "volume", admit_services.delete_volumes),
+    i.DrainNode: ("drain", "node", admit_nodes.drain),
+    i.UndrainNode: ("undrain", "node", admit_nodes.undrain),
+    i.RemoveNode: ("delete_node", "node", admit_nodes.remove),
     i.SetPool: ("apply", "pool", admit_pools.set_pool),
     i.DeletePool: ("delete_pool", "pool", admit_pools.delete_pool),
     i.Configure: ("configure", "settings", _configure),
@@ -67,4 +73,6 @@ def admit(world: World, request: i.Request, principal: str) -> None:
 def _subject(request: i.Request) -> str:
     if isinstance(request, i.SubmitJob | i.SetPool):
         return request.spec.name
-    return str(getattr(request, "job", "").partition("@")[0] or getattr(request, "pool", ""))
+    return str(
+        getattr(request, "job", "").partition("@")[0] or getattr(request, "pool", "") or getattr(request, "node", "")
+    )

@@ -7,7 +7,7 @@ from msgspec import Struct
 from paceline.events.specs import JobSpec
 from paceline.processors.core.columns import Columns
 from paceline.processors.core.tables import GPU, NEVER, Ints
-from paceline.projections.state import RESTING, WAITING, Job
+from paceline.projections.state import ABSENT, RESTING, WAITING, Job, State
 
 
 class Part(NamedTuple):
@@ -33,7 +33,7 @@ class Ask(Struct, eq=False):
     @property
     def restarting(self) -> bool:
         """A gang whose last members are still stopping."""
-        return self.whole and bool(self.job.runs)
+        return self.job.spec.gang and bool(self.job.runs)
 
     def ends(self, now: int) -> int:
         limit = self.job.spec.time_limit
@@ -52,16 +52,16 @@ def is_constrained(spec: JobSpec) -> bool:
     return bool(spec.max_per or spec.within or spec.affinity or spec.anti_affinity)
 
 
-def waiting_parts(job: Job, columns: Columns) -> list[Part]:
-    """The instances that would start if there were room; for a gang, largest members first."""
+def waiting_parts(state: State, job: Job, columns: Columns) -> list[Part]:
+    """The instances that would start if any node had room; for a gang, largest members first."""
     spec = job.spec
     if job.after or job.ending or WAITING not in job.slots or (spec.gang and RESTING in job.slots):
         return []
     room = job.instances if spec.parallelism is None or spec.gang else spec.parallelism - len(job.runs)
-    parts = []
+    parts, slots = [], _unbound_slots(state, job)
     for index, group in enumerate(spec.groups):
         first, last = job.span(index)
-        size = min(room, last - first if spec.gang else job.slots.count(WAITING, first, last))
+        size = min(room, last - first if spec.gang else slots.count(WAITING, first, last))
         if size > 0:
             parts.append(Part(index, columns.vector(group.resources), size))
             room -= size
@@ -70,13 +70,34 @@ def waiting_parts(job: Job, columns: Columns) -> list[Part]:
     return parts
 
 
-def first_waiting(job: Job, group: int, count: int) -> list[int]:
-    first, last = job.span(group)
+def first_waiting(state: State, job: Job, group: int, count: int) -> list[int]:
+    slots, (first, last) = _unbound_slots(state, job), job.span(group)
     found: list[int] = []
     while len(found) < count:
-        first = job.slots.index(WAITING, first, last)
-        stretch = job.slots[first : min(last, first + count - len(found))]
+        first = slots.index(WAITING, first, last)
+        stretch = slots[first : min(last, first + count - len(found))]
         length = len(stretch) - len(stretch.lstrip(b"\0"))
         found += range(first, first + length)
         first += length
     return found
+
+
+def starts_whole(job: Job) -> bool:
+    return job.spec.gang or (job.pace is not None and all(run.stop for run in job.runs.values()))
+
+
+def homes_of(state: State, job: Job) -> dict[int, str]:
+    """The instances that can run on one node only."""
+    if job.spec.type != "stateful":
+        return job.homes
+    volumes = state.volumes.get(job.name, {})
+    return {instance: volume.node for instance, volume in volumes.items() if instance < len(job.slots)}
+
+
+def _unbound_slots(state: State, job: Job) -> bytearray:
+    if job.spec.type not in ("stateful", "daemon"):
+        return job.slots
+    slots = bytearray(job.slots)
+    for instance in homes_of(state, job):
+        slots[instance] = ABSENT
+    return slots

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from paceline.events.units import show_amount
-from paceline.processors.core.labels import selector_of
 from paceline.processors.core.tables import ALL_HOLDS, MANY, Flags, Sight
 from paceline.processors.core.world import World
 from paceline.projections.state import Job
@@ -28,8 +27,12 @@ def take_census(world: World, job: Job, group: int) -> Census:
             obstacles[obstacle] = found
         left[nodes] = False
 
-    require, avoid, _ = selector = selector_of(spec)
+    require, avoid, *_ = selector = labels.selector(spec)
     rule_out("are lost", np.array([not node.up for node in world.state.nodes.values()], bool))
+    rule_out("are drained or cordoned", np.array([not node.is_open for node in world.state.nodes.values()], bool))
+    rule_out(
+        "have no container runtime" if selector.some_image else "are only for containers", ~labels.can_run(selector)
+    )
     for key, values in require:
         rule_out(f"lack the label {key}={'|'.join(values)}", ~labels.has(key, values))
     for key, values in avoid:

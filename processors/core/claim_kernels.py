@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from paceline.processors.core.lane_kernels import NO_ROOM, OWNER_AT_LIMIT, Lanes
-from paceline.processors.core.tables import NOBODY, STOPPING, Flags, Floats, Ints, Records, Tables, kernel
+from paceline.processors.core.tables import NOBODY, REVOCABLE, STOPPING, Flags, Floats, Ints, Records, Tables, kernel
 
 
 class Grounds(NamedTuple):
@@ -47,7 +47,7 @@ def find_prospects(
         run = t.runs[slot]
         if run.node == NOBODY or not run.evictable or run.ends == STOPPING:
             continue
-        suspect = run.pool == pool and run.priority < priority
+        suspect = run.evictable == REVOCABLE or (run.pool == pool and run.priority < priority)
         for column in range(len(amounts)):
             held = t.holding[slot, column]
             if run.pool != pool and held > 0 and amounts[column] > 0:
@@ -60,5 +60,6 @@ def find_prospects(
             for column in range(len(amounts)):
                 out.gain[run.node, column] += t.holding[slot, column]
                 out.largest[run.node, column] = max(out.largest[run.node, column], t.holding[slot, column])
-            if (run.priority, -run.started) < (out.priority[run.node], -out.started[run.node]):
-                out.priority[run.node], out.started[run.node] = run.priority, run.started
+            worth = -(1 << 40) if run.evictable == REVOCABLE else run.priority
+            if (worth, -run.started) < (out.priority[run.node], -out.started[run.node]):
+                out.priority[run.node], out.started[run.node] = worth, run.started

@@ -13,10 +13,19 @@ from paceline.processors.core.claim_kernels import Prospects, find_prospects
 from paceline.processors.core.fit_kernels import Bounds
 from paceline.processors.core.fitting import Search
 from paceline.processors.core.grounds import Case, Victim
-from paceline.processors.core.share_kernels import BOOK_ROWS, FIRM, PROMISED, STOPPING
-from paceline.processors.core.tables import ALL_HOLDS, GPU, NEVER, NOBODY, Floats, Ints, Sight
+from paceline.processors.core.share_kernels import FIRM, PROMISED, STOPPING
+from paceline.processors.core.tables import ALL_HOLDS, GPU, NEVER, NOBODY, REVOCABLE, Floats, Ints, Sight
 from paceline.processors.core.tables import STOPPING as ONCE_STOPPED
-from paceline.processors.core.victims import FREE, Cost, Eviction, Room, cheapest_eviction, need_of, victims_among
+from paceline.processors.core.victims import (
+    FREE,
+    Cost,
+    Eviction,
+    Room,
+    cheapest_eviction,
+    freed_on,
+    need_of,
+    victims_among,
+)
 from paceline.processors.core.world import World
 from paceline.projections.state import Job
 
@@ -28,13 +37,13 @@ SIGHT = Sight(ONCE_STOPPED, lifted=ALL_HOLDS)
 class Claim:
     """After `pursue`, `places` says where the claimant goes and `evictions` who must leave."""
 
-    def __init__(self, world: World, ask: Ask, entitled: Floats) -> None:
+    def __init__(self, world: World, ask: Ask, entitled: Floats, ripe: bool = True) -> None:
+        self._ripe = ripe
         self._world, self._ask, self._job, self._entitled = world, ask, ask.job, entitled
         self._pool = world.ledger.index[ask.job.spec.pool]
         self.places: list[tuple[int, int]] = []
         self.evictions: list[tuple[Victim, Reason]] = []
         self.nodes_examined = 0
-        self._posted: list[tuple[Job, Floats]] = []
         self._rooms: dict[int, Room] = {}
         self._evicted: set[int] = set()
         self._amounts = total(ask.least)  # still to be found for a gang; of one instance otherwise
@@ -45,8 +54,8 @@ class Claim:
             return False
         for bounds in world.fitter.alternatives(Search(self._job, ask.parts, ask.whole, SIGHT), Sight(NEVER)):
             bounds = bounds._replace(left=bounds.left.copy())
-            won = all(self._win_part(part, bounds) for part in ask.parts)
-            self._undo_posts(0)
+            with world.ledger.on_trial() as self._trial_post:
+                won = all(self._win_part(part, bounds) for part in ask.parts)
             if self.places and (won or not ask.whole):
                 return True
             self.places, self.evictions, self._rooms, self._evicted = [], [], {}, set()
@@ -54,7 +63,7 @@ class Claim:
         return False
 
     def _case(self) -> Case:
-        return Case(self._world, self._job, self._amounts, self._entitled)
+        return Case(self._world, self._job, self._amounts, self._entitled, self._ripe)
 
     def _survey(self) -> bool:
         """Find the runs that might be evicted for this job."""
@@ -74,7 +83,8 @@ class Claim:
         nodes = np.flatnonzero((bounds.caps > 0) & ((short <= prospects.gain).all(axis=1) | stopping))
         tasks = np.ceil(short[nodes] / np.maximum(prospects.largest[nodes], 1)).max(axis=1, initial=0)
         costs = -prospects.started[nodes], tasks, prospects.priority[nodes], (tasks > 0) & ~stopping[nodes]
-        return iter(nodes[np.lexsort(costs)].tolist())
+        ranked: list[int] = nodes[np.lexsort(costs)].tolist()
+        return iter(ranked)
 
     def _win_part(self, part: Part, bounds: Bounds) -> bool:
         likely, need = self._likely_nodes(part, bounds), part.need.tolist()
@@ -107,7 +117,9 @@ class Claim:
         grounds, amounts, pool = case.grounds, self._amounts, self._pool
         by_reservation = (amounts <= grounds.owed[pool]) & (grounds.over_reserved[1:] > 0).any(axis=0)
         by_entitlement = (amounts <= grounds.due[pool]) & (grounds.over_entitled[1:] > 0).any(axis=0)
-        by_priority = self._world.ledger.pools["lowest_priority"][pool] < self._job.spec.priority
+        by_priority = (
+            self._world.ledger.pools["lowest_priority"][pool] < self._job.spec.priority or self._world.slack.runs
+        )
         return (
             self._ask.whole
             or not self.places
@@ -139,7 +151,7 @@ class Claim:
             room,
             need,
             victims_among(world, world.state.runs_on[name].values(), self._evicted) if room.lacks(need) else [],
-            lambda victim: [(need_of(world, victim.job, run), run.gpus) for run in victim.runs if run.node == name],
+            freed_on(world, name),
         )
 
     def _is_held_against(self, node: int, need: list[int]) -> bool:
@@ -158,15 +170,14 @@ class Claim:
         return bool(Room(*world.fleet.room(node, Sight(ONCE_STOPPED, self._ask.ends(world.now), NOBODY))).lacks(need))
 
     def _win(self, part: Part, node: int, eviction: Eviction, case: Case, bounds: Bounds) -> bool:
-        """Evict for one instance on this node, and for its quota. On failure only `pursue` can put the rooms back."""
-        marks = len(self.evictions), len(self._posted)
+        """Evict for one instance on this node, and for its quota. After a failure the claim can go no further."""
+        mark = len(self.evictions)
         self._evict(eviction, case)
         while (short := self._quota_short(part.need)) is not None:
             case = self._case()
             more = self._evict_for_quota(case, *short)
             if more is None or not more.victims:
-                del self.evictions[marks[0] :]
-                self._undo_posts(marks[1])
+                del self.evictions[mark:]
                 return False
             self._evict(more, case)
         need, room = part.need.tolist(), self._room(node)
@@ -183,7 +194,7 @@ class Claim:
         world = self._world
         for victim, rules in eviction.victims:
             self.evictions.append((victim, case.reason(victim, rules)))
-            self._post(victim.job, victim.amounts, [STOPPING])
+            self._post(victim.job, victim.amounts, [] if victim.job.spec.revocable else [STOPPING])
             for run in victim.runs:
                 self._evicted.add(run.id)
                 self._room(world.fleet.index[run.node]).give(need_of(world, victim.job, run), run.gpus)
@@ -205,7 +216,7 @@ class Claim:
             & world.ledger.below(scope)[runs["pool"]]
             & (world.fleet.tables.holding[: len(runs), column] > 0)
         )
-        found = runs[useful]
+        found = runs[useful & (runs["evictable"] != REVOCABLE)]
         ids = found["id"][np.lexsort((-found["started"], found["priority"]))].tolist()
         candidates = (world.state.runs[run] for run in ids if run not in self._evicted)
         if owner is not None:
@@ -217,12 +228,4 @@ class Claim:
         return cheapest_eviction(case, Room([0] * len(need), None), need, victims, lambda v: [(v.amounts.tolist(), 0)])
 
     def _post(self, job: Job, amounts: Ints, rows: list[int]) -> None:
-        change = np.zeros((BOOK_ROWS, len(amounts)))
-        change[rows] = amounts
-        self._world.ledger.post(job.spec.pool, job.owner, change, 0)
-        self._posted.append((job, change))
-
-    def _undo_posts(self, keep: int) -> None:
-        while len(self._posted) > keep:
-            job, change = self._posted.pop()
-            self._world.ledger.post(job.spec.pool, job.owner, -change, 0)
+        self._trial_post(job.spec.pool, job.owner, amounts, rows, 0)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from paceline.events.specs import Resources
+from paceline.events.specs import JobSpec, Resources
 from paceline.processors.core.tables import Ints
 
 REMEMBERED_VECTORS = 10_000
@@ -34,6 +34,13 @@ class Columns:
                 self._vectors.clear()
             vector = self._vectors[key] = np.array([resources.get(name, 0) for name in self.names], np.int64)
         return vector
+
+    def held_by(self, spec: JobSpec, group: int) -> Ints:
+        """What a run takes from its node's free room. A revocable one's cpu and memory are counted apart."""
+        resources = spec.groups[group].resources
+        if spec.revocable:
+            resources = {name: amount for name, amount in resources.items() if name not in ("cpu", "memory")}
+        return self.vector(resources)
 
     def resources(self, amounts: Iterable[float]) -> Resources:
         return {name: int(amount) for name, amount in zip(self.names, amounts, strict=True) if amount >= 1}

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from paceline.processors.core.availability import rollback_time
 from paceline.processors.core.order import PATIENCE
 from paceline.processors.core.tables import NEVER
+from paceline.processors.core.training.sizes import queue_change_time, wind_down_time
 from paceline.projections.state import Job, Run, State
 
 
@@ -14,6 +16,10 @@ def next_deadline(job: Job, state: State, queued: bool) -> int:
         if len(job.specs) == 1:
             break
     due = min(due, expiry(job, state.cell.time))
+    if job.rollout:
+        due = min(due, rollback_time(job))
+    if job.pace:
+        due = min(due, queue_change_time(state, job), wind_down_time(job))
     if (
         queued
         and state.pools[job.spec.pool].spec.order == "shortest"

@@ -1,24 +1,41 @@
-"""A round: admit, entitle, place, preempt, then say why the rest wait."""
+"""A round: take in the inputs, meet deadlines, reconcile, entitle, place, preempt, then say why the rest wait."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
+from typing import Any
 
 from paceline.events import inputs as i
 from paceline.events.decisions import Decision
 from paceline.events.specs import Group, JobSpec, NodeSpec
-from paceline.processors.core import reports
+from paceline.processors.core import nodes, reports
 from paceline.processors.core.admit import admit
 from paceline.processors.core.entitle import Entitler
+from paceline.processors.core.homes import place_at_home
 from paceline.processors.core.lifecycle import expire, meet_deadlines
+from paceline.processors.core.overcommit import overcommit
 from paceline.processors.core.place import Placer
 from paceline.processors.core.preempt import preempt
 from paceline.processors.core.promises import redeem_promises
+from paceline.processors.core.rollout import reconcile
+from paceline.processors.core.schedules import schedule_due
 from paceline.processors.core.tables import NEVER
+from paceline.processors.core.training import pacing
+from paceline.processors.core.training.trainer import Trainer
 from paceline.processors.core.waiting import tell_reasons
 from paceline.processors.core.world import World
 from paceline.projections.evolve import begin_round
 from paceline.projections.recall import Recall
 from paceline.projections.state import State
+
+NEWS: dict[type, Callable[[World, Any], None]] = {
+    i.NodesUp: nodes.nodes_up,
+    i.NodesSilent: nodes.nodes_silent,
+    i.NodeInventory: reports.node_inventory,
+    i.RunsChecked: reports.runs_checked,
+    i.UsageMeasured: reports.usage_measured,
+    i.ProgressReported: pacing.progress_reported,
+    i.ScheduleDue: schedule_due,
+}
 
 
 class Core:
@@ -32,6 +49,7 @@ class Core:
         self._world = World(state)
         self._entitler = Entitler(self._world)
         self._placer = Placer(self._world)
+        self._trainer = Trainer(self._world)
         self._claims_due = NEVER
 
     def decide(self, seq: int, now: int, inputs: Sequence[i.Input], recall: Recall) -> list[Decision]:
@@ -42,12 +60,14 @@ class Core:
         world.sync()
         due = [self.state.jobs[job] for job in world.timers.take_due(now)]
         for job in due:
-            meet_deadlines(world, job)
+            if not job.end:
+                meet_deadlines(world, job)
+        pacing.change_queues(world, due)
+        nodes.tend_nodes(world)
         self._schedule()
-        if due:
-            for job in due:
-                expire(world, job)
+        if sum(expire(world, job) for job in due):
             self._schedule()
+        pacing.record_paces(world)
         tell_reasons(world)
         return world.decisions
 
@@ -59,7 +79,7 @@ class Core:
 
     def next_deadline(self) -> int | None:
         """The next wake that is not for a hold. Holds lapse and return for as long as their jobs wait."""
-        wake = min(self._world.timers.earliest(), self._claims_due)
+        wake = min(self._world.timers.earliest(), self._world.node_timers.earliest(), self._claims_due)
         return None if wake == NEVER else max(wake, 1)
 
     def _take_in(self, inputs: Sequence[i.Input]) -> None:
@@ -69,27 +89,39 @@ class Core:
                 reports.runs_exited(world, [each.event for each in batch if isinstance(each.event, i.RunsExited)])
                 continue
             for each in batch:
-                match event := each.event:
-                    case i.Request():
-                        admit(world, event, each.principal)
-                    case i.NodesUp():
-                        reports.nodes_up(world, event)
-                    case i.NodesSilent():
-                        reports.nodes_silent(world, event)
-                    case i.NodeInventory():
-                        reports.node_inventory(world, event)
+                if isinstance(each.event, i.Request):
+                    admit(world, each.event, each.principal)
+                elif type(each.event) in NEWS:
+                    NEWS[type(each.event)](world, each.event)
 
     def _schedule(self) -> None:
+        """Claims that succeed change who may have what, so the stages run again after them."""
         world, claimed = self._world, True
         while claimed:
-            world.sync()
-            self._entitler.entitle()
+            self._entitle()
             if world.promised and world.loosened:
                 redeem_promises(world)
+            reconcile(world)
+            if world.agenda.homebound or world.blocked_homes:
+                self._entitle()
+                place_at_home(world)
+            freed = bool(world.loosened or world.fleet.opened)
+            self._entitle()
+            self._trainer.divide(leftovers=False, anything_freed=freed)
+            self._entitle()
             self._placer.place()
-            self._entitler.entitle()
+            self._entitle()
+            if self._trainer.divide(leftovers=True, anything_freed=False):
+                self._entitle()
+                self._placer.place()
+            overcommit(world, freed)
+            self._entitle()
             claimed, self._claims_due = preempt(world)
             world.loosened |= claimed
+
+    def _entitle(self) -> None:
+        self._world.sync()
+        self._entitler.entitle()
 
 
 def warm_up() -> None:

@@ -11,6 +11,7 @@ from paceline.processors.core import quota
 from paceline.processors.core.asks import Ask, total, waiting_parts
 from paceline.processors.core.census import Census, take_census
 from paceline.processors.core.claims import Claim
+from paceline.processors.core.course import describe_course
 from paceline.processors.core.grounds import whole_entitlements
 from paceline.processors.core.lane_kernels import LIVE, NO_ROOM
 from paceline.processors.core.waiting import blocked_by, show_ask, why_waiting
@@ -34,9 +35,10 @@ def explain_live(world: World, job: Job) -> Explanation:
     code = job.ending.reason.code if job.ending else None
     if job.ending:
         lines.append(f"It will end as {job.ending.state} once its runs have stopped: {job.ending.reason.text}.")
-    elif WAITING in job.slots:
+    elif WAITING in job.slots and not (job.pace and job.runs):
         code, waiting = _waiting_lines(world, job, facts)
         lines = waiting + lines
+    lines += describe_course(world, job)
     if job.resting and not job.ending:
         code, rest = code or "backoff", max(0, min(job.resting.values()) - world.now)
         cause = f": {job.failure.text}" if job.failure else ""
@@ -74,7 +76,7 @@ def _running_lines(world: World, job: Job) -> list[str]:
 
 def _waiting_lines(world: World, job: Job, facts: dict[str, Any]) -> tuple[str, list[str]]:
     account, spec = world.accounts[job.id], job.spec
-    parts = waiting_parts(job, world.fleet.columns)
+    parts = [] if spec.revocable else waiting_parts(world.state, job, world.fleet.columns)
     waited = show_duration(world.now - job.waiting_since)
     if not parts:
         reason = why_waiting(world, account)
@@ -138,10 +140,10 @@ def _kept_lines(world: World, job: Job) -> Iterator[str]:
         )
         yield f"It holds {place}, expected free in {show_duration(max(0, kept.start - world.now))}{cause}."
     elif kept:
-        yield f"It holds {place}. When that frees up is unknown: give the work there a `time_limit`, so that others can backfill."
+        yield f"It holds {place}, until a time unknown. With a `time_limit` on the work there, others could backfill."
     elif job.no_hold_until > world.now:
         rest = show_duration(job.no_hold_until - world.now)
-        yield f"Its hold lapsed, and rests for {rest}, as the work in its way did not end. Give that work a `time_limit`."
+        yield f"Its hold lapsed, and rests for {rest}: the work in its way did not end. Give that a `time_limit`."
     elif holder:
         start = holder.kept and holder.kept.start
         window = (

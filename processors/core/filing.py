@@ -6,15 +6,15 @@ from collections.abc import Hashable
 import numpy as np
 
 from paceline.processors.core.accounts import Account
-from paceline.processors.core.asks import Ask, Part, total, waiting_parts
+from paceline.processors.core.asks import Ask, Part, starts_whole, total, waiting_parts
 from paceline.processors.core.fitting import Fitter
 from paceline.processors.core.fleet import Fleet
-from paceline.processors.core.labels import selector_of
 from paceline.processors.core.ledger import Ledger
 from paceline.processors.core.order import order_key, recent_share
 from paceline.processors.core.queue import Queue, Ticket
 from paceline.processors.core.reach import Reach
 from paceline.processors.core.tables import Floats
+from paceline.processors.core.training.sizes import size_range
 from paceline.projections.state import State
 
 
@@ -24,16 +24,15 @@ class Filing:
         self.queue = Queue(ledger, len(fleet.columns))
         self.reach = Reach(fitter)
 
-    def file(self, account: Account) -> Floats | None:
+    def file(self, account: Account) -> Floats:
         """Replace the job's tickets. Gives the amounts that wait and could start."""
         job, old = account.job, {ticket.by_order[2]: ticket for ticket in account.tickets}
         account.tickets, account.reach_keys = [], []
-        parts = waiting_parts(job, self._fleet.columns)
-        waiting = np.zeros(len(self._fleet.columns)) if parts else None
+        parts = [] if job.spec.revocable else waiting_parts(self._state, job, self._fleet.columns)
+        waiting = np.zeros(len(self._fleet.columns))
         promised = Counter(job.kept.groups) if job.kept and job.kept.kind == "promise" else {}
-        for ask in (
-            [Ask(job, tuple(parts), True)] if parts and job.spec.gang else [Ask(job, (p,), False) for p in parts]
-        ):
+        asks = [Ask(job, tuple(parts), True)] if parts and starts_whole(job) else [Ask(job, (p,), False) for p in parts]
+        for ask in asks:
             want = self._want(account, ask)
             if want is None:
                 continue
@@ -44,7 +43,7 @@ class Filing:
                 self._enqueue(account, ask, want, old.pop(ask.parts[0].group, None))
         for ticket in old.values():
             self.queue.remove(ticket)
-        return waiting
+        return self._training_want(account) if job.pace else waiting
 
     def withdraw(self, account: Account) -> None:
         for ticket in account.tickets:
@@ -62,7 +61,7 @@ class Filing:
         if ask.whole:
             reach, key = self.reach.measure(job, ask.parts, True)
             amounts = total(ask.parts).astype(float)
-            if job.runs:  # its members that are stopping still count as use
+            if ask.restarting:  # its members that are stopping still count as use
                 amounts *= 1 - len(job.runs) / max(job.instances, len(job.runs))
         else:
             first, last = job.span(part.group)
@@ -71,9 +70,17 @@ class Filing:
         account.reach_keys.append(key)
         return np.floor(amounts) if reach else None
 
+    def _training_want(self, account: Account) -> Floats:
+        """A training job could use its largest size, whatever its pool's policy gives it now."""
+        job = account.job
+        need, (least, most) = self._fleet.columns.vector(job.spec.groups[0].resources), size_range(self._state, job)
+        account.reach, key = self.reach.measure(job, (Part(0, need, max(most, 1)),), False)
+        account.reach_keys.append(key)
+        return need * float(max(0, min(most, account.reach) - len(job.runs)) if account.reach >= least else 0)
+
     def _enqueue(self, account: Account, ask: Ask, want: Floats, old: Ticket | None) -> None:
         job, spec = ask.job, ask.job.spec
-        order, selector = self._state.pools[spec.pool].spec.order, selector_of(spec)
+        order, selector = self._state.pools[spec.pool].spec.order, self._fitter.selector(job)
         ticket, key = Ticket(ask, order_key(order, ask, self._state.cell.time), want), self._lane_key(ask)
         owner = self.weigh_owner(spec.pool, job.owner) if order == "fair" else 0
         if not (old and self.queue.replace(old, ticket, key)):
@@ -92,7 +99,8 @@ class Filing:
             spec.pool,
             spec.priority,
             spec.preemptible,
-            selector_of(spec),
+            spec.type,
+            self._fitter.selector(job),
             part.need.tobytes(),
             ask.whole and part.size,
         )

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from paceline.events.specs import NODE_LABEL, Affinity, Placement
 from paceline.processors.core import fit_kernels, run_kernels
 from paceline.processors.core.asks import Part, is_constrained
 from paceline.processors.core.fit_kernels import BEST_FIT, PER_INSTANCE, SPREAD, TIGHT, Bounds, Rule, Work
 from paceline.processors.core.fleet import Fleet
-from paceline.processors.core.labels import UNLABELLED, selector_of
+from paceline.processors.core.labels import UNLABELLED, Selector
 from paceline.processors.core.mix import ShapeMix
-from paceline.processors.core.tables import MANY, NEVER, Floats, Ints, Sight, grown
-from paceline.projections.state import Job, State
+from paceline.processors.core.tables import MANY, NEVER, NOW, Floats, Ints, Sight
+from paceline.projections.state import Job, Run, State
 
 SCORES: dict[Placement, int] = {"tight": TIGHT, "best-fit": BEST_FIT, "spread": SPREAD}
 DOMAINS_TRIED = 32
@@ -40,6 +41,16 @@ class Search(NamedTuple):
     share: int = 1
     only: dict[int, Ints] | None = None
     bias: Floats | None = None
+    staying: list[Run] | None = None  # the job's runs, if some are to leave before these start
+    gather: bool = False  # on as few nodes as it can
+    apart: bool = False  # on different nodes where it can
+
+
+def usual_search(state: State, job: Job, parts: tuple[Part, ...], whole: bool, sight: Sight) -> Search:
+    """A search under the cell's strategy."""
+    score = SCORES[state.cell.settings.placement]
+    tight = score == TIGHT
+    return Search(job, parts, whole, sight, score, gather=tight and whole, apart=tight and job.rollout is not None)
 
 
 class Fitter:
@@ -48,8 +59,11 @@ class Fitter:
         self.mix = ShapeMix(fleet)
         self.watchers: defaultdict[str, set[int]] = defaultdict(set)  # jobs that go near or away from this name
         self.room = 0  # for the last group of the last search
-        self._work = Work(*(np.zeros(0, kind) for kind in (np.int64, np.float64, np.int64, np.int64, np.int64)))
+        self._work = _blank_work(0, 0)
         self._zeros = np.zeros(0)
+
+    def selector(self, job: Job) -> Selector:
+        return self._fleet.labels.selector(job.spec)
 
     def is_plain(self, job: Job) -> bool:
         """Whether each node's room alone decides where the job fits."""
@@ -64,7 +78,7 @@ class Fitter:
         for bounds in self.alternatives(search, search.sight):
             spots = self._try(search, bounds)
             if not spots and search.whole and len(search.parts) > 1 and search.score != BEST_FIT:
-                spots = self._try(search._replace(score=BEST_FIT), bounds)
+                spots = self._try(search._replace(score=BEST_FIT, gather=False), bounds)
             if spots:
                 return spots
         return []
@@ -77,7 +91,7 @@ class Fitter:
         if not self._fleet.columns.cover(search.job.spec.groups[part.group].resources):
             return 0
         self._make_room_for(0)
-        caps = self._caps(search, self._fleet.labels.caps(selector_of(search.job.spec)), part)
+        caps = self._caps(search, self._fleet.labels.caps(self.selector(search.job)), part)
         room = fit_kernels.count_room(self._fleet.tables, part.need, caps, search.sight, part.size, self._work.taken)
         return min(room, part.size) if room >= part.size or not search.whole else 0
 
@@ -89,6 +103,8 @@ class Fitter:
     def alternatives(self, search: Search, sight: Sight) -> Iterator[Bounds]:
         """The bounds to try in turn: one, unless `within` leaves a choice of domains, which are sized up by `sight`."""
         job, with_promised = search.job, not search.only
+        if search.staying is not None and not self.is_plain(job):
+            job = replace(job, runs={run.id: run for run in search.staying})
         bounds = self.bounds(job, search.whole, search.sight, with_promised)
         if job.spec.within is None:
             yield bounds
@@ -102,7 +118,7 @@ class Fitter:
 
     def bounds(self, job: Job, whole: bool, sight: Sight, with_promised: bool = True) -> Bounds:
         """Every constraint but `within`."""
-        caps = self._fleet.labels.caps(selector_of(job.spec))
+        caps = self._fleet.labels.caps(self.selector(job))
         if self.is_plain(job):
             return Bounds(caps, NO_DOMAINS, NO_DOMAINS)
         own = self._own_nodes(job, whole, sight, with_promised)
@@ -116,7 +132,8 @@ class Fitter:
         if whole or sight.horizon == NEVER:
             return np.zeros(0, np.int64)
         promised = job.kept.nodes if job.kept and job.kept.kind == "promise" and with_promised else []
-        return np.concatenate([self.nodes_of(job), self._fleet.indexes(promised)])
+        staying = (run.node for run in job.runs.values() if sight.horizon == NOW or not run.stop)
+        return self._fleet.indexes([*staying, *promised])
 
     def _near_and_away(self, job: Job, caps: Ints, sight: Sight) -> Ints:
         for rule in job.spec.affinity:
@@ -166,8 +183,11 @@ class Fitter:
     def _try(self, search: Search, bounds: Bounds) -> list[Spot]:
         tables, work, several = self._fleet.tables, self._work, len(search.parts) > 1
         bounds = bounds._replace(left=bounds.left.copy()) if len(bounds.left) else bounds
-        gather = search.whole and search.score == TIGHT
-        rule = Rule(search.score, gather, 0.0, self._zeros if search.bias is None else search.bias, self._fleet.scale)
+        gather, bias = search.gather, self._zeros if search.bias is None else search.bias
+        if search.apart:
+            own = self._own_nodes(search.job, False, search.sight, not search.only)
+            bias = bias[: len(self._fleet)] + np.bincount(own, minlength=len(self._fleet)) * PER_INSTANCE
+        rule = Rule(search.score, gather, search.apart * PER_INSTANCE, bias, self._fleet.scale)
         spots: list[Spot] = []
         for part in search.parts:
             mix = self.mix.for_shape(part.need) if search.score == TIGHT else self.mix.blank
@@ -189,6 +209,10 @@ class Fitter:
     def _make_room_for(self, instances: int) -> None:
         work, nodes = self._work, len(self._fleet)
         if nodes > len(work.heap) or instances > len(work.nodes):
-            by_node = (grown(array, nodes) for array in work[:3])
-            self._work = Work(*by_node, grown(work.nodes, instances), grown(work.gpus, instances))  # type: ignore[call-arg,arg-type]
+            self._work = _blank_work(max(2 * nodes, len(work.heap)), max(2 * instances, len(work.nodes)))
             self._zeros = np.zeros(len(self._work.heap))
+
+
+def _blank_work(nodes: int, instances: int) -> Work:
+    (heap, taken), (chosen, gpus) = np.zeros((2, nodes), np.int64), np.zeros((2, instances), np.int64)
+    return Work(heap, np.zeros(nodes), taken, chosen, gpus)

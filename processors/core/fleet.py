@@ -41,24 +41,27 @@ class Openings(NamedTuple):
 
 
 class Fleet:
-    def __init__(self, columns: Columns) -> None:
+    def __init__(self, columns: Columns, labels: Labels) -> None:
         self.columns = columns
-        self.labels = Labels()
+        self.labels = labels
         self.names: list[str] = []
         self.index: dict[str, int] = {}
         self.capacity = np.zeros(len(columns))  # of all open nodes; floats, as the sum can pass 63 bits
         self.scale = np.ones(len(columns))
+        self.widest = 0  # the most GPUs that any node has had
         self.kinds: dict[bytes, int] = {}
         self.opened: set[int] = set()
+        blank = np.zeros((0, len(columns)), np.int64)
         self.tables = Tables(
             np.zeros(0, NODE),
-            *(np.zeros((0, len(columns)), np.int64) for _ in range(4)),  # type: ignore[arg-type]
+            *(blank.copy(), blank.copy(), blank.copy(), blank.copy()),
             np.zeros((0, DEVICE_SLOTS), np.int32),
             np.zeros(0, RUN),
-            np.zeros((0, len(columns)), np.int64),
+            blank,
             np.zeros((fit_kernels.SCRATCH_ROWS, max(DEVICE_SLOTS, len(columns))), np.int64),
         )
         self._open: set[int] = set()
+        self._failed: dict[int, list[int]] = {}  # withdrawn devices, by node
         self._slot_of: dict[int, int] = {}
         self._spare_slots: list[int] = []
         self._slots_used = 0
@@ -82,7 +85,15 @@ class Fleet:
         node = self.index.get(spec.name)
         if node is None:
             node = self._add_node(spec.name)
-        t, capacity = self.tables, self.columns.vector(spec.resources)
+        t, capacity = self.tables, self.columns.vector(spec.resources).copy()
+        gpus = capacity[GPU] // DEVICE
+        failed = [device for device in sorted(set(spec.failed_gpus)) if 0 <= device < gpus]
+        self.widest = max(self.widest, int(gpus))
+        capacity[GPU] -= len(failed) * DEVICE
+        if failed or node in self._failed:
+            t.devices[node, self._failed.pop(node, [])] += DEVICE
+            t.devices[node, failed] -= DEVICE
+            self._failed[node] = failed
         if node in self._open:
             self._open.remove(node)
             self.capacity -= t.capacity[node]
@@ -93,7 +104,7 @@ class Fleet:
         t.free[node] += capacity - t.capacity[node]
         t.capacity[node] = capacity
         about = t.nodes[node]
-        about["gpus"], about["stamp"] = capacity[GPU] // DEVICE, about["stamp"] + 1
+        about["gpus"], about["stamp"] = gpus, about["stamp"] + 1
         if capacity.tobytes() not in self.kinds:
             self.kinds[capacity.tobytes()] = len(self.kinds)
             self.scale = np.minimum(self.scale, 1 / np.maximum(capacity, 1))

@@ -14,6 +14,7 @@ from paceline.processors.core.tables import CPU, GPU, Floats, Ints
 from paceline.processors.core.world import World
 from paceline.projections.state import Job, Run
 
+REVOCABLE_RUN, ELASTIC_RUN, ORDINARY_RUN = range(3)
 SLACK = 1e-3  # of a unit, for shares that floats cannot hold exactly
 
 
@@ -23,7 +24,8 @@ class Victim(NamedTuple):
     job: Job
     runs: tuple[Run, ...]
     amounts: Ints
-    cost: tuple[int, int, int]  # priority, tasks, work lost
+    cost: tuple[int, int, int, int]  # kind, priority, tasks, work lost
+    budget: int | None  # how many more of its job's runs may go, if that is bounded
 
 
 def whole_entitlements(ledger: Ledger) -> Floats:
@@ -43,7 +45,8 @@ def measure_grounds(ledger: Ledger, entitled: Floats) -> Grounds:
 class Case:
     """One claimant's standing against others, for the amounts that it still has to find room for."""
 
-    def __init__(self, world: World, job: Job, amounts: Ints, entitled: Floats) -> None:
+    def __init__(self, world: World, job: Job, amounts: Ints, entitled: Floats, ripe: bool) -> None:
+        self._ripe = ripe  # until then, only revocable work makes way
         self._world, self._job, self._amounts, self._entitled = world, job, amounts.tolist(), entitled
         self._ledger = world.ledger
         self.grounds = measure_grounds(world.ledger, entitled)
@@ -53,7 +56,17 @@ class Case:
     def rules(self, victim: Victim, lacking: list[int], taken: list[Victim]) -> dict[int, str] | None:
         """The rule that lets it evict this victim for each lacking resource, beside those `taken`; or None."""
         pool = victim.job.spec.pool
+        if victim.budget is not None and victim.budget <= sum(other.job is victim.job for other in taken):
+            return None
+        if victim.cost[0] == REVOCABLE_RUN:
+            return dict.fromkeys(lacking, "revocable")
+        if not self._ripe:
+            return None
+        if self._job.spec.type == "daemon":
+            return dict.fromkeys(lacking, "daemon")
         if pool == self._job.spec.pool:
+            if victim.job.pace and self._job.pace:  # between these, the pool's policy decides
+                return None
             return dict.fromkeys(lacking, "priority") if victim.job.spec.priority < self._job.spec.priority else None
         rules = {}
         for column in lacking:
@@ -70,6 +83,10 @@ class Case:
         waited = self._world.now - job.waiting_since
         numbers, clauses = {"waited": waited}, []
         rule = max(rules.values())
+        if rule in ("revocable", "daemon"):
+            why = "revocable work makes way at once" if rule == "revocable" else "a daemon is placed before all else"
+            needs = {f"claimant.need.{names[column]}": self._amounts[column] for column in rules}
+            return Reason(rule, f"evicted for {job.name}: {why}", needs, job.uid)
         if rule == "priority":
             numbers |= {"claimant.priority": job.spec.priority, "victim.priority": victim.job.spec.priority}
             numbers |= {f"claimant.need.{names[column]}": self._amounts[column] for column in rules}
@@ -87,7 +104,7 @@ class Case:
         return Reason(rule, text, numbers, job.uid)
 
     def _owed_pool(self, victim: Victim, column: int) -> str | None:
-        """The claimant's pool, or one above it that is not also above the victim's, that stays within its reservation."""
+        """The claimant's pool, or one above it and not above the victim's, that stays within its reservation."""
         shared, index = lineage(victim.job.spec.pool), self._ledger.index
         for name in self._lineage:
             if name not in shared and self._amounts[column] <= -self.grounds.over_reserved[index[name], column]:
@@ -111,4 +128,5 @@ class Case:
 
 
 def _loss(pool: str, column: int, victims: list[Victim]) -> int:
-    return sum(victim.amounts[column] for victim in victims if pool in lineage(victim.job.spec.pool))
+    charged = (victim for victim in victims if victim.cost[0] != REVOCABLE_RUN)
+    return sum(victim.amounts[column] for victim in charged if pool in lineage(victim.job.spec.pool))

@@ -114,7 +114,9 @@ class Holds:
         search = Search(
             job, ask.least, ask.whole, Sight(lifted=pool), only={-1: ((others == NOBODY) | (others == pool)) * MANY}
         )
-        has_room = earliest != NOW and self._fits(search, NOW)
+        has_room = (earliest != NOW or job.pace is not None) and self._fits(search, NOW)
+        if has_room and earliest == NOW:  # a training job that its pool's policy chose not to start
+            return None
         start = earliest if has_room else self._room_time(search, earliest)
         if start < SOME_DAY:
             self._keep(pool, ask, [] if has_room else self._choose(search, start, KEEP_LEAST), max(start, now))

@@ -4,6 +4,7 @@ from collections import Counter
 
 from paceline.events.specs import ROOT_POOL
 from paceline.events.units import json_resources
+from paceline.processors.core.demand import unmet_demand
 from paceline.processors.core.entitle import Entitler
 from paceline.processors.core.explanation import explain_ended, explain_live
 from paceline.processors.core.pool_tree import lineage
@@ -11,9 +12,9 @@ from paceline.processors.core.share_kernels import USED
 from paceline.processors.core.tables import Floats
 from paceline.processors.core.world import World
 from paceline.projections.state import Job, State
-from paceline.projections.views import Amounts, Explanation, PoolView
+from paceline.projections.views import Amounts, Autoscaling, Explanation, PoolView
 
-__all__ = ["explain", "explain_ended", "pool_views"]
+__all__ = ["autoscaling", "explain", "explain_ended", "pool_views"]
 
 
 def _survey(state: State) -> World:
@@ -24,6 +25,10 @@ def _survey(state: State) -> World:
 
 def explain(state: State, job: Job) -> Explanation:
     return explain_live(_survey(state), job)
+
+
+def autoscaling(state: State) -> Autoscaling:
+    return unmet_demand(_survey(state))
 
 
 def pool_views(state: State) -> list[PoolView]:
@@ -58,6 +63,9 @@ def pool_views(state: State) -> list[PoolView]:
                 used=amounts(used[row]),
                 demand=amounts(demand[row]),
                 jobs=jobs[name],
+                policy=spec.policy,
+                slack_limit=json_resources(spec.slack_limit),
+                revocable=amounts(world.slack.by_pool[name]),
             )
         )
     return views

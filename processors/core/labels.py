@@ -1,12 +1,24 @@
 """Which nodes a job's `require`, `avoid` and `tolerations` let it use."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from paceline.events.specs import NODE_LABEL, JobSpec, NodeSpec
+from paceline.events.specs import GPU_MODEL_LABEL, NODE_LABEL, JobSpec, NodeSpec
+from paceline.processors.core.pool_tree import lineage
 from paceline.processors.core.tables import MANY, Flags, Ints
+from paceline.projections.state import Pool
 
 Terms = tuple[tuple[str, tuple[str, ...]], ...]
-Selector = tuple[Terms, Terms, Terms]
+
+
+class Selector(NamedTuple):
+    require: Terms
+    avoid: Terms
+    tolerations: Terms
+    some_image: bool
+    all_images: bool
+
 
 UNLABELLED = 0
 REMEMBERED_SELECTORS = 256
@@ -15,20 +27,24 @@ REMEMBERED_SELECTORS = 256
 ANY_NODE_BIT = 52
 
 
-def selector_of(spec: JobSpec) -> Selector:
-    return tuple(spec.require.items()), tuple(spec.avoid.items()), tuple(spec.tolerations.items())
+def selector_of(spec: JobSpec, of_pool: Terms = ()) -> Selector:
+    some_image = bool(spec.image or (spec.overrides and any(override.image for override in spec.overrides)))
+    require = (*spec.require.items(), *of_pool)
+    return Selector(require, tuple(spec.avoid.items()), tuple(spec.tolerations.items()), some_image, bool(spec.image))
 
 
 class Labels:
     """Node labels as columns of small numbers, made when first asked for."""
 
-    def __init__(self) -> None:
+    def __init__(self, pools: dict[str, Pool]) -> None:
+        self._pools = pools
         self._specs: list[NodeSpec] = []
         self._open: list[bool] = []
         self._tainted: set[int] = set()
         self._columns: dict[str, tuple[Ints, dict[str, int]]] = {}
         self._caps: dict[Selector, Ints] = {}
         self._bits: dict[Selector, int] = {}
+        self._runtimes: Flags | None = None
         self.stale = True  # whether `welcome` would give something new
 
     def set_node(self, index: int, spec: NodeSpec, is_open: bool) -> None:
@@ -41,7 +57,21 @@ class Labels:
         self._specs[index], self._open[index] = spec, is_open
         (self._tainted.add if spec.taints else self._tainted.discard)(index)
         self._caps.clear()
-        self.stale = True
+        self._runtimes, self.stale = None, True
+
+    def selector(self, spec: JobSpec) -> Selector:
+        """The job's own terms, and for GPU work the models that its pools ask for."""
+        if not any("gpu" in group.resources for group in spec.groups):
+            return selector_of(spec)
+        models = (self._pools[name].spec.gpu_models for name in lineage(spec.pool) if name in self._pools)
+        return selector_of(spec, tuple((GPU_MODEL_LABEL, allowed) for allowed in models if allowed))
+
+    def can_run(self, selector: Selector) -> Flags:
+        """Which nodes can run containers, or plain commands, as the selector needs."""
+        if self._runtimes is None:
+            self._runtimes = np.array([(bool(spec.runtime), spec.containers_only) for spec in self._specs], bool)
+        has_runtime, containers_only = self._runtimes.reshape(-1, 2).T
+        return (has_runtime | (not selector.some_image)) & (~containers_only | selector.all_images)  # type: ignore[no-any-return]
 
     def domains(self, key: str) -> Ints:
         """For each node, a number that stands for its value of this label."""
@@ -57,8 +87,8 @@ class Labels:
         return caps
 
     def matching(self, selector: Selector) -> Flags:
-        require, avoid, tolerations = selector
-        matches = np.ones(len(self._specs), bool)
+        require, avoid, tolerations, *_ = selector
+        matches = self.can_run(selector)
         for key, values in require:
             matches &= self.has(key, values)
         for key, values in avoid:

@@ -1,6 +1,8 @@
 """The pools' accounts: what each uses, waits for, is entitled to and may still take."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +43,8 @@ POOL = np.dtype(
     ],
     align=True,
 )
+
+TrialPost = Callable[[str, str, Ints, list[int], int], None]
 
 
 class Bound(NamedTuple):
@@ -105,6 +109,23 @@ class Ledger:
         self.book[self.index[pool]] += change
         self.post_caps(pool, owner, change, running_jobs)
         self.version += 1
+
+    @contextmanager
+    def on_trial(self) -> Iterator[TrialPost]:
+        """Gives a function that adds amounts to rows of a pool's book, until the trial is over."""
+        posted: list[tuple[str, str, Floats, int]] = []
+
+        def post(pool: str, owner: str, amounts: Ints, rows: list[int], running_jobs: int) -> None:
+            change = np.zeros(self.book.shape[1:])
+            change[rows] = amounts
+            self.post(pool, owner, change, running_jobs)
+            posted.append((pool, owner, -change, -running_jobs))
+
+        try:
+            yield post
+        finally:
+            for undoing in posted:
+                self.post(*undoing)
 
     def post_caps(self, pool: str, owner: str, change: Floats, running_jobs: int) -> None:
         for spec in self.capping(pool):

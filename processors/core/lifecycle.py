@@ -2,16 +2,26 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from paceline.events import decisions as d
 from paceline.events.decisions import Reason
-from paceline.events.specs import HOUR, SECOND
+from paceline.events.specs import HOUR, MINUTE, SECOND
 from paceline.events.units import show_duration
 from paceline.processors.core.deadlines import expiry, timed_runs
+from paceline.processors.core.training.sizes import wind_down_time
 from paceline.processors.core.world import World
 from paceline.projections.state import FAILED, RESTING, RUNNING, SUCCEEDED, WAITING, Job, Run
 
 LONGEST_RETRY_DELAY = HOUR
+LONGEST_RESTART_DELAY = 5 * MINUTE
+FORGIVEN_AFTER = 10 * MINUTE  # a long-running instance that lasted this long starts its backoff afresh
+
+
+class Fate(NamedTuple):
+    then: d.InstanceState
+    until: int | None = None
+    forgiven: bool = False
 
 
 def stop_runs(world: World, job: Job, runs: Iterable[Run], outcome: d.RunOutcome, reason: Reason) -> None:
@@ -33,6 +43,9 @@ def end_job(world: World, job: Job, state: d.JobState, reason: Reason) -> None:
         release_room(world, job)
         world.emit(d.JobEnding(job=job.id, state=state, reason=reason))
         stop_runs(world, job, job.runs.values(), "stopped", reason)
+        if out_of_reach := [run for run in job.runs.values() if not world.state.nodes[run.node].up]:
+            lose_runs(world, job, out_of_reach, reason)
+            settle(world, job)
 
 
 def restart_gang(world: World, job: Job, reason: Reason) -> None:
@@ -46,26 +59,36 @@ def end_runs(
     world: World, job: Job, runs: list[Run], outcome: d.RunOutcome, exit_code: int | None, reason: Reason | None
 ) -> None:
     """Record that these runs are over. Call `settle` once all of a job's ends are in."""
-    fates: defaultdict[tuple[d.InstanceState, int | None], list[int]] = defaultdict(list)
-    if outcome == "failed":
+    fates: defaultdict[Fate, list[int]] = defaultdict(list)
+    if outcome == "failed" or (job.rollout and outcome == "succeeded"):
         for run in runs:
-            fates[_after_failure(job, run, world.now)].append(run.id)
+            fates[_after_exit(job, run, world.now)].append(run.id)
     else:
         fatal = outcome == "preempted" and job.spec.on_preempt == "fail"
-        fates["succeeded" if outcome == "succeeded" else "failed" if fatal else "waiting", None] = [r.id for r in runs]
-    for (then, until), ids in fates.items():
+        again: d.InstanceState = "absent" if job.pace else "waiting"
+        fates[Fate("succeeded" if outcome == "succeeded" else "failed" if fatal else again)] = [run.id for run in runs]
+    for fate, ids in fates.items():
         world.emit(
-            d.RunsEnded(
-                job=job.id, runs=ids, outcome=outcome, then=then, until=until, exit_code=exit_code, reason=reason
-            )
+            d.RunsEnded(job=job.id, runs=ids, outcome=outcome, exit_code=exit_code, reason=reason, **fate._asdict())
         )
 
 
-def _after_failure(job: Job, run: Run, now: int) -> tuple[d.InstanceState, int | None]:
-    failures = job.failures.get(run.instance, 0)
-    if failures >= job.spec.retries or job.ending:
-        return "failed", None
-    return "resting", now + min(SECOND << min(failures, 32), LONGEST_RETRY_DELAY)
+def lose_runs(world: World, job: Job, runs: list[Run], reason: Reason) -> None:
+    """End runs whose node cannot say what became of them. One that was stopping ends as it was meant to."""
+    by_stop: defaultdict[tuple[d.RunOutcome, str], list[Run]] = defaultdict(list)
+    for run in runs:
+        by_stop[(run.stop.outcome, run.stop.reason.text) if run.stop else ("lost", "")].append(run)
+    for (outcome, _), alike in by_stop.items():
+        end_runs(world, job, alike, outcome, None, alike[0].stop.reason if alike[0].stop else reason)
+
+
+def _after_exit(job: Job, run: Run, now: int) -> Fate:
+    forgiven = job.rollout is not None and now - run.started >= FORGIVEN_AFTER
+    failures = 0 if forgiven else job.failures.get(run.instance, 0)
+    if job.ending or (not job.rollout and failures >= job.spec.retries):
+        return Fate("failed")
+    longest = LONGEST_RESTART_DELAY if job.rollout else LONGEST_RETRY_DELAY
+    return Fate("resting", now + min(SECOND << min(failures, 32), longest), forgiven)
 
 
 def settle(world: World, job: Job) -> None:
@@ -74,8 +97,11 @@ def settle(world: World, job: Job) -> None:
     if job.ending:
         if not job.runs:
             _finish(world, job, job.ending.state, job.ending.reason)
-    elif FAILED in slots and (spec.gang or (spec.on_preempt == "fail" and job.failure and job.failure.claimant)):
+    elif FAILED in slots and (spec.gang or spec.type != "batch" or (job.failure and job.failure.claimant)):
         end_job(world, job, "failed", _failure(job))
+    elif spec.type != "batch":
+        if SUCCEEDED in slots and not job.runs:
+            _finish(world, job, "succeeded", None)
     elif spec.gang and (WAITING in slots or RESTING in slots):
         restart_gang(world, job, Reason("gang_restart", "another member of its gang ended, so it starts again whole"))
     else:
@@ -102,23 +128,28 @@ def meet_deadlines(world: World, job: Job) -> None:
         limit = job.specs[overdue[0].version].time_limit or 0
         text = f"it ran past its time limit of {show_duration(limit)}"
         stop_runs(world, job, overdue, "failed", Reason("time_limit", text, {"time_limit": limit}))
+    if job.pace and wind_down_time(job) <= now:
+        end_job(world, job, "succeeded", Reason("done", "its training is done, and this worker did not exit"))
     rested = sorted(instance for instance, until in job.resting.items() if until <= now)
-    if rested and not job.ending:
+    if rested and not (job.ending or job.end):
         world.emit(d.InstancesRequeued(job=job.id, instances=rested))
-    world.touch(job)
+    if not job.end:
+        world.touch(job)
 
 
-def expire(world: World, job: Job) -> None:
+def expire(world: World, job: Job) -> bool:
     """Called after placement, so that a timeout of 0 means now or never."""
     if expiry(job, world.now) <= world.now and not job.end:
         timeout = job.spec.queue_timeout or 0
         text = f"it did not start within its queue timeout of {show_duration(timeout)}"
         end_job(world, job, "expired", Reason("queue_timeout", text, {"queue_timeout": timeout}))
+        return True
+    return False
 
 
 def _failure(job: Job) -> Reason:
     cause, failed = job.failure or Reason("failed", "it failed"), job.slots.count(FAILED)
-    if job.instances == 1:
+    if job.instances == 1 or job.pace:
         return cause
     return Reason(
         cause.code, f"{failed} of {job.instances} instances failed: {cause.text}", cause.numbers, cause.claimant

@@ -2,11 +2,11 @@
 
 from paceline.processors.core import quota
 from paceline.processors.core.asks import Ask, total
-from paceline.processors.core.fitting import SCORES, Search, Spot
+from paceline.processors.core.fitting import Spot, usual_search
 from paceline.processors.core.holds import Holds
-from paceline.processors.core.lane_kernels import HELD, NO_ROOM, next_lane
+from paceline.processors.core.lane_kernels import HELD, NO_ROOM, TOO_MANY_JOBS, next_lane
 from paceline.processors.core.lifecycle import release_room
-from paceline.processors.core.promises import promise, start_runs
+from paceline.processors.core.promises import places_of, promise, start_runs
 from paceline.processors.core.queue import Lane
 from paceline.processors.core.tables import ALL_HOLDS, MANY, NEVER, NOBODY, NOW, STOPPING, Sight
 from paceline.processors.core.world import World
@@ -20,6 +20,7 @@ class Placer:
     def place(self) -> None:
         world, holds = self._world, self._holds
         if not world.queue.lanes and not world.holders:
+            world.loosened = False
             world.ledger.pools["review_at"] = NEVER
             world.fleet.opened.clear()
             return
@@ -60,6 +61,9 @@ class Placer:
     def _serve(self, lane: Lane, rivals: bool) -> None:
         world, row = self._world, self._world.queue.row(lane)
         first, shortest = lane.first, lane.shortest
+        if first.job.pace:  # only its pool's policy starts it; it is in line for holds and claims
+            row["status"], row["room"] = TOO_MANY_JOBS if quota.too_many_jobs(world, first.job) else NO_ROOM, MANY
+            return
         candidates = [first]
         if world.holders and shortest.ends(world.now) < first.ends(world.now):
             candidates = [shortest] if self._holds.may_backfill(lane, shortest) else [first, shortest]
@@ -99,7 +103,7 @@ class Placer:
         if not spots:
             return NO_ROOM
         if ask.restarting:
-            promise(world, job, [(spot.group, node) for spot in spots for node in spot.nodes.tolist()])
+            promise(world, job, places_of(spots))
             return None
         rule = "backfill" if self._holds.is_backfill(spots, sight) else world.state.cell.settings.placement
         if job.kept and job.kept.kind == "hold":
@@ -118,8 +122,8 @@ class Placer:
                 # Pools take turns in shrinking helpings, which ends as one at a time would, in far fewer steps.
                 most, share = min(most, self._entitled_to(ask)), 2 * len(world.queue.of_pool)
             parts = (parts[0]._replace(size=min(most, parts[0].size)),)
-        score = SCORES[world.state.cell.settings.placement]
-        return world.fitter.find(Search(ask.job, parts, ask.whole, sight, score, share))
+        search = usual_search(world.state, ask.job, parts, ask.whole, sight)
+        return world.fitter.find(search._replace(share=share, bias=world.slack.bias(parts[0].need)))
 
     def _entitled_to(self, ask: Ask) -> int:
         """Instances up to the pool's entitlement; past it, the size of the helping is bound enough."""

@@ -20,6 +20,14 @@ def allowance(world: World, job: Job, future: bool = False) -> Floats:
     return amounts
 
 
+def below_limits(world: World, job: Job) -> Floats:
+    """What the limits on the job's pools and owner leave, whatever is reserved for others."""
+    ledger = world.ledger
+    owners = [ledger.owner_allowance(pool, job.owner) for pool in ledger.capping(job.spec.pool)]
+    amounts: Floats = np.min([ledger.standing().below_limits[ledger.index[job.spec.pool]], *owners], axis=0)
+    return amounts
+
+
 def too_many_jobs(world: World, job: Job) -> bool:
     ledger = world.ledger
     return not world.accounts[job.id].active and any(

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from paceline.processors.core.asks import Part
 from paceline.processors.core.fitting import Fitter, Search
-from paceline.processors.core.labels import selector_of
 from paceline.processors.core.tables import NEVER, Sight
 from paceline.projections.state import Job
 
@@ -29,7 +28,7 @@ class Reach:
         if spec.affinity:
             return self._fitter.count(Search(job, parts, whole, EMPTY_CLUSTER)), None
         shapes = tuple((*spec.groups[part.group].resources.items(), part.size) for part in parts)
-        key = shapes, whole, selector_of(spec), spec.within, *spec.max_per.items()
+        key = shapes, whole, self._fitter.selector(job), spec.within, *spec.max_per.items()
         if key not in self._known:
             # The job may be updated later, so the search keeps this version of it.
             search = Search(replace(job, specs=dict(job.specs)), parts, whole, EMPTY_CLUSTER)

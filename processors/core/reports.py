@@ -1,18 +1,19 @@
-"""What sinks and liveness tell the core: runs that ended, and nodes that come and go."""
+"""What sinks tell the core: how their runs fare."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
 from paceline.events import decisions as d
 from paceline.events.decisions import Reason
-from paceline.events.inputs import NodeInventory, NodesSilent, NodesUp, RunsExited
-from paceline.events.limits import MAX_REASON
-from paceline.events.specs import DEVICE
-from paceline.processors.core.lifecycle import end_runs, release_room, settle, stop_runs
+from paceline.events.inputs import NodeInventory, RunsChecked, RunsExited, UsageMeasured
+from paceline.events.limits import MAX_AMOUNT, MAX_REASON
+from paceline.processors.core.lifecycle import end_runs, settle
+from paceline.processors.core.nodes import runs_on
 from paceline.processors.core.world import World
-from paceline.projections.state import Job, Run
+from paceline.projections.state import Job, Run, Usage
 
 NO_EXIT_CODE = -1
+KILLED_FROM_OUTSIDE = (128 + 9, 128 + 15)
 Exit = tuple[str, int, str]  # a cause, an exit code and a message
 
 
@@ -30,31 +31,27 @@ def runs_exited(world: World, reports: Iterable[RunsExited]) -> None:
     _end(world, ((live[run], exit_) for run, exit_ in exits.items()))
 
 
-def nodes_up(world: World, signal: NodesUp) -> None:
-    known = world.state.nodes
-    specs = {spec.name: spec for spec in signal.nodes}.values()
-    changed = [
-        spec for spec in specs if spec.name not in known or not known[spec.name].up or known[spec.name].spec != spec
-    ]
-    if not changed:
-        return
-    _release_room_on(world, {spec.name for spec in changed})
-    world.emit(d.NodesJoined(nodes=changed))
-    for spec in changed:
-        gpus = spec.resources.get("gpu", 0) // DEVICE
-        for run in [run for run in world.state.runs_on[spec.name].values() if run.gpus >> gpus]:
-            reason = Reason("gpu_gone", f"{spec.name} no longer has its GPU")
-            stop_runs(world, world.state.jobs[run.job], [run], "lost", reason)
+def runs_checked(world: World, report: RunsChecked) -> None:
+    live = world.state.runs
+    checks = dict(zip(report.runs, zip(report.ready, report.ports, strict=True), strict=True))
+    news: defaultdict[tuple[int, bool], list[int]] = defaultdict(list)
+    for number, (ready, ports) in checks.items():
+        run = live.get(number)
+        if run and not run.stop and (run.ready, run.ports or {}) != (ready, ports):
+            news[run.job, ready].append(number)
+    for (job, ready), runs in news.items():
+        world.emit(d.RunsReady(job=job, runs=runs, ready=ready, ports=[checks[run][1] for run in runs]))
 
 
-def nodes_silent(world: World, signal: NodesSilent) -> None:
-    state = world.state
-    lost = [name for name in dict.fromkeys(signal.nodes) if name in state.nodes and state.nodes[name].up]
-    if lost:
-        _release_room_on(world, set(lost))
-        world.emit(d.NodesLost(nodes=lost))
-        exits = {name: ("node_lost", NO_EXIT_CODE, f"{name} was lost") for name in lost}
-        _end(world, [(run, exits[name]) for name in lost for run in _runs_on(world, name)])
+def usage_measured(world: World, report: UsageMeasured) -> None:
+    nodes, news = world.state.nodes, {}
+    for name, *amounts in zip(report.nodes, report.cpu, report.memory, report.gpu, strict=True):
+        node, usage = nodes.get(name), Usage(report.seq, *(min(max(0, amount), MAX_AMOUNT) for amount in amounts))
+        if node and node.up and node.usage != usage and (node.usage is None or node.usage.seq <= usage.seq):
+            news[name] = usage
+    if news:
+        cpu, memory, gpu = ([getattr(usage, key) for usage in news.values()] for key in ("cpu", "memory", "gpu"))
+        world.emit(d.UsageChanged(seq=report.seq, nodes=list(news), cpu=cpu, memory=memory, gpu=gpu))
 
 
 def node_inventory(world: World, report: NodeInventory) -> None:
@@ -65,21 +62,8 @@ def node_inventory(world: World, report: NodeInventory) -> None:
         world.emit(d.OrphansFound(node=report.node, runs=orphans))
     missing = ("vanished", NO_EXIT_CODE, f"{report.node} no longer knows of it")
     _end(
-        world, [(run, missing) for run in _runs_on(world, report.node) if run.seq <= report.seq and run.id not in found]
+        world, [(run, missing) for run in runs_on(world, report.node) if run.seq <= report.seq and run.id not in found]
     )
-
-
-def _runs_on(world: World, node: str) -> list[Run]:
-    """In order of id: a restored state lists them in another order than the live one."""
-    runs = world.state.runs_on[node]
-    return [runs[run] for run in sorted(runs)]
-
-
-def _release_room_on(world: World, nodes: set[str]) -> None:
-    for job in [*world.holders.values(), *world.promised.values()]:
-        if job.kept and not nodes.isdisjoint(job.kept.nodes):
-            release_room(world, job)
-            world.ledger.pools["review_at"][world.ledger.index[job.spec.pool]] = 0
 
 
 def _end(world: World, exits: Iterable[tuple[Run, Exit]]) -> None:
@@ -98,11 +82,13 @@ def _judge(job: Job, run: Run, exit_: Exit) -> tuple[d.RunOutcome, Reason | None
     cause, code, message = exit_
     finished = cause == "exited" and code == 0
     # Work that finished just before it was told to stop is not done again, unless its gang starts anew.
-    if run.stop and not (finished and not job.spec.gang):
+    if run.stop and not (finished and not job.spec.gang and not job.rollout):
         return run.stop.outcome, run.stop.reason
     if finished:
         return "succeeded", None
-    if cause in ("node_lost", "vanished", "stopped"):
+    if job.pace and cause == "exited" and code in KILLED_FROM_OUTSIDE:
+        return "lost", Reason("killed", f"it was killed by signal {code - 128}")
+    if cause in ("vanished", "stopped"):
         return "lost", Reason(cause, message[:MAX_REASON] or "its node no longer runs it")
     return "failed", Reason(cause, message[:MAX_REASON] or _describe_exit(code))
 

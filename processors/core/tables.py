@@ -14,6 +14,7 @@ Flags = NDArray[np.bool_]
 Records = NDArray[Any]
 
 CPU, MEMORY, GPU = range(3)  # the first resource columns; named resources follow
+SLACK_COLUMNS = slice(CPU, MEMORY + 1)  # only these are ever overcommitted
 DEVICE_SLOTS = 64
 MANY = 1 << 40  # more instances than any job has
 NOBODY = -1
@@ -23,7 +24,7 @@ NOBODY = -1
 NOW = -1
 STOPPING = 0
 SOME_DAY = 1 << 61  # batch work without a time limit
-NEVER = 1 << 62
+NEVER = 1 << 62  # services, and training, which gives way by shrinking
 
 NODE = np.dtype(
     [
@@ -53,7 +54,7 @@ RUN = np.dtype(
         ("evictable", "i8"),
     ]
 )
-UNEVICTABLE, PREEMPTIBLE = range(2)
+UNEVICTABLE, PREEMPTIBLE, REVOCABLE = range(3)
 
 
 @by_reference

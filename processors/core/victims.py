@@ -1,16 +1,21 @@
 """Chooses the cheapest victims whose room makes one instance fit."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 from paceline.events.specs import DEVICE, device_numbers
-from paceline.processors.core.grounds import Case, Victim
-from paceline.processors.core.tables import GPU
+from paceline.processors.core.availability import disruption_budget
+from paceline.processors.core.grounds import ELASTIC_RUN, ORDINARY_RUN, REVOCABLE_RUN, Case, Victim
+from paceline.processors.core.tables import GPU, Ints
+from paceline.processors.core.training.sizes import size_range
 from paceline.processors.core.world import World
 from paceline.projections.state import Job, Run
 
-Cost = tuple[int, int, int]
-FREE: Cost = (-(1 << 62), 0, 0)
+Cost = tuple[int, int, int, int]
+FREE: Cost = (-1, 0, 0, 0)
 
 
 class Room:
@@ -52,27 +57,49 @@ Freed = Callable[[Victim], list[tuple[list[int], int]]]  # what a victim gives t
 
 
 def need_of(world: World, job: Job, run: Run) -> list[int]:
-    amounts: list[int] = world.fleet.columns.vector(job.resources_of(run)).tolist()
+    amounts: list[int] = _held(world, job, run).tolist()
     return amounts
 
 
-def victims_among(world: World, runs: Iterable[Run], spared: set[int]) -> list[Victim]:
-    """The runs that may be evicted at all, a gang's as one, cheapest first."""
-    victims, gangs, vector = [], set(), world.fleet.columns.vector
+def _held(world: World, job: Job, run: Run) -> Ints:
+    spec = job.specs[run.version]
+    return world.fleet.columns.held_by(spec, spec.group_index(run.instance))
+
+
+def freed_on(world: World, node: str) -> Freed:
+    return lambda victim: [(need_of(world, victim.job, run), run.gpus) for run in victim.runs if run.node == node]
+
+
+def victims_among(world: World, runs: Iterable[Run], gone: set[int]) -> list[Victim]:
+    """The ways of evicting these runs, cheapest first. Those `gone` are as good as evicted already."""
+    by_job: defaultdict[int, list[Run]] = defaultdict(list)
     for run in runs:
-        job = world.state.jobs[run.job]
-        if run.stop or run.id in spared or not job.specs[run.version].preemptible or job.id in gangs:
-            continue
-        members = (run,)
-        if job.spec.gang:
-            gangs.add(job.id)
-            members = tuple(member for member in job.runs.values() if not member.stop)
-        amounts = vector(job.resources_of(members[0]))
-        for member in members[1:]:
-            amounts = amounts + vector(job.resources_of(member))
-        lost = sum(world.now - member.started for member in members)
-        victims.append(Victim(job, members, amounts, (job.spec.priority, len(members), lost)))
+        if not run.stop and run.id not in gone:
+            by_job[run.job].append(run)
+    victims = [victim for job, own in by_job.items() for victim in _victims_of(world, world.state.jobs[job], own, gone)]
     return sorted(victims, key=lambda victim: (victim.cost, -victim.runs[0].id))
+
+
+def _victims_of(world: World, job: Job, runs: list[Run], gone: set[int]) -> Iterator[Victim]:
+    def victim(members: Sequence[Run], kind: int, budget: int | None = None) -> Victim:
+        amounts = reduce(add, (_held(world, job, member) for member in members))
+        lost = sum(world.now - member.started for member in members)
+        return Victim(job, tuple(members), amounts, (kind, job.spec.priority, len(members), lost), budget)
+
+    runs = [run for run in runs if job.specs[run.version].preemptible or job.spec.revocable]
+    kind = REVOCABLE_RUN if job.spec.revocable else ORDINARY_RUN
+    if not runs or job.spec.type == "daemon":  # a daemon would only evict its way back
+        return
+    if job.spec.gang or job.pace:
+        members = [run for run in job.runs.values() if not run.stop and run.id not in gone]
+        yield victim(members, kind)
+        spare = len(members) - size_range(world.state, job)[0] if job.pace else 0
+        yield from (victim([run], ELASTIC_RUN, spare) for run in runs if spare > 0)
+    elif job.rollout and not job.spec.revocable:
+        budget = disruption_budget(world.state, job, gone)
+        yield from (victim([run], kind, budget if run.ready else None) for run in runs)
+    else:
+        yield from (victim([run], kind) for run in runs)
 
 
 def cheapest_eviction(case: Case, room: Room, need: list[int], victims: list[Victim], freed: Freed) -> Eviction | None:
@@ -83,14 +110,14 @@ def cheapest_eviction(case: Case, room: Room, need: list[int], victims: list[Vic
     victims = [victim for victim in victims if case.rules(victim, lacking, [])]
     gives = {id(victim): freed(victim) for victim in victims}
 
-    def largest_first(victim: Victim) -> tuple[int, int, float]:
+    def largest_first(victim: Victim) -> tuple[int, int, int, float]:
         gain = sum(min(1, amounts[c] / need[c]) for amounts, _ in gives[id(victim)] for c in lacking)
-        return victim.cost[0], victim.cost[1], -gain
+        return *victim.cost[:3], -gain
 
-    def by_device(victim: Victim) -> tuple[int, int, int]:
+    def by_device(victim: Victim) -> tuple[int, int, int, int]:
         masks = [gpus for _, gpus in gives[id(victim)] if gpus]
         device = min(masks[0].bit_length(), len(room.devices or ())) - 1 if masks else -1
-        return victim.cost[0], -room.devices[device] if room.devices and masks else 0, device
+        return *victim.cost[:2], -room.devices[device] if room.devices and masks else 0, device
 
     orders = [victims, sorted(victims, key=largest_first)]
     if GPU in lacking and room.devices:
@@ -100,7 +127,7 @@ def cheapest_eviction(case: Case, room: Room, need: list[int], victims: list[Vic
         found = _evict_in_order(case, room.copy(), need, order, lambda victim: gives[id(victim)])
         if found and (best is None or found.cost < best.cost):
             best = found
-        if best and best.cost[1] == 1 and best.victims[0][0] is victims[0]:
+        if best and best.cost[2] == 1 and best.victims[0][0] is victims[0]:
             break
     return best
 
@@ -115,8 +142,13 @@ def _evict_in_order(case: Case, room: Room, need: list[int], victims: list[Victi
 
     for victim in victims:
         helps = any(amounts[column] for amounts, _ in freed(victim) for column in still)
-        if helps and (rules := case.rules(victim, lacking, [each for each, _ in taken])):
-            taken.append((victim, rules))
+        # Evicting a training job whole takes in those of its instances that were to go one by one.
+        whole = victim.job.pace is not None and victim.cost[0] == ORDINARY_RUN
+        others = [each for each in taken if each[0].job is not victim.job] if whole else taken
+        if helps and (rules := case.rules(victim, lacking, [each for each, _ in others])):
+            for each, _ in taken if whole else ():
+                shift(each, -(each.job is victim.job))
+            taken = [*others, (victim, rules)]
             shift(victim, 1)
             if not (still := room.lacks(need)):
                 break
@@ -128,5 +160,5 @@ def _evict_in_order(case: Case, room: Room, need: list[int], victims: list[Victi
             shift(taken[index][0], 1)
         else:
             del taken[index]
-    priorities, tasks, work = zip(*(victim.cost for victim, _ in taken), strict=True)
-    return Eviction((max(priorities), sum(tasks), sum(work)), taken)
+    kinds, priorities, tasks, work = zip(*(victim.cost for victim, _ in taken), strict=True)
+    return Eviction((*max(zip(kinds, priorities, strict=True)), sum(tasks), sum(work)), taken)

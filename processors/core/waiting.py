@@ -9,7 +9,7 @@ from paceline.events import decisions as d
 from paceline.events.decisions import Reason
 from paceline.events.units import show_amount, show_resources
 from paceline.processors.core.accounts import Account
-from paceline.processors.core.asks import Ask, total
+from paceline.processors.core.asks import Ask, homes_of, total, waiting_parts
 from paceline.processors.core.lane_kernels import AT_LIMIT, HELD, OWNER_AT_LIMIT, RESERVED, TOO_MANY_JOBS
 from paceline.processors.core.world import World
 from paceline.projections.state import WAITING, Job
@@ -29,7 +29,7 @@ def tell_reasons(world: World) -> None:
     by_lane: dict[int, Reason] = {}
     for account in world.untold.values():
         job = account.job
-        if WAITING in job.slots and not job.ending:
+        if WAITING in job.slots and not job.ending and not (job.pace and job.runs):
             lane = account.tickets[0].lane.index if account.tickets and not job.kept else -job.id
             reason = by_lane[lane] = by_lane.get(lane) or why_waiting(world, account)
             if reason != job.why_waiting:
@@ -58,11 +58,26 @@ def why_waiting(world: World, account: Account) -> Reason:
     if account.tickets:
         ticket = account.tickets[0]
         return blocked_by(world, ticket.ask, world.queue.row(ticket.lane)["status"])
+    if spec.revocable and (spec.parallelism is None or len(job.runs) < spec.parallelism):
+        return Reason("no_slack", f"no node has {show_ask(job)} free or unused, or its pool is at its slack limit")
+    if job.rollout and not waiting_parts(world.state, job, world.fleet.columns):
+        return _why_away_from_home(world, job)
     if account.reach_keys:
         return Reason("no_fit", f"no node that it may use could fit {show_ask(job)}, even if empty")
     if spec.gang:
         return Reason("backoff", "a member failed, and the gang rests before it starts again")
     return Reason("parallelism", f"it may run {spec.parallelism} at once", {"parallelism": spec.parallelism or 0})
+
+
+def _why_away_from_home(world: World, job: Job) -> Reason:
+    homes = homes_of(world.state, job)
+    instance = job.slots.index(WAITING)
+    node = world.state.nodes[homes[instance]]
+    if node.is_open:
+        return Reason("no_room", f"instance {instance} runs only on {node.spec.name}, which cannot take it now")
+    trouble = "closed to new work" if node.up else "lost"
+    text = f"instance {instance} waits for {node.spec.name}, which is {trouble}; `release` frees it"
+    return Reason("home_away", text)
 
 
 def blocked_by(world: World, ask: Ask, status: int) -> Reason:
@@ -76,7 +91,8 @@ def blocked_by(world: World, ask: Ask, status: int) -> Reason:
         if status == OWNER_AT_LIMIT and len(over):
             resource = names[over[0]]
             limit = pool.user_limit[resource]
-            text = f"{job.owner} would pass the limit of {show_amount(resource, limit)} {resource} per owner in {pool.name}"
+            most_owned = f"{show_amount(resource, limit)} {resource}"
+            text = f"{job.owner} would pass the limit of {most_owned} per owner in {pool.name}"
             return Reason("user_limit", text, {f"limit.{resource}": limit})
     bound = ledger.bound(job.spec.pool, amounts, not job.spec.preemptible) if status in (AT_LIMIT, RESERVED) else None
     if bound and bound.is_limit:
@@ -89,4 +105,8 @@ def blocked_by(world: World, ask: Ask, status: int) -> Reason:
         return Reason("reserved", f"the free {names[bound.column]} is reserved for {whose}")
     if status == HELD:
         return Reason("held", f"what {job.spec.pool} may still take is held for a job ahead of it")
+    if job.pace:
+        return Reason(
+            "policy", f"the {world.state.pools[job.spec.pool].spec.policy} policy of its pool has no room for it"
+        )
     return Reason("no_room", f"no node that it may use has room for {show_ask(job, ask)}")

@@ -10,18 +10,22 @@ import numpy as np
 from paceline.events import decisions as d
 from paceline.events.specs import JobSpec
 from paceline.processors.core.accounts import Account
+from paceline.processors.core.agenda import Agenda
+from paceline.processors.core.asks import homes_of
 from paceline.processors.core.columns import Columns
 from paceline.processors.core.deadlines import next_deadline
 from paceline.processors.core.filing import Filing
 from paceline.processors.core.fitting import Fitter
 from paceline.processors.core.fleet import Fleet
+from paceline.processors.core.labels import Labels
 from paceline.processors.core.ledger import Ledger
 from paceline.processors.core.pool_tree import PoolTree
-from paceline.processors.core.tables import NEVER, NOBODY, STOPPING, Floats
+from paceline.processors.core.slack import Slack
+from paceline.processors.core.tables import NEVER, NOBODY, STOPPING, Floats, Ints
 from paceline.processors.core.timers import Timers
 from paceline.projections.evolve import evolve
 from paceline.projections.recall import Recall
-from paceline.projections.state import Job, State
+from paceline.projections.state import Job, Node, State
 
 SPARE_REACH_KEYS = 1000
 
@@ -37,6 +41,13 @@ class World:
         for job in state.jobs.values():
             for earlier in job.after:
                 self.dependents[earlier].append(job.id)
+        self.copies: defaultdict[int, dict[int, Job]] = defaultdict(dict)  # by the job whose schedule made them
+        for job in state.jobs.values():
+            if job.parent is not None:
+                self.copies[job.parent][job.id] = job
+        self.agenda = Agenda()
+        self._touched: dict[int, Account] = {}
+        self._pools_changed = self._nodes_changed = False
         self.version = 1  # changes with anything that could make a failed claim succeed
         self._build()
         self.sync()
@@ -95,15 +106,20 @@ class World:
             fleet.hold(nodes, account.kept[2], pool, start)
             self.holders[pool], self.ledger.pools["hold_start"][pool] = job, start
 
+    def set_node_timer(self, node: Node) -> None:
+        drain = node.drain_deadline if (node.drain_deadline or 0) > self.now else None
+        self.node_timers.set(self.fleet.index[node.spec.name], min(node.written_off_at or NEVER, drain or NEVER))
+
     def _build(self) -> None:
         state = self.state
         names = {name for node in state.nodes.values() for name in node.spec.resources}
         for job in state.jobs.values():
             if job.runs or job.kept:
                 names.update(name for spec in job.specs.values() for group in spec.groups for name in group.resources)
-        self.fleet = Fleet(Columns(names))
+        self.fleet = Fleet(Columns(names), Labels(state.pools))
+        self.node_timers = Timers()
         for node in state.nodes.values():
-            self.fleet.set_node(node.spec, node.up)
+            self._set_node(node)
         self.ledger = Ledger(state.pools, self.hierarchy, self.fleet)
         self.fitter = Fitter(state, self.fleet)
         self.filing = Filing(state, self.fleet, self.ledger, self.fitter)
@@ -115,18 +131,21 @@ class World:
         self.untold: dict[int, Account] = {}  # jobs whose reason for waiting may have changed
         self.unweighed: set[str] = set()  # pools with caps, under which demand has changed
         self.loosened = True  # whether room or quota has freed up since the lanes were last woken
-        self._touched: dict[int, Account] = {}
-        self._pools_changed = self._nodes_changed = False
+        self._touched, self._pools_changed, self._nodes_changed = {}, False, False
+        self.slack = Slack(state, self.fleet)
+        self.blocked_homes: tuple[Ints, Ints] | None = None  # room kept for instances that wait for their own node
         for job in state.jobs.values():
             account = self._open_account(job)
             account.add_runs(job.runs.values(), self.fleet, self.ledger)
             account.mark_stopping([run for run in job.runs.values() if run.stop], self.fleet)
+            self.slack.count(job, job.runs.values(), 1)
             self.keep(job)
 
     def _open_account(self, job: Job) -> Account:
         account = self.accounts[job.id] = self._touched[job.id] = Account(job)
         self.fitter.mix.note(job.spec)
         self._watch(job, job.spec, True)
+        self.agenda.note_change(job)
         return account
 
     def _watch(self, job: Job, spec: JobSpec, watching: bool) -> None:
@@ -145,8 +164,11 @@ class World:
             return
         job = account.job
         self._touched[job.id] = account
+        if job.pace and _upsets_training(event, job):
+            self.agenda.note_change(job)
         if isinstance(event, d.RunsEnded):
             account.remove_runs(event.runs, self.fleet)
+            self.slack.count(job, map(job.runs.__getitem__, event.runs), -1)
             self.loosened = True
             self._touch_neighbours(job)
         elif isinstance(event, d.RunsStopping):
@@ -165,21 +187,39 @@ class World:
         match event:
             case d.RunsPlaced():
                 job = state.jobs[event.job]
-                runs = map(job.runs.__getitem__, range(event.first_run, state.cell.next_run))
+                runs = list(map(job.runs.__getitem__, range(event.first_run, state.cell.next_run)))
                 self.accounts[job.id].add_runs(runs, self.fleet, self.ledger)
+                self.slack.count(job, runs, 1)
                 self._touch_neighbours(job)
             case d.JobAccepted():
                 self._open_account(state.jobs[event.job])
                 self.jobs_in[event.spec.pool] += 1
                 for earlier in event.after:
                     self.dependents[earlier].append(event.job)
+                if event.parent is not None:
+                    self.copies[event.parent][event.job] = state.jobs[event.job]
             case d.JobUpdated():
                 job = state.jobs[event.job]
                 self.fleet.tables.runs["priority"][self.fleet.slots(job.runs)] = job.spec.priority
                 self.jobs_in[job.spec.pool] += 1
                 self._watch(job, job.spec, True)
+                self.agenda.note_change(job)
             case d.RoomKept():
                 self.keep(state.jobs[event.job])
+            case _:
+                self._index_cluster(event)
+
+    def _index_cluster(self, event: d.Decision) -> None:
+        match event:
+            case d.UsageChanged():
+                self.slack.remeasure(event.nodes)
+            case d.NodeDraining():
+                self._set_nodes([event.node])
+            case d.NodeRemoved() if len(self.fleet) > 2 * len(self.state.nodes):
+                self._build()
+            case d.VolumesDeleted():
+                for job in filter(None, map(self.state.by_name.get, {volume.name: 0 for volume in event.volumes})):
+                    self.touch(job)
             case d.NodesJoined():
                 self._set_nodes([spec.name for spec in event.nodes])
             case d.NodesLost():
@@ -199,9 +239,17 @@ class World:
             self._build()
             return
         for node in nodes:
-            self.fleet.set_node(node.spec, node.up)
+            self._set_node(node)
+        self.slack.remeasure(names)
+        self.agenda.note_nodes(self.state, names)
         self._nodes_changed = self.loosened = True
         self.version += 1
+
+    def _set_node(self, node: Node) -> None:
+        self.fleet.set_node(node.spec, node.is_open)
+        self.set_node_timer(node)
+        if node.drain_deadline is not None:
+            self.agenda.draining[node.spec.name] = True
 
     def _touch_neighbours(self, job: Job) -> None:
         """Those who go near or away from this job may now have other nodes to choose from."""
@@ -217,7 +265,9 @@ class World:
         for account in self.accounts.values():
             if account.book is not None and account.pool in self.state.pools:
                 self.ledger.post_caps(account.pool, account.job.owner, account.book, account.active)
-            if account.tickets:
+            if account.job.pace:
+                self.agenda.note_change(account.job)
+            if account.tickets or account.reach_keys or account.job.spec.type == "daemon":
                 self.filing.withdraw(account)
                 self._touched[account.job.id] = account
         self.version += 1
@@ -235,6 +285,9 @@ class World:
     def _sync_job(self, account: Account) -> None:
         job = account.job
         self.version += 1
+        self.agenda.note_job(job, account.pool)
+        if job.spec.type in ("stateful", "daemon"):
+            self.loosened |= account.save_room(homes_of(self.state, job), self.fleet)
         if job.end or account.pool != job.spec.pool:  # only a job with nothing running moves
             self.filing.withdraw(account)
             if account.book is not None:
@@ -244,6 +297,10 @@ class World:
             del self.accounts[job.id]
             self.untold.pop(job.id, None)
             self.timers.set(job.id, NEVER)
+            if job.parent is not None:
+                del self.copies[job.parent][job.id]
+                if not self.copies[job.parent]:
+                    del self.copies[job.parent]
             return
         self._post(account, self.filing.file(account))
         self.untold[job.id] = account
@@ -260,3 +317,12 @@ class World:
             self.unweighed.add(capping[-1].name)
             if shrank:
                 self.queue.uncap(capping[-1].name)
+
+
+def _upsets_training(event: d.Decision, job: Job) -> bool:
+    """Whether a pool's policy must look again. What it decided itself, it need not."""
+    if isinstance(event, d.RunsEnded):
+        return not all(job.runs[run].stop for run in event.runs)
+    if isinstance(event, d.RunsStopping):
+        return event.reason.code not in ("resize", "migration")
+    return isinstance(event, d.JobEnding | d.JobEnded | d.JobReleased | d.QueueChanged | d.InstancesRequeued)

@@ -1,0 +1,89 @@
+"""Requests that steer long-running jobs, and their volumes."""
+
+from paceline.events import decisions as d
+from paceline.events.decisions import Reason
+from paceline.events.inputs import DeleteVolumes, ReleaseInstance, SteerRollout
+from paceline.processors.core.admit_jobs import check_limits, check_not_ending, granted, live_job
+from paceline.processors.core.lifecycle import stop_runs
+from paceline.processors.core.nodes import give_up_on
+from paceline.processors.core.refusal import Grant, Refusal, did_you_mean
+from paceline.processors.core.rollout import roll_back
+from paceline.processors.core.world import World
+from paceline.projections.state import Job, Rollout
+
+
+def steer_rollout(world: World, request: SteerRollout, principal: str) -> Grant:
+    job = live_job(world, request.job)
+    check_not_ending(job)
+    if job.rollout is None:
+        raise Refusal("invalid", f"{job.name} is no service, stateful job or daemon, so it has no rollout", job.uid)
+    if request.action == "rollback":
+        version = _version_to_restore(job, job.rollout, request.version)
+        if version == job.version:
+            return granted(job, "unchanged")
+        check_limits(world, job.specs[version], job.uid)
+        roll_back(world, job, version, Reason("rollback", f"{request.owner or principal} rolled it back"))
+    elif request.action == "restart":
+        world.emit(d.RolloutChanged(job=job.id, change="restarted"))
+    elif job.rollout.paused != (request.action == "pause"):
+        world.emit(d.RolloutChanged(job=job.id, change="resumed" if job.rollout.paused else "paused"))
+    else:
+        return granted(job, "unchanged")
+    return granted(job, "updated")
+
+
+def _version_to_restore(job: Job, rollout: Rollout, asked: int | None) -> int:
+    """Unless one is asked for: the last good version, or if that is the current one, the one before it."""
+    known = [version for version, spec in sorted(job.specs.items()) if spec.pool == job.spec.pool]
+    earlier = [version for version in known if version < job.version]
+    if asked is None and rollout.good in known and rollout.good != job.version:
+        return rollout.good
+    if asked is None and earlier:
+        return earlier[-1]
+    if asked is not None and asked in known:
+        return asked
+    wanted = "earlier version" if asked is None else f"version {asked}"
+    raise Refusal("unknown_version", f"{job.name} has no {wanted}. It has {', '.join(map(str, known))}", job.uid)
+
+
+def release_instance(world: World, request: ReleaseInstance, principal: str) -> Grant:
+    job, nodes = live_job(world, request.job), world.state.nodes
+    runs = [run for run in job.runs.values() if run.instance == request.instance]
+    volume = world.state.volumes.get(job.name, {}).get(request.instance) if job.spec.type == "stateful" else None
+    node = nodes[volume.node] if volume else nodes[runs[0].node] if runs else None
+    if node is None:
+        raise Refusal("not_bound", f"instance {request.instance} of {job.name} is not waiting for any node", job.uid)
+    if node.is_open or (node.up and not volume):
+        reason = f"instance {request.instance} of {job.name} is on {node.spec.name}, which is not lost"
+        raise Refusal(
+            "node_is_up", reason + (". To give up its volume there, drain the node first" * bool(volume)), job.uid
+        )
+    if volume:
+        world.emit(d.VolumesDeleted(volumes=[volume], erase=False))
+    if node.up:
+        stop_runs(world, job, runs, "stopped", Reason("released", f"{request.owner or principal} released it"))
+    else:
+        give_up_on(world, runs)
+    return granted(job, "updated")
+
+
+def delete_volumes(world: World, request: DeleteVolumes, principal: str) -> Grant:
+    name, state = request.job.partition("@")[0], world.state
+    volumes = [
+        each for _, each in sorted(state.volumes.get(name, {}).items()) if request.instance in (None, each.instance)
+    ]
+    if not volumes:
+        which = "" if request.instance is None else f" for instance {request.instance}"
+        raise Refusal(
+            "unknown_volume", f"{name} has no volume{which}.{did_you_mean(name, sorted(state.volumes.keys() - {name}))}"
+        )
+    job = state.by_name.get(name)
+    if job and job.spec.type == "stateful":
+        in_use = {*range(job.instances), *(run.instance for run in job.runs.values())}
+        for volume in volumes:
+            if volume.instance in in_use:
+                raise Refusal(
+                    "volume_in_use", f"instance {volume.instance} of {name} uses it. Cancel or scale the job first"
+                )
+    world.emit(d.VolumesDeleted(volumes=volumes, erase=True))
+    return Grant(name, "deleted")

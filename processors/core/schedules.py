@@ -1,0 +1,41 @@
+"""A job with a schedule starts a copy of itself at each tick."""
+
+from msgspec.structs import replace
+
+from paceline.events import decisions as d
+from paceline.events.decisions import Reason
+from paceline.events.inputs import ScheduleDue, SubmitJob
+from paceline.events.limits import MAX_NAME
+from paceline.processors.core.admit_jobs import submit
+from paceline.processors.core.lifecycle import end_job
+from paceline.processors.core.refusal import Refusal
+from paceline.processors.core.world import World
+from paceline.projections.state import Job
+
+
+def schedule_due(world: World, due: ScheduleDue) -> None:
+    job = world.state.scheduled.get(due.job)
+    if job and due.tick > job.last_tick:
+        world.emit(d.ScheduleFired(job=job.id, tick=due.tick, reason=_start_copy(world, job, due.label)))
+
+
+def _start_copy(world: World, job: Job, label: str) -> Reason | None:
+    """Gives the reason if it starts none."""
+    spec = job.spec
+    assert spec.schedule
+    copies = [copy for copy in world.copies.get(job.id, {}).values() if not copy.end]
+    name = f"{job.name[: MAX_NAME - len(label) - 1]}-{label}"
+    if job.after:
+        return Reason("dependencies", f"it starts after {', '.join(spec.after)}")
+    if copies and spec.schedule.overlap == "forbid":
+        return Reason("overlap", f"{copies[0].name} has not ended")
+    if name in world.state.by_name:
+        return Reason("name_taken", f"a live job is already called {name}")
+    try:
+        request = SubmitJob(id=job.request, owner=job.owner, spec=replace(spec, name=name, schedule=None, after=()))
+        submit(world, request, job.principal, parent=job.id)
+    except Refusal as refusal:
+        return Reason(refusal.code, refusal.reason)
+    for copy in copies if spec.schedule.overlap == "replace" else ():
+        end_job(world, copy, "cancelled", Reason("replaced", f"{name} replaces it"))
+    return None

@@ -1,0 +1,87 @@
+"""The account of overcommit: what revocable runs take, and what other runs hold but do not use."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from paceline.processors.core.fleet import Fleet
+from paceline.processors.core.pool_tree import lineage
+from paceline.processors.core.tables import SLACK_COLUMNS, Floats, Ints, grown
+from paceline.projections.state import Job, Run, State
+
+MARGIN_ONE_IN = 10  # this part of a node is never counted as slack
+DISPLACING = 50.0  # added to the score of a node where an ordinary task would evict revocable work
+
+
+class Slack:
+    def __init__(self, state: State, fleet: Fleet) -> None:
+        self._state, self._fleet = state, fleet
+        self.runs = 0  # revocable ones
+        self.exclusive = np.zeros(len(fleet.columns), np.int64)  # what they take that cannot be overcommitted
+        self.by_pool: defaultdict[str, Floats] = defaultdict(lambda: np.zeros(len(fleet.columns)))
+        self.changed = True
+        self._taken = np.zeros((0, 2), np.int64)
+        self._unused = np.zeros((0, 2), np.int64)
+        self._stale = {name for name, node in state.nodes.items() if node.usage}
+        self._measured = bool(self._stale)
+
+    def count(self, job: Job, runs: Iterable[Run], sign: int) -> None:
+        """Runs start (1) or end (-1)."""
+        if not job.spec.revocable:
+            if self._measured and sign < 0:
+                self.remeasure(run.node for run in runs)
+            return
+        self._taken = grown(self._taken, len(self._fleet))
+        for run in runs:
+            amounts = sign * self._fleet.columns.vector(job.resources_of(run))
+            self.runs += sign
+            self._taken[self._fleet.index[run.node]] += amounts[SLACK_COLUMNS]
+            self.exclusive[SLACK_COLUMNS.stop :] += amounts[SLACK_COLUMNS.stop :]
+            for pool in lineage(job.spec.pool):
+                self.by_pool[pool] += amounts
+
+    def remeasure(self, nodes: Iterable[str]) -> None:
+        for name in nodes:
+            self._stale.add(name)
+            self._measured |= self._state.nodes[name].usage is not None
+        self.changed = True
+
+    def spare(self) -> Ints:
+        """By node, the cpu and memory left for more revocable work. Below zero, some of it must go."""
+        count = len(self._fleet)
+        self._taken, self._unused = grown(self._taken, count), grown(self._unused, count)
+        for name in self._stale & self._fleet.index.keys():
+            self._unused[self._fleet.index[name]] = self._measure(name)
+        self._stale.clear()
+        return (
+            np.maximum(0, self._fleet.tables.free[:count, SLACK_COLUMNS]) + self._unused[:count] - self._taken[:count]
+        )
+
+    def bias(self, need: Ints) -> Floats | None:
+        """Ordinary work goes where it displaces nobody, if it can."""
+        return (self.spare() < need[SLACK_COLUMNS]).any(axis=1) * DISPLACING if self.runs else None
+
+    @contextmanager
+    def as_free_room(self) -> Iterator[None]:
+        """Let a search see each node as revocable work does."""
+        free = self._fleet.tables.free[: len(self._fleet), SLACK_COLUMNS]
+        real, free[:] = free.copy(), self.spare()
+        try:
+            yield
+        finally:
+            free[:] = real
+
+    def _measure(self, name: str) -> tuple[int, int]:
+        node = self._state.nodes.get(name)
+        if node is None or node.usage is None:
+            return 0, 0
+        cpu, memory = (-node.spec.resources.get(key, 0) // MARGIN_ONE_IN for key in ("cpu", "memory"))
+        for run in self._state.runs_on[name].values():
+            job = self._state.jobs[run.job]
+            # A run that started after the measurement is taken to use all that it holds.
+            if run.seq <= node.usage.seq and not job.spec.revocable:
+                resources = job.resources_of(run)
+                cpu, memory = cpu + resources.get("cpu", 0), memory + resources.get("memory", 0)
+        return max(0, cpu - node.usage.cpu), max(0, memory - node.usage.memory)

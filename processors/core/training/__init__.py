@@ -1,0 +1,1 @@
+"""Sizes, places and paces training jobs. The rules themselves are in `policies`."""
