@@ -1,5 +1,6 @@
 """Fixtures for a bus of either kind."""
 
+import os
 import uuid
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
@@ -8,6 +9,8 @@ import pytest
 
 from paceline.events.bus.base import Bus
 from tests.support.kafka import LocalBroker, kafka_required, local_broker, running_broker
+
+os.environ["PACELINE_RUNTIME"] = "none"  # no test may touch the machine's own container storage
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from paceline.cli.flags import journal_options, options, pairs, resource_options, take_resources
+from paceline.cli.node_flags import node_options, take_retention, take_task_options
 from paceline.events.manifests import parse_node, parse_settings
 from paceline.server.config import DEFAULT_HOST, DEFAULT_PORT, ROLES, ServerConfig
 
@@ -25,6 +26,7 @@ server_options = options(
     click.option("--label", multiple=True, metavar="KEY=VALUE", help="A label of this node. Repeatable."),
     click.option("--taint", multiple=True, metavar="KEY=VALUE", help="Admit only jobs that tolerate this. Repeatable."),
     click.option("--address", metavar="HOST", help="Where other nodes reach this one."),
+    node_options,
     click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change a setting. Repeatable."),
     click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info"),
     click.option("--log-format", type=click.Choice(["console", "json"]), default="console"),
@@ -72,6 +74,8 @@ def _serve(roles: tuple[str, ...], flags: dict[str, Any]) -> None:
         resources=dict.fromkeys(resources, 0) | node.resources,  # a zero hides what the machine has
         labels=node.labels,
         taints=node.taints,
+        tasks=take_task_options(flags),
+        retention=take_retention(flags),
         settings=parse_settings(settings) if settings else None,
         **flags,
     )

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from paceline.events.errors import InputError
 from paceline.events.specs import Resources, SettingsChange
+from paceline.sinks.agent.config import Retention, TaskOptions
 
 ROLES = ("scheduler", "liveness", "dispatcher", "api", "agent")
 DEFAULT_CELL = "paceline"
@@ -31,6 +32,9 @@ class ServerConfig(Struct, frozen=True, kw_only=True):
     labels: dict[str, str] = {}
     taints: dict[str, str] = {}
     address: str | None = None
+
+    tasks: TaskOptions = TaskOptions()  # with no folder of secrets, the data folder's is used
+    retention: Retention = Retention()
 
     settings: SettingsChange | None = None
     log_level: str = "info"

@@ -22,6 +22,7 @@ class DataFolder:
         self.log = self.path / "log"
         self.agent = self.path / "agent"
         self.signing_key = self.path / "signing.key"
+        self.secrets = self.path / "secrets"
         self._lock = self.path / "lock"
         self._format = self.path / "format"
         self._token = self.path / "token"
@@ -30,6 +31,14 @@ class DataFolder:
     def cache(self, name: str) -> Path:
         """Where a store that can be rebuilt from the journal lives."""
         return self.path / "cache" / name
+
+    def prepare_for_tasks(self, as_other_user: bool) -> None:
+        """Another user must pass through this folder to reach its runs' own, so all else in it is closed first."""
+        self.secrets.mkdir(mode=0o700, exist_ok=True)
+        if as_other_user:
+            for entry in set(self.path.iterdir()) - {self.agent}:
+                entry.chmod(entry.stat().st_mode & 0o700)
+            self.path.chmod(self.path.stat().st_mode & 0o777 | 0o011)
 
     @contextmanager
     def claim(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import structlog
 
 from paceline.events.bus.base import Bus
@@ -78,6 +79,7 @@ class Roles:
         from paceline.sinks.agent.node import Agent
 
         config = self._config
+        self._folder.prepare_for_tasks(as_other_user=bool(config.tasks.user))
         agent_config = AgentConfig(
             folder=self._folder.agent,
             name=self._node,
@@ -88,6 +90,8 @@ class Roles:
             log_host=config.host,
             log_port=self._log_port(),
             log_token=self._token,
+            retention=config.retention,
+            tasks=msgspec.structs.replace(config.tasks, secrets=config.tasks.secrets or self._folder.secrets),
         )
         agent = Agent(agent_config, self._bus)
         async with asyncio.TaskGroup() as tasks:

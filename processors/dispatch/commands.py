@@ -8,8 +8,10 @@ import msgspec
 
 from paceline.events import decisions as d
 from paceline.events.bus.base import MAX_RECORD_BYTES
-from paceline.events.commands import Commands, ForgetRuns, Gang, Launch, Membership, StartRuns, StopRuns
+from paceline.events.commands import Commands, EraseVolume, ForgetRuns, Gang, Membership, NoteReady, StartRuns, StopRuns
 from paceline.events.inputs import RunsExited
+from paceline.processors.dispatch.erasures import Erasures
+from paceline.processors.dispatch.launches import by_launch
 from paceline.processors.dispatch.members import Memberships
 from paceline.processors.dispatch.ports import Ports
 from paceline.projections.state import Job, Run, State
@@ -18,19 +20,26 @@ from paceline.projections.state import Job, Run, State
 RECORD_BUDGET = MAX_RECORD_BYTES * 3 // 4
 COLUMN_LENGTH = 500
 
-Order = StartRuns | StopRuns | ForgetRuns | Membership | str  # a bare name asks that node for its inventory
+# A bare name asks that node for its inventory.
+Order = StartRuns | StopRuns | ForgetRuns | Membership | NoteReady | EraseVolume | str
 
 
 class RoundCommands:
     """Shown each decision just before it is folded, while the runs that it ends are still known."""
 
     def __init__(
-        self, state: State, ports: Ports, members: Memberships, partitions: int, partition_of: Callable[[str], int]
+        self,
+        state: State,
+        ports: Ports,
+        members: Memberships,
+        erasures: Erasures,
+        partitions: int,
+        partition_of: Callable[[str], int],
     ) -> None:
         self.touched: set[str] = set()  # the nodes whose set of runs changes
         self.unstartable: list[RunsExited] = []
         self._state, self._partitions, self._partition_of = state, partitions, partition_of
-        self._ports, self._members = ports, members
+        self._ports, self._members, self._erasures = ports, members, erasures
         self._placed: list[d.RunsPlaced] = []
         self._orders: defaultdict[int, list[Order]] = defaultdict(list)
         self._gangs: dict[int, Gang] = {}
@@ -42,10 +51,12 @@ class RoundCommands:
                 self._placed.append(event)
                 self.touched.update(event.nodes)
             case d.RunsStopping():
-                job = self._state.jobs[event.job]
-                for partition, runs in self._divide(job.runs[run] for run in event.runs):
-                    stop = StopRuns(runs=_ids(runs), nodes=_nodes(runs), grace=job.spec.stop_grace)
-                    self._orders[partition].append(stop)
+                self._stop(self._state.jobs[event.job], event.runs)
+            case d.RunsReady():
+                self._note_ready(event)
+            case d.VolumesDeleted(erase=True):
+                for erasure in self._erasures.add(event.volumes):
+                    self._orders[self._partition_of(erasure.node)].append(erasure)
             case d.RunsEnded():
                 self._ports.release(event.runs)
                 for partition, runs in self._divide(self._state.runs[run] for run in event.runs):
@@ -56,7 +67,7 @@ class RoundCommands:
                     self._forget(self._partition_of(event.node), orphans, [event.node] * len(orphans))
             case d.NodesJoined():
                 for node in event.nodes:
-                    self._orders[self._partition_of(node.name)].append(node.name)
+                    self._orders[self._partition_of(node.name)] += [node.name, *self._erasures.of(node.name)]
             case d.SettingsChanged() if event.settings.heartbeat_interval != self._interval:
                 for partition in range(self._partitions):
                     self._orders.setdefault(partition, [])
@@ -81,6 +92,20 @@ class RoundCommands:
     def _interval(self) -> int:
         return self._state.cell.settings.heartbeat_interval
 
+    def _stop(self, job: Job, numbers: list[int]) -> None:
+        """Only a run that clients may have been sent to is given time for them to notice that it is going."""
+        by_delay: defaultdict[int, list[Run]] = defaultdict(list)
+        for run in map(job.runs.__getitem__, numbers):
+            by_delay[job.specs[run.version].stop_delay if run.ready else 0].append(run)
+        for delay, alike in by_delay.items():
+            for partition, runs in self._divide(alike):
+                stop = StopRuns(runs=_ids(runs), nodes=_nodes(runs), grace=job.spec.stop_grace, delay=delay)
+                self._orders[partition].append(stop)
+
+    def _note_ready(self, event: d.RunsReady) -> None:
+        for partition, runs in self._divide(self._state.runs[run] for run in event.runs):
+            self._orders[partition].append(NoteReady(runs=_ids(runs), nodes=_nodes(runs), ready=event.ready))
+
     def _forget(self, partition: int, runs: list[int], nodes: list[str]) -> None:
         self._orders[partition].append(ForgetRuns(runs=runs, nodes=nodes))
         self.touched.update(nodes)
@@ -101,7 +126,8 @@ class RoundCommands:
         if job is None or not live:
             return
         gang = self._gang(job) if job.specs[placed.version].gang and not membership else None
-        for launch, alike in _by_launch(job, placed.version, live):
+        volumes = self._state.volumes[job.name] if job.spec.type == "stateful" else None
+        for launch, alike in by_launch(job, placed.version, live):
             for partition, runs in self._divide(alike):
                 start = StartRuns(
                     launch=launch,
@@ -110,6 +136,7 @@ class RoundCommands:
                     instances=[run.instance for run in runs],
                     attempts=[run.attempt for run in runs],
                     gpus=[run.gpus for run in runs] if placed.gpus else [],
+                    volumes=[volumes[run.instance].id for run in runs] if volumes else [],
                     gang=gang,
                     membership=membership,
                 )
@@ -153,32 +180,10 @@ def pack(orders: Iterable[Order], cell: str, seq: int, interval: int) -> Iterato
             stops=[order for order in part if isinstance(order, StopRuns)],
             forgets=[order for order in part if isinstance(order, ForgetRuns)],
             memberships=[order for order in part if isinstance(order, Membership)],
+            readiness=[order for order in part if isinstance(order, NoteReady)],
+            erasures=[order for order in part if isinstance(order, EraseVolume)],
             inventory=[order for order in part if isinstance(order, str)],
         )
-
-
-def _by_launch(job: Job, version: int, runs: list[Run]) -> Iterator[tuple[Launch, list[Run]]]:
-    spec = job.specs[version]
-    by_group: defaultdict[int, list[Run]] = defaultdict(list)
-    if len(spec.groups) == 1:
-        by_group[0] = runs
-    else:
-        for run in runs:
-            by_group[spec.group_index(run.instance)].append(run)
-    for index, alike in by_group.items():
-        group = spec.groups[index]
-        launch = Launch(
-            job=spec.name,
-            uid=job.uid,
-            group=group.name,
-            instances=job.instances,
-            command=group.command,
-            env=spec.env | group.env,
-            workdir=spec.workdir,
-            resources=group.resources,
-            stop_grace=spec.stop_grace,
-        )
-        yield launch, alike
 
 
 def _too_large(runs: list[int], size: int) -> RunsExited:

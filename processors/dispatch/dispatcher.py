@@ -18,6 +18,7 @@ from paceline.events.outcomes import encode_outcome
 from paceline.events.specs import SECOND
 from paceline.processors.dispatch.audit import Audit
 from paceline.processors.dispatch.commands import Order, RoundCommands, pack
+from paceline.processors.dispatch.erasures import Erasures
 from paceline.processors.dispatch.members import Memberships
 from paceline.processors.dispatch.outcomes import RoundOutcomes
 from paceline.processors.dispatch.ports import Ports
@@ -41,7 +42,7 @@ class Dispatcher:
         self._bus, self._store, self._sent = bus, store, sent
         self._partition_of = cache(bus.topics.node_partition)
         self._audit, self._ports = Audit(store.state), Ports(store)
-        self._members = Memberships(store, self._ports)
+        self._members, self._erasures = Memberships(store, self._ports), Erasures(store)
         self._published = store.state.cell.seq
         self._saved_at = time.monotonic()
 
@@ -54,7 +55,9 @@ class Dispatcher:
 
     def _fold(self, each: Round) -> list[Message]:
         topics, state, cell = self._bus.topics, self._store.state, each.position.cell_id
-        commands = RoundCommands(state, self._ports, self._members, topics.node_partitions, self._partition_of)
+        commands = RoundCommands(
+            state, self._ports, self._members, self._erasures, topics.node_partitions, self._partition_of
+        )
         outcomes = RoundOutcomes(state)
 
         def see(event: Decision) -> None:

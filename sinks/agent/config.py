@@ -24,6 +24,18 @@ class Retention(Struct, frozen=True, kw_only=True):
             raise InputError(f"A run's log size must be at least 1Mi, but is {self.log_size} bytes.")
 
 
+class TaskOptions(Struct, frozen=True, kw_only=True):
+    """How tasks are confined, and what they are given. `runtime` is `none`, `auto`, or a command."""
+
+    cgroups: bool = True
+    cpu_quota: bool = False
+    max_processes: int = 4096  # threads count too
+    user: str = ""
+    runtime: str = "none"
+    secrets: Path | None = None
+    ports: tuple[int, int] = (10_000, 19_999)  # below those of gangs
+
+
 class AgentConfig(Struct, frozen=True, kw_only=True):
     """`resources` replace what the agent finds, and 0 hides one. With no `log_port` it serves no HTTP."""
 
@@ -37,6 +49,7 @@ class AgentConfig(Struct, frozen=True, kw_only=True):
     log_port: int | None = None  # 0 picks a free one
     log_token: str = ""
     retention: Retention = Retention()
+    tasks: TaskOptions = TaskOptions()
 
     def __post_init__(self) -> None:
         if self.log_port is not None and not self.log_token:

@@ -2,8 +2,9 @@
 
 import json
 import os
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from paceline.events.commands import Gang
@@ -17,6 +18,8 @@ INHERITED = frozenset(
     {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ", "TMPDIR", "LD_LIBRARY_PATH"}
     | {f"LC_{part}" for part in ("ALL", "COLLATE", "CTYPE", "MESSAGES", "MONETARY", "NUMERIC", "TIME")}
 )
+_PORT_PREFIXES = ("PORT_", "PACELINE_PORT_")
+_REFERENCE = re.compile(r"(\$?)\$\(([^()$]+)\)")
 
 
 def inherited(environ: Mapping[str, str]) -> dict[str, str]:
@@ -25,32 +28,55 @@ def inherited(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 class TaskEnvironment:
-    """A job's `env` may replace inherited and peer variables, but not the contract's."""
+    """A job's `env` may replace peer variables, but not the contract's."""
 
-    def __init__(self, node: str, gpus: list[str], environ: Mapping[str, str]) -> None:
+    def __init__(self, node: str, gpus: list[str]) -> None:
         self._node = node
         self._gpus = gpus
-        self._inherited = inherited(environ)
+
+    def devices(self, run: Assignment) -> list[str]:
+        return [self._gpus[number] for number in device_numbers(run.gpus) if number < len(self._gpus)]
 
     def build(self, run: Assignment, folder: Path) -> dict[str, str]:
         launch = run.launch
         peers = peer_variables(run.gang, run.instance) if run.gang else {}
         if run.membership:
             peers = training_variables(run.membership, folder)
-        devices = [self._gpus[number] for number in device_numbers(run.gpus) if number < len(self._gpus)]
         contract = {
             "PACELINE_JOB": launch.job,
             "PACELINE_UID": launch.uid,
+            "PACELINE_NAME": f"{launch.job}-{run.instance}",
             "PACELINE_GROUP": launch.group,
             "PACELINE_INSTANCE": str(run.instance),
             "PACELINE_INSTANCES": str(run.membership.size if run.membership else launch.instances),
             "PACELINE_ATTEMPT": str(run.attempt),
             "PACELINE_NODE": self._node,
             "PACELINE_PROGRESS": str(folder / PROGRESS),
-            "CUDA_VISIBLE_DEVICES": ",".join(devices),
+            "CUDA_VISIBLE_DEVICES": ",".join(self.devices(run)),
             MARKER: str(folder),
         }
-        return self._inherited | peers | launch.env | contract
+        return peers | launch.env | contract
+
+
+def port_variables(ports: Mapping[str, int]) -> dict[str, str]:
+    by_suffix = {re.sub(r"[^A-Z0-9]", "_", name.upper()): str(port) for name, port in ports.items()}
+    return {prefix + suffix: port for suffix, port in by_suffix.items() for prefix in _PORT_PREFIXES}
+
+
+def expand(command: Sequence[str], env: Mapping[str, str]) -> tuple[str, ...]:
+    """Replace `$(NAME)` by that variable and `$$(NAME)` by `$(NAME)`. An unknown name is left as it is.
+
+    In a shell's script `$(word)` runs a command, so there only ports are replaced.
+    """
+    is_script = len(command) > 1 and command[0].endswith("sh") and command[1] == "-c"
+
+    def replace(reference: re.Match[str]) -> str:
+        escaped, name = reference.groups()
+        if name not in env or (is_script and not name.startswith(_PORT_PREFIXES)):
+            return reference[0]
+        return reference[0][1:] if escaped else env[name]
+
+    return tuple(_REFERENCE.sub(replace, word) for word in command)
 
 
 def peer_variables(gang: Gang, instance: int) -> dict[str, str]:

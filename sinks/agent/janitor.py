@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from paceline.events.specs import SECOND
 from paceline.sinks.agent.config import Retention
+from paceline.sinks.agent.volumes import ERASED
 from paceline.sinks.keeper.records import ENDED, RUNS, WORK
 
 log = structlog.get_logger(__name__)
@@ -29,11 +30,14 @@ class Janitor:
     def __init__(self, agent_folder: Path, retention: Retention) -> None:
         self._runs = agent_folder / RUNS
         self._trash = agent_folder / "trash"
+        self._erased = agent_folder / ERASED
         self._retention = retention
         self._remains: dict[str, _Remains] = {}
 
     def sweep(self, held: Collection[str], held_at: float) -> None:
         """Spares the `held` folders, and those that ended after that list was made. It blocks: use a thread."""
+        for volume in self._erased.glob("*"):
+            _remove(volume)
         self._survey()
         loose = [name for name, remains in self._remains.items() if name not in held and remains.ended < held_at]
         loose.sort(key=lambda name: self._remains[name].ended)
@@ -69,7 +73,7 @@ class Janitor:
     def _discard(self, path: Path) -> None:
         """Moved aside first, since a half-deleted run folder would look like a run that never ended."""
         try:
-            self._trash.mkdir(exist_ok=True)
+            self._trash.mkdir(mode=0o700, exist_ok=True)
             moved = self._trash / str(time.time_ns())
             path.rename(moved)
         except OSError as error:

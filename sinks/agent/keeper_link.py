@@ -1,6 +1,7 @@
 """The agent's side of the keeper: it finds or starts one, and starts another if that one dies."""
 
 import asyncio
+import itertools
 import json
 import os
 import subprocess
@@ -14,7 +15,7 @@ import structlog
 
 from paceline.events.errors import PacelineError
 from paceline.sinks.keeper import records
-from paceline.sinks.keeper.records import PROTOCOL, SOCKET, Ended, Request, Sync, Watch
+from paceline.sinks.keeper.records import PROTOCOL, SOCKET, Check, Ended, Request, Sync, Watch
 
 KEEPER_LOG = "keeper.log"
 _BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from keeper.server import main; main()  # paceline keeper"
@@ -29,11 +30,15 @@ Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 class KeeperLink:
     """Every request may be repeated safely, so those that a dead keeper left unanswered go to the next."""
 
-    def __init__(self, folder: Path, on_ended: Callable[[str, Ended], None]) -> None:
+    def __init__(
+        self, folder: Path, on_running: Callable[[str, float], None], on_ended: Callable[[str, Ended], None]
+    ) -> None:
         self.live: set[str] = set()  # the run folders whose end is still to be heard
         self.connected = asyncio.Event()
         self._folder = folder
-        self._on_ended = on_ended
+        self._on_running, self._on_ended = on_running, on_ended
+        self._checks: dict[int, asyncio.Future[str]] = {}
+        self._numbers = itertools.count(time.monotonic_ns())  # the keeper may still answer the last agent's
         self._writer: asyncio.StreamWriter | None = None
         self._unanswered = b""
         self._synced = asyncio.Event()
@@ -46,6 +51,21 @@ class KeeperLink:
         if self._writer:
             self._writer.write(self._unanswered)
         await self._synced.wait()
+
+    def tell(self, request: Request) -> None:
+        """For a request about a live run. If there is no keeper, that run is lost anyway."""
+        if self._writer:
+            self._writer.write(_lines([request]))
+
+    async def check(self, name: str, command: Sequence[str], timeout: float) -> str:
+        """What went wrong with a probe's command, or nothing. If the keeper dies, the run's end comes instead."""
+        number = next(self._numbers)
+        self._checks[number] = asyncio.get_running_loop().create_future()
+        self.tell(Check(op="check", folder=name, number=number, command=list(command), timeout=timeout))
+        try:
+            return await self._checks[number]
+        finally:
+            del self._checks[number]
 
     async def run(self) -> None:
         while True:
@@ -68,6 +88,11 @@ class KeeperLink:
             self.live.discard(message["folder"])
             ended = Ended(cause=message["cause"], exit_code=message["exit_code"], message=message["message"])
             self._on_ended(message["folder"], ended)
+        elif message["op"] == "running":
+            self._on_running(message["folder"], message["since"])
+        elif message["op"] == "checked":
+            if (answer := self._checks.get(message["number"])) and not answer.done():
+                answer.set_result(message["problem"])
         elif message["op"] == "synced":
             self._unanswered = b""
             self._synced.set()
@@ -106,6 +131,7 @@ class KeeperLink:
 
 def _start_keeper(folder: Path) -> None:
     """It gets next to no environment, because a task can read its parent's."""
+    (folder / KEEPER_LOG).touch(0o600)
     with (folder / KEEPER_LOG).open("ab") as output:
         status = subprocess.call(
             [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP, Path(records.__file__).parents[1]],
@@ -115,6 +141,7 @@ def _start_keeper(folder: Path) -> None:
             stdout=output,
             stderr=output,
             start_new_session=True,
+            umask=0o022,
         )
     if status:
         raise PacelineError(f"The keeper of this node's tasks exited with {status}. See {folder / KEEPER_LOG}.")

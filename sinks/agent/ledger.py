@@ -31,6 +31,7 @@ class Ledger(msgspec.Struct, frozen=True, kw_only=True):
     offset: int = 0
     applied: Applied = Applied()
     held: dict[int, int] = {}
+    ready: frozenset[int] = frozenset()  # those of them that the journal holds to be ready
     heartbeat_interval: int = Settings().heartbeat_interval
 
 

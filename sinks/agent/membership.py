@@ -9,6 +9,7 @@ import msgspec
 import structlog
 
 from paceline.events.commands import Membership
+from paceline.events.limits import MAX_TRAINING_INSTANCES
 from paceline.sinks.agent.plan import Plan
 from paceline.sinks.run_folders import folder_name, parse_folder_name
 
@@ -77,7 +78,8 @@ def training_variables(membership: Membership, run_folder: Path) -> dict[str, st
         "LOCAL_WORLD_SIZE": "1",
         "MASTER_ADDR": membership.addresses[0],
         "MASTER_PORT": str(membership.ports[0]),
-        "PET_NNODES": f"{membership.min_size}:{membership.max_size}",
+        # The scheduler keeps the job in its range, which may change while torchrun runs.
+        "PET_NNODES": f"1:{MAX_TRAINING_INSTANCES}",
         "PET_RDZV_BACKEND": "c10d",
         "PET_RDZV_ID": membership.uid,
         "PET_RDZV_ENDPOINT": f"{f'[{address}]' if ':' in address else address}:{membership.ports[host]}",

@@ -12,17 +12,20 @@ import structlog
 from paceline.events.bus.base import Bus
 from paceline.events.errors import PacelineError
 from paceline.events.specs import NodeSpec
+from paceline.sinks.agent import isolation
 from paceline.sinks.agent.config import AgentConfig
-from paceline.sinks.agent.environment import TaskEnvironment, host_and_port
+from paceline.sinks.agent.environment import host_and_port
 from paceline.sinks.agent.gpus import Gpus
 from paceline.sinks.agent.inbox import Inbox
 from paceline.sinks.agent.janitor import Janitor
+from paceline.sinks.agent.launcher import Launcher
 from paceline.sinks.agent.ledger import open_folder
 from paceline.sinks.agent.machine import describe_node
 from paceline.sinks.agent.namesake import refuse_namesake
-from paceline.sinks.agent.outbox import Outbox, until_done
+from paceline.sinks.agent.outbox import Outbox, until_done, wait_until_set
 from paceline.sinks.agent.progress import ProgressWatch
 from paceline.sinks.agent.runs import NodeRuns
+from paceline.sinks.agent.usage import UsageMeter
 from paceline.sinks.keeper.tree import boot_id
 from paceline.sinks.logs.server import serve_logs
 
@@ -54,8 +57,13 @@ class Agent:
             if config.log_port is not None:
                 serving = serve_logs(config.folder, config.log_host, config.log_port, config.log_token)
                 self._announce_logs(await stack.enter_async_context(serving))
-            environment = TaskEnvironment(config.name, gpus.names, os.environ)
-            runs = NodeRuns(config.folder, store, environment, config.retention.log_size)
+            launcher = await asyncio.to_thread(Launcher, config, gpus.names)
+            runtime = launcher.runtime.kind if launcher.runtime else ""
+            self.spec = msgspec.structs.replace(
+                self.spec, runtime=runtime, isolation=isolation.describe(launcher.cgroups)
+            )
+            runs = NodeRuns(config.folder, store, launcher, self.spec.address)
+            stack.callback(runs.health.close)
             try:
                 async with asyncio.TaskGroup() as group:
                     await self._serve(runs, group)
@@ -76,25 +84,29 @@ class Agent:
         backlog = await until_done(lambda: inbox.backlog(runs.ledger, boot))
         await runs.resume(backlog, inbox.offset, name, boot)
         outbox.send_inventory()
-        for duty in (outbox.heartbeats(), outbox.inventories(), outbox.results(), self._clean_up(runs)):
+        for duty in (outbox.heartbeats(), outbox.inventories(), outbox.results(), outbox.findings()):
             group.create_task(duty)
+        group.create_task(self._clean_up(runs))
+        meter = UsageMeter(self._config.folder, self.spec, runs, self._gpus)
+        group.create_task(meter.run(outbox.send_usage))
         group.create_task(self._gpus.watch(lambda failed: outbox.amend(failed_gpus=failed)))
         group.create_task(ProgressWatch(self._config.folder).run(runs, outbox.send_progress))
         log.info("agent ready", node=name, resources=self.spec.resources, adopted=len(runs.ledger.held))
         self.ready.set()
-        await until_done(lambda: _follow(inbox, runs, outbox))
+        await until_done(lambda: _follow(inbox, runs, outbox, meter))
 
     async def _clean_up(self, runs: NodeRuns) -> None:
         janitor = Janitor(self._config.folder, self._config.retention)
         while True:
+            runs.erased.clear()
             try:
                 await asyncio.to_thread(janitor.sweep, runs.folders_in_use(), time.time())
             except OSError as error:
                 log.warning("cannot clean up run folders", error=str(error))
-            await asyncio.sleep(_CLEANUP_INTERVAL)
+            await wait_until_set(runs.erased, _CLEANUP_INTERVAL)
 
 
-async def _follow(inbox: Inbox, runs: NodeRuns, outbox: Outbox) -> None:
+async def _follow(inbox: Inbox, runs: NodeRuns, outbox: Outbox, meter: UsageMeter) -> None:
     inbox.offset = runs.ledger.offset
     async with aclosing(inbox.follow(runs.ledger.applied)) as plans:
         async for plan in plans:
@@ -102,5 +114,6 @@ async def _follow(inbox: Inbox, runs: NodeRuns, outbox: Outbox) -> None:
             await runs.apply(plan, inbox.offset)
             if plan.inventory:
                 outbox.send_inventory()
+                meter.belief.forget()  # the node is new or back
             if runs.ledger.heartbeat_interval != interval:
                 outbox.beat_now()

@@ -1,4 +1,4 @@
-"""What an agent publishes: heartbeats, results and inventories."""
+"""What an agent publishes: heartbeats, results, readiness, usage and inventories."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from msgspec import Struct
 from paceline.events import codec
 from paceline.events.bus.base import Bus, BusUnavailableError, Message
 from paceline.events.commands import Heartbeats, runs_digest
-from paceline.events.inputs import NodeInventory, ProgressReported, RunsExited
+from paceline.events.inputs import NodeInventory, ProgressReported, ReportEvent, RunsChecked, RunsExited, UsageMeasured
 from paceline.events.specs import SECOND, NodeSpec
 from paceline.sinks.agent.runs import NodeRuns
 
@@ -41,6 +41,7 @@ class Outbox:
         self._spec, self._encoded_spec = spec, codec.encode(spec)
         self._runs = runs
         self._sent: dict[tuple[str, int], _Sent] = {}
+        self._checked: dict[tuple[str, int, bool], _Sent] = {}
         self._beat_now = asyncio.Event()
         self._inventory_wanted = asyncio.Event()
 
@@ -58,6 +59,13 @@ class Outbox:
         with contextlib.suppress(BusUnavailableError):
             await self._report(report)
 
+    async def send_usage(self, report: UsageMeasured) -> bool:
+        try:
+            await self._report(report)
+        except BusUnavailableError:
+            return False
+        return True
+
     def send_inventory(self) -> None:
         self._inventory_wanted.set()
 
@@ -65,7 +73,7 @@ class Outbox:
         while True:
             self._beat_now.clear()
             await until_done(self._beat)
-            await _wait(self._beat_now, self._interval())
+            await wait_until_set(self._beat_now, self._interval())
 
     async def inventories(self) -> None:
         while True:
@@ -78,7 +86,34 @@ class Outbox:
             self._runs.changed.clear()
             await until_done(self._send_due_results)
             due = min((sent.due for sent in self._sent.values()), default=None)
-            await _wait(self._runs.changed, None if due is None else due - time.monotonic())
+            await wait_until_set(self._runs.changed, None if due is None else due - time.monotonic())
+
+    async def findings(self) -> None:
+        changed = self._runs.health.changed
+        while True:
+            changed.clear()
+            await until_done(self._send_due_findings)
+            due = min((sent.due for key, sent in self._checked.items() if self._is_disputed(*key[1:])), default=None)
+            await wait_until_set(changed, None if due is None else due - time.monotonic())
+
+    def _is_disputed(self, run: int, ready: bool) -> bool:
+        return ready != (run in self._runs.ledger.ready)
+
+    async def _send_due_findings(self) -> None:
+        """Each new one goes once, since the ledger may be wrong, and again for as long as the journal differs."""
+        cell, findings, now = self._runs.ledger.applied.cell, self._runs.findings(), time.monotonic()
+        keys = [(cell, run, ready) for run, (ready, _) in findings.items()]
+        sent = self._checked = {key: self._checked[key] for key in keys if key in self._checked}
+        due = [key for key in keys if key not in sent or (sent[key].due <= now and self._is_disputed(*key[1:]))]
+        for first in range(0, len(due), RESULTS_PER_RECORD):
+            runs = [run for _, run, _ in due[first : first + RESULTS_PER_RECORD]]
+            ready, ports = [findings[run][0] for run in runs], [findings[run][1] for run in runs]
+            await self._report(RunsChecked(runs=runs, ready=ready, ports=ports))
+        sent.update((key, self._sent_again(sent.get(key))) for key in due)
+
+    def _sent_again(self, sent: _Sent | None) -> _Sent:
+        pause = min(sent.pause * 2 if sent else self._interval() * RESEND_HEARTBEATS, _LONGEST_RESEND)
+        return _Sent(pause, time.monotonic() + pause)
 
     def _interval(self) -> float:
         return self._runs.ledger.heartbeat_interval / SECOND
@@ -117,13 +152,11 @@ class Outbox:
             )
         )
         for run in runs:
-            sent = self._sent.get((cell, run))
-            pause = min(sent.pause * 2 if sent else self._interval() * RESEND_HEARTBEATS, _LONGEST_RESEND)
-            self._sent[cell, run] = _Sent(pause, time.monotonic() + pause)
+            self._sent[cell, run] = self._sent_again(self._sent.get((cell, run)))
         if len(runs) == RESULTS_PER_RECORD:
             self._runs.changed.set()
 
-    async def _report(self, report: RunsExited | NodeInventory | ProgressReported) -> None:
+    async def _report(self, report: ReportEvent) -> None:
         key = self._runs.ledger.applied.cell.encode()
         await self._bus.publish(Message(self._bus.topics.reports, codec.encode(report), key))
 
@@ -141,7 +174,7 @@ async def until_done(attempt: Callable[[], Awaitable[T]]) -> T:
             await asyncio.sleep(_RETRY_PAUSE)
 
 
-async def _wait(event: asyncio.Event, timeout: float | None) -> None:
+async def wait_until_set(event: asyncio.Event, timeout: float | None) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(timeout):
             await event.wait()

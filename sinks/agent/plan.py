@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from paceline.events.commands import Commands, Gang, Launch, Membership, StartRuns
+from paceline.events.commands import Commands, EraseVolume, Gang, Launch, Membership, StartRuns
 
 
 class Applied(Struct, frozen=True, kw_only=True):
@@ -25,6 +25,7 @@ class Assignment(Struct, frozen=True, kw_only=True):
     attempt: int
     gpus: int
     gang: Gang | None
+    volume: int | None = None
     membership: Membership | None = None
 
 
@@ -35,7 +36,10 @@ class Plan:
         self.applied = applied
         self.starts: dict[int, Assignment] = {}
         self.stops: dict[int, int] = {}  # the grace of each
+        self.delays: dict[int, int] = {}
         self.forgets: set[int] = set()
+        self.readiness: dict[int, bool] = {}
+        self.erasures: set[EraseVolume] = set()
         self.memberships: dict[str, Membership] = {}  # the latest of each job, by uid
         self.inventory = False
         self.heartbeat_interval: int | None = None
@@ -45,6 +49,7 @@ class Plan:
         if commands.cell != self.applied.cell:
             self._change_cell(commands.cell)
         self.inventory = self.inventory or self._node in commands.inventory
+        self.erasures.update(volume for volume in commands.erasures if volume.node == self._node)
         if commands.seq >= self.applied.seq:
             self.heartbeat_interval = commands.heartbeat_interval
         if self.applied.precedes(commands):
@@ -56,7 +61,10 @@ class Plan:
         self.applied = Applied(cell=cell)
         self.starts.clear()
         self.stops.clear()
+        self.delays.clear()
         self.forgets.clear()
+        self.readiness.clear()
+        self.erasures.clear()
         self.memberships.clear()
 
     def _take(self, commands: Commands) -> None:
@@ -67,6 +75,9 @@ class Plan:
             for run in (stop.runs[row] for row in self._rows(stop.nodes)):
                 self.starts.pop(run, None)
                 self.stops[run] = min(stop.grace, self.stops.get(run, stop.grace))
+                self.delays[run] = min(stop.delay, self.delays.get(run, stop.delay))
+        for note in commands.readiness:
+            self.readiness.update((note.runs[row], note.ready) for row in self._rows(note.nodes))
         for forget in commands.forgets:
             for run in (forget.runs[row] for row in self._rows(forget.nodes)):
                 self.starts.pop(run, None)
@@ -85,5 +96,6 @@ def _assignment(start: StartRuns, row: int) -> Assignment:
         attempt=start.attempts[row],
         gpus=start.gpus[row] if start.gpus else 0,
         gang=start.gang,
+        volume=start.volumes[row] if start.volumes else None,
         membership=start.membership,
     )

@@ -8,12 +8,15 @@ import msgspec
 import structlog
 
 from paceline.events.specs import SECOND, JobSpec
-from paceline.sinks.agent.environment import TaskEnvironment
+from paceline.sinks.agent import volumes
+from paceline.sinks.agent.health import Health
 from paceline.sinks.agent.keeper_link import KeeperLink
+from paceline.sinks.agent.launcher import Launcher
 from paceline.sinks.agent.ledger import Ledger, LedgerStore
 from paceline.sinks.agent.membership import MembershipFiles
-from paceline.sinks.agent.plan import Assignment, Plan
-from paceline.sinks.keeper.records import RUNS, Ended, Request, Start, Stop, Watch
+from paceline.sinks.agent.notes import read_note
+from paceline.sinks.agent.plan import Plan
+from paceline.sinks.keeper.records import Ended, Request, Stop, Watch, stop_request
 from paceline.sinks.run_folders import folder_name, parse_folder_name
 
 _DEFAULT_GRACE = JobSpec(name="").stop_grace
@@ -25,14 +28,15 @@ log = structlog.get_logger(__name__)
 class NodeRuns:
     """`ledger` changes only once a plan is carried out whole, so its position and its runs always agree."""
 
-    def __init__(self, folder: Path, store: LedgerStore, environment: TaskEnvironment, log_size: int) -> None:
-        self.keeper = KeeperLink(folder, self._on_ended)
+    def __init__(self, folder: Path, store: LedgerStore, launcher: Launcher, address: str) -> None:
+        self.keeper = KeeperLink(folder, self._on_running, self._on_ended)
+        self.health = Health(self.keeper, address)
+        self.erased = asyncio.Event()  # there are volumes for the janitor
         self.changed = asyncio.Event()  # there may be new results
         self.members = MembershipFiles(folder)
         self._folder = folder
         self._store = store
-        self._environment = environment
-        self._log_size = log_size
+        self._launcher = launcher
         self._ended: dict[str, Ended] = {}
 
     @property
@@ -45,6 +49,12 @@ class NodeRuns:
         cell, held = self.ledger.applied.cell, self.ledger.held
         return {run: ended for (its_cell, run), ended in by_run if its_cell == cell and run in held}
 
+    def findings(self) -> dict[int, tuple[bool, dict[str, int]]]:
+        """Whether each run that has a finding is ready, and its ports."""
+        cell, held, health = self.ledger.applied.cell, self.ledger.held, self.health
+        by_run = ((parse_folder_name(name), (ready, health.ports[name])) for name, ready in health.ready.items())
+        return {run: finding for (its_cell, run), finding in by_run if its_cell == cell and run in held}
+
     def folders_in_use(self) -> set[str]:
         held = {folder_name(self.ledger.applied.cell, run) for run in self.ledger.held}
         return held | self.keeper.live | self._ended.keys()
@@ -52,6 +62,9 @@ class NodeRuns:
     async def resume(self, backlog: Plan, offset: int, node: str, boot: str) -> None:
         """Adopt what earlier agents left, whether the ledger knows of it or only the keeper does."""
         await self.keeper.connected.wait()
+        for name in self.keeper.live:
+            if found := read_note(self._folder, name):
+                self._launcher.ports.hold(name, found[1].ports.values())
         cell = backlog.applied.cell
         running = [parse_folder_name(name) for name in self.keeper.live | self._ended.keys()]
         held = {run: _DEFAULT_GRACE for its_cell, run in running if its_cell == cell} | self._held_in(cell)
@@ -75,30 +88,35 @@ class NodeRuns:
         known = before | {run: each.launch.stop_grace for run, each in plan.starts.items()} | plan.stops
         held = {run: grace for run, grace in known.items() if run not in plan.forgets}
         names = {folder_name(cell, run) for run in held}
-        requests: list[Request] = [self._dismissal(name) for name in self.keeper.live - names]
-        requests += [_stop(folder_name(cell, run), grace) for run, grace in plan.stops.items()]
-        requests += [self._start(folder_name(cell, run), each) for run, each in plan.starts.items()]
+        stops = [self._dismissal(name) for name in self.keeper.live - names]
+        for run, grace in plan.stops.items():
+            stops.append(stop_request(folder_name(cell, run), grace / SECOND, plan.delays[run] / SECOND))
+        requests: list[Request] = [*stops]
+        requests += [self._launcher.request(folder_name(cell, run), each) for run, each in plan.starts.items()]
         self.members.apply(plan, names)
         if requests:
             await self.keeper.ask(requests)
-        interval = plan.heartbeat_interval or ledger.heartbeat_interval
-        await self._save(msgspec.structs.replace(ledger, applied=plan.applied, held=held, heartbeat_interval=interval))
+        self.health.drop({stop["folder"] for stop in stops})
+        for volume in plan.erasures:
+            if volumes.erase(self._folder, cell, volume):
+                self.erased.set()
+        noted = dict.fromkeys(ledger.ready if cell == ledger.applied.cell else (), True) | plan.readiness
+        ledger = msgspec.structs.replace(
+            ledger,
+            applied=plan.applied,
+            held=held,
+            ready=frozenset(run for run, ready in noted.items() if ready and run in held),
+            heartbeat_interval=plan.heartbeat_interval or ledger.heartbeat_interval,
+        )
+        await self._save(ledger)
+        if self.health.ready:
+            self.health.changed.set()
         self._ended = {name: ended for name, ended in self._ended.items() if name in names}
         self.changed.set()
 
-    def _start(self, name: str, run: Assignment) -> Start:
-        return Start(
-            op="start",
-            folder=name,
-            command=list(run.launch.command),
-            env=self._environment.build(run, self._folder / RUNS / name),
-            workdir=run.launch.workdir,
-            log_size=self._log_size,
-        )
-
     def _dismissal(self, name: str) -> Stop:
         """For a run that goes on though the journal is done with it."""
-        return _stop(name, self.ledger.held.get(parse_folder_name(name)[1], _DEFAULT_GRACE))
+        return stop_request(name, self.ledger.held.get(parse_folder_name(name)[1], _DEFAULT_GRACE) / SECOND)
 
     async def _save(self, ledger: Ledger) -> None:
         while True:
@@ -108,11 +126,15 @@ class NodeRuns:
                 log.error("cannot save the ledger; commands wait", folder=str(self._folder), error=str(error))
                 await asyncio.sleep(_SAVE_RETRY)
 
+    def _on_running(self, name: str, since: float) -> None:
+        """The keeper's note counts, since a repeated start was given other ports, and was turned down."""
+        if found := read_note(self._folder, name):
+            self._launcher.ports.hold(name, found[1].ports.values())
+            self.health.watch(name, found[1], since)
+
     def _on_ended(self, name: str, ended: Ended) -> None:
         log.debug("run ended", folder=name, **ended)
+        self._launcher.ports.release(name)
+        self.health.drop([name])
         self._ended[name] = ended
         self.changed.set()
-
-
-def _stop(name: str, grace: int) -> Stop:
-    return Stop(op="stop", folder=name, grace=grace / SECOND)

@@ -3,7 +3,10 @@
 import contextlib
 import os
 import struct
+from collections.abc import Collection
 from pathlib import Path
+
+from .masking import Masker
 
 SEGMENT_PREFIX = "output."
 SEGMENTS_KEPT = 4
@@ -17,14 +20,27 @@ FRAME_HEADER = struct.Struct("<BBI")  # mark, stream, length
 class OutputLog:
     """Keeps at most `size` bytes, the newest. A run that prints nothing costs no file."""
 
-    def __init__(self, folder: Path, size: int) -> None:
+    def __init__(self, folder: Path, size: int, secrets: Collection[bytes] = ()) -> None:
         self._folder = folder
+        self._maskers = {stream: Masker(secrets) for stream in (STDOUT, STDERR)} if secrets else {}
         self._segment_size = size // SEGMENTS_KEPT
         self._starts: list[int] = []
         self._end = 0
         self._file: int | None = None
 
     def append(self, stream: int, data: bytes) -> None:
+        self._write(stream, self._maskers[stream].feed(data) if self._maskers else data)
+
+    def close(self) -> None:
+        for stream, masker in self._maskers.items():
+            self._write(stream, masker.finish())
+        self._close_segment()
+
+    def _write(self, stream: int, data: bytes) -> None:
+        for first in range(0, len(data), MAX_FRAME):
+            self._write_frame(stream, data[first : first + MAX_FRAME])
+
+    def _write_frame(self, stream: int, data: bytes) -> None:
         """On a full disk the data is dropped: the task and its neighbours matter more."""
         frame = FRAME_HEADER.pack(FRAME_MARK, stream, len(data)) + data
         with contextlib.suppress(OSError):
@@ -35,7 +51,7 @@ class OutputLog:
             else:
                 os.ftruncate(file, position)
 
-    def close(self) -> None:
+    def _close_segment(self) -> None:
         if self._file is not None:
             os.close(self._file)
             self._file = None
@@ -43,7 +59,7 @@ class OutputLog:
     def _segment_for(self, length: int) -> int:
         if self._file is not None and self._end - self._starts[-1] + length <= self._segment_size:
             return self._file
-        self.close()
+        self._close_segment()
         if len(self._starts) == SEGMENTS_KEPT:
             self._path(self._starts.pop(0)).unlink(missing_ok=True)
         self._file = os.open(self._path(self._end), os.O_WRONLY | os.O_CREAT, 0o600)

@@ -6,8 +6,10 @@ import signal
 import time
 from pathlib import Path
 
-from . import tree
+from . import container, tree
+from .cgroups import Cgroup
 from .records import ENDED, RUNS, Started, read_started, without_exit, write_record
+from .workspace import remove_secrets
 
 _PATIENCE = 5.0  # seconds; a process stuck in the kernel must not keep the node down
 
@@ -18,20 +20,30 @@ def settle_abandoned_runs() -> None:
         return
     boot = tree.boot_id()
     mains = [started for started in abandoned.values() if started and started["boot"] == boot]
-    _kill_remains(mains, {str(folder.absolute()) for folder in abandoned} | {main["marker"] for main in mains})
+    cgroups = [Cgroup(main["cgroup"]) for main in mains if main["cgroup"]]
+    markers = {str(folder.absolute()) for folder in abandoned} | {main["marker"] for main in mains}
+    _kill_remains(mains, markers, cgroups)
+    for cgroup in cgroups:
+        cgroup.remove()
     for folder, started in abandoned.items():
+        if started and started["container"]:
+            container.remove(started["container"])
         rebooted = started and started["boot"] != boot
         message = "the node restarted" if rebooted else "the keeper of the node's tasks died"
         with contextlib.suppress(OSError):
+            remove_secrets(folder)
             write_record(folder / ENDED, without_exit("vanished", message))
 
 
-def _kill_remains(mains: list[Started], markers: set[str]) -> None:
+def _kill_remains(mains: list[Started], markers: set[str], cgroups: list[Cgroup]) -> None:
     known = {(main["pid"], main["ticks"]) for main in mains}
     deadline = time.monotonic() + _PATIENCE
     while time.monotonic() < deadline:
         alive = [process for process in tree.all_processes() if not process.zombie and process.pid != os.getpid()]
         roots = [p.pid for p in alive if (p.pid, p.ticks) in known or tree.marker_of(p.pid) in markers]
+        for cgroup in cgroups:
+            roots += cgroup.members()
+            cgroup.kill()
         if not roots:
             return
         doomed = tree.Family().trees(roots)

@@ -12,7 +12,7 @@ import time
 from collections import deque
 from pathlib import Path
 
-from .records import PROTOCOL, RUNS, SOCKET, Ended, Request
+from .records import PROTOCOL, RUNS, SOCKET, Request, stop_request, without_exit
 from .recovery import settle_abandoned_runs
 from .spawn import become_subreaper, raise_file_limit
 from .tasks import Tasks
@@ -31,7 +31,7 @@ class Keeper:
         self._listener = listener
         self._lock = lock
         self._selector = selectors.DefaultSelector()
-        self._tasks = Tasks(self._selector, self._on_ended)
+        self._tasks = Tasks(self._selector, self._send)
         self._agent: socket.socket | None = None
         self._unread = bytearray()
         self._unsent = bytearray()
@@ -51,6 +51,7 @@ class Keeper:
             self._tasks.tend()
             self._flush()
             self._check_folder()
+        self._tasks.close()
 
     def _watch_children(self) -> None:
         reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -68,21 +69,25 @@ class Keeper:
         if not self._disowned and os.fstat(self._lock).st_nlink == 0:
             self._disowned = True
             self._hang_up()
-            for name in list(self._tasks.live):
-                self._tasks.stop(name, _DISOWNED_GRACE)
+            for name in self._unfinished():
+                self._tasks.stop(stop_request(name, _DISOWNED_GRACE))
 
     def _handle(self, request: Request) -> None:
         if request["op"] == "start":
             self._tasks.start(request)
         elif request["op"] == "stop":
-            self._tasks.stop(request["folder"], request["grace"])
+            self._tasks.stop(request)
+        elif request["op"] == "refuse":
+            self._tasks.settle(request["folder"], without_exit(request["cause"], request["message"]))
+        elif request["op"] == "check":
+            self._tasks.check(request)
         elif request["op"] == "watch":
             self._tasks.watch(request["folder"])
         elif request["op"] == "sync":
             self._send({"op": "synced"})
 
-    def _on_ended(self, folder: str, ended: Ended) -> None:
-        self._send({"op": "ended", "folder": folder, **ended})
+    def _unfinished(self) -> list[str]:
+        return [*self._tasks.live, *self._tasks.waiting]
 
     def _accept(self) -> None:
         self._hang_up()
@@ -90,7 +95,7 @@ class Keeper:
             self._agent, _ = self._listener.accept()
             self._agent.setblocking(False)
             self._selector.register(self._agent, selectors.EVENT_READ, self._receive)
-            self._send({"op": "hello", "protocol": PROTOCOL, "pid": os.getpid(), "live": list(self._tasks.live)})
+            self._send({"op": "hello", "protocol": PROTOCOL, "pid": os.getpid(), "live": self._unfinished()})
 
     def _hang_up(self) -> None:
         """Requests not yet carried out are dropped: the agent never saw them synced, so it will make them again."""

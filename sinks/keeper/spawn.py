@@ -4,13 +4,17 @@ This forks instead of using posix_spawn, because the child must make itself a su
 becomes the task. Orphans then stay inside the task's own tree, however they detach themselves.
 """
 
+import contextlib
 import ctypes
 import errno
 import os
 import resource
+from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from .records import Start
+from . import container
+from .cgroups import Cgroup
+from .records import FIRST_TO_BE_KILLED, Start
 
 NOT_RUNNABLE = 126
 NOT_FOUND = 127
@@ -39,7 +43,7 @@ def raise_file_limit() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
-def spawn(start: Start, workdir: str) -> Child:
+def spawn(start: Start, workdir: str, cgroup: Cgroup | None) -> Child:
     readers: list[int] = []
     writers: list[int] = []
     try:
@@ -50,7 +54,7 @@ def spawn(start: Start, workdir: str) -> Child:
             os.set_blocking(reader, False)
         pid = os.fork()
         if pid == 0:
-            _become_task(start, workdir, *writers)
+            _become_task(start, workdir, cgroup, *writers)
     except OSError:
         _close(readers)
         raise
@@ -59,18 +63,66 @@ def spawn(start: Start, workdir: str) -> Child:
     return Child(pid, *readers)
 
 
-def _become_task(start: Start, workdir: str, stdout: int, stderr: int, failure: int) -> NoReturn:
+def spawn_check(command: list[str], start: Start, workdir: str, cgroup: Cgroup | None) -> int:
+    if pid := os.fork():
+        return pid
     exit_code = NOT_RUNNABLE
     try:
-        os.setsid()
-        become_subreaper()
-        os.dup2(stdout, 1)
-        os.dup2(stderr, 2)
-        resource.setrlimit(resource.RLIMIT_NOFILE, _INHERITED_FILE_LIMIT)
-        exit_code, reason = _enter(workdir) or _execute(start["command"], start["env"])
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        _detach(nowhere, nowhere)
+        exit_code, _ = _run(command, start, workdir, cgroup)
+    finally:
+        os._exit(exit_code)
+
+
+def _become_task(start: Start, workdir: str, cgroup: Cgroup | None, stdout: int, stderr: int, failure: int) -> NoReturn:
+    exit_code, reason = NOT_RUNNABLE, ""
+    try:
+        try:
+            _detach(stdout, stderr)
+            if start["container"]:
+                container.close_other_files(keep=failure)
+                reason = container.prepare(start["container"], cgroup)
+            if not reason:
+                exit_code, reason = _run(start["command"], start, workdir, cgroup)
+        except (OSError, ValueError) as error:
+            reason = f"the node cannot set the task up: {error}"
         os.write(failure, reason.encode(errors="replace")[:1000])
     finally:
         os._exit(exit_code)
+
+
+def _detach(stdout: int, stderr: int) -> None:
+    os.setsid()
+    become_subreaper()
+    os.dup2(stdout, 1)
+    os.dup2(stderr, 2)
+    resource.setrlimit(resource.RLIMIT_NOFILE, _INHERITED_FILE_LIMIT)
+
+
+def _run(command: list[str], start: Start, workdir: str, cgroup: Cgroup | None) -> tuple[int, str]:
+    """Returns only if it fails. A runtime keeps the agent's rights, so it must get none of the job's variables."""
+    if start["container"]:
+        return _enter(workdir) or _execute(command, start["container"]["env"])
+    _confine(start, cgroup)
+    return _enter(workdir) or _execute(command, start["env"] | start["secrets"]["env"])
+
+
+def _confine(start: Start, cgroup: Cgroup | None) -> None:
+    revocable = start["limits"]["revocable"]
+    if cgroup:
+        cgroup.enter()
+    if revocable:
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text(str(FIRST_TO_BE_KILLED))
+    if revocable and not (cgroup and cgroup.controls("cpu")):
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+            Path("/proc/self/autogroup").write_text("19")  # where sessions are weighed against each other
+    if user := start["user"]:
+        os.setgroups(user["groups"])
+        os.setgid(user["gid"])
+        os.setuid(user["uid"])
 
 
 def _enter(workdir: str) -> tuple[int, str] | None:

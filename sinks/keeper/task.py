@@ -6,47 +6,77 @@ import os
 import signal
 import time
 
+from .cgroups import Cgroup
+from .masking import Masker
 from .pump import Pump
-from .records import Ended
+from .records import MARKER, Ended, Start, Stop, secret_values
 from .spawn import Child
-from .tree import Family, send_signal
+from .tree import Family, is_container_init, send_signal
 
 LEFTOVER_GRACE = 1.0  # seconds, for what a main process leaves behind when it exits by itself
+_RUNTIME_GRACE = 5.0  # for a container runtime to tidy up
+_KILLED = 128 + signal.SIGKILL
+_MIB = 1024 * 1024
 
 
 class Task:
-    def __init__(self, folder: str, marker: str, child: Child, pump: Pump) -> None:
-        self.folder = folder
-        self.marker = marker
+    def __init__(self, start: Start, workdir: str, cgroup: Cgroup | None, child: Child, pump: Pump) -> None:
+        self.start = start
+        self.folder = start["folder"]
+        self.marker = start["env"][MARKER]
+        self.workdir = workdir
+        self.cgroup = cgroup
         self.pid = child.pid
+        self.failure = child.failure
+        self.running_since: float | None = None  # known only if the start asked for it to be announced
         self.status: int | None = None  # the main process's, once it has exited
-        self.deadline = math.inf
+        self.out_of_memory = False
         self.warned: set[int] = set()  # the processes that were sent SIGTERM
-        self._stopped = False
-        self._failure = child.failure
+        self.deadline = math.inf
+        self._warn_at = math.inf
+        self._stop: Stop | None = None
+        self._why_unstartable = b""
         self._pump = pump
 
-    def stop(self, grace: float) -> None:
-        """A repeat may bring the deadline forward, but never puts it off."""
-        self._stopped = self._stopped or self.status is None
-        self.deadline = min(self.deadline, time.monotonic() + grace)
+    def next_due(self, now: float) -> float:
+        return self._warn_at if self._warn_at > now else self.deadline
+
+    def stop(self, stop: Stop) -> None:
+        """A repeat may bring the signals forward, but never puts them off."""
+        if self.status is None:
+            self._stop = self._stop or stop
+        self._schedule(stop["delay"], stop["grace"])
+
+    def kill_for_memory(self) -> None:
+        """The kernel has killed one of its processes. The rest go too, so that no run limps on without a part."""
+        self.out_of_memory = True
+        self._schedule(0.0, 0.0)
 
     def exited(self, status: int) -> None:
         """In a stop, children keep the whole grace: a shell dies at once, while its child may be saving its work."""
         self.status = status
-        if not self._stopped:
-            self.deadline = time.monotonic() + LEFTOVER_GRACE
+        if self.start["container"]:
+            self._warn_at = self.deadline = time.monotonic() + _RUNTIME_GRACE
+        elif not self._stop:
+            self._schedule(0.0, LEFTOVER_GRACE)
 
-    def press(self, roots: list[int], family: Family) -> None:
+    def has_started(self) -> bool:
+        """Call it once `failure` is readable. A successful exec closes that pipe with nothing in it."""
+        with contextlib.suppress(BlockingIOError):
+            self._why_unstartable += os.read(self.failure, 4096)
+        return not self._why_unstartable
+
+    def press(self, roots: list[int], family: Family, now: float) -> None:
         """SIGTERM, then SIGKILL from the deadline on.
 
         What a process starts after its SIGTERM may be helping it to end, and gets one only if it is orphaned.
         """
-        if time.monotonic() >= self.deadline:
+        if now >= self.deadline:
+            if self.cgroup:
+                self.cgroup.kill()
             send_signal(family.trees(roots), signal.SIGKILL)
-        else:
-            unwarned = family.trees(root for root in roots if root not in self.warned)
-            members = [pid for pid in unwarned if pid not in self.warned]
+        elif now >= self._warn_at:
+            members = self._unwarned(roots, family)
             self.warned.update(members)
             send_signal(members, signal.SIGTERM)
             send_signal(members, signal.SIGCONT)
@@ -54,17 +84,39 @@ class Task:
     def finish(self) -> Ended:
         assert self.status is not None
         self._pump.finish()
-        reason = b""
-        with contextlib.suppress(BlockingIOError):
-            reason = os.read(self._failure, 4096)
-        os.close(self._failure)
+        started = self.has_started()
+        os.close(self.failure)
+        if self.cgroup:
+            self.out_of_memory = self.out_of_memory or self.cgroup.memory_kills() > 0
+            self.cgroup.remove()
         code = os.waitstatus_to_exitcode(self.status)
-        if reason:
-            return Ended(cause="unstartable", exit_code=code, message=reason.decode(errors="replace"))
-        cause = "stopped" if self._stopped else "exited"
-        if code < 0:
-            return Ended(cause=cause, exit_code=128 - code, message=f"killed by {_signal_name(-code)}")
-        return Ended(cause=cause, exit_code=code, message="")
+        exit_code, message = (128 - code, f"killed by {_signal_name(-code)}") if code < 0 else (code, "")
+        if not started:
+            masker = Masker(secret_values(self.start))
+            reason = masker.feed(self._why_unstartable) + masker.finish()
+            return Ended(cause="unstartable", exit_code=exit_code, message=reason.decode(errors="replace"))
+        if self.out_of_memory:
+            return Ended(cause="out_of_memory", exit_code=_KILLED, message=self._memory_message())
+        if self._stop:
+            return Ended(cause=self._stop["cause"], exit_code=exit_code, message=self._stop["message"] or message)
+        return Ended(cause="exited", exit_code=exit_code, message=message)
+
+    def _schedule(self, delay: float, grace: float) -> None:
+        now = time.monotonic()
+        self._warn_at = min(self._warn_at, now + delay)
+        self.deadline = min(self.deadline, now + delay + grace)
+
+    def _unwarned(self, roots: list[int], family: Family) -> list[int]:
+        if self.start["container"]:
+            # A runtime and its init each pass a signal on, so only one link in that chain may be sent it.
+            inits = [pid for pid in family.trees(roots) if is_container_init(pid)]
+            return [] if self.warned else inits[:1] or roots
+        unwarned = family.trees(root for root in roots if root not in self.warned)
+        return [pid for pid in unwarned if pid not in self.warned]
+
+    def _memory_message(self) -> str:
+        limit = self.start["limits"]["memory"]
+        return "killed for lack of memory" + (f"; its limit is {limit / _MIB:.10g}Mi" if limit else " on the node")
 
 
 def _signal_name(number: int) -> str:

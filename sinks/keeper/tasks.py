@@ -1,4 +1,4 @@
-"""All the runs of one keeper. Each claimed run is either live here or has a result."""
+"""All the runs of one keeper. Each claimed run is waiting or live here, or has a result."""
 
 import contextlib
 import math
@@ -6,138 +6,237 @@ import os
 import selectors
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from . import tree
+from . import container, records, tree
+from .cgroups import Cgroup, Parents
+from .checks import Checks
 from .output import STDERR, STDOUT, OutputLog
 from .pump import Pump
-from .records import ENDED, MARKER, RUNS, STARTED, WORK, Ended, Start, Started, read_ended, without_exit, write_record
+from .records import ENDED, MARKER, RUNS, STARTED, Check, Ended, Start, Started, Stop, without_exit, write_record
 from .spawn import spawn
 from .task import Task
+from .workspace import furnish, remove_secrets
 
 _KILL_INTERVAL = 0.02  # a process may fork between being listed and being killed
+_MEMORY_KILL_INTERVAL = 1.0
 
 
 class Tasks:
     """Paths are relative to the keeper's working folder, which is the agent's."""
 
-    def __init__(self, selector: selectors.BaseSelector, on_ended: Callable[[str, Ended], None]) -> None:
+    def __init__(self, selector: selectors.BaseSelector, tell: Callable[[dict[str, object]], None]) -> None:
         self.live: dict[str, Task] = {}
+        self.waiting: dict[str, Start] = {}  # for an earlier run to give up something exclusive
         self._selector = selector
-        self._on_ended = on_ended
+        self._tell = tell
         self._boot = tree.boot_id()
+        self._parents = Parents()
+        self._checks = Checks(lambda number, problem: tell({"op": "checked", "number": number, "problem": problem}))
+        self._taken: set[str] = set()
         self._mains: dict[int, Task] = {}  # by pid, until it is reaped
+        self._removers: dict[int, Task] = {}  # the same, for what removes its container
         self._ending: dict[str, Task] = {}
         self._paused: dict[Pump, float] = {}
         self._unwritten: dict[str, Ended] = {}  # results that the disk would not take
         self._next_sweep = math.inf
+        self._next_memory_check = 0.0
 
     def start(self, start: Start) -> None:
         name = start["folder"]
         if name in self.live or name in self._unwritten or Path(RUNS, name).exists():
             self.watch(name)
-            return
-        try:
+        elif self._taken.isdisjoint(start["exclusive"]):
             self._launch(start)
-        except OSError as error:
-            self._record(name, without_exit("unstartable", f"the node cannot start a process: {error}"))
-
-    def stop(self, name: str, grace: float) -> None:
-        if task := self.live.get(name):
-            task.stop(grace)
-            self._ending[name] = task
-            self.sweep_soon()
         else:
-            self._report(name, without_exit("stopped", "stopped before it started"))
+            self.waiting[name] = start
+            with contextlib.suppress(OSError):
+                Path(RUNS, name).mkdir()
+            self._write_started(start, 0, None)
+
+    def stop(self, stop: Stop) -> None:
+        name = stop["folder"]
+        if task := self.live.get(name):
+            task.stop(stop)
+            self._end_soon(task)
+        else:
+            self.waiting.pop(name, None)
+            self.settle(name, without_exit("stopped", "stopped before it started"))
 
     def watch(self, name: str) -> None:
-        if name not in self.live:
-            self._report(name, without_exit("vanished", "its folder on the node is gone"))
+        if task := self.live.get(name):
+            self._announce(task)
+        self.settle(name, without_exit("vanished", "its folder on the node is gone"))
+
+    def settle(self, name: str, otherwise: Ended) -> None:
+        """Report the result of a run that is over, and give one that never began this result."""
+        if name in self.live or name in self.waiting:
+            return
+        if ended := self._unwritten.get(name) or records.read_ended(Path(RUNS, name)):
+            self._tell({"op": "ended", "folder": name, **ended})
+            return
+        with contextlib.suppress(OSError):
+            Path(RUNS, name).mkdir()
+        self._record(name, otherwise)
+
+    def check(self, check: Check) -> None:
+        self._checks.begin(check, self.live.get(check["folder"]))
 
     def sweep_soon(self) -> None:
         self._next_sweep = 0.0
 
     def next_due(self) -> float:
-        return min([self._next_sweep, *self._paused.values()])
+        return min([self._next_sweep, self._checks.next_due(), *self._paused.values()])
 
     def tend(self) -> None:
         now = time.monotonic()
         for pump in [pump for pump, until in self._paused.items() if until <= now]:
             pump.resume()
+        self._checks.kill_late(now)
+        if self._next_memory_check <= now:
+            self._next_memory_check = now + _MEMORY_KILL_INTERVAL
+            self._find_memory_kills()
         if self._next_sweep <= now:
-            self._sweep()
-            deadline = min((task.deadline for task in self._ending.values()), default=math.inf)
-            self._next_sweep = max(deadline, time.monotonic() + _KILL_INTERVAL)
+            self._sweep(now)
+            due = min((task.next_due(now) for task in self._ending.values()), default=math.inf)
+            self._next_sweep = max(due, time.monotonic() + _KILL_INTERVAL)
+
+    def close(self) -> None:
+        self._parents.remove()
 
     def _launch(self, start: Start) -> None:
-        name = start["folder"]
-        folder = Path(RUNS, name)
-        folder.mkdir()
-        workdir = start["workdir"]
-        if workdir is None:
-            workdir = f"{folder}/{WORK}"
-            Path(workdir).mkdir()
-        child = spawn(start, workdir)
-        log = OutputLog(folder, start["log_size"])
+        name, folder = start["folder"], Path(RUNS, start["folder"])
+        cgroup = None
+        try:
+            folder.mkdir(exist_ok=True)
+            workdir = furnish(folder, start)
+            if start["cgroups"]:
+                cgroup = self._parents.group_for(f"run-{name}", start["cgroups"], start["limits"])
+            child = spawn(start, workdir, cgroup)
+        except OSError as error:
+            remove_secrets(folder)
+            if cgroup:
+                cgroup.remove()
+            self._record(name, without_exit("unstartable", f"the node cannot start a process: {error}"))
+            return
+        log = OutputLog(folder, start["log_size"], records.secret_values(start))
         pump = Pump({child.stdout: STDOUT, child.stderr: STDERR}, log, self._selector, self._paused)
-        task = self.live[name] = self._mains[child.pid] = Task(name, start["env"][MARKER], child, pump)
-        if process := tree.describe(child.pid):
-            started = Started(pid=child.pid, ticks=process.ticks, boot=self._boot, marker=task.marker)
-            with contextlib.suppress(OSError):  # only this keeper's successor would miss it
-                write_record(folder / STARTED, started)
+        task = self.live[name] = self._mains[child.pid] = Task(start, workdir, cgroup, child, pump)
+        self._taken.update(start["exclusive"])
+        self._write_started(start, child.pid, cgroup)
+        if start["announce"]:
+            self._selector.register(task.failure, selectors.EVENT_READ, partial(self._on_exec, task))
 
-    def _sweep(self) -> None:
+    def _write_started(self, start: Start, pid: int, cgroup: Cgroup | None) -> None:
+        process = tree.describe(pid)
+        started = Started(
+            pid=pid,
+            ticks=process.ticks if process else 0,
+            boot=self._boot,
+            marker=start["env"][MARKER],
+            cgroup=cgroup.place if cgroup else None,
+            container=start["container"],
+            note=start["note"],
+        )
+        with contextlib.suppress(OSError):  # a full disk must not cost the run
+            write_record(Path(RUNS, start["folder"], STARTED), started)
+
+    def _on_exec(self, task: Task) -> None:
+        self._selector.unregister(task.failure)
+        if task.has_started():
+            task.running_since = time.monotonic()
+            self._announce(task)
+
+    def _announce(self, task: Task) -> None:
+        if task.running_since is not None and task.deadline == math.inf:
+            self._tell({"op": "running", "folder": task.folder, "since": task.running_since})
+
+    def _end_soon(self, task: Task) -> None:
+        if task not in self._removers.values():
+            self._ending[task.folder] = task
+            self.sweep_soon()
+
+    def _find_memory_kills(self) -> None:
+        for task in self.live.values():
+            if task.cgroup and not task.out_of_memory and task.cgroup.memory_kills():
+                task.kill_for_memory()
+                self._end_soon(task)
+
+    def _sweep(self, now: float) -> None:
         family, strays = self._reap_and_list()
         leftovers = self._attribute(strays)
         for task in list(self._ending.values()):
             roots = [task.pid] if task.status is None else leftovers.get(task.folder)
             if roots:
-                task.press(roots, family)
+                task.press(roots, family, now)
             else:
-                del self.live[task.folder], self._ending[task.folder]
-                self._record(task.folder, task.finish())
+                del self._ending[task.folder]
+                self._remove_container(task)
+
+    def _remove_container(self, task: Task) -> None:
+        if its_container := task.start["container"]:
+            with contextlib.suppress(OSError):
+                self._removers[container.remove_in_fork(its_container)] = task
+                return
+        self._finish(task)
+
+    def _finish(self, task: Task) -> None:
+        if task.start["announce"]:
+            with contextlib.suppress(KeyError):
+                self._selector.unregister(task.failure)
+        if any(task.start["secrets"].values()):
+            remove_secrets(Path(RUNS, task.folder))
+        del self.live[task.folder]
+        self._record(task.folder, task.finish())
+        self._taken.difference_update(task.start["exclusive"])
+        for name, start in list(self.waiting.items()):
+            if self._taken.isdisjoint(start["exclusive"]):
+                self._launch(self.waiting.pop(name))
 
     def _reap_and_list(self) -> tuple[tree.Family, list[int]]:
-        """Our children that are no task's main process, at a moment when every exit so far is known."""
+        """Our children that we did not start, at a moment when every exit so far is known."""
         self._reap()
         while True:
             family = tree.Family()
             children = family.children(os.getpid())
             if not self._reap():
-                return family, [pid for pid in children if pid not in self._mains]
+                others = (pid for pid in children if pid not in self._mains)
+                return family, [pid for pid in others if pid not in self._removers and pid not in self._checks.running]
 
     def _reap(self) -> bool:
         reaped = False
         with contextlib.suppress(ChildProcessError):
             while (exited := os.waitpid(-1, os.WNOHANG))[0]:
                 reaped = True
-                if task := self._mains.pop(exited[0], None):
-                    task.exited(exited[1])
+                pid, status = exited
+                if task := self._mains.pop(pid, None):
+                    task.exited(status)
                     self._ending[task.folder] = task
+                elif task := self._removers.pop(pid, None):
+                    task.out_of_memory |= os.waitstatus_to_exitcode(status) == container.OUT_OF_MEMORY
+                    self._finish(task)
+                elif pid in self._checks.running:
+                    self._checks.exited(pid, status)
         return reaped
 
     def _attribute(self, strays: list[int]) -> dict[str, list[int]]:
-        """A main process is a subreaper, so a stray can only come from a task whose main process has exited."""
+        """A main process is a subreaper, so a stray comes from a task whose main process has exited, or a probe."""
         bereft = [task for task in self._ending.values() if task.status is not None]
+        if not (bereft and strays):
+            return {}
+        owners = {pid: task for task in bereft if task.cgroup for pid in task.cgroup.members()}
         leftovers: dict[str, list[int]] = {}
-        for pid in strays if bereft else ():
-            leftovers.setdefault(_owner(pid, bereft).folder, []).append(pid)
+        for pid in strays:
+            leftovers.setdefault((owners.get(pid) or _owner(pid, bereft)).folder, []).append(pid)
         return leftovers
-
-    def _report(self, name: str, otherwise: Ended) -> None:
-        if ended := self._unwritten.get(name) or read_ended(Path(RUNS, name)):
-            self._on_ended(name, ended)
-            return
-        with contextlib.suppress(OSError):
-            Path(RUNS, name).mkdir()
-        self._record(name, otherwise)
 
     def _record(self, name: str, ended: Ended) -> None:
         try:
             write_record(Path(RUNS, name, ENDED), ended)
         except OSError:
             self._unwritten[name] = ended
-        self._on_ended(name, ended)
+        self._tell({"op": "ended", "folder": name, **ended})
 
 
 def _owner(pid: int, candidates: list[Task]) -> Task:

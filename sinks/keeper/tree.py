@@ -27,7 +27,7 @@ def boot_id() -> str:
 
 def describe(pid: int) -> Process | None:
     # The name in brackets may hold anything, so the fields are counted from its end.
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    fields = read_bytes(f"/proc/{pid}/stat").rpartition(b")")[2].split()
     if not fields:
         return None
     return Process(pid, int(fields[1]), int(fields[3]), int(fields[19]), fields[0] == b"Z")
@@ -40,10 +40,16 @@ def all_processes() -> list[Process]:
 
 def marker_of(pid: int) -> str:
     prefix = MARKER.encode() + b"="
-    for variable in _read(f"/proc/{pid}/environ").split(b"\0"):
+    for variable in read_bytes(f"/proc/{pid}/environ").split(b"\0"):
         if variable.startswith(prefix):
             return os.fsdecode(variable.removeprefix(prefix))
     return ""
+
+
+def is_container_init(pid: int) -> bool:
+    """Whether it is process 1 of a pid namespace below ours."""
+    numbers = read_bytes(f"/proc/{pid}/status").partition(b"\nNSpid:")[2].partition(b"\n")[0].split()
+    return len(numbers) > 1 and numbers[-1] == b"1"
 
 
 class Family:
@@ -62,7 +68,7 @@ class Family:
             return self._snapshot.get(pid, [])
         try:
             with os.scandir(f"/proc/{pid}/task") as threads:
-                return [int(child) for thread in threads for child in _read(f"{thread.path}/children").split()]
+                return [int(child) for thread in threads for child in read_bytes(f"{thread.path}/children").split()]
         except OSError:
             return []
 
@@ -83,8 +89,8 @@ def send_signal(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def _read(path: str) -> bytes:
-    """Nothing if the process is gone, or is not ours to look at."""
+def read_bytes(path: str) -> bytes:
+    """Nothing if it is gone, or is not ours to look at."""
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - building a Path costs more than the read
             return file.readall()

@@ -93,7 +93,7 @@ async def test_the_environment_is_the_contracts_and_holds_no_secret(
         "PACELINE_INSTANCES": "2",
         "PACELINE_ATTEMPT": "4",
         "PACELINE_NODE": NODE,
-        "PACELINE_PROGRESS": f"{idle_node.run_folder(2)}/progress",
+        "PACELINE_PROGRESS": f"{idle_node.run_folder(2)}/out/progress",
         "CUDA_VISIBLE_DEVICES": "4,6",
         "MODE": "fulł",
         "TZ": "UTC",

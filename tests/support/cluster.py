@@ -18,6 +18,7 @@ import psutil
 
 from paceline.events.errors import PacelineError
 from paceline.server.folder import DataFolder
+from paceline.sinks.agent.isolation import remove_abandoned_cgroups
 from paceline.sinks.keeper.records import MARKER
 
 T = TypeVar("T")
@@ -80,7 +81,7 @@ class Cluster:
         self.servers: list[Server] = []
         self.front: Server | None = None
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("PACELINE_")}
-        self.env |= {"PACELINE_CELL": cell} | ({"PACELINE_BROKER": broker} if broker else {})
+        self.env |= {"PACELINE_CELL": cell, "PACELINE_RUNTIME": "none"} | ({"PACELINE_BROKER": broker} if broker else {})
 
     def start(self, name: str, *arguments: str, env: dict[str, str] | None = None) -> Server:
         """Run `paceline ARGUMENTS` in the background."""
@@ -177,6 +178,7 @@ class Cluster:
                 with suppress(psutil.Error):
                     process.kill()
             time.sleep(0.02)
+        remove_abandoned_cgroups()
 
     def __enter__(self) -> Self:
         return self

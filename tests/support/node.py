@@ -35,7 +35,7 @@ class Result(NamedTuple):
 
 def starts(runs: list[int], command: str | list[str], node: str = NODE, **launch: Any) -> StartRuns:
     argv = ("sh", "-c", command) if isinstance(command, str) else tuple(command)
-    fields = {"job": "etl", "uid": "etl@1", "instances": len(runs), "stop_grace": 30 * SECOND, **launch}
+    fields = {"job": "etl", "uid": f"etl@{runs[0]}", "instances": len(runs), "stop_grace": 30 * SECOND, **launch}
     return StartRuns(
         launch=Launch(command=argv, **fields),
         runs=runs,

@@ -1,0 +1,89 @@
+"""The flags that say how a node runs its tasks, and what it keeps of them."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from paceline.cli.flags import options
+from paceline.events.errors import InputError
+from paceline.events.fields import FieldError
+from paceline.events.units import parse_amount, parse_duration
+from paceline.sinks.agent.config import Retention, TaskOptions
+
+_TASKS, _KEPT = TaskOptions(), Retention()
+_size = partial(parse_amount, "disk")
+
+node_options = options(
+    click.option("--user", metavar="NAME", default="", help="Run tasks as this user. The agent must be root."),
+    click.option("--cgroups/--no-cgroups", default=True, help="Enforce limits where the machine allows. Default: on."),
+    click.option("--cpu-quota", is_flag=True, help="Hold each task to the cpu that it asks for, even on an idle node."),
+    click.option(
+        "--max-processes",
+        type=click.IntRange(1, 1 << 22),
+        default=_TASKS.max_processes,
+        metavar="N",
+        help=f"Processes and threads in one task. Default: {_TASKS.max_processes}.",
+    ),
+    click.option(
+        "--runtime",
+        envvar="PACELINE_RUNTIME",
+        default="auto",
+        metavar="COMMAND",
+        help="What runs images: auto (the default), none, or a podman or docker command with its own flags.",
+    ),
+    click.option(
+        "--secrets",
+        type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+        metavar="DIR",
+        help="Secrets, as DIR/POOL/NAME. Default: `secrets` in the data folder.",
+    ),
+    click.option(
+        "--task-ports",
+        default="{}-{}".format(*_TASKS.ports),
+        show_default=True,
+        metavar="FIRST-LAST",
+        help="Where named ports come from.",
+    ),
+    click.option("--log-size", metavar="SIZE", help="Output kept for each run. Default: 64Mi."),
+    click.option("--keep-for", metavar="TIME", help="How long ended runs' files are kept. Default: 7d."),
+    click.option("--keep-size", metavar="SIZE", help="The most that they may take together. Default: 10Gi."),
+    click.option(
+        "--keep-runs",
+        type=click.IntRange(0),
+        default=_KEPT.runs,
+        metavar="N",
+        help=f"How many ended runs' files are kept. Default: {_KEPT.runs}.",
+    ),
+)
+
+
+def take_task_options(flags: dict[str, Any]) -> TaskOptions:
+    """Remove its flags from the rest."""
+    written = flags.pop("task_ports")
+    ports = re.fullmatch(r"([0-9]{1,5})-([0-9]{1,5})", written)
+    if not (ports and 0 < int(ports[1]) <= int(ports[2]) < 1 << 16):
+        raise InputError(f"--task-ports takes a rising range within 1-65535, such as 10000-19999, but got {written!r}.")
+    same = {name: flags.pop(name) for name in ("user", "cgroups", "cpu_quota", "max_processes", "runtime", "secrets")}
+    return TaskOptions(ports=(int(ports[1]), int(ports[2])), **same)
+
+
+def take_retention(flags: dict[str, Any]) -> Retention:
+    """Remove its flags from the rest."""
+
+    def take(name: str, parse: Callable[[str], int], default: int) -> int:
+        written = flags.pop(name)
+        try:
+            return default if written is None else parse(written)
+        except FieldError as error:
+            raise error.under(f"--{name.replace('_', '-')}") from None
+
+    return Retention(
+        log_size=take("log_size", _size, _KEPT.log_size),
+        age=take("keep_for", parse_duration, _KEPT.age),
+        size=take("keep_size", _size, _KEPT.size),
+        runs=flags.pop("keep_runs"),
+    )

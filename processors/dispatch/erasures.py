@@ -1,0 +1,33 @@
+"""The volumes that each node was told to erase. One that was away may never have read that, so it is told again."""
+
+import msgspec
+
+from paceline.events.commands import EraseVolume
+from paceline.events.decisions import Volume
+from paceline.projections.snapshots import Snapshots
+
+REMEMBERED = 10_000  # for each node
+
+_decode = msgspec.msgpack.Decoder(list[EraseVolume]).decode
+
+
+class Erasures:
+    def __init__(self, store: Snapshots) -> None:
+        self._store = store
+
+    def add(self, volumes: list[Volume]) -> list[EraseVolume]:
+        orders = [EraseVolume(node=each.node, job=each.name, instance=each.instance, id=each.id) for each in volumes]
+        by_node: dict[str, list[EraseVolume]] = {}
+        for order in orders:
+            by_node.setdefault(order.node, []).append(order)
+        for node, new in by_node.items():
+            self._store.put(_key(node), msgspec.msgpack.encode((self.of(node) + new)[-REMEMBERED:]))
+        return orders
+
+    def of(self, node: str) -> list[EraseVolume]:
+        row = self._store.get(_key(node))
+        return _decode(row) if row else []
+
+
+def _key(node: str) -> bytes:
+    return f"erased/{node}".encode()

@@ -1,0 +1,219 @@
+"""A cgroup for each run, in version 1 or 2, always below the agent's own.
+
+The runs of one keeper share a parent, which that keeper keeps locked. So anyone may remove what is
+left below a parent that is not locked.
+"""
+
+import contextlib
+import fcntl
+import os
+import signal
+from pathlib import Path
+
+from .records import Cgroups, Limits
+from .tree import read_bytes, send_signal
+
+PARENT_PREFIX = "paceline-tasks-"
+_PERIOD = 100_000  # microseconds
+_LEAST_QUOTA = 1000
+
+
+class Cgroup:
+    """Paths are text, since building a Path costs more than using it."""
+
+    def __init__(self, place: Cgroups) -> None:
+        self.place = place
+        self._paths = place["paths"]
+        self._folders = list(dict.fromkeys(self._paths.values()))
+        self._unified = place["version"] == 2
+
+    def child(self, name: str) -> "Cgroup":
+        paths = {controller: f"{path}/{name}" for controller, path in self._paths.items()}
+        return Cgroup(Cgroups(version=self.place["version"], paths=paths))
+
+    def controls(self, controller: str) -> bool:
+        return controller in self._paths
+
+    def create(self) -> None:
+        for folder in self._folders:
+            Path(folder).mkdir(exist_ok=True)
+
+    def lock(self) -> int:
+        """Raises BlockingIOError if another process has."""
+        held = os.open(min(self._folders), os.O_RDONLY)
+        try:
+            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            os.close(held)
+            raise
+        return held
+
+    def delegate(self) -> None:
+        """Let the children use this group's controllers. In version 1 they always can."""
+        if self._unified:
+            _write(f"{self._folders[0]}/cgroup.subtree_control", " ".join(f"+{name}" for name in self._paths))
+
+    def limit(self, limits: Limits) -> None:
+        required, optional = (_unified_settings if self._unified else _legacy_settings)(limits)
+        for file, value in required.items():
+            self._set(file, value)
+        for file, value in optional.items():
+            with contextlib.suppress(OSError):
+                self._set(file, value)
+
+    def enter(self) -> None:
+        """For a process with one thread. Moving a thread spares version 1 a lock that takes milliseconds."""
+        for folder in self._folders:
+            _write(f"{folder}/{'cgroup.procs' if self._unified else 'tasks'}", 0)
+
+    def admit(self, pid: int) -> None:
+        for folder in self._folders:
+            _write(f"{folder}/cgroup.procs", pid)
+
+    def members(self) -> list[int]:
+        """One in another pid namespace is listed as 0, which as a signal's target would mean our own group."""
+        listed = read_bytes(f"{self._folders[0]}/cgroup.procs").split()
+        return [pid for pid in map(int, listed) if pid]
+
+    def kill(self) -> None:
+        """Forking is forbidden first, so that no process can outrun the list."""
+        with contextlib.suppress(OSError):
+            self._set("pids.max", 0)
+        send_signal(self.members(), signal.SIGKILL)
+
+    def memory_kills(self) -> int:
+        return self._statistic("memory", "memory.events" if self._unified else "memory.oom_control", b"oom_kill") or 0
+
+    def cpu_seconds(self) -> float | None:
+        if self._unified:
+            microseconds = self._statistic("cpu", "cpu.stat", b"usage_usec")
+            return None if microseconds is None else microseconds / 1e6
+        nanoseconds = self._read("cpuacct", "cpuacct.usage")
+        return int(nanoseconds) / 1e9 if nanoseconds else None
+
+    def working_set(self) -> int | None:
+        """Its memory, less the cached files that the kernel would drop first."""
+        used = self._read("memory", "memory.current" if self._unified else "memory.usage_in_bytes")
+        idle = self._statistic("memory", "memory.stat", b"inactive_file" if self._unified else b"total_inactive_file")
+        return max(int(used) - (idle or 0), 0) if used else None
+
+    def remove(self) -> None:
+        for folder in self._folders:
+            _remove_tree(folder)
+
+    def remove_abandoned(self) -> None:
+        """Remove the empty groups that dead keepers left directly below this one."""
+        names = {path.name for folder in self._folders for path in Path(folder).glob(f"{PARENT_PREFIX}*")}
+        for parent in map(self.child, names):
+            with contextlib.ExitStack() as locked, contextlib.suppress(BlockingIOError):
+                with contextlib.suppress(FileNotFoundError):
+                    locked.callback(os.close, parent.lock())
+                parent.remove()
+
+    def _set(self, file: str, value: int | str) -> None:
+        if path := self._paths.get(file.partition(".")[0]):
+            _write(f"{path}/{file}", value)
+
+    def _read(self, controller: str, file: str) -> bytes:
+        return read_bytes(f"{self._paths[controller]}/{file}") if controller in self._paths else b""
+
+    def _statistic(self, controller: str, file: str, key: bytes) -> int | None:
+        words = self._read(controller, file).split()
+        return int(words[words.index(key) + 1]) if key in words else None
+
+
+class Parents:
+    """One keeper's parent groups. It has several only if its agents were started in different cgroups."""
+
+    def __init__(self) -> None:
+        self._made: dict[str, tuple[Cgroup, int]] = {}
+
+    def group_for(self, name: str, base: Cgroups, limits: Limits) -> Cgroup:
+        key = repr(base)
+        if key not in self._made:
+            self._made[key] = new_parent(Cgroup(base))
+        group = self._made[key][0].child(name)
+        try:
+            group.create()
+            group.limit(limits)
+        except OSError:
+            group.remove()
+            raise
+        return group
+
+    def remove(self) -> None:
+        for parent, _ in self._made.values():
+            parent.remove()
+
+
+def new_parent(base: Cgroup) -> tuple[Cgroup, int]:
+    """A parent and its lock. Until it is locked, another process may take it for abandoned."""
+    for last_try in (False, False, True):
+        parent = base.child(PARENT_PREFIX + os.urandom(6).hex())
+        try:
+            parent.create()
+            lock = parent.lock()
+            parent.create()
+            parent.delegate()
+            break
+        except OSError:
+            parent.remove()
+            if last_try:
+                raise
+    return parent, lock
+
+
+Settings = dict[str, int | str]
+
+
+def _legacy_settings(limits: Limits) -> tuple[Settings, Settings]:
+    """Those that must be taken, and those that only some kernels have."""
+    required: Settings = {"cpu.shares": cpu_shares(limits), "pids.max": limits["processes"]}
+    optional: Settings = {"cpu.idle": 1} if limits["revocable"] else {}
+    if limits["memory"]:
+        required["memory.limit_in_bytes"] = optional["memory.memsw.limit_in_bytes"] = limits["memory"]
+    if limits["quota"]:
+        optional["cpu.cfs_quota_us"] = _quota(limits)  # refused if a group above has a lower one
+    return required, optional
+
+
+def _unified_settings(limits: Limits) -> tuple[Settings, Settings]:
+    weight = 1 if limits["revocable"] else min(max(limits["cpu"] // 10, 1), 10_000)
+    required: Settings = {"cpu.weight": weight, "pids.max": limits["processes"]}
+    optional: Settings = {"memory.oom.group": 1}
+    if limits["revocable"]:
+        optional["cpu.idle"] = 1
+    if limits["memory"]:
+        required["memory.max"] = limits["memory"]
+        optional["memory.swap.max"] = 0
+    if limits["quota"]:
+        optional["cpu.max"] = f"{_quota(limits)} {_PERIOD}"
+    return required, optional
+
+
+def cpu_shares(limits: Limits) -> int:
+    return 2 if limits["revocable"] else min(max(limits["cpu"] * 1024 // 1000, 2), 262_144)
+
+
+def _quota(limits: Limits) -> int:
+    return max(limits["cpu"] * _PERIOD // 1000, _LEAST_QUOTA)
+
+
+def _write(path: str, value: int | str) -> None:
+    file = os.open(path, os.O_WRONLY)
+    try:
+        os.write(file, str(value).encode())
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+    finally:
+        os.close(file)
+
+
+def _remove_tree(folder: str) -> None:
+    """A task may have made groups of its own. The kernel refuses to remove one that has a process."""
+    try:
+        Path(folder).rmdir()
+    except OSError:
+        for inner, _, _ in os.walk(folder, topdown=False):
+            with contextlib.suppress(OSError):
+                Path(inner).rmdir()
