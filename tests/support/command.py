@@ -27,7 +27,7 @@ class Command:
         defaults = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.data.parent}
         return subprocess.Popen(
             [*self.program, *map(str, arguments)],
-            env=inherited | {"PACELINE_DATA": str(self.data)} | (env or {}),
+            env=inherited | {"PACELINE_DATA": str(self.data), "PACELINE_RUNTIME": "none"} | (env or {}),
             text=True,
             **defaults | popen,
         )
