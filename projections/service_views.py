@@ -31,7 +31,8 @@ class RolloutView(Struct, kw_only=True):
     ready: int
     updated: int
     outdated: int
-    reason: str | None
+    reason: str | None  # why instances wait
+    failure: str | None  # why the latest update was rolled back without being asked to
 
 
 class VolumeView(Struct, kw_only=True):
@@ -63,9 +64,8 @@ def endpoint_views(state: State, job: Job) -> list[EndpointView]:
     ]
 
 
-def rollout_view(state: State, job: Job, rollout: Rollout) -> RolloutView:
-    runs = job.runs.values()
-    current = [run for run in runs if run.version == job.version and run.id >= rollout.restart_below]
+def rollout_view(state: State, job: Job, rollout: Rollout, outdated: list[Run]) -> RolloutView:
+    ready = sum(is_serving(state, run) for run in job.runs.values())
     reason = job.ending.reason if job.ending else job.why_waiting
     return RolloutView(
         job=job.name,
@@ -75,10 +75,11 @@ def rollout_view(state: State, job: Job, rollout: Rollout) -> RolloutView:
         newest_version=job.newest_version,
         good_version=rollout.good,
         instances=job.instances,
-        ready=sum(is_serving(state, run) for run in runs),
-        updated=sum(is_serving(state, run) for run in current),
-        outdated=len(runs) - len(current),
+        ready=ready,
+        updated=ready - sum(is_serving(state, run) for run in outdated),
+        outdated=len(outdated),
         reason=reason.text if reason else None,
+        failure=rollout.failure.text if rollout.failure else None,
     )
 
 

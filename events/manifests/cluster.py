@@ -6,6 +6,7 @@ from paceline.events import limits
 from paceline.events.fields import ContradictionError, Reader, flag, integer, list_of, number, one_of, read_keys
 from paceline.events.manifests import placement, values
 from paceline.events.manifests.spelling import respelled
+from paceline.events.principals import listed_principal
 from paceline.events.specs import NODE_LABEL, NodeSpec, Placement, Policy, PoolOrder, PoolSpec, SettingsChange
 from paceline.events.units import parse_amount, parse_duration
 
@@ -23,6 +24,10 @@ POOL_KEYS: dict[str, Reader[Any]] = {
     "slack_limit": values.pool_resources,
     "policy": one_of(*get_args(Policy)),
     "gpu_model": placement.some_values,
+    "submitters": list_of(listed_principal),
+    "managers": list_of(listed_principal),
+    "delegates": list_of(listed_principal),
+    "tolerates": list_of(values.label_key),
 }
 
 NODE_KEYS: dict[str, Reader[Any]] = {

@@ -21,9 +21,9 @@ from paceline.events.specs import Override, Secret
 image = matching(r"[A-Za-z0-9][A-Za-z0-9._:/@+-]*", "an image's name, such as python:3.12", limits.MAX_LABEL_VALUE)
 instance_number = integer(0, limits.MAX_INSTANCES - 1)
 
-_secret_path = matching(
-    r"/?[A-Za-z0-9._-]{1,255}(/[A-Za-z0-9._-]{1,255})*",
-    "a file's path, such as tls/key.pem",
+_relative_path = matching(
+    r"[A-Za-z0-9._-]{1,255}(/[A-Za-z0-9._-]{1,255})*",
+    "a relative path inside the task's secrets folder, such as tls/key.pem",
     limits.MAX_LABEL_VALUE,
 )
 _absolute_path = matching(
@@ -40,7 +40,7 @@ def _without_dots(path: str) -> str:
 SECRET_KEYS: dict[str, Reader[Any]] = {
     "name": values.name,
     "env": values.variable,
-    "path": lambda path: _without_dots(_secret_path(path)),
+    "path": lambda path: _without_dots(_relative_path(path)),
 }
 
 
@@ -57,7 +57,7 @@ def secrets(value: object) -> tuple[Secret, ...]:
         for earlier in listed[:index]:
             if secret.env and secret.env == earlier.env:
                 raise ContradictionError(f"is {secret.env}, which {earlier.name} fills too.", index, "env")
-            shorter, longer = sorted((secret.path.lstrip("/"), earlier.path.lstrip("/")), key=len)
+            shorter, longer = sorted((secret.path, earlier.path), key=len)
             if shorter and f"{longer}/".startswith(f"{shorter}/"):
                 raise ContradictionError(f"is {secret.path}, but {earlier.name} is at {earlier.path}.", index, "path")
     return listed

@@ -9,28 +9,39 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 from msgspec import Meta
 
-from paceline.api.calls import Call, PageParams, Params, existing, pool_parameter
+from paceline.api.calls import At, Call, PageParams, Params, existing, pool_parameter
 from paceline.api.wire import SettingsView, Status
 from paceline.events.bus.base import BusUnavailableError
 from paceline.events.bus.topics import Partition
 from paceline.events.units import json_resources, json_seconds
 from paceline.processors.core import insight
 from paceline.projections.queries import Page
-from paceline.projections.views import NodeView, PoolView, resources_held
+from paceline.projections.state import State
+from paceline.projections.views import Autoscaling, NodeView, PoolView, resources_held
 
 _STATUS_SECONDS = 3
 
 
+class AtParams(Params):
+    at: At = ""
+
+
 class NodesParams(PageParams):
-    state: Annotated[tuple[Literal["ready", "lost"], ...], Meta(description="Only nodes in these states.")] = ()
+    state: Annotated[
+        tuple[Literal["ready", "cordoned", "draining", "drained", "lost"], ...],
+        Meta(description="Only nodes in these states."),
+    ] = ()
+    at: At = ""
 
 
 class NodeParams(Params):
     node: str
+    at: At = ""
 
 
 class PoolParams(Params):
     pool: Annotated[str, Meta(description="Its path, as `ml/research` or `%2Fml%2Fresearch`.")]
+    at: At = ""
 
 
 class _Flow(NamedTuple):
@@ -46,35 +57,38 @@ def version() -> str:
 
 async def list_nodes(call: Call, params: NodesParams) -> Page[NodeView]:
     """List nodes by name."""
-    await call.catch_up()
-    return call.queries.nodes(states=params.state, after=params.after or None, limit=params.limit)
+    return (await call.view(params.at)).nodes(states=params.state, after=params.after or None, limit=params.limit)
 
 
 async def get_node(call: Call, params: NodeParams) -> NodeView:
     """Get one node."""
-    await call.catch_up()
-    return existing(call.queries.node(params.node), "node", params.node)
+    return existing((await call.view(params.at)).node(params.node), "node", params.node)
 
 
-async def list_pools(call: Call, params: Params) -> list[PoolView]:
+async def list_pools(call: Call, params: AtParams) -> list[PoolView]:
     """List pools, with what each is entitled to, uses and waits for."""
-    await call.catch_up()
-    return insight.pool_views(call.queries.state)
+    return insight.pool_views((await call.view(params.at)).state)
 
 
 async def get_pool(call: Call, params: PoolParams) -> PoolView:
     """Get one pool."""
     name = pool_parameter(params.pool)
-    pools = {pool.name: pool for pool in await list_pools(call, params)}
+    pools = {pool.name: pool for pool in await list_pools(call, AtParams(params.at))}
     return existing(pools.get(name), "pool", name)
 
 
-async def get_settings(call: Call, params: Params) -> SettingsView:
-    """Get the settings in force."""
+async def get_autoscaling(call: Call, params: Params) -> Autoscaling:
+    """Get the unmet demand by node shape, and the nodes that are safe to remove."""
     await call.catch_up()
+    return insight.autoscaling(call.queries.state)
+
+
+async def get_settings(call: Call, params: AtParams) -> SettingsView:
+    """Get the settings in force."""
+    settings = (await call.view(params.at)).state.cell.settings
     shown: dict[str, Any] = {}
     for field in msgspec.structs.fields(SettingsView):
-        value = getattr(call.queries.state.cell.settings, field.name)
+        value = getattr(settings, field.name)
         shown[field.name] = json_seconds(value) if field.type is float else value
     return SettingsView(**shown)
 
@@ -100,11 +114,17 @@ async def get_status(call: Call, params: Params) -> Status:
         seq=position.seq,
         lag=flow.lag if flow else None,
         backlog=flow.backlog if flow else None,
-        nodes={"ready": len(nodes_up), "lost": len(state.nodes) - len(nodes_up)},
+        nodes=_count_nodes(state),
         jobs={"pending": len(state.jobs) - running, "running": running},
         capacity=json_resources(capacity),
         used=json_resources(resources_held(state, state.runs.values())),
     )
+
+
+def _count_nodes(state: State) -> dict[str, int]:
+    """A `closed` node is up, but drained, draining or cordoned."""
+    kinds = ("ready" if node.is_open else "closed" if node.up else "lost" for node in state.nodes.values())
+    return {"ready": 0, "lost": 0} | Counter(kinds)
 
 
 async def _measure_flow(call: Call) -> _Flow | None:

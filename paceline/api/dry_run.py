@@ -12,6 +12,7 @@ from paceline.api.service_wire import Preview
 from paceline.events.decisions import Answered
 from paceline.events.inputs import Configure, Input, RequestEvent, SetPool, SubmitJob
 from paceline.events.manifests import job_manifest, pool_manifest, settings_manifest
+from paceline.events.principals import Principal
 from paceline.processors.core.engine import Core
 from paceline.projections.recall import EndedJob, Recall, wanted
 from paceline.projections.state import Cell, Job, Node, Pool, State
@@ -26,7 +27,7 @@ async def dry_run(call: Call, params: Params) -> list[Preview]:
     state, events = call.queries.state, [event for _, event in requests]
     parts = (state.cell, list(state.jobs.values()), list(state.nodes.values()), list(state.pools.values()))
     frozen, recall = msgspec.msgpack.encode(parts), _recall(call, events)
-    return await asyncio.to_thread(_rehearse, frozen, events, call.principal.name, recall)
+    return await asyncio.to_thread(_rehearse, frozen, events, call.principal, recall)
 
 
 def _recall(call: Call, requests: list[RequestEvent]) -> Recall:
@@ -39,19 +40,19 @@ def _recall(call: Call, requests: list[RequestEvent]) -> Recall:
     return recall
 
 
-def _rehearse(frozen: bytes, requests: list[RequestEvent], principal: str, recall: Recall) -> list[Preview]:
+def _rehearse(frozen: bytes, requests: list[RequestEvent], who: Principal, recall: Recall) -> list[Preview]:
     state = State.restore(*msgspec.msgpack.decode(frozen, type=_Stored))
     core, seq, now = Core(state), state.cell.seq, max(time.time_ns() // 1000, state.cell.time)
     previews = []
     for request in requests:
         before = _manifest(state, request)
-        decisions = core.decide(state.cell.seq + 1, now, [Input(request, principal)], recall)
+        decisions = core.decide(state.cell.seq + 1, now, [Input(request, who.name, role=who.role)], recall)
         answer = next(each for each in decisions if isinstance(each, Answered))
         job = state.find_job(answer.uid) if answer.uid and answer.state != "rejected" else None
         previews.append(
             Preview(
                 verdict=verdict_of(seq, answer),
-                before=before,
+                before=None if answer.code == "not_yours" else before,
                 after=job_manifest(request.spec) if isinstance(request, SubmitJob) else _manifest(state, request),
                 waits=job.why_waiting.text if job and job.why_waiting else None,
             )

@@ -9,10 +9,11 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta
 
+from paceline.api.auth import ALLOWANCE
 from paceline.api.calls import Call, Params
 from paceline.api.problems import CallError, json_response
 from paceline.api.wire import MAX_BATCH, MAX_WAIT_SECONDS, Verdict
-from paceline.events.bus.base import PRINCIPAL_HEADER, BusUnavailableError, Message
+from paceline.events.bus.base import BusUnavailableError, Message, vouching_for
 from paceline.events.decisions import Answered
 from paceline.events.inputs import BadRequest, CancelJob, RequestEvent, SubmitJob
 from paceline.events.requests import parse_request
@@ -55,6 +56,8 @@ async def read_requests(call: Call) -> tuple[list[Prepared], bool]:
     body = await call.request.read()
     is_list = body.lstrip().startswith(b"[")
     items = _split(body) if is_list else [body]
+    if allowance := call.request.get(ALLOWANCE):
+        allowance.charge(max(len(items) - 1, 0))
     return [_prepare(item, f"Item {index}: " if is_list else "") for index, item in enumerate(items)], is_list
 
 
@@ -136,7 +139,7 @@ def _stopping_namesake(call: Call, requests: list[Prepared]) -> str | None:
 
 async def _exchange(call: Call, requests: list[Prepared]) -> list[Verdict]:
     principal, since = call.principal.name, call.queries.position.seq
-    headers = ((PRINCIPAL_HEADER, principal.encode()),)
+    headers = vouching_for(call.principal)
     await call.bus.publish_many([Message(call.bus.topics.api_requests, raw, headers=headers) for raw, _ in requests])
     return [
         verdict_of(*await call.queries.answered(principal, event.id, digest=event.digest, since=since))

@@ -1,13 +1,15 @@
 """Every route that needs a token. The application and its OpenAPI document are both built from this table."""
 
-from paceline.api import cluster, dry_run, jobs, requests, services
+from paceline.api import audit, cluster, dry_run, jobs, requests, services, tokens
 from paceline.api.calls import Route
 from paceline.api.request_shapes import Request
 from paceline.api.service_wire import Endpoints, Preview, Version
-from paceline.api.wire import LogPage, SettingsView, Status, Verdict
+from paceline.api.token_wire import Caller, NewToken, TokenView
+from paceline.api.wire import JournalView, LogPage, SettingsView, Status, Verdict
+from paceline.events.checkpoints import Checkpoint
 from paceline.projections.history import HistoryLine
 from paceline.projections.service_views import RolloutView, VolumeView
-from paceline.projections.views import Explanation, JobView, NodeView, PoolView, RunView
+from paceline.projections.views import Autoscaling, Explanation, JobView, NodeView, PoolView, RunView
 
 HEALTH_PATH = "/v1/health"
 OPENAPI_PATH = "/v1/openapi.json"
@@ -31,6 +33,14 @@ ROUTES = [
     Route("POST", "/v1/nodes/{node}/reclaim", requests.reclaim_node, Verdict),
     Route("GET", "/v1/pools", cluster.list_pools, list[PoolView]),
     Route("GET", "/v1/pools/{pool}", cluster.get_pool, PoolView),
+    Route("GET", "/v1/autoscaling", cluster.get_autoscaling, Autoscaling),
     Route("GET", "/v1/settings", cluster.get_settings, SettingsView),
+    Route("GET", "/v1/journal", audit.get_journal, JournalView),
+    Route("GET", "/v1/checkpoint", audit.get_checkpoint, Checkpoint),
+    Route("GET", "/v1/history", audit.list_history, list[HistoryLine]),
     Route("GET", "/v1/status", cluster.get_status, Status),
+    Route("GET", "/v1/whoami", tokens.whoami, Caller),
+    Route("GET", "/v1/tokens", tokens.list_tokens, list[TokenView]),
+    Route("POST", "/v1/tokens", tokens.create_token, NewToken),
+    Route("POST", "/v1/tokens/{name}/revoke", tokens.revoke_token, TokenView),
 ]

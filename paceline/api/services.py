@@ -9,12 +9,14 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from paceline.api.calls import Call, Params
+from paceline.api.access import check_may_read_manifest
+from paceline.api.calls import At, Call, Params
 from paceline.api.jobs import JobParams
 from paceline.api.problems import CallError
 from paceline.api.service_wire import Endpoints, Version
 from paceline.api.wire import MAX_WAIT_SECONDS
 from paceline.events.manifests import job_manifest
+from paceline.processors.core.availability import outdated_runs
 from paceline.projections.service_views import RolloutView, VolumeView, endpoint_views, rollout_view, volume_views
 from paceline.projections.state import Job
 
@@ -28,6 +30,7 @@ class EndpointsParams(JobParams):
 
 class VolumesParams(Params):
     job: Annotated[str, Meta(description="Only the volumes under this job name.")] = ""
+    at: At = ""
 
 
 async def get_endpoints(call: Call, params: EndpointsParams) -> Endpoints:
@@ -63,12 +66,13 @@ async def get_rollout(call: Call, params: JobParams) -> RolloutView:
     if job.rollout is None:
         reason = f"{job.name} is a {job.spec.type} job. Only services, stateful jobs and daemons have rollouts."
         raise CallError("not_found", reason)
-    return rollout_view(call.queries.state, job, job.rollout)
+    return rollout_view(call.queries.state, job, job.rollout, outdated_runs(job))
 
 
 async def list_versions(call: Call, params: JobParams) -> list[Version]:
     """List the versions that are kept of a live job, oldest first, each with its manifest."""
     job = await _live_job(call, params.job)
+    check_may_read_manifest(call, call.job(job.uid))
     runs = Counter(run.version for run in job.runs.values())
     good = job.rollout.good if job.rollout else None
     return [
@@ -85,5 +89,5 @@ async def list_versions(call: Call, params: JobParams) -> list[Version]:
 
 async def list_volumes(call: Call, params: VolumesParams) -> list[VolumeView]:
     """List the volumes of stateful jobs, live or ended."""
-    await call.catch_up()
-    return [volume for volume in volume_views(call.queries.state) if params.job in ("", volume.job)]
+    state = (await call.view(params.at)).state
+    return [volume for volume in volume_views(state) if params.job in ("", volume.job)]

@@ -60,6 +60,16 @@ class Status(Struct, kw_only=True):
     used: Amounts
 
 
+class JournalView(Struct, kw_only=True):
+    """The journal's last entry, and the times of its first and last rounds. With `at`, it ends there."""
+
+    cell_id: str
+    seq: int
+    epoch: int
+    first_time: float | None
+    last_time: float | None
+
+
 class SettingsView(Struct, kw_only=True):
     """What holds for the whole cell. Times are in seconds."""
 

@@ -1,30 +1,24 @@
 """`get`: list jobs, runs, nodes or pools, now or as they were."""
 
-import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import click
 
 from paceline.cli import service_lists, tables
-from paceline.cli.flags import journal_options, options
+from paceline.cli.flags import options
 from paceline.cli.output import json_option, print_json
-from paceline.client import Client
+from paceline.cli.past import answerer, past_options, time_of
 from paceline.events.decisions import JobState
 from paceline.events.errors import PacelineError
-from paceline.events.specs import SECOND
 from paceline.projections.views import JobView, NodeView, PoolView
-
-if TYPE_CHECKING:
-    from paceline.server.replay import Replayed
 
 View = TypeVar("View", JobView, NodeView, PoolView)
 
 list_options = options(
     click.argument("name", required=False),
     json_option,
-    click.option("--at", metavar="SEQ|TIME", help="As of a journal position or an RFC 3339 time, from the journal."),
-    journal_options,
+    past_options,
 )
 
 
@@ -49,12 +43,8 @@ def jobs(
     name: str | None, states: tuple[str, ...], pool: str | None, owner: str | None, as_json: bool, **source: Any
 ) -> None:
     """List jobs, ended ones too, oldest first."""
-    if past := _past(**source):
-        found = _named(past.jobs, "job", name, lambda job: name in (job.name, job.uid))[-1 if name else 0 :]
-    elif name:
-        found = [_client(source).job(name)]
-    else:
-        found = _client(source).jobs(states=states, pool=pool, owner=owner)
+    asked = answerer(source)
+    found = [asked.job(name)] if name else asked.jobs(states=states, pool=pool, owner=owner)
     found = [
         job
         for job in found
@@ -63,38 +53,40 @@ def jobs(
     if as_json:
         print_json(found)
     else:
-        tables.print_jobs(found, past.position.time / SECOND if past else time.time())
+        tables.print_jobs(found, time_of(asked, source))
 
 
 @get.command()
 @click.argument("job")
 @json_option
-def runs(job: str, as_json: bool) -> None:
+@past_options
+def runs(job: str, as_json: bool, **source: Any) -> None:
     """List each attempt of a job's instances, and where it ran."""
-    found = Client().runs(job)
+    asked = answerer(source)
+    found = asked.runs(job)
     if as_json:
         print_json(found)
     else:
-        tables.print_runs(found, time.time())
+        tables.print_runs(found, time_of(asked, source))
 
 
 @get.command()
 @list_options
 def nodes(name: str | None, as_json: bool, **source: Any) -> None:
     """List nodes, with how much of each resource is taken."""
-    if past := _past(**source):
-        found = _named(past.nodes, "node", name, lambda node: node.name == name)
+    asked = answerer(source)
+    found = [asked.node(name)] if name else asked.nodes()
+    if as_json:
+        print_json(found)
     else:
-        found = [_client(source).node(name)] if name else _client(source).nodes()
-    (print_json if as_json else tables.print_nodes)(found)
+        tables.print_nodes(found, time_of(asked, source))
 
 
 @get.command()
 @list_options
 def pools(name: str | None, as_json: bool, **source: Any) -> None:
     """Draw the tree of pools, with what each reserves, is entitled to, uses and waits for."""
-    past = _past(**source)
-    found = _named(past.pools if past else _client(source).pools(), "pool", name, lambda pool: _within(pool.name, name))
+    found = _named(answerer(source).pools(), "pool", name, lambda pool: _within(pool.name, name))
     if as_json:
         print_json([min(found, key=lambda pool: pool.name)] if name else found)
     else:
@@ -103,19 +95,6 @@ def pools(name: str | None, as_json: bool, **source: Any) -> None:
 
 get.add_command(service_lists.endpoints)
 get.add_command(service_lists.volumes)
-
-
-def _client(source: dict[str, Any]) -> Client:
-    given = click.get_current_context().get_parameter_source("data") == click.core.ParameterSource.COMMANDLINE
-    return Client(data=source["data"] if given else None)
-
-
-def _past(at: str | None, **journal: Any) -> "Replayed | None":
-    if at is None:
-        return None
-    from paceline.cli.audit import replay_journal
-
-    return replay_journal(at=at, **journal)
 
 
 def _named(views: list[View], kind: str, name: str | None, matches: Callable[[View], bool]) -> list[View]:

@@ -1,71 +1,59 @@
-"""`wait`, `history` and `explain`."""
+"""`wait`."""
 
 import sys
 import time
+from collections.abc import Callable
 
 import click
 
 from paceline.cli import EXIT_NO
 from paceline.cli.flags import as_seconds
-from paceline.cli.output import json_option, print_json, print_table, say, tell
-from paceline.cli.show import show_time
+from paceline.cli.output import json_option, print_json, say, tell
 from paceline.client import Client, JobView
+from paceline.client.calls import is_ready
 
 
 def describe(job: JobView) -> str:
     """As in `etl failed: instance 3 exited with code 1`."""
     verb = f"is still {job.state}" if job.finished is None else job.state
+    if job.ready is not None:
+        verb = f"has {job.ready} of {job.instances} instances ready" + ", and is updating" * (
+            job.rollout == "progressing" and job.version > 1
+        )
     return f"{job.name} {verb}" + (f": {job.reason}" if job.reason else "")
 
 
 @click.command()
 @click.argument("jobs", nargs=-1, required=True, metavar="JOB...")
 @click.option("--timeout", metavar="TIME", callback=as_seconds, help="Give up after this long, such as 90s or 2h.")
+@click.option("--ready", is_flag=True, help="Wait until all instances of a service are ready and up to date instead.")
 @json_option
-def wait(jobs: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
-    """Wait for jobs to end. Exits 0 only if every one succeeded."""
+def wait(jobs: tuple[str, ...], timeout: float | None, ready: bool, as_json: bool) -> None:
+    """Wait for jobs to end. Exits 0 only if every one succeeded.
+
+    With --ready, a batch or training job only has to be running, or to have succeeded.
+    """
     client = Client()
     deadline = None if timeout is None else time.monotonic() + timeout
-    views = []
+    views, all_good = [], True
     for job in [client.job(name) for name in jobs]:
-        views.append(view := job if job.uid is None else _await_end(client, job.uid, deadline))
-        if view.state != "succeeded":
+        if not ready and job.rollout and job.code != "cancelled":
+            tell(f"{job.name} runs until it is cancelled. To wait for it to be ready, use --ready.")
+        waiter = client.wait_until_ready if ready else client.wait
+        views.append(view := job if job.uid is None else _await(client, waiter, job.uid, deadline))
+        if view.state != "succeeded" and not (ready and is_ready(view)):
             tell(describe(view))
+            all_good = False
         elif not as_json:
-            say(f"{view.name} succeeded")
+            say(f"{view.name} {'succeeded' if view.state == 'succeeded' else 'is ready'}")
     if as_json:
         print_json(views)
-    if any(view.state != "succeeded" for view in views):
+    if not all_good:
         sys.exit(EXIT_NO)
 
 
-def _await_end(client: Client, uid: str, deadline: float | None) -> JobView:
+def _await(client: Client, waiter: Callable[[str, float | None], JobView], uid: str, deadline: float | None) -> JobView:
     try:
-        return client.wait(uid, None if deadline is None else deadline - time.monotonic())
+        return waiter(uid, None if deadline is None else deadline - time.monotonic())
     except TimeoutError:
         return client.job(uid)
-
-
-@click.command()
-@click.argument("job")
-@json_option
-def history(job: str, as_json: bool) -> None:
-    """List what happened to JOB, with each step's position in the journal."""
-    lines = Client().history(job)
-    if as_json:
-        print_json(lines)
-    else:
-        rows = [(line.seq, show_time(line.time), line.event, line.text) for line in lines]
-        print_table(("seq", "time", "event", "detail"), rows)
-
-
-@click.command()
-@click.argument("job")
-@json_option
-def explain(job: str, as_json: bool) -> None:
-    """Say why JOB waits or where it ran, and what would change that."""
-    explanation = Client().explain(job)
-    if as_json:
-        print_json(explanation)
-    else:
-        say("\n  ".join(line.strip() for line in explanation.lines))

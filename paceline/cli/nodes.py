@@ -37,11 +37,11 @@ def drain(
     if undo:
         if deadline is not None:
             raise click.UsageError("--undo takes no --deadline.")
-        report(client.send({"undrain": node} for node in nodes), as_json)
+        report(client.send({"undrain": node} for node in nodes), as_json, did="takes work again")
         return
     verdicts = client.send({"drain": {"node": node, "deadline": deadline}} for node in nodes)
     if not wait or any(verdict.state == "rejected" for verdict in verdicts):
-        report(verdicts, as_json)
+        report(verdicts, as_json, did="draining")
         return
     give_up_at = time.monotonic() + (math.inf if timeout is None else timeout)
     views = [_follow(client, node, give_up_at) for node in nodes]
@@ -79,7 +79,7 @@ def _describe(node: NodeView) -> str:
 @json_option
 def undrain(nodes: tuple[str, ...], as_json: bool) -> None:
     """Let drained nodes take work again."""
-    report(Client().send({"undrain": node} for node in nodes), as_json)
+    report(Client().send({"undrain": node} for node in nodes), as_json, did="takes work again")
 
 
 @click.command()
@@ -88,7 +88,7 @@ def undrain(nodes: tuple[str, ...], as_json: bool) -> None:
 @json_option
 def reclaim(nodes: tuple[str, ...], notice: float, as_json: bool) -> None:
     """Announce that spot nodes will be gone after the notice. They drain until then."""
-    report(Client().send({"reclaim": {"node": node, "notice": notice}} for node in nodes), as_json)
+    report(Client().send({"reclaim": {"node": node, "notice": notice}} for node in nodes), as_json, did="draining")
 
 
 @click.command()
@@ -100,4 +100,5 @@ def release(job: str, instances: tuple[int, ...], as_json: bool) -> None:
 
     A stateful instance then starts on an empty volume. Its old data stays on the old node.
     """
-    report(Client().send({"release": {"job": job, "instance": instance}} for instance in instances), as_json)
+    requests = ({"release": {"job": job, "instance": instance}} for instance in instances)
+    report(Client().send(requests), as_json, did="released an instance")

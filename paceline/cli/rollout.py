@@ -18,6 +18,7 @@ from paceline.files import dump_yaml
 from paceline.projections.service_views import RolloutView
 
 _POLL_SECONDS = 0.2
+_DONE = {"pause": "paused", "resume": "resumed", "restart": "restarting", "rollback": "rolling back"}
 
 job_argument = click.argument("job")
 
@@ -56,7 +57,11 @@ def status(job: str, watch: bool, timeout: float | None, as_json: bool) -> None:
 def _describe(view: RolloutView) -> str:
     course = {"progressing": "is rolling out", "paused": "is paused at", "complete": "runs", "ending": "is ending at"}
     counts = f"{view.updated} of {view.instances} instances are up to date and ready"
-    remarks = [f"{view.outdated} outdated" if view.outdated else "", view.reason, view.failure]
+    remarks = [
+        f"{view.outdated} outdated" if view.outdated else "",
+        view.reason,
+        view.failure and f"rolled back, as {view.failure}",
+    ]
     return "; ".join(filter(None, [f"{view.job} {course[view.state]} version {view.version}: {counts}", *remarks]))
 
 
@@ -95,7 +100,7 @@ def _print_manifest(job: str, versions: list[Version], wanted: int, as_json: boo
 
 
 def _steer(job: str, action: str, as_json: bool, version: int | None = None) -> None:
-    report(Client().send([{"rollout": {"job": job, "action": action, "version": version}}]), as_json)
+    report(Client().send([{"rollout": {"job": job, "action": action, "version": version}}]), as_json, did=_DONE[action])
 
 
 @rollout.command()

@@ -1,10 +1,12 @@
 """`get endpoints` and `get volumes`."""
 
 import sys
+from typing import Any
 
 import click
 
 from paceline.cli.output import json_option, print_json, print_table, say
+from paceline.cli.past import answerer, past_options
 from paceline.client import Client
 from paceline.projections.service_views import EndpointView
 
@@ -40,9 +42,10 @@ def _address(endpoint: EndpointView, port: str) -> str:
 @click.command()
 @click.argument("job", required=False)
 @json_option
-def volumes(job: str | None, as_json: bool) -> None:
+@past_options
+def volumes(job: str | None, as_json: bool, **source: Any) -> None:
     """List the volumes of stateful jobs, live or ended."""
-    found = Client().volumes(job)
+    found = answerer(source).volumes(job)
     if as_json:
         print_json(found)
     else:

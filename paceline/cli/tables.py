@@ -1,7 +1,7 @@
 """Jobs, runs, nodes and pools as tables."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from paceline.cli.output import print_table
 from paceline.cli.show import in_order, show_amounts, show_pairs, show_quantity, show_seconds, show_use
@@ -13,14 +13,52 @@ def _lasted(start: float | None, end: float | None, now: float) -> str:
     return "" if start is None else show_seconds((now if end is None else end) - start)
 
 
+def _print_without_empty(headers: Sequence[str], rows: Sequence[Sequence[object]], *optional: str) -> None:
+    """Leaves out those of the optional columns that no row fills."""
+    kept = [
+        column
+        for column, header in enumerate(headers)
+        if header not in optional or any(row[column] not in (None, "") for row in rows)
+    ]
+    print_table([headers[column] for column in kept], [[row[column] for column in kept] for row in rows])
+
+
+def _done(job: JobView) -> str:
+    if job.type == "training":
+        return "" if job.progress is None else f"{int(job.progress * 100)}%"
+    return f"{job.succeeded}/{job.instances}" if job.type == "batch" and not job.schedule else ""
+
+
+def _size(job: JobView) -> str:
+    elastic = job.min_instances != job.max_instances and job.finished is None
+    return f"{job.running} ({job.min_instances}-{job.max_instances})" if elastic else str(job.running)
+
+
+def _readiness(job: JobView) -> str:
+    if job.ready is None:
+        return ""
+    updating = " updating" if job.rollout == "progressing" and job.version > 1 else ""
+    return f"{job.ready}/{job.instances}" + (" paused" if job.rollout == "paused" else updating)
+
+
+def _finish(job: JobView, now: float) -> str:
+    if job.expected_finish is None:
+        return ""
+    return f"in {show_seconds((job.expected_finish - now) // 1)}" if job.expected_finish >= now + 1 else "due"
+
+
 def print_jobs(jobs: list[JobView], now: float) -> None:
     rows = [
         (
             job.name,
             job.state,
+            job.type,
             job.pool,
-            job.running,
-            f"{job.succeeded}/{job.instances}",
+            _size(job),
+            _readiness(job),
+            _done(job),
+            _finish(job, now),
+            job.schedule,
             show_amounts(job.resources),
             show_seconds(max(now - job.submitted, 0) // 1),
             _lasted(job.started, job.finished, now),
@@ -28,7 +66,9 @@ def print_jobs(jobs: list[JobView], now: float) -> None:
         )
         for job in jobs
     ]
-    print_table(("name", "state", "pool", "running", "done", "each", "age", "ran", "reason"), rows)
+    course = ("running", "ready", "done", "finish", "schedule")
+    headers = ("name", "state", "type", "pool", *course, "each", "age", "ran", "reason")
+    _print_without_empty(headers, rows, "ready", "finish", "schedule")
 
 
 def print_runs(runs: list[RunView], now: float) -> None:
@@ -36,19 +76,31 @@ def print_runs(runs: list[RunView], now: float) -> None:
         (
             run.instance,
             run.attempt,
+            run.version,
             run.node,
             ",".join(map(str, run.gpus)),
-            run.outcome or run.state,
+            run.outcome or ("ready" if run.ready else run.state),
+            show_pairs(run.ports),
             _lasted(run.start, run.end, now),
             run.exit_code,
             run.reason,
         )
         for run in runs
     ]
-    print_table(("instance", "attempt", "node", "gpus", "state", "ran", "exit", "reason"), rows)
+    headers = ("instance", "attempt", "version", "node", "gpus", "state", "ports", "ran", "exit", "reason")
+    _print_without_empty(headers, rows, "ports")
 
 
-def print_nodes(nodes: list[NodeView]) -> None:
+def _node_notes(node: NodeView, now: float) -> Iterator[str]:
+    if node.drain_deadline is not None and node.state != "lost" and (node.runs or node.reclaimed):
+        yield f"{'reclaimed' if node.reclaimed else 'deadline'} in {show_seconds((node.drain_deadline - now) // 1)}"
+    if node.written_off_at is not None:
+        yield f"its runs count as lost in {show_seconds((node.written_off_at - now) // 1)}"
+    if node.failed_gpus:
+        yield f"failed gpus: {','.join(map(str, node.failed_gpus))}"
+
+
+def print_nodes(nodes: list[NodeView], now: float) -> None:
     resources = in_order(resource for node in nodes for resource in node.resources)
     rows = [
         (
@@ -56,12 +108,17 @@ def print_nodes(nodes: list[NodeView]) -> None:
             node.state,
             node.runs,
             *(show_use(resource, node.used, node.resources) for resource in resources),
+            node.isolation or "not enforced",
+            node.runtime,
             show_pairs({key: value for key, value in node.labels.items() if key != NODE_LABEL}),
             show_pairs(node.taints),
+            "; ".join(_node_notes(node, now)),
         )
         for node in nodes
     ]
-    print_table(("name", "state", "runs", *resources, "labels", "taints"), rows)
+    _print_without_empty(
+        ("name", "state", "runs", *resources, "limits", "runtime", "labels", "taints", "note"), rows, "note"
+    )
 
 
 def print_pools(pools: list[PoolView]) -> None:
@@ -76,23 +133,29 @@ def print_pools(pools: list[PoolView]) -> None:
     def rows(pool: PoolView, label: str, indent: str) -> Iterator[tuple[object, ...]]:
         below = children[pool.name]
         stopped = " (stopped)" if pool.state == "stopped" else ""
-        lead: tuple[object, ...] = (label + stopped, f"{pool.share:g}", pool.jobs)
+        lead: tuple[object, ...] = (label + stopped, f"{pool.share:g}", pool.jobs, "" if below else pool.policy)
         for amounts in _pool_amounts(pool):
             yield (*lead, *amounts)
-            lead = (indent + ("│" if below else " "), " ", " ")
+            lead = (indent + ("│" if below else " "), " ", " ", " ")
         for child in below:
             branch, trunk = ("└─ ", "   ") if child is below[-1] else ("├─ ", "│  ")
             yield from rows(child, indent + branch + child.name, indent + trunk)
 
-    headers = ("pool", "share", "jobs", "resource", "reservation", "limit", "entitlement", "used", "demand")
-    print_table(headers, [row for top in tops for row in rows(top, top.name, "")])
+    amounts_shown, slack_shown = ("reservation", "limit", "entitlement", "used", "demand"), ("revocable", "slack limit")
+    headers = ("pool", "share", "jobs", "policy", "resource", *amounts_shown, *slack_shown)
+    _print_without_empty(headers, [row for top in tops for row in rows(top, top.name, "")], *slack_shown)
 
 
 def _pool_amounts(pool: PoolView) -> list[tuple[str, ...]]:
-    active = [resource for amounts in (pool.used, pool.demand) for resource, amount in amounts.items() if amount]
-    columns = (pool.reservation, pool.limit, pool.entitlement, pool.used, pool.demand)
+    active = [
+        resource
+        for amounts in (pool.used, pool.demand, pool.revocable)
+        for resource, amount in amounts.items()
+        if amount
+    ]
+    columns = (pool.reservation, pool.limit, pool.entitlement, pool.used, pool.demand, pool.revocable, pool.slack_limit)
     lines = [
         (resource, *(show_quantity(resource, column.get(resource)) for column in columns))
-        for resource in in_order([*pool.reservation, *pool.limit, *active])
+        for resource in in_order([*pool.reservation, *pool.limit, *pool.slack_limit, *active])
     ]
     return lines or [("",) * (1 + len(columns))]

@@ -10,15 +10,15 @@ from paceline.cli.output import print_json, say, tell
 _BAD_INPUT_CODES = ("malformed", "invalid", "too_large")
 
 
-def report(verdicts: list[Verdict], as_json: bool, place_of: Callable[[int], str] | None = None) -> None:
-    """`place_of` says where the request of that index was written."""
+def report(verdicts: list[Verdict], as_json: bool, place_of: Callable[[int], str] | None = None, did: str = "") -> None:
+    """`place_of` says where the request of that index was written, and `did` what an update was."""
     if as_json:
         print_json(verdicts)
     for index, verdict in enumerate(verdicts):
         if verdict.state == "rejected":
             tell(f"{place_of(index)}: {describe(verdict)}" if place_of else describe(verdict))
         elif not as_json:
-            say(describe(verdict))
+            say(f"{_subject(verdict)} {did}" if did and verdict.change == "updated" else describe(verdict))
     exit_if_rejected(verdicts)
 
 

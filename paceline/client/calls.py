@@ -1,5 +1,6 @@
 """The client's calls, one for each thing that the API does."""
 
+import copy
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,18 +10,22 @@ from urllib.parse import quote
 import msgspec
 
 from paceline.api.service_wire import Endpoints, Preview, Version
-from paceline.api.wire import MAX_BATCH, MAX_BODY_BYTES, LogPage, SettingsView, Status, Verdict
+from paceline.api.token_wire import Caller, NewToken, TokenView
+from paceline.api.wire import MAX_BATCH, MAX_BODY_BYTES, JournalView, LogPage, SettingsView, Status, Verdict
 from paceline.client.errors import RejectedError
 from paceline.client.output import Output, OutputReader
 from paceline.client.transport import Transport
+from paceline.events.checkpoints import Checkpoint
 from paceline.events.errors import InputError
+from paceline.events.principals import TokenRole
 from paceline.projections.history import HistoryLine
 from paceline.projections.service_views import EndpointView, RolloutView, VolumeView
-from paceline.projections.views import Explanation, JobView, NodeView, PoolView, RunView
+from paceline.projections.views import Autoscaling, Explanation, JobView, NodeView, PoolView, RunView
 
 T = TypeVar("T")
 
 _POLL_SECONDS = 30.0
+_READY_POLL_SECONDS = 0.2
 _VERDICT_SECONDS = 30.0
 
 
@@ -39,8 +44,16 @@ class Client:
         *,
         data: str | os.PathLike[str] | None = None,
         retry_for: float = 30,
+        ca: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._transport = Transport(url, token, data, retry_for)
+        self._transport = Transport(url, token, data, retry_for, ca)
+        self._at: str | None = None
+
+    def at(self, moment: int | str) -> Self:
+        """This client, with its queries answered as of a journal position or an RFC 3339 time."""
+        past = copy.copy(self)
+        past._at = str(moment)
+        return past
 
     def close(self) -> None:
         self._transport.close()
@@ -116,8 +129,41 @@ class Client:
     def remove_node(self, node: str, *, request_id: str | None = None) -> Verdict:
         return self._request("remove_node", node, request_id)
 
+    def whoami(self) -> Caller:
+        return self._get("/v1/whoami", Caller)
+
+    def tokens(self) -> list[TokenView]:
+        return self._get("/v1/tokens", list[TokenView])
+
+    def create_token(
+        self,
+        name: str,
+        *,
+        principal: str | None = None,
+        role: TokenRole = "user",
+        expires_in: float | None = None,
+        rate: float | None = None,
+    ) -> NewToken:
+        """The answer's `token` is never shown again. If that answer is lost, a retry fails with `conflict`."""
+        query = {"name": name, "principal": principal, "role": role, "expires_in": expires_in, "rate": rate}
+        return self._transport.call("/v1/tokens", query, b"").decode(NewToken)
+
+    def revoke_token(self, name: str) -> TokenView:
+        return self._transport.call(_path("tokens", name) + "/revoke", {}, b"").decode(TokenView)
+
     def status(self) -> Status:
         return self._get("/v1/status", Status)
+
+    def journal(self) -> JournalView:
+        return self._get("/v1/journal", JournalView)
+
+    def checkpoint(self) -> Checkpoint:
+        return self._get("/v1/checkpoint", Checkpoint)
+
+    def history_of(self, kind: str, name: str, since: str | None = None, until: str | None = None) -> list[HistoryLine]:
+        """What happened to a `node`, `pool` or `principal`, between two positions or RFC 3339 times."""
+        query: dict[str, object] = {kind: name, "since": since, "until": until or self._at, "at": None}
+        return self._pages("/v1/history", list[HistoryLine], query)
 
     def settings(self) -> SettingsView:
         return self._get("/v1/settings", SettingsView)
@@ -161,7 +207,7 @@ class Client:
         return self._get(_path("jobs", job) + "/versions", list[Version])
 
     def volumes(self, job: str | None = None) -> list[VolumeView]:
-        return self._transport.call("/v1/volumes", {"job": job}).decode(list[VolumeView])
+        return self._transport.call("/v1/volumes", {"job": job, "at": self._at}).decode(list[VolumeView])
 
     def nodes(self, *, states: Sequence[str] = ()) -> list[NodeView]:
         return self._pages("/v1/nodes", list[NodeView], {"state": states})
@@ -175,6 +221,9 @@ class Client:
     def pool(self, name: str) -> PoolView:
         return self._get(_path("pools", name), PoolView)
 
+    def autoscaling(self) -> Autoscaling:
+        return self._get("/v1/autoscaling", Autoscaling)
+
     def poll(self, job: str, seconds: float) -> JobView:
         """The job as soon as it has ended, or as it is after that many seconds."""
         return self._transport.call(_path("jobs", job) + "/wait", {"timeout": seconds}, wait=seconds).decode(JobView)
@@ -187,6 +236,16 @@ class Client:
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError(f"{view.name} is still {view.state} after {timeout:g}s.")
             view = self.poll(view.uid or job, min(left, _POLL_SECONDS))
+        return view
+
+    def wait_until_ready(self, job: str, timeout: float | None = None) -> JobView:
+        """The job once it is ready, as `paceline wait --ready` means it, or has ended. May raise `TimeoutError`."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        view = self.job(job)
+        while view.finished is None and not is_ready(view):
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError(f"{view.name} is not ready after {timeout:g}s.")
+            view = self.poll(view.uid or job, min(left, _READY_POLL_SECONDS))
         return view
 
     def logs(
@@ -213,16 +272,25 @@ class Client:
         return verdict
 
     def _get(self, path: str, shape: type[T]) -> T:
-        return self._transport.call(path, {}).decode(shape)
+        return self._transport.call(path, {"at": self._at}).decode(shape)
 
     def _pages(self, path: str, shape: type[list[T]], query: dict[str, object]) -> list[T]:
         found: list[T] = []
         while True:
-            reply = self._transport.call(path, query)
+            reply = self._transport.call(path, {"at": self._at} | query)
             found += reply.decode(shape)
             if reply.next_page is None:
                 return found
             query = query | {"after": reply.next_page}
+
+
+def is_ready(job: JobView) -> bool:
+    """A long-running job has every instance ready, and no update under way. Any other job only has to be running."""
+    if job.ready is None:
+        return job.state == "running"
+    return (
+        job.code != "cancelled" and job.ready >= job.instances and (job.rollout != "progressing" or not job.instances)
+    )
 
 
 def _path(collection: str, name: str) -> str:

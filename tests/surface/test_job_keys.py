@@ -156,7 +156,7 @@ def test_contradictions_say_why(keys: dict[str, Any], message: str) -> None:
         (SERVICE | {"readiness": {"tcp": 1}, "readiness_probe": {"tcp": 1}}, "means the same as readiness"),
         ({"secrets": ["../other/key"]}, "secrets[0].name must be made of"),
         ({"secrets": [{"name": "k", "path": "a/../../k"}]}, "secrets[0].path must be a path without"),
-        ({"secrets": [{"name": "k", "path": "k/"}]}, "secrets[0].path must be a file's path"),
+        ({"secrets": [{"name": "k", "path": "/k"}]}, "secrets[0].path must be a relative path"),
         ({"image": "--rm"}, "image must be an image's name"),
         ({"overrides": [{"instances": "4-2"}]}, "must be a span from the lower number"),
         ({"schedule": "every day"}, "schedule is 'every day', which cannot be scheduled"),

@@ -1,13 +1,16 @@
 """The requests that steer rollouts, volumes and nodes mean the same in JSON and in Avro."""
 
 import json
+import re
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import pytest
 
+from paceline.api.request_shapes import Request
 from paceline.events import inputs
-from paceline.events.requests import parse_request
+from paceline.events.requests import ACTIONS, parse_request
 from paceline.events.requests_avro import encode_avro_request
 from paceline.events.specs import HOUR, MINUTE
 
@@ -56,3 +59,16 @@ def test_a_bad_request_names_its_job_and_cause(written: dict[str, Any], job: str
     assert isinstance(request, inputs.BadRequest)
     assert (request.job, request.code) == (job, "invalid")
     assert reason in request.reason
+
+
+def test_every_rejection_code_of_the_core_is_documented() -> None:
+    root = Path(__file__).parents[2]
+    sources = "".join(file.read_text() for file in (root / "processors/core").rglob("*.py"))
+    codes = set(re.findall(r'Refusal\(\s*"(\w+)"', sources))
+    documented = set(re.findall(r"`(\w+)`", (root / "docs/publishing.md").read_text()))
+    assert "unknown_pool" in codes
+    assert codes - documented == set()
+
+
+def test_the_openapi_request_has_every_action() -> None:
+    assert set(Request.__struct_fields__) == {"id", "owner", *ACTIONS}
