@@ -19,6 +19,7 @@ class HistoryLine(Struct, kw_only=True, omit_defaults=True):
     text: str
     principal: str | None = None
     reason: d.Reason | None = None
+    job: str | None = None  # its uid, in the history of a node, pool or principal
 
 
 def history_lines(state: State, event: d.Decision) -> Iterator[tuple[int, HistoryLine]]:
@@ -38,6 +39,10 @@ def history_lines(state: State, event: d.Decision) -> Iterator[tuple[int, Histor
             yield from ((job, line) for job in event.jobs)
         case d.ProgressMeasured() | d.SizeWanted() | d.Paced(resized=False):
             return
+        case d.RunsStopping(reason=reason) if claimant := state.find_job(reason.claimant):
+            name, text = _describe(state.jobs[event.job], event, state.cell.time)
+            line = HistoryLine(seq=seq, time=time, event=name, text=text, principal=claimant.principal, reason=reason)
+            yield event.job, line
         case _ if (number := getattr(event, "job", None)) is not None:
             name, text = _describe(state.jobs[number], event, state.cell.time)
             yield number, HistoryLine(seq=seq, time=time, event=name, text=text, reason=getattr(event, "reason", None))

@@ -2,7 +2,9 @@
 
 import asyncio
 import heapq
+from bisect import bisect_left, bisect_right
 from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from operator import attrgetter, itemgetter
 from typing import Generic, TypeVar
@@ -13,17 +15,18 @@ from paceline.events.bus.base import Bus
 from paceline.events.decisions import Answered
 from paceline.events.errors import InputError
 from paceline.events.journal import Position, Round
+from paceline.projections.filters import JobFilter
 from paceline.projections.history import HistoryLine
 from paceline.projections.keyframes import Keyframes
 from paceline.projections.moment import PRESENT, Moment, check_within
 from paceline.projections.past import fold_until
+from paceline.projections.series import Series
 from paceline.projections.state import Job, State
-from paceline.projections.store import PLACE_SIZE, Projection, job_number, place_of
+from paceline.projections.store import PLACE_SIZE, Observer, Projection, job_number, place_of
 from paceline.projections.views import JobView, NodeView, RunView, job_view, node_view, run_view
 
 T = TypeVar("T")
 
-_LIVE_STATES = frozenset(("pending", "running"))
 _MOMENTS_KEPT = 4  # a page of the dashboard asks several questions of one moment
 
 
@@ -83,24 +86,27 @@ class Listing:
         limit: int | None = None,
     ) -> Page[JobView]:
         """Live, ended and rejected jobs, oldest first. `pool` includes the pools below it."""
-        start = _parse_place(after)
-        subtree = None if pool is None else pool.rstrip("/") + "/"
-        sources = [self._live_jobs(start)]
-        if not states or set(states) - _LIVE_STATES:
-            sources.append(self._projection.past_jobs(start))
-        matching = (
-            (place.hex(), view)
-            for place, view in heapq.merge(*sources, key=itemgetter(0))
-            if (not states or view.state in states)
-            and (owner is None or view.owner == owner)
-            and (subtree is None or (view.pool is not None and f"{view.pool}/".startswith(subtree)))
-        )
-        return _page(matching, limit)
+        wanted = JobFilter(states=tuple(states), pool=pool or "", owner=owner or "")
+        rows = self.job_rows(after, live_only=wanted.live_only)
+        return _page((row for row in rows if wanted.matches(row[1])), limit)
 
-    def _live_jobs(self, after: bytes) -> Iterator[tuple[bytes, JobView]]:
-        for number, job in self.state.jobs.items():
-            if (place := place_of(number)) > after:
-                yield place, job_view(job)
+    def job_rows(
+        self, after: str | None, *, live_only: bool = False, newest_first: bool = False
+    ) -> Iterator[tuple[str, JobView]]:
+        """Each job after a place, with its own. Read them before another round is folded."""
+        start, projection = _parse_place(after), self._projection
+        sources = [self._live_jobs(start, newest_first)]
+        if not live_only:
+            sources.append(projection.past_jobs_before(start) if newest_first else projection.past_jobs(start))
+        return ((place.hex(), view) for place, view in heapq.merge(*sources, key=itemgetter(0), reverse=newest_first))
+
+    def _live_jobs(self, after: bytes, newest_first: bool) -> Iterator[tuple[bytes, JobView]]:
+        numbers = list(self.state.jobs)
+        if newest_first:
+            numbers = (numbers[: bisect_left(numbers, after, key=place_of)] if after else numbers)[::-1]
+        else:
+            numbers = numbers[bisect_right(numbers, after, key=place_of) :]
+        return ((place_of(number), job_view(self.state.jobs[number])) for number in numbers)
 
     def live_job(self, reference: str) -> Job | None:
         return self.state.find_job(reference)
@@ -162,6 +168,18 @@ class Queries(Listing):
         super().__init__(projection)
         self.barrier = barrier
         self._waiting: dict[Hashable, set[asyncio.Future[None]]] = {}
+
+    @property
+    def series(self) -> Series:
+        return self._projection.series
+
+    @contextmanager
+    def observed_by(self, observer: Observer) -> Iterator[None]:
+        self._projection.observers.append(observer)
+        try:
+            yield
+        finally:
+            self._projection.observers.remove(observer)
 
     def fold(self, each: Round) -> None:
         ended = self._projection.apply(each)

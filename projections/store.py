@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
 
@@ -15,8 +16,9 @@ from paceline.events.journal import Position, Round
 from paceline.events.specs import SECOND
 from paceline.projections.history import HistoryLine, history_lines
 from paceline.projections.keyframes import Keyframe, Keyframes
+from paceline.projections.series import Sample, Series
 from paceline.projections.snapshots import Snapshots, layout_of
-from paceline.projections.state import Job, Run, State
+from paceline.projections.state import Changes, Job, Run, State
 from paceline.projections.views import JobView, RunView, job_view, run_view
 
 _PAST_JOB = b"j"  # + place: a JobView
@@ -43,6 +45,14 @@ def place_of(job: int) -> bytes:
     return _PLACE.pack(job, 0, 0)
 
 
+class Observer(Protocol):
+    """Sees each decision just before it is folded, and each round's changes just after."""
+
+    def see(self, event: d.Decision) -> None: ...
+
+    def note(self, changes: Changes) -> None: ...
+
+
 class Projection:
     """Rows are staged as rounds are folded, and written with the position by `save` or before a read needs them."""
 
@@ -51,6 +61,8 @@ class Projection:
         self.state = snapshots.state
         self.position = snapshots.position
         self.keyframes = Keyframes(snapshots)
+        self.series = Series(snapshots)
+        self.observers: list[Observer] = [self.series]
         self.unsaved_rounds = 0
         self._lines: defaultdict[int, list[HistoryLine]] = defaultdict(list)
         self._index = 0
@@ -67,6 +79,8 @@ class Projection:
             put(_PAST_JOB + place_of(job.id), _encode(job_view(job)))
         self.position = each.position
         self.keyframes.note(each)
+        for observer in self.observers:
+            observer.note(changes)
         self.unsaved_rounds += 1
         return changes.ended
 
@@ -85,6 +99,8 @@ class Projection:
     def _see(self, event: d.Decision) -> None:
         state, put = self.state, self.snapshots.put
         self._index += 1
+        for observer in self.observers:
+            observer.see(event)
         for number, line in history_lines(state, event):
             self._lines[number].append(line)
         match event:
@@ -146,6 +162,14 @@ class Projection:
             if self._is_past(place):
                 yield place, _decode_job(value)
 
+    def past_jobs_before(self, before: bytes) -> Iterator[tuple[bytes, JobView]]:
+        """Newest first. With no place, from the newest of all."""
+        self.save()
+        end = place_of(self.state.cell.next_job)
+        for key, value in self.snapshots.scan_back(_PAST_JOB, _PAST_JOB + min(before or end, end)):
+            if self._is_past(place := key[len(_PAST_JOB) :]):
+                yield place, _decode_job(value)
+
     def past_job(self, reference: str) -> JobView | None:
         self.save()
         number = job_number(reference)
@@ -177,7 +201,7 @@ class Projection:
 
 @asynccontextmanager
 async def open_projection(bus: Bus, folder: Path) -> AsyncIterator[Projection]:
-    layout = layout_of(JobView, HistoryLine, d.RunsEnded, d.Answered, Keyframe)
+    layout = layout_of(JobView, HistoryLine, d.RunsEnded, d.Answered, Sample, Keyframe)
     with closing(await Snapshots.open(folder, bus, layout)) as snapshots:
         yield Projection(snapshots)
 

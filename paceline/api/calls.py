@@ -8,28 +8,44 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from paceline.api.auth import Principal
 from paceline.api.problems import CallError
+from paceline.api.surveys import Survey, Surveyor
 from paceline.api.wire import MAX_PAGE
 from paceline.events.bus.base import Bus
 from paceline.events.fields import FieldError, quote, suggestion
 from paceline.events.manifests.values import pool_name
-from paceline.projections.queries import Queries
+from paceline.events.principals import Principal
+from paceline.projections.moment import parse_moment
+from paceline.projections.queries import Listing, Queries
 from paceline.projections.views import JobView
 from paceline.sinks.logs.fetch import LogFetcher
 
 T = TypeVar("T")
 
 CATCH_UP_SECONDS = 10
+JSON_MEDIA = "application/json"
+SURVEYOR = web.AppKey("surveyor", Surveyor)
+REFLECTED = web.RequestKey("reflected", int)  # the position that the answer reflects, if not the latest
+
+At = Annotated[str, Meta(description="Answer as of this journal position or RFC 3339 time.")]
 
 
 class Params(Struct, kw_only=True):
     """A route's parameters. Those that its path does not name come from the query string."""
 
 
+At = Annotated[str, Meta(description="As of this journal position or RFC 3339 time. Default: now.")]
+After = Annotated[str, Meta(description="The Paceline-Next header of the page before.")]
+Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE, description="The most items in a page.")]
+
+
+class AtParams(Params):
+    at: At = ""
+
+
 class PageParams(Params):
-    after: Annotated[str, Meta(description="The Paceline-Next header of the page before.")] = ""
-    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE, description="The most items in a page.")] = MAX_PAGE
+    after: After = ""
+    limit: Limit = MAX_PAGE
 
 
 class Call(NamedTuple):
@@ -48,6 +64,30 @@ class Call(NamedTuple):
             reason = f"This server could not catch up with the journal in {CATCH_UP_SECONDS}s. See `paceline status`."
             raise CallError("unavailable", reason) from None
 
+    async def view(self, at: str) -> Listing:
+        """The queries as of a route's `at`, or of the present if that is empty."""
+        moment = parse_moment(at or None, "at")
+        await self.catch_up()
+        return await self.queries.at(self.bus, moment)
+
+    async def view(self, at: str) -> Listing:
+        """The projections as of a position or a time; with neither, as they are now."""
+        moment = parse_moment(at or None, "at")
+        await self.catch_up()
+        listing = await self.queries.at(self.bus, moment)
+        self.request[REFLECTED] = listing.position.seq
+        return listing
+
+    @property
+    def surveyor(self) -> Surveyor:
+        return self.request.app[SURVEYOR]
+
+    async def survey(self, listing: Listing, question: Callable[[Survey], T], *, may_lag: bool = False) -> T:
+        """Ask something that takes the whole state to answer, off the event loop."""
+        answer, position = await self.surveyor.ask(listing, question, may_lag=may_lag)
+        self.request[REFLECTED] = position.seq
+        return answer
+
     def job(self, reference: str) -> JobView:
         return existing(self.queries.job(reference), "job", reference)
 
@@ -60,6 +100,7 @@ class Route(NamedTuple):
     handler: Callable[[Call, Any], Awaitable[object]]
     answer: Any
     body: Any = None
+    media: str = JSON_MEDIA
 
     @property
     def params(self) -> type[Params]:

@@ -9,15 +9,15 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 from msgspec import Meta
 
-from paceline.api.calls import At, Call, PageParams, Params, existing, pool_parameter
+from paceline.api.calls import At, Call, Params, existing, pool_parameter
 from paceline.api.wire import SettingsView, Status
 from paceline.events.bus.base import BusUnavailableError
 from paceline.events.bus.topics import Partition
 from paceline.events.units import json_resources, json_seconds
-from paceline.processors.core import insight
+from paceline.processors.core.demand import unmet_demand
 from paceline.projections.queries import Page
 from paceline.projections.state import State
-from paceline.projections.views import Autoscaling, NodeView, PoolView, resources_held
+from paceline.projections.views import Autoscaling, NodeView, PoolView
 
 _STATUS_SECONDS = 3
 
@@ -26,7 +26,7 @@ class AtParams(Params):
     at: At = ""
 
 
-class NodesParams(PageParams):
+class NodeFilterParams(Params):
     state: Annotated[
         tuple[Literal["ready", "cordoned", "draining", "drained", "lost"], ...],
         Meta(description="Only nodes in these states."),
@@ -39,7 +39,7 @@ class NodeParams(Params):
     at: At = ""
 
 
-class PoolParams(Params):
+class PoolParams(AtParams, kw_only=True):
     pool: Annotated[str, Meta(description="Its path, as `ml/research` or `%2Fml%2Fresearch`.")]
     at: At = ""
 
@@ -79,8 +79,7 @@ async def get_pool(call: Call, params: PoolParams) -> PoolView:
 
 async def get_autoscaling(call: Call, params: Params) -> Autoscaling:
     """Get the unmet demand by node shape, and the nodes that are safe to remove."""
-    await call.catch_up()
-    return insight.autoscaling(call.queries.state)
+    return await call.survey(await call.view(""), lambda survey: unmet_demand(survey.world))
 
 
 async def get_settings(call: Call, params: AtParams) -> SettingsView:
@@ -117,7 +116,7 @@ async def get_status(call: Call, params: Params) -> Status:
         nodes=_count_nodes(state),
         jobs={"pending": len(state.jobs) - running, "running": running},
         capacity=json_resources(capacity),
-        used=json_resources(resources_held(state, state.runs.values())),
+        used=json_resources(dict(sorted((+call.queries.series.used).items()))),
     )
 
 

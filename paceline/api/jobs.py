@@ -2,32 +2,62 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from paceline.api.calls import Call, PageParams, Params, existing, pool_parameter
+from paceline.api.access import check_may_read_output
+from paceline.api.calls import At, Call, Params, existing, pool_parameter
 from paceline.api.problems import CallError
-from paceline.api.wire import MAX_WAIT_SECONDS, LogPage, LogPiece
+from paceline.api.wire import MAX_PAGE, MAX_WAIT_SECONDS, LogPage, LogPiece
 from paceline.events.decisions import JobState
 from paceline.events.errors import PacelineError
 from paceline.processors.core import insight
+from paceline.projections.filters import JobFilter
 from paceline.projections.history import HistoryLine
 from paceline.projections.queries import Page
+from paceline.projections.search import search_jobs
 from paceline.projections.views import Explanation, JobView, RunView
 from paceline.sinks.logs.reader import NoSuchLogError
 
 _START_POLL_SECONDS = 0.02
 
 
-class JobsParams(PageParams):
+class JobFilterParams(Params):
     state: Annotated[tuple[JobState, ...], Meta(description="Only jobs in these states.")] = ()
     pool: Annotated[str, Meta(description="Only jobs in this pool or below it.")] = ""
     owner: Annotated[str, Meta(description="Only this owner's jobs.")] = ""
+    label: Annotated[tuple[str, ...], Meta(description="Only jobs with all these labels: KEY=VALUE, or KEY.")] = ()
+    text: Annotated[str, Meta(description="Words to find in uid, type, pool, owner, labels and reason.")] = ""
+
+    @property
+    def wanted(self) -> JobFilter:
+        pool = pool_parameter(self.pool) if self.pool else ""
+        return JobFilter(states=self.state, pool=pool, owner=self.owner, labels=self.label, text=self.text)
+
+
+class JobsParams(JobFilterParams):
+    at: At = ""
+    after: After = ""
+    limit: Limit = MAX_PAGE
+    order: Literal["oldest", "newest"] = "oldest"
+    at: At = ""
 
 
 class JobParams(Params):
     job: Annotated[str, Meta(description="A uid, or a name, which means the latest job to bear it.")]
+
+
+class JobAtParams(JobParams):
+    at: At = ""
+
+
+class JobAtParams(JobParams):
+    at: At = ""
+
+
+class ExplainParams(JobAtParams):
+    may_lag: Annotated[bool, Meta(description="Accept an answer that lags as the overview does.")] = False
 
 
 class WaitParams(JobParams):
@@ -41,42 +71,36 @@ class LogParams(JobParams):
 
 
 async def list_jobs(call: Call, params: JobsParams) -> Page[JobView]:
-    """List live, ended and rejected jobs, oldest first."""
-    await call.catch_up()
-    return call.queries.jobs(
-        states=params.state,
-        pool=pool_parameter(params.pool) if params.pool else None,
-        owner=params.owner or None,
-        after=params.after or None,
-        limit=params.limit,
-    )
+    """List live, ended and rejected jobs, oldest first unless `order` says otherwise."""
+    listing, newest_first = await call.view(params.at), params.order == "newest"
+    return await search_jobs(listing, params.wanted, params.after or None, params.limit, newest_first=newest_first)
 
 
-async def get_job(call: Call, params: JobParams) -> JobView:
+async def get_job(call: Call, params: JobAtParams) -> JobView:
     """Get one job."""
-    await call.catch_up()
-    return call.job(params.job)
+    return existing((await call.view(params.at)).job(params.job), "job", params.job)
 
 
-async def list_runs(call: Call, params: JobParams) -> list[RunView]:
+async def list_runs(call: Call, params: JobAtParams) -> list[RunView]:
     """List every attempt of a job's instances, in the order of their placement."""
-    await call.catch_up()
-    return existing(call.queries.runs(params.job), "job", params.job)
+    return existing((await call.view(params.at)).runs(params.job), "job", params.job)
 
 
-async def get_history(call: Call, params: JobParams) -> list[HistoryLine]:
+async def get_history(call: Call, params: JobAtParams) -> list[HistoryLine]:
     """List what happened to a job."""
-    await call.catch_up()
-    return existing(call.queries.history(params.job), "job", params.job)
+    return existing((await call.view(params.at)).history(params.job), "job", params.job)
 
 
-async def explain_job(call: Call, params: JobParams) -> Explanation:
+async def explain_job(call: Call, params: ExplainParams) -> Explanation:
     """Say why a job waits, or where it ran."""
-    await call.catch_up()
-    view = call.job(params.job)
-    if view.uid and (live := call.queries.live_job(view.uid)):
-        return insight.explain(call.queries.state, live)
-    return insight.explain_ended(view, call.queries.runs(params.job) or [])
+    listing = await call.view(params.at)
+    view = existing(listing.job(params.job), "job", params.job)
+    if (uid := view.uid) and view.finished is None:
+        if live := await call.survey(listing, lambda survey: survey.explain(uid), may_lag=params.may_lag):
+            return live
+        # It ended meanwhile, or is newer than a survey that was allowed to lag.
+        return await explain_job(call, ExplainParams(job=uid, at=params.at))
+    return insight.explain_ended(view, listing.runs(params.job) or [])
 
 
 async def wait_for_job(call: Call, params: WaitParams) -> JobView:
@@ -95,6 +119,7 @@ async def read_log(call: Call, params: LogParams) -> LogPage:
     """Read a page of a run's output from its node."""
     await call.catch_up()
     job = call.job(params.job)
+    check_may_read_output(call, job)
     run = call.queries.run(job.uid or job.name, params.run)
     if run is None:
         raise CallError("not_found", f"{job.name} has no run {params.run}.")

@@ -1,6 +1,6 @@
 """Every route that needs a token. The application and its OpenAPI document are both built from this table."""
 
-from paceline.api import audit, cluster, dry_run, jobs, requests, services, tokens
+from paceline.api import audit, cluster, dry_run, jobs, overview, requests, services, tokens, watch
 from paceline.api.calls import Route
 from paceline.api.request_shapes import Request
 from paceline.api.service_wire import Endpoints, Preview, Version
@@ -11,7 +11,6 @@ from paceline.projections.history import HistoryLine
 from paceline.projections.service_views import RolloutView, VolumeView
 from paceline.projections.views import Autoscaling, Explanation, JobView, NodeView, PoolView, RunView
 
-HEALTH_PATH = "/v1/health"
 OPENAPI_PATH = "/v1/openapi.json"
 
 ROUTES = [
@@ -39,6 +38,15 @@ ROUTES = [
     Route("GET", "/v1/checkpoint", audit.get_checkpoint, Checkpoint),
     Route("GET", "/v1/history", audit.list_history, list[HistoryLine]),
     Route("GET", "/v1/status", cluster.get_status, Status),
+    Route("GET", "/v1/overview", overview.get_overview, overview.Overview),
+    Route("GET", "/v1/map", overview.get_map, NodeMap),
+    Route("GET", "/v1/series", overview.get_series, overview.UseOverTime),
+    Route("GET", "/v1/nodes/{node}/runs", overview.list_node_runs, list[overview.NodeRun]),
+    Route("GET", "/v1/watch/jobs", watch.watch_jobs, Update[JobView], media=STREAM_MEDIA),
+    Route("GET", "/v1/watch/nodes", watch.watch_nodes, Update[NodeView], media=STREAM_MEDIA),
+    Route("GET", "/v1/watch/pools", watch.watch_pools, Update[PoolView], media=STREAM_MEDIA),
+    Route("GET", "/v1/watch/position", watch.watch_position, Update[None], media=STREAM_MEDIA),
+    Route("GET", METRICS_PATH, overview.get_metrics, str, media="text/plain"),
     Route("GET", "/v1/whoami", tokens.whoami, Caller),
     Route("GET", "/v1/tokens", tokens.list_tokens, list[TokenView]),
     Route("POST", "/v1/tokens", tokens.create_token, NewToken),

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from paceline.projections.views import Amounts
 
+HEALTH_PATH, READY_PATH, METRICS_PATH = "/v1/health", "/v1/ready", "/metrics"
+POSITION_HEADER = "Paceline-Seq"
 NEXT_PAGE_HEADER = "Paceline-Next"
 MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_BATCH = 1000
@@ -40,6 +42,13 @@ class Health(Struct):
     """The process answers. It says nothing of the cluster."""
 
     alive: bool
+
+
+class Readiness(Struct, kw_only=True):
+    """Whether every role of this process can do its work. `reasons` has each that cannot."""
+
+    ready: bool
+    reasons: dict[str, str]
 
 
 class Status(Struct, kw_only=True):

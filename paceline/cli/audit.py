@@ -1,39 +1,36 @@
-"""`replay` and `verify`, which read nothing but the journal."""
+"""`replay`, `archive` and `restore`, which read nothing but the journal."""
 
 import asyncio
-import re
-import sys
 from collections import Counter
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
-import msgspec
 
-from paceline.cli import EXIT_NO, tables
+from paceline.audit.source import Source
+from paceline.cli import tables
 from paceline.cli.flags import journal_options
-from paceline.cli.output import json_option, print_json, progress, say, tell
+from paceline.cli.output import json_option, print_json, progress, say
+from paceline.cli.past import past_options, take_source
 from paceline.cli.show import show_counts, show_time
-from paceline.events import journal_reader
-from paceline.events.errors import InputError
-from paceline.events.journal import JournalError
+from paceline.events.bus.archive import ArchiveBus
+from paceline.events.journal import Position
 from paceline.events.specs import SECOND
-from paceline.server.buses import read_only_bus
-
-if TYPE_CHECKING:
-    from paceline.server.replay import Replayed
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+from paceline.projections.moment import Moment, parse_moment
+from paceline.server.buses import open_bus
+from paceline.server.folder import DataFolder
 
 
 @click.command()
-@journal_options
-@click.option("--at", metavar="SEQ|TIME", help="Stop at a journal position or an RFC 3339 time.")
+@past_options
 @json_option
-def replay(as_json: bool, **source: Any) -> None:
-    """Rebuild jobs, nodes and pools from the journal alone, whether or not a server is running."""
-    past = replay_journal(**source)
+def replay(as_json: bool, **flags: Any) -> None:
+    """Rebuild jobs, nodes and pools from the journal alone, with no cache, whether or not a server is running."""
+    moment = parse_moment(flags["at"])
+    from paceline.server.replay import replay_bus
+
+    with progress("Replaying") as done:
+        past = take_source(flags).read(lambda bus: replay_bus(bus, moment, done))
     if as_json:
         print_json({"jobs": past.jobs, "nodes": past.nodes, "pools": past.pools})
         return
@@ -42,51 +39,53 @@ def replay(as_json: bool, **source: Any) -> None:
     say(f"Replayed to entry {past.position.seq}, of {show_time(now)}. Jobs: {states}.\n")
     tables.print_jobs(past.jobs, now)
     say()
-    tables.print_nodes(past.nodes)
+    tables.print_nodes(past.nodes, now)
     say()
     tables.print_pools(past.pools)
 
 
-def replay_journal(data: Path, broker: str | None, cell: str, at: str | None) -> "Replayed":
-    seq, time = (None, None) if at is None else _parse_point(at)
-    from paceline.server.replay import replay
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@past_options
+@json_option
+def archive(file: Path, as_json: bool, **flags: Any) -> None:
+    """Check the journal and copy it to a new FILE, which every audit reads with --archive."""
+    from paceline.audit.transfer import write_archive
 
-    with progress("Replaying") as done:
-        return replay(data, broker, cell, until_seq=seq, until_time=time, progress=done)
-
-
-def _parse_point(at: str) -> tuple[int | None, int | None]:
-    if re.fullmatch("[0-9]{1,18}", at):
-        return int(at), None
-    try:
-        moment = datetime.fromisoformat(at.upper()).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise InputError(
-            f"--at must be a journal position, or a time such as 2025-03-01T14:05:00Z, but is {at!r}."
-        ) from None
-    return None, (moment - _EPOCH) // timedelta(microseconds=1)
+    moment = parse_moment(flags["at"])
+    with progress("Archiving") as done:
+        tip = take_source(flags).read(lambda bus: write_archive(bus, file, moment, done))
+    _report(tip, f"Archived {tip.seq} entries in {file}.", as_json)
 
 
 @click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--at", metavar="SEQ|TIME", help="Stop there, such as at a damaged archive's last good entry.")
 @journal_options
 @json_option
-def verify(data: Path, broker: str | None, cell: str, as_json: bool) -> None:
-    """Check every journal entry's sequence number and hash. Exits 1 and names the first bad entry."""
-    try:
-        verified = asyncio.run(_verify(data, broker, cell))
-    except JournalError as error:
-        if as_json:
-            print_json({"ok": False, "seq": error.seq, "reason": str(error)})
-        tell(str(error))
-        sys.exit(EXIT_NO)
+def restore(file: Path, at: str | None, data: Path, broker: str | None, cell: str, as_json: bool) -> None:
+    """Copy the archive FILE into a new data folder, or a new cell on a broker. `paceline up` then carries on."""
+    tip = asyncio.run(_restore(file, parse_moment(at), Source(data, broker, cell)))
+    _report(tip, f"Restored {tip.seq} entries to {f'the cell {cell} on {broker}' if broker else data}.", as_json)
+
+
+async def _restore(file: Path, moment: Moment, target: Source) -> Position:
+    from contextlib import nullcontext
+
+    from paceline.audit import transfer
+
+    folder = DataFolder(target.data)
+    async with ArchiveBus(file) as archived:
+        with progress("Checking") as done:
+            tip, settings = await transfer.survey(archived, moment, done)
+        with folder.claim() if target.is_folder else nullcontext(), progress("Restoring") as done:
+            async with await open_bus(folder, target.broker, target.cell) as bus:
+                await transfer.restore(archived, tip, settings, bus, done)
+    return tip
+
+
+def _report(tip: Position, sentence: str, as_json: bool) -> None:
     if as_json:
-        print_json({"ok": True, **msgspec.structs.asdict(verified)})
+        print_json({"cell_id": tip.cell_id, "entries": tip.seq, "hash": tip.hash.hex()})
     else:
-        counts = f"entries {verified.entries}, rounds {verified.rounds}, epochs {verified.epochs}"
-        say(f"The journal is intact: {counts}.\nIts last hash is {verified.hash}.")
-
-
-async def _verify(data: Path, broker: str | None, cell: str) -> journal_reader.Verified:
-    async with read_only_bus(data, broker, cell) as bus:
-        with progress("Verifying") as done:
-            return await journal_reader.verify(bus, progress=done)
+        say(f"{sentence}\nThe last has the hash {tip.hash.hex()}.")

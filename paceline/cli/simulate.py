@@ -1,6 +1,8 @@
 """`paceline simulate`."""
 
 from collections import Counter
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -23,20 +25,25 @@ _MOST_ROWS = 40
 @click.command()
 @click.argument("file")
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Override a setting. Repeatable.")
+@click.option(
+    "--journal", type=click.Path(path_type=Path), metavar="FILE", help="Also write its journal, as an archive."
+)
 @json_option
-def simulate(file: str, assignments: tuple[str, ...], as_json: bool) -> None:
+def simulate(file: str, assignments: tuple[str, ...], journal: Path | None, as_json: bool) -> None:
     """Run a scenario on a virtual clock.
 
     FILE is YAML or JSON, or - for standard input. The scheduler is the production one, and no server is needed.
     """
-    overrides = _overrides(assignments)
+    overrides = read_overrides(assignments)
     scenario = read_scenario(file)
     scenario = replace(scenario, settings=replace(scenario.settings, **dict(stated_fields(overrides))))
 
-    from paceline.simulator import engine  # loads Numba, which a wrong file or --help should not wait for
+    from paceline.audit.recording import simulate_into  # loads Numba, which a wrong file or --help should not wait for
+    from paceline.simulator import engine
 
     with progress("Simulating", 100) as show:
-        report = engine.simulate(scenario, lambda done, total: show(100 * done // max(total, 1)))
+        run = partial(simulate_into, journal) if journal else engine.simulate
+        report = run(scenario, lambda done, total: show(100 * done // max(total, 1)))
     if as_json:
         print_json(report)
     else:
@@ -46,7 +53,7 @@ def simulate(file: str, assignments: tuple[str, ...], as_json: bool) -> None:
             say(f"Refused: {refusal}")
 
 
-def _overrides(assignments: tuple[str, ...]) -> SettingsChange:
+def read_overrides(assignments: tuple[str, ...]) -> SettingsChange:
     settings = {}
     for assignment in assignments:
         key, has_value, value = assignment.partition("=")

@@ -7,7 +7,17 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from paceline.events import decisions as d
-from paceline.events.inputs import Configure, DrainNode, Input, InputEvent, NodesSilent, NodesUp, SetPool, Wake
+from paceline.events.inputs import (
+    Configure,
+    DrainNode,
+    Input,
+    InputEvent,
+    NodesSilent,
+    NodesUp,
+    SetPool,
+    UsageMeasured,
+    Wake,
+)
 from paceline.events.specs import HOUR
 from paceline.processors.core.engine import Core
 from paceline.projections.recall import Recall
@@ -16,7 +26,7 @@ from paceline.simulator.endless import Watchdog
 from paceline.simulator.nodes import Nodes
 from paceline.simulator.recorder import Recorder
 from paceline.simulator.report import Report
-from paceline.simulator.scenario import Action, FailNode, RecoverNode, Scenario, SetUsage, Submit
+from paceline.simulator.scenario import Action, FailNode, NextRound, RecoverNode, Scenario, SetUsage, Submit
 from paceline.simulator.schedules import Ticks
 from paceline.simulator.tasks import Tasks
 from paceline.simulator.training import Trainings
@@ -68,7 +78,9 @@ class Simulation:
     def _inputs(self, now: int) -> list[InputEvent]:
         events = self._tasks.reports(now) + self._ticks.take_due(now)
         while self._steps and self._steps[0].at <= now:
-            events += self._act(self._steps.popleft().action, now)
+            if isinstance(action := self._steps.popleft().action, NextRound):
+                break
+            events += self._act(action, now)
         return [*events, *self._meter.measure(self._nodes.down)] if self._meter.stale else events
 
     def _act(self, action: Action, now: int) -> list[InputEvent]:
@@ -82,6 +94,12 @@ class Simulation:
                 return []
             case FailNode():
                 return self._fail([action.node], now)
+            case NodesSilent():
+                return self._fail(action.nodes, now)
+            case UsageMeasured():
+                return [replace(action, seq=seq)]
+            case NextRound():
+                return []
             case RecoverNode():
                 return [*self._fail(self._nodes.take_reclaimed(now), now), *self._nodes.recover(action.node, seq)]
             case NodesUp():

@@ -21,7 +21,16 @@ from paceline.events.fields import (
     suggestion,
     unknown_key,
 )
-from paceline.events.inputs import BadRequest, DrainNode, NodesUp, RequestEvent, SetPool, SubmitJob
+from paceline.events.inputs import (
+    BadRequest,
+    DrainNode,
+    NodesSilent,
+    NodesUp,
+    RequestEvent,
+    SetPool,
+    SubmitJob,
+    UsageMeasured,
+)
 from paceline.events.manifests import parse_job, parse_node, parse_pool, parse_settings, values
 from paceline.events.manifests.cluster import NODE_KEYS
 from paceline.events.manifests.jobs import GROUP_KEYS, JOB_KEYS
@@ -56,7 +65,12 @@ class SetUsage(Struct, frozen=True):
     resources: Resources
 
 
-Action = Submit | RequestEvent | NodesUp | FailNode | RecoverNode | SetUsage
+class NextRound(Struct, frozen=True):
+    """The steps after this one go in a later round of the same instant, as they did in a recorded history."""
+
+
+Recorded = NodesSilent | UsageMeasured | NextRound  # no scenario file has these
+Action = Submit | RequestEvent | NodesUp | FailNode | RecoverNode | SetUsage | Recorded
 
 
 class Step(Struct, frozen=True):

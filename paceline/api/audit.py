@@ -1,0 +1,54 @@
+"""The routes for the journal's span, its checkpoints, and histories that are not a job's."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from paceline.api.calls import Call, Params, pool_parameter
+from paceline.api.cluster import AtParams
+from paceline.api.problems import CallError
+from paceline.api.wire import MAX_PAGE, JournalView
+from paceline.audit.checkpoints import latest_checkpoint
+from paceline.audit.reader import journal_view
+from paceline.events.checkpoints import Checkpoint
+from paceline.projections.history import HistoryLine
+from paceline.projections.moment import parse_moment
+from paceline.projections.queries import Page
+from paceline.projections.subject_history import Subject, subject_history
+
+
+class HistoryParams(Params):
+    node: str = ""
+    pool: Annotated[str, Meta(description="A pool, with those below it.")] = ""
+    principal: Annotated[str, Meta(description="A principal or an owner.")] = ""
+    since: Annotated[str, Meta(description="The first position or RFC 3339 time.")] = ""
+    until: Annotated[str, Meta(description="The last position or RFC 3339 time.")] = ""
+    after: Annotated[str, Meta(description="The Paceline-Next header of the page before.")] = ""
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE, description="A page ends with the round that fills it.")] = MAX_PAGE
+
+
+async def get_journal(call: Call, params: AtParams) -> JournalView:
+    """Get the span of the journal, which is what `at` can reach."""
+    return journal_view(await call.view(params.at))
+
+
+async def get_checkpoint(call: Call, params: Params) -> Checkpoint:
+    """Get the leader's latest signed checkpoint, waiting a few seconds for one that covers the whole journal."""
+    await call.catch_up()
+    checkpoint = await latest_checkpoint(call.bus, call.queries.position)
+    if checkpoint is None:
+        raise CallError("not_found", "No scheduler has signed a checkpoint of this journal yet.")
+    return checkpoint
+
+
+async def list_history(call: Call, params: HistoryParams) -> Page[HistoryLine]:
+    """List what happened on one node, in one pool, or at one principal's request. A page may be empty."""
+    pool = pool_parameter(params.pool) if params.pool else ""
+    subjects = Subject("node", params.node), Subject("pool", pool), Subject("principal", params.principal)
+    named = [subject for subject in subjects if subject.name]
+    if len(named) != 1:
+        raise CallError("invalid", "Give exactly one of the parameters node, pool and principal.")
+    since = parse_moment(params.after, "after") if params.after else parse_moment(params.since or None, "since")
+    until = parse_moment(params.until or None, "until")
+    await call.catch_up()
+    return await subject_history(call.queries, call.bus, named[0], since, until, params.limit)

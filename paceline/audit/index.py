@@ -1,0 +1,119 @@
+"""The projections of a journal, for a command with no server to ask. They are a cache, kept between commands."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+
+from paceline.audit.source import Source
+from paceline.events.bus.base import Bus
+from paceline.events.journal_format import HASH_SIZE
+from paceline.events.journal_reader import Progress, journal_of, read_rounds
+from paceline.projections.moment import PRESENT, Moment
+from paceline.projections.queries import Listing
+from paceline.projections.store import Projection, open_projection
+from paceline.server.folder import DataFolder
+
+JOURNALS_KEPT = 8  # of archives and brokers, in the user's cache folder
+ROUNDS_PER_SAVE = 1000
+
+
+@asynccontextmanager
+async def open_index(
+    source: Source, bus: Bus, moment: Moment = PRESENT, progress: Progress | None = None
+) -> AsyncIterator[Listing]:
+    """Queries that reach past the moment, or to the journal's end. Ask `at` of them for the moment itself."""
+    folder = DataFolder(source.data)
+    home = folder.cache("audit") if source.is_folder else _user_cache(await _identity(bus))
+    with _held(home) as held:
+        if source.is_folder and not (held / "rocksdb").exists():
+            _clone(folder.cache("projections") / "rocksdb", held / "rocksdb")
+        async with open_projection(bus, held) as projection:
+            await catch_up(projection, bus, moment, progress)
+            yield Listing(projection)
+
+
+async def catch_up(projection: Projection, bus: Bus, moment: Moment, progress: Progress | None) -> None:
+    """Read no further than the moment needs, so that what lies before any damage can still be asked about."""
+
+    def reached() -> bool:
+        cell, position = projection.state.cell, projection.position
+        return position.seq > 0 and (moment.precedes(cell.seq, cell.time) or moment.precedes(position.seq + 1, 0))
+
+    if reached():
+        return
+    async with aclosing(read_rounds(bus, projection.position, progress)) as rounds:
+        async for whole in rounds:
+            projection.apply(whole)
+            if reached():
+                break
+            if projection.unsaved_rounds >= ROUNDS_PER_SAVE:
+                projection.save()
+    projection.save()
+
+
+async def _identity(bus: Bus) -> str:
+    """The first entry's hash, which differs between journals and is safe as a folder's name."""
+    async with await bus.reader({journal_of(bus): 0}) as reader, aclosing(reader.read_to_end(limit=1)) as batches:
+        async for (first,) in batches:
+            return first.value[-HASH_SIZE:].hex()[:24] or "damaged"
+    return "empty"
+
+
+def _user_cache(name: str) -> Path:
+    root = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "paceline" / "journals"
+    with suppress(OSError):
+        others = sorted((each for each in root.iterdir() if each.name != name), key=os.path.getmtime, reverse=True)
+        for stale in others[JOURNALS_KEPT - 1 :]:
+            with _locked(stale):
+                shutil.rmtree(stale)
+    return root / name
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+
+
+@contextmanager
+def _held(home: Path) -> Iterator[Path]:
+    """The cache's home, or a scratch folder if that cannot be written or another command is using it."""
+    with ExitStack() as stack:
+        try:
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            stack.enter_context(_locked(home))
+            os.utime(home)
+        except OSError:
+            home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="paceline-index-")))
+        yield home
+
+
+def _clone(store: Path, copy: Path) -> None:
+    """Start from what the server had folded, unless it changed its files meanwhile. Tables are never rewritten."""
+    try:
+        before = _listed(store)
+        copy.mkdir()
+        for name in before:
+            _link_or_copy(store / name, copy / name)
+        if _listed(store) == before:
+            return
+    except OSError:
+        pass
+    shutil.rmtree(copy, ignore_errors=True)
+
+
+def _listed(store: Path) -> set[str]:
+    return {file.name for file in store.iterdir() if not file.name.startswith(("LOCK", "LOG"))}
+
+
+def _link_or_copy(file: Path, copy: Path) -> None:
+    if file.suffix == ".sst":
+        with suppress(OSError):
+            return copy.hardlink_to(file)
+    shutil.copyfile(file, copy)
+    return None

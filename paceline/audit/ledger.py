@@ -1,0 +1,91 @@
+"""Every run and job of a history, each as one flat record. Times are microseconds and amounts are in stored units."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import repeat
+
+from msgspec import Struct
+
+from paceline.events import decisions as d
+from paceline.events.specs import JobSpec, Resources, job_uid
+
+
+class JobRecord(Struct, kw_only=True):
+    uid: str
+    spec: JobSpec
+    specs: dict[int, JobSpec]
+    owner: str
+    principal: str
+    submitted: int
+    started: int | None = None
+    finished: int | None = None
+    ending: d.JobEnded | None = None
+    attempts: Counter[int]
+    evictions: int = 0
+
+
+class RunRecord(Struct, gc=False):
+    id: int
+    job: JobRecord
+    spec: JobSpec
+    resources: Resources
+    instance: int
+    attempt: int
+    version: int
+    node: str
+    gpus: int
+    rule: str
+    start: int
+    end: int | None = None
+    ending: d.RunsEnded | None = None
+
+
+class Ledger:
+    """It keeps only what is live, and gives each record as it ends."""
+
+    def __init__(self) -> None:
+        self.jobs: dict[int, JobRecord] = {}
+        self.runs: dict[int, RunRecord] = {}
+
+    def take(self, time: int, decisions: Iterable[d.Decision]) -> tuple[list[RunRecord], list[JobRecord]]:
+        runs: list[RunRecord] = []
+        jobs: list[JobRecord] = []
+        for event in decisions:
+            match event:
+                case d.RunsPlaced():
+                    self.runs.update((run.id, run) for run in self._started(time, event))
+                case d.RunsEnded():
+                    self.jobs[event.job].evictions += len(event.runs) * (event.outcome == "preempted")
+                    for run in map(self.runs.pop, event.runs):
+                        run.end, run.ending = time, event
+                        runs.append(run)
+                case d.JobAccepted(spec=spec):
+                    self.jobs[event.job] = JobRecord(
+                        uid=job_uid(spec.name, event.job),
+                        spec=spec,
+                        specs={1: spec},
+                        owner=event.owner,
+                        principal=event.principal,
+                        submitted=time,
+                        attempts=Counter(),
+                    )
+                case d.JobUpdated():
+                    job = self.jobs[event.job]
+                    job.spec = job.specs[event.version] = event.spec
+                case d.JobEnded():
+                    jobs.append(job := self.jobs.pop(event.job))
+                    job.finished, job.ending = time, event
+        return runs, jobs
+
+    def _started(self, time: int, event: d.RunsPlaced) -> Iterator[RunRecord]:
+        job, version = self.jobs[event.job], event.version
+        spec, attempts = job.specs[version], job.attempts
+        job.started = time if job.started is None else job.started
+        attempts.update(event.instances)
+        alike = spec.groups[0] if len(spec.groups) == 1 else None
+        places = zip(event.instances, event.nodes, event.gpus or repeat(0), strict=False)
+        for number, (instance, node, gpus) in enumerate(places, event.first_run):
+            need = (alike or spec.group_of(instance)).resources
+            yield RunRecord(
+                number, job, spec, need, instance, attempts[instance], version, node, gpus, event.rule, time
+            )

@@ -1,0 +1,127 @@
+"""The client's queries, answered from a journal in place of a server."""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import TypeVar
+
+from paceline.api.wire import MAX_PAGE, JournalView
+from paceline.audit.index import open_index
+from paceline.audit.source import Source
+from paceline.events.bus.base import Bus
+from paceline.events.errors import PacelineError
+from paceline.events.journal_reader import Progress
+from paceline.events.specs import SECOND
+from paceline.projections.history import HistoryLine
+from paceline.projections.moment import PRESENT, Moment, parse_moment
+from paceline.projections.queries import Listing
+from paceline.projections.service_views import VolumeView, volume_views
+from paceline.projections.views import Explanation, JobView, NodeView, PoolView, RunView, seconds
+
+T = TypeVar("T")
+
+
+def journal_view(listing: Listing) -> JournalView:
+    position = listing.position
+    return JournalView(
+        cell_id=position.cell_id,
+        seq=position.seq,
+        epoch=position.epoch,
+        first_time=seconds(listing.keyframes.began),
+        last_time=listing.state.cell.time / SECOND if position.seq else None,
+    )
+
+
+@contextmanager
+def _no_progress() -> Iterator[None]:
+    yield None
+
+
+class JournalReader:
+    """`show_progress` is entered around each call, and gives what is told how far the journal has been read."""
+
+    def __init__(
+        self,
+        source: Source,
+        moment: Moment = PRESENT,
+        show_progress: Callable[[], AbstractContextManager[Progress | None]] = _no_progress,
+    ) -> None:
+        self._source, self._moment, self._show_progress = source, moment, show_progress
+        self._span: JournalView | None = None
+
+    def journal(self) -> JournalView:
+        return self._span or self._ask(journal_view)
+
+    def jobs(self, *, states: Sequence[str] = (), pool: str | None = None, owner: str | None = None) -> list[JobView]:
+        path = None if pool is None else "/" + pool.strip("/")
+        return self._ask(lambda listing: listing.jobs(states=states, pool=path, owner=owner).items)
+
+    def job(self, job: str) -> JobView:
+        return self._existing(self._ask(lambda listing: listing.job(job)), "job", job)
+
+    def runs(self, job: str) -> list[RunView]:
+        return self._existing(self._ask(lambda listing: listing.runs(job)), "job", job)
+
+    def history(self, job: str) -> list[HistoryLine]:
+        return self._existing(self._ask(lambda listing: listing.history(job)), "job", job)
+
+    def explain(self, job: str) -> Explanation:
+        from paceline.processors.core import insight  # loads Numba
+
+        def explain(listing: Listing) -> Explanation:
+            if live := listing.live_job(job):
+                return insight.explain(listing.state, live)
+            return insight.explain_ended(self._existing(listing.job(job), "job", job), listing.runs(job) or [])
+
+        return self._ask(explain)
+
+    def volumes(self, job: str | None = None) -> list[VolumeView]:
+        return [each for each in self._ask(lambda listing: volume_views(listing.state)) if job in (None, each.job)]
+
+    def nodes(self, *, states: Sequence[str] = ()) -> list[NodeView]:
+        return self._ask(lambda listing: listing.nodes(states=states).items)
+
+    def node(self, name: str) -> NodeView:
+        return self._existing(self._ask(lambda listing: listing.node(name)), "node", name)
+
+    def pools(self) -> list[PoolView]:
+        from paceline.processors.core import insight
+
+        return self._ask(lambda listing: insight.pool_views(listing.state))
+
+    def history_of(self, kind: str, name: str, since: str | None = None, until: str | None = None) -> list[HistoryLine]:
+        from paceline.projections.subject_history import Subject, subject_history
+
+        subject = Subject(kind, "/" + name.strip("/") if kind == "pool" else name)  # type: ignore[arg-type]
+
+        async def all_pages(listing: Listing, bus: Bus) -> list[HistoryLine]:
+            lines, start = list[HistoryLine](), since
+            while True:
+                page = await subject_history(listing, bus, subject, parse_moment(start), parse_moment(until), MAX_PAGE)
+                lines += page.items
+                if (start := page.next) is None:
+                    return lines
+
+        return self._with_index(all_pages, parse_moment(until))
+
+    def _ask(self, question: Callable[[Listing], T]) -> T:
+        async def ask(listing: Listing, bus: Bus) -> T:
+            then = await listing.at(bus, self._moment)
+            self._span = journal_view(then)
+            return question(then)
+
+        return self._with_index(ask, self._moment)
+
+    def _with_index(self, use: Callable[[Listing, Bus], Awaitable[T]], reach: Moment) -> T:
+        async def read(bus: Bus) -> T:
+            with self._show_progress() as progress:
+                async with open_index(self._source, bus, reach, progress) as listing:
+                    return await use(listing, bus)
+
+        return self._source.read(read)
+
+    def _existing(self, found: T | None, kind: str, name: str) -> T:
+        if found is None and self._moment != PRESENT:
+            raise PacelineError(f"There was no {kind} {name!r} as of {self._moment}.")
+        if found is None:
+            raise PacelineError(f"The journal has no {kind} {name!r}.")
+        return found

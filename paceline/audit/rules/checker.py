@@ -1,0 +1,153 @@
+"""Takes a journal's rounds in order, and notes each broken rule and each eviction."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from paceline.audit.rules import evictions, placements
+from paceline.audit.rules.claims import Claim, Place, Ruling, Victim
+from paceline.audit.rules.cluster import Cluster, Job, Run
+from paceline.audit.rules.entitlements import Shares
+from paceline.audit.rules.findings import Breach, Eviction, Violation
+from paceline.audit.rules.fold import fold
+from paceline.events import decisions as d
+from paceline.events.specs import SECOND
+
+# None of these changes what a pool wants or has reserved.
+_LEAVE_SHARES = (d.RunsStopping, d.JobsWaiting, d.Answered)
+
+
+class _Evicted:
+    """One decision to evict, on its way to a verdict."""
+
+    def __init__(self, event: d.RunsStopping, job: Job, claimant: Job | None) -> None:
+        self.job, self.claimant, self.reason = job, claimant, event.reason
+        self.runs: list[Run] = [job.runs[run] for run in event.runs]
+        flaw = evictions.protection(job, self.runs, event.reason.code)
+        self.rulings = [Ruling(False, flaw)] if flaw else []
+
+    def victims(self) -> list[Victim]:
+        whole = self.job.is_gang or self.job.spec.training
+        units = [tuple(self.runs)] if whole else [(run,) for run in self.runs]
+        return [Victim(self.job, unit, self.reason.code) for unit in units]
+
+
+class RuleChecker:
+    def __init__(self, report: Callable[[Violation | Eviction], None]) -> None:
+        self.runs_checked = 0
+        self._report = report
+        self._cluster = Cluster()
+        self._shares: dict[str, Shares] = {}
+        self._open: list[_Evicted] = []  # those of the claim that is being made
+        self._evicted: list[_Evicted] = []
+        self._shaken_gangs: dict[Job, None] = {}
+
+    def check(self, seq: int, time: int, decisions: Iterable[d.Decision]) -> None:
+        self._cluster.seq, self._cluster.now = seq, time
+        for decision in decisions:
+            try:
+                self._take(decision)
+            except LookupError as error:
+                self._open = []
+                text = f"a {type(decision).__name__} names {error}, which is not there"
+                self._note(self._cluster.jobs.get(getattr(decision, "job", 0)), [Breach("record", text)])
+        self._close_claim([])
+        for each in self._evicted:
+            self._give_verdict(each)
+        for job in self._shaken_gangs:
+            self._note(job, filter(None, [placements.split_gang(job)]))
+        self._evicted, self._shaken_gangs = [], {}
+
+    def _take(self, event: d.Decision) -> None:
+        cluster = self._cluster
+        match event:
+            case d.RunsPlaced():
+                self._close_claim([])
+                self._place(cluster.jobs[event.job], event)
+            case d.RunsStopping() | d.RunsEnded():
+                self._stop(cluster.jobs[event.job], event)
+            case d.RoomKept(kind="promise") if self._open and self._open[0].claimant is cluster.jobs[event.job]:
+                self._close_claim(_new_places(cluster.jobs[event.job], event))
+                fold(cluster, event)
+            case _:
+                fold(cluster, event)
+        if not isinstance(event, _LEAVE_SHARES):
+            self._shares = {}
+
+    def _place(self, job: Job, event: d.RunsPlaced) -> None:
+        self._note(job, placements.before_start(self._cluster, job, event))
+        fold(self._cluster, event)
+        self._note(job, placements.after_start(self._cluster, job, event))
+        self.runs_checked += len(event.instances)
+
+    def _stop(self, job: Job, event: d.RunsStopping | d.RunsEnded) -> None:
+        if event.outcome == "preempted" and isinstance(event, d.RunsStopping):
+            claimant = self._cluster.find(event.reason.claimant)
+            if self._open and self._open[0].claimant is not claimant:
+                self._close_claim([])
+            self._open.append(evicted := _Evicted(event, job, claimant))
+            self._evicted.append(evicted)
+        elif event.outcome == "preempted" and not all(job.runs[run].stopping for run in event.runs):
+            self._note(job, [Breach("eviction", "a run ended as preempted, and no decision had evicted it")])
+        if job.is_gang:
+            self._shaken_gangs[job] = None
+        fold(self._cluster, event)
+
+    def _close_claim(self, places: list[Place]) -> None:
+        pending, self._open = self._open, []
+        contested: dict[Victim, _Evicted] = {}
+        for each in pending:
+            if all(run.spec.revocable for run in each.runs):
+                each.rulings.append(evictions.judge_revocable(each.runs))
+            elif each.claimant is None:
+                each.rulings.append(Ruling(False, "it names no live job that it was done for"))
+            elif each.reason.code == "daemon":
+                runs = {run for other in pending for run in other.runs}
+                each.rulings.append(evictions.judge_for_daemon(self._cluster, each.claimant, each.runs, runs))
+            else:
+                contested |= dict.fromkeys(each.victims(), each)
+        if contested and (claimant := pending[0].claimant):
+            for victim, ruling in Claim(self._cluster, claimant, list(contested), places, self._shares_of).rulings():
+                contested[victim].rulings.append(ruling)
+
+    def _shares_of(self, resource: str) -> Shares:
+        if resource not in self._shares:
+            self._shares[resource] = Shares(self._cluster, resource)
+        return self._shares[resource]
+
+    def _give_verdict(self, each: _Evicted) -> None:
+        job, claimant, broken = each.job, each.claimant, evictions.left_broken(each.job)
+        rulings = [*each.rulings, *([Ruling(False, broken)] if broken else [])]
+        ruling = min(rulings, key=lambda ruling: ruling.lawful, default=Ruling(False, "its record is unsound"))
+        self._report(
+            Eviction(
+                seq=self._cluster.seq,
+                time=self._cluster.now / SECOND,
+                job=job.uid,
+                pool=job.spec.pool,
+                runs=[run.id for run in each.runs],
+                rule=each.reason.code,
+                claimant=each.reason.claimant or None,
+                claimant_pool=claimant.spec.pool if claimant else None,
+                claimant_owner=claimant.owner if claimant else None,
+                claimant_principal=claimant.principal if claimant else None,
+                lawful=ruling.lawful,
+                grounds=ruling.grounds,
+            )
+        )
+        if not ruling.lawful:
+            self._note(job, [Breach("eviction", f"it was evicted by {each.reason.code}, but {ruling.grounds}")])
+
+    def _note(self, job: Job | None, breaches: Iterable[Breach]) -> None:
+        seq, time = self._cluster.seq, self._cluster.now / SECOND
+        for rule, text in dict.fromkeys(breaches):
+            self._report(Violation(seq=seq, time=time, rule=rule, job=job.uid if job else "", text=text))
+
+
+def _new_places(job: Job, event: d.RoomKept) -> list[Place]:
+    earlier = Counter(node for node, _ in job.promised)
+    places = []
+    for node, group in zip(event.nodes, event.groups, strict=False):
+        earlier[node] -= 1
+        if earlier[node] < 0:
+            places.append((node, job.spec.groups[group].resources))
+    return places

@@ -1,0 +1,203 @@
+"""Judging one claim: the evictions that a round made for one job, and the room that it was then promised."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from typing import NamedTuple
+
+from paceline.audit.rules.cluster import Cluster, Job, Run, add, ancestry, no_amounts
+from paceline.audit.rules.entitlements import Shares
+from paceline.audit.rules.fold import held_by
+from paceline.audit.rules.room import lacking_in_quota, lacking_on
+from paceline.events.specs import Resources
+from paceline.events.units import show_amount, show_duration
+
+Place = tuple[str, Resources]
+
+
+class Ruling(NamedTuple):
+    lawful: bool
+    grounds: str
+
+
+class Victim(NamedTuple):
+    """One run, or all of a gang's, and the rule that the scheduler named."""
+
+    job: Job
+    runs: tuple[Run, ...]
+    rule: str
+
+    def holds(self, resource: str) -> int:
+        return sum(run.need.get(resource, 0) for run in self.runs)
+
+
+class Claim:
+    """The cluster already shows the victims as stopping, but not yet the new promises.
+
+    The journal does not say which victim made room for which instance. With one instance, the grounds must hold for
+    every resource that it lacks. With several, they must hold for one, and as far as the claim was taken.
+    """
+
+    def __init__(
+        self, cluster: Cluster, job: Job, victims: list[Victim], places: list[Place], shares: Callable[[str], Shares]
+    ) -> None:
+        self._cluster, self._job, self._victims, self._places, self._shares = cluster, job, victims, places, shares
+        self._evicted = {run for victim in victims for run in victim.runs}
+        self._on: defaultdict[str, list[Victim]] = defaultdict(list)
+        for victim in victims:
+            for node in {run.node.spec.name for run in victim.runs}:
+                self._on[node].append(victim)
+        self._promised: defaultdict[str, list[Resources]] = defaultdict(list)
+        for other in cluster.promisees:
+            for node, need in other.promised:
+                self._promised[node].append(need)
+        self._turns: defaultdict[str, list[int]] = defaultdict(list)  # which of the places are on each node
+        self._need = no_amounts()
+        for turn, (node, need) in enumerate(places):
+            self._turns[node].append(turn)
+            add(self._need, need)
+        self._over_quota = lacking_in_quota(cluster, job, self._need, list(self._evicted))
+        self._lost: dict[str, Resources] = {}
+        self._reaches: dict[tuple[str, Fraction | int], int] = {}
+        self._needed: dict[tuple[str, int], set[str]] = {}
+
+    def rulings(self) -> Iterator[tuple[Victim, Ruling]]:
+        if flaw := self._flaw():
+            yield from ((victim, Ruling(False, flaw)) for victim in self._victims)
+            return
+        by_pool: defaultdict[str, list[Victim]] = defaultdict(list)
+        for victim in self._victims:
+            by_pool[victim.job.spec.pool].append(victim)
+        for pool, victims in by_pool.items():
+            # Whichever went last was judged with all the others gone.
+            together = held_by(run for victim in victims for run in victim.runs)
+            as_last = [self._judge(victim, together) for victim in victims]
+            for victim, ruling in zip(victims, as_last, strict=True):
+                if not ruling.lawful and pool != self._job.spec.pool and any(each.lawful for each in as_last):
+                    yield victim, self._judge(victim, held_by(victim.runs))
+                else:
+                    yield victim, ruling
+
+    def _flaw(self) -> str | None:
+        cluster, job = self._cluster, self._job
+        name, due = job.spec.name, cluster.settings.preempt_after
+        if not cluster.settings.preemption:
+            return "preemption was paused"
+        if not job.waiting or job.held_back or job.ending or job.spec.revocable:
+            return f"{name} was not waiting for room of its own"
+        if (waited := cluster.now - job.waiting_since) < due:
+            return f"{name} had waited {show_duration(waited)}, and a claim must wait {show_duration(due)}"
+        if not self._places or (job.is_gang and len(self._places) + len(job.promised) != job.size):
+            return f"the room was not kept for {'all of ' * bool(self._places)}{name}"
+        for node in self._turns:
+            if short := lacking_on(cluster.nodes[node], self._needs_on(node, len(self._places))) - self._loose(node):
+                return f"{name} still lacks {', '.join(sorted(short))} on {node}"
+        return None
+
+    def _loose(self, node: str) -> set[str]:
+        """Unlike shares of GPUs may fit their devices in one order and not in another."""
+        shares = {need.get("gpu", 0) for need in self._needs_on(node, len(self._places))} - {0}
+        return {"gpu"} if len(shares) > 1 else set()
+
+    def _needs_on(self, node: str, reach: int) -> list[Resources]:
+        return self._promised[node] + [self._places[turn][1] for turn in self._turns[node] if turn < reach]
+
+    def _lacks(self, victim: Victim, reach: int) -> set[str]:
+        """What the first `reach` instances lack where this victim runs, if they need the evictions made there."""
+        lacking: set[str] = set()
+        for name in {run.node.spec.name for run in victim.runs}:
+            if count := sum(turn < reach for turn in self._turns.get(name, ())):
+                if (name, count) not in self._needed:
+                    self._needed[name, count] = self._lacking_on(name, self._needs_on(name, reach))
+                lacking |= self._needed[name, count]
+        return lacking
+
+    def _lacking_on(self, name: str, needs: list[Resources]) -> set[str]:
+        node, victims = self._cluster.nodes[name], self._on[name]
+        sparable = [not lacking_on(node, needs, victim.runs) for victim in victims if len(victim.runs) == 1]
+        spared = any if len(self._places) == 1 and not self._over_quota else all
+        if len(sparable) == len(victims) and spared(sparable) and not self._loose(name):
+            return set()
+        return (lacking_on(node, needs, self._evicted) | self._loose(name)) & self._need.keys()
+
+    def _judge(self, victim: Victim, loss: Resources) -> Ruling:
+        job, name = self._job, self._job.spec.name
+        on_node = self._lacks(victim, len(self._places))
+        lacking = sorted(on_node | self._over_quota)
+        if not any(map(victim.holds, lacking)):
+            return Ruling(False, f"{name} did not need the room")
+        if victim.rule == "priority":
+            high, low, same = job.spec.priority, victim.job.spec.priority, job.spec.pool == victim.job.spec.pool
+            if not same:
+                return Ruling(False, f"priority counts only within a pool, and {name} is in {job.spec.pool}")
+            relation = "is above" if high > low else "is not above"
+            return Ruling(high > low, f"{name} lacked {', '.join(lacking)}; its priority {high} {relation} {low}")
+        if victim.rule not in ("reservation", "entitlement") or job.spec.pool == victim.job.spec.pool:
+            return Ruling(False, f"there is no claim by {victim.rule} between these two jobs")
+        if len(self._places) == 1 and not self._over_quota and not self._loose(self._places[0][0]):
+            rulings = [self._on_resource(victim, resource, loss) for resource in lacking]
+            failed = [ruling for ruling in rulings if not ruling.lawful]
+            return Ruling(not failed, "; ".join(ruling.grounds for ruling in failed or rulings))
+        rulings = [self._on_resource(victim, resource, loss) for resource in lacking if victim.holds(resource)]
+        return max(rulings, key=lambda ruling: ruling.lawful)
+
+    def _on_resource(self, victim: Victim, resource: str, loss: Resources) -> Ruling:
+        """A claim by reservation may rest on entitlement for the resources that the reservation does not name."""
+        lost = loss.get(resource, 0)
+        if victim.rule == "entitlement":
+            return self._by_entitlement(victim, resource, lost)
+        first = self._by_reservation(victim, resource, lost)
+        second = first if first.lawful else self._by_entitlement(victim, resource, lost)
+        return second if second.lawful else first
+
+    def _use(self, pool: str, resource: str) -> int:
+        """As the claim found it."""
+        if pool not in self._lost:
+            self._lost[pool] = held_by(run for run in self._evicted if pool in ancestry(run.spec.pool))
+        return self._cluster.accounts[pool].settled(resource) + self._lost[pool].get(resource, 0)
+
+    def _within(self, victim: Victim, resource: str, room: Fraction | int) -> bool:
+        """Whether the instances that this much room covers need the victim gone."""
+        if (resource, room) not in self._reaches:
+            left, reach = room, 0
+            while reach < len(self._places) and (left := left - self._places[reach][1].get(resource, 0)) >= 0:
+                reach += 1
+            self._reaches[resource, room] = reach
+        reach = self._reaches[resource, room]
+        if reach == len(self._places):
+            return True
+        return reach > 0 and not self._job.is_gang and bool(self._over_quota or self._lacks(victim, reach))
+
+    def _by_reservation(self, victim: Victim, resource: str, lost: int) -> Ruling:
+        shares, ours, theirs = self._shares(resource), ancestry(self._job.spec.pool), ancestry(victim.job.spec.pool)
+        rooms = {name: shares.reservation(name)[1] - self._use(name, resource) for name in ours if name not in theirs}
+        owed = max(rooms, key=rooms.__getitem__)
+        claimant = self._standing(owed, resource, "reservation", shares.reservation(owed)[1])
+        if not self._within(victim, resource, rooms[owed]):
+            return Ruling(False, f"{claimant}, which does not cover {self._asked(resource)}")
+        held = victim.holds(resource)
+        lenders = [(name, shares.reservation(name)[0]) for name in theirs if name not in ours]
+        for name, reserved in lenders if held else ():
+            if self._use(name, resource) - (lost - held) <= reserved:
+                standing = self._standing(name, resource, "reservation", reserved)
+                return Ruling(False, f"{standing}, and lost {show_amount(resource, lost)}")
+        lender = self._standing(theirs[0], resource, "reservation", lenders[0][1])
+        return Ruling(True, f"{claimant} and asked for {self._asked(resource)}; {lender}")
+
+    def _by_entitlement(self, victim: Victim, resource: str, lost: int) -> Ruling:
+        shares, ours, theirs = self._shares(resource), self._job.spec.pool, victim.job.spec.pool
+        due, kept = shares.entitlement(ours).most, shares.entitlement(theirs).least
+        claimant = self._standing(ours, resource, "entitlement", due)
+        if not self._within(victim, resource, due - self._use(ours, resource)):
+            return Ruling(False, f"{claimant}, which does not cover {self._asked(resource)}")
+        lender = f"{self._standing(theirs, resource, 'entitlement', kept)}, and lost {show_amount(resource, lost)}"
+        if victim.holds(resource) and self._use(theirs, resource) - lost < kept:
+            return Ruling(False, lender)
+        return Ruling(True, f"{claimant} and asked for {self._asked(resource)}; {lender}")
+
+    def _standing(self, pool: str, resource: str, kind: str, bound: Fraction | int) -> str:
+        used = show_amount(resource, self._use(pool, resource))
+        return f"{pool} used {used} {resource} against its {kind} of {show_amount(resource, int(bound))}"
+
+    def _asked(self, resource: str) -> str:
+        return f"{show_amount(resource, self._need[resource])} more"

@@ -1,0 +1,149 @@
+"""The checker's own picture of a cell: who holds what, and who waits."""
+
+from collections import Counter, defaultdict
+from functools import lru_cache
+
+from paceline.events.specs import (
+    DEFAULT_POOL,
+    DEVICE,
+    NODE_LABEL,
+    ROOT_POOL,
+    JobSpec,
+    NodeSpec,
+    PoolSpec,
+    Resources,
+    Settings,
+    device_numbers,
+    job_uid,
+    parent_pool,
+)
+
+OVERCOMMITTED = ("cpu", "memory")
+
+Amounts = defaultdict[str, int]
+
+
+def no_amounts() -> Amounts:
+    return defaultdict(int)
+
+
+def add(total: Amounts, amounts: Resources, times: int = 1) -> None:
+    for resource, amount in amounts.items():
+        total[resource] += amount * times
+
+
+@lru_cache(maxsize=1 << 14)
+def ancestry(pool: str) -> tuple[str, ...]:
+    """The pool and those above it, but for the root."""
+    return () if pool == ROOT_POOL else (pool, *ancestry(parent_pool(pool)))
+
+
+class Job:
+    """An instance below `size` that is not in `busy` waits. `promised` pairs a node with what is kept on it."""
+
+    def __init__(self, number: int, spec: JobSpec, owner: str, principal: str, now: int) -> None:
+        self.uid = job_uid(spec.name, number)
+        self.spec, self.specs = spec, {1: spec}
+        self.owner, self.principal = owner, principal
+        self.size = 0 if spec.schedule or spec.type in ("daemon", "training") else spec.instances
+        self.busy: dict[int, str] = {}
+        self.runs: dict[int, Run] = {}
+        self.holding: set[int] = set()  # the instances that have a run, even if they were scaled away
+        self.promised: list[tuple[str, Resources]] = []
+        self.homes: dict[int, str] = {}
+        self.waiting_since = now
+        self.held_back = self.ending = False
+
+    @property
+    def waiting(self) -> int:
+        return self.size - len(self.busy)
+
+    @property
+    def is_gang(self) -> bool:
+        return self.spec.gang and self.spec.training is None
+
+    def members(self) -> list["Run"]:
+        return [run for run in self.runs.values() if not run.stopping]
+
+
+class Run:
+    __slots__ = ("gpus", "id", "instance", "job", "need", "node", "ready", "spec", "stopping")
+
+    def __init__(self, number: int, job: Job, spec: JobSpec, instance: int, node: "Node", gpus: int) -> None:
+        self.id, self.job, self.spec, self.instance, self.node, self.gpus = number, job, spec, instance, node, gpus
+        self.need = (spec.group_of(instance) if len(spec.groups) > 1 else spec.groups[0]).resources
+        self.stopping = self.ready = False
+
+
+class Node:
+    """`lent` is the cpu and memory of its revocable runs, which `used` leaves out."""
+
+    def __init__(self, spec: NodeSpec) -> None:
+        self.spec = spec
+        self.up, self.draining = True, False
+        self.runs: dict[int, Run] = {}
+        self.used, self.lent = no_amounts(), no_amounts()
+        self.devices: Counter[int] = Counter()
+        self.measured: Resources | None = None
+
+    def label(self, key: str) -> str | None:
+        return self.spec.name if key == NODE_LABEL else self.spec.labels.get(key)
+
+    def working_devices(self) -> list[int]:
+        count = self.spec.resources.get("gpu", 0) // DEVICE
+        return [device for device in range(count) if device not in self.spec.failed_gpus]
+
+    def capacity(self) -> Resources:
+        if self.spec.failed_gpus:
+            return self.spec.resources | {"gpu": DEVICE * len(self.working_devices())}
+        return self.spec.resources
+
+    def hold(self, run: Run, times: int) -> None:
+        for resource, amount in run.need.items():
+            (self.lent if run.spec.revocable and resource in OVERCOMMITTED else self.used)[resource] += amount * times
+        if run.gpus:
+            for device in device_numbers(run.gpus):
+                self.devices[device] += min(run.need.get("gpu", 0), DEVICE) * times
+
+
+class Account:
+    """Of a pool and all below it, or of one owner there. `stopping` is part of `used`; `revocable` is not."""
+
+    def __init__(self) -> None:
+        self.used, self.stopping, self.promised, self.revocable = (no_amounts() for _ in range(4))
+        self.running_jobs = 0
+
+    def settled(self, resource: str) -> int:
+        """What it will hold once the stops and starts that are under way are done."""
+        return self.used[resource] - self.stopping[resource] + self.promised[resource]
+
+
+class Cluster:
+    def __init__(self) -> None:
+        self.seq = self.now = 0
+        self.settings = Settings()
+        self.pools = {name: PoolSpec(name=name) for name in (ROOT_POOL, DEFAULT_POOL)}
+        self.nodes: dict[str, Node] = {}
+        self.jobs: dict[int, Job] = {}
+        self.named: dict[str, Job] = {}
+        self.volumes: dict[tuple[str, int], str] = {}  # the node, by job name and instance
+        self.accounts: defaultdict[str | tuple[str, str], Account] = defaultdict(Account)  # by pool, or pool and owner
+        self.promisees: set[Job] = set()
+        self.shunning: set[Job] = set()  # the jobs with an anti-affinity
+        self.next_run = 1
+        self.fits: dict[object, int] = {}  # how many of a shape the empty cluster takes, until the nodes change
+
+    def find(self, reference: str) -> Job | None:
+        job = self.named.get(reference.partition("@")[0])
+        return job if job and reference in (job.uid, job.spec.name) else None
+
+    def accounts_of(self, job: Job) -> list[Account]:
+        return [self.accounts[key] for pool in ancestry(job.spec.pool) for key in (pool, (pool, job.owner))]
+
+    def capacity(self, resource: str, only_open: bool = False) -> int:
+        nodes = (node for node in self.nodes.values() if node.up)
+        return sum(
+            node.capacity().get(resource, 0)
+            for node in nodes
+            if not (only_open and (node.draining or node.spec.cordoned))
+        )

@@ -1,0 +1,203 @@
+"""Keeps the checker's picture up with the decisions."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import repeat
+
+from paceline.audit.rules.cluster import Cluster, Job, Node, Run, add, no_amounts
+from paceline.events import decisions as d
+from paceline.events.specs import Resources
+
+
+def fold(cluster: Cluster, event: d.Decision) -> None:
+    """Raises `KeyError` if the decision names a job, run or node that is not there."""
+    match event:
+        case d.RunsPlaced():
+            _place(cluster, cluster.jobs[event.job], event)
+        case d.RunsEnded():
+            _end_runs(cluster, cluster.jobs[event.job], event)
+        case d.RunsStopping():
+            _stop(cluster, cluster.jobs[event.job], event.runs)
+        case d.JobAccepted():
+            job = Job(event.job, event.spec, event.owner, event.principal, cluster.now)
+            job.held_back = bool(event.after)
+            cluster.jobs[event.job] = cluster.named[event.spec.name] = job
+            _note_shunning(cluster, job)
+        case d.JobEnded():
+            job = cluster.jobs.pop(event.job)
+            _promise(cluster, job, [])
+            cluster.named.pop(job.spec.name, None)
+            cluster.shunning.discard(job)
+        case d.Answered() | d.JobsWaiting():
+            pass
+        case _ if (number := getattr(event, "job", None)) is not None:
+            _change_job(cluster, cluster.jobs[number], event)
+        case _:
+            _change_cell(cluster, event)
+
+
+def _change_job(cluster: Cluster, job: Job, event: d.Decision) -> None:
+    if not job.waiting:
+        job.waiting_since = cluster.now
+    match event:
+        case d.JobUpdated():
+            job.spec = job.specs[event.version] = event.spec
+            _note_shunning(cluster, job)
+        case d.JobScaled():
+            job.size = event.instances
+            job.busy |= dict.fromkeys(job.holding, "running")
+            job.busy = {instance: state for instance, state in job.busy.items() if instance < job.size}
+        case d.JobReleased():
+            job.held_back, job.waiting_since = False, cluster.now
+        case d.JobEnding():
+            job.ending = True
+        case d.InstancesRequeued():
+            _set_instances(job, event.instances, "waiting")
+        case d.SizeWanted():
+            _want(job, event.waiting)
+        case d.DaemonPinned():
+            _grow(job, max(event.instances) + 1)
+            for instance, node in zip(event.instances, event.nodes, strict=True):
+                job.homes[instance] = node
+                _set_instances(job, [instance], "waiting" if node else "absent")
+        case d.RunsReady():
+            for run in event.runs:
+                job.runs[run].ready = event.ready
+        case d.RoomKept(kind="promise"):
+            needs = (job.spec.groups[group].resources for group in event.groups)
+            _promise(cluster, job, list(zip(event.nodes, needs, strict=True)))
+        case d.RoomKept() | d.RoomReleased():
+            _promise(cluster, job, [])
+
+
+def _change_cell(cluster: Cluster, event: d.Decision) -> None:
+    match event:
+        case d.NodesJoined():
+            for spec in event.nodes:
+                node = cluster.nodes.setdefault(spec.name, Node(spec))
+                node.spec, node.up = spec, True
+        case d.NodesLost():
+            for name in event.nodes:
+                cluster.nodes[name].up, cluster.nodes[name].measured = False, None
+        case d.NodeDraining():
+            cluster.nodes[event.node].draining = event.deadline is not None
+        case d.NodeRemoved():
+            del cluster.nodes[event.node]
+        case d.UsageChanged():
+            for name, cpu, memory in zip(event.nodes, event.cpu, event.memory, strict=True):
+                cluster.nodes[name].measured = {"cpu": cpu, "memory": memory}
+        case _:
+            _change_terms(cluster, event)
+    if isinstance(event, d.NodesJoined | d.NodesLost | d.NodeDraining | d.PoolSet):
+        cluster.fits.clear()
+
+
+def _change_terms(cluster: Cluster, event: d.Decision) -> None:
+    match event:
+        case d.VolumesCreated():
+            cluster.volumes |= {(volume.name, volume.instance): volume.node for volume in event.volumes}
+        case d.VolumesDeleted():
+            for volume in event.volumes:
+                del cluster.volumes[volume.name, volume.instance]
+        case d.PoolSet():
+            cluster.pools[event.spec.name] = event.spec
+        case d.PoolDeleted():
+            del cluster.pools[event.pool]
+        case d.SettingsChanged():
+            cluster.settings = event.settings
+
+
+def _place(cluster: Cluster, job: Job, event: d.RunsPlaced) -> None:
+    spec, was_running = job.specs[event.version], bool(job.runs)
+    nodes = [cluster.nodes[name] for name in event.nodes]
+    places = zip(event.instances, nodes, event.gpus or repeat(0), strict=False)
+    runs = [Run(number, job, spec, *place) for number, place in enumerate(places, event.first_run)]
+    for run in runs:
+        job.runs[run.id] = run.node.runs[run.id] = run
+        run.node.hold(run, 1)
+    job.holding.update(event.instances)
+    _set_instances(job, event.instances, "running")
+    cluster.next_run = max(cluster.next_run, event.first_run + len(runs))
+    _post(cluster, job, runs, 1, bool(job.runs) - was_running)
+
+
+def _stop(cluster: Cluster, job: Job, numbers: list[int]) -> None:
+    runs = [run for run in map(job.runs.__getitem__, numbers) if not run.stopping]
+    for run in runs:
+        run.stopping = True
+    amounts = held_by(run for run in runs if not run.spec.revocable)
+    for account in cluster.accounts_of(job):
+        add(account.stopping, amounts)
+
+
+def _end_runs(cluster: Cluster, job: Job, event: d.RunsEnded) -> None:
+    runs, was_running = [job.runs[run] for run in event.runs], bool(job.runs)
+    for run in runs:
+        del job.runs[run.id], run.node.runs[run.id]
+        run.node.hold(run, -1)
+    if not job.waiting:
+        job.waiting_since = cluster.now
+    instances = [run.instance for run in runs]
+    job.holding.difference_update(instances)
+    _set_instances(job, instances, event.then)
+    _post(cluster, job, runs, -1, bool(job.runs) - was_running)
+
+
+def _post(cluster: Cluster, job: Job, runs: list[Run], sign: int, jobs_started: int) -> None:
+    firm = [run for run in runs if not run.spec.revocable]
+    used, stopping = held_by(firm), held_by(run for run in firm if run.stopping)
+    revocable = held_by(run for run in runs if run.spec.revocable) if len(firm) < len(runs) else {}
+    for account in cluster.accounts_of(job):
+        add(account.used, used, sign)
+        add(account.stopping, stopping, sign)
+        add(account.revocable, revocable, sign)
+        account.running_jobs += 0 if job.specs[1].revocable else jobs_started
+
+
+def held_by(runs: Iterable[Run]) -> Resources:
+    needs = {}
+    counts: Counter[int] = Counter()
+    for run in runs:
+        needs[id(run.need)] = run.need
+        counts[id(run.need)] += 1
+    total = no_amounts()
+    for key, count in counts.items():
+        add(total, needs[key], count)
+    return dict(total)
+
+
+def _promise(cluster: Cluster, job: Job, places: list[tuple[str, Resources]]) -> None:
+    change = no_amounts()
+    for sign, kept in ((-1, job.promised), (1, places)):
+        for _, need in kept:
+            add(change, need, sign)
+    for account in cluster.accounts_of(job) if change else ():
+        add(account.promised, change)
+    job.promised = places
+    (cluster.promisees.add if places else cluster.promisees.discard)(job)
+
+
+def _set_instances(job: Job, instances: list[int], state: str) -> None:
+    if state == "waiting":
+        for instance in instances:
+            job.busy.pop(instance, None)
+    else:
+        job.busy.update((instance, state) for instance in instances if instance < job.size)
+
+
+def _grow(job: Job, size: int) -> None:
+    job.busy.update(dict.fromkeys(range(job.size, size), "absent"))
+    job.size = max(job.size, size)
+
+
+def _want(job: Job, waiting: int) -> None:
+    """The lowest numbers that are free wait, and the others are absent."""
+    free = [instance for instance in range(job.size) if job.busy.get(instance, "absent") == "absent"]
+    added = range(job.size, job.size + waiting - len(free))
+    _grow(job, added.stop)
+    _set_instances(job, free[waiting:], "absent")
+    _set_instances(job, [*free[:waiting], *added], "waiting")
+
+
+def _note_shunning(cluster: Cluster, job: Job) -> None:
+    (cluster.shunning.add if job.spec.anti_affinity else cluster.shunning.discard)(job)

@@ -1,0 +1,63 @@
+"""What a claimant lacks, on a node or under a limit."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from paceline.audit.rules.cluster import Cluster, Job, Node, Run, add, ancestry, no_amounts
+from paceline.events.specs import DEVICE, Resources, device_numbers
+
+
+def lacking_on(node: Node, needs: list[Resources], staying: Collection[Run] = ()) -> set[str]:
+    """The resources that these needs find too little of, once all stopping runs but those `staying` have gone."""
+    free, devices = no_amounts(), Counter(dict.fromkeys(node.working_devices(), DEVICE))
+    add(free, node.capacity())
+    for run in node.runs.values():
+        if not run.spec.revocable and (not run.stopping or run in staying):
+            add(free, run.need, -1)
+            devices.subtract(dict.fromkeys(device_numbers(run.gpus), min(run.need.get("gpu", 0), DEVICE)))
+    for need in needs:
+        add(free, need, -1)
+    lacking = {resource for need in needs for resource, amount in need.items() if amount and free[resource] < 0}
+    return lacking if _devices_take(list(devices.values()), needs) else lacking | {"gpu"}
+
+
+def _devices_take(free: list[int], needs: list[Resources]) -> bool:
+    for amount in (need["gpu"] for need in needs if need.get("gpu")):
+        for _ in range(-(-amount // DEVICE)):
+            snuggest = min((room for room in free if room >= min(amount, DEVICE)), default=None)
+            if snuggest is None:
+                return False
+            free[free.index(snuggest)] -= min(amount, DEVICE)
+    return True
+
+
+def lacking_in_quota(cluster: Cluster, job: Job, need: Resources, freed: list[Run]) -> set[str]:
+    """The resources for which a limit above the job, or a reservation that it must stay out of, is in its way."""
+    lacking = set()
+    for resource in (resource for resource, amount in need.items() if amount):
+        for name in ancestry(job.spec.pool):
+            pool, inside = cluster.pools[name], [run for run in freed if name in ancestry(run.spec.pool)]
+            own = [run for run in inside if run.job.owner == job.owner]
+            for limit, key, runs in ((pool.limit, name, inside), (pool.user_limit, (name, job.owner), own)):
+                held = cluster.accounts[key].settled(resource) + sum(run.need.get(resource, 0) for run in runs)
+                if resource in limit and held + need[resource] > limit[resource]:
+                    lacking.add(resource)
+        if _kept_out(cluster, job, resource, need[resource] + sum(run.need.get(resource, 0) for run in freed)):
+            lacking.add(resource)
+    return lacking
+
+
+def _kept_out(cluster: Cluster, job: Job, resource: str, more: int) -> bool:
+    """Whether others' reservations may leave it too little, taking all that are closed to it as idle."""
+    own = ancestry(job.spec.pool)
+    closed = sum(
+        pool.reservation.get(resource, 0)
+        for name, pool in cluster.pools.items()
+        if name not in own and not (job.spec.preemptible and all(cluster.pools[up].lend for up in ancestry(name)))
+    )
+    if not closed:
+        return False
+    used = sum(cluster.accounts[name].settled(resource) for name in cluster.pools if len(ancestry(name)) == 1)
+    scopes = [(used, cluster.capacity(resource, only_open=True))]
+    scopes += [(cluster.accounts[name].settled(resource), cluster.pools[name].limit.get(resource)) for name in own]
+    return any(bound is not None and held + closed + more > bound for held, bound in scopes)

@@ -1,0 +1,1 @@
+"""Recorded history, run again in the simulator under other settings, pools or hardware."""

@@ -1,0 +1,125 @@
+"""Running the history again, and setting the two side by side."""
+
+from collections.abc import Callable, Iterator
+from contextlib import aclosing
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from paceline.audit.what_if.changes import Changes
+from paceline.audit.what_if.observer import Observer
+from paceline.audit.what_if.outcome import NOTHING, Outcome, Tally
+from paceline.audit.what_if.timeline import Timeline
+from paceline.events.bus.base import Bus
+from paceline.events.decisions import Answered, Decision
+from paceline.events.engine_version import engine_version
+from paceline.events.errors import InputError, PacelineError
+from paceline.events.journal_reader import Progress, read_rounds
+from paceline.events.specs import SECOND
+from paceline.projections.state import State
+from paceline.simulator.engine import Simulation
+from paceline.simulator.scenario import Scenario
+
+_GUESSES = {
+    "like its group": "never ended by themselves, and take the median time of the rest of their group",
+    "like its pool": "belong to jobs that never ran, and take the median time of their pool's runs",
+    "for ever": "never ended by themselves, and nothing shows when they would: they run until stopped",
+}
+
+
+class PoolComparison(Struct, kw_only=True):
+    pool: str
+    happened: Outcome
+    would: Outcome
+
+
+class Comparison(Struct, kw_only=True):
+    """Both sides cover the same span. `identical` is whether every run has the same place, times and outcome."""
+
+    since: float
+    until: float
+    identical: bool
+    pools: list[PoolComparison]
+    assumptions: list[str]
+
+
+class History:
+    """One reading of a journal gives both what happened and the scenario that would make it happen."""
+
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
+        self._tally, self._observer, self._timeline = Tally(), Observer(), Timeline(changes)
+        self._began: int | None = None
+        self._engines: set[str] = set()
+        self._rejections = 0
+
+    async def read(self, bus: Bus, progress: Progress | None = None) -> None:
+        async with aclosing(read_rounds(bus, progress=progress)) as rounds:
+            async for whole in rounds:
+                self._began = whole.time if self._began is None else self._began
+                self._engines.update([whole.engine] if whole.decisions else [])
+                self._tally.take(whole.time, whole.decisions)
+                self._observer.take(whole)
+                self._timeline.take(whole)
+                self._rejections += sum(map(_is_judged_rejection, whole.decisions))
+        self._observer.finish()
+
+    def compare(self, on_progress: Callable[[int, int], None] | None = None) -> Comparison:
+        scenario = self._timeline.scenario(self._observer.truths)
+        if self._began is None or scenario.until is None:
+            raise PacelineError("The journal is empty, so there is no history to run again.")
+        _check_changes(scenario)
+        tally, rejections = Tally(), 0
+
+        def observe(state: State, _: object, decisions: list[Decision]) -> None:
+            nonlocal rejections
+            tally.take(state.cell.time, decisions)
+            rejections += sum(map(_is_judged_rejection, decisions))
+
+        Simulation(scenario, observe).run(on_progress)
+        happened, would = self._tally.finish(scenario.until), tally.finish(scenario.until)
+        return Comparison(
+            since=self._began / SECOND,
+            until=scenario.until / SECOND,
+            identical=(tally.runs, tally.fingerprint, would) == (self._tally.runs, self._tally.fingerprint, happened),
+            pools=[
+                PoolComparison(pool=pool, happened=happened.get(pool, NOTHING), would=would.get(pool, NOTHING))
+                for pool in sorted(happened.keys() | would.keys())
+            ],
+            assumptions=list(self._assumptions(rejections)),
+        )
+
+    def _assumptions(self, rejections: int) -> Iterator[str]:
+        observer, counts = self._observer, self._timeline.counts
+        yield "Requests arrive, and nodes come and go, exactly when they did: nobody reacts to the new schedule."
+        yield "An instance takes as long on any node as it last did, and fails as often. Stopping takes no time."
+        for guess, text in _GUESSES.items():
+            if count := observer.behaviour.guesses[guess]:
+                yield f"{count:,} of the batch instances {text}."
+        if observer.fitted:
+            yield (
+                f"{len(observer.fitted):,} of the training jobs run at speeds fitted to their progress. "
+                "At other sizes they follow their hints, or else the measured curve, flat past its end."
+            )
+        if unseen := len(observer.courses.keys() - observer.fitted):
+            yield f"{unseen:,} of the training jobs showed no progress. They follow their hints, or else never finish."
+        if counts["usage"]:
+            yield "Each node reports the real usage that it did, whatever now runs on it."
+        if counts["updates"]:
+            yield "An update to a job that has by then ended starts a new job."
+        if rejections != self._rejections:
+            yield f"The scheduler rejects {rejections:,} of the requests, where it rejected {self._rejections:,}."
+        if others := sorted(self._engines - {engine_version()}):
+            yield f"The history was decided by {', '.join(others)}, and is run again by {engine_version()}."
+
+
+def _is_judged_rejection(event: Decision) -> bool:
+    """Repeats, and requests that could not be read, are not run again."""
+    if not isinstance(event, Answered) or event.state != "rejected" or event.first_seq is not None:
+        return False
+    return event.code not in ("id_reused", "malformed", "invalid", "too_large", "quarantined")
+
+
+def _check_changes(scenario: Scenario) -> None:
+    if refused := Simulation(replace(scenario, timeline=(), until=0)).run().refused:
+        raise InputError(f"The scheduler would refuse this change: {refused[0].partition(': ')[2]}.")

@@ -1,0 +1,108 @@
+"""Follows a history for all that the simulator must be told about how its jobs behaved."""
+
+from collections import defaultdict
+
+from paceline.audit.ledger import Ledger, RunRecord
+from paceline.audit.what_if.behaviour import Behaviour
+from paceline.audit.what_if.speeds import Course
+from paceline.events import decisions as d
+from paceline.events.inputs import InputEvent, NodesSilent, ProgressReported, RunsExited
+from paceline.events.journal import Round
+from paceline.events.specs import JobSpec, job_uid
+from paceline.simulator.truth import Truth
+
+
+class Observer:
+    def __init__(self) -> None:
+        self.behaviour = Behaviour()
+        self.fitted: set[str] = set()  # the training jobs whose speeds were measured
+        self.courses: dict[str, Course] = {}
+        self._ledger = Ledger()
+        self._now = self._resize_cost = self._widest = 0
+        self._stopping: set[int] = set()
+        self._workers: defaultdict[str, dict[int, RunRecord]] = defaultdict(dict)
+        self._regrouped: set[str] = set()
+        self._versions: dict[int, int] = {}  # of the live jobs that have a schedule
+        self._sizes: dict[str, int] = {}
+
+    def take(self, whole: Round) -> None:
+        if whole.time > self._now:
+            self._regroup()
+        self._now = whole.time
+        for each in whole.inputs:
+            self.behaviour.hear(whole.time, each.event, self._ledger, self._stopping)
+            if self._workers:
+                self._hear_training(each.event)
+        for event in whole.decisions:
+            self._see(event)
+
+    def finish(self) -> None:
+        for run in self._ledger.runs.values():
+            self.behaviour.leave(run, self._now)
+
+    def truths(self, uid: str, version: int, spec: JobSpec) -> tuple[Truth, ...]:
+        if spec.training is None:
+            return self.behaviour.truths(uid, version, spec, self._sizes.get(uid, 0))
+        truth = self.courses[uid].truth(self._widest) if uid in self.courses else None
+        if truth:
+            self.fitted.add(uid)
+        return (truth or Truth(),)
+
+    def _see(self, event: d.Decision) -> None:
+        match event:
+            case d.JobAccepted(spec=spec):
+                uid = job_uid(spec.name, event.job)
+                if event.parent is not None:
+                    self.behaviour.counts_as[uid] = self._ledger.jobs[event.parent].uid, self._versions[event.parent]
+                if spec.schedule:
+                    self._versions[event.job] = 1
+                elif spec.training:
+                    self.courses[uid] = Course(spec.training)
+            case d.JobUpdated() if event.job in self._versions:
+                self._versions[event.job] = event.version
+            case d.JobScaled():
+                self._sizes[self._ledger.jobs[event.job].uid] = event.instances
+            case d.RunsStopping():
+                self._stopping.update(event.runs)
+            case d.SettingsChanged():
+                self._resize_cost = event.settings.resize_cost
+            case d.NodesJoined():
+                self._widest = max(self._widest, *(node.resources.get("gpu", 0) for node in event.nodes))
+        for run in self._ledger.take(self._now, [event])[0]:
+            self.behaviour.leave(run, self._now)
+            self._stopping.discard(run.id)
+            self._drop_worker(run)
+        if isinstance(event, d.RunsPlaced) and (uid := self._ledger.jobs[event.job].uid) in self.courses:
+            numbers = range(event.first_run, event.first_run + len(event.instances))
+            self._workers[uid] |= {number: self._ledger.runs[number] for number in numbers}
+            self._regrouped.add(uid)
+
+    def _drop_worker(self, run: RunRecord) -> None:
+        if run.job.uid in self._workers and self._workers[run.job.uid].pop(run.id, None):
+            self._regrouped.add(run.job.uid)
+
+    def _hear_training(self, event: InputEvent) -> None:
+        match event:
+            case ProgressReported():
+                for number, fraction in zip(event.runs, event.fractions, strict=False):
+                    if course := self._course_of(number):
+                        course.reach(self._now, fraction)
+            case RunsExited():
+                for number, cause, code in zip(event.runs, event.causes, event.exit_codes, strict=True):
+                    if (cause, code) == ("exited", 0) and (course := self._course_of(number)):
+                        course.reach(self._now, 1.0, finished=True)
+            case NodesSilent():
+                silent = set(event.nodes)
+                for run in [run for runs in self._workers.values() for run in runs.values() if run.node in silent]:
+                    self._drop_worker(run)
+
+    def _course_of(self, number: int) -> Course | None:
+        run = self._ledger.runs.get(number)
+        return self.courses.get(run.job.uid) if run and number not in self._stopping else None
+
+    def _regroup(self) -> None:
+        for uid in self._regrouped:
+            self.courses[uid].regroup(list(self._workers[uid].values()), self._now, self._resize_cost)
+            if not self._workers[uid]:
+                del self._workers[uid]
+        self._regrouped.clear()

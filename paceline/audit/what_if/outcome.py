@@ -1,0 +1,78 @@
+"""What a history came to, pool by pool."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from math import ceil
+from statistics import fmean
+
+from msgspec import Struct
+
+from paceline.audit.ledger import JobRecord, Ledger, RunRecord
+from paceline.audit.usage import Meter
+from paceline.audit.what_if.timeline import ALIAS
+from paceline.events.decisions import Decision
+from paceline.events.specs import ROOT_POOL, SECOND
+
+
+class Outcome(Struct, kw_only=True):
+    """Times are seconds. A job that never started counts as waiting until it, or the history, ended."""
+
+    jobs: int
+    never_started: int
+    succeeded: int
+    mean_wait: float | None
+    p95_wait: float | None
+    mean_completion: float | None
+    evictions: int
+    used: dict[str, float]  # in resource-seconds
+
+
+class Tally:
+    """`fingerprint` is the same for two histories whose runs have the same jobs, places, times and outcomes."""
+
+    def __init__(self) -> None:
+        self.runs = self.fingerprint = 0
+        self._ledger = Ledger()
+        self._by_pool, self._in_all = Meter(["pool"]), Meter([])
+        self._waits: defaultdict[str, list[int]] = defaultdict(list)
+        self._spans: defaultdict[str, list[int]] = defaultdict(list)
+        self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def take(self, time: int, decisions: Iterable[Decision]) -> None:
+        self._count(time, *self._ledger.take(time, decisions))
+
+    def finish(self, time: int) -> dict[str, Outcome]:
+        """The root stands for the whole cell."""
+        self._count(time, list(self._ledger.runs.values()), list(self._ledger.jobs.values()))
+        used = {row.pool or ROOT_POOL: row.used for row in self._by_pool.rows() + self._in_all.rows()}
+        return {pool: self._outcome(pool, used.get(pool, {})) for pool in self._waits}
+
+    def _count(self, time: int, runs: list[RunRecord], jobs: list[JobRecord]) -> None:
+        self._by_pool.add(runs, 0, time)
+        self._in_all.add(runs, 0, time)
+        self.runs += len(runs)
+        for run in runs:
+            name, outcome = run.spec.name.partition(ALIAS)[0], run.ending and run.ending.outcome
+            self.fingerprint += hash((name, run.instance, run.node, run.gpus, run.start, run.end, outcome))
+        for job in jobs:
+            for pool in (job.spec.pool, ROOT_POOL) if job.spec.schedule is None else ():
+                self._waits[pool].append((time if job.started is None else job.started) - job.submitted)
+                self._counts[pool].update(never_started=job.started is None, evictions=job.evictions)
+                if job.ending and job.ending.state == "succeeded":
+                    self._spans[pool].append(time - job.submitted)
+
+    def _outcome(self, pool: str, used: dict[str, float]) -> Outcome:
+        waits, spans = sorted(self._waits[pool]), sorted(self._spans[pool])
+        return Outcome(
+            jobs=len(waits),
+            never_started=int(self._counts[pool]["never_started"]),
+            succeeded=len(spans),
+            mean_wait=fmean(waits) / SECOND if waits else None,
+            p95_wait=waits[ceil(0.95 * len(waits)) - 1] / SECOND if waits else None,
+            mean_completion=fmean(spans) / SECOND if spans else None,
+            evictions=self._counts[pool]["evictions"],
+            used=used,
+        )
+
+
+NOTHING = Tally()._outcome(ROOT_POOL, {})

@@ -1,0 +1,120 @@
+"""A history's requests and node events, as the timeline of a scenario."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from msgspec.structs import asdict, replace
+
+from paceline.audit.what_if.changes import Changes
+from paceline.events import decisions as d
+from paceline.events import inputs as i
+from paceline.events.journal import Round
+from paceline.events.manifests.writing import stated_fields
+from paceline.events.specs import JobSpec, Settings, SettingsChange, job_uid
+from paceline.events.units import json_seconds
+from paceline.simulator.scenario import Action, NextRound, Scenario, Step, Submit
+from paceline.simulator.truth import Truth
+
+ALIAS = "~"  # no name holds it
+
+Truths = Callable[[str, int, JobSpec], tuple[Truth, ...]]
+
+
+class Timeline:
+    """A batch job that reuses a name gets an alias, lest it be taken for an update of one that now ends later."""
+
+    def __init__(self, changes: Changes) -> None:
+        self.counts: Counter[str] = Counter()
+        self._changes = changes
+        self._pools = {pool.name for pool in changes.pools}
+        self._nodes = {node.name for node in changes.nodes}
+        self._settings = dict(stated_fields(changes.settings))
+        self._steps: list[tuple[int, Action | tuple[i.SubmitJob, str, int]]] = []
+        self._aliases: dict[str, str] = {}  # by uid, and by name for the latest to bear it
+        self._now: int | None = None
+        self._quiet_rounds = 0  # of this instant, since its last step
+
+    def take(self, whole: Round) -> None:
+        self._quiet_rounds = self._quiet_rounds + 1 if whole.time == self._now else 0
+        self._now = whole.time
+        answers = iter(_answers(whole))
+        for each in whole.inputs:
+            action: Action | tuple[i.SubmitJob, str, int] | None = None
+            match event := each.event:
+                case i.Request():
+                    action = self._request(event, each.principal, *next(answers))
+                case i.NodesUp():
+                    nodes = [node for node in event.nodes if node.name not in self._nodes]
+                    action = i.NodesUp(nodes=nodes) if nodes else None
+                case i.NodesSilent():
+                    names = [name for name in event.nodes if name not in self._nodes]
+                    action = i.NodesSilent(nodes=names) if names else None
+                case i.UsageMeasured():
+                    action = event
+                    self.counts["usage"] += 1
+            if action is not None:
+                self._steps += [(whole.time, NextRound())] * self._quiet_rounds + [(whole.time, action)]
+                self._quiet_rounds = 0
+
+    def scenario(self, truths: Truths) -> Scenario:
+        known: dict[tuple[str, int], tuple[Truth, ...]] = {}
+        steps = []
+        for time, action in self._steps:
+            if isinstance(action, tuple):
+                request, uid, version = action
+                if (uid, version) not in known or not version:
+                    known[uid, version] = truths(uid, version, request.spec)
+                action = Submit(request, known[uid, version])
+            steps.append(Step(time, json_seconds(time), action))
+        settings = SettingsChange(**asdict(Settings()) | self._settings)
+        changes = self._changes
+        return Scenario(
+            settings=settings, nodes=changes.nodes, pools=changes.pools, timeline=tuple(steps), until=self._now
+        )
+
+    def _request(
+        self, request: i.RequestEvent, principal: str, answer: d.Answered, version: int
+    ) -> Action | tuple[i.SubmitJob, str, int] | None:
+        if answer.first_seq is not None or answer.code == "id_reused" or isinstance(request, i.BadRequest):
+            return None
+        request = replace(request, id="", digest="", owner=request.owner or principal)
+        match request:
+            case i.SubmitJob(spec=spec):
+                if answer.change == "created":
+                    again = spec.name in self._aliases and spec.type == "batch" and not spec.schedule
+                    alias = answer.uid.replace("@", ALIAS) if again else spec.name
+                    after = tuple(map(self._alias, spec.after))
+                    self._aliases[spec.name] = self._aliases[answer.uid] = alias
+                    spec = replace(spec, after=after)
+                self.counts["updates"] += answer.change == "updated"
+                return replace(request, spec=self._aliased(spec, answer.uid)), answer.uid, version
+            case i.CancelJob() | i.ScaleJob() | i.SteerRollout() | i.ReleaseInstance():
+                return replace(request, job=self._alias(request.job))
+            case i.SetPool() | i.DeletePool():
+                return None if answer.name in self._pools else request
+            case i.Configure():
+                return replace(request, change=replace(request.change, **dict.fromkeys(self._settings)))
+        return request
+
+    def _alias(self, reference: str) -> str:
+        return self._aliases.get(reference) or reference.partition("@")[0]
+
+    def _aliased(self, spec: JobSpec, uid: str) -> JobSpec:
+        return replace(
+            spec,
+            name=self._aliases.get(uid, spec.name),
+            after=tuple(name if ALIAS in name or name == spec.name else self._alias(name) for name in spec.after),
+            affinity=tuple(replace(rule, job=self._alias(rule.job)) for rule in spec.affinity),
+            anti_affinity=tuple(replace(rule, job=self._alias(rule.job)) for rule in spec.anti_affinity),
+        )
+
+
+def _answers(whole: Round) -> list[tuple[d.Answered, int]]:
+    """Each with the version of its job that the request made, or 0."""
+    found, versions = [], dict[str, int]()
+    for event in whole.decisions:
+        if isinstance(event, d.JobAccepted | d.JobUpdated):
+            versions[job_uid(event.spec.name, event.job)] = getattr(event, "version", 1)
+        elif isinstance(event, d.Answered):
+            found.append((event, versions.pop(event.uid, 0)))
+    return found

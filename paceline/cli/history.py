@@ -1,0 +1,72 @@
+"""`history` and `explain`, which answer even after the server is gone."""
+
+from typing import Any
+
+import click
+
+from paceline.cli.output import json_option, print_json, print_table, say, tell
+from paceline.cli.past import answerer, past_options
+from paceline.cli.show import show_time
+from paceline.events.errors import InputError
+from paceline.projections.history import HistoryLine
+from paceline.projections.moment import PRESENT, parse_moment
+
+
+@click.command()
+@click.argument("job", required=False)
+@click.option("--node", metavar="NAME", help="A node's history, in place of a job's.")
+@click.option("--pool", metavar="POOL", help="That of a pool and those below it.")
+@click.option("--principal", metavar="NAME", help="What a principal or owner asked for, and what came of it.")
+@click.option("--since", metavar="SEQ|TIME", help="Leave out what came before.")
+@past_options
+@json_option
+def history(job: str | None, since: str | None, as_json: bool, **flags: Any) -> None:
+    """List what happened to JOB: who asked, what was decided, by which rule, and for whom.
+
+    With no server running, it reads the journal.
+    """
+    subjects = {"job": job, **{kind: flags.pop(kind) for kind in ("node", "pool", "principal")}}
+    named = [(kind, name) for kind, name in subjects.items() if name]
+    if len(named) != 1:
+        raise InputError("Name one JOB, or give one of --node, --pool and --principal.")
+    start, end, asked = parse_moment(since, "--since"), parse_moment(flags["at"]), answerer(flags, outlives_server=True)
+    if job:
+        lines = [line for line in asked.history(job) if not start.follows(line.seq, round(line.time * 1e6))]
+    else:
+        first, last = (None if moment == PRESENT else str(moment) for moment in (start, end))
+        lines = asked.history_of(*named[0], first, last)
+    if as_json:
+        print_json(lines)
+    elif lines:
+        _print_lines(lines, with_job=not job)
+    else:
+        tell(f"The journal says nothing of the {named[0][0]} {named[0][1]!r}{' in that time' * (start != end)}.")
+
+
+def _print_lines(lines: list[HistoryLine], with_job: bool) -> None:
+    headers = ("seq", "time", *["job"] * with_job, "event", "by", "rule", "for", "detail")
+    rows = [
+        (
+            *(line.seq, show_time(line.time), *[line.job] * with_job, line.event, line.principal),
+            *((line.reason.code, line.reason.claimant) if line.reason else ("", "")),
+            line.text,
+        )
+        for line in lines
+    ]
+    print_table(headers, rows)
+
+
+@click.command()
+@click.argument("job")
+@past_options
+@json_option
+def explain(job: str, as_json: bool, **flags: Any) -> None:
+    """Say why JOB waits or where it ran, and what would change that.
+
+    With no server running, it reads the journal.
+    """
+    explanation = answerer(flags, outlives_server=True).explain(job)
+    if as_json:
+        print_json(explanation)
+    else:
+        say("\n  ".join(line.strip() for line in explanation.lines))

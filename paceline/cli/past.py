@@ -1,0 +1,95 @@
+"""Choosing who answers a query: the server if one runs, else the journal itself."""
+
+import os
+import socket
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+from urllib.parse import urlsplit
+
+import click
+
+from paceline.cli.flags import journal_options, options
+from paceline.cli.output import progress, tell
+from paceline.client import Client
+from paceline.events.errors import PacelineError
+from paceline.projections.moment import PRESENT, parse_moment
+from paceline.server.folder import DataFolder
+
+if TYPE_CHECKING:
+    from paceline.audit.reader import JournalReader
+    from paceline.audit.source import Source
+
+Answerer: TypeAlias = "Client | JournalReader"
+
+_CONNECT_SECONDS = 2
+
+source_options = options(
+    journal_options,
+    click.option("--archive", type=click.Path(path_type=Path), metavar="FILE", help="Read an archive of a journal."),
+)
+past_options = options(
+    click.option("--at", metavar="SEQ|TIME", help="As of a journal position or an RFC 3339 time."),
+    source_options,
+)
+
+
+def take_source(flags: dict[str, Any]) -> "Source":
+    from paceline.audit.source import Source
+
+    return Source(flags["data"], flags["broker"], flags["cell"], flags["archive"])
+
+
+def _given(option: str) -> bool:
+    return click.get_current_context().get_parameter_source(option) == click.core.ParameterSource.COMMANDLINE
+
+
+def server_for(flags: dict[str, Any]) -> Client | None:
+    """The server that the flags point at, unless they name a journal or its data folder's server is not running."""
+    if flags["archive"] or _given("broker"):
+        return None
+    if os.environ.get("PACELINE_URL") and not _given("data"):
+        return Client()
+    return Client(data=flags["data"] if _given("data") else None) if _is_served(DataFolder(flags["data"])) else None
+
+
+def _is_served(folder: DataFolder) -> bool:
+    """A server that was killed leaves its URL behind."""
+    try:
+        url = urlsplit(folder.read_url())
+        socket.create_connection((url.hostname or "", url.port or 0), timeout=_CONNECT_SECONDS).close()
+    except (PacelineError, OSError, ValueError):
+        return False
+    return True
+
+
+def answerer(flags: dict[str, Any], *, outlives_server: bool = False) -> Answerer:
+    """The present of a cell with no server is asked for only by a command that `outlives_server`, or of an archive."""
+    moment = parse_moment(flags.get("at"))
+    if client := server_for(flags):
+        return client if moment == PRESENT else client.at(str(moment))
+    has_journal = flags["archive"] or flags["broker"] or DataFolder(flags["data"]).log.exists()
+    if moment == PRESENT and not (flags["archive"] or _given("broker")):
+        if not (outlives_server and has_journal):
+            return Client(data=flags["data"] if _given("data") else None)
+        tell("No server is running, so this is read from the journal.")
+    from paceline.audit.reader import JournalReader
+
+    _quiet_logs()
+    return JournalReader(take_source(flags), moment, lambda: progress("Reading the journal"))
+
+
+def time_of(asked: Answerer, flags: dict[str, Any]) -> float:
+    """The time that an answer is of, for ages and durations."""
+    if isinstance(asked, Client) and flags.get("at") is None:
+        return time.time()
+    return asked.journal().last_time or 0.0
+
+
+def _quiet_logs() -> None:
+    """A store logs when it rebuilds itself, by default to standard output, where the answer goes."""
+    import logging
+
+    import structlog
+
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))

@@ -1,0 +1,65 @@
+"""CSV and JSON Lines. Times are RFC 3339, in UTC."""
+
+import csv
+import io
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any, BinaryIO
+
+import msgspec
+
+from paceline.sinks.exports.table import Column, Row
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_BEGINS_A_FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # and their full-width forms
+
+
+@lru_cache(maxsize=4096)
+def _show_time(time: int) -> str:
+    return f"{_EPOCH + timedelta(microseconds=time):%Y-%m-%dT%H:%M:%S.%fZ}"
+
+
+def _as_plain_text(text: str) -> str:
+    """A spreadsheet takes what follows an apostrophe as text. An apostrophe gets one too, so it can be undone."""
+    return "'" + text if text.startswith(("'", "\t", "\r")) or text.lstrip().startswith(_BEGINS_A_FORMULA) else text
+
+
+def _shown(rows: Sequence[Row], columns: Sequence[Column], forms: Mapping[str, Callable[[Any], Any]]) -> Iterator[Row]:
+    cells = []
+    for column, values in zip(columns, zip(*rows, strict=True), strict=False):
+        show = forms.get(column.kind)
+        cells.append([None if value is None else show(value) for value in values] if show else values)
+    return zip(*cells, strict=True)
+
+
+class CsvWriter:
+    def __init__(self, stream: BinaryIO, columns: Sequence[Column]) -> None:
+        self._stream, self._columns = stream, columns
+        self._put([[column.name for column in columns]])
+
+    def write(self, rows: Sequence[Row]) -> None:
+        forms = {"text": _as_plain_text, "time": _show_time, "flag": lambda flag: "true" if flag else "false"}
+        self._put(_shown(rows, self._columns, forms))
+
+    def close(self) -> None:
+        self._stream.flush()
+
+    def _put(self, rows: Any) -> None:
+        csv.writer(text := io.StringIO()).writerows(rows)
+        self._stream.write(text.getvalue().encode())
+
+
+class JsonLinesWriter:
+    def __init__(self, stream: BinaryIO, columns: Sequence[Column]) -> None:
+        self._stream, self._columns = stream, columns
+        self._names = [column.name for column in columns]
+
+    def write(self, rows: Sequence[Row]) -> None:
+        objects = [
+            dict(zip(self._names, row, strict=True)) for row in _shown(rows, self._columns, {"time": _show_time})
+        ]
+        self._stream.write(msgspec.json.Encoder().encode_lines(objects))
+
+    def close(self) -> None:
+        self._stream.flush()
