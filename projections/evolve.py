@@ -6,6 +6,7 @@ from typing import Any, TypeVar, get_type_hints
 
 from paceline.events import decisions as d
 from paceline.events.specs import DEVICE, LONG_RUNNING, ROOT_POOL
+from paceline.projections.limit_use import OWNERS_KEPT, LimitUse
 from paceline.projections.recent_use import RecentUse
 from paceline.projections.state import (
     ABSENT,
@@ -83,6 +84,8 @@ def _job_accepted(state: State, event: d.JobAccepted) -> None:
         attempts=[0] * instances,
         parent=event.parent,
     )
+    if use := state.pools[spec.pool].limit_use.get(event.owner):
+        job.limit_use = use.expected
     if spec.schedule:
         state.scheduled[job.id], job.last_tick = job, now
     elif spec.type in LONG_RUNNING:
@@ -207,6 +210,7 @@ def _job_ended(state: State, event: d.JobEnded) -> None:
     del state.jobs[job.id], state.by_name[job.name]
     state.scheduled.pop(job.id, None)
     state.changes.ended.append(job)
+    _record_limit_use(state, job)
 
 
 @_folds
@@ -425,6 +429,18 @@ def _start_waiting(state: State, job: Job) -> None:
 def _settle_waiting(job: Job) -> None:
     if job.why_waiting and WAITING not in job.slots:
         job.why_waiting = None
+
+
+def _record_limit_use(state: State, job: Job) -> None:
+    """A cancelled job says nothing of how long it needed."""
+    pool, limit = state.pools[job.spec.pool], job.spec.time_limit
+    if pool.spec.order != "shortest" or limit is None or job.started is None or job.state == "cancelled":
+        return
+    use = pool.limit_use[job.owner] = pool.limit_use.pop(job.owner, None) or LimitUse()
+    use.add(state.cell.time - job.started, limit)
+    if len(pool.limit_use) > OWNERS_KEPT:
+        del pool.limit_use[next(iter(pool.limit_use))]
+    state.changes.pools.add(pool.spec.name)
 
 
 def _record_use(state: State, job: Job, runs: Iterable[Run], sign: int) -> None:

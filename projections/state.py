@@ -16,6 +16,7 @@ from paceline.events.specs import (
     Settings,
     job_uid,
 )
+from paceline.projections.limit_use import LimitUse
 from paceline.projections.recent_use import RecentUse
 
 # An instance's state is one byte of `Job.slots`, so that a million of them are counted and searched in C.
@@ -91,6 +92,7 @@ class Job(Struct, kw_only=True):
     started: int | None = None
     finished: int | None = None
     after: list[int] = []  # the jobs it waits for; empty once it is released
+    limit_use: float = 1.0  # the part of its time limit that its owner's jobs had been using when it came
     slots: bytearray
     attempts: list[int]  # by instance; it never shrinks, so an attempt number is never used twice
     failures: dict[int, int] = {}
@@ -171,6 +173,7 @@ class Node(Struct, kw_only=True):
 class Pool(Struct, kw_only=True):
     spec: PoolSpec
     recent_use: dict[str, RecentUse] = {}  # by owner, kept only while the order is `fair`
+    limit_use: dict[str, LimitUse] = {}  # by owner, latest last; learned only while the order is `shortest`
 
 
 class Cell(Struct, kw_only=True):

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+from paceline.processors.core.compiling import by_reference, kernel
 from paceline.processors.core.lane_kernels import NO_ROOM, OWNER_AT_LIMIT, Lanes
-from paceline.processors.core.tables import NOBODY, REVOCABLE, STOPPING, Flags, Floats, Ints, Records, Tables, kernel
+from paceline.processors.core.tables import NOBODY, REVOCABLE, STOPPING, Flags, Floats, Ints, Records, Tables
 
 
+@by_reference
 class Grounds(NamedTuple):
     """By pool and resource, once the runs that are stopping have gone."""
 
@@ -15,6 +17,7 @@ class Grounds(NamedTuple):
     over_entitled: Floats
 
 
+@by_reference
 class Prospects(NamedTuple):
     """By node, what its possible victims hold in all and at most, and how cheap the cheapest is."""
 

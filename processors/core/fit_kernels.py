@@ -19,10 +19,6 @@ from paceline.processors.core.score_kernels import (
 )
 from paceline.processors.core.tables import GPU, MANY, NOW, Floats, Ints, Sight, Tables
 
-# isort: split
-from paceline.processors.core.room_kernels import SCRATCH_ROWS, count_room, measure_openings  # noqa: F401
-from paceline.processors.core.score_kernels import BEST_FIT, KEEP_LEAST, NEAREST, SPREAD  # noqa: F401
-
 
 @by_reference
 class Bounds(NamedTuple):

@@ -8,12 +8,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from paceline.events.specs import NODE_LABEL, Affinity, Placement
-from paceline.processors.core import fit_kernels, run_kernels
+from paceline.processors.core import fit_kernels, room_kernels, run_kernels
 from paceline.processors.core.asks import Part, is_constrained
-from paceline.processors.core.fit_kernels import BEST_FIT, PER_INSTANCE, SPREAD, TIGHT, Bounds, Rule, Work
+from paceline.processors.core.fit_kernels import Bounds, Work
 from paceline.processors.core.fleet import Fleet
 from paceline.processors.core.labels import UNLABELLED, Selector
 from paceline.processors.core.mix import ShapeMix
+from paceline.processors.core.score_kernels import BEST_FIT, PER_INSTANCE, SPREAD, TIGHT, Rule
 from paceline.processors.core.tables import MANY, NEVER, NOW, Floats, Ints, Sight
 from paceline.projections.state import Job, Run, State
 
@@ -92,12 +93,12 @@ class Fitter:
             return 0
         self._make_room_for(0)
         caps = self._caps(search, self._fleet.labels.caps(self.selector(search.job)), part)
-        room = fit_kernels.count_room(self._fleet.tables, part.need, caps, search.sight, part.size, self._work.taken)
+        room = room_kernels.count_room(self._fleet.tables, part.need, caps, search.sight, part.size, self._work.taken)
         return min(room, part.size) if room >= part.size or not search.whole else 0
 
     def room_by_node(self, need: Ints, caps: Ints, sight: Sight) -> Ints:
         room = np.zeros(len(caps), np.int64)
-        fit_kernels.count_room(self._fleet.tables, need, caps, sight, NEVER, room)
+        room_kernels.count_room(self._fleet.tables, need, caps, sight, NEVER, room)
         return room
 
     def alternatives(self, search: Search, sight: Sight) -> Iterator[Bounds]:
@@ -190,7 +191,7 @@ class Fitter:
         rule = Rule(search.score, gather, search.apart * PER_INSTANCE, bias, self._fleet.scale)
         spots: list[Spot] = []
         for part in search.parts:
-            mix = self.mix.for_shape(part.need) if search.score == TIGHT else self.mix.blank
+            mix = self.mix.current(priced=search.score == TIGHT)
             limited = bounds._replace(caps=self._caps(search, bounds.caps, part)) if search.only else bounds
             placed, self.room = fit_kernels.choose_nodes(
                 tables, part.need, part.size, search.share, limited, search.sight, rule, mix, work

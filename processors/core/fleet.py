@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from paceline.events.specs import DEVICE, NodeSpec
-from paceline.processors.core import fit_kernels, run_kernels
+from paceline.processors.core import room_kernels, run_kernels
 from paceline.processors.core.columns import Columns
 from paceline.processors.core.labels import Labels
 from paceline.processors.core.tables import (
@@ -58,7 +58,7 @@ class Fleet:
             np.zeros((0, DEVICE_SLOTS), np.int32),
             np.zeros(0, RUN),
             blank,
-            np.zeros((fit_kernels.SCRATCH_ROWS, max(DEVICE_SLOTS, len(columns))), np.int64),
+            np.zeros((room_kernels.SCRATCH_ROWS, max(DEVICE_SLOTS, len(columns))), np.int64),
         )
         self._open: set[int] = set()
         self._failed: dict[int, list[int]] = {}  # withdrawn devices, by node
@@ -153,15 +153,15 @@ class Fleet:
 
     def room(self, node: int, sight: Sight) -> tuple[list[int], list[int]]:
         """A node's free amounts and devices as a job would see them."""
-        fit_kernels.look(self.tables, node, sight)
+        room_kernels.look(self.tables, node, sight)
         scratch, gpus = self.tables.scratch, self.tables.nodes["gpus"][node]
-        return scratch[fit_kernels.ROOM, : len(self.columns)].tolist(), scratch[fit_kernels.SLOTS, :gpus].tolist()
+        return scratch[room_kernels.ROOM, : len(self.columns)].tolist(), scratch[room_kernels.SLOTS, :gpus].tolist()
 
     def openings(self) -> Openings:
         self.refresh_welcome()
         nodes = np.fromiter(self.opened, np.int64, len(self.opened))
         room = np.empty((len(nodes), 2, len(self.columns) + 2), np.int64)
-        fit_kernels.measure_openings(self.tables, nodes, room)
+        room_kernels.measure_openings(self.tables, nodes, room)
         return Openings(self.tables.nodes.take(nodes), room)
 
     def _add_node(self, name: str) -> int:

@@ -9,12 +9,12 @@ from paceline.events import decisions as d
 from paceline.events.specs import HOUR, ROOT_POOL
 from paceline.processors.core import quota
 from paceline.processors.core.asks import Ask, total
-from paceline.processors.core.fit_kernels import KEEP_LEAST, NEAREST
 from paceline.processors.core.fitting import Search, Spot
 from paceline.processors.core.lane_kernels import place_in_line
 from paceline.processors.core.lifecycle import release_room
 from paceline.processors.core.pool_tree import lineage
 from paceline.processors.core.queue import Lane
+from paceline.processors.core.score_kernels import KEEP_LEAST, NEAREST
 from paceline.processors.core.share_kernels import UNLIMITED
 from paceline.processors.core.tables import MANY, NEVER, NOBODY, NOW, SOME_DAY, UNEVICTABLE, Sight
 from paceline.processors.core.world import World

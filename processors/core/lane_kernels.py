@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from paceline.events.specs import DEVICE
+from paceline.processors.core.compiling import by_reference, inner_kernel, kernel
 from paceline.processors.core.fleet import Openings
 from paceline.processors.core.share_kernels import Standing
-from paceline.processors.core.tables import GPU, NEVER, NOBODY, Floats, Ints, Records, kernel
+from paceline.processors.core.tables import GPU, NEVER, NOBODY, Floats, Ints, Records
 
 # A lane's status. Those up to HELD are tried again when room or quota frees up anywhere, and the
 # last two when their own pool's use drops.
@@ -34,6 +35,7 @@ LANE = np.dtype(
 )
 
 
+@by_reference
 class Lanes(NamedTuple):
     lanes: Records
     smallest: Ints  # the least that any one instance needs
@@ -47,7 +49,7 @@ def place_in_line(table: Lanes, index: int) -> tuple[int, float, float, int]:
     return -lane.priority, table.owner_use[lane.owner], lane.key, lane.job
 
 
-@kernel
+@inner_kernel
 def _turn(
     table: Lanes, pools: Records, rank: Floats, index: int, now: int
 ) -> tuple[float, int, int, int, int, tuple[int, float, float, int]]:
@@ -59,7 +61,7 @@ def _turn(
     return rank[lane.pool], pool.turn, 1 if behind else 0, line[0], backfill, line
 
 
-@kernel
+@inner_kernel
 def _within(amounts: Ints, bound: Floats) -> bool:
     for column in range(len(amounts)):
         if amounts[column] > 0 and amounts[column] > bound[column]:
@@ -67,7 +69,7 @@ def _within(amounts: Ints, bound: Floats) -> bool:
     return True
 
 
-@kernel
+@inner_kernel
 def _count_openings(table: Lanes, index: int, openings: Openings, owed: Floats, now: int) -> int:
     """At most how many of a lane's instances fit now, counted until there are enough."""
     lane, need, columns = table.lanes[index], table.smallest[index], table.smallest.shape[1]

@@ -53,13 +53,6 @@ class ShapeMix:
                 self._revise()
         return self._mix
 
-    def for_shape(self, _: object) -> Mix:
-        return self.current(priced=True)
-
-    @property
-    def blank(self) -> Mix:
-        return self.current(priced=False)
-
     def _revise(self) -> None:
         shapes = sorted(self._commonest(SHAPES_WEIGHED), key=lambda shape: shape[0][GPU])
         needs = np.array([need for need, _ in shapes], np.float64).reshape(len(shapes), len(self._fleet.columns))

@@ -16,6 +16,7 @@ OVERDUE = -1e18
 
 
 def order_key(order: PoolOrder, ask: Ask, now: int) -> float:
+    """Under `shortest`, a limit counts for the part that its owner tends to use, since people pad theirs unequally."""
     if order != "shortest":
         return 0.0
     job = ask.job
@@ -23,15 +24,12 @@ def order_key(order: PoolOrder, ask: Ask, now: int) -> float:
         return OVERDUE + job.waiting_since
     if job.spec.time_limit is None:
         return NO_LIMIT
-    return job.spec.time_limit * math.sqrt(_size(ask))
+    return job.spec.time_limit * job.limit_use * math.sqrt(_size(ask))
 
 
 def _size(ask: Ask) -> float:
     """The whole job in cores and GPUs, so that the key stays put while its instances start."""
-    if ask.whole:
-        amounts = total(ask.parts)
-    else:
-        amounts = ask.parts[0].need * ask.job.instances
+    amounts = total(ask.parts) if ask.whole else ask.parts[0].need * ask.job.instances
     return max(1.0, float(amounts[CPU] + amounts[GPU]) / 1000)
 
 

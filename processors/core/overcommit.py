@@ -8,13 +8,13 @@ import numpy as np
 from paceline.events.decisions import Reason
 from paceline.events.units import show_amount
 from paceline.processors.core.asks import Ask, total, waiting_parts
-from paceline.processors.core.fit_kernels import SPREAD
 from paceline.processors.core.fitting import Search
 from paceline.processors.core.lifecycle import stop_runs
 from paceline.processors.core.nodes import runs_on
 from paceline.processors.core.pool_tree import lineage
 from paceline.processors.core.promises import start_runs
 from paceline.processors.core.quota import times_within
+from paceline.processors.core.score_kernels import SPREAD
 from paceline.processors.core.share_kernels import UNLIMITED
 from paceline.processors.core.tables import ALL_HOLDS, MANY, NOBODY, SLACK_COLUMNS, Ints, Sight
 from paceline.processors.core.world import World

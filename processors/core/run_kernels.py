@@ -1,10 +1,11 @@
 """Kernels that keep the run table and each node's free room in step."""
 
 from paceline.events.specs import DEVICE
-from paceline.processors.core.tables import GPU, NEVER, NOBODY, STOPPING, Ints, Tables, kernel
+from paceline.processors.core.compiling import inner_kernel, kernel
+from paceline.processors.core.tables import GPU, NEVER, NOBODY, STOPPING, Ints, Tables
 
 
-@kernel
+@inner_kernel
 def _give(t: Tables, node: int, amounts: Ints, gpus: int, sign: int) -> None:
     for column in range(len(amounts)):
         t.free[node, column] += sign * amounts[column]

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from paceline.processors.core.tables import Floats, Ints, Records, kernel
+from paceline.processors.core.compiling import by_reference, inner_kernel, kernel
+from paceline.processors.core.tables import Floats, Ints, Records
 
 # The rows of a leaf pool's book. STOPPING and FIRM (not preemptible) are parts of USED and PROMISED.
 USED, STOPPING, PROMISED, FIRM, WAITING, BOOK_ROWS = range(6)
@@ -11,6 +12,7 @@ UNLIMITED = 1e30
 NO_ENTITLEMENT = 1e9  # the rank of a pool that is entitled to none of what it waits for
 
 
+@by_reference
 class Tree(NamedTuple):
     """`order` lists the pools with parents first and siblings together; a pool's children are a span of it."""
 
@@ -22,12 +24,14 @@ class Tree(NamedTuple):
     waiting: Floats  # the part of the book's WAITING that could start
 
 
+@by_reference
 class Shares(NamedTuple):
     reserved: Floats  # reservations, shrunk where capacity is short
     want: Floats
     entitled: Floats
 
 
+@by_reference
 class Standing(NamedTuple):
     """Where each pool stands. The middle axis of `taken` and `allowance` is ANY_WORK or FIRM_WORK."""
 
@@ -39,7 +43,7 @@ class Standing(NamedTuple):
     rank: Floats  # use over entitlement; the lowest goes next
 
 
-@kernel
+@inner_kernel
 def _deal(tree: Tree, shares: Shares, pool: int, column: int, spare: float, weighted: bool) -> float:
     """Weighted max-min among the children with a share, or else evenly among those without. Gives what is left."""
     children = tree.order[tree.pools[pool].first_child : tree.pools[pool].last_child]
@@ -63,7 +67,7 @@ def _deal(tree: Tree, shares: Shares, pool: int, column: int, spare: float, weig
     return spare
 
 
-@kernel
+@inner_kernel
 def _shrink_reservations(tree: Tree, shares: Shares, column: int) -> None:
     for pool in tree.order:
         children, asked = tree.order[tree.pools[pool].first_child : tree.pools[pool].last_child], 0.0
@@ -98,14 +102,14 @@ def entitle(tree: Tree, capacity: Floats, shares: Shares) -> None:
                 spare = _deal(tree, shares, pool, column, spare, turn == 0)
 
 
-@kernel
+@inner_kernel
 def _idle_reservation(tree: Tree, shares: Shares, out: Standing, pool: int, work: int, column: int) -> float:
     if work == ANY_WORK and tree.pools[pool].lend:
         return 0.0
     return float(max(0.0, shares.reserved[pool, column] - out.taken[pool, work, column]))
 
 
-@kernel
+@inner_kernel
 def _rank(tree: Tree, shares: Shares, out: Standing, pool: int) -> float:
     """Judge by what the pool waits for and cannot have in full, or if it can have all, by all it waits for."""
     scarce = plenty = -1.0

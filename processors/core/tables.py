@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paceline.processors.core.compiling import by_reference
-from paceline.processors.core.compiling import kernel as kernel
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]

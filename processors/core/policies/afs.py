@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from paceline.processors.core.compiling import kernel
 from paceline.processors.core.policies.knapsack import Menus
 from paceline.processors.core.policies.model import Deal, Terms, shortest_first
-from paceline.processors.core.tables import NOBODY, Floats, Ints, kernel
+from paceline.processors.core.tables import NOBODY, Floats, Ints
 
 _LENGTH, _IF_SHORTER, _IF_LONGER = range(3)
 _TIE = 1e-12

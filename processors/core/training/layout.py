@@ -7,9 +7,9 @@ import numpy as np
 from paceline.events.specs import RACK_LABEL, SECOND
 from paceline.processors.core import run_kernels
 from paceline.processors.core.asks import Part
-from paceline.processors.core.fit_kernels import BEST_FIT, PER_INSTANCE, SPREAD
 from paceline.processors.core.fitting import usual_search
 from paceline.processors.core.labels import UNLABELLED
+from paceline.processors.core.score_kernels import BEST_FIT, PER_INSTANCE, SPREAD
 from paceline.processors.core.tables import GPU, MANY, STOPPING, Ints, Sight
 from paceline.processors.core.training.pacing import estimate_of, fewest_nodes, pace_of
 from paceline.processors.core.training.sizes import members
