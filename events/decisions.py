@@ -217,6 +217,7 @@ class Volume(Struct, frozen=True, kw_only=True):
     instance: int
     pool: str
     node: str
+    principal: str = ""  # the job's
 
 
 class VolumesCreated(Struct, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from paceline.events.principals import Role
 from paceline.events.specs import HOUR, JobSpec, NodeSpec, PoolSpec, SettingsChange
 
 
@@ -199,3 +200,4 @@ class Input(Struct, frozen=True):
     topic: str = ""
     partition: int = 0
     offset: int = -1
+    role: Role = "admin"  # what is read from a topic always states one

@@ -55,7 +55,8 @@ class Position(Struct, frozen=True, kw_only=True):
         )
 
     def after_round(self, body: RoundBody) -> "Position":
-        consumed = {topic: offset + 1 for topic, offset in zip(body.topics, body.offsets, strict=True) if topic}
+        places = zip(body.topics, body.partitions, body.offsets, strict=True)
+        consumed = {consumed_key(topic, partition): offset + 1 for topic, partition, offset in places if topic}
         marks_epoch = body.inputs and codec.type_of(body.inputs[0]) is EpochStarted
         leader = codec.decode(body.inputs[0]).leader if marks_epoch else self.leader
         return replace(self, consumed=self.consumed | consumed, leader=leader)
@@ -88,7 +89,7 @@ class Round:
         """Decoded on first use, since most readers need only the decisions."""
         body = self._body
         events = decode_events(self.seq, body.inputs)
-        return list(map(Input, events, body.principals, body.topics, body.partitions, body.offsets))
+        return list(map(Input, events, body.principals, body.topics, body.partitions, body.offsets, body.roles))
 
     @cached_property
     def origins(self) -> list[Origin]:
@@ -101,6 +102,11 @@ class Round:
         requests = [origin for origin in self.origins if origin.is_request]
         verdicts = [decision for decision in self.decisions if isinstance(decision, Answered)]
         return list(zip(requests, verdicts, strict=True))
+
+
+def consumed_key(topic: str, partition: int) -> str:
+    """Only a publisher's topic can have more than one partition."""
+    return f"{topic}/{partition}" if partition else topic
 
 
 def fingerprint_of(event: bytes) -> str:

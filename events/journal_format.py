@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from paceline.events.principals import Role
+
 FORMAT = 1
 HASH_SIZE = 32
 MAX_SLICE_BYTES = 512 * 1024  # of a round's body in one entry; the rest of a record is room for schemas
@@ -31,5 +33,6 @@ class RoundBody(Struct, frozen=True, kw_only=True):
     partitions: list[int]
     offsets: list[int]
     principals: list[str]
+    roles: list[Role]
     inputs: list[bytes]
     decisions: list[bytes]

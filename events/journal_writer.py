@@ -37,6 +37,7 @@ class Chain:
             partitions=[each.partition for each in inputs],
             offsets=[each.offset for each in inputs],
             principals=[each.principal for each in inputs],
+            roles=[each.role for each in inputs],
             inputs=[codec.encode(each.event) for each in inputs],
             decisions=[codec.encode(decision) for decision in decisions],
         )

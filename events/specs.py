@@ -172,6 +172,10 @@ class PoolSpec(Struct, frozen=True, kw_only=True):
     slack_limit: Resources = {}
     policy: Policy = "elastic-fifo"
     gpu_models: tuple[str, ...] = ()  # the models that its GPU work may use; empty means any
+    submitters: tuple[str, ...] | None = None  # None leaves it to the pools above, and then to every user
+    managers: tuple[str, ...] = ()
+    delegates: tuple[str, ...] = ()  # who may name another owner
+    tolerates: tuple[str, ...] = ()  # the taint keys that its users' jobs may tolerate
 
 
 class NodeSpec(Struct, frozen=True, kw_only=True):

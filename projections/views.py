@@ -41,6 +41,7 @@ class JobView(Struct, kw_only=True):
     type: str = "batch"
     pool: str | None = None
     owner: str = ""
+    principal: str = ""  # who is known to have submitted it
     priority: int = 0
     version: int = 0
     labels: dict[str, str] = {}
@@ -103,6 +104,10 @@ class PoolView(Struct, kw_only=True):
     used: Amounts
     demand: Amounts
     jobs: int
+    submitters: tuple[str, ...] | None = None
+    managers: tuple[str, ...] = ()
+    delegates: tuple[str, ...] = ()
+    tolerates: tuple[str, ...] = ()
     policy: str = "elastic-fifo"
     slack_limit: Amounts = {}
     revocable: Amounts = {}
@@ -163,6 +168,7 @@ def job_view(job: Job) -> JobView:
         type=spec.type,
         pool=spec.pool,
         owner=job.owner,
+        principal=job.principal,
         priority=spec.priority,
         version=job.version,
         labels=spec.labels,

@@ -8,11 +8,17 @@ from msgspec import Struct
 
 from paceline.events.bus.topics import Partition, Topics
 from paceline.events.errors import PacelineError
+from paceline.events.principals import Principal
 
 MAX_RECORD_BYTES = 1_000_000  # key, value and headers; a little under what a broker takes by default
 PRINCIPAL_HEADER = "paceline-principal"
+ROLE_HEADER = "paceline-role"
 
 Headers = tuple[tuple[str, bytes], ...]
+
+
+def vouching_for(who: Principal) -> Headers:
+    return (PRINCIPAL_HEADER, who.name.encode()), (ROLE_HEADER, who.role.encode())
 
 
 class BusError(PacelineError):
@@ -150,6 +156,7 @@ class Bus(_Closeable):
     """The topics of one cell."""
 
     topics: Topics
+    has_logins = False  # whether the broker knows its clients, so that its ACLs can mean something
 
     @abstractmethod
     async def publish_many(self, messages: Sequence[Message]) -> list[int]:
@@ -170,6 +177,10 @@ class Bus(_Closeable):
     @abstractmethod
     async def has_candidate(self) -> bool:
         """Whether any scheduler stands. On Kafka one that was killed counts until its session ends."""
+
+    async def publishers(self) -> list[Partition]:
+        """The partitions of the publishers' own request topics, in order. Only Kafka has any."""
+        return []
 
     async def publish(self, message: Message) -> int:
         (offset,) = await self.publish_many([message])

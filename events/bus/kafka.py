@@ -29,6 +29,7 @@ class KafkaBus(Bus):
     def __init__(self, settings: KafkaSettings, topics: Topics) -> None:
         self.settings = settings
         self.topics = topics
+        self.has_logins = settings.has_login
         self._partitions = {partition for spec in topics.specs() for partition in topics.partitions(spec.name)}
         self._producer: AIOKafkaProducer | None = None
         self._offset_finder: AIOKafkaConsumer | None = None  # apart from readers, whose fetches it would queue behind
@@ -48,7 +49,7 @@ class KafkaBus(Bus):
         return cls(settings, await prepare_topics(settings, wanted, create))
 
     def _check_exists(self, topic: str, number: int) -> None:
-        if (topic, number) not in self._partitions:
+        if (topic, number) not in self._partitions and not self.topics.publisher_of(topic):
             raise BusError(f"The cell {self.topics.cell} has no partition {number} of {topic}.")
 
     async def publish_many(self, messages: Sequence[Message]) -> list[int]:
@@ -79,11 +80,22 @@ class KafkaBus(Bus):
     async def ends(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
         for partition in partitions:
             self._check_exists(*partition)
-        async with self._starting:
-            finder = self._offset_finder = self._offset_finder or await start_consumer(self.settings)
+        finder = await self._finder()
         async with talking_to(self.settings, "find the end of a topic"):
             ends = await finder.end_offsets([TopicPartition(*partition) for partition in partitions])
         return {Partition(*partition): end for partition, end in ends.items()}
+
+    async def _finder(self) -> AIOKafkaConsumer:
+        async with self._starting:
+            self._offset_finder = self._offset_finder or await start_consumer(self.settings)
+            return self._offset_finder
+
+    async def publishers(self) -> list[Partition]:
+        finder = await self._finder()
+        async with talking_to(self.settings, "list the publishers' topics"):
+            cluster = await finder._client.fetch_all_metadata()
+        topics = filter(self.topics.publisher_of, cluster.topics())
+        return sorted(Partition(topic, number) for topic in topics for number in cluster.partitions_for_topic(topic))
 
     async def candidate(self, name: str) -> Candidate:
         return await KafkaCandidate.stand(self.settings, self.topics, name)

@@ -46,10 +46,14 @@ async def prepare_topics(settings: KafkaSettings, wanted: Topics, create: bool) 
             existing = counts.get(wanted.commands) or counts.get(wanted.heartbeats)
             wanted = Topics(wanted.cell, existing or wanted.node_partitions)
             counts = await _create_missing(admin, wanted, counts)
-            await _check_journal_is_kept(admin, wanted.journal)
+            if wanted.journal in counts:
+                await _check_journal_is_kept(admin, wanted.journal)
     # A role's ACLs may hide the topics that it does not use.
     if not any(spec.name in counts for spec in wanted.specs()):
-        raise BusError(f"Kafka at {settings.broker} has no cell named {wanted.cell}: there is no {wanted.journal}.")
+        hidden = ", or the broker's ACLs hide it" if settings.has_login else ""
+        raise BusError(
+            f"Kafka at {settings.broker} has no cell named {wanted.cell}: there is no {wanted.journal}{hidden}."
+        )
     topics = Topics(wanted.cell, counts.get(wanted.commands, wanted.node_partitions))
     for spec in topics.specs():
         if counts.get(spec.name, spec.partitions) != spec.partitions:
@@ -76,7 +80,9 @@ async def _create_missing(admin: AIOKafkaAdminClient, topics: Topics, counts: di
         brokers = len((await admin.describe_cluster())["brokers"])
         response = await admin.create_topics([new_topic(spec, brokers) for spec in missing])
         for name, code, *detail in response.topic_errors:
-            if code and code != errors.TopicAlreadyExistsError.errno:
+            if code == errors.TopicAuthorizationFailedError.errno:  # it may exist, hidden from this role
+                missing = [spec for spec in missing if spec.name != name]
+            elif code and code != errors.TopicAlreadyExistsError.errno:
                 raise BusError(f"Kafka would not create the topic {name}: {errors.for_code(code)(*detail)}")
     while any(spec.name not in counts for spec in missing):
         await asyncio.sleep(0.02)

@@ -51,6 +51,11 @@ class KafkaSettings(Struct, frozen=True, kw_only=True):
         found: dict[str, Any] = {name: value for name in names if (value := os.environ.get(ENV_PREFIX + name.upper()))}
         return cls(broker=broker, **found)
 
+    @property
+    def has_login(self) -> bool:
+        protocol = self.security_protocol
+        return protocol.startswith("SASL") or (protocol == "SSL" and self.ssl_certfile is not None)
+
     def addresses(self) -> list[tuple[str, int]]:
         addresses = []
         for address in self.broker.split(","):

@@ -48,6 +48,15 @@ class Topics(Struct, frozen=True):
         """Requests from any publisher."""
         return f"{self.cell}.requests"
 
+    def publisher_of(self, topic: str) -> str:
+        """NAME, if this is a publisher's own topic `<cell>.requests.NAME`."""
+        prefix = f"{self.requests}."
+        return topic.removeprefix(prefix) if topic.startswith(prefix) else ""
+
+    @property
+    def tokens(self) -> str:
+        return f"{self.cell}.tokens"
+
     @property
     def api_requests(self) -> str:
         """Requests from the HTTP API. Only here is the principal header believed."""
@@ -98,6 +107,7 @@ class Topics(Struct, frozen=True):
         retention = {
             self.journal: None,
             self.checkpoints: None,
+            self.tokens: None,
             self.requests: _WEEK_MS,
             self.api_requests: _WEEK_MS,
             self.reports: _WEEK_MS,

@@ -3,39 +3,44 @@
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from paceline.api.auth import ADMIN, Principal, Tokens
-from paceline.api.calls import Call, Route, params_reader
+from paceline.api.access import guard
+from paceline.api.auth import GATE, PRINCIPAL, Gate
+from paceline.api.calls import REFLECTED, SURVEYOR, Call, Route, params_reader
 from paceline.api.openapi import openapi_document
 from paceline.api.problems import json_response, problems_as_json
-from paceline.api.routes import HEALTH_PATH, OPENAPI_PATH, ROUTES
-from paceline.api.wire import MAX_BODY_BYTES, NEXT_PAGE_HEADER, Health
+from paceline.api.routes import OPENAPI_PATH, ROUTES
+from paceline.api.surveys import Surveyor
+from paceline.api.wire import HEALTH_PATH, MAX_BODY_BYTES, NEXT_PAGE_HEADER, POSITION_HEADER, READY_PATH
+from paceline.dashboard.files import ASSET_PATH, PAGE_PATH, get_file
 from paceline.events.bus.base import Bus
+from paceline.metrics.api import instrument
+from paceline.metrics.monitor import Monitor
+from paceline.metrics.routes import get_health, get_readiness
 from paceline.projections.queries import Page, Queries
 from paceline.sinks.logs.fetch import LogFetcher
 
-_PRINCIPAL = web.RequestKey("principal", Principal)
 
-
-def create_app(queries: Queries, bus: Bus, token: str, logs: LogFetcher) -> web.Application:
-    tokens = Tokens({token: ADMIN})
-
-    @web.middleware
-    async def authenticate(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.match_info.handler is not _get_health:
-            request[_PRINCIPAL] = tokens.identify(request.headers.get("Authorization", ""))
-        return await handler(request)
-
+def create_app(queries: Queries, bus: Bus, token: str, logs: LogFetcher, monitor: Monitor) -> web.Application:
     def handler_for(route: Route) -> Handler:
         read_params = params_reader(route.params)
 
-        async def handle(request: web.Request) -> web.Response:
-            call = Call(request, request[_PRINCIPAL], queries, bus, logs)
-            return _respond(await route.handler(call, read_params(request)))
+        async def handle(request: web.Request) -> web.StreamResponse:
+            call = Call(request, request[PRINCIPAL], queries, bus, logs)
+            response = _respond(await route.handler(call, read_params(request)))
+            response.headers.setdefault(POSITION_HEADER, str(request.get(REFLECTED, queries.position.seq)))
+            return response
 
         return handle
 
-    app = web.Application(middlewares=[problems_as_json, authenticate], client_max_size=MAX_BODY_BYTES)
-    app.router.add_get(HEALTH_PATH, _get_health)
+    app = web.Application(middlewares=[problems_as_json, guard], client_max_size=MAX_BODY_BYTES)
+    app[GATE] = Gate(bus, token)
+    app.cleanup_ctx.append(app[GATE].watching)
+    app[SURVEYOR] = Surveyor(queries)
+    instrument(app, monitor, queries, bus.topics)
+    app.router.add_get(HEALTH_PATH, get_health)
+    app.router.add_get(READY_PATH, get_readiness)
+    app.router.add_get(PAGE_PATH, get_file)
+    app.router.add_get(ASSET_PATH, get_file)
     app.router.add_get(OPENAPI_PATH, _get_openapi)
     for route in ROUTES:
         # A pool's name holds slashes.
@@ -43,16 +48,12 @@ def create_app(queries: Queries, bus: Bus, token: str, logs: LogFetcher) -> web.
     return app
 
 
-def _respond(answer: object) -> web.Response:
-    if isinstance(answer, web.Response):
+def _respond(answer: object) -> web.StreamResponse:
+    if isinstance(answer, web.StreamResponse):
         return answer
     if isinstance(answer, Page):
         return json_response(answer.items, headers={NEXT_PAGE_HEADER: answer.next} if answer.next else None)
     return json_response(answer)
-
-
-async def _get_health(request: web.Request) -> web.Response:
-    return json_response(Health(alive=True))
 
 
 async def _get_openapi(request: web.Request) -> web.Response:

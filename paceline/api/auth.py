@@ -1,41 +1,140 @@
-"""Who is calling. Whoever may submit a job may run code, so every call but the health check needs a token."""
+"""Who is calling. Whoever may submit a job may run code, so every route that is not public needs a token."""
 
-import hashlib
+import asyncio
 import hmac
-from collections.abc import Mapping
-from typing import Literal
+import math
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
-from msgspec import Struct
+from aiohttp import web
 
 from paceline.api.problems import CallError
+from paceline.api.token_book import PREFIX, Created, TokenBook, digest_of
+from paceline.events.bus.base import Bus
+from paceline.events.errors import PacelineError
+from paceline.events.principals import ADMIN, Principal
+
+_RECHECK_SECONDS = 1.0  # of the tokens of calls that are still open
 
 
-class Principal(Struct, frozen=True):
-    name: str
-    role: Literal["admin"]
+class Allowance:
+    """A bucket that holds a second's calls, and at least one. A batch may overdraw it, and later calls wait."""
+
+    def __init__(self, rate: float) -> None:
+        self._rate, self._most = rate, max(rate, 1)
+        self._left, self._counted = self._most, time.monotonic()
+
+    def take(self, name: str) -> None:
+        now = time.monotonic()
+        self._left, self._counted = min(self._left + (now - self._counted) * self._rate, self._most), now
+        if self._left < 1:
+            wait = math.ceil((1 - self._left) / self._rate)
+            reason = f"The token {name} is limited to {self._rate:g} calls a second. Try again in {wait}s."
+            raise CallError("rate_limited", reason, retry_after=wait)
+        self._left -= 1
+
+    def charge(self, calls: int) -> None:
+        self._left -= calls
 
 
-ADMIN = Principal("admin", "admin")
+PRINCIPAL = web.RequestKey("principal", Principal)
+ALLOWANCE = web.RequestKey("allowance", Allowance)
+_LEASE = web.RequestKey("lease", asyncio.Timeout)
 
 
-class Tokens:
-    def __init__(self, principals: Mapping[str, Principal]) -> None:
-        self._known = [(_digest(token), principal) for token, principal in principals.items()]
+class Gate:
+    """The admin token needs no broker. A named one is checked against the broker at each call, and fails closed."""
 
-    def identify(self, authorization: str) -> Principal:
-        """The principal behind an Authorization header."""
-        scheme, _, token = authorization.strip().partition(" ")
-        if scheme.lower() != "bearer" or not token:
-            raise CallError("unauthorized", "This call needs the header `Authorization: Bearer TOKEN`.")
-        offered = _digest(token.strip())
-        matches = [principal for known, principal in self._known if hmac.compare_digest(known, offered)]
-        if not matches:
+    def __init__(self, bus: Bus, admin_token: str) -> None:
+        self.book = TokenBook(bus, self._end_calls)
+        self._admin_digest = digest_of(admin_token)
+        self._allowances: dict[str, Allowance] = {}
+        self._open_calls: defaultdict[str, set[asyncio.Timeout]] = defaultdict(set)
+
+    @asynccontextmanager
+    async def admitting(self, request: web.Request) -> AsyncIterator[None]:
+        """Name the caller in the request. The block is cut short if the token is revoked or expires."""
+        secret = _bearer(request.headers.get("Authorization", ""))
+        digest = digest_of(secret)
+        if hmac.compare_digest(digest, self._admin_digest):
+            request[PRINCIPAL] = ADMIN
+            yield
+            return
+        token = await self._check(request, secret, digest)
+        request[PRINCIPAL] = Principal(token.principal, token.role)
+        lease = request[_LEASE] = asyncio.timeout(token.expires and token.expires - time.time())
+        try:
+            async with lease:
+                self._open_calls[digest].add(lease)
+                yield
+        except TimeoutError:
+            if not lease.expired():
+                raise
+            if request.writer.output_size and request.transport:  # a stream has begun, and can take no answer
+                request.transport.close()
+            raise CallError("unauthorized", f"The token {token.name} was revoked or expired during the call.") from None
+        finally:
+            self._open_calls[digest].discard(lease)
+
+    def spare(self, request: web.Request) -> None:
+        """Let this call finish even if it revokes its own token."""
+        for leases in self._open_calls.values() if _LEASE in request else ():
+            leases.discard(request[_LEASE])
+
+    async def _check(self, request: web.Request, secret: str, digest: str) -> Created:
+        known = digest in self.book.by_digest
+        if known:  # a caller who is turned away need not cost a trip to the broker
+            self._take_turn(request, self._valid(digest))
+        if secret.startswith(PREFIX):
+            await self.book.sync()
+        token = self._valid(digest)
+        if not known:
+            self._take_turn(request, token)
+        return token
+
+    def _valid(self, digest: str) -> Created:
+        token = self.book.by_digest.get(digest)
+        if token is None:
             raise CallError(
                 "unauthorized", "The token is wrong. The server keeps its own in `token` in its data folder."
             )
-        return matches[0]
+        if token.revoked or token.has_expired(time.time()):
+            fate = "was revoked" if token.revoked else "has expired"
+            raise CallError("unauthorized", f"The token {token.created.name} {fate}. Ask an admin for another.")
+        return token.created
+
+    def _take_turn(self, request: web.Request, token: Created) -> None:
+        if token.rate:
+            request[ALLOWANCE] = self._allowances.setdefault(token.digest, Allowance(token.rate))
+            request[ALLOWANCE].take(token.name)
+
+    def _end_calls(self, digest: str) -> None:
+        for lease in self._open_calls.pop(digest, ()):
+            if not lease.expired():
+                lease.reschedule(0)
+
+    async def watching(self, app: web.Application) -> AsyncIterator[None]:
+        """For the application's `cleanup_ctx`."""
+        watch = asyncio.create_task(self._watch())
+        yield
+        watch.cancel()
+        await asyncio.wait([watch])
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(_RECHECK_SECONDS)
+            if any(self._open_calls.values()):
+                with suppress(PacelineError):  # an outage brings those calls no news either
+                    await self.book.sync()
 
 
-def _digest(token: str) -> bytes:
-    """Digests are all one length, so comparing them reveals nothing of a token, not even its length."""
-    return hashlib.sha256(token.encode(errors="surrogateescape")).digest()
+GATE = web.AppKey("gate", Gate)
+
+
+def _bearer(authorization: str) -> str:
+    scheme, _, token = authorization.strip().partition(" ")
+    if scheme.lower() != "bearer" or not token:
+        raise CallError("unauthorized", "This call needs the header `Authorization: Bearer TOKEN`.")
+    return token.strip()

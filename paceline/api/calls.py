@@ -28,24 +28,16 @@ SURVEYOR = web.AppKey("surveyor", Surveyor)
 REFLECTED = web.RequestKey("reflected", int)  # the position that the answer reflects, if not the latest
 
 At = Annotated[str, Meta(description="Answer as of this journal position or RFC 3339 time.")]
+After = Annotated[str, Meta(description="The Paceline-Next header of the page before.")]
+Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE, description="The most items in a page.")]
 
 
 class Params(Struct, kw_only=True):
     """A route's parameters. Those that its path does not name come from the query string."""
 
 
-At = Annotated[str, Meta(description="As of this journal position or RFC 3339 time. Default: now.")]
-After = Annotated[str, Meta(description="The Paceline-Next header of the page before.")]
-Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE, description="The most items in a page.")]
-
-
 class AtParams(Params):
     at: At = ""
-
-
-class PageParams(Params):
-    after: After = ""
-    limit: Limit = MAX_PAGE
 
 
 class Call(NamedTuple):
@@ -63,12 +55,6 @@ class Call(NamedTuple):
         except TimeoutError:
             reason = f"This server could not catch up with the journal in {CATCH_UP_SECONDS}s. See `paceline status`."
             raise CallError("unavailable", reason) from None
-
-    async def view(self, at: str) -> Listing:
-        """The queries as of a route's `at`, or of the present if that is empty."""
-        moment = parse_moment(at or None, "at")
-        await self.catch_up()
-        return await self.queries.at(self.bus, moment)
 
     async def view(self, at: str) -> Listing:
         """The projections as of a position or a time; with neither, as they are now."""

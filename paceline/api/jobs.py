@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from paceline.api.access import check_may_read_output
-from paceline.api.calls import At, Call, Params, existing, pool_parameter
+from paceline.api.calls import After, At, Call, Limit, Params, existing, pool_parameter
 from paceline.api.problems import CallError
 from paceline.api.wire import MAX_PAGE, MAX_WAIT_SECONDS, LogPage, LogPiece
 from paceline.events.decisions import JobState
@@ -41,15 +41,10 @@ class JobsParams(JobFilterParams):
     after: After = ""
     limit: Limit = MAX_PAGE
     order: Literal["oldest", "newest"] = "oldest"
-    at: At = ""
 
 
 class JobParams(Params):
     job: Annotated[str, Meta(description="A uid, or a name, which means the latest job to bear it.")]
-
-
-class JobAtParams(JobParams):
-    at: At = ""
 
 
 class JobAtParams(JobParams):

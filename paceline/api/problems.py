@@ -17,10 +17,13 @@ STATUS_OF = {
     "malformed": 400,
     "invalid": 400,
     "unauthorized": 401,
+    "forbidden": 403,
     "not_found": 404,
     "no_log": 404,
     "method_not_allowed": 405,
+    "conflict": 409,
     "too_large": 413,
+    "rate_limited": 429,
     "internal": 500,
     "node_unreachable": 502,
     "unavailable": 503,
@@ -31,8 +34,9 @@ STATUS_OF = {
 class CallError(PacelineError):
     """Ends a call with one of the codes in `STATUS_OF`."""
 
-    def __init__(self, code: str, reason: str, requests: Sequence[str] = ()) -> None:
+    def __init__(self, code: str, reason: str, requests: Sequence[str] = (), retry_after: int = 0) -> None:
         super().__init__(reason)
+        self.retry_after = retry_after
         self.problem = Problem(code=code, reason=reason, requests=list(requests))
 
 
@@ -48,6 +52,8 @@ async def problems_as_json(request: web.Request, handler: Handler) -> web.Stream
         return await handler(request)
     except CallError as error:
         problem = error.problem
+        if error.retry_after:
+            headers["Retry-After"] = str(error.retry_after)
     except InputError as error:
         problem = Problem(code="invalid", reason=str(error))
     except BusUnavailableError as error:

@@ -5,9 +5,11 @@ from paceline.api.calls import Route
 from paceline.api.request_shapes import Request
 from paceline.api.service_wire import Endpoints, Preview, Version
 from paceline.api.token_wire import Caller, NewToken, TokenView
-from paceline.api.wire import JournalView, LogPage, SettingsView, Status, Verdict
+from paceline.api.watch_wire import STREAM_MEDIA, Update
+from paceline.api.wire import METRICS_PATH, JournalView, LogPage, SettingsView, Status, Verdict
 from paceline.events.checkpoints import Checkpoint
 from paceline.projections.history import HistoryLine
+from paceline.projections.node_map import NodeMap
 from paceline.projections.service_views import RolloutView, VolumeView
 from paceline.projections.views import Autoscaling, Explanation, JobView, NodeView, PoolView, RunView
 

@@ -5,12 +5,15 @@ import importlib
 import os
 import signal
 import sys
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from paceline.cli.output import tell
 from paceline.events.errors import InputError, PacelineError
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 EXIT_NO = 1
 EXIT_BAD_INPUT = 2
@@ -48,6 +51,7 @@ SECTIONS = {
     },
     "Look at it": {
         "get": Listed("get:get", "List jobs, nodes, pools, endpoints and more"),
+        "dashboard": Listed("dashboard:dashboard", "Print a link that signs in to the dashboard"),
         "logs": Listed("logs:logs", "Print a job's output"),
         "wait": Listed("job:wait", "Wait for jobs to end, or to be ready"),
         "explain": Listed("history:explain", "Say why a job waits, or where it ran"),
@@ -65,6 +69,7 @@ SECTIONS = {
         "restore": Listed("audit:restore", "Copy an archive into a new folder or cell"),
         "simulate": Listed("simulate:simulate", "Run a scenario on a virtual clock"),
         "import": Listed("import_trace:import_trace", "Turn a public trace into a scenario"),
+        "completion": Listed("completion:completion", "Print a shell's completion script"),
     },
 }
 COMMANDS = {name: listed for section in SECTIONS.values() for name, listed in section.items()}
@@ -81,7 +86,18 @@ class FrontDoor(click.Group):
             return None
         module, _, attribute = COMMANDS[cmd_name].target.partition(":")
         command: click.Command = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+        if ctx.resilient_parsing:
+            from paceline.cli.completion import offer_names
+
+            offer_names(command)
         return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        """Click's own would import every command."""
+        from click.shell_completion import CompletionItem
+
+        names = [CompletionItem(name, help=it.summary) for name, it in COMMANDS.items() if name.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

@@ -1,6 +1,7 @@
 """`up` and `serve`: the commands that run a server."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import click
@@ -9,6 +10,9 @@ from paceline.cli.flags import journal_options, options, pairs, resource_options
 from paceline.cli.node_flags import node_options, take_retention, take_task_options
 from paceline.events.manifests import parse_node, parse_settings
 from paceline.server.config import DEFAULT_HOST, DEFAULT_PORT, ROLES, ServerConfig
+from paceline.server.tls import Tls
+
+_PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 server_options = options(
     journal_options,
@@ -20,6 +24,15 @@ server_options = options(
         show_default=True,
         metavar="N",
         help="The API's port; 0 picks a free one.",
+    ),
+    click.option("--tls-cert", type=_PEM, envvar="PACELINE_TLS_CERT", help="Serve the API and task output over TLS."),
+    click.option("--tls-key", type=_PEM, envvar="PACELINE_TLS_KEY", help="That certificate's key."),
+    click.option("--tls-ca", type=_PEM, envvar="PACELINE_CA", help="The authority of the nodes' certificates."),
+    click.option(
+        "--metrics-port",
+        type=click.IntRange(0, 65535),
+        metavar="N",
+        help="Serve /metrics, /v1/health and /v1/ready on this port too, with no token.",
     ),
     click.option("--node", metavar="NAME", help="This node's name. Default: the host name."),
     resource_options,
@@ -50,8 +63,8 @@ def up(**flags: Any) -> None:
 def serve(roles: tuple[str, ...], **flags: Any) -> None:
     """Run chosen roles of a cluster on Kafka: scheduler, liveness, dispatcher, api or agent.
 
-    Each process needs a data folder of its own. Give the API and every agent the same PACELINE_TOKEN,
-    so that the API can read task output from the nodes.
+    Each process needs a data folder of its own. Give the API and every agent the same PACELINE_LOG_TOKEN
+    (or PACELINE_TOKEN), so that the API can read task output from the nodes.
     """
     _serve(tuple(dict.fromkeys(roles)), flags)
 
@@ -71,6 +84,8 @@ def _serve(roles: tuple[str, ...], flags: dict[str, Any]) -> None:
     config = ServerConfig(
         roles=roles,
         token=os.environ.get("PACELINE_TOKEN") or None,
+        log_token=os.environ.get("PACELINE_LOG_TOKEN") or None,
+        tls=Tls(cert=flags.pop("tls_cert"), key=flags.pop("tls_key"), ca=flags.pop("tls_ca")),
         resources=dict.fromkeys(resources, 0) | node.resources,  # a zero hides what the machine has
         labels=node.labels,
         taints=node.taints,

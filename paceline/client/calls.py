@@ -3,7 +3,7 @@
 import copy
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, Self, TypeVar
 from urllib.parse import quote
 
@@ -13,6 +13,7 @@ from paceline.api.service_wire import Endpoints, Preview, Version
 from paceline.api.token_wire import Caller, NewToken, TokenView
 from paceline.api.wire import MAX_BATCH, MAX_BODY_BYTES, JournalView, LogPage, SettingsView, Status, Verdict
 from paceline.client.errors import RejectedError
+from paceline.client.lists import Lists
 from paceline.client.output import Output, OutputReader
 from paceline.client.transport import Transport
 from paceline.events.checkpoints import Checkpoint
@@ -29,7 +30,7 @@ _READY_POLL_SECONDS = 0.2
 _VERDICT_SECONDS = 30.0
 
 
-class Client:
+class Client(Lists):
     """A connection to a Paceline server, which threads may share.
 
     With no arguments it reads PACELINE_URL and PACELINE_TOKEN, or else the data folder of a local
@@ -168,10 +169,6 @@ class Client:
     def settings(self) -> SettingsView:
         return self._get("/v1/settings", SettingsView)
 
-    def jobs(self, *, states: Sequence[str] = (), pool: str | None = None, owner: str | None = None) -> list[JobView]:
-        """Live and ended jobs, oldest first. A pool includes those below it."""
-        return self._pages("/v1/jobs", list[JobView], {"state": states, "pool": pool, "owner": owner})
-
     def job(self, job: str) -> JobView:
         return self._get(_path("jobs", job), JobView)
 
@@ -208,9 +205,6 @@ class Client:
 
     def volumes(self, job: str | None = None) -> list[VolumeView]:
         return self._transport.call("/v1/volumes", {"job": job, "at": self._at}).decode(list[VolumeView])
-
-    def nodes(self, *, states: Sequence[str] = ()) -> list[NodeView]:
-        return self._pages("/v1/nodes", list[NodeView], {"state": states})
 
     def node(self, name: str) -> NodeView:
         return self._get(_path("nodes", name), NodeView)
@@ -273,15 +267,6 @@ class Client:
 
     def _get(self, path: str, shape: type[T]) -> T:
         return self._transport.call(path, {"at": self._at}).decode(shape)
-
-    def _pages(self, path: str, shape: type[list[T]], query: dict[str, object]) -> list[T]:
-        found: list[T] = []
-        while True:
-            reply = self._transport.call(path, {"at": self._at} | query)
-            found += reply.decode(shape)
-            if reply.next_page is None:
-                return found
-            query = query | {"after": reply.next_page}
 
 
 def is_ready(job: JobView) -> bool:

@@ -2,24 +2,30 @@
 
 import http.client
 import os
+import ssl
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
-from paceline.api.wire import NEXT_PAGE_HEADER, Problem
+from paceline.api.wire import NEXT_PAGE_HEADER, POSITION_HEADER, Problem
 from paceline.client.errors import ApiError, BadCallError
 from paceline.events.errors import InputError, PacelineError
 from paceline.server.folder import DataFolder, default_data_folder
+from paceline.server.tls import is_loopback, trusting, trusting_only
 
 T = TypeVar("T")
+Place = str | os.PathLike[str]
 
 _CONNECT_SECONDS = 10
 _SLOW_ANSWER_SECONDS = 30  # beyond the time that a call asks the server to wait
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+_RATE_LIMIT_SECONDS = 300  # the longest that one call waits for its turn
 _PASSING_CODES = ("unavailable", "timeout", "unreachable")
 
 
@@ -28,6 +34,7 @@ class Reply(NamedTuple):
     status: int
     body: bytes
     next_page: str | None
+    retry_after: str = ""
 
     def decode(self, shape: type[T]) -> T:
         try:
@@ -40,20 +47,35 @@ class Reply(NamedTuple):
 class Server(NamedTuple):
     url: str
     token: str
+    ca: Path | None = None
+    folder: DataFolder | None = None  # if the server is on this machine
 
     def connect(self) -> http.client.HTTPConnection:
         try:
             parts = urlsplit(self.url)
-            kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
             if parts.scheme in ("http", "https") and parts.hostname and self.url.isascii():
-                return kind(parts.hostname, parts.port or kind.default_port, timeout=_CONNECT_SECONDS)
+                connect = self._over_tls if parts.scheme == "https" else self._in_the_clear
+                return connect(parts.hostname, parts.port)
         except (ValueError, http.client.InvalidURL):
             pass
         raise InputError(f"The server's URL {self.url!r} must look like http://HOST:PORT or https://HOST.")
 
+    def _over_tls(self, host: str, port: int | None) -> http.client.HTTPConnection:
+        trust = trusting_only(self.folder.certificate) if self.folder else trusting(self.ca)
+        return http.client.HTTPSConnection(host, port or 443, timeout=_CONNECT_SECONDS, context=trust)
 
-def find_server(url: str | None, token: str | None, data: str | os.PathLike[str] | None) -> Server:
+    def _in_the_clear(self, host: str, port: int | None) -> http.client.HTTPConnection:
+        if not (self.folder or is_loopback(host) or os.environ.get("PACELINE_PLAIN_HTTP") == "1"):
+            raise InputError(
+                f"{self.url} is plain HTTP to another machine, so the token would cross the network in the clear. "
+                "Use https://, or on a network that you trust, set PACELINE_PLAIN_HTTP=1."
+            )
+        return http.client.HTTPConnection(host, port or 80, timeout=_CONNECT_SECONDS)
+
+
+def find_server(url: str | None, token: str | None, data: Place | None, ca: Place | None = None) -> Server:
     """Arguments come before the environment. A data folder's token goes only to that folder's URL."""
+    folder, ca = None, ca or os.environ.get("PACELINE_CA")
     if data is None:
         url = url or os.environ.get("PACELINE_URL")
         token = token or os.environ.get("PACELINE_TOKEN")
@@ -65,7 +87,7 @@ def find_server(url: str | None, token: str | None, data: str | os.PathLike[str]
     token = token.strip()
     if not (token.isascii() and token.isprintable()):
         raise InputError("The token must be printable ASCII on one line. Check PACELINE_TOKEN.")
-    return Server(url.rstrip("/"), token)
+    return Server(url.rstrip("/"), token, Path(ca) if ca else None, folder)
 
 
 class Transport:
@@ -75,16 +97,16 @@ class Transport:
     is tried again for `retry_for` seconds, and looked up anew, as it may be restarting on another port.
     """
 
-    def __init__(self, url: str | None, token: str | None, data: str | os.PathLike[str] | None, retry_for: float):
-        self._lookup = (url, token, data)
+    def __init__(self, url: str | None, token: str | None, data: Place | None, retry_for: float, ca: Place | None):
+        self._lookup = (url, token, data, ca)
         self._retry_for = retry_for
         self._idle: list[tuple[Server, http.client.HTTPConnection]] = []
         self._reached = False
+        self.latest = threading.local()  # `seq` is the position that this thread's latest answer reflected
 
     def call(self, path: str, query: Mapping[str, object], body: bytes | None = None, wait: float = 0) -> Reply:
         """GET, or POST if there is a body. `wait` is how long the server may take on purpose."""
-        given = {key: value for key, value in query.items() if value is not None}
-        target = f"{path}?{urlencode(given, doseq=True)}" if given else path
+        target = _target(path, query)
         give_up_at, pause = None, _FIRST_PAUSE
         while True:
             try:
@@ -97,18 +119,42 @@ class Transport:
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
+    def lines(self, path: str, query: Mapping[str, object]) -> Iterator[bytes]:
+        """The whole lines of a stream. One that ends, breaks or falls silent is opened again."""
+        while True:
+            self.call("/v1/whoami", {})  # waits for a server that is away, and raises if it stays away
+            server = find_server(*self._lookup)
+            with closing(server.connect()) as connection, suppress(OSError, http.client.HTTPException):
+                connection.connect()
+                connection.sock.settimeout(_SLOW_ANSWER_SECONDS)
+                target = urlsplit(server.url).path + _target(path, query)
+                connection.request("GET", target, headers={"Authorization": f"Bearer {server.token}"})
+                response = connection.getresponse()
+                if response.status == http.client.OK:
+                    yield from (line for line in response if line.endswith(b"\n"))
+                elif response.status not in (http.client.SERVICE_UNAVAILABLE, http.client.TOO_MANY_REQUESTS):
+                    raise _failure(Reply(server.url, response.status, response.read(), None))
+            time.sleep(_LONGEST_PAUSE)
+
     def close(self) -> None:
         while self._idle:
             self._idle.pop()[1].close()
 
     def _attempt(self, target: str, body: bytes | None, wait: float) -> Reply:
-        reply = self._on_idle_connection(target, body, wait) or self._on_new_connection(target, body, wait)
+        reply = self._in_turn(target, body, wait)
         if reply.status != http.client.OK:
-            problem = reply.decode(Problem)
-            if reply.status == http.client.BAD_REQUEST:
-                raise BadCallError(problem.code, problem.reason)
-            raise ApiError(problem.code, problem.reason)
+            raise _failure(reply)
         return reply
+
+    def _in_turn(self, target: str, body: bytes | None, wait: float) -> Reply:
+        """Waits as long as a rate limit asks, unless retries are off."""
+        patience = _RATE_LIMIT_SECONDS if self._retry_for else 0
+        while True:
+            reply = self._on_idle_connection(target, body, wait) or self._on_new_connection(target, body, wait)
+            pause = max(int(reply.retry_after), 1) if reply.retry_after.isdecimal() else 1
+            if reply.status != http.client.TOO_MANY_REQUESTS or (patience := patience - pause) < 0:
+                return reply
+            time.sleep(pause)
 
     def _on_idle_connection(self, target: str, body: bytes | None, wait: float) -> Reply | None:
         try:
@@ -120,9 +166,14 @@ class Transport:
         server = find_server(*self._lookup)
         try:
             return self._exchange(server, server.connect(), target, body, wait)
+        except ssl.SSLCertVerificationError as error:
+            advice = "If it has an authority of its own, set PACELINE_CA to that authority's certificate."
+            raise ApiError("untrusted", f"{server.url} is not trusted: {error.verify_message}. {advice}") from None
         except (OSError, UnicodeError, http.client.HTTPException) as error:
             cause = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
-            raise ApiError("unreachable", f"No answer from {server.url}: {cause}. Is `paceline up` running?") from None
+            other_scheme = isinstance(error, ssl.SSLError | ConnectionResetError | http.client.BadStatusLine)
+            advice = "Is `paceline up` running" + (", and is the URL's http or https right?" if other_scheme else "?")
+            raise ApiError("unreachable", f"No answer from {server.url}: {cause}. {advice}") from None
 
     def _exchange(
         self, server: Server, connection: http.client.HTTPConnection, target: str, body: bytes | None, wait: float
@@ -135,9 +186,22 @@ class Transport:
             connection.sock.settimeout(wait + _SLOW_ANSWER_SECONDS)
             connection.request("GET" if body is None else "POST", urlsplit(server.url).path + target, body, headers)
             response = connection.getresponse()
-            reply = Reply(server.url, response.status, response.read(), response.getheader(NEXT_PAGE_HEADER))
+            more, later = response.getheader(NEXT_PAGE_HEADER), response.getheader("Retry-After", "")
+            reply = Reply(server.url, response.status, response.read(), more, later)
         except BaseException:
             connection.close()
             raise
         self._idle.append((server, connection))
+        if (seq := response.getheader(POSITION_HEADER, "")).isdecimal():
+            self.latest.seq = int(seq)
         return reply
+
+
+def _target(path: str, query: Mapping[str, object]) -> str:
+    given = {key: value for key, value in query.items() if value is not None}
+    return f"{path}?{urlencode(given, doseq=True, errors='replace')}" if given else path
+
+
+def _failure(reply: Reply) -> ApiError:
+    problem = reply.decode(Problem)
+    return (BadCallError if reply.status == http.client.BAD_REQUEST else ApiError)(problem.code, problem.reason)

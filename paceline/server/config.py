@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from paceline.events.errors import InputError
 from paceline.events.specs import Resources, SettingsChange
+from paceline.server.tls import Tls
 from paceline.sinks.agent.config import Retention, TaskOptions
 
 ROLES = ("scheduler", "liveness", "dispatcher", "api", "agent")
@@ -24,7 +25,10 @@ class ServerConfig(Struct, frozen=True, kw_only=True):
     cell: str = DEFAULT_CELL
     host: str = DEFAULT_HOST
     port: int = DEFAULT_PORT  # 0 picks a free one
+    metrics_port: int | None = None  # for metrics and health, with no token
     token: str | None = None  # in place of the data folder's admin token
+    log_token: str | None = None  # what the API and the agents share, in place of the admin token
+    tls: Tls = Tls()
 
     # What the agent says of its node, in place of what it finds.
     node: str | None = None

@@ -23,6 +23,7 @@ class DataFolder:
         self.agent = self.path / "agent"
         self.signing_key = self.path / "signing.key"
         self.secrets = self.path / "secrets"
+        self.certificate = self.path / "certificate.pem"
         self._lock = self.path / "lock"
         self._format = self.path / "format"
         self._token = self.path / "token"
@@ -95,7 +96,9 @@ class DataFolder:
         _write_private(self._token, token)
         return token
 
-    def publish_url(self, url: str) -> None:
+    def publish_url(self, url: str, certificate: str | None = None) -> None:
+        if certificate:
+            _write_private(self.certificate, certificate)
         _write_private(self._url, url)
 
     def read_url(self) -> str:

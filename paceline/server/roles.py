@@ -3,7 +3,8 @@
 import asyncio
 import os
 import socket
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +15,10 @@ from paceline.events.bus.base import Bus
 from paceline.events.bus.kafka_settings import KafkaSettings
 from paceline.events.checkpoints import SigningKey
 from paceline.events.errors import PacelineError
+from paceline.metrics.monitor import Monitor
 from paceline.server.config import DEFAULT_PORT, ServerConfig
 from paceline.server.folder import DataFolder
+from paceline.server.tls import trusting
 
 if TYPE_CHECKING:
     from paceline.processors.feed import Host
@@ -29,6 +32,20 @@ class Roles:
     def __init__(self, config: ServerConfig, folder: DataFolder, bus: Bus, listener: socket.socket | None) -> None:
         self._config, self._folder, self._bus, self._listener = config, folder, bus, listener
         self._node = config.node or socket.gethostname()
+        self._monitor = Monitor(bus, config.roles)
+
+    @asynccontextmanager
+    async def monitored(self) -> AsyncIterator[None]:
+        """Serve metrics and health on a port of their own, if there is one."""
+        if self._config.metrics_port is None:
+            yield
+            return
+        from paceline.metrics.routes import serving_metrics
+
+        with listen(self._config.host, self._config.metrics_port, "--metrics-port") as listener:
+            async with serving_metrics(self._monitor, listener):
+                log.info("serving metrics", metrics_url=url_of(listener))
+                yield
 
     def chosen(self) -> dict[str, Role]:
         """In the order in which they start. They stop in the reverse."""
@@ -56,23 +73,29 @@ class Roles:
         return FaustHost(KafkaSettings.from_env(self._config.broker), self._folder.cache("faust"))
 
     async def _scheduler(self, started: asyncio.Event) -> None:
+        from paceline.metrics.rounds import RoundMetrics
         from paceline.processors.leader.scheduler import run_scheduler
 
         key = SigningKey(self._folder.signing_key)
         log.info("signing checkpoints", public_key=key.public)
         started.set()
-        await run_scheduler(self._bus, self._folder.cache("scheduler"), f"{socket.gethostname()}:{os.getpid()}", key)
+        name, metrics = f"{socket.gethostname()}:{os.getpid()}", RoundMetrics(self._monitor.registry)
+        self._monitor.obstacles["scheduler"] = metrics.obstacle
+        await run_scheduler(self._bus, self._folder.cache("scheduler"), name, key, metrics)
 
     async def _dispatcher(self, started: asyncio.Event) -> None:
         from paceline.processors.dispatch.dispatcher import run_dispatcher
 
         started.set()
-        await run_dispatcher(self._bus, self._folder.cache("dispatcher"), self._host)
+        await run_dispatcher(
+            self._bus, self._folder.cache("dispatcher"), self._monitor.hosting("dispatcher", self._host)
+        )
 
     async def _liveness(self, started: asyncio.Event) -> None:
         from paceline.processors.liveness.processor import run_liveness
 
-        await run_liveness(self._bus, self._folder.cache("liveness"), self._host, started)
+        host = self._monitor.hosting("liveness", self._host)
+        await run_liveness(self._bus, self._folder.cache("liveness"), host, started)
 
     async def _agent(self, started: asyncio.Event) -> None:
         from paceline.sinks.agent.config import AgentConfig
@@ -89,7 +112,8 @@ class Roles:
             address=config.address or "",
             log_host=config.host,
             log_port=self._log_port(),
-            log_token=self._token,
+            log_token=config.log_token or self._token,
+            log_tls=config.tls.serving(),
             retention=config.retention,
             tasks=msgspec.structs.replace(config.tasks, secrets=config.tasks.secrets or self._folder.secrets),
         )
@@ -97,6 +121,7 @@ class Roles:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(agent.run())
             await agent.ready.wait()
+            self._monitor.obstacles["agent"] = lambda: None
             started.set()
 
     def _log_port(self) -> int | None:
@@ -114,32 +139,35 @@ class Roles:
         from paceline.sinks.logs.fetch import LogFetcher
 
         assert self._listener is not None
-        logs = LogFetcher(self._token, {self._node: self._folder.agent} if "agent" in self._config.roles else {})
+        config = self._config
+        local = {self._node: self._folder.agent} if "agent" in config.roles else {}
+        logs = LogFetcher(config.log_token or self._token, local, trusting(config.tls.ca) if config.tls.ca else None)
         async with open_projection(self._bus, self._folder.cache("projections")) as projection:
             projector = Projector(self._bus, projection)
-            app = create_app(projector.queries, self._bus, self._token, logs)
+            app = create_app(projector.queries, self._bus, self._token, logs, self._monitor)
             runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
             await runner.setup()
             try:
-                await web.SockSite(runner, self._listener).start()
-                log.info("serving the API", url=url_of(self._listener))
+                await web.SockSite(runner, self._listener, ssl_context=config.tls.serving()).start()
+                log.info("serving the API", url=url_of(self._listener, config))
                 started.set()
-                await projector.run(self._host)
+                await projector.run(self._monitor.hosting("api", self._host))
             finally:
                 await runner.cleanup()
                 await logs.close()
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise PacelineError(f"Cannot listen on {host} port {port}: {cause}. Change --host or --port.") from error
+        raise PacelineError(f"Cannot listen on {host} port {port}: {cause}. Change --host or {flag}.") from error
 
 
-def url_of(listener: socket.socket) -> str:
+def url_of(listener: socket.socket, config: ServerConfig) -> str:
     """The URL for clients on this machine."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    scheme = "https" if config.tls.cert else "http"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"

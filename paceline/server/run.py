@@ -10,18 +10,19 @@ from contextlib import ExitStack
 import msgspec
 import structlog
 
-from paceline.events.bus.base import PRINCIPAL_HEADER, Bus, Message
+from paceline.events.bus.base import Bus, Message, vouching_for
 from paceline.events.errors import PacelineError
 from paceline.events.manifests import settings_manifest
+from paceline.events.principals import SERVER
 from paceline.events.specs import SettingsChange
 from paceline.server.buses import open_bus
 from paceline.server.config import ServerConfig
 from paceline.server.folder import DataFolder
 from paceline.server.logs import configure_logging
 from paceline.server.roles import Role, Roles, listen, url_of
+from paceline.server.tls import is_loopback, trusting
 
 STOP_SECONDS = 10  # for each role
-SERVER_PRINCIPAL = "server"
 
 log = structlog.get_logger()
 
@@ -30,6 +31,7 @@ def serve(config: ServerConfig) -> None:
     """Returns after SIGTERM or SIGINT. Tasks that the agent started live on, and a later agent adopts them."""
     configure_logging(config.log_level, config.log_format)
     folder = DataFolder(config.data)
+    _check_tls(config)
     with ExitStack() as held:
         held.enter_context(folder.claim())
         listener = None
@@ -37,9 +39,16 @@ def serve(config: ServerConfig) -> None:
             # Clients that come early wait in the socket's queue, rather than being turned away.
             listener = held.enter_context(listen(config.host, config.port))
             folder.admin_token(config.token)
-            folder.publish_url(url_of(listener))
+            folder.publish_url(url_of(listener, config), config.tls.own_certificate())
         asyncio.run(_until_signal(config, folder, listener))
     log.info("stopped")
+
+
+def _check_tls(config: ServerConfig) -> None:
+    if config.tls.ca:
+        trusting(config.tls.ca)
+    if not config.tls.serving() and not is_loopback(config.host) and {"api", "agent"} & set(config.roles):
+        log.warning("tokens and task output will cross the network in the clear; see --tls-cert", host=config.host)
 
 
 async def _until_signal(config: ServerConfig, folder: DataFolder, listener: socket.socket | None) -> None:
@@ -65,15 +74,15 @@ async def _run(config: ServerConfig, folder: DataFolder, listener: socket.socket
     async with await open_bus(folder, config.broker, config.cell) as bus:
         if config.settings and config.settings != SettingsChange():
             await _configure(bus, config.settings)
-        await supervise(Roles(config, folder, bus, listener).chosen())
+        roles = Roles(config, folder, bus, listener)
+        async with roles.monitored():
+            await supervise(roles.chosen())
 
 
 async def _configure(bus: Bus, change: SettingsChange) -> None:
     settings = {key: value for key, value in settings_manifest(change).items() if key != "kind"}
     request = msgspec.json.encode({"id": f"start-{secrets.token_hex(8)}", "configure": settings})
-    await bus.publish(
-        Message(bus.topics.api_requests, request, headers=((PRINCIPAL_HEADER, SERVER_PRINCIPAL.encode()),))
-    )
+    await bus.publish(Message(bus.topics.api_requests, request, headers=vouching_for(SERVER)))
 
 
 async def supervise(roles: Mapping[str, Role]) -> None:

@@ -7,7 +7,9 @@ from msgspec.structs import asdict, replace
 
 from paceline.events import decisions as d
 from paceline.events import inputs as i
+from paceline.events.principals import Principal, Role
 from paceline.processors.core import admit_jobs, admit_nodes, admit_pools, admit_services
+from paceline.processors.core.permit import permit
 from paceline.processors.core.refusal import Grant, Refusal
 from paceline.processors.core.world import World
 from paceline.projections.recall import REQUEST_MEMORY
@@ -47,7 +49,7 @@ HANDLERS: dict[type, tuple[str, Kind, Callable[[World, Any, str], Grant]]] = {
 }
 
 
-def admit(world: World, request: i.Request, principal: str) -> None:
+def admit(world: World, request: i.Request, principal: str, role: Role) -> None:
     first = world.recall.answers.get((principal, request.id))
     if first and world.now - first.time > REQUEST_MEMORY:
         first = None
@@ -63,6 +65,7 @@ def admit(world: World, request: i.Request, principal: str) -> None:
     try:
         if first:
             raise Refusal("id_reused", f"the id {request.id} was used for another request, in entry {first.seq}")
+        permit(world, request, Principal(principal, role))
         answer = replace(answer, **handle(world, request, principal)._asdict())
     except Refusal as refusal:
         answer = replace(answer, name=_subject(request), uid=refusal.uid, code=refusal.code, reason=refusal.reason)

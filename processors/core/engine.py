@@ -90,7 +90,7 @@ class Core:
                 continue
             for each in batch:
                 if isinstance(each.event, i.Request):
-                    admit(world, each.event, each.principal)
+                    admit(world, each.event, each.principal, each.role)
                 elif type(each.event) in NEWS:
                     NEWS[type(each.event)](world, each.event)
 

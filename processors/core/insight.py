@@ -14,27 +14,30 @@ from paceline.processors.core.world import World
 from paceline.projections.state import Job, State
 from paceline.projections.views import Amounts, Autoscaling, Explanation, PoolView
 
-__all__ = ["autoscaling", "explain", "explain_ended", "pool_views"]
+__all__ = ["autoscaling", "explain", "explain_ended", "pool_views", "pools_of", "survey"]
 
 
-def _survey(state: State) -> World:
+def survey(state: State) -> World:
     world = World(state)
     Entitler(world).entitle()
     return world
 
 
 def explain(state: State, job: Job) -> Explanation:
-    return explain_live(_survey(state), job)
+    return explain_live(survey(state), job)
 
 
 def autoscaling(state: State) -> Autoscaling:
-    return unmet_demand(_survey(state))
+    return unmet_demand(survey(state))
 
 
 def pool_views(state: State) -> list[PoolView]:
+    return pools_of(survey(state))
+
+
+def pools_of(world: World) -> list[PoolView]:
     """Every pool but the root, each followed by those under it."""
-    world = _survey(state)
-    ledger = world.ledger
+    state, ledger = world.state, world.ledger
     used, demand, jobs = ledger.book[:, USED].copy(), ledger.tree.waiting.copy(), Counter[str]()
     for row in ledger.tree.order[:0:-1]:
         used[ledger.pools["parent"][row]] += used[row]
@@ -63,6 +66,10 @@ def pool_views(state: State) -> list[PoolView]:
                 used=amounts(used[row]),
                 demand=amounts(demand[row]),
                 jobs=jobs[name],
+                submitters=spec.submitters,
+                managers=spec.managers,
+                delegates=spec.delegates,
+                tolerates=spec.tolerates,
                 policy=spec.policy,
                 slack_limit=json_resources(spec.slack_limit),
                 revocable=amounts(world.slack.by_pool[name]),

@@ -27,7 +27,7 @@ def record_runs(world: World, job: Job, instances: list[int], nodes: list[str], 
     if job.spec.type == "stateful":
         known, first = world.state.volumes.get(job.name, {}), world.state.cell.next_run
         volumes = [
-            d.Volume(id=run, name=job.name, instance=instance, pool=job.spec.pool, node=node)
+            d.Volume(id=run, name=job.name, instance=instance, pool=job.spec.pool, node=node, principal=job.principal)
             for run, (instance, node) in enumerate(zip(instances, nodes, strict=True), first)
             if instance not in known
         ]

@@ -1,6 +1,7 @@
 """One epoch of a leader: a marker, then round after round."""
 
 import asyncio
+import time
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol
@@ -18,9 +19,11 @@ from paceline.processors.cron_clock import CronClock
 from paceline.processors.leader.inbox import Inbox
 from paceline.processors.leader.intake import input_starts, to_input
 from paceline.processors.leader.outbox import Outbox
+from paceline.processors.leader.publishers import WithPublishers
 from paceline.processors.leader.quarantine import Quarantine
 from paceline.processors.leader.replica import Replica
 from paceline.processors.leader.tasks import race
+from paceline.processors.leader.witness import Witness
 from paceline.projections.recall import Recall
 from paceline.projections.state import State
 
@@ -49,6 +52,7 @@ class Host(Struct, frozen=True, kw_only=True):
     clock: Callable[[], int]
     new_core: Callable[[State], Decider]
     compute: Callable[[Callable[[], Any]], Awaitable[Any]] = asyncio.to_thread
+    witness: Witness = Witness()
 
 
 class _RoundCrashedError(Exception):
@@ -73,8 +77,14 @@ class Epoch:
         marker = await self._decide([Input(EpochStarted(leader=host.name))])
         outbox = Outbox(writer, await writer.append(marker, at=start.offset))
         log.info("leading", scheduler=host.name, epoch=start.epoch, seq=start.seq + 1)
-        async with await host.bus.reader(input_starts(host.bus.topics, start)) as reader:
-            inbox = Inbox(reader, lambda record: to_input(record, host.bus.topics, start.cell_id), self._quarantine)
+        bus = host.bus
+        async with (
+            await bus.reader(input_starts(bus.topics, start)) as reader,
+            WithPublishers(reader, bus, start.consumed) as source,
+        ):
+            inbox = Inbox(
+                source, lambda record: to_input(record, bus.topics, start.cell_id, bus.has_logins), self._quarantine
+            )
             await race(outbox.commit_for_ever(), self._decide_until_crash(inbox, outbox))
         return await outbox.drain()
 
@@ -96,7 +106,7 @@ class Epoch:
         wake, state = self._core.next_wake(), self._replica.state
         while True:
             inbox.add_own(Input(tick) for tick in self._cron.due(state, self._now()))
-            until = min((time for time in (wake, self._cron.next_time(state)) if time is not None), default=None)
+            until = min((due for due in (wake, self._cron.next_time(state)) if due is not None), default=None)
             timeout = None if until is None else min(max(until - self._now(), 0) / SECOND, _LONGEST_WAIT)
             if inputs := await inbox.take(timeout):
                 return inputs
@@ -111,12 +121,15 @@ class Epoch:
             decisions = self._core.decide(seq, now, inputs, recall)
             return decisions, self._chain.seal(now, inputs, decisions)
 
+        began = time.perf_counter()
         try:
             decided: tuple[list[Decision], list[bytes]] = await self._host.compute(decide_and_seal)
         except Exception as error:
             log.exception("a round crashed", seq=seq, inputs=len(inputs))
+            self._host.witness.crashed()
             self._quarantine.blame(seq, inputs, error)
             raise _RoundCrashedError from error
         decisions, entries = decided
+        self._host.witness.decided(self._replica.state, len(inputs), decisions, time.perf_counter() - began)
         self._replica.note_decided(seq, decisions, self._chain.tip)
         return entries

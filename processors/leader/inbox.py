@@ -3,8 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from paceline.events.bus.base import Reader, Record
+from paceline.events.bus.base import Record
 from paceline.events.inputs import Input
+from paceline.processors.leader.publishers import WithPublishers
 from paceline.processors.leader.quarantine import Quarantine
 
 # No input is answered until its whole round is, and one crash makes suspects of them all.
@@ -13,7 +14,7 @@ MAX_ROUND_BYTES = 1 << 20
 
 
 class Inbox:
-    def __init__(self, reader: Reader, to_input: Callable[[Record], Input], quarantine: Quarantine) -> None:
+    def __init__(self, reader: WithPublishers, to_input: Callable[[Record], Input], quarantine: Quarantine) -> None:
         self._reader = reader
         self._to_input = to_input
         self._quarantine = quarantine
@@ -25,7 +26,7 @@ class Inbox:
         self._own.extend(inputs)
 
     async def take(self, timeout: float | None) -> list[Input]:
-        """The inputs of the next round, or none after `timeout` seconds."""
+        """The inputs of the next round, or none after at most `timeout` seconds."""
         if not self._records:
             self._records.extend(await self._reader.read(0 if self._own else timeout, MAX_ROUND_INPUTS))
         inputs: list[Input] = []

@@ -5,11 +5,14 @@ from typing import get_args
 from msgspec.structs import astuple
 
 from paceline.events import codec, limits
-from paceline.events.bus.base import PRINCIPAL_HEADER, Record
+from paceline.events.bus.base import PRINCIPAL_HEADER, ROLE_HEADER, Record
 from paceline.events.bus.topics import Partition, Topics
 from paceline.events.inputs import BadRequest, Input, InputEvent, NodesSilent, NodesUp, ReportEvent, Skipped
 from paceline.events.journal import Position
+from paceline.events.principals import RESERVED_NAMES, Principal, Role
 from paceline.events.requests import parse_request
+
+_VOUCHED_ROLES: dict[bytes, Role] = {b"admin": "admin", b"user": "user"}
 
 
 def input_starts(topics: Topics, position: Position) -> dict[Partition, int]:
@@ -18,7 +21,7 @@ def input_starts(topics: Topics, position: Position) -> dict[Partition, int]:
     return {Partition(name): position.consumed.get(name, 0) for name in names}
 
 
-def to_input(record: Record, topics: Topics, cell_id: str) -> Input:
+def to_input(record: Record, topics: Topics, cell_id: str, has_logins: bool = False) -> Input:
     event: InputEvent
     if record.topic == topics.reports:
         event = _report(record, cell_id)
@@ -28,14 +31,19 @@ def to_input(record: Record, topics: Topics, cell_id: str) -> Input:
         event = BadRequest(code="malformed", reason=_brief(f"The record cannot be unpacked: {record.damage}"))
     else:
         event = parse_request(record.value)
-    return Input(event, _principal(record, topics), record.topic, record.partition, record.offset)
+    who = _sender(record, topics, has_logins)
+    return Input(event, who.name, record.topic, record.partition, record.offset, who.role)
 
 
-def _principal(record: Record, topics: Topics) -> str:
+def _sender(record: Record, topics: Topics, has_logins: bool) -> Principal:
     """Any publisher can set a header, so it counts only on the topic that the API alone may write."""
     if record.topic == topics.api_requests and (vouched := dict(record.headers).get(PRINCIPAL_HEADER)):
-        return vouched.decode(errors="replace")
-    return f"topic:{record.topic}"
+        role = dict(record.headers).get(ROLE_HEADER, b"user")
+        return Principal(vouched.decode(errors="replace"), _VOUCHED_ROLES.get(role, "auditor"))
+    if (publisher := topics.publisher_of(record.topic)) and publisher not in RESERVED_NAMES:
+        return Principal(publisher, "user")
+    is_open = record.topic == topics.requests and not has_logins
+    return Principal(f"topic:{record.topic}", "open" if is_open else "user")
 
 
 def _report(record: Record, cell_id: str) -> InputEvent:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from paceline.events import limits
 from paceline.events.errors import PacelineError
 from paceline.events.inputs import BadRequest, Input, Request, ScheduleDue, Skipped, SubmitJob, Wake
+from paceline.events.journal import consumed_key
 
 
 class CoreFailedError(PacelineError):
@@ -16,7 +17,7 @@ class CoreFailedError(PacelineError):
 def _place(each: Input) -> tuple[str, int]:
     if isinstance(each.event, ScheduleDue):
         return f"schedule of job {each.event.job}", each.event.tick
-    return each.topic, each.offset
+    return consumed_key(each.topic, each.partition), each.offset
 
 
 class Quarantine:

@@ -1,6 +1,7 @@
 """How an agent is set up."""
 
 import socket
+import ssl
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -48,6 +49,7 @@ class AgentConfig(Struct, frozen=True, kw_only=True):
     log_host: str = "127.0.0.1"
     log_port: int | None = None  # 0 picks a free one
     log_token: str = ""
+    log_tls: ssl.SSLContext | None = None
     retention: Retention = Retention()
     tasks: TaskOptions = TaskOptions()
 

@@ -55,9 +55,9 @@ class Agent:
             self._gpus = gpus = await asyncio.to_thread(Gpus, config.resources, os.environ)
             self.spec = gpus.describe(describe_node(config, gpus.names))
             if config.log_port is not None:
-                serving = serve_logs(config.folder, config.log_host, config.log_port, config.log_token)
+                serving = serve_logs(config.folder, config.log_host, config.log_port, config.log_token, config.log_tls)
                 self._announce_logs(await stack.enter_async_context(serving))
-            launcher = await asyncio.to_thread(Launcher, config, gpus.names)
+            launcher = await asyncio.to_thread(Launcher, config, self.spec.address, gpus.names)
             runtime = launcher.runtime.kind if launcher.runtime else ""
             self.spec = msgspec.structs.replace(
                 self.spec, runtime=runtime, isolation=isolation.describe(launcher.cgroups)
@@ -72,7 +72,8 @@ class Agent:
 
     def _announce_logs(self, port: int) -> None:
         host = self.spec.address if self._config.log_host in _ANY_ADDRESS else self._config.log_host
-        self.spec = msgspec.structs.replace(self.spec, log_url=f"http://{host_and_port(host, port)}")
+        scheme = "https" if self._config.log_tls else "http"
+        self.spec = msgspec.structs.replace(self.spec, log_url=f"{scheme}://{host_and_port(host, port)}")
 
     async def _serve(self, runs: NodeRuns, group: asyncio.TaskGroup) -> None:
         name, boot = self._config.name, boot_id()

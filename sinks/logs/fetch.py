@@ -1,5 +1,6 @@
 """One way to read a run's output, wherever its node is."""
 
+import ssl
 from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import quote
@@ -18,8 +19,11 @@ _ANSWER_TIMEOUT = 10.0
 class LogFetcher:
     """`local` gives the agent folders of nodes on this machine, by node name. Other nodes are asked over HTTP."""
 
-    def __init__(self, token: str, local: Mapping[str, Path] | None = None) -> None:
+    def __init__(
+        self, token: str, local: Mapping[str, Path] | None = None, trust: ssl.SSLContext | None = None
+    ) -> None:
         self._token = token
+        self._trust = trust
         self._local = local or {}
         self._session: aiohttp.ClientSession | None = None
 
@@ -46,7 +50,8 @@ class LogFetcher:
     async def _get(self, url: str, offset: int, wait: float) -> tuple[int, bytes]:
         self._session = self._session or aiohttp.ClientSession(
             headers={"Authorization": authorization(self._token)},
-            connector=aiohttp.TCPConnector(limit=0),  # long polls would otherwise queue behind each other
+            # With a limit, long polls would queue behind each other.
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._trust or True),
         )
         timeout = aiohttp.ClientTimeout(total=min(wait, LONGEST_WAIT) + _ANSWER_TIMEOUT)
         query = {"offset": str(offset), "wait": str(wait)}

@@ -1,6 +1,7 @@
 """Serves an agent's logs to the API: `GET /v1/logs/{cell}/{run}?offset=N&wait=SECONDS`, with a bearer token."""
 
 import hmac
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -15,7 +16,9 @@ from paceline.sinks.run_folders import run_folder
 
 
 @asynccontextmanager
-async def serve_logs(agent_folder: Path, host: str, port: int, token: str) -> AsyncIterator[int]:
+async def serve_logs(
+    agent_folder: Path, host: str, port: int, token: str, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[int]:
     """Yields the port that it listens on."""
     expected = authorization(token).encode()
 
@@ -31,7 +34,7 @@ async def serve_logs(agent_folder: Path, host: str, port: int, token: str) -> As
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host, port).start()
+            await web.TCPSite(runner, host, port, ssl_context=tls).start()
         except OSError as error:
             raise PacelineError(f"the agent cannot serve logs on {host}:{port}: {error.strerror}") from error
         yield runner.addresses[0][1]

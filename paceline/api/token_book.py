@@ -1,0 +1,123 @@
+"""The named tokens, folded from a topic of their own.
+
+They sway no decision, so they stay out of the journal: its archives hold no hashes, and restoring one
+revives no revoked token.
+"""
+
+import asyncio
+import hashlib
+import secrets
+import time
+from collections.abc import Callable, Iterable
+
+import msgspec
+import structlog
+from msgspec import Struct
+
+from paceline.api.problems import CallError
+from paceline.events.bus.base import Bus, Message, Record
+from paceline.events.bus.topics import Partition
+from paceline.events.principals import TokenRole
+
+log = structlog.get_logger()
+
+PREFIX = "pace_"
+SYNC_SECONDS = 5
+
+
+class Created(Struct, frozen=True, kw_only=True, tag="created"):
+    digest: str
+    name: str
+    principal: str
+    role: TokenRole
+    rate: float | None
+    expires: float | None
+    by: str
+    time: float
+
+
+class Revoked(Struct, frozen=True, kw_only=True, tag="revoked"):
+    digest: str
+    by: str
+    time: float
+
+
+class Token(Struct):
+    created: Created
+    revoked: Revoked | None = None
+
+    def has_expired(self, now: float) -> bool:
+        return self.created.expires is not None and self.created.expires <= now
+
+
+_decode = msgspec.json.Decoder(Created | Revoked).decode
+
+
+def new_secret() -> str:
+    return PREFIX + secrets.token_urlsafe(32)
+
+
+def digest_of(secret: str) -> str:
+    """A secret has 256 random bits, so a fast hash with no salt is enough."""
+    return hashlib.sha256(secret.encode(errors="surrogateescape")).hexdigest()
+
+
+class TokenBook:
+    """Every replica folds the same records in the same order, so all agree on who won a name."""
+
+    def __init__(self, bus: Bus, on_revoked: Callable[[str], None]) -> None:
+        self.by_digest: dict[str, Token] = {}  # oldest first
+        self.by_name: dict[str, Token] = {}  # the latest to bear it
+        self._bus, self._on_revoked = bus, on_revoked
+        self._topic = Partition(bus.topics.tokens)
+        self._offset = 0
+        self._syncing = asyncio.Lock()
+        self._syncs_begun = self._syncs_done = 0
+
+    async def sync(self) -> None:
+        """Fold all that any replica had acknowledged before this call. Callers that overlap share a round trip."""
+        needed = self._syncs_begun + 1
+        try:
+            async with asyncio.timeout(SYNC_SECONDS), self._syncing:
+                if self._syncs_done < needed:
+                    self._syncs_begun += 1
+                    await self._read_to_end()
+                    self._syncs_done = self._syncs_begun
+        except TimeoutError:
+            raise CallError("unavailable", "Tokens cannot be checked while the broker does not answer.") from None
+
+    async def _read_to_end(self) -> None:
+        end = (await self._bus.ends([self._topic]))[self._topic]
+        if end < self._offset:  # the topic was made anew
+            forgotten, self.by_digest, self.by_name, self._offset = self.by_digest, {}, {}, 0
+            for digest in forgotten:
+                self._on_revoked(digest)
+        if end > self._offset:
+            async with await self._bus.reader({self._topic: self._offset}) as reader:
+                async for records in reader.read_to_end():
+                    self._fold(records)
+            self._offset = max(self._offset, end)
+
+    async def record(self, event: Created | Revoked) -> None:
+        await self._bus.publish(Message(self._topic.topic, msgspec.json.encode(event)))
+        await self.sync()
+
+    def is_taken(self, name: str, now: float | None = None) -> bool:
+        holder = self.by_name.get(name)
+        return bool(holder and not holder.revoked and not holder.has_expired(now or time.time()))
+
+    def _fold(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self._offset = record.offset + 1
+            try:
+                event = _decode(record.value)
+            except (msgspec.DecodeError, UnicodeError) as error:
+                log.warning("skipped a record about tokens", topic=record.topic, offset=record.offset, cause=str(error))
+                continue
+            token = self.by_digest.get(event.digest)
+            if isinstance(event, Revoked):
+                if token and not token.revoked:
+                    token.revoked = event
+                    self._on_revoked(event.digest)
+            elif token is None and not self.is_taken(event.name, event.time):
+                self.by_digest[event.digest] = self.by_name[event.name] = Token(event)

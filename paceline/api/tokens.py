@@ -1,0 +1,108 @@
+"""The routes under /v1/tokens."""
+
+import time
+from typing import Annotated
+
+import msgspec
+import structlog
+from msgspec import Meta
+
+from paceline.api.auth import GATE
+from paceline.api.calls import Call, Params
+from paceline.api.problems import CallError
+from paceline.api.token_book import Created, Revoked, Token, TokenBook, digest_of, new_secret
+from paceline.api.token_wire import Caller, NewToken, TokenView
+from paceline.events.fields import FieldError, Reader, quote, suggestion
+from paceline.events.limits import MAX_DURATION
+from paceline.events.principals import RESERVED_NAMES, TokenRole, principal_name
+from paceline.events.specs import SECOND
+
+log = structlog.get_logger()
+
+
+class TokenParams(Params):
+    name: str
+
+
+class CreateParams(TokenParams):
+    principal: Annotated[str, Meta(description="Whom it stands for. The default is its name.")] = ""
+    role: TokenRole = "user"
+    expires_in: Annotated[float, Meta(gt=0, le=MAX_DURATION // SECOND, description="Seconds.")] | None = None
+    rate: Annotated[float, Meta(ge=0.001, le=1e9, description="Calls a second, on each API replica.")] | None = None
+
+
+async def whoami(call: Call, params: Params) -> Caller:
+    """Say whom the caller's token stands for."""
+    return Caller(*call.principal)
+
+
+async def list_tokens(call: Call, params: Params) -> list[TokenView]:
+    """List every named token that there ever was, oldest first, with who created and revoked it."""
+    return [_view(token) for token in (await _book(call)).by_digest.values()]
+
+
+async def create_token(call: Call, params: CreateParams) -> NewToken:
+    """Create a token. This answer is the only place that shows it."""
+    name = _read(principal_name, params.name, "name")
+    principal = _read(principal_name, params.principal or name, "principal")
+    if principal in RESERVED_NAMES:
+        raise CallError("invalid", f"The principal {principal} is the server's own. Choose another.")
+    book, secret, now = await _book(call), new_secret(), time.time()
+    created = Created(
+        digest=digest_of(secret),
+        name=name,
+        principal=principal,
+        role=params.role,
+        rate=params.rate,
+        expires=params.expires_in and now + params.expires_in,
+        by=call.principal.name,
+        time=now,
+    )
+    if not book.is_taken(name):
+        await book.record(created)
+    if created.digest not in book.by_digest:
+        raise CallError("conflict", f"There is already a token {name}. Revoke it, or choose another name.")
+    log.info("token created", name=name, principal=principal, role=created.role, by=created.by)
+    return NewToken(token=secret, **msgspec.structs.asdict(_view(book.by_digest[created.digest])))
+
+
+async def revoke_token(call: Call, params: TokenParams) -> TokenView:
+    """Revoke a token. Once this has answered, no API replica accepts it."""
+    book = await _book(call)
+    token = book.by_name.get(params.name)
+    if token is None:
+        raise CallError("not_found", f"There is no token {quote(params.name)}.{suggestion(params.name, book.by_name)}")
+    if not token.revoked:
+        log.info("revoking a token", name=params.name, by=call.principal.name)
+        call.request.app[GATE].spare(call.request)
+        await book.record(Revoked(digest=token.created.digest, by=call.principal.name, time=time.time()))
+    return _view(token)
+
+
+async def _book(call: Call) -> TokenBook:
+    book = call.request.app[GATE].book
+    await book.sync()
+    return book
+
+
+def _read(read: Reader[str], written: str, parameter: str) -> str:
+    try:
+        return read(written)
+    except FieldError as error:
+        raise error.under(parameter) from None
+
+
+def _view(token: Token) -> TokenView:
+    created, revoked = token.created, token.revoked
+    return TokenView(
+        name=created.name,
+        principal=created.principal,
+        role=created.role,
+        state="revoked" if revoked else "expired" if token.has_expired(time.time()) else "active",
+        rate=created.rate,
+        created=created.time,
+        created_by=created.by,
+        expires=created.expires,
+        revoked=revoked.time if revoked else None,
+        revoked_by=revoked.by if revoked else None,
+    )

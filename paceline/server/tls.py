@@ -1,0 +1,73 @@
+"""The TLS settings of a server, and what its clients trust. Light, so that client commands may import it."""
+
+import ipaddress
+import ssl
+from pathlib import Path
+from typing import NoReturn
+
+from msgspec import Struct
+
+from paceline.events.errors import InputError
+
+_END = "-----END CERTIFICATE-----"
+
+
+class Tls(Struct, frozen=True, kw_only=True):
+    """`cert` and `key` serve the API and the node's logs. The API checks the nodes' certificates against `ca`."""
+
+    cert: Path | None = None
+    key: Path | None = None  # None if it is in `cert`
+    ca: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.key and not self.cert:
+            raise InputError("--tls-key needs --tls-cert.")
+
+    def serving(self) -> ssl.SSLContext | None:
+        if self.cert is None:
+            return None
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        try:
+            context.load_cert_chain(self.cert, self.key, self._refuse_passphrase)
+        except OSError as error:
+            cause = error.strerror
+            if isinstance(error, ssl.SSLError):
+                mismatched = "MISMATCH" in str(error.reason)
+                cause = "the key is not that certificate's" if mismatched else "they must be a PEM certificate and key"
+            raise InputError(f"Cannot serve TLS with {self.cert} and {self.key or 'no --tls-key'}: {cause}.") from None
+        return context
+
+    def _refuse_passphrase(self) -> NoReturn:
+        """OpenSSL would ask on the terminal, and a service would hang."""
+        raise InputError(f"The key in {self.key or self.cert} has a passphrase. Give one without.")
+
+    def own_certificate(self) -> str | None:
+        """The first of the chain, without any key that shares its file."""
+        if self.cert is None:
+            return None
+        text = self.cert.read_text(errors="replace").partition(_END)[0]
+        return text[text.rfind("-----BEGIN") :] + _END
+
+
+def trusting(ca: Path | None) -> ssl.SSLContext:
+    """With no `ca`, the system's authorities."""
+    try:
+        return ssl.create_default_context(cafile=ca)
+    except OSError as error:
+        cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        raise InputError(f"Cannot use {ca} as the certificate authority: {cause}.") from None
+
+
+def trusting_only(certificate: Path) -> ssl.SSLContext:
+    """For a server's own certificate, which need not name the local address that it is reached at."""
+    context = trusting(certificate)
+    context.check_hostname = False
+    context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
