@@ -7,13 +7,16 @@ from paceline.events.errors import InputError
 from paceline.events.specs import DEFAULT_POOL
 from paceline.files import Source, read_source
 from paceline.files.documents import collector_paused
+from paceline.importers.afs import AFS
 from paceline.importers.alibaba import ALIBABA
+from paceline.importers.philly import PHILLY
+from paceline.importers.pollux import POLLUX
 from paceline.importers.swf import SWF
 from paceline.importers.trace import Importer, Options, Trace
 
 __all__ = ["Options", "Trace", "import_files"]
 
-IMPORTERS = (ALIBABA, SWF)
+IMPORTERS = (ALIBABA, POLLUX, AFS, PHILLY, SWF)
 
 
 def _importer_for(source: Source) -> Importer:
@@ -34,9 +37,8 @@ def import_files(paths: Sequence[str | Path], options: Options) -> Trace:
             raise InputError(f"{source.name} is {other.name}, but {sources[0].name} is not. Import them separately.")
     for option in options.__struct_fields__:
         if getattr(options, option) is not None and option not in ("order", *importer.options):
-            raise InputError(f"--{option} does not apply to {importer.name}.")
+            raise InputError(f"--{option.replace('_', '-')} does not apply to {importer.name}.")
     with collector_paused():
         trace = importer.convert(sources, options)
-    if options.order is None:
-        return trace
-    return Trace({"pools": [{"name": DEFAULT_POOL, "order": options.order}], **trace.scenario}, trace.notes)
+    pool = {key: value for key in ("order", "policy") if (value := getattr(options, key))}
+    return Trace({"pools": [{"name": DEFAULT_POOL, **pool}], **trace.scenario}, trace.notes) if pool else trace

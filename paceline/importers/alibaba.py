@@ -2,7 +2,6 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Iterator
 from typing import Any
 
 from paceline.events.errors import InputError
@@ -10,7 +9,7 @@ from paceline.events.manifests import parse_job, parse_node
 from paceline.events.specs import CORE, DEVICE
 from paceline.events.units import MEBIBYTE, manifest_amount, parse_duration
 from paceline.files import Source
-from paceline.importers.table import Row, find_header, read_rows
+from paceline.importers.table import Row, find_header, read_rows, unique
 from paceline.importers.trace import Importer, Options, Trace
 
 Manifest = dict[str, Any]
@@ -30,19 +29,11 @@ def _resources(row: Row, gpu: int) -> Manifest:
     return {resource: manifest_amount(resource, amount) for resource, amount in amounts.items() if amount}
 
 
-def _check(row: Row, parse: Callable[[Any], object], value: object) -> None:
-    """What the scenario's reader would refuse is refused here, where the row can be named."""
-    try:
-        parse(value)
-    except InputError as error:
-        raise row.error(str(error)) from None
-
-
 def _node(row: Row) -> Manifest:
     node: Manifest = {"name": row.text("sn"), "resources": _resources(row, row.whole("gpu") * DEVICE)}
     if model := row.text("model"):
         node["labels"] = {_MODEL_LABEL: model}
-    _check(row, parse_node, node)
+    row.check(parse_node, node)
     return node
 
 
@@ -53,22 +44,13 @@ def _pod(row: Row) -> Manifest:
     job: Manifest = {"name": row.text("name"), "resources": _resources(row, devices * each)}
     if models := row.text("gpu_spec"):
         job["require"] = {_MODEL_LABEL: list(dict.fromkeys(model.strip() for model in models.split("|")))}
-    _check(row, lambda manifest: parse_job(manifest, needs_command=False), job)
+    row.check(lambda manifest: parse_job(manifest, needs_command=False), job)
     return job
-
-
-def _unique(rows: list[Row], column: str) -> Iterator[Row]:
-    first: dict[str, Row] = {}
-    for row in rows:
-        earlier = first.setdefault(row.text(column), row)
-        if earlier is not row:
-            raise row.error(f"{row.text(column)} is listed already, at {earlier.source.name}:{earlier.line}.")
-        yield row
 
 
 def _seconds(row: Row, column: str) -> int:
     seconds = row.whole(column)
-    _check(row, parse_duration, seconds)
+    row.check(parse_duration, seconds)
     return seconds
 
 
@@ -121,13 +103,13 @@ def _convert(sources: list[Source], options: Options) -> Trace:
         else:
             raise InputError(f"{source.name}: a list of pods needs the columns {', '.join(_POD_COLUMNS)}.")
     notes: Counter[str] = Counter()
-    nodes = [_node(row) for row in _unique(node_rows, "sn")]
+    nodes = [_node(row) for row in unique(node_rows, "sn")]
     if options.pack is None:
-        steps = sorted((_timed_step(row, notes) for row in _unique(pod_rows, "name")), key=lambda step: step["at"])
+        steps = sorted((_timed_step(row, notes) for row in unique(pod_rows, "name")), key=lambda step: step["at"])
     else:
         notes["Nodes dropped because they have no GPU"] = sum(not _gpu_of(node) for node in nodes)
         nodes = [node for node in nodes if _gpu_of(node)]
-        jobs = [_pod(row) for row in _unique(pod_rows, "name")]
+        jobs = [_pod(row) for row in unique(pod_rows, "name")]
         steps = _packing_steps(jobs, sum(map(_gpu_of, nodes)), options.pack, notes)
     if not nodes:
         notes["Pods with nowhere to run until you give the list of nodes too"] = len(steps)

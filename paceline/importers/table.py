@@ -3,9 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from fractions import Fraction
 from itertools import islice
+from typing import Any
 
 from msgspec import Struct
 
@@ -19,6 +20,17 @@ _HEADER_SEARCH_LINES = 50
 _WHOLE = re.compile(r"\+?([0-9]{1,18})(?:[.,](?:0{1,2}|0{4,}))?")
 _SCIENTIFIC = re.compile(r"[0-9](\.[0-9]{1,18})?[eE]\+?[01]?[0-9]")
 _GROUPED = re.compile(r"([1-9][0-9]{0,2}(?:([,. '\u2019\xa0\u202f])[0-9]{3})(?:\2[0-9]{3})*)(?:(?!\2)[.,]0+)?")
+_DECIMAL = {
+    mark: re.compile(
+        rf"\+?([0-9]{{0,18}}|[1-9][0-9]{{0,2}}([{other} '\u2019\xa0\u202f])[0-9]{{3}}(?:\2[0-9]{{3}}){{0,5}})"
+        rf"(?:[{mark}]([0-9]{{0,30}}))?([eE][-+]?[0-9]{{1,2}})?"
+    )
+    for mark, other in (".,", ",.")
+}
+_DECIMAL_COMMA = {
+    ",": re.compile(r'"[0-9. ]+,(?:[0-9]{1,2}|[0-9]{4,})"'),
+    **dict.fromkeys(";\t|", re.compile(r"[0-9],(?:[0-9]{1,2}|[0-9]{4,})\b")),
+}
 _TOTALS = ("total", "totals", "grand total", "sum")
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n")
 
@@ -33,6 +45,7 @@ class Row(Struct, frozen=True):
     source: Source
     line: int
     cells: dict[str, str]
+    decimal_mark: str
 
     def error(self, cause: str) -> InputError:
         return self.source.error(self.line, cause)
@@ -55,6 +68,37 @@ class Row(Struct, frozen=True):
         if re.fullmatch(r"[0-9]+[.,]000", cell):
             raise self.error(f"{column} is {cell}, which may mean {cell[:-4]} or {cell[:-4]}000. Use digits alone.")
         return int(grouped[1].replace(grouped[2], ""))
+
+    def number(self, column: str) -> float:
+        cell = self.cells[column].strip()
+        found = _DECIMAL[self.decimal_mark].fullmatch(cell)
+        if not found or not (found[1] or found[3]):
+            written = quote(cell) if cell else "empty"
+            raise self.error(
+                f"{column} must be a number such as 12{self.decimal_mark}5, zero or more, but is {written}."
+            )
+        return float(f"{found[1].replace(found[2] or ' ', '')}.{found[3] or 0}{found[4] or ''}")
+
+    def positive(self, column: str) -> float:
+        if value := self.number(column):
+            return value
+        raise self.error(f"{column} must be above zero.")
+
+    def check(self, parse: Callable[[Any], object], value: object) -> None:
+        """What the scenario's reader would refuse is refused here, where the row can be named."""
+        try:
+            parse(value)
+        except InputError as error:
+            raise self.error(str(error)) from None
+
+
+def unique(rows: Iterable[Row], column: str) -> Iterator[Row]:
+    first: dict[str, Row] = {}
+    for row in rows:
+        earlier = first.setdefault(row.text(column), row)
+        if earlier is not row:
+            raise row.error(f"{row.text(column)} is listed already, at {earlier.source.name}:{earlier.line}.")
+        yield row
 
 
 def _column_name(cell: str) -> str:
@@ -80,6 +124,7 @@ def read_rows(source: Source, header: Header, required: Collection[str]) -> Iter
         if header.columns.count(column) > 1:
             raise source.error(header.line, f"the column {column} appears twice.")
     width = max(index for index, column in enumerate(header.columns, 1) if column)
+    mark = "," if _DECIMAL_COMMA[header.delimiter].search(source.text) else "."
     lines = islice(io.StringIO(source.text.rstrip("\x1a")), header.line, None)
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
     try:
@@ -92,6 +137,6 @@ def read_rows(source: Source, header: Header, required: Collection[str]) -> Iter
             if cells[0].strip(" :").lower() in _TOTALS:
                 raise source.error(line, "this looks like a row of totals. Delete it.")
             if cells[width - 1].strip().lower() != header.columns[width - 1]:  # joined files repeat their header
-                yield Row(source, line, dict(zip(header.columns, cells, strict=False)))
+                yield Row(source, line, dict(zip(header.columns, cells, strict=False)), mark)
     except csv.Error as error:
         raise source.error(header.line + reader.line_num, f"this is not valid CSV: {error}.") from None

@@ -15,6 +15,10 @@ class Options(Struct, frozen=True, kw_only=True):
     order: str | None = None
     processors: int | None = None
     pack: int | None = None
+    policy: str | None = None
+    nodes: int | None = None
+    no_hints: bool | None = None
+    cluster: str | None = None
 
 
 class Trace(Struct, frozen=True):
