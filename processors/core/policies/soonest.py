@@ -70,14 +70,14 @@ def _size_up(
     times: Floats,
     rents: Floats,
 ) -> None:
-    """Each job's time, and its cost per second, at its thriftiest size for this price. Rules out sizes below `least`."""
+    """Each job's time and cost per second at its thriftiest size for this price. Rules out sizes below `least`."""
     for job in range(len(costs)):
         times[job], rents[job] = np.inf, 1.0
         for size in range(1, starts[job + 1] - starts[job]):
             speed, rent = speeds[starts[job] + size], 1 + price * size * costs[job]
             if size < least[job]:
                 speeds[starts[job] + size] = -np.inf
-            elif remaining[job] * rent < times[job] * rents[job] * speed:
+            elif speed > 0 and remaining[job] * rent < times[job] * rents[job] * speed:
                 times[job], rents[job] = remaining[job] / speed, rent
 
 
