@@ -85,7 +85,7 @@ def test_the_demo(tmp_path: Path) -> None:
 def test_every_import_contract_can_fail(source: Path) -> None:
     offences = {
         "events/offence.py": "import paceline.projections.state",
-        "sinks/offence.py": "import paceline.projections.state",
+        "sinks/offence.py": "import paceline.projections.state, torch",
         "projections/offence.py": "import paceline.sinks, paceline.cli",
         "processors/core/offence.py": "import time",
     }
