@@ -53,7 +53,8 @@ def encode(event: msgspec.Struct) -> bytes:
     newest = _formats()[0][type(event)]
     out = BytesIO()
     out.write(newest.header)
-    schemaless_writer(out, newest.parsed, msgspec.to_builtins(event, builtin_types=(bytes,)))
+    fields = msgspec.to_builtins(event, builtin_types=(bytes,))
+    schemaless_writer(out, newest.parsed, fields, disable_tuple_notation=True)  # here a tuple is always an array
     return out.getvalue()
 
 
