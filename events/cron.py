@@ -1,5 +1,6 @@
 """Cron expressions and time zones. The core never imports this: their rules change, and a replay must not."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from importlib import resources
@@ -66,6 +67,13 @@ def next_tick(schedule: Schedule, after: int) -> int | None:
     return None
 
 
+def ticks_after(schedule: Schedule, time: int) -> Iterator[int]:
+    tick = next_tick(schedule, time)
+    while tick is not None:
+        yield tick
+        tick = next_tick(schedule, tick)
+
+
 def latest_tick(schedule: Schedule, after: int, until: int) -> int | None:
     """The last tick in (after, until]. Bisection keeps it quick after any length of downtime."""
     latest = None
@@ -77,6 +85,10 @@ def latest_tick(schedule: Schedule, after: int, until: int) -> int | None:
         else:
             until = middle
     return latest
+
+
+def show_tick(schedule: Schedule, tick: int) -> str:
+    return _local(schedule, tick).strftime("%a %Y-%m-%d %H:%M:%S %Z")
 
 
 def tick_label(schedule: Schedule, tick: int) -> str:

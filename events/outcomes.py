@@ -17,6 +17,8 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     job: str | None
     uid: str | None = None
     pool: str | None = None
+    node: str | None = None
+    volume: str | None = None  # the job whose volumes are meant
     state: str
     exit_code: int | None = None
     code: str | None = None
@@ -24,7 +26,7 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def key(self) -> bytes | None:
-        name = self.job or self.pool
+        name = self.job or self.pool or self.node or self.volume
         return name.encode() if name else None
 
 
@@ -36,6 +38,8 @@ def outcome_of(answer: Answered, seq: int) -> Outcome:
         job=answer.name if answer.kind == "job" and answer.name else None,
         uid=answer.uid if answer.uid and answer.state != "rejected" else None,
         pool=answer.name if answer.kind == "pool" and answer.name else None,
+        node=answer.name if answer.kind == "node" else None,
+        volume=answer.name if answer.kind == "volume" else None,
         state=answer.state,
         code=answer.code or None,
         reason=answer.reason or None,

@@ -24,4 +24,4 @@ command:
             self.end_headers()
             self.wfile.write(f"{os.environ['GREETING']} from instance {os.environ['PACELINE_INSTANCE']}\n".encode())
 
-    ThreadingHTTPServer((os.environ.get("PACELINE_ADDRESS", "127.0.0.1"), int(os.environ["PORT_HTTP"])), Greeter).serve_forever()
+    ThreadingHTTPServer((os.environ["PACELINE_ADDRESS"], int(os.environ["PORT_HTTP"])), Greeter).serve_forever()

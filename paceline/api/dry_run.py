@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from paceline.api.calls import Call, Params
 from paceline.api.requests import read_requests, verdict_of
@@ -13,6 +14,7 @@ from paceline.events.decisions import Answered
 from paceline.events.inputs import Configure, Input, RequestEvent, SetPool, SubmitJob
 from paceline.events.manifests import job_manifest, pool_manifest, settings_manifest
 from paceline.events.principals import Principal
+from paceline.events.specs import JobSpec
 from paceline.processors.core.engine import Core
 from paceline.projections.recall import EndedJob, Recall, wanted
 from paceline.projections.state import Cell, Job, Node, Pool, State
@@ -63,7 +65,16 @@ def _rehearse(frozen: bytes, requests: list[RequestEvent], who: Principal, recal
 def _manifest(state: State, request: RequestEvent) -> dict[str, Any] | None:
     """What the state holds of the thing that the request applies."""
     if isinstance(request, SubmitJob) and (job := state.by_name.get(request.spec.name)):
-        return job_manifest(job.spec)
+        return job_manifest(_as_scaled(job))
     if isinstance(request, SetPool) and (pool := state.pools.get(request.spec.name)):
         return pool_manifest(pool.spec)
     return settings_manifest(state.cell.settings) if isinstance(request, Configure) else None
+
+
+def _as_scaled(job: Job) -> JobSpec:
+    """`scale` changes a job's size without giving it a new version."""
+    spec = job.spec
+    if spec.schedule or spec.type in ("daemon", "training"):
+        return spec
+    *fixed, last = spec.groups
+    return replace(spec, groups=(*fixed, replace(last, instances=last.instances + job.instances - spec.instances)))

@@ -2,16 +2,20 @@
 
 import asyncio
 from contextlib import suppress
+from itertools import islice
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from paceline.api.access import check_may_read_output
 from paceline.api.calls import After, At, Call, Limit, Params, existing, pool_parameter
 from paceline.api.problems import CallError
 from paceline.api.wire import MAX_PAGE, MAX_WAIT_SECONDS, LogPage, LogPiece
+from paceline.events import cron
 from paceline.events.decisions import JobState
 from paceline.events.errors import PacelineError
+from paceline.events.specs import SECOND, Schedule
 from paceline.processors.core import insight
 from paceline.projections.filters import JobFilter
 from paceline.projections.history import HistoryLine
@@ -20,6 +24,7 @@ from paceline.projections.search import search_jobs
 from paceline.projections.views import Explanation, JobView, RunView
 from paceline.sinks.logs.reader import NoSuchLogError
 
+_TICKS_SHOWN = 3
 _START_POLL_SECONDS = 0.02
 
 
@@ -92,10 +97,19 @@ async def explain_job(call: Call, params: ExplainParams) -> Explanation:
     view = existing(listing.job(params.job), "job", params.job)
     if (uid := view.uid) and view.finished is None:
         if live := await call.survey(listing, lambda survey: survey.explain(uid), may_lag=params.may_lag):
-            return live
+            job = listing.live_job(uid)
+            return _with_next_ticks(live, job.spec.schedule, job.last_tick) if job and job.spec.schedule else live
         # It ended meanwhile, or is newer than a survey that was allowed to lag.
         return await explain_job(call, ExplainParams(job=uid, at=params.at))
     return insight.explain_ended(view, listing.runs(params.job) or [])
+
+
+def _with_next_ticks(explanation: Explanation, schedule: Schedule, last_tick: int) -> Explanation:
+    """The core knows no time zones, so it cannot say this itself."""
+    ticks = list(islice(cron.ticks_after(schedule, last_tick), _TICKS_SHOWN))
+    line = f"Its next ticks: {', '.join(cron.show_tick(schedule, tick) for tick in ticks) or 'none'}."
+    facts = explanation.facts | {"next_ticks": [tick / SECOND for tick in ticks]}
+    return replace(explanation, lines=[*explanation.lines, line], facts=facts)
 
 
 async def wait_for_job(call: Call, params: WaitParams) -> JobView:
@@ -118,6 +132,8 @@ async def read_log(call: Call, params: LogParams) -> LogPage:
     run = call.queries.run(job.uid or job.name, params.run)
     if run is None:
         raise CallError("not_found", f"{job.name} has no run {params.run}.")
+    if run.node not in call.queries.state.nodes:
+        raise CallError("no_log", f"{run.node} has been removed, and the output of run {run.id} with it.")
     node = call.queries.state.nodes[run.node].spec
     clock = asyncio.get_running_loop().time
     deadline = clock() + (0 if run.state == "ended" else params.wait)

@@ -154,6 +154,7 @@ def verdict_of(seq: int, answer: Answered) -> Verdict:
         job=answer.name or None if answer.kind == "job" else None,
         pool=answer.name if answer.kind == "pool" else None,
         node=answer.name if answer.kind == "node" else None,
+        volume=answer.name if answer.kind == "volume" else None,
         uid=answer.uid or None,
         state=answer.state,
         change=answer.change or None,

@@ -23,6 +23,7 @@ class Verdict(Struct, kw_only=True, omit_defaults=True):
     job: str | None = None
     pool: str | None = None
     node: str | None = None
+    volume: str | None = None  # the job whose volumes are meant
     uid: str | None = None
     state: str
     change: str | None = None

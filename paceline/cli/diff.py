@@ -10,10 +10,13 @@ Manifest = dict[str, Any]
 
 
 def diff_lines(before: Manifest | None, after: Manifest) -> list[str]:
-    """A unified diff of their YAML, without the header that names two files."""
+    """The lines of their YAML that differ. Each names its key or its record, so none is needed for context."""
     old, new = (dump_yaml(manifest).splitlines() if manifest else [] for manifest in (before, after))
-    lines = list(difflib.unified_diff(old, new, lineterm=""))[3:]
-    return ["..." if line.startswith("@@") else f"{line[0]} {line[1:]}" for line in lines]
+    lines = []
+    for change, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        if change != "equal":
+            lines += [f"- {line}" for line in old[old_start:old_end]] + [f"+ {line}" for line in new[new_start:new_end]]
+    return lines
 
 
 def changed_keys(before: Manifest, after: Manifest) -> Iterator[str]:

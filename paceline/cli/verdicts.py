@@ -38,6 +38,8 @@ def _subject(verdict: Verdict) -> str:
         return f"job {verdict.job}"
     if verdict.pool:
         return f"pool {verdict.pool}"
+    if verdict.volume:
+        return f"volume of {verdict.volume}"
     if verdict.node:
         return f"node {verdict.node}"
     return "request" if verdict.state == "rejected" else "settings"

@@ -59,6 +59,7 @@ def test_the_example_service_answers_at_its_endpoints_through_an_update(paceline
 
 def test_a_dry_run_shows_verdicts_and_differences_and_changes_nothing(paceline: Command, client: Client) -> None:
     uid = client.apply(service("api", env={"V": "1"})).uid
+    client.scale("api", 2)
     manifests = [
         service("api", env={"V": "2"}),
         {"kind": "Pool", "name": "/trial"},
@@ -67,7 +68,7 @@ def test_a_dry_run_shows_verdicts_and_differences_and_changes_nothing(paceline: 
     ]
     done = paceline("apply", "--dry-run", "-f", "-", stdin="\n".join(map(json.dumps, manifests)), code=1)
     assert "job api updated (dry run)" in done.stdout
-    assert '  - env: {V: "1"}\n  + env: {V: "2"}\n' in done.stdout
+    assert {'  - env: {V: "1"}', '  + env: {V: "2"}', "  - instances: 2"} <= set(done.stdout.splitlines())
     assert "job huge created (dry run); it would wait: " in done.stdout
     assert "<stdin>:4: job api rejected (fixed_field)" in done.stderr
     assert [(each.uid, each.version) for each in client.jobs() if each.name in ("api", "huge")] == [(uid, 1)]
@@ -138,7 +139,7 @@ def test_a_volume_outlives_a_restart_and_its_job_until_it_is_deleted(paceline: C
     client.wait("ledger", PATIENCE)
     assert paceline("get", "volumes").stdout.splitlines()[1].split() == ["ledger", "0", "retained", "box", "/default"]
     assert list(paceline.data.rglob("ledger.db"))
-    paceline("delete", "volume", "ledger", 0)
+    assert paceline("delete", "volume", "ledger", 0).stdout == "volume of ledger deleted\n"
     assert client.volumes() == []
     until(lambda: not list(paceline.data.glob("**/ledger/*/ledger.db")))
 
@@ -222,7 +223,7 @@ def test_the_other_examples_apply(paceline: Command, client: Client) -> None:
     paceline("apply", "-f", EXAMPLES / "pools.yaml", "-f", EXAMPLES / "schedule.yaml")
     assert client.wait("backfill", PATIENCE).state == "succeeded"
     assert "soonest" in paceline("get", "pools", "/training").stdout
-    assert client.job("nightly-report").schedule == "30 2 * * mon-fri"
+    assert client.explain("nightly-report").lines[-1].count(" 02:30:00 CE") == 3
 
 
 def test_run_needs_a_command_or_an_image(paceline: Command, client: Client) -> None:

@@ -1,0 +1,39 @@
+"""What an operator does about a node that is gone, with two real agents on Kafka."""
+
+from pathlib import Path
+
+from tests.support.cluster import Cluster
+from tests.support.command import FOREVER
+
+
+def test_instances_wait_for_a_lost_node_until_released(tmp_path: Path, broker: str, cell: str) -> None:
+    with Cluster(tmp_path, broker, cell) as cluster:
+        doomed = cluster.serve("doomed", "agent")
+        cluster.up("--set", "heartbeat_interval=0.2", "--set", "node_timeout=4")
+        cluster.until(lambda: cluster.states("nodes") == {"doomed": "ready", "local": "ready"}, "both nodes are up")
+        cluster.run("drain", "local")
+        cluster.apply(
+            {"name": "db", "type": "stateful", "command": FOREVER},
+            {"name": "once", "type": "service", "on_lost": "wait", "command": FOREVER},
+            {"name": "web", "type": "service", "command": FOREVER},
+        )
+        cluster.run("wait", "--ready", "db", "once", "web")
+        cluster.run("undrain", "local")
+
+        def serving(job: str) -> list[str]:
+            return [each["node"] for each in cluster.get(f"jobs/{job}/endpoints")["endpoints"]]
+
+        cluster.power_off(doomed)
+        cluster.until(lambda: serving("web") == ["local"], "the service has moved")
+        assert (serving("db"), serving("once")) == ([], [])
+        ready = {job["name"]: job["ready"] for job in cluster.get("jobs")}
+        assert [volume["state"] for volume in cluster.get("volumes")] == ["unreachable"]
+        assert "(node_has_volumes)" in cluster.attempt("delete", "node", "doomed").stderr
+
+        for job in ("db", "once"):
+            cluster.run("release", job, "0")
+        cluster.until(lambda: serving("db") == serving("once") == ["local"], "the released instances have moved")
+        assert cluster.run("delete", "node", "doomed") == "node doomed deleted\n"
+        assert cluster.states("nodes") == {"local": "ready"}
+        assert "doomed has been removed" in cluster.attempt("logs", "web").stderr
+        assert ready == {"db": 0, "once": 0, "web": 1}
