@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from heapq import heappop, heappush
-from itertools import islice
+from itertools import compress, islice
 
 import numpy as np
 
@@ -27,9 +27,10 @@ from paceline.processors.core.victims import (
     victims_among,
 )
 from paceline.processors.core.world import World
-from paceline.projections.state import Job
+from paceline.projections.state import Job, Run
 
 NODES_COMPARED = 24  # beside one for each instance; more are looked at only if these do not suffice
+RUNS_COMPARED = 64  # on crowded nodes, the comparison ends sooner
 QUOTA_VICTIMS_COMPARED = 256
 SIGHT = Sight(ONCE_STOPPED, lifted=ALL_HOLDS)
 
@@ -43,7 +44,7 @@ class Claim:
         self._pool = world.ledger.index[ask.job.spec.pool]
         self.places: list[tuple[int, int]] = []
         self.evictions: list[tuple[Victim, Reason]] = []
-        self.nodes_examined = 0
+        self.nodes_examined = self._runs_examined = 0
         self._rooms: dict[int, Room] = {}
         self._evicted: set[int] = set()
         self._amounts = total(ask.least)  # still to be found for a gang; of one instance otherwise
@@ -93,10 +94,9 @@ class Claim:
             case = self._case()
             while True:
                 if not heap:
-                    fresh = list(islice(likely, NODES_COMPARED + part.size - won))
-                    if not fresh or not self._still_has_grounds(case):
+                    fresh = islice(likely, NODES_COMPARED + part.size - won)
+                    if not self._still_has_grounds(case) or not self._consider(fresh, heap, case, need, bounds):
                         return False
-                    self._consider(fresh, heap, case, need, bounds)
                     continue
                 _, node = heappop(heap)
                 eviction = self._evict_on(node, case, need, bounds)
@@ -127,11 +127,23 @@ class Claim:
         )
 
     def _consider(
-        self, nodes: list[int], heap: list[tuple[Cost, int]], case: Case, need: list[int], bounds: Bounds
-    ) -> None:
+        self, nodes: Iterator[int], heap: list[tuple[Cost, int]], case: Case, need: list[int], bounds: Bounds
+    ) -> bool:
+        """Heap up those of the nodes that would do. Says whether it was given any."""
+        given, enough = False, self._runs_examined + RUNS_COMPARED
         for node in nodes:
+            given = True
             if eviction := self._evict_on(node, case, need, bounds):
                 heappush(heap, (eviction.cost, node))
+            if heap and self._runs_examined > enough:
+                break
+        return given
+
+    def _suspects_on(self, node: str) -> list[Run]:
+        runs = self._world.state.runs_on[node]
+        suspects = list(compress(runs.values(), self._suspects[self._world.fleet.slots(runs)].tolist()))
+        self._runs_examined += len(suspects)
+        return suspects
 
     def _room(self, node: int) -> Room:
         if node not in self._rooms:
@@ -150,7 +162,7 @@ class Claim:
             case,
             room,
             need,
-            victims_among(world, world.state.runs_on[name].values(), self._evicted) if room.lacks(need) else [],
+            victims_among(world, self._suspects_on(name), self._evicted) if room.lacks(need) else [],
             freed_on(world, name),
         )
 

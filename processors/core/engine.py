@@ -6,7 +6,7 @@ from typing import Any
 
 from paceline.events import inputs as i
 from paceline.events.decisions import Decision
-from paceline.events.specs import Group, JobSpec, NodeSpec
+from paceline.events.specs import HOUR
 from paceline.processors.core import nodes, reports
 from paceline.processors.core.admit import admit
 from paceline.processors.core.entitle import Entitler
@@ -14,8 +14,9 @@ from paceline.processors.core.homes import place_at_home
 from paceline.processors.core.lifecycle import expire, meet_deadlines
 from paceline.processors.core.overcommit import overcommit
 from paceline.processors.core.place import Placer
-from paceline.processors.core.preempt import preempt
+from paceline.processors.core.preempt import CARRY_ON_AFTER, preempt
 from paceline.processors.core.promises import redeem_promises
+from paceline.processors.core.rehearsal import rehearsal
 from paceline.processors.core.rollout import reconcile
 from paceline.processors.core.schedules import schedule_due
 from paceline.processors.core.tables import NEVER
@@ -27,6 +28,7 @@ from paceline.projections.evolve import begin_round
 from paceline.projections.recall import Recall
 from paceline.projections.state import State
 
+MOST_PASSES = 16
 NEWS: dict[type, Callable[[World, Any], None]] = {
     i.NodesUp: nodes.nodes_up,
     i.NodesSilent: nodes.nodes_silent,
@@ -96,8 +98,8 @@ class Core:
 
     def _schedule(self) -> None:
         """Claims that succeed change who may have what, so the stages run again after them."""
-        world, claimed = self._world, True
-        while claimed:
+        world = self._world
+        for _ in range(MOST_PASSES):
             self._entitle()
             if world.promised and world.loosened:
                 redeem_promises(world)
@@ -117,7 +119,10 @@ class Core:
             overcommit(world, freed)
             self._entitle()
             claimed, self._claims_due = preempt(world)
-            world.loosened |= claimed
+            if not claimed:
+                return
+            world.loosened = True
+        self._claims_due = world.now + CARRY_ON_AFTER
 
     def _entitle(self) -> None:
         self._world.sync()
@@ -127,10 +132,5 @@ class Core:
 def warm_up() -> None:
     """Compile or load the kernels, by scheduling a little, so that no real round has to wait for that."""
     core = Core(State())
-    node = NodeSpec(name="node", resources={"cpu": 2})
-    requests: list[i.InputEvent] = [i.NodesUp(nodes=[node])]
-    for priority in range(3):
-        spec = JobSpec(name=f"job-{priority}", priority=priority, groups=(Group(resources={"cpu": 1}), Group(name="b")))
-        requests.append(i.SubmitJob(spec=spec))
-    for seq, request in enumerate([*requests, i.Wake(), i.NodesSilent(nodes=[node.name])]):
-        core.decide(seq, seq * 10**9, [i.Input(request)], Recall())
+    for seq, events in enumerate(rehearsal()):
+        core.decide(seq, seq * HOUR, [i.Input(event) for event in events], Recall())

@@ -23,6 +23,7 @@ from paceline.projections.state import Run
 FAILED_CLAIM_BUDGET = 1_000_000
 COST_OF_A_CLAIM = 100_000
 COST_OF_A_NODE = 20_000
+COST_OF_A_POOL = 500
 CARRY_ON_AFTER = SECOND // 10
 
 
@@ -47,11 +48,14 @@ def preempt(world: World) -> tuple[bool, int]:
         if budget <= 0:
             return won, min(wake, world.now + CARRY_ON_AFTER)
         while lane.tickets:
-            ask, is_ripe = _claiming_ask(world, lane)
-            claim = Claim(world, ask, entitled, is_ripe and ordinary)
+            ask, ripe_at = _claiming_ask(world, lane)
+            claim = Claim(world, ask, entitled, ripe_at <= world.now and ordinary)
+            if ripe_at > world.now and hopeful[index]:
+                wake, version[index] = min(wake, ripe_at), 0
             if ask.restarting or not claim.pursue():
                 queue.row(lane)["tried"] = version[index]
                 budget -= COST_OF_A_CLAIM + len(world.fleet.runs) + COST_OF_A_NODE * claim.nodes_examined
+                budget -= COST_OF_A_POOL * len(world.ledger.pools)
                 break
             _enforce(world, ask, claim)
             won = True
@@ -87,16 +91,18 @@ def _displacing(world: World) -> Flags:
     return wanting
 
 
-def _claiming_ask(world: World, lane: Lane) -> tuple[Ask, bool]:
-    ripe_since = world.now - world.state.cell.settings.preempt_after
-    return next(
-        ((ask, True) for ask in (lane.first, lane.oldest) if ask.job.waiting_since <= ripe_since), (lane.first, False)
-    )
+def _claiming_ask(world: World, lane: Lane) -> tuple[Ask, int]:
+    """The lane's first job, unless its oldest may claim sooner; and from when."""
+    wait = world.state.cell.settings.preempt_after
+    asks = lane.first, lane.oldest
+    times = [max(world.now, ask.job.waiting_since + wait, world.restraint.free_at(ask.job)) for ask in asks]
+    return asks[times.index(min(times))], min(times)
 
 
 def _enforce(world: World, ask: Ask, claim: Claim) -> None:
     evict(world, claim.evictions)
     promise(world, ask.job, claim.places)
+    world.restraint.won(ask.job, len(claim.places), world.now)
     holds = world.fleet.nodes["hold_pool"][[node for _, node in claim.places]]
     world.ledger.pools["review_at"][holds[holds >= 0]] = 0
     world.sync()
