@@ -30,8 +30,8 @@ def inherited(environ: Mapping[str, str]) -> dict[str, str]:
 class TaskEnvironment:
     """A job's `env` may replace peer variables, but not the contract's."""
 
-    def __init__(self, node: str, gpus: list[str]) -> None:
-        self._node = node
+    def __init__(self, node: str, address: str, gpus: list[str]) -> None:
+        self._node, self._address = node, address
         self._gpus = gpus
 
     def devices(self, run: Assignment) -> list[str]:
@@ -51,6 +51,7 @@ class TaskEnvironment:
             "PACELINE_INSTANCES": str(run.membership.size if run.membership else launch.instances),
             "PACELINE_ATTEMPT": str(run.attempt),
             "PACELINE_NODE": self._node,
+            "PACELINE_ADDRESS": self._address,
             "PACELINE_PROGRESS": str(folder / PROGRESS),
             "CUDA_VISIBLE_DEVICES": ",".join(self.devices(run)),
             MARKER: str(folder),

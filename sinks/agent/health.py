@@ -68,13 +68,15 @@ class Health:
     async def _liveness(self, name: str, note: Note, probe: Probe, since: float) -> None:
         await _first_try(probe, since)
         async with contextlib.aclosing(self._verdicts(name, probe)) as verdicts:
-            while not (problem := await anext(verdicts)):
-                pass
+            async for problem in verdicts:
+                if problem:
+                    return self._stop_unhealthy(name, note, probe, problem)
+
+    def _stop_unhealthy(self, name: str, note: Note, probe: Probe, problem: str) -> None:
         message = f"its liveness probe failed {probe.failure_threshold} times in a row: {problem}"
         log.info("stopping an unhealthy run", folder=name, cause=problem)
-        for task in self._probing[name]:
-            if task is not asyncio.current_task():
-                task.cancel()
+        for task in self._probing.get(name, ()):
+            task.cancel()
         delay = note.stop_delay / SECOND if self.ready.get(name) else 0.0
         self._find(name, False)
         self._keeper.tell(stop_request(name, note.stop_grace / SECOND, delay, "unhealthy", message))
@@ -82,7 +84,7 @@ class Health:
     async def _verdicts(self, name: str, probe: Probe) -> AsyncGenerator[str, None]:
         """Nothing for each pass, and the problem for each failure from the threshold on."""
         failures = 0
-        while True:
+        while name in self._probing:
             began = time.monotonic()
             problem = await self._try(name, probe)
             failures = failures + 1 if problem else 0
@@ -96,7 +98,7 @@ class Health:
         return await ask_port(probe, self._hosts)
 
     def _find(self, name: str, ready: bool) -> None:
-        if self.ready.get(name) != ready:
+        if name in self._probing and self.ready.get(name) != ready:
             self.ready[name] = ready
             self.changed.set()
 

@@ -27,7 +27,7 @@ _LEAST_CPU = CORE // 10  # the weight of a task that asks for none
 class Launcher:
     """Making one tries out what the machine offers, which blocks."""
 
-    def __init__(self, config: AgentConfig, gpus: list[str]) -> None:
+    def __init__(self, config: AgentConfig, address: str, gpus: list[str]) -> None:
         self._config, self._options = config, config.tasks
         options = config.tasks
         self._user, account = isolation.find_user(options.user)
@@ -36,7 +36,7 @@ class Launcher:
         self.cgroups = isolation.find_cgroups() if options.cgroups else None
         self.runtime = find_runtime(options.runtime, os.environ, options.cgroups and not self.cgroups)
         self.ports = Ports(*options.ports)
-        self._environment = TaskEnvironment(config.name, gpus)
+        self._environment = TaskEnvironment(config.name, address, gpus)
         self._inherited = inherited({**os.environ, **account})
 
     def request(self, name: str, run: Assignment) -> Start | Refuse:

@@ -1,6 +1,7 @@
 """One try of a TCP or HTTP probe. Each function says what went wrong, or nothing."""
 
 import asyncio
+import contextlib
 import os
 import re
 from collections.abc import Sequence
@@ -48,10 +49,9 @@ async def _get(probe: Probe, reader: asyncio.StreamReader, writer: asyncio.Strea
 
 async def _read_rest(reader: asyncio.StreamReader) -> None:
     """For a moment, so that the server does not log a reset connection at every probe."""
-    try:
-        await asyncio.wait_for(reader.readexactly(_LONGEST_ANSWER), 0.05)
-    except (OSError, asyncio.IncompleteReadError):
-        return
+    with contextlib.suppress(OSError, asyncio.IncompleteReadError):
+        async with asyncio.timeout(0.05):
+            await reader.readexactly(_LONGEST_ANSWER)
 
 
 def _cause(error: Exception) -> str:

@@ -131,6 +131,7 @@ class Parents:
     def group_for(self, name: str, base: Cgroups, limits: Limits) -> Cgroup:
         key = repr(base)
         if key not in self._made:
+            Cgroup(base).remove_abandoned()
             self._made[key] = new_parent(Cgroup(base))
         group = self._made[key][0].child(name)
         try:

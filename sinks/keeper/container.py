@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import signal
 import subprocess
 from pathlib import Path
 
@@ -46,6 +47,7 @@ def remove_in_fork(container: Container) -> int:
 
 def close_other_files(keep: int = 2) -> None:
     """A fork that lingers must not hold the keeper's lock, its socket or other runs' pipes."""
+    signal.set_wakeup_fd(-1)
     os.closerange(3, keep)
     os.closerange(keep + 1, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
 

@@ -16,7 +16,7 @@ from paceline.events import codec
 from paceline.events.bus.base import Bus, Message
 from paceline.events.bus.topics import Partition
 from paceline.events.commands import Commands, ForgetRuns, Heartbeats, Launch, StartRuns, StopRuns
-from paceline.events.inputs import NodeInventory, RunsExited
+from paceline.events.inputs import NodeInventory, RunsChecked, RunsExited, UsageMeasured
 from paceline.events.specs import SECOND
 from paceline.sinks.agent.config import AgentConfig
 from paceline.sinks.agent.node import Agent
@@ -128,6 +128,32 @@ class Node:
     async def inventories(self) -> list[NodeInventory]:
         reports = await self._read(Partition(self.bus.topics.reports), self.cell)
         return [report for report in reports if isinstance(report, NodeInventory)]
+
+    async def findings(self, run: int) -> list[tuple[bool, dict[str, int]]]:
+        """Each time that it was reported: whether the run is ready, and its ports."""
+        reports = await self._read(Partition(self.bus.topics.reports), self.cell)
+        checks = (zip(each.runs, each.ready, each.ports, strict=True) for each in reports if type(each) is RunsChecked)
+        return [(ready, ports) for rows in checks for reported, ready, ports in rows if reported == run]
+
+    async def until_ready(self, run: int, ready: bool = True) -> dict[str, int]:
+        async def latest() -> list[tuple[bool, dict[str, int]]]:
+            return [finding for finding in (await self.findings(run))[-1:] if finding[0] == ready]
+
+        ports: dict[str, int] = (await eventually(latest))[0][1]
+        return ports
+
+    async def usages(self) -> list[UsageMeasured]:
+        reports = await self._read(Partition(self.bus.topics.reports), self.cell)
+        return [report for report in reports if isinstance(report, UsageMeasured)]
+
+    async def some_heartbeats(self, count: int) -> None:
+        """Let the agent's own time pass, for a test that something does not happen."""
+        wanted = len(await self.heartbeats()) + count
+
+        async def enough() -> bool:
+            return len(await self.heartbeats()) >= wanted
+
+        await eventually(enough)
 
     async def reports_of(self, run: int) -> list[Result]:
         return [result for reported, result in await self.exits() if reported == run]

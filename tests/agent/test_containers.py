@@ -1,0 +1,125 @@
+"""Real containers in podman. Of Docker only the commands are checked, since they need its engine to run."""
+
+import urllib.request
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+import msgspec
+import psutil
+import pytest
+
+from paceline.events.commands import Launch
+from paceline.events.errors import InputError
+from paceline.events.specs import SECOND, Probe, Secret
+from paceline.sinks.agent.config import MIB, AgentConfig, TaskOptions
+from paceline.sinks.agent.launcher import Launcher
+from paceline.sinks.agent.plan import Assignment
+from paceline.sinks.agent.runtime import Runtime, find_runtime
+from tests.support.containers import IMAGE, Podman, private_podman
+from tests.support.node import Node, Result, kill, starts
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(scope="module")
+def podman() -> Iterator[Podman]:
+    with private_podman() as private:
+        yield private
+
+
+@pytest.fixture
+def options(podman: Podman, tmp_path: Path) -> TaskOptions:
+    (tmp_path / "secrets").mkdir()
+    (tmp_path / "secrets/db").write_text("correct-horse\n")
+    return TaskOptions(runtime=podman.runtime, secrets=tmp_path / "secrets")
+
+
+@pytest.fixture
+async def node(idle_node: Node, podman: Podman, options: TaskOptions) -> AsyncIterator[Node]:
+    assert (await idle_node.start_agent(tasks=options)).spec.runtime == "podman"
+    yield idle_node
+    assert podman.containers() == []
+
+
+async def test_how_containers_end(node: Node) -> None:
+    await node.start(1, ["tail", "/dev/zero"], image=IMAGE, resources={"memory": 16 * MIB})
+    await node.start(2, ["true"], image="localhost/missing:1")
+    await node.start(3, ["true"], image="--privileged")
+    await node.start(
+        4, ["echo", "--rm", "-v", "/:/host"], image=IMAGE, env={"CONTAINER_HOST": "nowhere", "PATH": "/bin"}
+    )
+    await node.start(5, [], image=IMAGE)
+    await node.start(6, "trap '' TERM; echo 1; sleep 60", image=IMAGE)
+    await node.printed_pids(6)
+    await node.stop(6, grace=0.1)
+    assert await node.result(1) == Result("out_of_memory", 137, "killed for lack of memory; its limit is 16Mi")
+    missing = "cannot start a container of localhost/missing:1: Error: localhost/missing:1: image not known"
+    assert await node.result(2) == Result("unstartable", 126, missing)
+    assert await node.result(3) == Result(
+        "unstartable", -1, "its image is '--privileged', which is not the name of an image"
+    )
+    assert (await node.result(4), node.output(4)) == (Result("exited", 0), "--rm -v /:/host\n")
+    assert (await node.result(5), node.output(5)) == (Result("exited", 0), "default\n")
+    assert (await node.result(6))[:2] == ("stopped", 137)
+
+
+async def test_a_stateful_container_serves_is_adopted_and_stops_gracefully(node: Node, options: TaskOptions) -> None:
+    script = (
+        "trap 'echo saved >> /data/name; exit 5' TERM; hostname > /data/name; echo $DB $(cat $PACELINE_SECRETS/db) >&2;"
+        "echo 0.5 > $PACELINE_PROGRESS; httpd -f -p 127.0.0.1:$PORT_HTTP -h /data & wait"
+    )
+    start = starts(
+        [1],
+        script,
+        image=IMAGE,
+        volume_path="/data",
+        ports=("http",),
+        checked=True,
+        secrets=(Secret(name="db", env="DB", path="db"),),
+        readiness=Probe(kind="http", port="http", path="/name", timeout=20 * SECOND),
+    )
+    await node.send(starts=[msgspec.structs.replace(start, volumes=[1])])
+    port = (await node.until_ready(1))["http"]
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port}/name") as answer:
+        assert answer.read() == b"etl-0\n"
+    assert not any("correct-horse" in str(each.info) for each in psutil.process_iter(["cmdline"]))
+    await node.stop_agent()
+    await node.start_agent(tasks=options)
+    await node.stop(1)
+    assert await node.result(1) == Result("stopped", 5)
+    assert node.output(1) == "*** ***\n"
+    assert [path.read_text() for path in node.folder.rglob("name")] == ["etl-0\nsaved\n"]
+    assert not any(b"correct-horse" in path.read_bytes() for path in node.folder.rglob("*") if path.is_file())
+
+
+async def test_a_probe_runs_inside_and_a_killed_keeper_leaves_no_container(node: Node) -> None:
+    inside = Probe(kind="exec", command=("test", "-e", "/only-inside"), timeout=20 * SECOND)
+    await node.start(1, "touch /only-inside; sleep 60", image=IMAGE, checked=True, readiness=inside)
+    await node.until_ready(1)
+    await node.start(2, "echo $PPID")
+    await kill(*await node.printed_pids(2))
+    assert (await eventually(lambda: node.reports_of(1), 90))[0].cause == "vanished"
+
+
+def test_only_a_runtime_that_works_is_announced(tmp_path: Path) -> None:
+    for kind in ("podman", "docker"):
+        (tmp_path / kind).write_text("#!/bin/sh\necho cannot connect >&2; exit 1")
+        (tmp_path / kind).chmod(0o755)
+    assert find_runtime("auto", {"PATH": str(tmp_path)}, prefer_own_cgroups=False) is None
+    with pytest.raises(InputError, match="--runtime is 'docker', which cannot run containers: cannot connect"):
+        find_runtime("docker", {"PATH": str(tmp_path)}, prefer_own_cgroups=False)
+
+
+def test_docker_is_given_the_limits_and_gpus_as_flags(tmp_path: Path) -> None:
+    launcher = Launcher(AgentConfig(folder=tmp_path, tasks=TaskOptions(cgroups=False)), "", ["GPU-a", "GPU-b", "GPU-c"])
+    resources = {"cpu": 2000, "memory": 64 * MIB}
+    launch = Launch(job="a", uid="a@1", instances=1, command=("-x",), stop_grace=0, image="app:1", resources=resources)
+    run = Assignment(launch=launch, instance=0, attempt=1, gpus=0b101, gang=None)
+    assert launcher.request("cell.1", run)["op"] == "refuse"
+    launcher.runtime = Runtime(kind="docker", command=("docker",), env={}, own_cgroups=True, init=True)
+    start = launcher.request("cell.1", run)
+    assert start["op"] == "start"
+    assert start["container"]
+    ((_, _, *flags, end, image, argument),) = start["container"]["prepare"]
+    assert (end, image, argument) == ("--", "app:1", "-x")
+    limits = {"--cpu-shares=2048", "--memory=67108864", "--memory-swap=67108864", "--pids-limit=4096"}
+    assert {*limits, '--gpus="device=GPU-a,GPU-c"', "--env=CUDA_VISIBLE_DEVICES=0,1"} <= set(flags)

@@ -1,0 +1,149 @@
+"""Limits on this machine's real cgroups, and tasks as another user. Each skips where it is not allowed."""
+
+import os
+import pwd
+import sys
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import psutil
+import pytest
+
+from paceline.events.bus.base import Bus
+from paceline.events.errors import InputError
+from paceline.events.specs import Secret
+from paceline.server.folder import DataFolder
+from paceline.sinks.agent.config import MIB, TaskOptions
+from paceline.sinks.keeper.cgroups import Cgroup
+from paceline.sinks.keeper.records import read_started
+from tests.support.containers import require_cgroups
+from tests.support.node import Node, Result, alive, kill
+from tests.support.waiting import eventually
+
+HOG = f"{sys.executable} -S -c 'b\"x\" * (200 << 20)'"
+
+
+@pytest.fixture
+async def limited(idle_node: Node) -> Node:
+    require_cgroups()
+    agent = await idle_node.start_agent(tasks=TaskOptions(max_processes=12, cpu_quota=True))
+    assert agent.spec.isolation in ("cgroup v1", "cgroup v2")
+    return idle_node
+
+
+@pytest.fixture
+async def reachable(embedded_bus: Bus) -> AsyncIterator[Node]:
+    """A node in a data folder that other users can get to, unlike pytest's own."""
+    if os.geteuid():
+        pytest.skip("only root can start tasks as another user")
+    with tempfile.TemporaryDirectory() as folder, DataFolder(Path(folder)).claim():
+        async with Node(embedded_bus, Path(folder)).cleaned_up() as node:
+            yield node
+
+
+def cgroup_of(node: Node, run: int) -> Cgroup:
+    started = read_started(node.run_folder(run))
+    assert started
+    assert started["cgroup"]
+    return Cgroup(started["cgroup"])
+
+
+def folders_of(node: Node, run: int) -> list[Path]:
+    return [Path(path) for path in cgroup_of(node, run).place["paths"].values()]
+
+
+@pytest.mark.parametrize("command", [f"exec {HOG}", f"{HOG}; sleep 60", f"{HOG}; true"])
+async def test_a_task_over_its_memory_is_killed_whole_with_that_cause(limited: Node, command: str) -> None:
+    await limited.start(1, f"{limited.until('done')}", resources={"memory": 32 * MIB})
+    await limited.start(2, command, resources={"memory": 32 * MIB})
+    assert await limited.result(2) == Result("out_of_memory", 137, "killed for lack of memory; its limit is 32Mi")
+    limited.open("done")
+    assert await limited.result(1) == Result("exited", 0)
+
+
+async def test_a_task_that_forks_and_ignores_sigterm_is_bounded_and_leaves_nothing(limited: Node) -> None:
+    forks = (
+        "import os, signal, time\n"
+        "signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
+        "try:\n"
+        "    for _ in range(30):\n"
+        "        if not os.fork(): os.setsid(); os.execve('/bin/sleep', ['sleep', '60'], {})\n"
+        "except BlockingIOError: print(os.getpid(), flush=True)\n"
+        "time.sleep(60)"
+    )
+    await limited.start(1, [sys.executable, "-S", "-c", forks])
+    await limited.printed_pids(1)
+    members = cgroup_of(limited, 1).members()
+    assert len(members) == 12
+    await limited.start(2, "true | true")
+    assert await limited.result(2) == Result("exited", 0)
+    await limited.stop(1, grace=0.1)
+    assert (await limited.result(1))[:2] == ("stopped", 137)
+    assert not any(map(alive, members))
+    assert not any(folder.exists() for folder in folders_of(limited, 1))
+    await limited.stop_agent()
+    await eventually(lambda: not any(folder.parent.exists() for folder in folders_of(limited, 1)))
+
+
+async def test_cpu_is_weighed_by_the_ask_and_a_revocable_task_comes_last(limited: Node) -> None:
+    await limited.start(1, "cat /proc/self/oom_score_adj; sleep 60", resources={"cpu": 1500})
+    await limited.start(2, "cat /proc/self/oom_score_adj; sleep 60", resources={"cpu": 1500}, revocable=True)
+    (ordinary,), (revocable,) = await limited.printed_pids(1), await limited.printed_pids(2)
+    assert ordinary < revocable == 1000
+    first, second = (cgroup_of(limited, run).place for run in (1, 2))
+    weight, quota = ("cpu.shares", "cpu.cfs_quota_us") if first["version"] == 1 else ("cpu.weight", "cpu.max")
+    assert int(Path(first["paths"]["cpu"], weight).read_text()) in (1536, 150)
+    assert int(Path(second["paths"]["cpu"], weight).read_text()) <= 3
+    assert Path(first["paths"]["cpu"], quota).read_text().split()[0] == "150000"
+
+
+async def test_the_next_keeper_removes_a_killed_ones_cgroups(limited: Node) -> None:
+    await limited.start(1, "echo $PPID; env -i setsid sleep 60 & echo $!; wait")
+    keeper, hidden = await limited.printed_pids(1, 2)
+    await kill(keeper)
+    assert (await limited.result(1)).cause == "vanished"
+    assert not alive(hidden)
+    await limited.start(2, "true")
+    await limited.result(2)
+    assert not any(folder.parent.exists() for folder in folders_of(limited, 1))
+
+
+async def test_without_cgroups_tasks_run_anyway_and_the_node_says_so(idle_node: Node) -> None:
+    agent = await idle_node.start_agent(tasks=TaskOptions(cgroups=False))
+    assert agent.spec.isolation == ""
+    await idle_node.start(1, "echo $$; sleep 60", resources={"memory": 1}, revocable=True)
+    (pid,) = await idle_node.printed_pids(1)
+    assert os.sched_getscheduler(pid) == os.SCHED_IDLE
+
+
+async def test_an_unprivileged_task_can_use_its_own_files_and_no_others(reachable: Node) -> None:
+    node, data = reachable, DataFolder(reachable.scratch)
+    data.admin_token(None)
+    data.prepare_for_tasks(as_other_user=True)
+    (data.secrets / "key").write_text("abc")
+    await node.start_agent(tasks=TaskOptions(user="nobody", secrets=data.secrets))
+    allowed = "touch here && echo 1 > $PACELINE_PROGRESS && cat $PACELINE_SECRETS/key > /dev/null"
+    private = [data.path / "token", data.secrets / "key", node.folder / "ledger.sqlite", node.run_folder(1) / "started"]
+    refused = " && ".join(f"! cat {path}" for path in private) + " && ! touch ../ended && ! kill -0 $PPID"
+    await node.start(
+        1, f"echo $$; {node.until('go')}; {allowed} && {refused}", secrets=(Secret(name="key", path="key"),)
+    )
+    (pid,) = await node.printed_pids(1)
+    nobody = pwd.getpwnam("nobody")
+    assert (set(psutil.Process(pid).uids()), set(psutil.Process(pid).gids())) == ({nobody.pw_uid}, {nobody.pw_gid})
+    assert all(path.exists() for path in private)
+    node.open("go")
+    assert await node.result(1) == Result("exited", 0), node.output(1)
+
+
+async def test_a_user_that_cannot_work_is_refused_at_the_start(reachable: Node) -> None:
+    with pytest.raises(InputError, match="no such user"):
+        await reachable.start_agent(tasks=TaskOptions(user="no-such-user"))
+    with pytest.raises(InputError, match="which is root"):
+        await reachable.start_agent(tasks=TaskOptions(user="0"))
+    with pytest.raises(InputError, match=f"may not enter {reachable.scratch}"):
+        await reachable.start_agent(tasks=TaskOptions(user="nobody"))
+    reachable.scratch.chmod(0o755)
+    with pytest.raises(InputError, match="Tasks of any pool could read the secrets"):
+        await reachable.start_agent(tasks=TaskOptions(user="nobody", secrets=reachable.scratch))
