@@ -182,6 +182,17 @@ class Snapshots:
             for key, value in self._rows(_OWN + prefix, _OWN + max(prefix, start)):
                 yield key[len(_OWN) :], value
 
+    def scan_back(self, prefix: bytes, before: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """As `scan`, but downwards from the last key below `before`."""
+        with self._guarded():
+            cursor = self._db.iter()
+            cursor.seek_for_prev(_OWN + before)
+            while cursor.valid() and (key := cursor.key()).startswith(_OWN + prefix):
+                if key != _OWN + before:
+                    yield key[len(_OWN) :], cursor.value()
+                cursor.prev()
+            cursor.status()
+
     def save(self) -> None:
         """Not synced: a crash may lose the latest saves, but never part of one."""
         rows = {_LAYOUT: self._layout, _POSITION: _pack(self.position), _CELL: _pack(self.state.cell), **self._staged}

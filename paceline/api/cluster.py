@@ -9,21 +9,19 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 from msgspec import Meta
 
-from paceline.api.calls import At, Call, Params, existing, pool_parameter
-from paceline.api.wire import SettingsView, Status
+from paceline.api.calls import After, At, AtParams, Call, Limit, Params, existing, pool_parameter
+from paceline.api.wire import MAX_PAGE, SettingsView, Status
 from paceline.events.bus.base import BusUnavailableError
 from paceline.events.bus.topics import Partition
 from paceline.events.units import json_resources, json_seconds
 from paceline.processors.core.demand import unmet_demand
+from paceline.projections.filters import NodeFilter
 from paceline.projections.queries import Page
+from paceline.projections.search import search_nodes
 from paceline.projections.state import State
 from paceline.projections.views import Autoscaling, NodeView, PoolView
 
 _STATUS_SECONDS = 3
-
-
-class AtParams(Params):
-    at: At = ""
 
 
 class NodeFilterParams(Params):
@@ -31,7 +29,18 @@ class NodeFilterParams(Params):
         tuple[Literal["ready", "cordoned", "draining", "drained", "lost"], ...],
         Meta(description="Only nodes in these states."),
     ] = ()
+    label: Annotated[tuple[str, ...], Meta(description="Only nodes with all these labels: KEY=VALUE, or KEY.")] = ()
+    text: Annotated[str, Meta(description="Words to find in name, address and labels.")] = ""
+
+    @property
+    def wanted(self) -> NodeFilter:
+        return NodeFilter(states=self.state, labels=self.label, text=self.text)
+
+
+class NodesParams(NodeFilterParams):
     at: At = ""
+    after: After = ""
+    limit: Limit = MAX_PAGE
 
 
 class NodeParams(Params):
@@ -39,7 +48,7 @@ class NodeParams(Params):
     at: At = ""
 
 
-class PoolParams(AtParams, kw_only=True):
+class PoolParams(Params):
     pool: Annotated[str, Meta(description="Its path, as `ml/research` or `%2Fml%2Fresearch`.")]
     at: At = ""
 
@@ -57,7 +66,7 @@ def version() -> str:
 
 async def list_nodes(call: Call, params: NodesParams) -> Page[NodeView]:
     """List nodes by name."""
-    return (await call.view(params.at)).nodes(states=params.state, after=params.after or None, limit=params.limit)
+    return await search_nodes(await call.view(params.at), params.wanted, params.after or None, params.limit)
 
 
 async def get_node(call: Call, params: NodeParams) -> NodeView:
@@ -67,7 +76,7 @@ async def get_node(call: Call, params: NodeParams) -> NodeView:
 
 async def list_pools(call: Call, params: AtParams) -> list[PoolView]:
     """List pools, with what each is entitled to, uses and waits for."""
-    return insight.pool_views((await call.view(params.at)).state)
+    return await call.survey(await call.view(params.at), lambda survey: survey.pools)
 
 
 async def get_pool(call: Call, params: PoolParams) -> PoolView:

@@ -5,12 +5,21 @@ from typing import Any, get_args
 
 import msgspec
 
-from paceline.api.calls import PageParams, Route
+from paceline.api.calls import JSON_MEDIA, Route
 from paceline.api.cluster import version
 from paceline.api.problems import STATUS_OF
 from paceline.api.requests import REJECTED_STATUS
-from paceline.api.routes import HEALTH_PATH, OPENAPI_PATH, ROUTES
-from paceline.api.wire import NEXT_PAGE_HEADER, Health, Problem, Verdict
+from paceline.api.routes import OPENAPI_PATH, ROUTES
+from paceline.api.wire import (
+    HEALTH_PATH,
+    NEXT_PAGE_HEADER,
+    POSITION_HEADER,
+    READY_PATH,
+    Health,
+    Problem,
+    Readiness,
+    Verdict,
+)
 
 Json = dict[str, Any]
 
@@ -26,16 +35,18 @@ class _Schemas:
         self.named |= named
         return schema
 
-    def content(self, description: str, shape: Any) -> Json:
-        return {"description": description, "content": {"application/json": {"schema": self.of(shape)}}}
+    def content(self, description: str, shape: Any, media: str = JSON_MEDIA) -> Json:
+        return {"description": description, "content": {media: {"schema": self.of(shape)}}}
 
 
 def openapi_document() -> Json:
     schemas = _Schemas()
     health = {"200": schemas.content("The process is alive.", Health)}
+    ready = {"200": schemas.content("Ready.", Readiness), "503": schemas.content("Not ready.", Readiness)}
     itself = {"200": schemas.content("The document.", Json)}
     paths: Json = {
         HEALTH_PATH: {"get": {"operationId": "get_health", "security": [], "responses": health}},
+        READY_PATH: {"get": {"operationId": "get_readiness", "security": [], "responses": ready}},
         OPENAPI_PATH: {"get": {"operationId": "get_openapi", "responses": itself}},
     }
     for route in ROUTES:
@@ -57,7 +68,7 @@ def openapi_document() -> Json:
 
 def _operation(route: Route, schemas: _Schemas) -> Json:
     responses: Json = {
-        "200": schemas.content("The answer.", route.answer),
+        "200": schemas.content("The answer.", route.answer, route.media),
         "default": {"$ref": "#/components/responses/Problem"},
     }
     operation: Json = {
@@ -66,9 +77,11 @@ def _operation(route: Route, schemas: _Schemas) -> Json:
         "parameters": [_parameter(route, field, schemas) for field in msgspec.structs.fields(route.params)],
         "responses": responses,
     }
-    if issubclass(route.params, PageParams):
+    reflected = {"description": "The journal position that the answer reflects.", "schema": {"type": "integer"}}
+    responses["200"]["headers"] = {POSITION_HEADER: reflected}
+    if "after" in route.params.__struct_fields__:
         more = {"description": "Present if there is more: pass it as `after`.", "schema": {"type": "string"}}
-        responses["200"]["headers"] = {NEXT_PAGE_HEADER: more}
+        responses["200"]["headers"][NEXT_PAGE_HEADER] = more
     if route.body is not None:
         operation["requestBody"] = {"required": True, **schemas.content("One request, or a list.", route.body)}
     if Verdict in (route.answer, *get_args(route.answer)):

@@ -5,20 +5,34 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from paceline.cli import service_lists, tables
+from paceline.api.wire import MAX_PAGE
+from paceline.cli import service_lists, tables, watching
 from paceline.cli.flags import options
-from paceline.cli.output import json_option, print_json
-from paceline.cli.past import answerer, past_options, time_of
+from paceline.cli.output import json_option, print_json, tell
+from paceline.cli.past import Answerer, answerer, past_options, time_of
+from paceline.client import Client
+from paceline.client.lists import JobFilters, NodeFilters, Page
 from paceline.events.decisions import JobState
-from paceline.events.errors import PacelineError
+from paceline.events.errors import InputError, PacelineError
+from paceline.projections.filters import JobFilter, NodeFilter
 from paceline.projections.views import JobView, NodeView, PoolView
 
 View = TypeVar("View", JobView, NodeView, PoolView)
 
+_NODE_STATES = get_args(NodeView.__annotations__["state"])
+
 list_options = options(
     click.argument("name", required=False),
     json_option,
+    watching.watch_option,
+    click.option("--position", is_flag=True, help="Say on standard error which journal position this reflects."),
     past_options,
+)
+search_options = options(
+    click.option("-l", "--label", "labels", multiple=True, metavar="KEY[=VALUE]", help="Only with this label."),
+    click.option("--text", default="", metavar="WORDS", help="Only those that mention all these words."),
+    click.option("--limit", type=click.IntRange(1, MAX_PAGE), metavar="N", help="List at most this many."),
+    click.option("--after", metavar="PLACE", help="Go on from where a list with --limit stopped."),
 )
 
 
@@ -39,21 +53,30 @@ def get() -> None:
 @click.option("--state", "states", multiple=True, type=click.Choice(get_args(JobState)), help="Only in this state.")
 @click.option("--pool", metavar="POOL", help="Only in this pool or below it.")
 @click.option("--owner", metavar="NAME", help="Only this owner's.")
-def jobs(
-    name: str | None, states: tuple[str, ...], pool: str | None, owner: str | None, as_json: bool, **source: Any
-) -> None:
+@search_options
+@click.option("--newest", is_flag=True, help="List the newest first.")
+def jobs(name: str | None, pool: str | None, owner: str | None, newest: bool, as_json: bool, **flags: Any) -> None:
     """List jobs, ended ones too, oldest first."""
-    asked = answerer(source)
-    found = [asked.job(name)] if name else asked.jobs(states=states, pool=pool, owner=owner)
-    found = [
-        job
-        for job in found
-        if (not states or job.state in states) and (not pool or _within(job.pool, pool)) and owner in (None, job.owner)
-    ]
-    if as_json:
-        print_json(found)
+    filters = JobFilters(states=flags["states"], labels=flags["labels"], text=flags["text"], pool=pool, owner=owner)
+    path = "/" + pool.strip("/") if pool else ""
+    wanted = JobFilter(states=flags["states"], labels=flags["labels"], text=flags["text"], pool=path, owner=owner or "")
+    if flags["watch"]:
+        filters["text"] = f"{flags['text']} {name or ''}"
+        updates = watching.live_client(flags).watch_jobs(**filters)
+        return watching.print_updates(
+            updates, watching.describe_job, lambda it: name in (None, it.name, it.uid), as_json
+        )
+    asked = _answerer(flags)
+    if name:
+        found = list(filter(wanted.matches, [asked.job(name)]))
+    elif isinstance(asked, Client) and (flags["limit"] or flags["after"]):
+        limit = flags["limit"] or MAX_PAGE
+        found = _paged(asked.jobs_page(limit=limit, after=flags["after"], newest_first=newest, **filters))
     else:
-        tables.print_jobs(found, time_of(asked, source))
+        every = asked.jobs(**filters) if isinstance(asked, Client) else asked.jobs(states=wanted.states)
+        found = list(filter(wanted.matches, every[::-1] if newest else every))[: flags["limit"]]
+    _tell_position(asked, flags)
+    return print_json(found) if as_json else tables.print_jobs(found, time_of(asked, flags))
 
 
 @get.command()
@@ -72,21 +95,39 @@ def runs(job: str, as_json: bool, **source: Any) -> None:
 
 @get.command()
 @list_options
-def nodes(name: str | None, as_json: bool, **source: Any) -> None:
+@click.option("--state", "states", multiple=True, type=click.Choice(_NODE_STATES), help="Only in this state.")
+@search_options
+def nodes(name: str | None, as_json: bool, **flags: Any) -> None:
     """List nodes, with how much of each resource is taken."""
-    asked = answerer(source)
-    found = [asked.node(name)] if name else asked.nodes()
-    if as_json:
-        print_json(found)
+    filters = NodeFilters(states=flags["states"], labels=flags["labels"], text=flags["text"])
+    wanted = NodeFilter(states=flags["states"], labels=flags["labels"], text=flags["text"])
+    if flags["watch"]:
+        filters["text"] = f"{flags['text']} {name or ''}"
+        updates = watching.live_client(flags).watch_nodes(**filters)
+        return watching.print_updates(updates, watching.describe_node, lambda it: name in (None, it.name), as_json)
+    asked = _answerer(flags)
+    if name:
+        found = list(filter(wanted.matches, [asked.node(name)]))
+    elif isinstance(asked, Client) and (flags["limit"] or flags["after"]):
+        found = _paged(asked.nodes_page(limit=flags["limit"] or MAX_PAGE, after=flags["after"], **filters))
     else:
-        tables.print_nodes(found, time_of(asked, source))
+        every = asked.nodes(**filters) if isinstance(asked, Client) else asked.nodes()
+        found = list(filter(wanted.matches, every))[: flags["limit"]]
+    _tell_position(asked, flags)
+    return print_json(found) if as_json else tables.print_nodes(found, time_of(asked, flags))
 
 
 @get.command()
 @list_options
-def pools(name: str | None, as_json: bool, **source: Any) -> None:
+def pools(name: str | None, as_json: bool, **flags: Any) -> None:
     """Draw the tree of pools, with what each reserves, is entitled to, uses and waits for."""
-    found = _named(answerer(source).pools(), "pool", name, lambda pool: _within(pool.name, name))
+    if flags["watch"]:
+        updates = watching.live_client(flags).watch_pools()
+        watching.print_updates(updates, watching.describe_pool, lambda it: _within(it.name, name), as_json)
+        return
+    asked = answerer(flags)
+    found = _named(asked.pools(), "pool", name, lambda pool: _within(pool.name, name))
+    _tell_position(asked, flags)
     if as_json:
         print_json([min(found, key=lambda pool: pool.name)] if name else found)
     else:
@@ -95,6 +136,24 @@ def pools(name: str | None, as_json: bool, **source: Any) -> None:
 
 get.add_command(service_lists.endpoints)
 get.add_command(service_lists.volumes)
+
+
+def _answerer(flags: dict[str, Any]) -> Answerer:
+    asked = answerer(flags)
+    if flags["after"] and not isinstance(asked, Client):
+        raise InputError("--after goes on with a server's list, and this is read from the journal. Leave it out.")
+    return asked
+
+
+def _paged(page: Page[View]) -> list[View]:
+    if page.next:
+        tell(f"There are more. Go on with --after {page.next}")
+    return page.items
+
+
+def _tell_position(asked: Answerer, flags: dict[str, Any]) -> None:
+    if flags["position"]:
+        tell(f"As of journal entry {asked.seq if isinstance(asked, Client) else asked.journal().seq}.")
 
 
 def _named(views: list[View], kind: str, name: str | None, matches: Callable[[View], bool]) -> list[View]:

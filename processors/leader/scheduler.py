@@ -14,6 +14,7 @@ from paceline.processors.leader.notary import Notary
 from paceline.processors.leader.quarantine import Quarantine
 from paceline.processors.leader.replica import Replica
 from paceline.processors.leader.tasks import race
+from paceline.processors.leader.witness import Witness
 from paceline.projections.snapshots import StoreDamagedError
 
 log = structlog.get_logger()
@@ -25,14 +26,17 @@ def wall_clock() -> int:
     return time.time_ns() // 1000
 
 
-async def run_scheduler(bus: Bus, folder: Path, name: str, key: SigningKey | None = None) -> None:
+async def run_scheduler(
+    bus: Bus, folder: Path, name: str, key: SigningKey | None = None, witness: Witness | None = None
+) -> None:
     """Stand by or lead until cancelled. `folder` holds this scheduler's snapshots, and must be its own."""
     from paceline.processors.core.engine import Core, warm_up  # Numba is slow to import
 
     # Before standing, so that a takeover never waits for the compiler.
     log.info("loading the placement kernels; the first start compiles them", scheduler=name)
     await asyncio.to_thread(warm_up)
-    await Scheduler(Host(name=name, bus=bus, clock=wall_clock, new_core=Core), folder, key).run()
+    host = Host(name=name, bus=bus, clock=wall_clock, new_core=Core, witness=witness or Witness())
+    await Scheduler(host, folder, key).run()
 
 
 class Scheduler:
@@ -58,8 +62,13 @@ class Scheduler:
         with closing(await Replica.open(self._folder, bus)) as replica:
             async with await bus.candidate(self._host.name) as candidate:
                 log.info("standing by", scheduler=self._host.name, seq=replica.state.cell.seq)
-                await race(candidate.elected(), replica.follow(bus))
-                await race(candidate.deposed(), self._lead(candidate, replica))
+                try:
+                    self._host.witness.stands("standby")
+                    await race(candidate.elected(), replica.follow(bus))
+                    self._host.witness.stands("leader")
+                    await race(candidate.deposed(), self._lead(candidate, replica))
+                finally:
+                    self._host.witness.stands("out")
 
     async def _lead(self, candidate: Candidate, replica: Replica) -> None:
         """A crashed round spoils the state but not the writer: rebuild the one, and go on in a new epoch."""

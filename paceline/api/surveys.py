@@ -1,0 +1,141 @@
+"""Answers that take the whole state to work out. They are worked out in a thread, on a copy, once for each position."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import islice
+from typing import TypeVar
+
+import msgspec
+
+from paceline.events.journal import Position
+from paceline.processors.core import insight
+from paceline.processors.core.explanation import explain_live
+from paceline.processors.core.world import World
+from paceline.projections.node_map import Atlas
+from paceline.projections.queries import Listing
+from paceline.projections.state import WAITING, Cell, Job, Node, Pool, State
+from paceline.projections.views import Explanation, PoolView
+
+T = TypeVar("T")
+
+REST_PER_WORK = 9  # so that pages and scrapes, however many, keep the thread busy for a tenth of the time
+_LONGEST_REST = 30.0  # seconds; the first survey of a process may include compiling
+_PAST_KEPT = 2
+_DECODED_AT_A_TIME = 500  # a decoder holds the interpreter until it returns
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Survey:
+    """A state that no longer changes. Only the surveyor's thread may ask it anything but `position` and `cell`."""
+
+    def __init__(self, position: Position, cell: Cell, load: Callable[[], State]) -> None:
+        self.position, self.cell, self._load = position, cell, load
+        self.taken_at = time.monotonic()
+        self.work = 0.0
+
+    @cached_property
+    def state(self) -> State:
+        return self._load()
+
+    @cached_property
+    def world(self) -> World:
+        return insight.survey(self.state)
+
+    @cached_property
+    def pools(self) -> list[PoolView]:
+        return insight.pools_of(self.world)
+
+    @cached_property
+    def atlas(self) -> Atlas:
+        return Atlas(self.state)
+
+    @cached_property
+    def waiting_since(self) -> dict[str, list[int]]:
+        """By pool, for each job that has an instance waiting for room."""
+        found: dict[str, list[int]] = {}
+        for job in self.state.jobs.values():
+            if WAITING in job.slots and not (job.after or job.ending or (job.pace and job.runs)):
+                found.setdefault(job.spec.pool, []).append(job.waiting_since)
+        return found
+
+    @cached_property
+    def jobs(self) -> dict[str, int]:
+        """By state. A schedule is neither pending nor running."""
+        states = Counter("scheduled" if job.spec.schedule else job.state for job in self.state.jobs.values())
+        return {name: states[name] for name in ("pending", "running", "scheduled")}
+
+    @cached_property
+    def nodes(self) -> dict[str, int]:
+        conditions = Counter(plot.condition for plot in self.atlas.plots)
+        return {"ready": conditions["ready"], "closed": conditions["closed"], "lost": conditions["lost"]}
+
+    def explain(self, uid: str) -> Explanation | None:
+        job = self.state.find_job(uid)
+        return explain_live(self.world, job) if job else None
+
+
+class Surveyor:
+    def __init__(self, present: Listing) -> None:
+        self._present = present
+        self._latest: Survey | None = None
+        self._past: dict[tuple[int, int], Survey] = {}
+        self._thread = ThreadPoolExecutor(1, "survey")
+        self._turn = asyncio.Lock()
+
+    async def ask(
+        self, listing: Listing, question: Callable[[Survey], T], *, may_lag: bool = False
+    ) -> tuple[T, Position]:
+        """The answer, and what it reflects. With `may_lag`, that may be a little before the present in a large cell."""
+        seq = listing.position.seq
+        async with self._turn:
+            survey = self._of_present(seq, may_lag) if listing is self._present else self._of_past(listing)
+
+            def answer() -> T:
+                began = time.thread_time()
+                try:
+                    return question(survey)
+                finally:
+                    survey.work += time.thread_time() - began
+
+            return await asyncio.get_running_loop().run_in_executor(self._thread, answer), survey.position
+
+    def _of_present(self, seq: int, may_lag: bool) -> Survey:
+        latest = self._latest
+        if latest and (latest.position.seq >= seq or (may_lag and _is_resting(latest))):
+            return latest
+        state = self._present.state
+        cell = msgspec.structs.replace(state.cell)
+        jobs, nodes, pools = (_packed(each.values()) for each in (state.jobs, state.nodes, state.pools))
+
+        def load() -> State:
+            return State.restore(cell, _unpacked(jobs, Job), _unpacked(nodes, Node), _unpacked(pools, Pool))
+
+        self._latest = Survey(self._present.position, cell, load)
+        return self._latest
+
+    def _of_past(self, listing: Listing) -> Survey:
+        state = listing.state
+        key = state.cell.seq, state.cell.time
+        self._past[key] = survey = self._past.pop(key, None) or Survey(listing.position, state.cell, lambda: state)
+        if len(self._past) > _PAST_KEPT:
+            del self._past[next(iter(self._past))]
+        return survey
+
+
+def _is_resting(survey: Survey) -> bool:
+    return time.monotonic() - survey.taken_at < min((1 + REST_PER_WORK) * survey.work, _LONGEST_REST)
+
+
+def _packed(entities: Iterable[object]) -> list[bytes]:
+    remaining = iter(entities)
+    return [_encode(some) for some in iter(lambda: list(islice(remaining, _DECODED_AT_A_TIME)), [])]
+
+
+def _unpacked(parts: list[bytes], kind: type[T]) -> list[T]:
+    decode = msgspec.msgpack.Decoder(list[kind]).decode  # type: ignore[valid-type]
+    return [entity for part in parts for entity in decode(part)]

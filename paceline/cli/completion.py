@@ -1,0 +1,81 @@
+"""`completion`, and the names that a shell offers: of jobs, nodes and pools, from the server."""
+
+import signal
+from collections.abc import Callable
+from functools import partial
+from types import FrameType
+
+import click
+from click.shell_completion import CompletionItem, get_completion_class
+
+from paceline.client import Client
+from paceline.events.errors import PacelineError
+
+MOST_OFFERED = 200
+_PATIENCE = 5  # seconds
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that completes commands, options, and the names of jobs, nodes and pools.
+
+    \b
+    bash:  eval "$(paceline completion bash)"    in ~/.bashrc
+    zsh:   eval "$(paceline completion zsh)"     in ~/.zshrc, after compinit
+    fish:  paceline completion fish > ~/.config/fish/completions/paceline.fish
+    """
+    script = get_completion_class(shell)
+    assert script is not None
+    click.echo(script(click.get_current_context().find_root().command, {}, "paceline", "_PACELINE_COMPLETE").source())
+
+
+def _jobs(client: Client, begun: str) -> dict[str, str]:
+    live = client.jobs_page(states=("pending", "running"), text=begun, limit=MOST_OFFERED, newest_first=True)
+    recent = client.jobs_page(text=begun, limit=MOST_OFFERED, newest_first=True)
+    return {job.name: job.state for job in reversed(live.items + recent.items)}
+
+
+def _nodes(client: Client, begun: str) -> dict[str, str]:
+    return {node.name: node.state for node in client.nodes_page(text=begun, limit=MOST_OFFERED).items}
+
+
+def _pools(client: Client, begun: str) -> dict[str, str]:
+    return {pool.name: pool.state for pool in client.pools()}
+
+
+Names = Callable[[Client, str], dict[str, str]]
+
+_NAMES: dict[str, Names] = {"job": _jobs, "node": _nodes, "pool": _pools}
+
+
+def offer_names(command: click.Command) -> None:
+    """Complete each parameter that is called after a job, node or pool; under `get`, NAME is one of its kind."""
+    for param in command.params:
+        called = command.name if param.name == "name" and isinstance(param, click.Argument) else param.name
+        if names := _NAMES.get((called or "").removesuffix("s")):
+            param.shell_complete = partial(_offer, names)  # type: ignore[method-assign]
+        elif param.name in ("file", "files", "more_files") and param.type is click.STRING:
+            param.type = click.Path()
+    for below in getattr(command, "commands", {}).values():
+        offer_names(below)
+
+
+def _offer(names: Names, ctx: click.Context, begun: str) -> list[CompletionItem]:
+    """A shell is waiting, so a server that is away or slow means only that nothing is offered."""
+
+    def give_up(number: int, frame: FrameType | None) -> None:
+        raise PacelineError("The server is slow.")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(_PATIENCE)
+    try:
+        with Client(retry_for=0) as client:
+            found = names(client, begun)
+    except PacelineError:
+        return []
+    finally:
+        signal.alarm(0)
+    # A rejected job's name can hold anything, and a shell would take that as it is.
+    plain = (name for name in sorted(found) if all(char.isalnum() or char in "-_./" for char in name))
+    return [CompletionItem(name, help=found[name]) for name in plain if name.startswith(begun)]

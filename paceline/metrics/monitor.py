@@ -1,0 +1,112 @@
+"""One process's metrics and readiness, whichever roles it runs."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from importlib import metadata
+from typing import TYPE_CHECKING, NamedTuple
+
+import prometheus_client as prometheus
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from paceline.events.bus.base import Bus, BusUnavailableError
+from paceline.events.bus.topics import Partition
+
+if TYPE_CHECKING:
+    from paceline.processors.feed import Feed, Host
+
+MOST_LAG_WHEN_READY = 1000  # offsets
+_BUS_PATIENCE = 3.0  # seconds
+_PROBE_KEPT = 0.5  # seconds; anyone may ask whether a process is ready, and each probe is a call to the broker
+
+Source = Callable[[], Awaitable[Iterable[Metric]]]
+
+
+class _Probe(NamedTuple):
+    at: float
+    lags: dict[str, int] | None  # by consumer; None if the bus does not answer
+
+
+class _Gathered(NamedTuple):
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics
+
+
+class Monitor:
+    """`obstacles` has a check for each role, which gives the reason that it is not ready, if there is one."""
+
+    def __init__(self, bus: Bus, roles: Sequence[str]) -> None:
+        self.registry = prometheus.CollectorRegistry()
+        self.sources: list[Source] = []
+        self.obstacles: dict[str, Callable[[], str | None]] = dict.fromkeys(roles, lambda: "It is starting.")
+        self._bus = bus
+        self._feeds: list[tuple[str, Feed]] = []
+        self._probe = _Probe(-_PROBE_KEPT, None)
+        self._probing = asyncio.Lock()
+        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+        prometheus.ProcessCollector(registry=self.registry)
+        build = prometheus.Info("paceline_build", "The version, and the cell.", registry=self.registry)
+        build.info({"version": metadata.version("paceline"), "cell": bus.topics.cell})
+
+    def hosting(self, role: str, host: "Host") -> "Host":
+        """The same host, with the lag of its feeds measured. The role is not ready before it has a feed."""
+
+        async def watched(feed: "Feed") -> None:
+            self._feeds.append((role, feed))
+            self.obstacles[role] = lambda: None
+            await host(feed)
+
+        return watched
+
+    async def unready(self) -> dict[str, str]:
+        """The roles that cannot do their work now, each with the reason."""
+        lags = await self._lags()
+        reasons = {role: reason for role, check in self.obstacles.items() if (reason := check())}
+        if lags is None:
+            return dict.fromkeys(self.obstacles, "The broker does not answer.") | reasons
+        for role, feed in self._feeds:
+            if (lag := lags.get(feed.name, 0)) > MOST_LAG_WHEN_READY:
+                reasons.setdefault(role, f"It has {lag} offsets of {feed.topic} left to read.")
+        return reasons
+
+    async def exposition(self) -> bytes:
+        unready, lags = await self.unready(), await self._lags()
+        ready = GaugeMetricFamily("paceline_role_ready", "1 while this role can do its work.", labels=["role"])
+        for role in self.obstacles:
+            ready.add_metric([role], role not in unready)
+        lag = GaugeMetricFamily("paceline_lag_offsets", "What a consumer has yet to read.", labels=["consumer"])
+        for consumer, offsets in (lags or {}).items():
+            lag.add_metric([consumer], offsets)
+        bus_up = GaugeMetricFamily("paceline_bus_up", "1 if the broker or embedded log answers.", lags is not None)
+        metrics: list[Metric] = [ready, lag, bus_up, *self.registry.collect()]
+        for source in self.sources:
+            metrics += await source()
+        return await asyncio.to_thread(prometheus.generate_latest, _Gathered(metrics))
+
+    async def ends(self, partitions: list[Partition]) -> dict[Partition, int] | None:
+        try:
+            async with asyncio.timeout(_BUS_PATIENCE):
+                return await self._bus.ends(partitions)
+        except (TimeoutError, BusUnavailableError):
+            return None
+
+    async def _lags(self) -> dict[str, int] | None:
+        async with self._probing:
+            if time.monotonic() - self._probe.at >= _PROBE_KEPT:
+                feeds = [feed for _, feed in self._feeds]
+                # With no feed, it probes a topic that its roles may read.
+                read = {each for feed in feeds for each in feed.offsets} or {Partition(self._probed_topic)}
+                ends = await self.ends(list(read))
+                lags = None if ends is None else {feed.name: _lag(feed, ends) for feed in feeds}
+                self._probe = _Probe(time.monotonic(), lags)
+        return self._probe.lags
+
+    @property
+    def _probed_topic(self) -> str:
+        return self._bus.topics.commands if "agent" in self.obstacles else self._bus.topics.journal
+
+
+def _lag(feed: "Feed", ends: dict[Partition, int]) -> int:
+    return sum(max(0, ends.get(each, 0) - offset - feed.trailing_markers) for each, offset in feed.offsets.items())

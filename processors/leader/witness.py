@@ -1,0 +1,22 @@
+"""What a scheduler tells of itself, for metrics and health."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from paceline.events.decisions import Decision
+from paceline.projections.state import State
+
+Standing = Literal["out", "standby", "leader"]
+
+
+class Witness:
+    """This one ignores it all."""
+
+    def stands(self, standing: Standing) -> None:
+        """`out` is while it starts, or recovers from a failure."""
+
+    def decided(self, state: State, inputs: int, decisions: Sequence[Decision], seconds: float) -> None:
+        """A round is decided but not yet committed. `state.changes` still holds what it changed."""
+
+    def crashed(self) -> None:
+        """A round raised an error."""
