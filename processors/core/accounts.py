@@ -119,7 +119,7 @@ class Account:
             book[WAITING] = waiting
         change, active = (
             book if self.book is None else book - self.book,
-            (bool(job.runs) or promised) and not job.spec.revocable,
+            (bool(job.runs or self.saved) or promised) and not job.spec.revocable,
         )
         ledger.post(self.pool, job.owner, change, active - self.active)
         shrank = active < self.active or bool(ledger.capping(self.pool) and (change[USED] + change[PROMISED] < 0).any())

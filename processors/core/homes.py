@@ -24,7 +24,7 @@ def place_at_home(world: World) -> None:
         fleet.promise(*before, -1)
     blocked: Blocked = []
     for job in sorted(world.agenda.homebound.values(), key=lambda job: (job.spec.type, -job.spec.priority, job.id)):
-        if not (job.after or job.ending):
+        if not (job.after or job.ending or quota.too_many_jobs(world, job)):
             own = _place(world, job)
             blocked += own
             if own:

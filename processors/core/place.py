@@ -4,7 +4,7 @@ from paceline.processors.core import quota
 from paceline.processors.core.asks import Ask, total
 from paceline.processors.core.fitting import Spot, usual_search
 from paceline.processors.core.holds import Holds
-from paceline.processors.core.lane_kernels import HELD, NO_ROOM, TOO_MANY_JOBS, next_lane
+from paceline.processors.core.lane_kernels import HELD, NO_ROOM, next_lane
 from paceline.processors.core.lifecycle import release_room
 from paceline.processors.core.promises import places_of, promise, start_runs
 from paceline.processors.core.queue import Lane
@@ -62,7 +62,8 @@ class Placer:
         world, row = self._world, self._world.queue.row(lane)
         first, shortest = lane.first, lane.shortest
         if first.job.pace:  # only its pool's policy starts it; it is in line for holds and claims
-            row["status"], row["room"] = TOO_MANY_JOBS if quota.too_many_jobs(world, first.job) else NO_ROOM, MANY
+            most, why_not = quota.startable(world, first)
+            row["status"], row["room"] = NO_ROOM if most else why_not, MANY
             return
         candidates = [first]
         if world.holders and shortest.ends(world.now) < first.ends(world.now):

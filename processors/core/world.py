@@ -20,6 +20,7 @@ from paceline.processors.core.fleet import Fleet
 from paceline.processors.core.labels import Labels
 from paceline.processors.core.ledger import Ledger
 from paceline.processors.core.pool_tree import PoolTree
+from paceline.processors.core.restraint import Restraint
 from paceline.processors.core.slack import Slack
 from paceline.processors.core.tables import NEVER, NOBODY, STOPPING, Floats, Ints
 from paceline.processors.core.timers import Timers
@@ -46,6 +47,7 @@ class World:
             if job.parent is not None:
                 self.copies[job.parent][job.id] = job
         self.agenda = Agenda()
+        self.restraint = Restraint()
         self._touched: dict[int, Account] = {}
         self._pools_changed = self._nodes_changed = False
         self.version = 1  # changes with anything that could make a failed claim succeed
@@ -61,6 +63,7 @@ class World:
         self._index_before(event)
         evolve(self.state, event)
         self._index_after(event)
+        self.restraint.note(event)
 
     def touch(self, job: Job) -> None:
         """Have the next `sync` file this job again."""

@@ -54,10 +54,16 @@ class Budget:
         return self._units(self._free)
 
     def before_others(self) -> int:
-        """Only as far as the pool's entitlement. The pool's other work goes before all but earlier jobs' minimums."""
+        """As far as the pool's entitlement, or what no other pool waits for.
+
+        The pool's other work goes before all but earlier jobs' minimums.
+        """
         tickets = [lane for lane in self._world.queue.of_pool.get(self._pool, {}).values() if not lane.first.job.pace]
         rivals = [lane for lane in tickets if lane.want[self._column]]
-        extra = min(self._free, self._due)
+        ledger, column = self._world.ledger, self._column
+        owed = ledger.shares.entitled[self._pool, column] - ledger.standing(future=True).use[self._pool, column]
+        uncontested = self._free - ledger.tree.waiting[:, column].sum() + ledger.tree.waiting[self._pool, column]
+        extra = int(min(self._free, max(0, owed + 1e-3, uncontested)))
         if rivals:
             first = min((-lane.first.job.spec.priority, lane.first.job.id) for lane in rivals)
             ahead = sum(
