@@ -16,6 +16,7 @@ from paceline.events.manifests import job_manifest, pool_manifest, settings_mani
 from paceline.events.principals import Principal
 from paceline.events.specs import JobSpec
 from paceline.processors.core.engine import Core
+from paceline.processors.core.rights import controls
 from paceline.projections.recall import EndedJob, Recall, wanted
 from paceline.projections.state import Cell, Job, Node, Pool, State
 
@@ -47,23 +48,23 @@ def _rehearse(frozen: bytes, requests: list[RequestEvent], who: Principal, recal
     core, seq, now = Core(state), state.cell.seq, max(time.time_ns() // 1000, state.cell.time)
     previews = []
     for request in requests:
-        before = _manifest(state, request)
+        before = _manifest(state, request, who)
         decisions = core.decide(state.cell.seq + 1, now, [Input(request, who.name, role=who.role)], recall)
         answer = next(each for each in decisions if isinstance(each, Answered))
         job = state.find_job(answer.uid) if answer.uid and answer.state != "rejected" else None
         previews.append(
             Preview(
                 verdict=verdict_of(seq, answer),
-                before=None if answer.code == "not_yours" else before,
-                after=job_manifest(request.spec) if isinstance(request, SubmitJob) else _manifest(state, request),
+                before=before,
+                after=job_manifest(request.spec) if isinstance(request, SubmitJob) else _manifest(state, request, who),
                 waits=job.why_waiting.text if job and job.why_waiting else None,
             )
         )
     return previews
 
 
-def _manifest(state: State, request: RequestEvent) -> dict[str, Any] | None:
-    """What the state holds of the thing that the request applies."""
+def _manifest(state: State, request: RequestEvent, who: Principal) -> dict[str, Any] | None:
+    """What the state holds of the thing that the request applies, unless that is a job of another's."""
     if isinstance(request, SubmitJob) and (job := state.by_name.get(request.spec.name)):
         return job_manifest(_as_scaled(job))
     if isinstance(request, SetPool) and (pool := state.pools.get(request.spec.name)):

@@ -31,7 +31,7 @@ def serve(config: ServerConfig) -> None:
     """Returns after SIGTERM or SIGINT. Tasks that the agent started live on, and a later agent adopts them."""
     configure_logging(config.log_level, config.log_format)
     folder = DataFolder(config.data)
-    _check_tls(config)
+    check_tls(config)
     with ExitStack() as held:
         held.enter_context(folder.claim())
         listener = None
@@ -44,7 +44,7 @@ def serve(config: ServerConfig) -> None:
     log.info("stopped")
 
 
-def _check_tls(config: ServerConfig) -> None:
+def check_tls(config: ServerConfig) -> None:
     if config.tls.ca:
         trusting(config.tls.ca)
     if not config.tls.serving() and not is_loopback(config.host) and {"api", "agent"} & set(config.roles):

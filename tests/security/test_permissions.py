@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 import pytest
 
-from paceline.events import inputs
+from paceline.events import codec, inputs
 from paceline.events.decisions import Answered
 from paceline.events.inputs import Input, NodesUp
 from paceline.events.principals import Role
@@ -42,7 +42,7 @@ class Cell:
         """The code of the refusal, or `ok`."""
         event = parse_request(json.dumps(request | {"owner": owner}).encode())
         assert not isinstance(event, inputs.BadRequest), event
-        decisions = self.decide(Input(event, who, role=ROLES.get(who, "user")))
+        decisions = self.decide(Input(codec.decode(codec.encode(event)), who, role=ROLES.get(who, "user")))
         (answer,) = (each for each in decisions if isinstance(each, Answered))
         if answer.code:
             assert decisions == [answer], "a refusal changes nothing"

@@ -1,0 +1,189 @@
+"""Each role in a process of its own, with its own login and the ACLs that docs/security.md lists, over TLS."""
+
+import asyncio
+import json
+import re
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pytest
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import TopicAuthorizationFailedError
+
+from paceline import ApiError, Client
+from paceline.events.bus.base import Headers, vouching_for
+from paceline.events.bus.kafka import KafkaBus
+from paceline.events.bus.kafka_clients import abandon_producer
+from paceline.events.bus.topics import Partition
+from paceline.events.principals import ADMIN, Principal
+from tests.support.certificates import Authority
+from tests.support.cluster import NODE_FLAGS, PATIENCE, Cluster
+from tests.support.command import FOREVER, Command, job
+from tests.support.guarded_broker import Grant, GuardedBroker, guarded_broker
+from tests.support.kafka import kafka_required
+
+pytestmark = [pytest.mark.kafka, pytest.mark.timeout(400)]
+
+PUBLISHERS = ("ann", "bob", "svc", "anyone")
+COLUMNS = [
+    *((operation, "topic") for operation in ("Read", "Write", "Describe", "DescribeConfigs", "Create")),
+    ("Read", "group"),
+    ("Describe", "group"),
+    ("Write", "transactional id"),
+]
+
+
+def documented_grants() -> Iterator[Grant]:
+    table = (Path(__file__).parents[2] / "docs/security.md").read_text().partition("| Login |")[2].partition("\n\n")[0]
+    for row in table.splitlines()[2:]:
+        user, *cells = row.strip("|").split("|")
+        for (operation, resource), cell in zip(COLUMNS, cells, strict=True):
+            for name in re.findall(r"`(.+?)`", cell):
+                yield Grant(user.strip("` "), operation, resource, f"paceline.{name}")
+
+
+class Guarded(NamedTuple):
+    broker: GuardedBroker
+    cluster: Cluster
+    admin: Client
+    urls: list[str]
+
+    async def publish(
+        self, user: str, topic: str, request: dict[str, Any], headers: Headers = (), partition: int = 0
+    ) -> None:
+        producer = AIOKafkaProducer(**self.broker.settings(user).connection())
+        await producer.start()
+        try:
+            value = json.dumps(request).encode()
+            await producer.send_and_wait(f"paceline.{topic}", value, partition=partition, headers=list(headers))
+        finally:
+            await abandon_producer(producer)
+
+    async def ask(self, user: str, request: dict[str, Any], **how: Any) -> str:
+        """Publish on the user's own topic, and give the outcome's code, or else its state."""
+        outcomes = Partition("paceline.outcomes")
+        async with (
+            await KafkaBus.open(self.broker.settings(user), create=False) as bus,
+            await bus.reader(await bus.ends([outcomes])) as reader,
+            asyncio.timeout(PATIENCE),
+        ):
+            request_id = f"{user}-{(await reader.positions())[outcomes]}"
+            topic = "requests" if user == "anyone" else f"requests.{user}"
+            await self.publish(user, topic, {"id": request_id, **request}, **how)
+            while True:
+                for outcome in (json.loads(record.value) for record in await reader.read()):
+                    if outcome["request"] == request_id:
+                        return str(outcome["code"] if outcome["state"] == "rejected" else outcome["state"])
+
+
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Guarded]:
+    root, grants = tmp_path_factory.mktemp("guarded"), list(documented_grants())
+    authority = Authority(root)
+    for user in PUBLISHERS:
+        topic = "paceline.requests" if user == "anyone" else f"paceline.requests.{user}"
+        grants += Grant(user, "Write", "topic", topic), Grant(user, "Read", "topic", "paceline.outcomes")
+    with (
+        kafka_required(),
+        guarded_broker(root, authority, {grant.user for grant in grants}) as broker,
+        Cluster(root, broker.address, "paceline") as cluster,
+    ):
+        asyncio.run(broker.administer(grants))
+        cert, key = authority.issue("server")
+        shared = {"PACELINE_TLS_CERT": str(cert), "PACELINE_TLS_KEY": str(key), "PACELINE_CA": str(authority.cert)}
+        shared["PACELINE_LOG_TOKEN"] = "opens only logs"
+        for name in "scheduler", "dispatcher", "liveness", "agent", "api-2", "api":
+            role = name.partition("-")[0]
+            flags = ("--port", "0", "--node", "n", *NODE_FLAGS)
+            server = cluster.start(name, "serve", role, *flags, env=shared | broker.environment(role))
+            if role == "scheduler":
+                cluster.until(lambda log=server.log_file: "signing" in log.read_text(), "the topics exist")
+        cluster.until(lambda: cluster.attempt("status", "--wait", "20").returncode == 0, "it is ready", 300)
+        # Only now, so that the leader has to find them as it runs.
+        topics = [(f"paceline.requests.{user}", 2) for user in ("ann", "bob", "svc")]
+        asyncio.run(broker.administer(create=topics))
+        with Client(data=server.data) as admin:
+            admin.apply({"kind": "Pool", "name": "/ann", "submitters": ["ann", "svc"], "delegates": ["svc"]})
+            yield Guarded(broker, cluster, admin, [each.url for each in cluster.servers[-2:]])
+
+
+async def test_a_publishers_job_runs_and_its_output_comes_over_tls(guarded: Guarded) -> None:
+    assert await guarded.ask("ann", {"apply": job("hello", "echo hello", pool="/ann")}, partition=1) == "pending"
+    done = guarded.admin.wait("hello", PATIENCE)
+    assert (done.state, done.principal, done.owner) == ("succeeded", "ann", "ann")
+    assert guarded.cluster.run("logs", "hello") == "hello\n"
+
+
+@pytest.mark.parametrize(
+    ("user", "topic"),
+    [
+        *(("bob", topic) for topic in ("requests.ann", "requests", "api-requests", "tokens", "journal", "commands")),
+        *(("agent", topic) for topic in ("api-requests", "tokens", "commands")),
+        ("api", "journal"),
+    ],
+)
+async def test_nobody_writes_anothers_topic(guarded: Guarded, user: str, topic: str) -> None:
+    with pytest.raises(TopicAuthorizationFailedError):
+        await guarded.publish(user, topic, {"apply": job("stolen", pool="/ann")})
+
+
+async def test_headers_and_owners_do_not_make_one_publisher_another(guarded: Guarded) -> None:
+    ask, anns = guarded.ask, {"apply": job("more", pool="/ann")}
+    assert await ask("ann", {"apply": job("anns", FOREVER, pool="/ann")}) == "pending"
+    for claimed in Principal("ann", "user"), ADMIN:
+        assert await ask("bob", {"cancel": "anns"}, headers=vouching_for(claimed)) == "not_yours"
+        assert await ask("anyone", anns, headers=vouching_for(claimed)) == "not_submitter"
+    assert await ask("bob", {"owner": "ann", "cancel": "anns"}) == "not_yours"
+    assert await ask("bob", {"owner": "ann", **anns}) == "not_submitter"
+    assert await ask("bob", {"owner": "ann", "apply": job("more")}) == "owner_not_allowed"
+    assert guarded.admin.job("anns").finished is None
+    assert await ask("svc", {"owner": "ann", **anns}) == "pending"
+    assert (guarded.admin.job("more").principal, guarded.admin.job("more").owner) == ("svc", "ann")
+
+
+async def test_with_logins_the_shared_topic_is_a_plain_user(guarded: Guarded) -> None:
+    assert await guarded.ask("anyone", {"apply": job("shared")}) == "pending"
+    assert await guarded.ask("anyone", {"configure": {"preemption": False}}) == "not_admin"
+    assert await guarded.ask("anyone", {"apply": {"kind": "Pool", "name": "/mine"}}) == "not_manager"
+
+
+def test_a_token_is_known_and_then_revoked_on_every_replica_at_once(guarded: Guarded) -> None:
+    for attempt in range(5):
+        token = guarded.admin.create_token(f"t{attempt}").token
+        replicas = [Client(url, token, ca=guarded.broker.ca) for url in guarded.urls]
+        assert [replica.whoami().name for replica in replicas] == [f"t{attempt}"] * 2
+        guarded.admin.revoke_token(f"t{attempt}")
+        for replica in replicas:
+            with replica, pytest.raises(ApiError, match="was revoked"):
+                replica.whoami()
+
+
+async def test_a_topic_that_the_leader_may_not_read_stops_nobody_else(guarded: Guarded) -> None:
+    denial = Grant("scheduler", "Read", "topic", "paceline.requests.shut", allow=False)
+    await guarded.broker.administer([denial], create=[(denial.name, 1)])
+    scheduler = guarded.cluster.servers[0]
+    guarded.cluster.until(lambda: denial.name in scheduler.log, "the leader complains")
+    assert await guarded.ask("bob", {"apply": job("unhindered")}) == "pending"
+
+
+async def test_a_deleted_topic_and_a_new_leader_neither_lose_nor_repeat_requests(guarded: Guarded) -> None:
+    assert await guarded.ask("svc", {"apply": job("before")}) == "pending"
+    for partition in 0, 1:
+        await guarded.publish("ann", "requests.ann", {"apply": job(f"once-{partition}")}, partition=partition)
+    await guarded.broker.administer(delete=["paceline.requests.svc"])
+    assert await guarded.ask("ann", {"apply": job("after")}, partition=1) == "pending"
+    scheduler = guarded.cluster.servers[0]
+    assert scheduler.end(signal.SIGTERM) == 0
+    scheduler.start()
+    for partition in 0, 1:
+        assert await guarded.ask("ann", {"apply": job(f"later-{partition}")}, partition=partition) == "pending"
+    assert sorted(each.name for each in guarded.admin.jobs() if "once" in each.name) == ["once-0", "once-1"]
+
+
+def test_an_auditor_verifies_the_journal_and_a_wrong_password_is_named(guarded: Guarded, tmp_path: Path) -> None:
+    env = guarded.cluster.env | guarded.broker.environment("auditor")
+    Command(tmp_path / "none")("verify", env=env)
+    refused = Command(tmp_path / "none")("verify", env=env | {"PACELINE_KAFKA_SASL_PASSWORD": "wrong"}, code=1)
+    assert "refused the login of auditor" in refused.stderr
