@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from paceline.processors.core.compiling import by_reference, kernel
+from paceline.processors.core.compiling import by_reference, inner_kernel, kernel
 from paceline.processors.core.lane_kernels import NO_ROOM, OWNER_AT_LIMIT, Lanes
 from paceline.processors.core.tables import NOBODY, REVOCABLE, STOPPING, Flags, Floats, Ints, Records, Tables
 
@@ -42,9 +42,31 @@ def find_claimants(table: Lanes, pools: Records, grounds: Grounds, lent: Floats,
                     out[index] |= amount <= grounds.due[lane.pool, column] and lent[1, column] > 0
 
 
+@inner_kernel
+def _holds_for_each(t: Tables, slot: int, pool: int, need: Ints, grounds: Grounds) -> bool:
+    """Whether a claim on another pool's run could hold for every resource that one instance lacks on its node."""
+    run = t.runs[slot]
+    for column in range(len(need) if t.nodes[run.node].earliest != STOPPING else 0):
+        held, amount = t.holding[slot, column], need[column]
+        if amount > max(0, t.free[run.node, column]):
+            owed = amount <= grounds.owed[pool, column] and (held == 0 or grounds.over_reserved[run.pool, column] > 0)
+            due = amount <= grounds.due[pool, column] and (held == 0 or grounds.over_entitled[run.pool, column] >= held)
+            if not (owed or due):
+                return False
+    return True
+
+
 @kernel
 def find_prospects(
-    t: Tables, slots: int, pool: int, priority: int, amounts: Ints, grounds: Grounds, out: Prospects, suspects: Flags
+    t: Tables,
+    slots: int,
+    pool: int,
+    priority: int,
+    amounts: Ints,
+    whole: bool,
+    grounds: Grounds,
+    out: Prospects,
+    suspects: Flags,
 ) -> None:
     for slot in range(slots):
         run = t.runs[slot]
@@ -59,7 +81,8 @@ def find_prospects(
                     amounts[column] <= grounds.due[pool, column] and grounds.over_entitled[run.pool, column] >= held
                 )
         suspects[slot] = suspect
-        if suspect:
+        exempt = whole or run.evictable == REVOCABLE or run.pool == pool
+        if suspect and (exempt or _holds_for_each(t, slot, pool, amounts, grounds)):
             for column in range(len(amounts)):
                 out.gain[run.node, column] += t.holding[slot, column]
                 out.largest[run.node, column] = max(out.largest[run.node, column], t.holding[slot, column])

@@ -72,7 +72,7 @@ class Claim:
         gain, largest = np.zeros((2, len(fleet), len(fleet.columns)), np.int64)
         self._prospects = Prospects(gain, largest, np.full(len(fleet), NEVER), np.zeros(len(fleet), np.int64))
         self._suspects = np.zeros(len(fleet.runs), bool)
-        claimant = self._pool, self._job.spec.priority, self._amounts
+        claimant = self._pool, self._job.spec.priority, self._amounts, self._ask.whole
         find_prospects(fleet.tables, len(fleet.runs), *claimant, self._case().grounds, self._prospects, self._suspects)
         return bool(self._suspects.any())
 
