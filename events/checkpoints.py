@@ -13,7 +13,7 @@ FORMAT = 1
 _MOST_BYTES = 16 * 1024
 
 Hex32 = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
-Count = Annotated[int, Meta(ge=0, lt=1 << 63)]
+Count = Annotated[int, Meta(ge=0)]
 Line = Annotated[str, Meta(pattern=r"\A[^\n]*\Z")]
 
 

@@ -1,20 +1,27 @@
 """Which code decided a round. Only the very same code can be expected to decide it the same way again."""
 
 import hashlib
+import re
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-# The core and all that it imports.
-SOURCES = (
-    "processors/core/**/*.py",
-    *(f"projections/{name}.py" for name in ("evolve", "history", "recall", "recent_use", "state", "views")),
-    *(f"events/{name}.py" for name in ("decisions", "errors", "fields", "inputs", "limits", "specs", "units")),
-)
+_IMPORT = re.compile(r"^from paceline\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def engine_files(package: Path) -> list[Path]:
-    return [file for pattern in SOURCES for file in sorted(package.glob(pattern))]
+    """The core and all that it imports. They are read, not imported, since the core is slow to load."""
+    files = sorted(package.glob("processors/core/**/*.py"))
+    seen = set(files)
+    for file in files:
+        for module, names in _IMPORT.findall(file.read_text(encoding="utf-8")):
+            place = package.joinpath(*module.split("."))
+            inside = [place / f"{name}.py" for name in re.findall(r"\w+", names)] if place.is_dir() else []
+            for imported in inside or [place.with_suffix(".py")]:
+                if imported not in seen and imported.exists():
+                    seen.add(imported)
+                    files.append(imported)
+    return sorted(files)
 
 
 def source_digest(package: Path) -> str:

@@ -115,9 +115,20 @@ class Listing:
         live = self.live_job(reference)
         return job_view(live) if live else self._projection.past_job(reference)
 
-    def runs(self, reference: str) -> list[RunView] | None:
+    def runs(self, reference: str, last: int | None = None) -> list[RunView] | None:
+        """With `last`, only that many: the latest to start of the live ones, and then the latest to end."""
         job = self.job(reference)
-        return None if job is None else sorted(self._runs_of(job), key=attrgetter("id"))
+        if job is None:
+            return None
+        return sorted(
+            self._runs_of(job) if last is None else islice(self._latest_runs(job), last), key=attrgetter("id")
+        )
+
+    def _latest_runs(self, job: JobView) -> Iterator[RunView]:
+        if number := job_number(job.uid or ""):
+            if live := self.state.jobs.get(number):
+                yield from (run_view(job.name, run) for run in reversed(live.runs.values()))
+            yield from self._projection.ended_runs(number, job.name, newest_first=True)
 
     def run(self, reference: str, run: int) -> RunView | None:
         live = self.live_job(reference)
@@ -132,12 +143,12 @@ class Listing:
             if live := self.state.jobs.get(number):
                 yield from (run_view(job.name, run) for run in live.runs.values())
 
-    def history(self, reference: str) -> list[HistoryLine] | None:
+    def history(self, reference: str, last: int | None = None) -> list[HistoryLine] | None:
         job = self.job(reference)
         if job is None:
             return None
         if number := job_number(job.uid or ""):
-            return self._projection.history(number)
+            return self._projection.history(number, last)
         return self._projection.rejection(job.name)
 
     def nodes(

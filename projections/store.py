@@ -5,6 +5,7 @@ import struct
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing
+from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
@@ -147,8 +148,11 @@ class Projection:
         cell = self.state.cell
         return bool(rejected_in <= cell.seq if rejected_in else job < cell.next_job and job not in self.state.jobs)
 
-    def _rows_so_far(self, kind: bytes, job: int) -> Iterator[bytes]:
+    def _rows_so_far(self, kind: bytes, job: int, newest_first: bool) -> Iterator[bytes]:
         prefix, seq = kind + _NUMBER.pack(job), self.state.cell.seq
+        if newest_first:
+            yield from (value for _, value in self.snapshots.scan_back(prefix, prefix + _NUMBER.pack(seq + 1)))
+            return
         for key, value in self.snapshots.scan(prefix):
             if _NUMBER.unpack_from(key, len(prefix))[0] > seq:
                 return
@@ -178,15 +182,18 @@ class Projection:
         view = _decode_job(row) if row else None
         return view if view and reference in (view.name, view.uid) else None
 
-    def ended_runs(self, job: int, name: str) -> Iterator[RunView]:
+    def ended_runs(self, job: int, name: str, newest_first: bool = False) -> Iterator[RunView]:
         self.save()
-        for value in self._rows_so_far(_ENDED_RUNS, job):
+        for value in self._rows_so_far(_ENDED_RUNS, job, newest_first):
             event, time, runs = _decode_runs(value)
             yield from (run_view(name, run, event, time) for run in runs)
 
-    def history(self, job: int) -> list[HistoryLine]:
+    def history(self, job: int, last: int | None = None) -> list[HistoryLine]:
         self.save()
-        return [line for value in self._rows_so_far(_HISTORY, job) for line in _decode_lines(value)]
+        rows = self._rows_so_far(_HISTORY, job, newest_first=last is not None)
+        if last is None:
+            return [line for row in rows for line in _decode_lines(row)]
+        return list(islice((line for row in rows for line in reversed(_decode_lines(row))), last))[::-1]
 
     def rejection(self, name: str) -> list[HistoryLine]:
         self.save()

@@ -18,7 +18,6 @@ from paceline.events.journal import Position, Round
 from paceline.events.journal_reader import START, Progress, RoundAssembler, holds, journal_of
 from paceline.events.journal_writer import Chain
 from paceline.events.specs import Settings
-from paceline.processors.leader.intake import input_starts
 from paceline.projections.moment import PRESENT, Moment, check_within
 
 RESTORE = "restore"  # the leader and the engine of the round that a restore adds
@@ -117,6 +116,7 @@ def _commands_are_sent(topics: Topics, tip: Position, settings: Settings) -> lis
 def _start_inputs_anew(topics: Topics, tip: Position) -> list[bytes]:
     """The journal's input offsets are of the old bus. A leader that resumed from them here would skip requests."""
     note = Skipped(reason="The journal was restored, so this topic is read from its start.")
-    resets = [Input(note, RESTORE, at.topic, offset=-1) for at, start in input_starts(topics, tip).items() if start]
+    places = (key.partition("/") for key, start in tip.consumed.items() if start and key.startswith(f"{topics.cell}."))
+    resets = [Input(note, RESTORE, topic, int(partition or 0), offset=-1) for topic, _, partition in places]
     marker = Input(EpochStarted(leader=RESTORE))
     return Chain(tip, tip.cell_id, engine=RESTORE).seal(tip.time, [marker, *resets], []) if resets else []

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, get_args
 
@@ -67,7 +68,7 @@ def export(table: str, output: Path | None, format_name: str | None, as_json: bo
     """Write a TABLE of the journal: runs (the default), jobs, requests or decisions."""
     chosen, source = _choose_format(output, format_name or ("jsonl" if as_json else None)), take_source(flags)
     if output is None or (output.exists() and not output.is_file()):
-        with output.open("wb") if output else os.fdopen(os.dup(sys.stdout.fileno()), "wb") as stream:
+        with output.open("wb") if output else nullcontext(sys.stdout.buffer) as stream:
             source.read(lambda bus: tables.export(bus, table, chosen, stream))
         return
     if not output.parent.is_dir():

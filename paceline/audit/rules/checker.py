@@ -9,6 +9,7 @@ from paceline.audit.rules.cluster import Cluster, Job, Run
 from paceline.audit.rules.entitlements import Shares
 from paceline.audit.rules.findings import Breach, Eviction, Violation
 from paceline.audit.rules.fold import fold
+from paceline.audit.rules.room import Kept
 from paceline.events import decisions as d
 from paceline.events.specs import SECOND
 
@@ -26,7 +27,7 @@ class _Evicted:
         self.rulings = [Ruling(False, flaw)] if flaw else []
 
     def victims(self) -> list[Victim]:
-        whole = self.job.is_gang or self.job.spec.training
+        whole = self.job.is_gang or (self.job.spec.training and not self.job.members())
         units = [tuple(self.runs)] if whole else [(run,) for run in self.runs]
         return [Victim(self.job, unit, self.reason.code) for unit in units]
 
@@ -93,16 +94,19 @@ class RuleChecker:
         fold(self._cluster, event)
 
     def _close_claim(self, places: list[Place]) -> None:
+        if not self._open:
+            return
         pending, self._open = self._open, []
         contested: dict[Victim, _Evicted] = {}
+        cluster, kept, evicted = self._cluster, Kept(self._cluster), {run for each in pending for run in each.runs}
         for each in pending:
-            if all(run.spec.revocable for run in each.runs):
-                each.rulings.append(evictions.judge_revocable(each.runs))
+            if each.claimant and each.reason.code in ("revocable", "daemon"):
+                ruling = evictions.judge_displacement(cluster, each.claimant, each.runs, evicted, kept, places)
+                each.rulings.append(ruling)
+            elif each.reason.code == "revocable":
+                each.rulings.append(evictions.judge_revocable(each.runs, evicted, kept))
             elif each.claimant is None:
                 each.rulings.append(Ruling(False, "it names no live job that it was done for"))
-            elif each.reason.code == "daemon":
-                runs = {run for other in pending for run in other.runs}
-                each.rulings.append(evictions.judge_for_daemon(self._cluster, each.claimant, each.runs, runs))
             else:
                 contested |= dict.fromkeys(each.victims(), each)
         if contested and (claimant := pending[0].claimant):

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from fractions import Fraction
+from functools import cached_property
 from typing import NamedTuple
 
 from paceline.audit.rules.cluster import Cluster, Job, Run, add, ancestry, no_amounts
 from paceline.audit.rules.entitlements import Shares
 from paceline.audit.rules.fold import held_by
-from paceline.audit.rules.room import lacking_in_quota, lacking_on
+from paceline.audit.rules.room import Kept, has_unlike_shares, lacking_in_quota, lacking_on
 from paceline.events.specs import Resources
 from paceline.events.units import show_amount, show_duration
 
@@ -47,16 +48,13 @@ class Claim:
         for victim in victims:
             for node in {run.node.spec.name for run in victim.runs}:
                 self._on[node].append(victim)
-        self._promised: defaultdict[str, list[Resources]] = defaultdict(list)
-        for other in cluster.promisees:
-            for node, need in other.promised:
-                self._promised[node].append(need)
+        self._kept = Kept(cluster)
         self._turns: defaultdict[str, list[int]] = defaultdict(list)  # which of the places are on each node
         self._need = no_amounts()
         for turn, (node, need) in enumerate(places):
             self._turns[node].append(turn)
             add(self._need, need)
-        self._over_quota = lacking_in_quota(cluster, job, self._need, list(self._evicted))
+        self._over_quota = lacking_in_quota(cluster, job, self._need, list(self._evicted), self._kept)
         self._lost: dict[str, Resources] = {}
         self._reaches: dict[tuple[str, Fraction | int], int] = {}
         self._needed: dict[tuple[str, int], set[str]] = {}
@@ -94,13 +92,18 @@ class Claim:
                 return f"{name} still lacks {', '.join(sorted(short))} on {node}"
         return None
 
+    @cached_property
+    def _is_plain(self) -> bool:
+        """Whether it is known exactly what the claimant lacked."""
+        node = self._places[0][0]
+        return len(self._places) == 1 and not (self._over_quota or self._loose(node) or self._kept.perhaps[node])
+
     def _loose(self, node: str) -> set[str]:
-        """Unlike shares of GPUs may fit their devices in one order and not in another."""
-        shares = {need.get("gpu", 0) for need in self._needs_on(node, len(self._places))} - {0}
-        return {"gpu"} if len(shares) > 1 else set()
+        needs = self._kept.perhaps[node] + self._needs_on(node, len(self._places))
+        return {"gpu"} if has_unlike_shares(needs) else set()
 
     def _needs_on(self, node: str, reach: int) -> list[Resources]:
-        return self._promised[node] + [self._places[turn][1] for turn in self._turns[node] if turn < reach]
+        return self._kept.promised[node] + [self._places[turn][1] for turn in self._turns[node] if turn < reach]
 
     def _lacks(self, victim: Victim, reach: int) -> set[str]:
         """What the first `reach` instances lack where this victim runs, if they need the evictions made there."""
@@ -108,14 +111,16 @@ class Claim:
         for name in {run.node.spec.name for run in victim.runs}:
             if count := sum(turn < reach for turn in self._turns.get(name, ())):
                 if (name, count) not in self._needed:
-                    self._needed[name, count] = self._lacking_on(name, self._needs_on(name, reach))
+                    self._needed[name, count] = self._lacking_on(
+                        name, self._kept.perhaps[name] + self._needs_on(name, reach)
+                    )
                 lacking |= self._needed[name, count]
         return lacking
 
     def _lacking_on(self, name: str, needs: list[Resources]) -> set[str]:
         node, victims = self._cluster.nodes[name], self._on[name]
         sparable = [not lacking_on(node, needs, victim.runs) for victim in victims if len(victim.runs) == 1]
-        spared = any if len(self._places) == 1 and not self._over_quota else all
+        spared = any if self._is_plain else all
         if len(sparable) == len(victims) and spared(sparable) and not self._loose(name):
             return set()
         return (lacking_on(node, needs, self._evicted) | self._loose(name)) & self._need.keys()
@@ -134,7 +139,7 @@ class Claim:
             return Ruling(high > low, f"{name} lacked {', '.join(lacking)}; its priority {high} {relation} {low}")
         if victim.rule not in ("reservation", "entitlement") or job.spec.pool == victim.job.spec.pool:
             return Ruling(False, f"there is no claim by {victim.rule} between these two jobs")
-        if len(self._places) == 1 and not self._over_quota and not self._loose(self._places[0][0]):
+        if self._is_plain:
             rulings = [self._on_resource(victim, resource, loss) for resource in lacking]
             failed = [ruling for ruling in rulings if not ruling.lawful]
             return Ruling(not failed, "; ".join(ruling.grounds for ruling in failed or rulings))
@@ -154,7 +159,11 @@ class Claim:
         """As the claim found it."""
         if pool not in self._lost:
             self._lost[pool] = held_by(run for run in self._evicted if pool in ancestry(run.spec.pool))
-        return self._cluster.accounts[pool].settled(resource) + self._lost[pool].get(resource, 0)
+        return self._left(pool, resource) + self._lost[pool].get(resource, 0)
+
+    def _left(self, pool: str, resource: str) -> int:
+        """Once the victims have gone. A claim may take from its own side first, and is then owed more."""
+        return self._cluster.accounts[pool].settled(resource) + self._kept.resting[pool][resource]
 
     def _within(self, victim: Victim, resource: str, room: Fraction | int) -> bool:
         """Whether the instances that this much room covers need the victim gone."""
@@ -170,13 +179,13 @@ class Claim:
 
     def _by_reservation(self, victim: Victim, resource: str, lost: int) -> Ruling:
         shares, ours, theirs = self._shares(resource), ancestry(self._job.spec.pool), ancestry(victim.job.spec.pool)
-        rooms = {name: shares.reservation(name)[1] - self._use(name, resource) for name in ours if name not in theirs}
+        rooms = {name: shares.reservation(name) - self._left(name, resource) for name in ours if name not in theirs}
         owed = max(rooms, key=rooms.__getitem__)
-        claimant = self._standing(owed, resource, "reservation", shares.reservation(owed)[1])
+        claimant = self._standing(owed, resource, "reservation", shares.reservation(owed))
         if not self._within(victim, resource, rooms[owed]):
             return Ruling(False, f"{claimant}, which does not cover {self._asked(resource)}")
         held = victim.holds(resource)
-        lenders = [(name, shares.reservation(name)[0]) for name in theirs if name not in ours]
+        lenders = [(name, shares.reservation(name)) for name in theirs if name not in ours]
         for name, reserved in lenders if held else ():
             if self._use(name, resource) - (lost - held) <= reserved:
                 standing = self._standing(name, resource, "reservation", reserved)
@@ -188,7 +197,7 @@ class Claim:
         shares, ours, theirs = self._shares(resource), self._job.spec.pool, victim.job.spec.pool
         due, kept = shares.entitlement(ours).most, shares.entitlement(theirs).least
         claimant = self._standing(ours, resource, "entitlement", due)
-        if not self._within(victim, resource, due - self._use(ours, resource)):
+        if not self._within(victim, resource, due - self._left(ours, resource)):
             return Ruling(False, f"{claimant}, which does not cover {self._asked(resource)}")
         lender = f"{self._standing(theirs, resource, 'entitlement', kept)}, and lost {show_amount(resource, lost)}"
         if victim.holds(resource) and self._use(theirs, resource) - lost < kept:

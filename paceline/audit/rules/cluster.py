@@ -1,6 +1,7 @@
 """The checker's own picture of a cell: who holds what, and who waits."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from functools import lru_cache
 
 from paceline.events.specs import (
@@ -52,7 +53,7 @@ class Job:
         self.promised: list[tuple[str, Resources]] = []
         self.homes: dict[int, str] = {}
         self.waiting_since = now
-        self.held_back = self.ending = False
+        self.held_back = self.ending = self.has_run = False
 
     @property
     def waiting(self) -> int:
@@ -67,9 +68,10 @@ class Job:
 
 
 class Run:
-    __slots__ = ("gpus", "id", "instance", "job", "need", "node", "ready", "spec", "stopping")
+    __slots__ = ("gpus", "id", "instance", "job", "need", "node", "ready", "seq", "spec", "stopping")
 
-    def __init__(self, number: int, job: Job, spec: JobSpec, instance: int, node: "Node", gpus: int) -> None:
+    def __init__(self, number: int, job: Job, spec: JobSpec, seq: int, instance: int, node: "Node", gpus: int) -> None:
+        self.seq = seq
         self.id, self.job, self.spec, self.instance, self.node, self.gpus = number, job, spec, instance, node, gpus
         self.need = (spec.group_of(instance) if len(spec.groups) > 1 else spec.groups[0]).resources
         self.stopping = self.ready = False
@@ -85,6 +87,11 @@ class Node:
         self.used, self.lent = no_amounts(), no_amounts()
         self.devices: Counter[int] = Counter()
         self.measured: Resources | None = None
+        self.measured_to = 0  # the last round whose runs that counts
+
+    @property
+    def is_open(self) -> bool:
+        return self.up and not self.draining and not self.spec.cordoned
 
     def label(self, key: str) -> str | None:
         return self.spec.name if key == NODE_LABEL else self.spec.labels.get(key)
@@ -130,6 +137,7 @@ class Cluster:
         self.accounts: defaultdict[str | tuple[str, str], Account] = defaultdict(Account)  # by pool, or pool and owner
         self.promisees: set[Job] = set()
         self.shunning: set[Job] = set()  # the jobs with an anti-affinity
+        self.rooted: set[Job] = set()  # the daemons and stateful jobs
         self.next_run = 1
         self.fits: dict[object, int] = {}  # how many of a shape the empty cluster takes, until the nodes change
 
@@ -140,10 +148,14 @@ class Cluster:
     def accounts_of(self, job: Job) -> list[Account]:
         return [self.accounts[key] for pool in ancestry(job.spec.pool) for key in (pool, (pool, job.owner))]
 
-    def capacity(self, resource: str, only_open: bool = False) -> int:
-        nodes = (node for node in self.nodes.values() if node.up)
-        return sum(
-            node.capacity().get(resource, 0)
-            for node in nodes
-            if not (only_open and (node.draining or node.spec.cordoned))
-        )
+    def capacity(self, resource: str) -> int:
+        return sum(node.capacity().get(resource, 0) for node in self.nodes.values() if node.is_open)
+
+    def away_from_home(self) -> Iterator[tuple[Job, int, str]]:
+        """The instances of daemons and stateful jobs that are due back on their node, and may have room kept there."""
+        for job in self.rooted:
+            going = {run.instance for run in job.members()}
+            for instance in range(job.size):
+                node = job.homes.get(instance) or self.volumes.get((job.spec.name, instance))
+                if node and instance not in going and not job.ending:
+                    yield job, instance, node

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from paceline.audit.rules.cluster import Cluster, Job, Node, ancestry
 from paceline.audit.rules.placements import obstacle_on
-from paceline.events.specs import CORE, DEVICE, ROOT_POOL, JobSpec, Resources, parent_pool
+from paceline.events.specs import CORE, DEVICE, ROOT_POOL, JobSpec, Resources, Training, parent_pool
 
 _WHOLE = {"cpu": CORE, "gpu": DEVICE}
+_RIGID_POLICIES = ("fifo", "srjf", "tiresias")
 _PLENTY = 1 << 40
 
 
@@ -30,13 +31,21 @@ class Shares:
         self._children: defaultdict[str, list[str]] = defaultdict(list)
         for name in cluster.pools.keys() - {ROOT_POOL}:
             self._children[parent_pool(name)].append(name)
-        self._capacity = Range(cluster.capacity(resource, only_open=True), cluster.capacity(resource))
+        self._capacity = cluster.capacity(resource)
         self._wants: dict[str, Range] | None = None
+        self._reservations: dict[str, Fraction] = {}
         self._entitlements: dict[str, Range] = {}
 
-    def reservation(self, pool: str) -> tuple[Fraction, Fraction]:
-        """With and without the nodes that are being emptied, the lower first."""
-        return self._reserved(pool, self._capacity.least), self._reserved(pool, self._capacity.most)
+    def reservation(self, pool: str) -> Fraction:
+        """Shrunk in proportion where capacity is short."""
+        if pool == ROOT_POOL:
+            return Fraction(self._capacity)
+        if pool not in self._reservations:
+            above = self.reservation(parent_pool(pool))
+            asked = sum(map(self._stated, self._children[parent_pool(pool)]))
+            for name in self._children[parent_pool(pool)]:
+                self._reservations[name] = self._stated(name) * (above / asked if asked > above else Fraction(1))
+        return self._reservations[pool]
 
     def entitlement(self, pool: str) -> Range:
         """In whole cores and devices. It is least when the pool wants least and all others most."""
@@ -46,8 +55,8 @@ class Shares:
             most = {name: want.most if name == pool else want.least for name, want in wants.items()}
             unit = _WHOLE.get(self._resource, 1)
             self._entitlements[pool] = Range(
-                self._entitled(pool, least, self._capacity.least) // unit * unit,
-                (self._entitled(pool, most, self._capacity.most) + Fraction(1, 1000)) // unit * unit,
+                self._entitled(pool, least) // unit * unit,
+                (self._entitled(pool, most) + Fraction(1, 1000)) // unit * unit,
             )
         return self._entitlements[pool]
 
@@ -55,26 +64,19 @@ class Shares:
         stated = self._cluster.pools[pool].reservation.get(self._resource)
         return sum(map(self._stated, self._children[pool])) if stated is None else stated
 
-    def _reserved(self, pool: str, capacity: int) -> Fraction:
-        if pool == ROOT_POOL:
-            return Fraction(capacity)
-        above = self._reserved(parent_pool(pool), capacity)
-        asked = sum(map(self._stated, self._children[parent_pool(pool)]))
-        return self._stated(pool) * (above / asked if asked > above else Fraction(1))
-
-    def _want(self, pool: str, leaves: dict[str, int], capacity: int) -> Fraction:
+    def _want(self, pool: str, leaves: dict[str, int]) -> Fraction:
         spec = self._cluster.pools[pool]
-        want = leaves.get(pool, 0) + sum((self._want(c, leaves, capacity) for c in self._children[pool]), Fraction())
+        want = leaves.get(pool, 0) + sum((self._want(c, leaves) for c in self._children[pool]), Fraction())
         want = min(want, Fraction(spec.limit.get(self._resource, want)))
-        return want if spec.lend else max(want, self._reserved(pool, capacity))
+        return want if spec.lend else max(want, self.reservation(pool))
 
-    def _entitled(self, pool: str, leaves: dict[str, int], capacity: int) -> Fraction:
+    def _entitled(self, pool: str, leaves: dict[str, int]) -> Fraction:
         if pool == ROOT_POOL:
-            return Fraction(capacity)
+            return Fraction(self._capacity)
         siblings = self._children[parent_pool(pool)]
-        wants = {name: self._want(name, leaves, capacity) for name in siblings}
-        given = {name: min(want, self._reserved(name, capacity)) if want else want for name, want in wants.items()}
-        spare = self._entitled(parent_pool(pool), leaves, capacity) - sum(given.values())
+        wants = {name: self._want(name, leaves) for name in siblings}
+        given = {name: min(want, self.reservation(name)) for name, want in wants.items()}
+        spare = self._entitled(parent_pool(pool), leaves) - sum(given.values())
         shares = {name: Fraction(self._cluster.pools[name].share) for name in siblings}
         weighted = {name: share for name, share in shares.items() if share}
         for weights in (weighted, dict.fromkeys(shares.keys() - weighted, Fraction(1))):
@@ -102,7 +104,9 @@ def _wants(cluster: Cluster, resource: str) -> dict[str, Range]:
         for owner, (fewest, all_told) in owners.items():
             room = _owner_room(cluster, pool, owner, resource)
             least += int(min(fewest, room))
-            most += int(min(all_told, room + cluster.accounts[pool, owner].promised[resource]))
+            most += int(min(all_told, room))
+        if any(cluster.pools[p].user_limit or cluster.pools[p].max_running_jobs is not None for p in ancestry(pool)):
+            most += account.promised[resource]  # which its owner's room leaves out
         wants[pool] = Range(least, most)
     return wants
 
@@ -120,9 +124,10 @@ def _could_start(cluster: Cluster, job: Job, resource: str) -> Range:
     spec = job.spec
     if job.is_gang and "resting" in job.busy.values():
         return Range(0, 0)
+    needs_search = spec.max_per or spec.within or spec.affinity or spec.type in ("stateful", "daemon")
     if spec.training:
-        need = spec.groups[0].resources.get(resource, 0)
-        return Range(0, need * max(0, spec.training.max_instances - len(job.members())))
+        total = spec.groups[0].resources.get(resource, 0) * _could_grow(cluster, job, spec.training)
+        return Range(0 if needs_search else total, total)
     room = spec.parallelism - len(job.runs) if spec.parallelism is not None and not job.is_gang else job.size
     total = first = 0
     for index, group in enumerate(spec.groups):
@@ -137,9 +142,16 @@ def _could_start(cluster: Cluster, job: Job, resource: str) -> Range:
             count = max(1, min(count, fit - sum(first <= run.instance < last for run in job.runs.values())))
         total += group.resources.get(resource, 0) * count if fit else 0
         first = last
-    needs_search = spec.max_per or spec.within or spec.affinity or spec.type in ("stateful", "daemon")
     uncertain = needs_search or (job.is_gang and (job.runs or len(spec.groups) > 1))
     return Range(0 if uncertain else total, total)
+
+
+def _could_grow(cluster: Cluster, job: Job, training: Training) -> int:
+    spec, states = job.spec, list(job.busy.values())
+    rigid = cluster.pools[spec.pool].policy in _RIGID_POLICIES
+    least, most = (spec.instances, spec.instances) if rigid else (training.min_instances, training.max_instances)
+    most = min(most - states.count("resting"), _fit_on_empty(cluster, spec, spec.groups[0].resources))
+    return 0 if most < least or "succeeded" in states else max(0, most - len(job.runs))
 
 
 def _fit_on_empty(cluster: Cluster, spec: JobSpec, need: Resources) -> int:

@@ -1,8 +1,10 @@
 """What every eviction must respect, and the grounds that need no claim between pools."""
 
-from paceline.audit.rules.claims import Ruling
-from paceline.audit.rules.cluster import OVERCOMMITTED, Cluster, Job, Run
-from paceline.audit.rules.room import lacking_on
+from paceline.audit.rules.claims import Place, Ruling
+from paceline.audit.rules.cluster import OVERCOMMITTED, Cluster, Job, Node, Run
+from paceline.audit.rules.placements import lendable
+from paceline.audit.rules.room import Kept, exclusive, has_unlike_shares, lacking_on
+from paceline.events.units import show_amount
 
 
 def protection(job: Job, runs: list[Run], rule: str) -> str | None:
@@ -30,22 +32,41 @@ def left_broken(job: Job) -> str | None:
     return None
 
 
-def judge_revocable(runs: list[Run]) -> Ruling:
-    nodes = ", ".join(sorted({run.node.spec.name for run in runs}))
-    held = " and ".join(resource for resource in OVERCOMMITTED if resource in runs[0].need) or "room"
-    return Ruling(True, f"it is revocable, so the {held} that it had on {nodes} could be taken back at any time")
+def judge_revocable(runs: list[Run], evicted: set[Run], kept: Kept) -> Ruling:
+    """Whether some node of theirs had less cpu or memory to lend than revocable work held there."""
+    for node in _nodes_of(runs):
+        name = node.spec.name
+        holders = [run for run in node.runs.values() if run.spec.revocable and (not run.stopping or run in evicted)]
+        for resource in OVERCOMMITTED:
+            held = sum(run.need.get(resource, 0) for run in holders)
+            most = lendable(node, resource, sum(n.get(resource, 0) for n in kept.promised[name] + kept.perhaps[name]))
+            if held > most and runs[0].need.get(resource):
+                shown = f"{show_amount(resource, held)} {resource} on {name}, which had {show_amount(resource, most)}"
+                return Ruling(True, f"revocable work held {shown} free or slack")
+    return Ruling(False, "its node had room for all its revocable work")
 
 
-def judge_for_daemon(cluster: Cluster, claimant: Job, runs: list[Run], evicted: set[Run]) -> Ruling:
-    name, need = claimant.spec.name, claimant.spec.groups[0].resources
-    if claimant.spec.type not in ("daemon", "stateful"):
+def judge_displacement(
+    cluster: Cluster, claimant: Job, runs: list[Run], evicted: set[Run], kept: Kept, places: list[Place]
+) -> Ruling:
+    """For a daemon on its node, or for any ordinary work that needs what a revocable run really takes."""
+    name, revocable = claimant.spec.name, runs[0].spec.revocable
+    if not revocable and claimant.spec.type != "daemon":
         return Ruling(False, f"{name} is no daemon")
-    homes = {
-        cluster.volumes.get((name, instance)) for instance in range(claimant.size) if instance not in claimant.busy
-    }
-    homes |= {node for instance, node in claimant.homes.items() if instance not in claimant.busy}
-    for node in sorted({run.node for run in runs if run.node.spec.name in homes}, key=lambda node: node.spec.name):
-        kept = [n for job in cluster.promisees - {claimant} for at, n in job.promised if at == node.spec.name]
-        if (lacking := lacking_on(node, [*kept, need], evicted)) and not lacking_on(node, [need]):
-            return Ruling(True, f"{name} must run on {node.spec.name}, where it lacked {', '.join(sorted(lacking))}")
+    if not revocable and not cluster.settings.preemption:
+        return Ruling(False, "preemption was paused")
+    homes = [(node, job.spec.group_of(n).resources) for job, n, node in cluster.away_from_home() if job is claimant]
+    for node in _nodes_of(runs):
+        at = node.spec.name
+        own = [need for where, need in places or homes if where == at]
+        needs = kept.promised[at] + kept.perhaps[at] + (own if places else [])
+        lacking = lacking_on(node, needs, evicted) | ({"gpu"} if has_unlike_shares(needs) else set())
+        lacking &= {resource for run in runs for resource in exclusive(run)}
+        if own and lacking and not lacking_on(node, own) - {"gpu"}:
+            why = "revocable work makes way" if revocable else "a daemon is placed before all else"
+            return Ruling(True, f"{name} lacked {', '.join(sorted(lacking))} on {at}, and {why}")
     return Ruling(False, f"{name} did not need the room, or still does not fit")
+
+
+def _nodes_of(runs: list[Run]) -> list[Node]:
+    return list(dict.fromkeys(run.node for run in runs))

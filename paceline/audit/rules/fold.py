@@ -23,11 +23,14 @@ def fold(cluster: Cluster, event: d.Decision) -> None:
             job.held_back = bool(event.after)
             cluster.jobs[event.job] = cluster.named[event.spec.name] = job
             _note_shunning(cluster, job)
+            if event.spec.type in ("daemon", "stateful"):
+                cluster.rooted.add(job)
         case d.JobEnded():
             job = cluster.jobs.pop(event.job)
             _promise(cluster, job, [])
             cluster.named.pop(job.spec.name, None)
             cluster.shunning.discard(job)
+            cluster.rooted.discard(job)
         case d.Answered() | d.JobsWaiting():
             pass
         case _ if (number := getattr(event, "job", None)) is not None:
@@ -86,6 +89,7 @@ def _change_cell(cluster: Cluster, event: d.Decision) -> None:
         case d.UsageChanged():
             for name, cpu, memory in zip(event.nodes, event.cpu, event.memory, strict=True):
                 cluster.nodes[name].measured = {"cpu": cpu, "memory": memory}
+                cluster.nodes[name].measured_to = event.seq
         case _:
             _change_terms(cluster, event)
     if isinstance(event, d.NodesJoined | d.NodesLost | d.NodeDraining | d.PoolSet):
@@ -111,10 +115,11 @@ def _place(cluster: Cluster, job: Job, event: d.RunsPlaced) -> None:
     spec, was_running = job.specs[event.version], bool(job.runs)
     nodes = [cluster.nodes[name] for name in event.nodes]
     places = zip(event.instances, nodes, event.gpus or repeat(0), strict=False)
-    runs = [Run(number, job, spec, *place) for number, place in enumerate(places, event.first_run)]
+    runs = [Run(number, job, spec, cluster.seq, *place) for number, place in enumerate(places, event.first_run)]
     for run in runs:
         job.runs[run.id] = run.node.runs[run.id] = run
         run.node.hold(run, 1)
+    job.has_run = True
     job.holding.update(event.instances)
     _set_instances(job, event.instances, "running")
     cluster.next_run = max(cluster.next_run, event.first_run + len(runs))

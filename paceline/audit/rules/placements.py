@@ -26,7 +26,8 @@ def before_start(cluster: Cluster, job: Job, event: RunsPlaced) -> Iterator[Brea
             yield Breach("twice", f"instance {instance} started, though it was {job.busy.get(instance, 'not wanted')}")
     if job.is_gang and (job.runs or len(event.instances) != job.size):
         yield Breach("gang", f"{len(event.instances)} of its {job.size} members started together")
-    for pool in ancestry(job.spec.pool) if not (job.runs or job.promised or job.spec.revocable) else ():
+    at_home = job.spec.type == "daemon" or (job.spec.type == "stateful" and job.has_run)
+    for pool in ancestry(job.spec.pool) if not (job.runs or job.promised or job.spec.revocable or at_home) else ():
         most = cluster.pools[pool].max_running_jobs
         if most is not None and cluster.accounts[pool].running_jobs >= most:
             yield Breach("limit", f"{pool} already ran its most of {most} jobs")
@@ -53,7 +54,7 @@ def obstacle_on(cluster: Cluster, node: Node, spec: JobSpec, takes_gpu: bool) ->
     """What keeps this job off this node, however empty it is."""
     if not node.up:
         return "was lost"
-    if node.draining or node.spec.cordoned:
+    if not node.is_open:
         return "was closed to new work"
     for key, values in spec.require.items():
         if node.label(key) not in values:
@@ -73,11 +74,13 @@ def obstacle_on(cluster: Cluster, node: Node, spec: JobSpec, takes_gpu: bool) ->
     return None
 
 
-def lendable(node: Node, resource: str) -> int:
+def lendable(node: Node, resource: str, kept: int = 0) -> int:
     """The most that revocable runs may hold: what is free, and what others hold but were seen not to use."""
-    capacity, held = node.capacity().get(resource, 0), node.used[resource]
-    slack = held - node.measured[resource] - capacity // SLACK_MARGIN if node.measured else 0
-    return capacity - held + max(0, slack)
+    capacity, slack = node.capacity().get(resource, 0), 0
+    if node.measured:
+        counted = (run for run in node.runs.values() if run.seq <= node.measured_to and not run.spec.revocable)
+        slack = sum(run.need.get(resource, 0) for run in counted) - node.measured[resource]
+    return max(0, capacity - node.used[resource] - kept) + max(0, slack + -capacity // SLACK_MARGIN)
 
 
 def _capacity(run: Run) -> Iterator[Breach]:

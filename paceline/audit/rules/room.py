@@ -1,10 +1,33 @@
 """What a claimant lacks, on a node or under a limit."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 
-from paceline.audit.rules.cluster import Cluster, Job, Node, Run, add, ancestry, no_amounts
+from paceline.audit.rules.cluster import OVERCOMMITTED, Amounts, Cluster, Job, Node, Run, add, ancestry, no_amounts
 from paceline.events.specs import DEVICE, Resources, device_numbers
+
+
+def exclusive(run: Run) -> Resources:
+    """What nobody else can have while it runs."""
+    if run.spec.revocable:
+        return {resource: amount for resource, amount in run.need.items() if resource not in OVERCOMMITTED}
+    return run.need
+
+
+class Kept:
+    """By node, the room that waits for someone. `promised` surely does; `perhaps` adds what may be kept at home."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.promised: defaultdict[str, list[Resources]] = defaultdict(list)
+        self.perhaps: defaultdict[str, list[Resources]] = defaultdict(list)
+        self.resting: defaultdict[str, Amounts] = defaultdict(no_amounts)  # by pool, whose use it is part of
+        for job in cluster.promisees:
+            for node, need in job.promised:
+                self.promised[node].append(need)
+        for job, instance, node in cluster.away_from_home():
+            self.perhaps[node].append(need := job.spec.group_of(instance).resources)
+            for pool in ancestry(job.spec.pool) if job.busy.get(instance) == "resting" else ():
+                add(self.resting[pool], need)
 
 
 def lacking_on(node: Node, needs: list[Resources], staying: Collection[Run] = ()) -> set[str]:
@@ -12,13 +35,18 @@ def lacking_on(node: Node, needs: list[Resources], staying: Collection[Run] = ()
     free, devices = no_amounts(), Counter(dict.fromkeys(node.working_devices(), DEVICE))
     add(free, node.capacity())
     for run in node.runs.values():
-        if not run.spec.revocable and (not run.stopping or run in staying):
-            add(free, run.need, -1)
+        if not run.stopping or run in staying:
+            add(free, exclusive(run), -1)
             devices.subtract(dict.fromkeys(device_numbers(run.gpus), min(run.need.get("gpu", 0), DEVICE)))
     for need in needs:
         add(free, need, -1)
     lacking = {resource for need in needs for resource, amount in need.items() if amount and free[resource] < 0}
     return lacking if _devices_take(list(devices.values()), needs) else lacking | {"gpu"}
+
+
+def has_unlike_shares(needs: list[Resources]) -> bool:
+    """These may fit a node's GPUs in one order and not in another."""
+    return len({need.get("gpu", 0) for need in needs} - {0}) > 1
 
 
 def _devices_take(free: list[int], needs: list[Resources]) -> bool:
@@ -31,7 +59,7 @@ def _devices_take(free: list[int], needs: list[Resources]) -> bool:
     return True
 
 
-def lacking_in_quota(cluster: Cluster, job: Job, need: Resources, freed: list[Run]) -> set[str]:
+def lacking_in_quota(cluster: Cluster, job: Job, need: Resources, freed: list[Run], kept: Kept) -> set[str]:
     """The resources for which a limit above the job, or a reservation that it must stay out of, is in its way."""
     lacking = set()
     for resource in (resource for resource, amount in need.items() if amount):
@@ -40,7 +68,7 @@ def lacking_in_quota(cluster: Cluster, job: Job, need: Resources, freed: list[Ru
             own = [run for run in inside if run.job.owner == job.owner]
             for limit, key, runs in ((pool.limit, name, inside), (pool.user_limit, (name, job.owner), own)):
                 held = cluster.accounts[key].settled(resource) + sum(run.need.get(resource, 0) for run in runs)
-                if resource in limit and held + need[resource] > limit[resource]:
+                if resource in limit and held + kept.resting[name][resource] + need[resource] > limit[resource]:
                     lacking.add(resource)
         if _kept_out(cluster, job, resource, need[resource] + sum(run.need.get(resource, 0) for run in freed)):
             lacking.add(resource)
@@ -58,6 +86,6 @@ def _kept_out(cluster: Cluster, job: Job, resource: str, more: int) -> bool:
     if not closed:
         return False
     used = sum(cluster.accounts[name].settled(resource) for name in cluster.pools if len(ancestry(name)) == 1)
-    scopes = [(used, cluster.capacity(resource, only_open=True))]
+    scopes = [(used, cluster.capacity(resource))]
     scopes += [(cluster.accounts[name].settled(resource), cluster.pools[name].limit.get(resource)) for name in own]
     return any(bound is not None and held + closed + more > bound for held, bound in scopes)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from paceline.audit.what_if.changes import Changes
 from paceline.audit.what_if.observer import Observer
 from paceline.audit.what_if.outcome import NOTHING, Outcome, Tally
-from paceline.audit.what_if.timeline import Timeline
+from paceline.audit.what_if.timeline import Timeline, is_run_again
 from paceline.events.bus.base import Bus
 from paceline.events.decisions import Answered, Decision
 from paceline.events.engine_version import engine_version
@@ -114,10 +114,7 @@ class History:
 
 
 def _is_judged_rejection(event: Decision) -> bool:
-    """Repeats, and requests that could not be read, are not run again."""
-    if not isinstance(event, Answered) or event.state != "rejected" or event.first_seq is not None:
-        return False
-    return event.code not in ("id_reused", "malformed", "invalid", "too_large", "quarantined")
+    return isinstance(event, Answered) and event.state == "rejected" and is_run_again(event)
 
 
 def _check_changes(scenario: Scenario) -> None:

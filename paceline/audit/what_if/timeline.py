@@ -17,6 +17,18 @@ from paceline.simulator.truth import Truth
 
 ALIAS = "~"  # no name holds it
 
+# The simulator acts as an admin, so what was refused for who asked must not be asked again.
+_NOT_ALLOWED = (
+    "read_only",
+    "not_admin",
+    "not_yours",
+    "not_submitter",
+    "not_manager",
+    "owner_not_allowed",
+    "needs_grant",
+)
+_UNREAD = ("id_reused", "malformed", "invalid", "too_large", "quarantined")
+
 Truths = Callable[[str, int, JobSpec], tuple[Truth, ...]]
 
 
@@ -75,7 +87,7 @@ class Timeline:
     def _request(
         self, request: i.RequestEvent, principal: str, answer: d.Answered, version: int
     ) -> Action | tuple[i.SubmitJob, str, int] | None:
-        if answer.first_seq is not None or answer.code == "id_reused" or isinstance(request, i.BadRequest):
+        if not is_run_again(answer) or isinstance(request, i.BadRequest):
             return None
         request = replace(request, id="", digest="", owner=request.owner or principal)
         match request:
@@ -107,6 +119,10 @@ class Timeline:
             affinity=tuple(replace(rule, job=self._alias(rule.job)) for rule in spec.affinity),
             anti_affinity=tuple(replace(rule, job=self._alias(rule.job)) for rule in spec.anti_affinity),
         )
+
+
+def is_run_again(answer: d.Answered) -> bool:
+    return answer.first_seq is None and answer.code not in _NOT_ALLOWED + _UNREAD
 
 
 def _answers(whole: Round) -> list[tuple[d.Answered, int]]:

@@ -1,0 +1,94 @@
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from paceline.audit.index import catch_up
+from paceline.events.bus.archive import ArchiveBus
+from paceline.events.errors import InputError
+from paceline.events.journal_reader import read_rounds
+from paceline.events.specs import SECOND
+from paceline.projections import keyframes
+from paceline.projections.moment import PRESENT, Moment
+from paceline.projections.queries import Listing
+from paceline.projections.store import open_projection
+from paceline.projections.subject_history import Subject, subject_history
+from tests.support.histories import EVICTION, contended, record, submit
+
+
+@pytest.fixture(scope="module")
+def journal(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    scenario = contended(1)
+    scenario["timeline"] += [
+        submit(10, "again", pool="/nowhere"),
+        submit(20, "again", 5, cpu=0.001, pool="/a"),
+        submit(300, "again", pool="/c"),
+        submit(400, "again", 5, cpu=0.001, pool="/b"),
+    ]
+    return record(scenario, tmp_path_factory.mktemp("history") / "journal")
+
+
+def answers(listing: Listing) -> Any:
+    names = ["again", "again@3", *(f"j{number}" for number in range(0, 40, 4))]
+    about = [(listing.job(name), listing.runs(name), listing.history(name)) for name in names]
+    return listing.position, listing.jobs().items, listing.nodes().items, about
+
+
+@pytest.mark.parametrize("most_kept", [1000, 3])
+async def test_every_moment_is_answered_as_it_was_then(
+    journal: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, most_kept: int
+) -> None:
+    monkeypatch.setattr(keyframes, "LEAST_WORK_BETWEEN", 1500)
+    monkeypatch.setattr(keyframes, "MOST_KEPT", most_kept)
+    then = {}
+    async with ArchiveBus(journal) as bus:
+        async with open_projection(bus, tmp_path) as projection:
+            async for whole in read_rounds(bus):
+                projection.apply(whole)
+                if whole.seq % 5 == 0:
+                    then[whole.seq] = answers(Listing(projection))
+            projection.save()
+        async with open_projection(bus, tmp_path) as reopened:
+            assert 3 <= len(reopened.keyframes.kept) <= most_kept
+            assert len(list(reopened.snapshots.scan(b"kf"))) == len(reopened.keyframes.kept)
+            listing = Listing(reopened)
+            for seq, expected in then.items():
+                assert answers(await listing.at(bus, Moment(seq=seq))) == expected
+    assert len({repr(about[0][0]) for *_, about in then.values()}) >= 3
+
+
+async def test_a_time_means_the_last_round_by_then_and_the_journal_has_ends(tmp_path: Path) -> None:
+    async with ArchiveBus(record(EVICTION, tmp_path / "journal")) as bus, open_projection(bus, tmp_path) as projection:
+        listing = Listing(projection)
+        with pytest.raises(InputError, match="before the journal, which is still empty"):
+            await listing.at(bus, Moment(seq=1))
+        await catch_up(projection, bus, PRESENT, None)
+        states = [
+            job.state if (job := (await listing.at(bus, Moment(time=time))).job("train")) else None
+            for time in (20 * SECOND - 1, 20 * SECOND, 30 * SECOND, 80 * SECOND, 10**15)
+        ]
+        assert states == [None, "pending", "running", "succeeded", "succeeded"]
+        for early in (Moment(time=-1), Moment(seq=0)):
+            with pytest.raises(
+                InputError, match="before the journal, which begins with entry 1 at 1970-01-01T00:00:00Z"
+            ):
+                await listing.at(bus, early)
+        with pytest.raises(InputError, match=f"last entry is {listing.position.seq}"):
+            await listing.at(bus, Moment(seq=listing.position.seq + 1))
+
+
+@pytest.mark.parametrize("subject", [Subject("node", "n0"), Subject("pool", "/c"), Subject("principal", "u")])
+async def test_pages_of_a_history_add_up_to_the_whole(journal: Path, tmp_path: Path, subject: Subject) -> None:
+    async with ArchiveBus(journal) as bus, open_projection(bus, tmp_path) as projection:
+        await catch_up(projection, bus, PRESENT, None)
+        listing = Listing(projection)
+        whole = await subject_history(listing, bus, subject, PRESENT, PRESENT, 10**6)
+        page = await subject_history(listing, bus, subject, PRESENT, PRESENT, 10)
+        lines, pages = page.items, 1
+        while page.next:
+            page = await subject_history(listing, bus, subject, Moment(seq=int(page.next)), PRESENT, 10)
+            lines, pages = lines + page.items, pages + 1
+        assert pages > 1
+        assert lines == whole.items
+        part = await subject_history(listing, bus, subject, Moment(time=100 * SECOND), Moment(time=300 * SECOND), 10**6)
+        assert part.items == [line for line in lines if 100 <= line.time <= 300]
