@@ -17,7 +17,7 @@ from tests.support.cluster import Cluster
 from tests.support.training import StepTaken, Training
 
 SIZES = (2, 4, 1, 3)
-PACE = 0.05  # seconds of idleness in each step, in the place of a GPU's work
+PACE = 0.1  # seconds of idleness in each step, shared among the workers, in the place of a GPU's work
 SETTLED_STEPS = 20
 PATIENCE = 300.0
 

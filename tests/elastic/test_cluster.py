@@ -5,7 +5,6 @@ import signal
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import pytest
 
@@ -27,13 +26,10 @@ def trains(cluster: Cluster, training: Training, size: int, since: float) -> lis
 
 
 def scale(cluster: Cluster, job: str, size: int) -> float:
+    """It pins the size, which the scheduler would otherwise choose by the speed that it measures."""
+    asked = time.time()
     cluster.run("scale", job, str(size))
-    return time.time()
-
-
-def allow(cluster: Cluster, job: dict[str, Any], most: int) -> float:
-    cluster.apply(job | {"max_instances": most})
-    return time.time()
+    return asked
 
 
 def pids(group: list[StepTaken]) -> list[int]:
@@ -42,19 +38,19 @@ def pids(group: list[StepTaken]) -> list[int]:
 
 def test_a_job_resizes_in_place_survives_a_kill_and_a_pause_and_loses_nothing(cluster: Cluster, tmp_path: Path) -> None:
     training = Training(tmp_path)
-    job = {"name": "net", "min_instances": 1, **training.in_place(pace=0.2, epochs=10)}
-    two = trains(cluster, training, 2, allow(cluster, job, 2))
+    cluster.apply({"name": "net", "instances": 2, **training.in_place(pace=0.6, epochs=10)})
+    two = trains(cluster, training, 2, 0)
     four = trains(cluster, training, 4, scale(cluster, "net", 4))
     one = trains(cluster, training, 1, scale(cluster, "net", 1))
-    three = trains(cluster, training, 3, allow(cluster, job, 3))
+    three = trains(cluster, training, 3, scale(cluster, "net", 3))
     assert pids(four)[:2] == pids(two)
     assert pids(one)[0] in pids(four)
     assert pids(three)[:1] == pids(one)
 
     os.kill(three[0].pid, signal.SIGKILL)
-    survivors = trains(cluster, training, 2, time.time())
-    again = trains(cluster, training, 3, survivors[0].time)
-    assert pids(again)[:2] == pids(survivors) == pids(three)[1:]
+    dropped = cluster.until(lambda: [taken for taken in training.steps() if not taken.counted], "a step was dropped")
+    again = trains(cluster, training, 3, dropped[0].time)
+    assert pids(again)[:2] == pids(three)[1:]
     cluster.until(lambda: cluster.get("jobs/net")["progress"], "the scheduler heard of progress")
 
     cluster.apply(
@@ -62,7 +58,7 @@ def test_a_job_resizes_in_place_survives_a_kill_and_a_pause_and_loses_nothing(cl
     )
     cluster.until(lambda: cluster.states("jobs") == {"net": "pending", "urgent": "running"}, "all workers left")
     last = max(taken.step for taken in training.steps() if taken.counted)
-    paused = allow(cluster, job, 1)
+    paused = scale(cluster, "net", 1)
     cluster.run("cancel", "urgent")
     assert trains(cluster, training, 1, paused)[0].step == last + 1
 

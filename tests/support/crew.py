@@ -44,7 +44,7 @@ class Crew(Training):
         for run in runs:
             variables = training_variables(membership, run_folder(self.folder, "cell", run))
             progress = {"PACELINE_PROGRESS": str(self.folder / f"progress-{run}")}
-            self.fork(run, [PROGRAMS / "trainer.py", self.folder, 0.05, epochs], variables | progress | env)
+            self.fork(run, [PROGRAMS / "trainer.py", self.folder, 0.15, epochs], variables | progress | env)
 
     def fork(self, run: int, argv: list[object], env: dict[str, str]) -> None:
         assert self._forker.stdin

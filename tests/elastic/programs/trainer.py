@@ -89,7 +89,8 @@ for step in worker.steps():
         counter.step()
     record(step=step.number, rank=worker.rank, size=worker.size, counted=counted)
     if not (folder / "hurry").exists():
-        time.sleep(pace * sampler.steps / (sampler.steps - step.number))  # so that a slow test never meets the end
+        # Ever slower, so that a slow test never meets the end.
+        time.sleep(pace / worker.size * sampler.steps / (sampler.steps - step.number))
 
 if worker.rank == 0:
     everything, seed = list(range(SAMPLES)), int(tally.seed)

@@ -32,7 +32,7 @@ while not done:
     with (folder / "steps").open("a") as file:
         file.write(json.dumps({"time": time.time(), **fields}) + "\n")
     step += 1
-    time.sleep(pace)
+    time.sleep(pace / size)
 
 if rank == 0:
     (folder / "result").write_text(json.dumps({"steps": step, "weight": weight.item()}))
