@@ -13,7 +13,7 @@ from typing import Any
 from benchmarks.measuring import report, run_paceline
 
 SHORTEST_RUN = 10  # seconds; the bound in bounded slowdown
-# Mean wait in minutes and mean bounded slowdown. EASY++ is from Tsafrir et al., TPDS 2007, and the rest from predictsim.
+# Mean wait in minutes, and mean bounded slowdown. EASY++ is from Tsafrir et al., TPDS 2007; the rest, predictsim.
 PUBLISHED = {
     "KTH": {"EASY": (114, 92.6), "EASY, shortest backfilled first": (98, 69.4), "EASY++": (94, 57)},
     "CTC": {"EASY": (238, 49.6), "EASY, shortest backfilled first": (196, 30.0)},

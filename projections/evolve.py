@@ -436,7 +436,7 @@ def _record_limit_use(state: State, job: Job) -> None:
     pool, limit = state.pools[job.spec.pool], job.spec.time_limit
     if pool.spec.order != "shortest" or limit is None or job.started is None or job.state == "cancelled":
         return
-    use = pool.limit_use[job.owner] = pool.limit_use.pop(job.owner, None) or LimitUse()
+    use = pool.limit_use[job.owner] = pool.limit_use.pop(job.owner, LimitUse())
     use.add(state.cell.time - job.started, limit)
     if len(pool.limit_use) > OWNERS_KEPT:
         del pool.limit_use[next(iter(pool.limit_use))]
