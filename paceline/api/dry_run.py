@@ -66,7 +66,7 @@ def _rehearse(frozen: bytes, requests: list[RequestEvent], who: Principal, recal
 def _manifest(state: State, request: RequestEvent, who: Principal) -> dict[str, Any] | None:
     """What the state holds of the thing that the request applies, unless that is a job of another's."""
     if isinstance(request, SubmitJob) and (job := state.by_name.get(request.spec.name)):
-        return job_manifest(_as_scaled(job))
+        return job_manifest(_as_scaled(job)) if controls(state, who, job.principal, job.spec.pool) else None
     if isinstance(request, SetPool) and (pool := state.pools.get(request.spec.name)):
         return pool_manifest(pool.spec)
     return settings_manifest(state.cell.settings) if isinstance(request, Configure) else None
