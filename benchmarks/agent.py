@@ -15,6 +15,7 @@ from paceline.events.bus.base import Reader
 from paceline.events.bus.embedded import EmbeddedBus
 from paceline.events.bus.topics import Partition
 from paceline.events.inputs import RunsExited
+from paceline.sinks.agent.config import TaskOptions
 from tests.support.node import Node, starts
 
 TASKS = 3000
@@ -53,13 +54,13 @@ async def start_delays(node: Node, reports: Reader) -> list[float]:
     return delays
 
 
-async def main(scratch: Path) -> None:
+async def main(scratch: Path, cgroups: bool) -> None:
     async with await EmbeddedBus.open(scratch / "bus") as bus, Node(bus, scratch).cleaned_up() as node:
-        await node.start_agent()
+        agent = await node.start_agent(tasks=TaskOptions(cgroups=cgroups))
         async with await bus.reader({Partition(bus.topics.reports): 0}) as reports:
             rate = await tasks_per_second(node, reports)
             delays = await start_delays(node, reports)
-    print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}")
+    print(f"{agent.spec.isolation or 'no cgroups'}, {os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}")
     print(f"{TASKS} of /bin/true, {SLOTS} at a time: {rate:.0f} tasks/s")
     percentiles = statistics.quantiles(delays, n=100)
     print(f"command to process: median {percentiles[49]:.1f} ms, 99th percentile {percentiles[98]:.1f} ms")
@@ -67,5 +68,6 @@ async def main(scratch: Path) -> None:
 
 if __name__ == "__main__":
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING))
-    with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(main(Path(folder)))
+    for with_cgroups in (True, False):
+        with tempfile.TemporaryDirectory() as folder:
+            asyncio.run(main(Path(folder), with_cgroups))

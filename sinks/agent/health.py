@@ -70,7 +70,8 @@ class Health:
         async with contextlib.aclosing(self._verdicts(name, probe)) as verdicts:
             async for problem in verdicts:
                 if problem:
-                    return self._stop_unhealthy(name, note, probe, problem)
+                    self._stop_unhealthy(name, note, probe, problem)
+                    return
 
     def _stop_unhealthy(self, name: str, note: Note, probe: Probe, problem: str) -> None:
         message = f"its liveness probe failed {probe.failure_threshold} times in a row: {problem}"

@@ -23,7 +23,7 @@ log = structlog.get_logger(__name__)
 def find_cgroups(proc: Path = Path("/proc/self")) -> Cgroups | None:
     """The agent's own cgroup, for those controllers under which it may make groups."""
     try:
-        own = dict(_own_groups(proc))
+        own = dict(own_groups(proc))
         legacy = {name: str(own[name]) for name in (*LIMITERS, "cpuacct") if name in own}
         if legacy or "" not in own:
             found = Cgroups(version=1, paths={name: path for name, path in legacy.items() if os.access(path, os.W_OK)})
@@ -39,12 +39,6 @@ def find_cgroups(proc: Path = Path("/proc/self")) -> Cgroups | None:
     return found
 
 
-def remove_abandoned_cgroups(proc: Path = Path("/proc/self")) -> None:
-    """Those of killed keepers below this process's own group. Unlike `find_cgroups`, it changes nothing else."""
-    own = {name: str(path) for name, path in _own_groups(proc) if name in (*LIMITERS, "cpuacct")}
-    Cgroup(Cgroups(version=1, paths=own)).remove_abandoned()
-
-
 def describe(cgroups: Cgroups | None) -> str:
     if cgroups is None:
         return ""
@@ -52,7 +46,7 @@ def describe(cgroups: Cgroups | None) -> str:
     return f"cgroup v{cgroups['version']}" + (f" (no {' or '.join(missing)})" if missing else "")
 
 
-def _own_groups(proc: Path) -> Iterator[tuple[str, Path]]:
+def own_groups(proc: Path) -> Iterator[tuple[str, Path]]:
     """By controller; version 2 has the empty name. In a container a mount may show only part of a hierarchy."""
     lines = (line.split(":", 2) for line in (proc / "cgroup").read_text().splitlines())
     groups = {controller: Path(path) for _, controllers, path in lines for controller in controllers.split(",")}

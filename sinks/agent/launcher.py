@@ -7,7 +7,7 @@ import msgspec
 
 from paceline.events.commands import Launch
 from paceline.events.errors import PacelineError
-from paceline.events.specs import CORE, Probe
+from paceline.events.specs import CORE, NodeSpec, Probe
 from paceline.sinks.agent import isolation
 from paceline.sinks.agent.config import AgentConfig
 from paceline.sinks.agent.environment import TaskEnvironment, expand, inherited, port_variables
@@ -27,7 +27,7 @@ _LEAST_CPU = CORE // 10  # the weight of a task that asks for none
 class Launcher:
     """Making one tries out what the machine offers, which blocks."""
 
-    def __init__(self, config: AgentConfig, address: str, gpus: list[str]) -> None:
+    def __init__(self, config: AgentConfig, node: NodeSpec, gpus: list[str]) -> None:
         self._config, self._options = config, config.tasks
         options = config.tasks
         self._user, account = isolation.find_user(options.user)
@@ -36,7 +36,8 @@ class Launcher:
         self.cgroups = isolation.find_cgroups() if options.cgroups else None
         self.runtime = find_runtime(options.runtime, os.environ, options.cgroups and not self.cgroups)
         self.ports = Ports(*options.ports)
-        self._environment = TaskEnvironment(config.name, address, gpus)
+        self._environment = TaskEnvironment(node.name, node.address, gpus)
+        self._node_cpu = node.resources.get("cpu", CORE)
         self._inherited = inherited({**os.environ, **account})
 
     def request(self, name: str, run: Assignment) -> Start | Refuse:
@@ -86,6 +87,7 @@ class Launcher:
         cpu = launch.resources.get("cpu", 0)
         return Limits(
             cpu=cpu or _LEAST_CPU,
+            node_cpu=self._node_cpu,
             quota=self._options.cpu_quota and cpu > 0,
             memory=launch.resources.get("memory", 0),
             processes=self._options.max_processes,

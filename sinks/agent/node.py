@@ -57,7 +57,7 @@ class Agent:
             if config.log_port is not None:
                 serving = serve_logs(config.folder, config.log_host, config.log_port, config.log_token, config.log_tls)
                 self._announce_logs(await stack.enter_async_context(serving))
-            launcher = await asyncio.to_thread(Launcher, config, self.spec.address, gpus.names)
+            launcher = await asyncio.to_thread(Launcher, config, self.spec, gpus.names)
             runtime = launcher.runtime.kind if launcher.runtime else ""
             self.spec = msgspec.structs.replace(
                 self.spec, runtime=runtime, isolation=isolation.describe(launcher.cgroups)

@@ -21,7 +21,7 @@ from paceline.sinks.keeper.records import ENV_FILE, FIRST_TO_BE_KILLED, MARKER, 
 
 KINDS = ("podman", "docker")
 _TRIAL_TIMEOUT = 30.0
-_TRIAL_LIMITS = Limits(cpu=1000, quota=False, memory=256 << 20, processes=64, revocable=False)
+_TRIAL_LIMITS = Limits(cpu=1000, node_cpu=1000, quota=False, memory=256 << 20, processes=64, revocable=False)
 _HOST_PROGRAMS = ("/usr", "/bin", "/lib", "/lib64")
 _VARIABLES = re.compile(
     r"PATH|HOME|TMPDIR|XDG_\w+|DBUS_\w+|DOCKER_\w+|CONTAINERS_\w+|REGISTRY_AUTH_FILE|(?i:\w+_proxy)"
@@ -103,7 +103,8 @@ class Runtime(Struct, frozen=True, kw_only=True):
         if not self.own_cgroups:
             yield "--cgroups=disabled"
             return
-        yield from (f"--cpu-shares={cpu_shares(limits)}", f"--pids-limit={limits['processes']}")
+        yield f"--cpu-shares={cpu_shares(0 if limits['revocable'] else limits['cpu'])}"
+        yield f"--pids-limit={limits['processes']}"
         if limits["memory"]:
             yield from (f"--memory={limits['memory']}", f"--memory-swap={limits['memory']}")
         if limits["quota"]:

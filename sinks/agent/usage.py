@@ -47,6 +47,7 @@ class Gauge:
 
     def __init__(self, started: Started, note: Note) -> None:
         self.ask = Use() if note.revocable else Use.of(note.resources)
+        self.is_waiting = not started["pid"]
         self._note, self._pid = note, started["pid"]
         self._cgroup = Cgroup(started["cgroup"]) if started["cgroup"] else None
         self._samples = 0
@@ -83,34 +84,32 @@ class Gauge:
 
 
 class Belief:
-    """What the scheduler takes the node's usage to be: the last report, and the asks of the runs placed since."""
+    """What the scheduler takes the node's usage to be: the last report, and the asks of live runs placed since."""
 
     def __init__(self, capacity: Use) -> None:
         self._capacity = capacity
-        self._believed: Use | None = None
+        self._reported: Use | None = None
+        self._counted: set[str] = set()
         self._recent: deque[Use] = deque(maxlen=CALM_SAMPLES)
 
     def forget(self) -> None:
-        self._believed = None
+        self._reported = None
 
-    def add(self, ask: Use) -> None:
-        if self._believed:
-            self._believed = total([self._believed, ask])
-
-    def correct(self, use: Use, is_measured: bool) -> Use | None:
+    def correct(self, use: Use, asks: Mapping[str, Use], is_measured: bool) -> Use | None:
         """What to report, if anything. It is the peak of the latest samples, so that a dip makes no slack."""
         self._recent.append(use)
         peak = Use(*map(max, zip(*self._recent, strict=True)))
-        if self._believed is None:
-            due = is_measured
-        else:
-            sizes = list(zip(use, peak, self._believed, self._capacity, strict=True))
-            rose = any(now - believed >= RISE * size for now, _, believed, size in sizes if size)
-            fell = any(believed - most >= FALL * size for _, most, believed, size in sizes if size)
+        due = is_measured
+        if self._reported is not None:
+            believed = total([self._reported, *(ask for name, ask in asks.items() if name not in self._counted)])
+            sizes = list(zip(use, peak, believed, self._capacity, strict=True))
+            rose = any(now - held >= RISE * size for now, _, held, size in sizes if size)
+            fell = any(held - most >= FALL * size for _, most, held, size in sizes if size)
             due = rose or (fell and is_measured)
-        if due:
-            self._believed = peak
-        return peak if due else None
+        if not due:
+            return None
+        self._reported, self._counted = peak, set(asks)
+        return peak
 
 
 class UsageMeter:
@@ -118,7 +117,6 @@ class UsageMeter:
         self.belief = Belief(Use.of(spec.resources))
         self._folder, self._node, self._runs, self._gpus = folder, spec.name, runs, gpus
         self._gauges: dict[str, Gauge] = {}
-        self._counted: set[str] = set()
 
     async def run(self, send: Callable[[UsageMeasured], Awaitable[bool]]) -> None:
         """`send` says whether it could. An idle node sends nothing."""
@@ -129,29 +127,21 @@ class UsageMeter:
             names = {folder_name(applied.cell, run) for run in held} & self._runs.keeper.live
             if not names:
                 continue
-            use, new_asks = await asyncio.to_thread(self._sample, names)
-            self.belief.add(new_asks)
+            use = await asyncio.to_thread(self._sample, names)
+            asks = {name: gauge.ask for name, gauge in self._gauges.items()}
             is_measured = any(not gauge.is_young and any(gauge.ask) for gauge in self._gauges.values())
-            report = self.belief.correct(use, is_measured)
+            report = self.belief.correct(use, asks, is_measured)
             if report and applied.cell == self._runs.ledger.applied.cell:
                 columns = {name: [amount] for name, amount in report._asdict().items()}
                 if not await send(UsageMeasured(seq=applied.whole_seq, nodes=[self._node], **columns)):
                     self.belief.forget()
 
-    def _sample(self, names: set[str]) -> tuple[Use, Use]:
-        """What they use, and what those ask that are new since the last sample."""
-        family, known, self._gauges = Family(), self._gauges, {}
-        uses, new_asks = [], []
+    def _sample(self, names: set[str]) -> Use:
+        known, self._gauges = self._gauges, {}
         for name in names:
-            gauge, waits = known.get(name), False
-            if gauge is None and (found := read_note(self._folder, name)):
-                gauge, waits = Gauge(*found), not found[0]["pid"]
-            if gauge is None:
-                continue
-            if not waits:
-                self._gauges[name] = gauge
-            if name not in self._counted:
-                new_asks.append(gauge.ask)
-            uses.append(gauge.sample(family, self._gpus.use))
-        self._counted = names
-        return total(uses), total(new_asks)
+            if name in known and not known[name].is_waiting:
+                self._gauges[name] = known[name]
+            elif found := read_note(self._folder, name):
+                self._gauges[name] = Gauge(*found)
+        family = Family()
+        return total([gauge.sample(family, self._gpus.use) for gauge in self._gauges.values()])

@@ -53,7 +53,14 @@ class Cgroup:
         if self._unified:
             _write(f"{self._folders[0]}/cgroup.subtree_control", " ".join(f"+{name}" for name in self._paths))
 
+    def weigh(self, millicores: int) -> None:
+        if self._unified:
+            self._set("cpu.weight", min(max(millicores // 10, 1), 10_000))
+        else:
+            self._set("cpu.shares", cpu_shares(millicores))
+
     def limit(self, limits: Limits) -> None:
+        self.weigh(0 if limits["revocable"] else limits["cpu"])
         required, optional = (_unified_settings if self._unified else _legacy_settings)(limits)
         for file, value in required.items():
             self._set(file, value)
@@ -133,6 +140,7 @@ class Parents:
         if key not in self._made:
             Cgroup(base).remove_abandoned()
             self._made[key] = new_parent(Cgroup(base))
+            self._made[key][0].weigh(limits["node_cpu"])
         group = self._made[key][0].child(name)
         try:
             group.create()
@@ -169,7 +177,7 @@ Settings = dict[str, int | str]
 
 def _legacy_settings(limits: Limits) -> tuple[Settings, Settings]:
     """Those that must be taken, and those that only some kernels have."""
-    required: Settings = {"cpu.shares": cpu_shares(limits), "pids.max": limits["processes"]}
+    required: Settings = {"pids.max": limits["processes"]}
     optional: Settings = {"cpu.idle": 1} if limits["revocable"] else {}
     if limits["memory"]:
         required["memory.limit_in_bytes"] = optional["memory.memsw.limit_in_bytes"] = limits["memory"]
@@ -179,8 +187,7 @@ def _legacy_settings(limits: Limits) -> tuple[Settings, Settings]:
 
 
 def _unified_settings(limits: Limits) -> tuple[Settings, Settings]:
-    weight = 1 if limits["revocable"] else min(max(limits["cpu"] // 10, 1), 10_000)
-    required: Settings = {"cpu.weight": weight, "pids.max": limits["processes"]}
+    required: Settings = {"pids.max": limits["processes"]}
     optional: Settings = {"memory.oom.group": 1}
     if limits["revocable"]:
         optional["cpu.idle"] = 1
@@ -192,8 +199,8 @@ def _unified_settings(limits: Limits) -> tuple[Settings, Settings]:
     return required, optional
 
 
-def cpu_shares(limits: Limits) -> int:
-    return 2 if limits["revocable"] else min(max(limits["cpu"] * 1024 // 1000, 2), 262_144)
+def cpu_shares(millicores: int) -> int:
+    return min(max(millicores * 1024 // 1000, 2), 262_144)
 
 
 def _quota(limits: Limits) -> int:

@@ -15,6 +15,7 @@ from .tree import Family, send_signal
 
 
 class _Running(NamedTuple):
+    folder: str
     number: int
     deadline: float
 
@@ -36,7 +37,10 @@ class Checks:
         except OSError as error:
             self._on_checked(check["number"], f"the node cannot start a process: {error.strerror}")
             return
-        self.running[pid] = _Running(check["number"], time.monotonic() + check["timeout"])
+        self.running[pid] = _Running(task.folder, check["number"], time.monotonic() + check["timeout"])
+
+    def of(self, folder: str) -> list[int]:
+        return [pid for pid, each in self.running.items() if each.folder == folder]
 
     def next_due(self) -> float:
         return min((each.deadline for pid, each in self.running.items() if pid not in self._late), default=math.inf)

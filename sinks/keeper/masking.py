@@ -43,7 +43,7 @@ def _unfinished(value: bytes, text: bytes, start: int) -> int:
     """Where the longest end of the text begins that is a part of the value's beginning."""
     position = max(start, len(text) - len(value) + 1)
     while (found := text.find(value[:_LEAD], position)) >= 0:
-        if value.startswith(text[found:]):
+        if value.startswith(memoryview(text)[found:]):
             return found
         position = found + 1
     ends = range(max(position, len(text) - _LEAD + 1), len(text))

@@ -35,6 +35,7 @@ class Limits(TypedDict):
     """`cpu` is a weight, in millicores, and with `quota` a cap too. No `memory` means no limit."""
 
     cpu: int
+    node_cpu: int  # the weight of all the node's runs together, against the rest of the machine
     quota: bool
     memory: int
     processes: int

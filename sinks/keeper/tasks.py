@@ -167,8 +167,8 @@ class Tasks:
         family, strays = self._reap_and_list()
         leftovers = self._attribute(strays)
         for task in list(self._ending.values()):
-            roots = [task.pid] if task.status is None else leftovers.get(task.folder)
-            if roots:
+            left = leftovers.get(task.folder, []) + self._checks.of(task.folder)
+            if roots := [task.pid] if task.status is None else left:
                 task.press(roots, family, now)
             else:
                 del self._ending[task.folder]

@@ -55,10 +55,12 @@ def test_the_agent_moves_to_a_leaf_and_each_run_gets_its_limits(tmp_path: Path) 
 
     def settings(name: str, limits: Limits) -> dict[str, str]:
         folder = Path(Parents().group_for(name, found, limits).place["paths"]["cpu"])
-        assert folder.parents[1] == service
+        assert (folder.parents[1], (folder.parent / "cpu.weight").read_text()) == (service, "800")
         return {file: text for files in FILES.values() for file in files if (text := (folder / file).read_text())}
 
-    assert settings("a", Limits(cpu=2500, quota=True, memory=1 << 30, processes=99, revocable=False)) == {
+    assert settings(
+        "a", Limits(cpu=2500, node_cpu=8000, quota=True, memory=1 << 30, processes=99, revocable=False)
+    ) == {
         "cpu.weight": "250",
         "cpu.max": "250000 100000",
         "memory.max": "1073741824",
@@ -66,7 +68,7 @@ def test_the_agent_moves_to_a_leaf_and_each_run_gets_its_limits(tmp_path: Path) 
         "memory.oom.group": "1",
         "pids.max": "99",
     }
-    revocable = settings("b", Limits(cpu=2500, quota=False, memory=0, processes=99, revocable=True))
+    revocable = settings("b", Limits(cpu=2500, node_cpu=8000, quota=False, memory=0, processes=99, revocable=True))
     assert revocable == {"cpu.weight": "1", "cpu.idle": "1", "memory.oom.group": "1", "pids.max": "99"}
 
 

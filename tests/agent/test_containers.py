@@ -10,7 +10,7 @@ import pytest
 
 from paceline.events.commands import Launch
 from paceline.events.errors import InputError
-from paceline.events.specs import SECOND, Probe, Secret
+from paceline.events.specs import SECOND, NodeSpec, Probe, Secret
 from paceline.sinks.agent.config import MIB, AgentConfig, TaskOptions
 from paceline.sinks.agent.launcher import Launcher
 from paceline.sinks.agent.plan import Assignment
@@ -110,7 +110,9 @@ def test_only_a_runtime_that_works_is_announced(tmp_path: Path) -> None:
 
 
 def test_docker_is_given_the_limits_and_gpus_as_flags(tmp_path: Path) -> None:
-    launcher = Launcher(AgentConfig(folder=tmp_path, tasks=TaskOptions(cgroups=False)), "", ["GPU-a", "GPU-b", "GPU-c"])
+    launcher = Launcher(
+        AgentConfig(folder=tmp_path, tasks=TaskOptions(cgroups=False)), NodeSpec(name="n"), ["GPU-a", "GPU-b", "GPU-c"]
+    )
     resources = {"cpu": 2000, "memory": 64 * MIB}
     launch = Launch(job="a", uid="a@1", instances=1, command=("-x",), stop_grace=0, image="app:1", resources=resources)
     run = Assignment(launch=launch, instance=0, attempt=1, gpus=0b101, gang=None)

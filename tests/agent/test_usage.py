@@ -12,8 +12,8 @@ from tests.support.waiting import eventually
 GIB = 1024 * MIB
 
 
-def reported(belief: Belief, *samples: int) -> list[int | None]:
-    reports = [belief.correct(Use(cpu), is_measured=True) for cpu in samples]
+def reported(belief: Belief, *samples: int, **asks: Use) -> list[int | None]:
+    reports = [belief.correct(Use(cpu), asks, is_measured=True) for cpu in samples]
     return [report and report.cpu for report in reports]
 
 
@@ -27,11 +27,14 @@ def test_a_rise_is_reported_at_once_and_a_fall_only_when_it_lasts() -> None:
 def test_small_runs_that_the_scheduler_counts_in_full_add_up_to_a_report() -> None:
     belief = Belief(Use(10_000, GIB))
     reported(belief, 1000)
-    reports = []
-    for _ in range(5):
-        belief.add(Use(100))
-        reports += reported(belief, 1000)
-    assert reports == [None, None, None, None, 1000]
+    reports = [reported(belief, 1000, **dict.fromkeys("abcde"[:count], Use(100))) for count in range(1, 6)]
+    assert reports == [[None]] * 4 + [[1000]]
+
+
+def test_a_run_that_came_and_went_hides_no_rise() -> None:
+    belief = Belief(Use(10_000, GIB))
+    assert reported(belief, 1000) + reported(belief, 3000, batch=Use(2000)) == [1000, None]
+    assert reported(belief, 3000) == [3000]
 
 
 @pytest.mark.parametrize("cgroups", [True, False])

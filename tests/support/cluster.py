@@ -18,13 +18,15 @@ import psutil
 
 from paceline.events.errors import PacelineError
 from paceline.server.folder import DataFolder
-from paceline.sinks.agent.isolation import remove_abandoned_cgroups
+from paceline.sinks.agent.isolation import own_groups
+from paceline.sinks.keeper.cgroups import Cgroup
 from paceline.sinks.keeper.records import MARKER
 
 T = TypeVar("T")
 
 PACELINE = (sys.executable, "-m", "paceline")
 PATIENCE = 90.0  # seconds; a first start compiles the kernels
+_LIMITED = ("memory", "cpu", "cpuacct", "pids")
 NODE_FLAGS = ("--cpu", "4", "--memory", "4Gi", "--gpu", "0", "--address", "127.0.0.1")
 
 
@@ -46,11 +48,11 @@ class Server:
         self._arguments, self._env = list(arguments), env
         self.start()
 
-    def start(self) -> None:
+    def start(self, *more: str) -> None:
         self.should_run = True
         with self.log_file.open("ab") as log:
             self.process = subprocess.Popen(
-                [*PACELINE, *self._arguments],
+                [*PACELINE, *self._arguments, *more],
                 env=self._env | {"PACELINE_DATA": str(self.data)},
                 cwd=self.data.parent,
                 stdin=subprocess.DEVNULL,
@@ -81,7 +83,9 @@ class Cluster:
         self.servers: list[Server] = []
         self.front: Server | None = None
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("PACELINE_")}
-        self.env |= {"PACELINE_CELL": cell, "PACELINE_RUNTIME": "none"} | ({"PACELINE_BROKER": broker} if broker else {})
+        self.env |= {"PACELINE_CELL": cell, "PACELINE_RUNTIME": "none"} | (
+            {"PACELINE_BROKER": broker} if broker else {}
+        )
 
     def start(self, name: str, *arguments: str, env: dict[str, str] | None = None) -> Server:
         """Run `paceline ARGUMENTS` in the background."""
@@ -178,7 +182,8 @@ class Cluster:
                 with suppress(psutil.Error):
                     process.kill()
             time.sleep(0.02)
-        remove_abandoned_cgroups()
+        ours = {controller: str(path) for controller, path in own_groups(Path("/proc/self")) if controller in _LIMITED}
+        Cgroup({"version": 1, "paths": ours}).remove_abandoned()
 
     def __enter__(self) -> Self:
         return self
