@@ -18,6 +18,7 @@ class Agenda:
         self.draining: dict[str, bool] = {}  # nodes, and whether each is new to its stage
         self.training: defaultdict[str, dict[int, Job]] = defaultdict(dict)  # by pool
         self.undivided: set[str] = set()  # pools whose policy must look again
+        self.vacated = False  # whether room has appeared, other than by a policy's own doing
         self.unpaced: dict[int, Job] = {}
         self.revocable: dict[Hashable, list[tuple[int, int]]] = {}  # like jobs that wait, in order
         self.revocable_changed = False
@@ -43,6 +44,7 @@ class Agenda:
             self.undivided.add(job.spec.pool)
 
     def note_nodes(self, state: State, names: list[str]) -> None:
+        self.vacated = True
         self.unreconciled.update(self.daemons)
         for name in names:
             for job in sorted({run.job for run in state.runs_on[name].values()}):

@@ -109,11 +109,11 @@ class Core:
                 place_at_home(world)
             freed = bool(world.loosened or world.fleet.opened)
             self._entitle()
-            self._trainer.divide(leftovers=False, anything_freed=freed)
+            self._trainer.divide(leftovers=False)
             self._entitle()
             self._placer.place()
             self._entitle()
-            if self._trainer.divide(leftovers=True, anything_freed=False):
+            if self._trainer.divide(leftovers=True):
                 self._entitle()
                 self._placer.place()
             overcommit(world, freed)

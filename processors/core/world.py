@@ -29,6 +29,7 @@ from paceline.projections.recall import Recall
 from paceline.projections.state import Job, Node, State
 
 SPARE_REACH_KEYS = 1000
+BY_POLICY = ("resize", "migration")
 
 
 class World:
@@ -173,12 +174,14 @@ class World:
             account.remove_runs(event.runs, self.fleet)
             self.slack.count(job, map(job.runs.__getitem__, event.runs), -1)
             self.loosened = True
+            self.agenda.vacated |= not (event.reason and event.reason.code in BY_POLICY)
             self._touch_neighbours(job)
         elif isinstance(event, d.RunsStopping):
             account.mark_stopping([run for run in map(job.runs.__getitem__, event.runs) if not run.stop], self.fleet)
             self.loosened = True
         elif isinstance(event, d.RoomKept | d.RoomReleased) and account.kept:
             self.fleet.opened.update(account.kept[1].tolist())
+            self.agenda.vacated |= not job.pace
             self.loosened = True
             self.lift(job)
         elif isinstance(event, d.JobUpdated | d.JobEnded):
@@ -327,5 +330,5 @@ def _upsets_training(event: d.Decision, job: Job) -> bool:
     if isinstance(event, d.RunsEnded):
         return not all(job.runs[run].stop for run in event.runs)
     if isinstance(event, d.RunsStopping):
-        return event.reason.code not in ("resize", "migration")
+        return event.reason.code not in BY_POLICY
     return isinstance(event, d.JobEnding | d.JobEnded | d.JobReleased | d.QueueChanged | d.InstancesRequeued)

@@ -21,7 +21,7 @@ from paceline.processors.core.training.sizes import is_trainable, members, size_
 from paceline.processors.core.world import World
 from paceline.projections.state import WAITING, Job
 
-ATTEMPTS = 6  # at dividing again around what does not fit, before the sizes stay as they are
+ATTEMPTS = 6  # at dividing again around what does not fit, before it settles for what does
 
 
 class Trainer:
@@ -30,7 +30,7 @@ class Trainer:
         self._divided: dict[tuple[str, int], tuple[int, int]] = {}  # the units last had and last entitled to
         self._cramped: set[tuple[str, int]] = set()  # where more room might change the layout
 
-    def divide(self, leftovers: bool, anything_freed: bool) -> bool:
+    def divide(self, leftovers: bool) -> bool:
         """Before the placement pass each pool takes up to its entitlement; after it, whatever is left.
 
         Says whether that changed anything.
@@ -41,11 +41,11 @@ class Trainer:
         if not agenda.training:
             self._divided.clear()
             return False
-        rank = world.ledger.standing().rank
+        rank, vacated, agenda.vacated = world.ledger.standing().rank, agenda.vacated, False
         for pool in sorted(agenda.training, key=lambda pool: (rank[world.ledger.index[pool]], pool)):
             for column in (GPU, CPU):
                 jobs = [job for _, job in sorted(agenda.training[pool].items()) if column_of(job) == column]
-                upset = pool in agenda.undivided or (anything_freed and (pool, column) in self._cramped)
+                upset = pool in agenda.undivided or (vacated and (pool, column) in self._cramped)
                 if jobs:
                     self._divide_pool(pool, column, jobs, leftovers, upset)
             agenda.undivided.discard(pool)
@@ -93,19 +93,22 @@ class Trainer:
         self, pool: str, jobs: list[Job], views: list[TrainingJob], units: int, sight: Sight
     ) -> tuple[list[int], Layout, bool]:
         """Sizes that can really be placed, and whether any job fell short and was capped at what it got."""
-        capped = views
-        for _ in range(ATTEMPTS):
-            sizes, layout = self._run_policy(pool, capped, units), Layout(self._world, sight)
+        capped, sizes, attempts = views, self._run_policy(pool, views, units), 0
+        while True:
+            layout = Layout(self._world, sight)
             short = self._over_quota(jobs, sizes) or layout.arrange(list(zip(jobs, sizes, strict=True)))
             if not short:
                 return sizes, layout, capped is not views
-            capped = [_cap(view, short[view.id]) if view.id in short else view for view in capped]
-        sizes, layout = (
-            [min(view.size, view.most) if view.least <= min(view.size, view.most) else 0 for view in views],
-            Layout(self._world, sight),
-        )
-        layout.arrange(list(zip(jobs, sizes, strict=True)))
-        return sizes, layout, True
+            capped, attempts = (
+                [_cap(view, short[view.id]) if view.id in short else view for view in capped],
+                attempts + 1,
+            )
+            if attempts < ATTEMPTS:
+                sizes = self._run_policy(pool, capped, units)
+            else:
+                sizes = [
+                    min(size, view.most) * (view.most >= view.least) for view, size in zip(capped, sizes, strict=True)
+                ]
 
     def _view(self, job: Job, budget: Budget) -> TrainingJob:
         world, pace, estimate = self._world, pace_of(job), estimate_of(job)
@@ -143,6 +146,8 @@ class Trainer:
                 if size != now:
                     rows = [PROMISED] if job.spec.preemptible else [PROMISED, FIRM]
                     post(job.spec.pool, job.owner, need * (size - now), rows, bool(size) - bool(now))
+            if short:  # dealing again to others who may not start either would only use up the attempts
+                short |= {job.id: 0 for job, _, size in changes if not size and quota.too_many_jobs(world, job)}
         return short
 
     def _carry_out(self, pool: str, amount: int, column: int, arrangements: list[Arrangement]) -> None:
