@@ -56,19 +56,19 @@ services:
   scheduler-1:
     <<: *role
     hostname: scheduler-1
-    command: [serve, scheduler, liveness, dispatcher]
+    command: [serve, scheduler, liveness, dispatcher, --host, 0.0.0.0, --metrics-port, "7421"]
     volumes:
       - scheduler-1:/data
   scheduler-2:
     <<: *role
     hostname: scheduler-2
-    command: [serve, scheduler, liveness, dispatcher]
+    command: [serve, scheduler, liveness, dispatcher, --host, 0.0.0.0, --metrics-port, "7421"]
     volumes:
       - scheduler-2:/data
 
   api:
     <<: *role-with-token
-    command: [serve, api, --host, 0.0.0.0, --port, "7420"]
+    command: [serve, api, --host, 0.0.0.0, --port, "7420", --metrics-port, "7421"]
     ports:
       - 127.0.0.1:7420:7420
     volumes:
@@ -82,16 +82,40 @@ services:
   # Tasks run inside their agent's container, so they end with it.
   agent-1:
     <<: *role-with-token
-    command: [serve, agent, --node, agent-1, --address, agent-1, --host, 0.0.0.0, --cpu, "2", --memory, 2Gi]
+    command: [serve, agent, --node, agent-1, --address, agent-1, --host, 0.0.0.0, --cpu, "2", --memory, 2Gi, --metrics-port, "7421"]
     volumes:
       - agent-1:/data
   agent-2:
     <<: *role-with-token
-    command: [serve, agent, --node, agent-2, --address, agent-2, --host, 0.0.0.0, --cpu, "2", --memory, 2Gi]
+    command: [serve, agent, --node, agent-2, --address, agent-2, --host, 0.0.0.0, --cpu, "2", --memory, 2Gi, --metrics-port, "7421"]
     volumes:
       - agent-2:/data
 
+  # With --profile monitoring. See docs/monitoring.md.
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    profiles: [monitoring]
+    restart: unless-stopped
+    command: [--config.file=/etc/paceline/prometheus.yaml, --storage.tsdb.path=/prometheus]
+    ports:
+      - 127.0.0.1:9090:9090
+    volumes:
+      - ./prometheus.yaml:/etc/paceline/prometheus.yaml:ro
+      - ./alerts.yaml:/etc/paceline/alerts.yaml:ro
+      - prometheus:/prometheus
+  grafana:
+    image: grafana/grafana:12.1.0
+    profiles: [monitoring]
+    restart: unless-stopped
+    ports:
+      - 127.0.0.1:3000:3000
+    volumes:
+      - ./grafana/datasource.yaml:/etc/grafana/provisioning/datasources/paceline.yaml:ro
+      - ./grafana/provider.yaml:/etc/grafana/provisioning/dashboards/paceline.yaml:ro
+      - ./grafana/paceline.json:/etc/grafana/dashboards/paceline.json:ro
+
 volumes:
+  prometheus:
   kafka:
   scheduler-1:
   scheduler-2:

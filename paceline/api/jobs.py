@@ -1,6 +1,7 @@
 """The routes under /v1/jobs."""
 
 import asyncio
+import time
 from contextlib import suppress
 from itertools import islice
 from typing import Annotated, Literal
@@ -56,6 +57,10 @@ class JobAtParams(JobParams):
     at: At = ""
 
 
+class LastParams(JobAtParams):
+    last: Annotated[int, Meta(ge=1, le=MAX_PAGE, description="Only the latest this many.")] | None = None
+
+
 class ExplainParams(JobAtParams):
     may_lag: Annotated[bool, Meta(description="Accept an answer that lags as the overview does.")] = False
 
@@ -81,14 +86,14 @@ async def get_job(call: Call, params: JobAtParams) -> JobView:
     return existing((await call.view(params.at)).job(params.job), "job", params.job)
 
 
-async def list_runs(call: Call, params: JobAtParams) -> list[RunView]:
+async def list_runs(call: Call, params: LastParams) -> list[RunView]:
     """List every attempt of a job's instances, in the order of their placement."""
-    return existing((await call.view(params.at)).runs(params.job), "job", params.job)
+    return existing((await call.view(params.at)).runs(params.job, params.last), "job", params.job)
 
 
-async def get_history(call: Call, params: JobAtParams) -> list[HistoryLine]:
+async def get_history(call: Call, params: LastParams) -> list[HistoryLine]:
     """List what happened to a job."""
-    return existing((await call.view(params.at)).history(params.job), "job", params.job)
+    return existing((await call.view(params.at)).history(params.job, params.last), "job", params.job)
 
 
 async def explain_job(call: Call, params: ExplainParams) -> Explanation:
@@ -96,7 +101,8 @@ async def explain_job(call: Call, params: ExplainParams) -> Explanation:
     listing = await call.view(params.at)
     view = existing(listing.job(params.job), "job", params.job)
     if (uid := view.uid) and view.finished is None:
-        if live := await call.survey(listing, lambda survey: survey.explain(uid), may_lag=params.may_lag):
+        now = 0 if params.at else time.time_ns() // 1000
+        if live := await call.survey(listing, lambda survey: survey.explain(uid, now), may_lag=params.may_lag):
             job = listing.live_job(uid)
             return _with_next_ticks(live, job.spec.schedule, job.last_tick) if job and job.spec.schedule else live
         # It ended meanwhile, or is newer than a survey that was allowed to lag.

@@ -31,7 +31,7 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 class Survey:
-    """A state that no longer changes. Only the surveyor's thread may ask it anything but `position` and `cell`."""
+    """A state that no longer changes. Only the surveyor's thread may ask it anything but its `position`."""
 
     def __init__(self, position: Position, cell: Cell, load: Callable[[], State]) -> None:
         self.position, self.cell, self._load = position, cell, load
@@ -74,9 +74,14 @@ class Survey:
         conditions = Counter(plot.condition for plot in self.atlas.plots)
         return {"ready": conditions["ready"], "closed": conditions["closed"], "lost": conditions["lost"]}
 
-    def explain(self, uid: str) -> Explanation | None:
-        job = self.state.find_job(uid)
-        return explain_live(self.world, job) if job else None
+    def explain(self, uid: str, now: int = 0) -> Explanation | None:
+        """An idle cell has no rounds, so `now` may be long after the state's own time."""
+        job, world, then = self.state.find_job(uid), self.world, self.cell.time
+        self.cell.time = max(then, now)
+        try:
+            return explain_live(world, job) if job else None
+        finally:
+            self.cell.time = then
 
 
 class Surveyor:

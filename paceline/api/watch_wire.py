@@ -7,7 +7,7 @@ from msgspec import Struct
 T = TypeVar("T")
 
 STREAM_MEDIA = "application/x-ndjson"
-QUIET_SECONDS = 5  # a stream sends a line at least this often
+QUIET_SECONDS = 5  # a stream that has been silent for this long sends a line when it next looks
 
 
 class Update(Struct, Generic[T], kw_only=True):

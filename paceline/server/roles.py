@@ -44,7 +44,7 @@ class Roles:
 
         with listen(self._config.host, self._config.metrics_port, "--metrics-port") as listener:
             async with serving_metrics(self._monitor, listener):
-                log.info("serving metrics", metrics_url=url_of(listener))
+                log.info("serving metrics", metrics_port=listener.getsockname()[1])
                 yield
 
     def chosen(self) -> dict[str, Role]:

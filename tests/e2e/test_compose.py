@@ -18,7 +18,7 @@ SERVICES: dict[str, Any] = yaml.safe_load(COMPOSE_FILE.read_text())["services"]
 ROLE_SERVICES = {name: service for name, service in SERVICES.items() if "build" in service}
 
 # A later flag replaces an earlier one. These stand in for the network that each container has to itself.
-ON_THIS_MACHINE = ("--host", "127.0.0.1", "--port", "0", "--address", "127.0.0.1")
+ON_THIS_MACHINE = ("--host", "127.0.0.1", "--port", "0", "--metrics-port", "0", "--address", "127.0.0.1")
 QUICK = ("--set", "heartbeat_interval=0.2", "--set", "node_timeout=3")
 
 

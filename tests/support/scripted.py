@@ -22,10 +22,10 @@ class ScriptedJournal:
     def __init__(self, writer: JournalWriter) -> None:
         self._writer, self._chain = writer, Chain(Position(), CELL_ID)
 
-    async def write(self, *decisions: d.Decision) -> int:
-        """Commit a round, one second after the last, and return its position."""
+    async def write(self, *decisions: d.Decision, time: int | None = None) -> int:
+        """Commit a round, by default one second after the last, and return its position."""
         seq = self._chain.next_seq
-        await self._writer.append(self._chain.seal(seq * SECOND, [], decisions))
+        await self._writer.append(self._chain.seal(time or seq * SECOND, [], decisions))
         return seq
 
 

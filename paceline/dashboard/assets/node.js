@@ -1,0 +1,49 @@
+// A node's page: what it has, and what runs on it.
+
+import { get } from "./api.js";
+import { byId, h, show } from "./dom.js";
+import { amount, amounts, clock, duration } from "./format.js";
+import { backLink, empty, facts, jobLink, meter, panel, stateMark, table, tags } from "./parts.js";
+
+const MOST_RUNS = 500;
+
+export async function drawNode({ here, now, signal }) {
+  const path = `nodes/${encodeURIComponent(here.node)}`;
+  const [node, runs] = await Promise.all([
+    get(path, { at: here.at }, signal),
+    get(`${path}/runs`, { at: here.at, limit: MOST_RUNS }, signal),
+  ]);
+  const allocated = Object.entries(node.resources).map(([name, total]) => {
+    const used = new Map(Object.entries(node.used)).get(name) ?? 0;
+    return [name, [`${amount(name, used)} of ${amount(name, total)}`, meter(used / total)]];
+  });
+  const columns = [
+    ["Job", ({ uid, run }) => jobLink(uid, run.job), "clipped"],
+    ["Instance", ({ run }) => run.instance],
+    ["State", ({ run }) => stateMark(run.state)],
+    ["Pool", ({ pool }) => pool, "clipped"],
+    ["Holds", ({ resources }) => amounts(resources)],
+    ["GPUs", ({ run }) => run.gpus.join(", ")],
+    ["For", ({ run }) => duration(now - run.start), "wide"],
+  ];
+  show(byId("detail"),
+    h("section", { class: "panel", "aria-label": "Summary" },
+      backLink(),
+      h("div", { class: "title" }, h("h1", null, node.name), stateMark(node.state)),
+      facts([
+        ...allocated,
+        ["Measured use", node.usage && amounts(node.usage)],
+        [node.state === "lost" ? "Lost since" : "Up since", clock(node.since, now)],
+        [node.reclaimed ? "Reclaimed at" : "Drain deadline", node.drain_deadline != null && clock(node.drain_deadline, now)],
+        ["Failed GPUs", node.failed_gpus.join(", ")],
+        ["Address", node.address],
+        ["Containers", node.runtime],
+        ["Limits enforced by", node.isolation],
+        ["Labels", tags(node.labels)],
+        ["Taints", tags(node.taints)],
+      ])),
+    panel("Runs", node.runs > runs.length && `the first ${runs.length} of ${node.runs}`,
+      runs.length
+        ? h("div", { class: "scrolls" }, table(columns, runs, ({ run }) => ({ "data-key": run.id })))
+        : empty("Nothing runs here.")));
+}

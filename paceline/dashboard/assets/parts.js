@@ -1,0 +1,45 @@
+// Small pieces that several panels use.
+
+import { h } from "./dom.js";
+import { cssPart } from "./format.js";
+import { link } from "./place.js";
+
+export const empty = (...text) => h("p", { class: "empty" }, text);
+
+export const stateMark = (state) => h("span", { class: `state is-${state}` }, state);
+
+export const meter = (part) => h("div", { class: "meter" }, h("i", { "--part": cssPart(part) }));
+
+export const tags = (labels) => Object.entries(labels).map(([key, value]) => h("span", { class: "tag" }, `${key}=${value}`));
+
+export const jobLink = (job, text = job) => h("a", { href: link({ job, node: null, run: null }) }, text);
+
+export const nodeLink = (node) => h("a", { href: link({ node, job: null, run: null }) }, node);
+
+export const backLink = () => h("a", { href: link({ job: null, node: null, run: null }) }, "← Overview");
+
+export const panel = (title, note, ...content) =>
+  h("section", { class: "panel", "aria-label": title, "data-key": title },
+    h("header", null, h("h2", null, title), h("span", { class: "legend" }, note)), content);
+
+export const choices = (labels, chosen, changeFor) =>
+  Object.entries(labels).map(([value, label]) =>
+    h("a", { href: link(changeFor(value)), "aria-current": value === chosen && "true" }, label));
+
+export const facts = (pairs) =>
+  h("dl", { class: "facts" }, pairs
+    .filter(([, value]) => value != null && value !== false && value.length !== 0)
+    .map(([name, value]) => h("div", null, h("dt", null, name), h("dd", null, value))));
+
+// A column is its heading, a function from an item to the cell's content, and perhaps a class.
+export function table(columns, items, rowAttributes = () => null) {
+  const cell = (item, [, content, kind]) => {
+    const element = h("td", { class: kind }, content(item));
+    if (/clipped|rest/.test(kind ?? "")) element.title = element.textContent;
+    return element;
+  };
+  const heading = ([title, , kind]) => h("th", { scope: "col", class: kind?.includes("number") && "number" }, title);
+  return h("table", null,
+    h("thead", null, h("tr", null, columns.map(heading))),
+    h("tbody", null, items.map((item) => h("tr", rowAttributes(item), columns.map((column) => cell(item, column))))));
+}

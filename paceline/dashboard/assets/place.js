@@ -1,0 +1,25 @@
+// What the page shows is all in the address's fragment, so that any view can be shared or gone back to.
+
+export const place = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+
+// The address of this view with some changes. A null removes a key.
+export function link(changes) {
+  const entries = Object.entries({ ...place(), ...changes }).filter(([, value]) => value != null);
+  return `#${new URLSearchParams(entries)}`;
+}
+
+export function go(changes) {
+  location.hash = link(changes);
+}
+
+// For a change that comes with each key press or step of a drag, and so should not fill the history.
+export function adjust(changes) {
+  history.replaceState(null, "", link(changes));
+  dispatchEvent(new Event("adjust"));
+}
+
+export function takeToken() {
+  const { token } = place();
+  if (token != null) history.replaceState(null, "", link({ token: null }));
+  return token;
+}
