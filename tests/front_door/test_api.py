@@ -61,6 +61,7 @@ def test_every_route_but_health_needs_the_token(api: Api) -> None:
     paths = api("/v1/openapi.json").body["paths"]
     routes = [(method, re.sub(r"\{\w+\}", "1", path)) for path in paths for method in paths[path]]
     routes.remove(("get", "/v1/health"))
+    routes.remove(("get", "/v1/ready"))
     assert len(routes) > 10
     wrong = ["", "Bearer", "Bearer é", f"Bearer {api.token}x", f"Bearer {api.token[:-1]}", f"Basic {api.token}"]
     for method, path in [*routes, ("get", "/nowhere")]:
@@ -76,13 +77,26 @@ def test_answers_match_a_valid_openapi_document(api: Api) -> None:
     validate(document)
     api.post({"apply": job("described", "echo hi", resources={"cpu": 0.5, "memory": "64Mi"})})
     api("/v1/jobs/described/wait")
-    names = {"job": "described", "node": "box", "pool": "default", "run": api("/v1/jobs/described/runs").body[0]["id"]}
-    for path, operations in document["paths"].items():
-        for method, operation in operations.items():
-            answer = api(path.format(**names), {"apply": job("posted")} if method == "post" else None)
-            assert answer.status == 200, path
-            schema = operation["responses"]["200"]["content"]["application/json"]["schema"]
-            jsonschema.validate(answer.body, schema | {"components": document["components"]})
+    api.post({"apply": job("served", "sleep 120", type="service")})
+    run = api("/v1/jobs/described/runs").body[0]["id"]
+    names = {"job": "described", "node": "box", "pool": "default", "run": run, "name": "described"}
+    targets = {
+        "/v1/jobs/{job}/rollout": "/v1/jobs/served/rollout",
+        "/v1/jobs/{job}/versions": "/v1/jobs/served/versions",
+        "/v1/nodes/{node}/reclaim": "/v1/nodes/box/reclaim?notice=1h",
+        "/v1/history": "/v1/history?node=box",
+    }
+    try:
+        for path, operations in document["paths"].items():
+            for method, operation in operations.items():
+                if content := operation["responses"]["200"]["content"].get("application/json"):
+                    target = targets.get(path) or path.format(**names)
+                    target += "?name=described" if (method, path) == ("post", "/v1/tokens") else ""
+                    answer = api(target, {"apply": job("posted")} if method == "post" else None)
+                    assert answer.status == 200, path
+                    jsonschema.validate(answer.body, content["schema"] | {"components": document["components"]})
+    finally:
+        api.post([{"undrain": "box"}, {"cancel": "served"}])
 
 
 def test_a_repeated_id_gets_the_first_answer(api: Api) -> None:
