@@ -132,7 +132,8 @@ def _schedule_fired(state: State, event: d.ScheduleFired) -> None:
 @_folds
 def _size_wanted(state: State, event: d.SizeWanted) -> None:
     job = _changed(state, event.job)
-    _start_waiting(state, job)
+    if not job.runs or next(reversed(job.runs.values())).seq != state.cell.seq:  # a wait met only in part goes on
+        _start_waiting(state, job)
     job.slots = job.slots.replace(bytes([WAITING]), bytes([ABSENT]))
     _add_slots(job, event.waiting - job.slots.count(ABSENT), ABSENT)
     job.slots = job.slots.replace(bytes([ABSENT]), bytes([WAITING]), event.waiting)

@@ -1,0 +1,59 @@
+from paceline.events import inputs as i
+from paceline.processors.core.insight import autoscaling, explain, pool_views
+from tests.support.bench import Bench
+from tests.support.invariants import stored
+
+GPU_NODE = {"resources": {"cpu": 8, "gpu": 8}, "labels": {"rack": "r2"}}
+NODES = [{"name": "plain", "resources": {"cpu": 8}}, *({"name": f"gpu-{n}", **GPU_NODE} for n in range(2))]
+
+
+def test_explain_names_the_pool_the_nodes_and_the_hold():
+    bench = Bench(NODES)
+    bench.submit(name="etl", time_limit="1h", resources={"gpu": 1})
+    bench.submit(name="train", gang=True, instances=2, within="rack", resources={"gpu": 8})
+    bench.wait(240)
+    before = stored(bench.state)
+    assert explain(bench.state, bench.job("train")).lines[:4] == [
+        "train has waited 4m for 2 x (8 gpu) in one rack.",
+        "/default is entitled to 16 gpu and uses 1 gpu, so the pool is not the cause.",
+        "Of 3 nodes: 1 has no gpu, 1 has less than 8 gpu free, 1 fits (gpu-1), with room for 1 of its 2.",
+        "It holds gpu-0, gpu-1, expected free in 56m, when etl reaches its time limit.",
+    ]
+    assert stored(bench.state) == before
+
+
+def test_explain_tells_of_a_limit_and_of_a_coming_claim():
+    bench = Bench(NODES)
+    bench.pool(name="/small", limit={"cpu": 1})
+    bench.submit(name="low", pool="/small", resources={"cpu": 1})
+    bench.submit(name="high", pool="/small", priority=1, resources={"cpu": 1})
+    told = explain(bench.state, bench.job("high"))
+    assert told.code == "pool_limit"
+    assert told.lines[-1] == "It has a claim by priority that evicts low, in 30s."
+
+
+def test_pools_add_up_from_below():
+    bench = Bench(NODES)
+    bench.pool(name="/org/a", reservation={"cpu": 4}, share=3)
+    bench.pool(name="/org/b")
+    bench.round(
+        *(bench.submission(name=name, pool=f"/org/{name}", instances=50, resources={"cpu": 1}) for name in "ab")
+    )
+    got = {view.name: (view.entitlement, view.used, view.demand) for view in pool_views(bench.state)}
+    assert got["/org"] == ({"cpu": 24}, {"cpu": 24}, {"cpu": 76})
+    assert got["/org/a"] == ({"cpu": 19}, {"cpu": 19}, {"cpu": 31})
+
+
+def test_an_autoscaler_sees_what_limits_allow_and_what_nobody_needs():
+    bench = Bench(NODES)
+    bench.pool(name="/ml", limit={"gpu": 28})
+    bench.submit(name="many", pool="/ml", instances=50, resources={"gpu": 2})
+    bench.submit(name="huge", resources={"cpu": 64})
+    bench.round(bench.submission(name="logs", type="daemon"), i.Wake())
+    view = autoscaling(bench.state)
+    assert [(each.jobs, each.instances, each.like) for each in view.demand] == [
+        (["many"], 6, "gpu-0"),
+        (["huge"], 1, None),
+    ]
+    assert [(shape.like, shape.nodes) for shape in view.shapes] == [("gpu-0", 2)]
+    assert view.removable == ["plain"]
