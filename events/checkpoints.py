@@ -12,9 +12,9 @@ from paceline.events.errors import InputError, PacelineError
 FORMAT = 1
 _MOST_BYTES = 16 * 1024
 
-Hex32 = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+Hex32 = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$")]
 Count = Annotated[int, Meta(ge=0)]
-Line = Annotated[str, Meta(pattern=r"\A[^\n]*\Z")]
+Line = Annotated[str, Meta(pattern=r"^[^\n]*$")]
 
 
 class Checkpoint(Struct, frozen=True, kw_only=True):
@@ -27,7 +27,7 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     hash: Hex32
     signer: Line
     public_key: Hex32
-    signature: Annotated[str, Meta(pattern=r"\A[0-9a-f]{128}\Z")]
+    signature: Annotated[str, Meta(pattern=r"^[0-9a-f]{128}$")]
 
     @property
     def message(self) -> bytes:

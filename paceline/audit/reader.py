@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from paceline.api.wire import MAX_PAGE, JournalView
 from paceline.audit.index import open_index
@@ -88,10 +88,12 @@ class JournalReader:
 
         return self._ask(lambda listing: insight.pool_views(listing.state))
 
-    def history_of(self, kind: str, name: str, since: str | None = None, until: str | None = None) -> list[HistoryLine]:
+    def history_of(
+        self, kind: Literal["node", "pool", "principal"], name: str, since: str | None = None, until: str | None = None
+    ) -> list[HistoryLine]:
         from paceline.projections.subject_history import Subject, subject_history
 
-        subject = Subject(kind, "/" + name.strip("/") if kind == "pool" else name)  # type: ignore[arg-type]
+        subject = Subject(kind, "/" + name.strip("/") if kind == "pool" else name)
 
         async def all_pages(listing: Listing, bus: Bus) -> list[HistoryLine]:
             lines, start = list[HistoryLine](), since

@@ -26,7 +26,7 @@ def history(job: str | None, since: str | None, as_json: bool, **flags: Any) -> 
     With no server running, it reads the journal.
     """
     subjects = {"job": job, **{kind: flags.pop(kind) for kind in ("node", "pool", "principal")}}
-    named = [(kind, name) for kind, name in subjects.items() if name]
+    named: list[tuple[Any, str]] = [(kind, name) for kind, name in subjects.items() if name]
     if len(named) != 1:
         raise InputError("Name one JOB, or give one of --node, --pool and --principal.")
     start, end, asked = parse_moment(since, "--since"), parse_moment(flags["at"]), answerer(flags, outlives_server=True)

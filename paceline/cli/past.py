@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -75,7 +76,7 @@ def answerer(flags: dict[str, Any], *, outlives_server: bool = False) -> Answere
         tell("No server is running, so this is read from the journal.")
     from paceline.audit.reader import JournalReader
 
-    _quiet_logs()
+    _log_to_stderr()
     return JournalReader(take_source(flags), moment, lambda: progress("Reading the journal"))
 
 
@@ -86,10 +87,8 @@ def time_of(asked: Answerer, flags: dict[str, Any]) -> float:
     return asked.journal().last_time or 0.0
 
 
-def _quiet_logs() -> None:
+def _log_to_stderr() -> None:
     """A store logs when it rebuilds itself, by default to standard output, where the answer goes."""
-    import logging
-
     import structlog
 
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
+    structlog.configure(logger_factory=lambda *_: structlog.PrintLogger(sys.stderr))

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, BinaryIO
@@ -18,6 +18,10 @@ _BEGINS_A_FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # and their full-widt
 @lru_cache(maxsize=4096)
 def _show_time(time: int) -> str:
     return f"{_EPOCH + timedelta(microseconds=time):%Y-%m-%dT%H:%M:%S.%fZ}"
+
+
+def _show_flag(flag: bool) -> str:
+    return "true" if flag else "false"
 
 
 def _as_plain_text(text: str) -> str:
@@ -39,13 +43,12 @@ class CsvWriter:
         self._put([[column.name for column in columns]])
 
     def write(self, rows: Sequence[Row]) -> None:
-        forms = {"text": _as_plain_text, "time": _show_time, "flag": lambda flag: "true" if flag else "false"}
-        self._put(_shown(rows, self._columns, forms))
+        self._put(_shown(rows, self._columns, {"text": _as_plain_text, "time": _show_time, "flag": _show_flag}))
 
     def close(self) -> None:
         self._stream.flush()
 
-    def _put(self, rows: Any) -> None:
+    def _put(self, rows: Iterable[Sequence[object]]) -> None:
         csv.writer(text := io.StringIO()).writerows(rows)
         self._stream.write(text.getvalue().encode())
 

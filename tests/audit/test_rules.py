@@ -268,7 +268,7 @@ def test_an_engine_that_keeps_the_rules_but_is_not_this_one_is_caught_by_decidin
     assert audited(file, decide_again=False).violations == []
     (violation,) = audited(file).violations
     assert (violation.rule, violation.seq) == ("replay", 1)
-    assert "SettingsChanged" in violation.text
+    assert '"rule":"spread"' in violation.text
 
 
 def test_an_epoch_of_another_engine_is_checked_and_the_next_is_decided_again(tmp_path: Path) -> None:

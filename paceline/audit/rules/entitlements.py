@@ -82,7 +82,7 @@ class Shares:
         for weights in (weighted, dict.fromkeys(shares.keys() - weighted, Fraction(1))):
             weight = sum(weights.values())
             for name in sorted(weights, key=lambda name: (wants[name] - given[name]) / weights[name]):
-                dealt = min(wants[name] - given[name], max(spare, 0) * weights[name] / weight)
+                dealt = min(wants[name] - given[name], max(spare, Fraction()) * weights[name] / weight)
                 given[name], spare, weight = given[name] + dealt, spare - dealt, weight - weights[name]
         return given[pool]
 

@@ -86,6 +86,6 @@ def _kept_out(cluster: Cluster, job: Job, resource: str, more: int) -> bool:
     if not closed:
         return False
     used = sum(cluster.accounts[name].settled(resource) for name in cluster.pools if len(ancestry(name)) == 1)
-    scopes = [(used, cluster.capacity(resource))]
+    scopes: list[tuple[int, int | None]] = [(used, cluster.capacity(resource))]
     scopes += [(cluster.accounts[name].settled(resource), cluster.pools[name].limit.get(resource)) for name in own]
     return any(bound is not None and held + closed + more > bound for held, bound in scopes)

@@ -78,7 +78,8 @@ class Observer:
             self._regrouped.add(uid)
 
     def _drop_worker(self, run: RunRecord) -> None:
-        if run.job.uid in self._workers and self._workers[run.job.uid].pop(run.id, None):
+        if run.id in self._workers.get(run.job.uid, ()):
+            del self._workers[run.job.uid][run.id]
             self._regrouped.add(run.job.uid)
 
     def _hear_training(self, event: InputEvent) -> None:
