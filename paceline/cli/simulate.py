@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 from msgspec.structs import replace
 
+from paceline.cli.compare import ALL, check_chart, compare, read_policies, write_chart
 from paceline.cli.output import json_option, print_fields, print_json, print_table, progress, say
 from paceline.events.errors import InputError
 from paceline.events.manifests import parse_settings
@@ -23,20 +24,47 @@ _MOST_ROWS = 40
 
 
 @click.command()
-@click.argument("file")
+@click.argument("file", required=False, metavar="FILE")
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Override a setting. Repeatable.")
 @click.option(
     "--journal", type=click.Path(path_type=Path), metavar="FILE", help="Also write its journal, as an archive."
 )
+@click.option(
+    "--compare",
+    "policies",
+    is_flag=False,
+    flag_value=ALL,
+    metavar="[POLICY,...]",
+    help="Run it under each of these training policies, or under all.",
+)
+@click.option("--chart", type=click.Path(path_type=Path), metavar="FILE", help="Draw who held the GPUs: .svg or .html.")
 @json_option
-def simulate(file: str, assignments: tuple[str, ...], journal: Path | None, as_json: bool) -> None:
+def simulate(
+    file: str | None,
+    assignments: tuple[str, ...],
+    journal: Path | None,
+    policies: str | None,
+    chart: Path | None,
+    as_json: bool,
+) -> None:
     """Run a scenario on a virtual clock.
 
     FILE is YAML or JSON, or - for standard input. The scheduler is the production one, and no server is needed.
     """
+    if file is None and policies and (policies == "-" or Path(policies).exists()):
+        file, policies = policies, ALL  # in `--compare FILE`, the option took the file for its value
+    if file is None:
+        raise click.UsageError("Missing argument 'FILE'.")
+    if policies and journal:
+        raise click.UsageError("--journal records one simulation, so it does not go with --compare.")
     overrides = read_overrides(assignments)
     scenario = read_scenario(file)
     scenario = replace(scenario, settings=replace(scenario.settings, **dict(stated_fields(overrides))))
+    if chart:
+        check_chart(chart, scenario)
+    if policies is not None:
+        compare(scenario, read_policies(policies), chart, as_json)
+        return
 
     from paceline.audit.recording import simulate_into  # loads Numba, which a wrong file or --help should not wait for
     from paceline.simulator import engine
@@ -51,6 +79,8 @@ def simulate(file: str, assignments: tuple[str, ...], journal: Path | None, as_j
         _print_summary(report)
         for refusal in report.refused:
             say(f"Refused: {refusal}")
+    if chart:
+        write_chart(chart, scenario, {Path(file).name: report})
 
 
 def read_overrides(assignments: tuple[str, ...]) -> SettingsChange:
