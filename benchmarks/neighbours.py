@@ -32,7 +32,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        body = hashlib.pbkdf2_hmac("sha256", self.path.encode(), b"salt", 5000)
+        body = hashlib.pbkdf2_hmac("sha256", self.path.encode(), b"salt", 1000)
         self.send_response(200)
         self.end_headers()
         self.wfile.write(body)
