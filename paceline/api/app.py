@@ -36,7 +36,7 @@ def create_app(queries: Queries, bus: Bus, token: str, logs: LogFetcher, monitor
     app[GATE] = Gate(bus, token)
     app.cleanup_ctx.append(app[GATE].watching)
     app[SURVEYOR] = Surveyor(queries)
-    instrument(app, monitor, queries, bus.topics)
+    instrument(app, monitor, queries, bus)
     app.router.add_get(HEALTH_PATH, get_health)
     app.router.add_get(READY_PATH, get_readiness)
     app.router.add_get(PAGE_PATH, get_file)

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from paceline.events.bus.base import Bus, BusUnavailableError
+from paceline.events.bus.base import Bus, BusError
 from paceline.events.bus.topics import Partition
 
 if TYPE_CHECKING:
     from paceline.processors.feed import Feed, Host
 
 MOST_LAG_WHEN_READY = 1000  # offsets
-_BUS_PATIENCE = 3.0  # seconds
+BUS_PATIENCE = 3.0  # seconds
 _PROBE_KEPT = 0.5  # seconds; anyone may ask whether a process is ready, and each probe is a call to the broker
 
 Source = Callable[[], Awaitable[Iterable[Metric]]]
@@ -85,11 +85,11 @@ class Monitor:
             metrics += await source()
         return await asyncio.to_thread(prometheus.generate_latest, _Gathered(metrics))
 
-    async def ends(self, partitions: list[Partition]) -> dict[Partition, int] | None:
+    async def _ends(self, partitions: list[Partition]) -> dict[Partition, int] | None:
         try:
-            async with asyncio.timeout(_BUS_PATIENCE):
+            async with asyncio.timeout(BUS_PATIENCE):
                 return await self._bus.ends(partitions)
-        except (TimeoutError, BusUnavailableError):
+        except (TimeoutError, BusError):
             return None
 
     async def _lags(self) -> dict[str, int] | None:
@@ -98,7 +98,7 @@ class Monitor:
                 feeds = [feed for _, feed in self._feeds]
                 # With no feed, it probes a topic that its roles may read.
                 read = {each for feed in feeds for each in feed.offsets} or {Partition(self._probed_topic)}
-                ends = await self.ends(list(read))
+                ends = await self._ends(list(read))
                 lags = None if ends is None else {feed.name: _lag(feed, ends) for feed in feeds}
                 self._probe = _Probe(time.monotonic(), lags)
         return self._probe.lags

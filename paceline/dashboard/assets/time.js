@@ -65,7 +65,7 @@ function paint() {
     ]),
     filled("used", line(used, most, TOP, USE_BASE), USE_BASE),
     svg("path", { class: "edge capacity", d: `M${line(capacity, most, TOP, USE_BASE)}` }),
-    filled("closed", line(waiting, mostWaiting, WAIT_TOP, WAIT_BASE), WAIT_BASE),
+    filled("waiting", line(waiting, mostWaiting, WAIT_TOP, WAIT_BASE), WAIT_BASE),
     svg("text", { y: TOP - 4 }, `${amount(resource, most)} ${resource}`),
     svg("text", { y: WAIT_TOP + 8 }, `${number(mostWaiting)} waiting`),
     at !== null && [
@@ -95,7 +95,7 @@ function read(part) {
   show(byId("reading"),
     entry("used", `${RESOURCES[resource]} allocated`, amount(resource, series.used[resource][index] ?? 0)),
     entry("capacity", "capacity", amount(resource, series.capacity[resource][index] ?? 0)),
-    entry("closed", "jobs waiting", number(series.waiting_jobs[index] ?? 0)));
+    entry("waiting", "jobs waiting", number(series.waiting_jobs[index] ?? 0)));
 }
 
 // Rounded up, so that the slider's left end is not a moment before the journal.

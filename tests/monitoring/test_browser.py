@@ -1,0 +1,223 @@
+"""The dashboard, in Chromium."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import Browser, Locator, Page, expect
+
+from paceline import Client
+from paceline.server.folder import DataFolder
+from tests.support.browser import chromium
+from tests.support.cluster import PATIENCE, Cluster
+from tests.support.monitored import MARKUP, fetch, small_job
+
+expect.set_options(timeout=1000 * PATIENCE)
+
+
+@pytest.fixture(scope="module")
+def browser() -> Iterator[Browser]:
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def signed_out(browser: Browser, data: Path) -> Iterator[Page]:
+    """After the test: no script failed or broke the policy, and no address held the token or led elsewhere."""
+    faults: list[str] = []
+    addresses: list[str] = []
+    with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
+        page = context.new_page()
+        page.set_default_timeout(1000 * PATIENCE)
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("console", lambda said: None if "Failed to load" in said.text else faults.append(said.text))
+        page.on("request", lambda request: addresses.append(request.url))
+        yield page
+    assert faults == []
+    token = DataFolder(data).read_token()
+    assert [url for url in addresses if token in url or not url.startswith("http://127.0.0.1:")] == []
+
+
+@pytest.fixture
+def page(signed_out: Page, data: Path, client: Client) -> Page:
+    folder = DataFolder(data)
+    signed_out.goto(f"{folder.read_url()}/#token={folder.read_token()}")
+    expect(signed_out.locator("#connection")).to_have_text("Live")
+    return signed_out
+
+
+def row(page: Page, job: str) -> Locator:
+    return page.locator("#job-list tr").filter(has=page.get_by_role("link", name=job, exact=True))
+
+
+def test_a_token_signs_in_and_its_revocation_signs_out(signed_out: Page, cluster: Cluster, client: Client) -> None:
+    page, viewer = signed_out, client.create_token("wall", role="auditor")
+    page.goto(cluster.run("dashboard", "--no-token").strip())
+    expect(page.get_by_label("Token")).to_be_focused()
+    page.keyboard.type("wrong\n")
+    expect(page.locator("#sign-in-reason")).to_contain_text("The token is wrong")
+    page.keyboard.type(f"{viewer.token}\n")
+    expect(page.locator("#totals")).to_contain_text("0 of 4")
+    client.revoke_token("wall")
+    expect(page.locator("#sign-in-reason")).to_contain_text("revoked")
+    expect(page.locator("main")).to_be_hidden()
+
+    page.goto(link := cluster.run("dashboard").strip())
+    expect(page.locator("#connection")).to_have_text("Live")
+    assert "token=" in link
+    assert "token" not in page.url
+    page.get_by_role("button", name="Sign out").click()
+    page.reload()
+    expect(page.get_by_label("Token")).to_be_visible()
+
+
+def test_the_page_follows_the_cell_and_searches(page: Page, client: Client) -> None:
+    client.apply({"kind": "Pool", "name": "/lab", "reservation": {"gpu": 3}})
+    client.apply({"kind": "Pool", "name": "/lab/vision"})
+    client.apply(small_job("holder", pool="/lab/vision", resources={"gpu": 3}, labels={"team": "red"}))
+    client.apply(small_job("waiter", pool="/lab/vision", resources={"gpu": 2}))
+    expect(row(page, "holder")).to_contain_text("running")
+    expect(row(page, "waiter")).to_contain_text("pending")
+    lab = page.locator('#pool-tree tr[data-key="/lab"] .number')
+    expect(lab).to_have_text(["3", "2", "4", "3", "2"])
+    page.get_by_role("button", name="Pools in /lab").click()
+    expect(page.get_by_role("link", name="Jobs in /lab/vision")).to_have_count(0)
+
+    page.keyboard.press("/")
+    page.keyboard.type("label:team=red")
+    expect(page.locator("#job-list tbody tr")).to_have_count(1)
+    client.cancel("holder")
+    expect(row(page, "holder")).to_contain_text("cancelled")
+    expect(page.get_by_label("Search jobs")).to_be_focused()
+    page.get_by_label("Search jobs").fill("no such words")
+    expect(page.locator("#job-list")).to_have_text("No job matches.")
+
+
+def test_markup_stays_text(page: Page, client: Client) -> None:
+    client.apply(small_job("marked", f"echo '{MARKUP}'; sleep 120", labels={"note": MARKUP}))
+    client.send([{"apply": small_job("refused", pool=MARKUP)}])
+    expect(row(page, "marked")).to_contain_text(f"note={MARKUP}")
+    expect(row(page, "refused")).to_contain_text("<img src=x")
+    page.get_by_label("Group nodes by").select_option("note")
+    assert page.locator("main img, #job-list b").count() == 0
+    row(page, "marked").get_by_role("link").click()
+    expect(page.locator("#log")).to_have_text(MARKUP)
+    expect(page.get_by_label("Summary")).to_contain_text(MARKUP)
+    assert page.locator("main img, #detail b, #log b").count() == 0
+    page.get_by_role("link", name="local", exact=True).click()
+    expect(page.get_by_role("heading", name="local")).to_be_visible()
+    expect(page.get_by_label("Summary")).to_contain_text(MARKUP)
+    assert page.locator("main img, #detail b").count() == 0
+
+
+def test_the_slider_takes_the_whole_page_back(page: Page, client: Client) -> None:
+    client.apply(small_job("bygone", resources={"gpu": 1}))
+    expect(row(page, "bygone")).to_contain_text("running")
+    client.cancel("bygone")
+    expect(row(page, "bygone")).to_contain_text("cancelled")
+
+    slider = page.get_by_label("Time shown")
+    slider.press("Home")
+    expect(page.locator("#connection")).to_contain_text("As of")
+    expect(page.locator("#job-list")).to_contain_text("No jobs yet")
+
+    def reach(wanted: float) -> None:
+        """Bisect with the slider, by the time that it puts in the address."""
+        low, high = 0, 1000
+        while high - low > 1:
+            slider.fill(str(middle := (low + high) // 2))
+            shown = page.evaluate("Date.parse(new URLSearchParams(location.hash.slice(1)).get('at')) / 1000")
+            low, high = (middle, high) if shown < wanted else (low, middle)
+        slider.fill(str(high))
+
+    reach(client.job("bygone").started or 0)
+    expect(row(page, "bygone")).to_contain_text("running")
+    expect(page.locator("#totals")).to_contain_text("1 of 4")
+    expect(page.locator('#pool-tree tr[data-key="/default"] .number').first).to_have_text("1")
+    page.locator("#map").focus()
+    expect(page.locator("#map-reading")).to_contain_text("3 of 4 GPUs free")
+    slider.press("End")
+    expect(page.locator("#connection")).to_have_text("Live")
+    expect(row(page, "bygone")).to_contain_text("cancelled")
+
+    row(page, "bygone").get_by_role("link").click()
+    page.get_by_label("History").get_by_role("row").filter(has_text="placed").get_by_role("link").click()
+    expect(page.locator(".title .state")).to_have_text("running")
+    slider.press("Home")
+    expect(page.locator("#detail")).to_contain_text("did not exist")
+
+    page.get_by_label("Go to a time").fill("2001-01-01T00:00")
+    expect(page.locator("#notice")).to_contain_text("before the journal")
+    page.get_by_role("link", name="Back to now").click()
+    expect(page.locator(".title .state")).to_have_text("cancelled")
+
+
+def test_a_jobs_page_tells_of_retries_services_and_training(page: Page, client: Client) -> None:
+    client.apply(small_job("flaky", 'echo "try $PACELINE_ATTEMPT" >&2; [ $PACELINE_ATTEMPT = 2 ]', retries=1))
+    client.apply(small_job("web", type="service", instances=2, ports=["http"]))
+    elastic = {"min_instances": 1, "max_instances": 3, "resources": {"gpu": 1}, "training": {"work": "1h"}}
+    client.apply(small_job("learner", type="training", **elastic))
+
+    row(page, "flaky").get_by_role("link").click()
+    expect(page.locator(".lane a")).to_have_class(["is-failed", "is-succeeded"])
+    expect(page.locator("#log .stderr")).to_have_text("try 2")
+    page.get_by_role("link", name="0, attempt 1").click()
+    expect(page.locator("#log")).to_have_text("try 1")
+    page.keyboard.press("Escape")
+    row(page, "web").get_by_role("link").click()
+    expect(page.get_by_label("Rollout")).to_contain_text("2/2 ready")
+    expect(page.get_by_label("Rollout").locator(".tag")).to_have_text([re.compile(r"http=\d+")] * 2)
+    page.go_back()
+    row(page, "learner").get_by_role("link").click()
+    expect(page.get_by_label("Training", exact=True)).to_contain_text("3, of 1 to 3")
+
+
+def test_it_works_by_keyboard_in_the_dark_and_in_a_narrow_window(page: Page, client: Client) -> None:
+    client.apply(small_job("tenant", resources={"gpu": 2}))
+    page.set_viewport_size({"width": 360, "height": 700})
+    light = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("body")).not_to_have_css("background-color", light)
+    expect(row(page, "tenant")).to_contain_text("running")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+    for _ in range(60):
+        page.keyboard.press("Tab")
+        if page.evaluate("document.activeElement.id") == "map":
+            break
+    expect(page.locator("#map")).to_be_focused()
+    expect(page.locator("#map-reading")).to_contain_text("2 of 4 GPUs free")
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Runs")).to_contain_text("tenant")
+    for key in ("Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("heading", name="tenant")).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.get_by_role("button", name="Theme").press("Enter")
+    expect(page.locator("body")).to_have_css("background-color", light)
+
+
+def test_it_says_when_the_server_is_gone_and_recovers(page: Page, cluster: Cluster, client: Client) -> None:
+    server = cluster.front
+    assert server
+    port = server.url.rpartition(":")[2]
+    server.end()
+    expect(page.locator("#connection")).to_have_text("Disconnected")
+    expect(page.locator("#notice")).to_contain_text("Trying again")
+    server.start("--port", port)
+    cluster.wait_until_ready()
+    client.apply(small_job("afterwards"))
+    expect(row(page, "afterwards")).to_be_visible()
+    expect(page.locator("#connection")).to_have_text("Live")
+    expect(page.locator("#notice")).to_be_hidden()
+
+
+def test_the_files_need_no_token_and_carry_the_policy(data: Path) -> None:
+    url = DataFolder(data).read_url()
+    response, _ = fetch(f"{url}/")
+    policy = response.headers["Content-Security-Policy"]
+    assert "default-src 'none'" in policy
+    assert "unsafe" not in policy
+    assert fetch(f"{url}/", {"If-None-Match": response.headers["ETag"]})[0].status == 304
+    assert fetch(f"{url}/assets/..%2Ffiles.py")[0].status == 404
