@@ -342,6 +342,7 @@ def _nodes_joined(state: State, event: d.NodesJoined) -> None:
             state.cell.next_node += 1
         if not node.up:
             node.up, node.since, node.written_off_at = True, state.cell.time, None
+            _cut_off(state, spec.name, False)
         node.spec = spec
         state.changes.nodes.add(spec.name)
 
@@ -352,6 +353,7 @@ def _nodes_lost(state: State, event: d.NodesLost) -> None:
         node = state.nodes[name]
         node.since = state.cell.time if node.up else node.since
         node.up, node.written_off_at, node.usage = False, written_off_at, None
+        _cut_off(state, name, True)
     state.changes.nodes.update(event.nodes)
 
 
@@ -397,6 +399,12 @@ def _pool_deleted(state: State, event: d.PoolDeleted) -> None:
 @_folds
 def _settings_changed(state: State, event: d.SettingsChanged) -> None:
     state.cell.settings = event.settings
+
+
+def _cut_off(state: State, node: str, cut_off: bool) -> None:
+    for run in state.runs_on[node].values():
+        run.cut_off = cut_off
+        state.changes.jobs.add(run.job)
 
 
 def _add_slots(job: Job, count: int, slot: int) -> None:

@@ -45,10 +45,6 @@ class VolumeView(Struct, kw_only=True):
     pool: str
 
 
-def is_serving(state: State, run: Run) -> bool:
-    return run.ready and run.stop is None and state.nodes[run.node].up
-
-
 def endpoint_views(state: State, job: Job) -> list[EndpointView]:
     return [
         EndpointView(
@@ -60,12 +56,12 @@ def endpoint_views(state: State, job: Job) -> list[EndpointView]:
             ports=run.ports or {},
         )
         for run in sorted(job.runs.values(), key=lambda run: run.instance)
-        if is_serving(state, run)
+        if run.is_available
     ]
 
 
 def rollout_view(state: State, job: Job, rollout: Rollout, outdated: list[Run]) -> RolloutView:
-    ready = sum(is_serving(state, run) for run in job.runs.values())
+    ready = sum(run.is_available for run in job.runs.values())
     reason = job.ending.reason if job.ending else job.why_waiting
     return RolloutView(
         job=job.name,
@@ -76,7 +72,7 @@ def rollout_view(state: State, job: Job, rollout: Rollout, outdated: list[Run]) 
         good_version=rollout.good,
         instances=job.instances,
         ready=ready,
-        updated=ready - sum(is_serving(state, run) for run in outdated),
+        updated=ready - sum(run.is_available for run in outdated),
         outdated=len(outdated),
         reason=reason.text if reason else None,
         failure=rollout.failure.text if rollout.failure else None,

@@ -44,6 +44,11 @@ class Run(Struct, gc=False, array_like=True):
     stop: Stop | None = None
     ready: bool = False
     ports: dict[str, int] | None = None
+    cut_off: bool = False  # its node is lost, but it is not yet given up on
+
+    @property
+    def is_available(self) -> bool:
+        return self.ready and not (self.stop or self.cut_off)
 
 
 class Rollout(Struct, kw_only=True):

@@ -89,7 +89,7 @@ class NodeView(Struct, kw_only=True):
 
 
 class PoolView(Struct, kw_only=True):
-    """Amounts and job counts include the pools below. `demand` is what waits and could start."""
+    """Amounts and job counts include the pools below. `demand` is what waits and could fit some node."""
 
     name: str
     state: Literal["open", "stopped"]
@@ -187,7 +187,7 @@ def job_view(job: Job) -> JobView:
         schedule=spec.schedule.cron if spec.schedule else None,
     )
     if job.rollout and not job.end:
-        view.ready = sum(run.ready and not run.stop for run in job.runs.values())
+        view.ready = sum(run.is_available for run in job.runs.values())
         view.rollout = "paused" if job.rollout.paused else "complete" if job.rollout.done else "progressing"
     if job.pace and spec.training:
         _add_training(view, job.pace, spec.training)
@@ -221,7 +221,7 @@ def run_view(job_name: str, run: Run, ended: RunsEnded | None = None, end: int |
         outcome=ended.outcome if ended else None,
         exit_code=ended.exit_code if ended else None,
         reason=reason.text if reason else None,
-        ready=run.ready and not (ended or run.stop),
+        ready=run.is_available and not ended,
         ports=run.ports or {},
     )
 

@@ -83,7 +83,8 @@ def first_waiting(state: State, job: Job, group: int, count: int) -> list[int]:
 
 
 def starts_whole(job: Job) -> bool:
-    return job.spec.gang or (job.pace is not None and all(run.stop for run in job.runs.values()))
+    promised = job.kept is not None and job.kept.kind == "promise"
+    return job.spec.gang or (job.pace is not None and not promised and all(run.stop for run in job.runs.values()))
 
 
 def homes_of(state: State, job: Job) -> dict[int, str]:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from paceline.events.specs import JobSpec, Override
 from paceline.processors.core.tables import NEVER
-from paceline.projections.state import ABSENT, Job, Run, State
+from paceline.projections.state import ABSENT, Job, Run
 
 # A change to anything else, such as the priority or the budget, restarts nothing.
 TEMPLATE = (
@@ -42,13 +42,9 @@ def outdated_runs(job: Job) -> list[Run]:
     ]
 
 
-def is_available(state: State, run: Run) -> bool:
-    return run.ready and not run.stop and state.nodes[run.node].up
-
-
-def disruption_budget(state: State, job: Job, gone: Collection[int] = ()) -> int:
+def disruption_budget(job: Job, gone: Collection[int] = ()) -> int:
     """How many more available instances may be taken away. Those that are down for any reason count against it."""
-    available = sum(is_available(state, run) and run.id not in gone for run in job.runs.values())
+    available = sum(run.is_available and run.id not in gone for run in job.runs.values())
     return job.spec.max_unavailable - (len(job.slots) - job.slots.count(ABSENT) - available)
 
 

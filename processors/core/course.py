@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from paceline.events.specs import SECOND
 from paceline.events.units import show_duration
-from paceline.processors.core.availability import disruption_budget, is_available, outdated_runs, rollback_time
+from paceline.processors.core.availability import disruption_budget, outdated_runs, rollback_time
 from paceline.processors.core.tables import NEVER
 from paceline.processors.core.training.sizes import members, size_range
 from paceline.processors.core.world import World
@@ -23,10 +23,10 @@ def describe_course(world: World, job: Job) -> Iterator[str]:
 
 
 def _describe_rollout(world: World, job: Job, rollout: Rollout) -> Iterator[str]:
-    ready = sum(is_available(world.state, run) for run in job.runs.values())
+    ready = sum(run.is_available for run in job.runs.values())
     yield f"{ready} of its {job.instances} instances {'is' if ready == 1 else 'are'} ready."
     if outdated := len(outdated_runs(job)):
-        spent = disruption_budget(world.state, job) <= 0
+        spent = disruption_budget(job) <= 0
         why = (
             "it is paused"
             if rollout.paused

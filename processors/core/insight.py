@@ -2,8 +2,11 @@
 
 from collections import Counter
 
+import numpy as np
+
 from paceline.events.specs import ROOT_POOL
 from paceline.events.units import json_resources
+from paceline.processors.core.asks import total
 from paceline.processors.core.demand import unmet_demand
 from paceline.processors.core.entitle import Entitler
 from paceline.processors.core.explanation import explain_ended, explain_live
@@ -39,6 +42,9 @@ def pools_of(world: World) -> list[PoolView]:
     """Every pool but the root, each followed by those under it."""
     state, ledger = world.state, world.ledger
     used, demand, jobs = ledger.book[:, USED].copy(), ledger.tree.waiting.copy(), Counter[str]()
+    for row, lanes in world.queue.of_pool.items():  # entitlements count only what the cluster could hold at once
+        asked = sum(total(ticket.ask.parts).astype(float) for lane in lanes.values() for ticket in lane)
+        demand[row] = np.maximum(demand[row], asked)
     for row in ledger.tree.order[:0:-1]:
         used[ledger.pools["parent"][row]] += used[row]
         demand[ledger.pools["parent"][row]] += demand[row]

@@ -6,7 +6,7 @@ from paceline.events import decisions as d
 from paceline.events.decisions import Reason
 from paceline.events.units import show_duration
 from paceline.processors.core.asks import Part
-from paceline.processors.core.availability import disruption_budget, is_available, outdated_runs, rollback_time
+from paceline.processors.core.availability import disruption_budget, outdated_runs, rollback_time
 from paceline.processors.core.daemons import follow_nodes
 from paceline.processors.core.fitting import usual_search
 from paceline.processors.core.lifecycle import release_room, stop_runs
@@ -47,20 +47,20 @@ def _reconcile(world: World, job: Job) -> None:
         follow_nodes(world, job)
     outdated = [] if rollout.done else outdated_runs(job)
     if outdated and not rollout.paused:
-        _replace(world, job, _within_budget(world, job, outdated))
+        _replace(world, job, _within_budget(job, outdated))
     if job.spec.type == "service" and world.agenda.draining:
         leaving = [r for r in job.runs.values() if not r.stop and state.nodes[r.node].drain_deadline is not None]
         _move(world, job, leaving)
     settled = job.runs and not (rollout.done or outdated or rollout.unready_since)
-    if settled and all(is_available(state, run) for run in job.runs.values()):
+    if settled and all(run.is_available for run in job.runs.values()):
         world.emit(d.RolloutChanged(job=job.id, change="completed"))
 
 
-def _within_budget(world: World, job: Job, runs: list[Run]) -> list[Run]:
+def _within_budget(job: Job, runs: list[Run]) -> list[Run]:
     """Those that are not available cost nothing; of the rest, the highest-numbered go first."""
-    free = [run for run in runs if not is_available(world.state, run)]
-    paid = sorted((run for run in runs if is_available(world.state, run)), key=lambda run: -run.instance)
-    return free + paid[: max(0, disruption_budget(world.state, job))]
+    free = [run for run in runs if not run.is_available]
+    paid = sorted((run for run in runs if run.is_available), key=lambda run: -run.instance)
+    return free + paid[: max(0, disruption_budget(job))]
 
 
 def _replace(world: World, job: Job, runs: list[Run]) -> None:
@@ -75,7 +75,7 @@ def _replace(world: World, job: Job, runs: list[Run]) -> None:
 
 
 def _move(world: World, job: Job, runs: list[Run]) -> None:
-    for group, alike in _by_group(job, _within_budget(world, job, runs)).items():
+    for group, alike in _by_group(job, _within_budget(job, runs)).items():
         places = [] if job.spec.revocable else _find_room(world, job, group, len(alike), NOBODY)
         going = alike if job.spec.revocable else alike[: len(places)]
         stop_runs(world, job, going, "stopped", Reason("drain", "its node is draining, so it moves"))

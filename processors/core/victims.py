@@ -96,7 +96,7 @@ def _victims_of(world: World, job: Job, runs: list[Run], gone: set[int]) -> Iter
         spare = len(members) - size_range(world.state, job)[0] if job.pace else 0
         yield from (victim([run], ELASTIC_RUN, spare) for run in runs if spare > 0)
     elif job.rollout and not job.spec.revocable:
-        budget = disruption_budget(world.state, job, gone)
+        budget = disruption_budget(job, gone)
         yield from (victim([run], kind, budget if run.ready else None) for run in runs)
     else:
         yield from (victim([run], kind) for run in runs)

@@ -186,7 +186,7 @@ class Trainer:
                     break
         for job, view, size in zip(jobs, views, sizes, strict=True):
             able = size_range(self._world.state, job)[1] >= view.least
-            self._want(job, promised_to(job) or (max(0, more[job.id]) if size else view.least * able))
+            self._want(job, promised_to(job) + max(0, more[job.id]) if size else view.least * able)
 
     def _want(self, job: Job, waiting: int) -> None:
         if job.slots.count(WAITING) != waiting:
