@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from math import gcd
+from operator import mul
 
 import numpy as np
 
-from paceline.events.specs import DEVICE
+from paceline.events.specs import DEVICE, JobSpec
 from paceline.processors.core.grounds import whole_entitlements
+from paceline.processors.core.labels import selector_of
 from paceline.processors.core.share_kernels import ANY_WORK
 from paceline.processors.core.tables import CPU, GPU, MANY, STOPPING, Sight
 from paceline.processors.core.training.sizes import members, size_range
@@ -24,6 +26,12 @@ def promised_to(job: Job) -> int:
     return len(job.kept.nodes) if job.kept and job.kept.kind == "promise" else 0
 
 
+def _amount(spec: JobSpec, column: int) -> int:
+    """What an instance takes of free room. A revocable one's cpu is counted apart."""
+    resources = spec.groups[0].resources
+    return resources.get("gpu", 0) if column == GPU else 0 if spec.revocable else resources.get("cpu", 0)
+
+
 class Budget:
     """Amounts of one resource. `held` is what the jobs run on or were promised."""
 
@@ -31,9 +39,10 @@ class Budget:
         self._world, self._jobs, self._column = world, jobs, column
         self._pool = world.ledger.index[jobs[0].spec.pool]
         # A job that asks for neither resource costs a token amount, and is bound by its range alone.
-        self._amounts = [int(world.fleet.columns.held_by(job.spec, 0)[column]) for job in jobs]
-        self.held = sum((len(members(job)) + promised_to(job)) * each for job, each in self._each())
-        self._most = sum(max(0, size_range(world.state, job)[1]) * each for job, each in self._each())
+        self._amounts = [_amount(job.spec, column) for job in jobs]
+        counts = [len(members(job)) + promised_to(job) for job in jobs]
+        mosts = [max(0, size_range(world.state, job)[1]) for job in jobs]
+        self.held, self._most = (sum(map(mul, sizes, self._amounts)) for sizes in (counts, mosts))
         standing = world.ledger.standing(future=True)
         allowed = max(0.0, standing.allowance[self._pool, ANY_WORK, column])
         self._due = int(
@@ -45,9 +54,13 @@ class Budget:
         self.unit = max(
             1, gcd(*self._amounts), min(DEVICE, (self.held + max(self._free, self._due)) // FINEST_DIVISION)
         )
+        self._units_held = sum(
+            count * -(-each // self.unit) if each else most
+            for count, most, each in zip(counts, mosts, self._amounts, strict=True)
+        )
 
     def cost(self, job: Job) -> int:
-        return max(1, -(-int(self._world.fleet.columns.held_by(job.spec, 0)[self._column]) // self.unit))
+        return max(1, -(-_amount(job.spec, self._column) // self.unit))
 
     def with_leftovers(self) -> int:
         """In units: all that is free, once everyone else has had their turn."""
@@ -82,16 +95,15 @@ class Budget:
         return zip(self._jobs, self._amounts, strict=True)
 
     def _units(self, extra: int) -> int:
-        free_of_charge = sum(size_range(self._world.state, job)[1] for job, each in self._each() if not each)
-        held = sum((len(members(job)) + promised_to(job)) * self.cost(job) for job, each in self._each() if each)
-        return held + max(0, min(extra, self._most - self.held)) // self.unit + free_of_charge
+        return self._units_held + max(0, min(extra, self._most - self.held)) // self.unit
 
     def _free_room(self, sight: Sight) -> int:
         """On each node, the most that any of the jobs could use of what is free or being freed."""
         fleet, fitter = self._world.fleet, self._world.fitter
-        shapes = {(fitter.selector(job), *job.spec.groups[0].resources.items()): job for job in self._jobs}
+        shapes = {(selector_of(job.spec), *job.spec.groups[0].resources.items()): job for job in self._jobs}
         usable = np.zeros(len(fleet), np.int64)
-        for (selector, *_), job in shapes.items():
+        for job in shapes.values():
+            selector = fitter.selector(job)
             need, caps = fleet.columns.held_by(job.spec, 0), np.minimum(fleet.labels.caps(selector), MANY >> 20)
             usable = np.maximum(
                 usable, fitter.room_by_node(need, caps, sight._replace(horizon=STOPPING)) * need[self._column]

@@ -130,13 +130,13 @@ class Layout:
 
     def _gather(self, each: Arrangement) -> None:
         """Bring a job onto the fewest nodes, or failing a gain there into one rack, by moving the fewest instances."""
-        if each.size < 2 or not each.need[GPU]:
+        used = {self._fleet.index[run.node] for run in each.staying}.union(each.nodes.tolist())
+        if len(used) < 2 or not each.need[GPU]:
             return
         size, racks = each.size, self._fleet.labels.domains(RACK_LABEL)
-        used = np.flatnonzero(self._counts(each))
         fewest = fewest_nodes(self._world, each.job, size)
         split = len(used) > fewest
-        if not (split or len(np.unique(racks[used])) > 1) or not self._pays(each, split):
+        if not (split or len({racks[node] for node in used}) > 1) or not self._pays(each, split):
             return
         mark, before = len(self._shifts), (each.staying, each.leaving, each.nodes, each.gpus)
         self._shift(each.nodes, each.gpus, each.need, 1)
