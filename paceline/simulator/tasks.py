@@ -112,7 +112,9 @@ class Tasks:
 
     def _update(self, event: d.JobUpdated) -> None:
         if (event.job, event.version) not in self._versions:
-            self._versions[event.job, event.version] = event.spec, self._submitted[id(event.spec)]
+            # Scaling a training job makes a version that nobody submitted.
+            truths = self._submitted.get(id(event.spec)) or self.truths_of(event.job, event.version - 1)
+            self._versions[event.job, event.version] = event.spec, truths
         if event.spec.schedule:
             self._for_copies[event.job] = self.truths_of(event.job, event.version)
 
