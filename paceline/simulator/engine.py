@@ -62,7 +62,7 @@ class Simulation:
     def run(self, on_progress: Callable[[int, int], None] | None = None) -> Report:
         scenario, state = self._scenario, self.core.state
         settings = replace(scenario.settings, brake_for=scenario.settings.brake_for or 0)
-        setup = [Configure(change=settings), *(SetPool(spec=pool) for pool in scenario.pools)]
+        setup: list[InputEvent] = [Configure(change=settings), *(SetPool(spec=pool) for pool in scenario.pools)]
         events: list[InputEvent] = [*self._nodes.join(scenario.nodes, 0), *setup]
         now: int | None = 0
         while now is not None and (scenario.until is None or now <= scenario.until):

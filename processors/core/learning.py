@@ -127,7 +127,8 @@ def _serial_from_many(shape: Floats, costs: Costs) -> float:
 
 def _with_serial(shape: Floats, serial: float) -> Floats:
     sizes = np.maximum(np.arange(float(len(shape))), 1)
-    return shape / (1 + serial * shape * (1 - 1 / sizes))
+    slowed: Floats = shape / (1 + serial * shape * (1 - 1 / sizes))
+    return slowed
 
 
 def _through(points: dict[int, float], sizes: Floats) -> Floats:

@@ -52,7 +52,8 @@ def best_choices(menus: Menus, budget: int) -> list[int]:
         kept, kept_starts = np.empty(len(menus.values), np.int64), np.zeros_like(menus.starts)
         _shortlist(*menus, anchors, price, shortfall + tie * len(firsts), kept, kept_starts)
         _settle(menus, kept, kept_starts, budget, tie, places)
-    return (places - firsts).tolist()
+    extras: list[int] = (places - firsts).tolist()
+    return extras
 
 
 def _climb(menus: Menus, budget: int) -> tuple[Ints, Ints, float]:
