@@ -16,7 +16,7 @@ from paceline.events.specs import SECOND
 from paceline.simulator.scenario import Submit, parse_scenario
 
 NODES = 1000
-ROUNDS = 1000
+ROUNDS = 500
 BETWEEN_ROUNDS = SECOND // 20
 OVERFILL = 60  # tasks asked for each node, which is more than it has room for
 
@@ -55,14 +55,17 @@ def _full_cluster(fan_out: tuple[int, ...], jobs: int, instances: int) -> tuple[
 
 def time_rounds(fan_out: tuple[int, ...], jobs: int, instances: int) -> list[Any]:
     driver, now = _full_cluster(fan_out, jobs, instances)
-    state, chance, costs = driver.state, random.Random(0), []
+    state, chance, costs, wakes = driver.state, random.Random(0), [], []
     waiting = sum(job.instances - len(job.runs) for job in state.jobs.values())
     running = len(state.runs)
     gc.collect()
     for _ in range(ROUNDS):
         now += BETWEEN_ROUNDS
+        while (wake := driver.core.next_wake()) is not None and wake <= now:
+            wakes.append(_decide(driver, wake, [Wake()]))
         costs.append(_decide(driver, now, [_exits([chance.choice(list(state.runs))], "exited")]))
     figures = [f"{1000 * cost:.2f}" for cost in np.percentile(costs, [50, 99, 100])]
+    figures.append(f"{100 * sum(wakes) * SECOND / (ROUNDS * BETWEEN_ROUNDS):.1f}%")
     return [f"{np.prod(fan_out):,}", f"{jobs:,} x {instances}", f"{running:,}", f"{waiting:,}", *figures]
 
 
@@ -72,4 +75,4 @@ def measure() -> list[list[Any]]:
 
 if __name__ == "__main__":
     argparse.ArgumentParser(description=__doc__).parse_args()
-    report(["leaf pools", "jobs queued", "running", "waiting", "median ms", "p99 ms", "most ms"], measure)
+    report(["leaf pools", "jobs queued", "running", "waiting", "median ms", "p99 ms", "most ms", "cpu in wakes"], measure)

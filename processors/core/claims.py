@@ -31,6 +31,7 @@ from paceline.projections.state import Job, Run
 
 NODES_COMPARED = 24  # beside one for each instance; more are looked at only if these do not suffice
 RUNS_COMPARED = 64  # on crowded nodes, the comparison ends sooner
+NODES_IN_VAIN = 64  # after this many likely nodes in a row would not do, the claim fails
 QUOTA_VICTIMS_COMPARED = 256
 SIGHT = Sight(ONCE_STOPPED, lifted=ALL_HOLDS)
 
@@ -44,7 +45,7 @@ class Claim:
         self._pool = world.ledger.index[ask.job.spec.pool]
         self.places: list[tuple[int, int]] = []
         self.evictions: list[tuple[Victim, Reason]] = []
-        self.nodes_examined = self._runs_examined = 0
+        self.nodes_examined = self._runs_examined = self._in_vain = 0
         self._rooms: dict[int, Room] = {}
         self._evicted: set[int] = set()
         self._amounts = total(ask.least)  # still to be found for a gang; of one instance otherwise
@@ -54,7 +55,7 @@ class Claim:
         if quota.too_many_jobs(world, self._job) or not self._survey():
             return False
         for bounds in world.fitter.alternatives(Search(self._job, ask.parts, ask.whole, SIGHT), Sight(NEVER)):
-            bounds = bounds._replace(left=bounds.left.copy())
+            bounds, self._in_vain = bounds._replace(left=bounds.left.copy()), 0
             with world.ledger.on_trial() as self._trial_post:
                 won = all(self._win_part(part, bounds) for part in ask.parts)
             if self.places and (won or not ask.whole):
@@ -80,10 +81,19 @@ class Claim:
         """Nodes that might do, roughly cheapest first."""
         fleet, prospects = self._world.fleet, self._prospects
         stopping = fleet.nodes["earliest"] == ONCE_STOPPED
-        short = np.maximum(0, part.need - fleet.tables.free[: len(fleet)]) * (part.need > 0)
-        nodes = np.flatnonzero((bounds.caps > 0) & ((short <= prospects.gain).all(axis=1) | stopping))
+        short = (part.need - fleet.tables.free[: len(fleet)]) * (part.need > 0)
+        coming = np.zeros_like(short)
+        if stopping.any():
+            leaving = np.flatnonzero(fleet.runs["ends"] == ONCE_STOPPED)
+            np.add.at(coming, fleet.runs["node"][leaving], fleet.tables.holding[leaving])
+        short = np.maximum(0, short + (fleet.tables.promised[: len(fleet)] - coming) * (part.need > 0))
+        open_to_it = bounds.caps > 0
+        for domains, left in zip(bounds.domains, bounds.left, strict=True):
+            open_to_it &= left[domains] > 0
+        vacated = np.isin(np.arange(len(fleet)), list(self._rooms)) if self._rooms else False
+        nodes = np.flatnonzero(open_to_it & ((short <= prospects.gain).all(axis=1) | vacated))
         tasks = np.ceil(short[nodes] / np.maximum(prospects.largest[nodes], 1)).max(axis=1, initial=0)
-        costs = -prospects.started[nodes], tasks, prospects.priority[nodes], (tasks > 0) & ~stopping[nodes]
+        costs = -prospects.started[nodes], tasks, prospects.priority[nodes], tasks > 0
         ranked: list[int] = nodes[np.lexsort(costs)].tolist()
         return iter(ranked)
 
@@ -132,9 +142,12 @@ class Claim:
         """Heap up those of the nodes that would do. Says whether it was given any."""
         given, enough = False, self._runs_examined + RUNS_COMPARED
         for node in nodes:
-            given = True
+            if self._in_vain >= NODES_IN_VAIN:
+                return bool(heap)
+            given, self._in_vain = True, self._in_vain + 1
             if eviction := self._evict_on(node, case, need, bounds):
                 heappush(heap, (eviction.cost, node))
+                self._in_vain = 0
             if heap and self._runs_examined > enough:
                 break
         return given

@@ -14,7 +14,7 @@ from paceline.processors.core.homes import place_at_home
 from paceline.processors.core.lifecycle import expire, meet_deadlines
 from paceline.processors.core.overcommit import overcommit
 from paceline.processors.core.place import Placer
-from paceline.processors.core.preempt import CARRY_ON_AFTER, preempt
+from paceline.processors.core.preempt import BETWEEN_SWEEPS, Preemptor
 from paceline.processors.core.promises import redeem_promises
 from paceline.processors.core.rehearsal import rehearsal
 from paceline.processors.core.rollout import reconcile
@@ -52,7 +52,7 @@ class Core:
         self._entitler = Entitler(self._world)
         self._placer = Placer(self._world)
         self._trainer = Trainer(self._world)
-        self._claims_due = NEVER
+        self._preemptor = Preemptor(self._world)
 
     def decide(self, seq: int, now: int, inputs: Sequence[i.Input], recall: Recall) -> list[Decision]:
         world = self._world
@@ -81,7 +81,7 @@ class Core:
 
     def next_deadline(self) -> int | None:
         """The next wake that is not for a hold. Holds lapse and return for as long as their jobs wait."""
-        wake = min(self._world.timers.earliest(), self._world.node_timers.earliest(), self._claims_due)
+        wake = min(self._world.timers.earliest(), self._world.node_timers.earliest(), self._preemptor.wake)
         return None if wake == NEVER else max(wake, 1)
 
     def _take_in(self, inputs: Sequence[i.Input]) -> None:
@@ -118,11 +118,10 @@ class Core:
                 self._placer.place()
             overcommit(world, freed)
             self._entitle()
-            claimed, self._claims_due = preempt(world)
-            if not claimed:
+            if not self._preemptor.preempt():
                 return
             world.loosened = True
-        self._claims_due = world.now + CARRY_ON_AFTER
+        self._preemptor.wake = world.now + BETWEEN_SWEEPS
 
     def _entitle(self) -> None:
         self._world.sync()

@@ -26,6 +26,7 @@ LANE = np.dtype(
         ("status", "i8"),
         ("told", "i8"),  # the status that its jobs were last told
         ("tried", "i8"),  # the version of the world in which its claim last failed
+        ("tried_at", "i8"),
         ("passed_over", "i8"),  # the last pass in which it could not have the pool's hold
         ("key", "f8"),  # of its first job
         ("job", "i8"),

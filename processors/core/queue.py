@@ -143,7 +143,7 @@ class Queue:
         spec, least = ask.job.spec, ask.least
         table.lanes[index] = (pool, not spec.preemptible, spec.priority, bit, owner, sum(p.size for p in least)) + (
             0,
-        ) * 9
+        ) * 10
         if ask.restarting:  # the room and quota that its own runs still take would hide it
             table.smallest[index] = table.amounts[index] = 0
         else:
