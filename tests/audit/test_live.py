@@ -7,11 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from paceline import Client
 from paceline.audit import transfer
 from paceline.audit.checkpoints import latest_checkpoint
 from paceline.audit.verification import RulesAudit, verify_journal
+from paceline.cli import main
 from paceline.client.errors import BadCallError
 from paceline.events.bus.archive import ArchiveBus
 from paceline.events.bus.base import Bus
@@ -75,7 +77,17 @@ def test_a_key_is_private_kept_and_never_replaced_in_silence(tmp_path: Path) -> 
         SigningKey(file)
 
 
-def test_an_eviction_is_audited_after_the_server_is_gone_and_a_restore_runs_nothing_twice(tmp_path: Path) -> None:
+def ask(*arguments: str) -> str:
+    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_an_eviction_is_audited_after_the_server_is_gone_and_a_restore_runs_nothing_twice(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PACELINE_DATA", str(tmp_path / "up"))
     starts, gate = tmp_path / "starts", tmp_path / "gate"
     with Cluster(tmp_path, None, "paceline") as cluster:
         server = cluster.up("--set", "preempt_after=0")
@@ -92,20 +104,22 @@ def test_an_eviction_is_audited_after_the_server_is_gone_and_a_restore_runs_noth
             with pytest.raises(BadCallError, match="before the journal"):
                 client.at("2001-01-01T00:00:00Z").nodes()
             served = client.history_of("node", "local")
-        (tmp_path / "kept").write_text(cluster.run("checkpoint"))
+        (tmp_path / "kept").write_text(ask("checkpoint"))
         server.end(signal.SIGKILL)
 
-        assert "evicted for urgent" in cluster.run("history", "crunch")
-        verdict = cluster.run("verify", "--rules", "--job", "crunch", "--checkpoint", "kept")
+        assert "evicted for urgent" in ask("history", "crunch")
+        verdict = ask("verify", "--rules", "--job", "crunch", "--checkpoint", "kept")
         assert "By the rules: urgent lacked cpu; its priority 1 is above 0" in verdict
-        assert [line["text"] for line in cluster.json("history", "--node", "local")] == [line.text for line in served]
+        assert [line["text"] for line in json.loads(ask("history", "--node", "local", "--json"))] == [
+            line.text for line in served
+        ]
 
-        cluster.run("archive", "copy")
-        cluster.run("restore", "copy", "--data", "restored")
+        ask("archive", "copy")
+        ask("restore", "copy", "--data", "restored")
         cluster.start("restored", "up", "--port", "0", "--node", "local", "--cpu", "4", "--gpu", "0")
         cluster.wait_until_ready()
         with Client(data=tmp_path / "restored") as client:
             client.apply(job | {"name": "later"})
             assert client.wait("later", 60).state == "succeeded"
         assert [line.split()[0] for line in lines_of(starts)] == ["crunch", "urgent", "crunch", "later"]
-        assert cluster.json("verify", "--checkpoint", "kept")["ok"]
+        assert "It matches kept" in ask("verify", "--checkpoint", "kept", "--data", "restored")

@@ -120,8 +120,10 @@ class Claim:
     def _lacking_on(self, name: str, needs: list[Resources]) -> set[str]:
         node, victims = self._cluster.nodes[name], self._on[name]
         sparable = [not lacking_on(node, needs, victim.runs) for victim in victims if len(victim.runs) == 1]
-        spared = any if self._is_plain else all
-        if len(sparable) == len(victims) and spared(sparable) and not self._loose(name):
+        # Of unlike victims, one that went for a later instance may leave an earlier one looking needless.
+        alike = all(victim.runs[0].need == victims[0].runs[0].need for victim in victims)
+        needless = any(sparable) if self._is_plain else alike and all(sparable)
+        if len(sparable) == len(victims) and needless and not self._loose(name):
             return set()
         return (lacking_on(node, needs, self._evicted) | self._loose(name)) & self._need.keys()
 
