@@ -39,9 +39,14 @@ def fold(cluster: Cluster, event: d.Decision) -> None:
             _change_cell(cluster, event)
 
 
-def _change_job(cluster: Cluster, job: Job, event: d.Decision) -> None:
-    if not job.waiting:
+def _restart_clock(cluster: Cluster, job: Job) -> None:
+    """A training job that got a part of what it wants, and at once wants the rest, has not stopped waiting."""
+    if not job.waiting and not (job.spec.training and any(run.seq == cluster.seq for run in job.runs.values())):
         job.waiting_since = cluster.now
+
+
+def _change_job(cluster: Cluster, job: Job, event: d.Decision) -> None:
+    _restart_clock(cluster, job)
     match event:
         case d.JobUpdated():
             job.spec = job.specs[event.version] = event.spec
@@ -140,8 +145,7 @@ def _end_runs(cluster: Cluster, job: Job, event: d.RunsEnded) -> None:
     for run in runs:
         del job.runs[run.id], run.node.runs[run.id]
         run.node.hold(run, -1)
-    if not job.waiting:
-        job.waiting_since = cluster.now
+    _restart_clock(cluster, job)
     instances = [run.instance for run in runs]
     job.holding.difference_update(instances)
     _set_instances(job, instances, event.then)
