@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-import signal
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -168,18 +167,10 @@ async def test_a_topic_that_the_leader_may_not_read_stops_nobody_else(guarded: G
     assert await guarded.ask("bob", {"apply": job("unhindered")}) == "pending"
 
 
-async def test_a_deleted_topic_and_a_new_leader_neither_lose_nor_repeat_requests(guarded: Guarded) -> None:
+async def test_a_deleted_topic_stops_nobody_else(guarded: Guarded) -> None:
     assert await guarded.ask("svc", {"apply": job("before")}) == "pending"
-    for partition in 0, 1:
-        await guarded.publish("ann", "requests.ann", {"apply": job(f"once-{partition}")}, partition=partition)
     await guarded.broker.administer(delete=["paceline.requests.svc"])
     assert await guarded.ask("ann", {"apply": job("after")}, partition=1) == "pending"
-    scheduler = guarded.cluster.servers[0]
-    assert scheduler.end(signal.SIGTERM) == 0
-    scheduler.start()
-    for partition in 0, 1:
-        assert await guarded.ask("ann", {"apply": job(f"later-{partition}")}, partition=partition) == "pending"
-    assert sorted(each.name for each in guarded.admin.jobs() if "once" in each.name) == ["once-0", "once-1"]
 
 
 def test_an_auditor_verifies_the_journal_and_a_wrong_password_is_named(guarded: Guarded, tmp_path: Path) -> None:

@@ -1,11 +1,16 @@
 """Whom the leader takes a record to be from."""
 
-import pytest
+from pathlib import Path
 
-from paceline.events.bus.base import PRINCIPAL_HEADER, ROLE_HEADER, Headers, Record, vouching_for
+import pytest
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from msgspec.structs import replace
+
+from paceline.events.bus.base import PRINCIPAL_HEADER, ROLE_HEADER, Bus, Headers, Record, vouching_for
 from paceline.events.bus.topics import Topics
 from paceline.events.principals import ADMIN
 from paceline.processors.leader.intake import to_input
+from tests.support.schedulers import answered, scheduler, submission
 
 AS_ADMIN = vouching_for(ADMIN)
 
@@ -25,3 +30,18 @@ AS_ADMIN = vouching_for(ADMIN)
 def test_the_topic_vouches(topic: str, headers: Headers, has_logins: bool, principal: str, role: str) -> None:
     found = to_input(Record(f"paceline.{topic}", 0, 0, b'{"cancel": "j"}', headers=headers), Topics(), "", has_logins)
     assert (found.principal, found.role) == (principal, role)
+
+
+async def test_a_new_leader_resumes_each_partition_of_a_publisher(kafka_bus: Bus, broker: str, tmp_path: Path) -> None:
+    bus, topic, admin = kafka_bus, f"{kafka_bus.topics.requests}.ann", AIOKafkaAdminClient(bootstrap_servers=broker)
+    await admin.start()
+    await admin.create_topics([NewTopic(topic, 2, 1)])
+    await admin.close()
+    sent: list[str] = []
+    for leader, partitions in ("first", (0, 1, 1)), ("second", (0, 1)):
+        for partition in partitions:
+            sent.append(f"job-{len(sent)}")
+            await bus.publish(replace(submission(bus, sent[-1]), topic=topic, partition=partition))
+        async with scheduler(bus, tmp_path, leader):
+            answers = await answered(bus, len(sent))
+        assert sorted((each.request, each.principal) for each in answers) == [(name, "ann") for name in sent]
