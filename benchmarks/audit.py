@@ -10,6 +10,7 @@ import asyncio
 import io
 import json
 import random
+import shutil
 import statistics
 import tempfile
 import time
@@ -92,7 +93,10 @@ async def in_process(source: Source, jobs: int) -> tuple[list[Row], int, int]:
     async with source.open() as bus:
         peer, runs = await timed(lambda: decode_only(bus))
         replay, _ = await timed(lambda: replay_bus(bus))
+        shutil.rmtree(source.data / "cache", ignore_errors=True)
+        began = time.process_time()
         async with open_index(source, bus) as listing:
+            indexing = time.process_time() - began
             entries, kept = listing.position.seq, listing.keyframes.kept
             travel, history = [], []
             for _ in range(SAMPLES):
@@ -105,6 +109,7 @@ async def in_process(source: Source, jobs: int) -> tuple[list[Row], int, int]:
         ("keyframes", f"{len(kept)}, {sum(frame.size for frame in kept) / 1e6:,.0f} MB before compression", ""),
         ("fastavro decoding alone", f"{peer:.1f} s, {runs / peer:,.0f} runs/s", ""),
         ("full replay", f"{replay:.1f} s, {runs / replay:,.0f} runs/s", "100,000 runs/s"),
+        ("building the index", f"{indexing:.1f} s, {runs / indexing:,.0f} runs/s", ""),
         ("the state at a moment", spread(travel), ""),
         ("a job's history", spread(history), "100 ms"),
     ]

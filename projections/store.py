@@ -85,6 +85,19 @@ class Projection:
         self.unsaved_rounds += 1
         return changes.ended
 
+    def apply_for_listings(self, each: Round) -> None:
+        """Fold only what the lists of jobs, nodes and pools need: no histories, ended runs or keyframes."""
+        self._index = 0
+        for job in self.snapshots.apply(each, before=self._see_rejections).ended:
+            self.snapshots.put(_PAST_JOB + place_of(job.id), _encode(job_view(job)))
+        self.position = each.position
+        self.unsaved_rounds += 1
+
+    def _see_rejections(self, event: d.Decision) -> None:
+        self._index += 1
+        if isinstance(event, d.Answered) and _rejects_new_job(event):
+            self._keep_rejected(event)
+
     def as_of(self, state: State, position: Position) -> "Projection":
         """The same rows beside an earlier state, only to be read. Every read leaves out what came after its state."""
         self.save()

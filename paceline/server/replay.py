@@ -1,18 +1,19 @@
 """Rebuilding the projections from the journal alone, with the fold and the queries that a server uses."""
 
 import tempfile
+from contextlib import aclosing
 from pathlib import Path
 
 from msgspec import Struct
 
-from paceline.audit.index import catch_up
+from paceline.audit.index import ROUNDS_PER_SAVE, catch_up
 from paceline.events.bus.base import Bus
 from paceline.events.journal import Position
-from paceline.events.journal_reader import Progress
+from paceline.events.journal_reader import Progress, read_rounds
 from paceline.processors.core.insight import pool_views
 from paceline.projections.moment import PRESENT, Moment
 from paceline.projections.queries import Listing
-from paceline.projections.store import open_projection
+from paceline.projections.store import Projection, open_projection
 from paceline.projections.views import JobView, NodeView, PoolView
 
 
@@ -26,6 +27,17 @@ class Replayed(Struct):
 async def replay_bus(bus: Bus, moment: Moment = PRESENT, progress: Progress | None = None) -> Replayed:
     with tempfile.TemporaryDirectory(prefix="paceline-replay-") as scratch:
         async with open_projection(bus, Path(scratch)) as projection:
-            await catch_up(projection, bus, moment, progress)
+            if moment == PRESENT:
+                await _fold_all(projection, bus, progress)
+            else:
+                await catch_up(projection, bus, moment, progress)
             listing = await Listing(projection).at(bus, moment)
             return Replayed(listing.jobs().items, listing.nodes().items, pool_views(listing.state), listing.position)
+
+
+async def _fold_all(projection: Projection, bus: Bus, progress: Progress | None) -> None:
+    async with aclosing(read_rounds(bus, progress=progress)) as rounds:
+        async for whole in rounds:
+            projection.apply_for_listings(whole)
+            if projection.unsaved_rounds >= ROUNDS_PER_SAVE:
+                projection.save()
