@@ -18,11 +18,18 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import expect
 
+from paceline.api.surveys import Survey, Surveyor
 from paceline.events import decisions as d
+from paceline.events.bus.embedded import EmbeddedBus
 from paceline.events.bus.kafka import KafkaBus
 from paceline.events.bus.kafka_settings import KafkaSettings
 from paceline.events.specs import Group, NodeSpec, PoolSpec
+from paceline.metrics.cell import cell_gauges
+from paceline.processors.core import insight
 from paceline.processors.leader.scheduler import wall_clock
+from paceline.processors.projector import Projector
+from paceline.projections.state import State
+from paceline.projections.store import open_projection
 from tests.support.browser import chromium
 from tests.support.cluster import Cluster, Server
 from tests.support.kafka import running_broker
@@ -84,6 +91,7 @@ def browse(cluster: Cluster, server: Server, nodes: int, picture: Path | None) -
     print(f"{os.cpu_count()} cores, with a load of {os.getloadavg()[0]:.1f}")
     with chromium() as browser:
         page = browser.new_page(viewport={"width": 1440, "height": 900})
+        page.set_default_timeout(300_000)
         reading, connection = page.locator("#map-reading"), page.locator("#connection")
 
         def step(name: str, action: Callable[[], object], done: Callable[[], object]) -> None:
@@ -127,12 +135,38 @@ async def measure(nodes: int, picture: Path | None) -> None:
                 await asyncio.to_thread(browse, cluster, server, nodes, picture)
 
 
+async def measure_costs(nodes: int) -> None:
+    """Processor time, which other work on the machine disturbs far less than it does waits."""
+    with tempfile.TemporaryDirectory() as root:
+        async with await EmbeddedBus.open(Path(root, "bus"), "costs") as bus, scripted_journal(bus) as journal:
+            await fill(journal, nodes)
+            async with open_projection(bus, Path(root, "store")) as projection:
+                projector = Projector(bus, projection)
+                await projector.feed.read_to_end()
+                insight.pool_views(State())  # loads the kernels
+                surveyor = Surveyor(projector.queries)
+                stages: dict[str, Callable[[Survey], object]] = {
+                    "pack the state, on the event loop": lambda survey: None,
+                    "unpack it": lambda survey: survey.state,
+                    "entitlements": lambda survey: survey.pools,
+                    "plot the nodes": lambda survey: survey.atlas,
+                    "draw the map": lambda survey: survey.atlas.draw(None),
+                    "open a tile": lambda survey: survey.atlas.draw(None, "=T4", "node-00002", "node-00077"),
+                    "metrics": cell_gauges,
+                }
+                for name, question in stages.items():
+                    began = time.process_time()
+                    await surveyor.ask(projector.queries, question)
+                    print(f"{name}: {1000 * (time.process_time() - began):.0f} ms")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=50_000, help="more than 2,000, so that tiles hold several")
     parser.add_argument("--picture", type=Path, help="save a screenshot here")
+    parser.add_argument("--costs", action="store_true", help="time only the server's work, with no broker or browser")
     flags = parser.parse_args()
-    asyncio.run(measure(flags.nodes, flags.picture))
+    asyncio.run(measure_costs(flags.nodes) if flags.costs else measure(flags.nodes, flags.picture))
 
 
 if __name__ == "__main__":

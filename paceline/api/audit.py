@@ -4,8 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from paceline.api.calls import Call, Params, pool_parameter
-from paceline.api.cluster import AtParams
+from paceline.api.calls import AtParams, Call, Params, pool_parameter
 from paceline.api.problems import CallError
 from paceline.api.wire import MAX_PAGE, JournalView
 from paceline.audit.checkpoints import latest_checkpoint
