@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import ceil
 from operator import attrgetter
 from typing import Literal
@@ -18,7 +18,8 @@ MOST_GROUPS = 24
 MOST_DEVICES = 16  # that one tile shows apart
 _MOST_LABELS = 50
 _MAPS_KEPT = 16
-FAILED_DEVICE = -1.0
+
+_devices_of = lru_cache(maxsize=1024)(device_numbers)
 
 
 class Plot(Struct, gc=False):
@@ -29,7 +30,7 @@ class Plot(Struct, gc=False):
     condition: Literal["ready", "closed", "lost"]
     capacity: list[int]
     used: list[int]
-    devices: list[float]
+    devices: list[int]
 
 
 class Tile(Struct, kw_only=True, omit_defaults=True):
@@ -155,7 +156,7 @@ def _tile(plots: Sequence[Plot]) -> Tile:
         lost=conditions.count("lost"),
         closed=conditions.count("closed"),
         fill=_fill(plots),
-        devices=plots[0].devices if len(plots) == 1 else [],
+        devices=[amount / DEVICE for amount in plots[0].devices] if len(plots) == 1 else [],
     )
 
 
@@ -171,17 +172,17 @@ def _sums(rows: Iterable[list[int]]) -> Iterable[int]:
 def _plot(state: State, node: Node) -> Plot:
     spec = node.spec
     count = spec.resources.get("gpu", 0) // DEVICE
-    devices = [0.0] * count if count <= MOST_DEVICES else []
+    devices = [0] * count if count <= MOST_DEVICES else []
     cpu = memory = gpu = 0
     for run in state.runs_on[spec.name].values():
         held = state.jobs[run.job].resources_of(run)
         cpu, memory, gpu = cpu + held.get("cpu", 0), memory + held.get("memory", 0), gpu + held.get("gpu", 0)
-        for device in device_numbers(run.gpus) if run.gpus else ():
+        for device in _devices_of(run.gpus):
             if device < len(devices):
-                devices[device] = round(devices[device] + min(held.get("gpu", 0) / DEVICE, 1), 3)
+                devices[device] += min(held.get("gpu", 0), DEVICE)
     for device in spec.failed_gpus:
         if device < len(devices):
-            devices[device] = FAILED_DEVICE
+            devices[device] = -DEVICE
     return Plot(
         spec.name,
         spec.labels,

@@ -1,6 +1,7 @@
 """Answers that take the whole state to work out. They are worked out in a thread, on a copy, once for each position."""
 
 import asyncio
+import gc
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -101,10 +102,13 @@ class Surveyor:
             survey = self._of_present(seq, may_lag) if listing is self._present else self._of_past(listing)
 
             def answer() -> T:
-                began = time.thread_time()
+                began, collecting = time.thread_time(), gc.isenabled()
+                gc.disable()  # a growing copy would set off one full collection after another, each stalling the loop
                 try:
                     return question(survey)
                 finally:
+                    if collecting:
+                        gc.enable()
                     survey.work += time.thread_time() - began
 
             return await asyncio.get_running_loop().run_in_executor(self._thread, answer), survey.position
