@@ -60,7 +60,7 @@ class Fleet:
             blank,
             np.zeros((room_kernels.SCRATCH_ROWS, max(DEVICE_SLOTS, len(columns))), np.int64),
         )
-        self._open: set[int] = set()
+        self._closed: set[int] = set()
         self._failed: dict[int, list[int]] = {}  # withdrawn devices, by node
         self._slot_of: dict[int, int] = {}
         self._spare_slots: list[int] = []
@@ -94,11 +94,11 @@ class Fleet:
             t.devices[node, self._failed.pop(node, [])] += DEVICE
             t.devices[node, failed] -= DEVICE
             self._failed[node] = failed
-        if node in self._open:
-            self._open.remove(node)
+        if node not in self._closed:
             self.capacity -= t.capacity[node]
+        self._closed.add(node)
         if is_open:
-            self._open.add(node)
+            self._closed.remove(node)
             self.opened.add(node)
             self.capacity += capacity
         t.free[node] += capacity - t.capacity[node]
@@ -110,6 +110,13 @@ class Fleet:
             self.scale = np.minimum(self.scale, 1 / np.maximum(capacity, 1))
         about["kind"] = self.kinds[capacity.tobytes()]
         self.labels.set_node(node, spec, is_open)
+
+    def use_on_closed_nodes(self) -> Ints | int:
+        if not self._closed:
+            return 0
+        closed = np.fromiter(self._closed, np.int64, len(self._closed))
+        use: Ints = (self.tables.capacity[closed] - self.tables.free[closed]).sum(axis=0)
+        return use
 
     def refresh_welcome(self) -> None:
         if self.labels.stale:

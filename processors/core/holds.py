@@ -10,7 +10,6 @@ from paceline.events.specs import HOUR, ROOT_POOL
 from paceline.processors.core import quota
 from paceline.processors.core.asks import Ask, total
 from paceline.processors.core.fitting import Search, Spot
-from paceline.processors.core.lane_kernels import place_in_line
 from paceline.processors.core.lifecycle import release_room
 from paceline.processors.core.pool_tree import lineage
 from paceline.processors.core.queue import Lane
@@ -68,14 +67,9 @@ class Holds:
         else:
             about["review_at"] = min(review_at, self._retry_at.get(pool, NEVER))
 
-    def is_ahead(self, lane: Lane) -> bool:
-        """Whether the lane need not mind its own pool's hold."""
-        holder, table = self._world.ledger.pools["holder_lane"][lane.pool], self._world.queue.table
-        return holder in (NOBODY, lane.index) or place_in_line(table, lane.index) < place_in_line(table, holder)
-
     def may_backfill(self, lane: Lane, ask: Ask) -> bool:
         start = self._world.ledger.pools["hold_start"][lane.pool]
-        return not self.is_ahead(lane) and bool(ask.ends(self._world.now) <= start)
+        return not self._world.queue.is_ahead(lane) and bool(ask.ends(self._world.now) <= start)
 
     def is_backfill(self, spots: list[Spot], sight: Sight) -> bool:
         if not self._world.holders or sight.ends == NEVER:

@@ -20,6 +20,7 @@ class Selector(NamedTuple):
     all_images: bool
 
 
+ANY_PLAIN_NODE = Selector((), (), (), False, False)
 UNLABELLED = 0
 REMEMBERED_SELECTORS = 256
 # Kernels know the first few selectors by a bit each. The rest share a bit that every node has.
@@ -38,6 +39,7 @@ class Labels:
 
     def __init__(self, pools: dict[str, Pool]) -> None:
         self._pools = pools
+        self.models_asked = any(pool.spec.gpu_models for pool in pools.values())  # by any pool, ever
         self._specs: list[NodeSpec] = []
         self._open: list[bool] = []
         self._tainted: set[int] = set()
@@ -61,6 +63,8 @@ class Labels:
 
     def selector(self, spec: JobSpec) -> Selector:
         """The job's own terms, and for GPU work the models that its pools ask for."""
+        if not (spec.require or spec.avoid or spec.tolerations or spec.image or spec.overrides or self.models_asked):
+            return ANY_PLAIN_NODE
         if not any("gpu" in group.resources for group in spec.groups):
             return selector_of(spec)
         models = (self._pools[name].spec.gpu_models for name in lineage(spec.pool) if name in self._pools)

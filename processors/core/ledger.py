@@ -92,7 +92,7 @@ class Ledger:
         reservation, limit, waiting = np.zeros((3, rows, width))
         reservation[order] = [self._fleet.columns.vector(self._hierarchy.reservation(name)) for name in names]
         limit[order] = [[spec.limit.get(resource, UNLIMITED) for resource in resources] for spec in specs]
-        self.tree = Tree(order, self.pools, reservation, limit, self.book, waiting)
+        self.tree = Tree(order, self.pools, reservation, limit, self.book, waiting, np.zeros(width))
         self.shares = Shares(*np.zeros((3, rows, width)))
         self._standing = {future: _blank_standing(rows, width) for future in (False, True)}
         self._capping = {name: tuple(self._capping_pools(name)) for name in names}
@@ -153,7 +153,7 @@ class Ledger:
 
     def entitle(self, could_start: dict[int, Floats]) -> None:
         """Work out entitlements. `could_start` replaces the waiting amounts of pools where caps hold some back."""
-        self.tree.waiting[:] = self.book[:, WAITING]
+        self.tree.waiting[:], self.tree.stranded[:] = self.book[:, WAITING], self._fleet.use_on_closed_nodes()
         for pool, amounts in could_start.items():
             self.tree.waiting[pool] = amounts
         share_kernels.entitle(self.tree, self._fleet.capacity, self.shares)

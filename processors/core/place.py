@@ -19,15 +19,11 @@ class Placer:
 
     def place(self) -> None:
         world, holds = self._world, self._holds
-        if not world.queue.lanes and not world.holders:
-            world.loosened = False
-            world.ledger.pools["review_at"] = NEVER
-            world.fleet.opened.clear()
-            return
-        holds.begin_pass()
+        if world.queue.lanes:
+            holds.begin_pass()
         if world.loosened:
             self._weigh_owners()
-        while True:
+        while world.queue.lanes or world.holders:
             if world.loosened:
                 world.loosened = False
                 world.queue.wake()
@@ -48,6 +44,8 @@ class Placer:
             else:
                 self._serve(world.queue.lanes[lane], rivals)
             world.sync()
+        else:
+            world.loosened, world.ledger.pools["review_at"] = False, NEVER
         world.fleet.opened.clear()
 
     def _weigh_owners(self) -> None:
@@ -86,7 +84,7 @@ class Placer:
         most, status = quota.startable(world, ask, future=ask.restarting)
         if not most:
             return status
-        ahead = self._holds.is_ahead(lane)
+        ahead = world.queue.is_ahead(lane)
         most = most if ahead else min(most, self._holds.quota_left(lane.pool, ask))
         if not most:
             return HELD

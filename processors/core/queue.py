@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from paceline.processors.core.asks import Ask, total
-from paceline.processors.core.lane_kernels import LANE, LIVE, OWNER_AT_LIMIT, UNUSED, Lanes, wake_lanes
+from paceline.processors.core.lane_kernels import LANE, LIVE, OWNER_AT_LIMIT, UNUSED, Lanes, place_in_line, wake_lanes
 from paceline.processors.core.ledger import Ledger
-from paceline.processors.core.tables import MANY, NEVER, Floats, grown
+from paceline.processors.core.tables import MANY, NEVER, NOBODY, Floats, grown
 
 Entry = tuple[float, int, int]  # a sort key, then the job and its group
 
@@ -165,10 +165,19 @@ class Queue:
         if not self.of_pool[lane.pool]:
             del self.of_pool[lane.pool]
         self._spare.append(lane.index)
-        self._ledger.pools["review_at"][lane.pool] = 0
+        self._review_hold(lane)
 
     def _publish(self, lane: Lane) -> None:
         row = self.row(lane)
         row["key"], row["job"], row["shortest"], row["since"] = lane.fronts()
         row["tried"] = 0
-        self._ledger.pools["review_at"][lane.pool] = 0
+        self._review_hold(lane)
+
+    def is_ahead(self, lane: Lane) -> bool:
+        """Whether the lane need not mind its own pool's hold."""
+        holder, table = self._ledger.pools["holder_lane"][lane.pool], self.table
+        return holder in (NOBODY, lane.index) or place_in_line(table, lane.index) < place_in_line(table, holder)
+
+    def _review_hold(self, lane: Lane) -> None:
+        if self.is_ahead(lane):
+            self._ledger.pools["review_at"][lane.pool] = 0

@@ -22,6 +22,7 @@ class Tree(NamedTuple):
     limit: Floats
     book: Floats
     waiting: Floats  # the part of the book's WAITING that could start
+    stranded: Floats  # use on closed nodes, whose room is no part of the capacity
 
 
 @by_reference
@@ -145,8 +146,9 @@ def stand(tree: Tree, shares: Shares, stopping_counts: float, out: Standing) -> 
         for work in range(2):
             # With no reservation to stay out of, whether the cluster has room is the nodes' question alone.
             taken = out.taken[root, work, column]
+            free = shares.reserved[root, column] + tree.stranded[column] - taken
             guarded = taken > (firm if work == FIRM_WORK else out.use[root, column])
-            out.allowance[root, work, column] = shares.reserved[root, column] - taken if guarded else UNLIMITED
+            out.allowance[root, work, column] = free if guarded else UNLIMITED
         out.below_limits[root, column], out.owed[root, column] = UNLIMITED, 0.0
         for pool in tree.order[1:]:
             parent, limit, use = tree.pools[pool].parent, tree.limit[pool, column], out.use[pool, column]

@@ -232,6 +232,7 @@ class World:
                 self._set_nodes(event.nodes)
             case d.PoolSet():
                 self.hierarchy.add(event.spec.name)
+                self.fleet.labels.models_asked |= bool(event.spec.gpu_models)
                 self._pools_changed = True
             case d.PoolDeleted():
                 self.hierarchy.remove(event.pool)
@@ -313,7 +314,8 @@ class World:
         if account.kept and account.kept[0].kind == "hold":
             groups = account.kept[0].groups
             held = [t.lane.index for t in account.tickets if t.ask.whole or t.ask.parts[0].group in groups]
-            self.ledger.pools["holder_lane"][self.ledger.index[account.pool]] = held[0] if held else NOBODY
+            about = self.ledger.pools[self.ledger.index[account.pool]]
+            about["holder_lane"], about["review_at"] = (held[0], about["review_at"]) if held else (NOBODY, 0)
         self.timers.set(job.id, next_deadline(job, self.state, bool(account.tickets)))
 
     def _post(self, account: Account, waiting: Floats | None) -> None:
