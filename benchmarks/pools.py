@@ -75,4 +75,6 @@ def measure() -> list[list[Any]]:
 
 if __name__ == "__main__":
     argparse.ArgumentParser(description=__doc__).parse_args()
-    report(["leaf pools", "jobs queued", "running", "waiting", "median ms", "p99 ms", "most ms", "cpu in wakes"], measure)
+    report(
+        ["leaf pools", "jobs queued", "running", "waiting", "median ms", "p99 ms", "most ms", "cpu in wakes"], measure
+    )

@@ -7,8 +7,8 @@ from msgspec import Struct
 from paceline.events.commands import Commands, Heartbeats
 from paceline.events.decisions import Decision
 from paceline.events.inputs import InputEvent
-from paceline.events.specs import NodeSpec
 from paceline.events.journal_format import Entry, RoundBody
+from paceline.events.specs import NodeSpec
 
 WIRE_TYPES: tuple[type[Struct], ...] = (
     *get_args(InputEvent),

@@ -76,7 +76,8 @@ class Filing:
         need, (least, most) = self._fleet.columns.vector(job.spec.groups[0].resources), size_range(self._state, job)
         account.reach, key = self.reach.measure(job, (Part(0, need, max(most, 1)),), False)
         account.reach_keys.append(key)
-        return need * float(max(0, min(most, account.reach) - len(job.runs)) if account.reach >= least else 0)
+        more = max(0, min(most, account.reach) - len(job.runs)) if account.reach >= least else 0
+        return need.astype(np.float64) * more
 
     def _enqueue(self, account: Account, ask: Ask, want: Floats, old: Ticket | None) -> None:
         job, spec = ask.job, ask.job.spec

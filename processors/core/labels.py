@@ -75,7 +75,7 @@ class Labels:
         if self._runtimes is None:
             self._runtimes = np.array([(bool(spec.runtime), spec.containers_only) for spec in self._specs], bool)
         has_runtime, containers_only = self._runtimes.reshape(-1, 2).T
-        return (has_runtime | (not selector.some_image)) & (~containers_only | selector.all_images)  # type: ignore[no-any-return]
+        return (has_runtime | (not selector.some_image)) & (~containers_only | selector.all_images)
 
     def domains(self, key: str) -> Ints:
         """For each node, a number that stands for its value of this label."""

@@ -61,7 +61,7 @@ class Slack:
 
     def bias(self, need: Ints) -> Floats | None:
         """Ordinary work goes where it displaces nobody, if it can."""
-        return (self.spare() < need[SLACK_COLUMNS]).any(axis=1) * DISPLACING if self.runs else None
+        return np.where((self.spare() < need[SLACK_COLUMNS]).any(axis=1), DISPLACING, 0.0) if self.runs else None
 
     @contextmanager
     def as_free_room(self) -> Iterator[None]:

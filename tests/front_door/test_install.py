@@ -87,7 +87,8 @@ def test_every_import_contract_can_fail(source: Path) -> None:
         "events/offence.py": "import paceline.projections.state",
         "sinks/offence.py": "import paceline.projections.state, torch",
         "projections/offence.py": "import paceline.sinks, paceline.cli",
-        "processors/core/offence.py": "import time",
+        "processors/core/offence.py": "import time, paceline.events.cron",
+        "paceline/audit/rules/offence.py": "import paceline.projections.state",
     }
     for file, line in offences.items():
         (source / file).write_text(line)
