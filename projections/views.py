@@ -62,7 +62,7 @@ class JobView(Struct, kw_only=True):
     schedule: str | None = None
     min_instances: int | None = None  # of a training job
     max_instances: int | None = None
-    progress: float | None = None  # from its hints and reports; null while it has neither
+    progress: float | None = None  # as it last reported
     expected_finish: float | None = None  # at its present size
 
 
@@ -199,7 +199,7 @@ def _add_training(view: JobView, pace: Pace, training: Training) -> None:
     if view.state == "succeeded":
         view.progress = 1.0
     elif pace.reported or training.work:
-        view.progress = pace.reported or min(1.0, pace.progress)
+        view.progress = pace.reported or None
         if pace.rate and view.state == "running" and (pace.measurements or training.work):
             view.expected_finish = pace.since / SECOND + max(0.0, 1 - pace.progress) / pace.rate
 

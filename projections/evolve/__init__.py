@@ -1,0 +1,14 @@
+"""The one fold from decisions to state. It holds no policy, so a journal gives the same state in every version."""
+
+from paceline.events import decisions as d
+from paceline.projections.evolve import cluster, jobs, long_running, runs, training  # noqa: F401
+from paceline.projections.evolve.registry import HANDLERS
+from paceline.projections.state import State
+
+
+def begin_round(state: State, seq: int, time: int) -> None:
+    state.cell.seq, state.cell.time = seq, time
+
+
+def evolve(state: State, event: d.Decision) -> None:
+    HANDLERS[type(event)](state, event)

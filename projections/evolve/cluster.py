@@ -1,0 +1,88 @@
+"""Folds of nodes, pools and settings."""
+
+from itertools import repeat
+
+from paceline.events import decisions as d
+from paceline.events.specs import ROOT_POOL
+from paceline.projections.evolve.registry import folds, record_use
+from paceline.projections.state import (
+    Node,
+    Pool,
+    State,
+    Usage,
+)
+
+
+@folds
+def _nodes_joined(state: State, event: d.NodesJoined) -> None:
+    for spec in event.nodes:
+        node = state.nodes.get(spec.name)
+        if node is None:
+            node = state.nodes[spec.name] = Node(spec=spec, order=state.cell.next_node, up=False)
+            state.runs_on[spec.name] = {}
+            state.cell.next_node += 1
+        if not node.up:
+            node.up, node.since, node.written_off_at = True, state.cell.time, None
+            _cut_off(state, spec.name, False)
+        node.spec = spec
+        state.changes.nodes.add(spec.name)
+
+
+@folds
+def _nodes_lost(state: State, event: d.NodesLost) -> None:
+    for name, written_off_at in zip(event.nodes, event.written_off_at or repeat(None), strict=False):
+        node = state.nodes[name]
+        node.since = state.cell.time if node.up else node.since
+        node.up, node.written_off_at, node.usage = False, written_off_at, None
+        _cut_off(state, name, True)
+    state.changes.nodes.update(event.nodes)
+
+
+@folds
+def _node_draining(state: State, event: d.NodeDraining) -> None:
+    node = state.nodes[event.node]
+    node.drain_deadline, node.reclaimed = event.deadline, event.reclaim
+    state.changes.nodes.add(event.node)
+
+
+@folds
+def _node_removed(state: State, event: d.NodeRemoved) -> None:
+    del state.nodes[event.node], state.runs_on[event.node]
+    state.changes.nodes.add(event.node)
+
+
+@folds
+def _usage_changed(state: State, event: d.UsageChanged) -> None:
+    for name, *amounts in zip(event.nodes, event.cpu, event.memory, event.gpu, strict=True):
+        state.nodes[name].usage = Usage(event.seq, *amounts)
+    state.changes.nodes.update(event.nodes)
+
+
+@folds
+def _pool_set(state: State, event: d.PoolSet) -> None:
+    name = event.spec.name
+    pool = state.pools.setdefault(name, Pool(spec=event.spec))
+    reordered, pool.spec = pool.spec.order != event.spec.order, event.spec
+    if reordered and name != ROOT_POOL:
+        pool.recent_use = {}
+        for job in state.jobs.values():
+            if job.spec.pool == name:
+                record_use(state, job, job.runs.values(), 1)
+    state.changes.pools.add(name)
+
+
+@folds
+def _pool_deleted(state: State, event: d.PoolDeleted) -> None:
+    del state.pools[event.pool]
+    state.changes.pools.add(event.pool)
+
+
+@folds
+def _settings_changed(state: State, event: d.SettingsChanged) -> None:
+    state.cell.settings = event.settings
+
+
+def _cut_off(state: State, node: str, cut_off: bool) -> None:
+    for run in state.runs_on[node].values():
+        run.cut_off = cut_off
+        state.changes.jobs.add(run.job)

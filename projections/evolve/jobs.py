@@ -1,0 +1,145 @@
+"""Folds of what happens to a job as a whole."""
+
+from paceline.events import decisions as d
+from paceline.events.specs import LONG_RUNNING
+from paceline.projections.evolve.registry import add_slots, changed, folds, settle_waiting, start_waiting
+from paceline.projections.state import (
+    RUNNING,
+    WAITING,
+    Job,
+    Pace,
+    Rollout,
+    State,
+)
+
+VERSIONS_KEPT = 10
+
+
+@folds
+def _answered(state: State, event: d.Answered) -> None:
+    """Answers are kept in the recall index, since they outlive the jobs that they name."""
+
+
+@folds
+def _job_accepted(state: State, event: d.JobAccepted) -> None:
+    now, spec = state.cell.time, event.spec
+    instances = 0 if spec.schedule or spec.type in ("daemon", "training") else spec.instances
+    job = state.jobs[event.job] = state.by_name[spec.name] = Job(
+        id=event.job,
+        specs={1: event.spec},
+        owner=event.owner,
+        principal=event.principal,
+        request=event.request,
+        submitted=now,
+        waiting_since=now,
+        after=list(event.after),
+        slots=bytearray(instances),
+        attempts=[0] * instances,
+        parent=event.parent,
+    )
+    if use := state.pools[spec.pool].limit_use.get(event.owner):
+        job.limit_use = use.expected
+    if spec.schedule:
+        state.scheduled[job.id], job.last_tick = job, now
+    elif spec.type in LONG_RUNNING:
+        job.rollout = Rollout()
+    elif spec.training:
+        job.pace = Pace(resized=now, measurements=list(event.lessons))
+    state.cell.next_job = event.job + 1
+    state.changes.jobs.add(event.job)
+
+
+@folds
+def _job_updated(state: State, event: d.JobUpdated) -> None:
+    job = changed(state, event.job)
+    in_use, old_schedule = {run.version for run in job.runs.values()}, job.spec.schedule
+    if job.rollout:
+        in_use.update(sorted(job.specs)[-VERSIONS_KEPT:], [job.rollout.good or 0])
+        job.rollout.done, job.rollout.unready_since = False, {}
+        job.rollout.failure = event.reason if event.reason and event.reason.code == "ready_timeout" else None
+    job.specs = {version: spec for version, spec in job.specs.items() if version in in_use}
+    if event.spec.schedule != old_schedule:
+        job.last_tick = state.cell.time
+    job.specs[event.version] = event.spec
+    job.version, job.newest_version = event.version, max(event.version, job.newest_version)
+
+
+@folds
+def _schedule_fired(state: State, event: d.ScheduleFired) -> None:
+    changed(state, event.job).last_tick = event.tick
+
+
+@folds
+def _job_scaled(state: State, event: d.JobScaled) -> None:
+    job = changed(state, event.job)
+    added = event.instances - job.instances
+    if added > 0:
+        start_waiting(state, job)
+        add_slots(job, added, WAITING)
+        for run in job.runs.values():
+            # An instance that was scaled away may still be stopping when it is wanted again.
+            if run.instance < event.instances:
+                job.slots[run.instance] = RUNNING
+    else:
+        del job.slots[event.instances :]
+        job.resting = {instance: until for instance, until in job.resting.items() if instance < event.instances}
+        job.failures = {instance: count for instance, count in job.failures.items() if instance < event.instances}
+        if job.rollout:
+            job.rollout.unready_since = {n: t for n, t in job.rollout.unready_since.items() if n < event.instances}
+        settle_waiting(job)
+
+
+@folds
+def _job_released(state: State, event: d.JobReleased) -> None:
+    job = changed(state, event.job)
+    job.after, job.why_waiting, job.waiting_since = [], None, state.cell.time
+
+
+@folds
+def _jobs_waiting(state: State, event: d.JobsWaiting) -> None:
+    for job in event.jobs:
+        changed(state, job).why_waiting = event.reason
+
+
+@folds
+def _job_ending(state: State, event: d.JobEnding) -> None:
+    job = changed(state, event.job)
+    job.ending, job.why_waiting = event, None
+
+
+@folds
+def _job_ended(state: State, event: d.JobEnded) -> None:
+    job = changed(state, event.job)
+    job.end, job.finished, job.why_waiting = event, state.cell.time, None
+    del state.jobs[job.id], state.by_name[job.name]
+    state.scheduled.pop(job.id, None)
+    state.changes.ended.append(job)
+    _record_limit_use(state, job)
+
+
+@folds
+def _room_kept(state: State, event: d.RoomKept) -> None:
+    job = changed(state, event.job)
+    if job.kept is None or job.kept.kind != event.kind or (job.kept.start is None) != (event.start is None):
+        job.kept_since = state.cell.time
+    job.kept = event
+
+
+@folds
+def _room_released(state: State, event: d.RoomReleased) -> None:
+    job = changed(state, event.job)
+    job.kept = None
+    if event.rest_until is not None:
+        job.no_hold_until = event.rest_until
+
+
+def _record_limit_use(state: State, job: Job) -> None:
+    """A cancelled job says nothing of how long it needed."""
+    pool, limit = state.pools[job.spec.pool], job.spec.time_limit
+    if pool.spec.order != "shortest" or limit is None or job.started is None or job.state == "cancelled":
+        return
+    use = pool.limit_use[job.owner] = pool.limit_use.pop(job.owner, LimitUse())
+    use.add(state.cell.time - job.started, limit)
+    if len(pool.limit_use) > OWNERS_KEPT:
+        del pool.limit_use[next(iter(pool.limit_use))]
+    state.changes.pools.add(pool.spec.name)

@@ -1,0 +1,55 @@
+"""Folds of rollouts, daemons and volumes."""
+
+from paceline.events import decisions as d
+from paceline.projections.evolve.registry import add_slots, changed, folds, settle_waiting, start_waiting
+from paceline.projections.state import (
+    ABSENT,
+    WAITING,
+    State,
+)
+
+
+@folds
+def _rollout_changed(state: State, event: d.RolloutChanged) -> None:
+    job = changed(state, event.job)
+    assert job.rollout
+    if event.change == "completed":
+        job.rollout.good, job.rollout.done = job.version, True
+    elif event.change == "restarted":
+        job.rollout.restart_below, job.rollout.done, job.rollout.failure = state.cell.next_run, False, None
+    else:
+        job.rollout.paused = event.change == "paused"
+        job.rollout.unready_since = dict.fromkeys(job.rollout.unready_since, state.cell.time)
+
+
+@folds
+def _daemon_pinned(state: State, event: d.DaemonPinned) -> None:
+    job = changed(state, event.job)
+    assert job.rollout
+    start_waiting(state, job)
+    add_slots(job, max(event.instances) + 1 - len(job.slots), ABSENT)
+    for instance, node in zip(event.instances, event.nodes, strict=True):
+        for by_instance in (job.homes, job.resting, job.failures, job.rollout.unready_since):
+            by_instance.pop(instance, None)
+        job.slots[instance] = WAITING if node else ABSENT
+        if node:
+            job.homes[instance] = node
+    settle_waiting(job)
+
+
+@folds
+def _volumes_created(state: State, event: d.VolumesCreated) -> None:
+    for volume in event.volumes:
+        state.nodes[volume.node].volumes.append(volume)
+        state.volumes.setdefault(volume.name, {})[volume.instance] = volume
+        state.changes.nodes.add(volume.node)
+
+
+@folds
+def _volumes_deleted(state: State, event: d.VolumesDeleted) -> None:
+    for volume in event.volumes:
+        state.nodes[volume.node].volumes.remove(volume)
+        del state.volumes[volume.name][volume.instance]
+        if not state.volumes[volume.name]:
+            del state.volumes[volume.name]
+        state.changes.nodes.add(volume.node)

@@ -1,0 +1,57 @@
+"""The table of folds, and the steps that several of them share."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, get_type_hints
+
+from paceline.projections.recent_use import RecentUse
+from paceline.projections.state import (
+    WAITING,
+    Job,
+    Run,
+    State,
+)
+
+Handler = TypeVar("Handler", bound=Callable[[State, Any], None])
+HANDLERS: dict[type, Callable[[State, Any], None]] = {}
+
+
+def folds(handler: Handler) -> Handler:
+    HANDLERS[get_type_hints(handler)["event"]] = handler
+    return handler
+
+
+def changed(state: State, job: int) -> Job:
+    state.changes.jobs.add(job)
+    return state.jobs[job]
+
+
+def add_slots(job: Job, count: int, slot: int) -> None:
+    job.slots.extend([slot] * count)
+    job.attempts.extend([0] * (len(job.slots) - len(job.attempts)))
+
+
+def start_waiting(state: State, job: Job) -> None:
+    if WAITING not in job.slots:
+        job.waiting_since = state.cell.time
+
+
+def settle_waiting(job: Job) -> None:
+    if job.why_waiting and WAITING not in job.slots:
+        job.why_waiting = None
+
+
+def start_readiness_clocks(state: State, job: Job, instances: list[int]) -> None:
+    if job.rollout and not job.rollout.done:
+        job.rollout.unready_since = dict.fromkeys(instances, state.cell.time) | job.rollout.unready_since
+
+
+def record_use(state: State, job: Job, runs: Iterable[Run], sign: int) -> None:
+    pool, now = state.pools[job.spec.pool], state.cell.time
+    if pool.spec.order != "fair":
+        return
+    if job.owner not in pool.recent_use:
+        pool.recent_use = {owner: use for owner, use in pool.recent_use.items() if not use.forgotten(now)}
+        pool.recent_use[job.owner] = RecentUse(now)
+    for run in runs:
+        pool.recent_use[job.owner].add(now, job.resources_of(run), sign)
+    state.changes.pools.add(pool.spec.name)

@@ -1,0 +1,106 @@
+"""Folds of runs that start, stop and end."""
+
+from itertools import repeat
+
+from paceline.events import decisions as d
+from paceline.projections.evolve.registry import (
+    changed,
+    folds,
+    record_use,
+    settle_waiting,
+    start_readiness_clocks,
+    start_waiting,
+)
+from paceline.projections.state import (
+    ABSENT,
+    FAILED,
+    RESTING,
+    RUNNING,
+    SUCCEEDED,
+    WAITING,
+    Run,
+    State,
+    Stop,
+)
+
+SLOT_OF: dict[d.InstanceState, int] = {
+    "waiting": WAITING,
+    "resting": RESTING,
+    "succeeded": SUCCEEDED,
+    "failed": FAILED,
+    "absent": ABSENT,
+}
+
+
+@folds
+def _orphans_found(state: State, event: d.OrphansFound) -> None:
+    """Orphans are by definition not in the state."""
+
+
+@folds
+def _runs_placed(state: State, event: d.RunsPlaced) -> None:
+    job = changed(state, event.job)
+    now, seq, version, number = state.cell.time, state.cell.seq, event.version, event.first_run
+    slots, attempts, own_runs, all_runs, runs_on = job.slots, job.attempts, job.runs, state.runs, state.runs_on
+    for instance, node, gpus in zip(event.instances, event.nodes, event.gpus or repeat(0), strict=False):
+        slots[instance] = RUNNING
+        attempts[instance] = attempt = attempts[instance] + 1
+        run = Run(number, event.job, instance, attempt, version, node, gpus, now, seq)
+        own_runs[number] = all_runs[number] = runs_on[node][number] = run
+        number += 1
+    state.cell.next_run = number
+    if job.started is None:
+        job.started = now
+    start_readiness_clocks(state, job, event.instances)
+    settle_waiting(job)
+    record_use(state, job, (own_runs[run] for run in range(event.first_run, number)), 1)
+
+
+@folds
+def _runs_stopping(state: State, event: d.RunsStopping) -> None:
+    runs, stop = changed(state, event.job).runs, Stop(event.outcome, event.reason, state.cell.time)
+    for run in event.runs:
+        runs[run].stop = stop
+
+
+@folds
+def _runs_ended(state: State, event: d.RunsEnded) -> None:
+    job = changed(state, event.job)
+    slot, slots, all_runs, runs_on = SLOT_OF[event.then], job.slots, state.runs, state.runs_on
+    if slot == WAITING:
+        start_waiting(state, job)
+    ended = [job.runs.pop(run) for run in event.runs]
+    for run in ended:
+        del all_runs[run.id], runs_on[run.node][run.id]
+    instances = [run.instance for run in ended if run.instance < len(slots)]
+    for instance in instances:
+        slots[instance] = slot
+    if event.until is not None:
+        job.resting.update(dict.fromkeys(instances, event.until))
+    if event.reason and event.reason.code == "update":
+        start_readiness_clocks(state, job, instances)
+    if event.outcome == "failed" or slot in (FAILED, RESTING):
+        job.failures.update({n: 1 if event.forgiven else job.failures.get(n, 0) + 1 for n in instances})
+        job.exit_code, job.failure = event.exit_code, event.reason
+    elif event.outcome == "succeeded" and job.failure is None:
+        job.exit_code = 0
+    record_use(state, job, ended, -1)
+
+
+@folds
+def _runs_ready(state: State, event: d.RunsReady) -> None:
+    job = changed(state, event.job)
+    for number, ports in zip(event.runs, event.ports, strict=True):
+        run = job.runs[number]
+        run.ready, run.ports = event.ready, ports or None
+        if event.ready and job.rollout:
+            job.rollout.unready_since.pop(run.instance, None)
+
+
+@folds
+def _instances_requeued(state: State, event: d.InstancesRequeued) -> None:
+    job = changed(state, event.job)
+    start_waiting(state, job)
+    for instance in event.instances:
+        job.slots[instance] = WAITING
+        job.resting.pop(instance, None)
