@@ -3,6 +3,7 @@
 from paceline.events import decisions as d
 from paceline.events.specs import LONG_RUNNING
 from paceline.projections.evolve.registry import add_slots, changed, folds, settle_waiting, start_waiting
+from paceline.projections.limit_use import OWNERS_KEPT, LimitUse
 from paceline.projections.state import (
     RUNNING,
     WAITING,
