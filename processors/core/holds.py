@@ -21,7 +21,7 @@ from paceline.projections.state import Job
 
 LAPSE_AFTER = REST_FOR = HOUR
 OFFERS_PER_PASS = 8  # for each pool
-POOLS_REVISITED = 4  # each round, in turn, beside those whose own queue changed
+FEW_POOLS = 8  # when room opens, up to this many holds are chosen again; of more, one a round, in turn
 STAY = 1e-6  # a hold prefers the nodes that it has, all else being equal
 
 
@@ -44,9 +44,9 @@ class Holds:
         pools["review_at"][waiting & (fair != pools["may_hold"])] = 0
         if world.fleet.opened:
             hopeful = np.flatnonzero(fair)
-            if len(hopeful) > POOLS_REVISITED:
-                self._revisited += POOLS_REVISITED
-                hopeful = hopeful.take(range(self._revisited, self._revisited + POOLS_REVISITED), mode="wrap")
+            if len(hopeful) > FEW_POOLS:
+                self._revisited += 1
+                hopeful = hopeful.take([self._revisited], mode="wrap")
             pools["review_at"][hopeful] = 0
 
     def offer(self, pool: int, lane: Lane | None) -> None:
@@ -82,20 +82,6 @@ class Holds:
         for spot in spots:
             pools = self._world.fleet.nodes["hold_pool"][spot.nodes]
             self._world.ledger.pools["review_at"][pools[pools != NOBODY]] = 0
-
-    def quota_left(self, pool: int, ask: Ask) -> int:
-        """How many times an ask behind the holder fits in what the pool's limits will leave over."""
-        world, holder = self._world, self._world.holders[pool]
-        start = world.ledger.pools["hold_start"][pool]
-        allowance = quota.allowance(world, holder if holder.spec.preemptible else ask.job)
-        if ask.ends(world.now) <= start or allowance.min() > UNLIMITED / 2:
-            return MANY
-        kept = total(world.queue.lanes[world.ledger.pools["holder_lane"][pool]].first.least)
-        scope = next((name for name in lineage(holder.spec.pool) if world.state.pools[name].spec.limit), ROOT_POOL)
-        runs = world.fleet.runs
-        gone = np.flatnonzero(runs["ends"] <= start)
-        freed = world.fleet.tables.holding[gone[world.ledger.below(scope)[runs["pool"][gone]]]].sum(axis=0)
-        return quota.times_within(total(ask.least), allowance + freed - kept)
 
     def _hold(self, pool: int, ask: Ask) -> int | None:
         """Settle the pool's hold on this job, and say when to look again; or None, if it cannot have one."""
@@ -154,6 +140,8 @@ class Holds:
 
     def _room_time(self, search: Search, earliest: int) -> int:
         """The first time limit by which the job fits, or SOME_DAY if none tells."""
+        if self._world.fleet.nodes["earliest"].min(initial=NEVER) >= SOME_DAY:
+            return SOME_DAY
         ends = self._world.fleet.runs["ends"]
         times: list[int] = np.unique(ends[(ends >= earliest) & (ends < SOME_DAY)]).tolist()
         first = bisect_left(times, True, key=lambda time: self._fits(search, time))
@@ -181,6 +169,21 @@ class Holds:
     def _release(self, pool: int) -> None:
         if holder := self._world.holders.get(pool):
             release_room(self._world, holder)
+
+
+def quota_left(world: World, pool: int, ask: Ask) -> int:
+    """How many times an ask behind the holder fits in what the pool's limits will leave over."""
+    holder = world.holders[pool]
+    start = world.ledger.pools["hold_start"][pool]
+    allowance = quota.allowance(world, holder if holder.spec.preemptible else ask.job)
+    if ask.ends(world.now) <= start or allowance.min() > UNLIMITED / 2:
+        return MANY
+    kept = total(world.queue.lanes[world.ledger.pools["holder_lane"][pool]].first.least)
+    scope = next((name for name in lineage(holder.spec.pool) if world.state.pools[name].spec.limit), ROOT_POOL)
+    runs = world.fleet.runs
+    gone = np.flatnonzero(runs["ends"] <= start)
+    freed = world.fleet.tables.holding[gone[world.ledger.below(scope)[runs["pool"][gone]]]].sum(axis=0)
+    return quota.times_within(total(ask.least), allowance + freed - kept)
 
 
 def _unchanged(job: Job, nodes: list[str], start: int | None, now: int) -> bool:
