@@ -18,7 +18,7 @@ from paceline.events.journal import Position
 from paceline.events.specs import SECOND
 from paceline.projections.moment import Moment, parse_moment
 from paceline.server.buses import open_bus
-from paceline.server.folder import DataFolder
+from paceline.server.folder import DataFolder, Home
 
 
 @click.command()
@@ -81,6 +81,8 @@ async def _restore(file: Path, moment: Moment, target: Source) -> Position:
         with folder.claim() if target.is_folder else nullcontext(), progress("Restoring") as done:
             async with await open_bus(folder, target.broker, target.cell) as bus:
                 await transfer.restore(archived, tip, settings, bus, done)
+            if target.is_folder:
+                folder.record_home(Home(target.cell))
     return tip
 
 

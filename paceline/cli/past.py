@@ -36,9 +36,17 @@ past_options = options(
 
 
 def take_source(flags: dict[str, Any]) -> "Source":
+    """The journal that the flags name, or else the one that the data folder's latest server kept."""
     from paceline.audit.source import Source
 
-    return Source(flags["data"], flags["broker"], flags["cell"], flags["archive"])
+    source = Source(flags["data"], flags["broker"], flags["cell"], flags["archive"])
+    if not (source.is_folder and (home := DataFolder(source.data).read_home())):
+        return source
+    if click.get_current_context().get_parameter_source("cell") != click.core.ParameterSource.DEFAULT:
+        home = home._replace(cell=source.cell)
+    if home.broker:
+        tell(f"Reading {home}, where the server of {source.data} ran.")
+    return Source(source.data, home.broker, home.cell)
 
 
 def _given(option: str) -> bool:
@@ -69,9 +77,9 @@ def answerer(flags: dict[str, Any], *, outlives_server: bool = False) -> Answere
     moment = parse_moment(flags.get("at"))
     if client := server_for(flags):
         return client if moment == PRESENT else client.at(str(moment))
-    has_journal = flags["archive"] or flags["broker"] or DataFolder(flags["data"]).log.exists()
     if moment == PRESENT and not (flags["archive"] or _given("broker")):
-        if not (outlives_server and has_journal):
+        folder = DataFolder(flags["data"])
+        if not (outlives_server and (flags["broker"] or folder.log.exists() or folder.read_home())):
             return Client(data=flags["data"] if _given("data") else None)
         tell("No server is running, so this is read from the journal.")
     from paceline.audit.reader import JournalReader

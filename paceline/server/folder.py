@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from paceline.events.errors import InputError, PacelineError
 
@@ -14,6 +15,16 @@ FORMAT = 1
 
 def default_data_folder() -> Path:
     return Path(os.environ.get("PACELINE_DATA") or "~/.paceline").expanduser()
+
+
+class Home(NamedTuple):
+    """Where a cell's journal is: on a broker, or else in the data folder."""
+
+    cell: str
+    broker: str | None = None
+
+    def __str__(self) -> str:
+        return f"the cell {self.cell} on {self.broker or 'the embedded log'}"
 
 
 class DataFolder:
@@ -28,6 +39,7 @@ class DataFolder:
         self._format = self.path / "format"
         self._token = self.path / "token"
         self._url = self.path / "url"
+        self._home = self.path / "cell"
 
     def cache(self, name: str) -> Path:
         """Where a store that can be rebuilt from the journal lives."""
@@ -89,6 +101,14 @@ class DataFolder:
         self.check_format()
         if not self.log.exists():
             raise InputError(f"{self.path} holds no journal. If its server ran on Kafka, give --broker HOST:PORT.")
+
+    def record_home(self, home: Home) -> None:
+        _write_private(self._home, "\n".join(filter(None, home)))
+
+    def read_home(self) -> Home | None:
+        """Where the folder's latest server kept its journal."""
+        lines = (self._read(self._home) or "").splitlines()
+        return Home(*lines[:2]) if lines else None
 
     def admin_token(self, given: str | None = None) -> str:
         """The token that the API accepts: the one given, else the one from an earlier start, else a new one."""

@@ -17,7 +17,7 @@ from paceline.events.principals import SERVER
 from paceline.events.specs import SettingsChange
 from paceline.server.buses import open_bus
 from paceline.server.config import ServerConfig
-from paceline.server.folder import DataFolder
+from paceline.server.folder import DataFolder, Home
 from paceline.server.logs import configure_logging
 from paceline.server.roles import Role, Roles, listen, url_of
 from paceline.server.tls import is_loopback, trusting
@@ -72,11 +72,21 @@ async def _until_signal(config: ServerConfig, folder: DataFolder, listener: sock
 async def _run(config: ServerConfig, folder: DataFolder, listener: socket.socket | None) -> None:
     log.info("starting", roles=",".join(config.roles), data=str(folder.path), bus=config.broker or "embedded")
     async with await open_bus(folder, config.broker, config.cell) as bus:
+        _record_home(folder, Home(config.cell, config.broker))
         if config.settings and config.settings != SettingsChange():
             await _configure(bus, config.settings)
         roles = Roles(config, folder, bus, listener)
         async with roles.monitored():
             await supervise(roles.chosen())
+
+
+def _record_home(folder: DataFolder, home: Home) -> None:
+    before = folder.read_home()
+    if before == home:
+        return
+    if before:
+        log.warning("this folder was last used with another --broker or --cell", was=str(before), now=str(home))
+    folder.record_home(home)
 
 
 async def _configure(bus: Bus, change: SettingsChange) -> None:

@@ -48,6 +48,20 @@ def test_jobs_run_and_the_journal_alone_tells_the_same(cluster: Cluster) -> None
     assert cluster.json("replay") == served
 
 
+def test_the_folder_remembers_where_its_journal_is(cluster: Cluster) -> None:
+    server = cluster.up()
+    cluster.run("run", "--name", "hello", "true")
+    served = cluster.listings()
+    assert server.end(signal.SIGTERM) == 0
+
+    for variable in ("PACELINE_BROKER", "PACELINE_CELL"):
+        cluster.env.pop(variable, None)
+    cluster.env["XDG_CACHE_HOME"] = str(cluster.root / "cache")
+    assert cluster.json("replay") == served
+    assert "every instance succeeded" in cluster.run("history", "hello")
+    assert "absent" in cluster.attempt("verify", "--cell", "absent").stderr
+
+
 def test_a_killed_server_loses_no_acknowledged_request_and_runs_no_task_twice(cluster: Cluster, tmp_path: Path) -> None:
     server = cluster.up()
     starts, early, late = tmp_path / "starts", tmp_path / "early", tmp_path / "late"
