@@ -1,4 +1,6 @@
 # Two teams share a cluster: research runs a pipeline, and analytics a job that needs a second try.
+# The pools reserve 3 cores, which services in other pools cannot use. To free them afterwards:
+#   paceline delete pool /research /analytics
 kind: Pool
 name: /research
 reservation: {cpu: 2}

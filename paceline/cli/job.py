@@ -39,6 +39,8 @@ def wait(jobs: tuple[str, ...], timeout: float | None, ready: bool, as_json: boo
     for job in [client.job(name) for name in jobs]:
         if not ready and job.rollout and job.code != "cancelled":
             tell(f"{job.name} runs until it is cancelled. To wait for it to be ready, use --ready.")
+        if job.state == "pending" and job.reason:
+            tell(f"{job.name} waits: {job.reason}")
         waiter = client.wait_until_ready if ready else client.wait
         views.append(view := job if job.uid is None else _await(client, waiter, job.uid, deadline))
         if view.state != "succeeded" and not (ready and is_ready(view)):

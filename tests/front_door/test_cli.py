@@ -96,6 +96,11 @@ def test_scale_explain_cancel(paceline: Command, client: Client) -> None:
     assert paceline.json("wait", "wide", code=1)[0]["state"] == "cancelled"
 
 
+def test_wait_says_why_a_job_has_not_started(paceline: Command, client: Client) -> None:
+    client.apply(job("vast", FOREVER, resources={"cpu": 1000}))
+    assert paceline("wait", "--timeout", "50ms", "vast", code=1).stderr.startswith("vast waits: no node")
+
+
 def test_pools_are_drawn_as_a_tree(paceline: Command, client: Client) -> None:
     client.apply({"kind": "Pool", "name": "/ml/a", "reservation": {"cpu": 1}, "limit": {"cpu": 3}})
     client.apply({"kind": "Pool", "name": "/ml/b", "share": 2})
