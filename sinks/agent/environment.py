@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from paceline.events.commands import Gang
+from paceline.events.commands import Gang, Membership
 from paceline.events.limits import MAX_TEXT
 from paceline.events.specs import device_numbers
 from paceline.sinks.agent.membership import training_variables
@@ -42,6 +42,7 @@ class TaskEnvironment:
         peers = peer_variables(run.gang, run.instance) if run.gang else {}
         if run.membership:
             peers = training_variables(run.membership, folder)
+            peers |= _tensorflow_variables(run.membership, int(peers["RANK"]))
         contract = {
             "PACELINE_JOB": launch.job,
             "PACELINE_UID": launch.uid,
@@ -96,7 +97,19 @@ def peer_variables(gang: Gang, instance: int) -> dict[str, str]:
         **dict.fromkeys(("LOCAL_RANK", "HOROVOD_LOCAL_RANK"), "0"),
         **dict.fromkeys(("LOCAL_WORLD_SIZE", "HOROVOD_LOCAL_SIZE"), "1"),
     }
-    # One variable over the kernel's limit would keep the task from starting at all.
+    return _short_enough(variables)
+
+
+def _tensorflow_variables(membership: Membership, rank: int) -> dict[str, str]:
+    """For a training job's members as they are now. A run that is already leaving is not one of them."""
+    if rank >= membership.size:
+        return {}
+    peers = list(map(host_and_port, membership.addresses, membership.ports))[: membership.size]
+    return _short_enough({"TF_CONFIG": _tf_config([""] * len(peers), peers, rank)})
+
+
+def _short_enough(variables: dict[str, str]) -> dict[str, str]:
+    """One variable over the kernel's limit would keep the task from starting at all."""
     return {name: value for name, value in variables.items() if len(name) + len(value) < MAX_TEXT}
 
 

@@ -96,6 +96,11 @@ async def test_a_workers_file_follows_each_change_even_across_an_agent_restart(s
     wanted = {"RANK": "1", "WORLD_SIZE": "2", "PACELINE_INSTANCE": "3", "PACELINE_INSTANCES": "2"}
     assert wanted.items() <= variables.items()
     assert variables["PET_RDZV_ENDPOINT"] == f"n2.test:{told['members'][0]['port']}"
+    workers = [f"{peer['address']}:{peer['port']}" for peer in told["members"]]
+    assert json.loads(variables["TF_CONFIG"]) == {
+        "cluster": {"worker": workers},
+        "task": {"type": "worker", "index": 1},
+    }
 
     with Path(variables["PACELINE_MEMBERSHIP"]).open() as opened_before:  # noqa: ASYNC230
         told = await scene.told(2, await scene.decide(stopping(1), placed(1, 3, [OTHER, OTHER])))
