@@ -32,6 +32,9 @@ def history_lines(state: State, event: d.Decision) -> Iterator[tuple[int, Histor
             yield int(event.uid.rpartition("@")[2]), line
         case d.JobAccepted(spec=spec):
             asks = " + ".join(f"{group.instances} x ({show_resources(group.resources)})" for group in spec.groups)
+            if spec.training:
+                least, most = spec.training.min_instances, spec.training.max_instances
+                asks = f"{least} to {most} x ({show_resources(spec.groups[0].resources)})"
             text = f"{event.owner} submitted {asks} to {spec.pool}"
             yield event.job, HistoryLine(seq=seq, time=time, event="submitted", text=text, principal=event.principal)
         case d.JobsWaiting(reason=reason):

@@ -24,7 +24,7 @@ REMEDIES = {
     "pool_limit": "It starts when work in that pool ends, or the limit is raised.",
     "user_limit": "It starts when other work of its owner ends, or `user_limit` is raised.",
     "max_running_jobs": "It starts when one of those ends, or `max_running_jobs` is raised.",
-    "reserved": "A reservation for its own pool would let it start; so may `preemptible: true`, or `lend: true` there.",
+    "reserved": "A reservation for its own pool would let it start.",
 }
 SINGULAR = {"are": "is", "have": "has", "lack": "lacks"}
 

@@ -12,6 +12,7 @@ from .records import Container
 
 OUT_OF_MEMORY = 3  # the exit code of a removal that found the container killed for memory
 _REMOVAL_TIMEOUT = 60.0
+_REMOVAL_TRIES = 3  # podman fails once if it finds dead a container that it took to be running
 _LAST_WORDS = 900
 
 
@@ -30,7 +31,9 @@ def prepare(container: Container, cgroup: Cgroup | None) -> str:
 def remove(container: Container) -> bool:
     """Whether the runtime says that it was killed for memory."""
     killed = bool(container["ask_memory_kill"]) and _output(container["ask_memory_kill"], container) == b"true"
-    _output(container["remove"], container)
+    for _ in range(_REMOVAL_TRIES):
+        if _output(container["remove"], container) is not None:
+            break
     return killed
 
 
@@ -52,8 +55,9 @@ def close_other_files(keep: int = 2) -> None:
     os.closerange(keep + 1, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
 
 
-def _output(command: list[str], container: Container) -> bytes:
+def _output(command: list[str], container: Container) -> bytes | None:
+    """None if the command failed."""
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
         done = subprocess.run(command, env=container["env"], capture_output=True, timeout=_REMOVAL_TIMEOUT)
-        return done.stdout.strip()
-    return b""
+        return None if done.returncode else done.stdout.strip()
+    return None

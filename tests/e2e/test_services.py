@@ -134,10 +134,11 @@ def test_a_stateful_job_keeps_its_rows_through_an_update_and_an_agents_kill_9(ce
     client, until = cell.client, cell.cluster.until
 
     def committed() -> list[int]:
-        return [int(line) for line in "".join(each.data.decode() for each in client.logs("db")).split("\n")[:-1]]
+        written = "".join(each.data.decode() for each in client.logs("db") if each.stream == "stdout")
+        return [int(line) for line in written.split("\n")[:-1]]
 
     def until_more_rows() -> None:
-        count = len(committed())
+        count = len(until(committed, "its output can be read"))
         until(lambda: len(committed()) > count + 3, "rows are written")
 
     for version, name in enumerate(("one", "two"), 1):

@@ -77,11 +77,11 @@ async def test_a_save_writes_only_what_changed(embedded_bus: Bus, tmp_path: Path
         store.apply(first)
         store.apply(second)
         store.save()
-        store.state.jobs[1].owner = "changed behind its back"
+        store.state.nodes["a"].up = False  # behind its back
         store.apply(third)
         store.save()
     with closing(await Snapshots.open(tmp_path, embedded_bus)) as store:
-        assert (store.state.jobs[1].owner, store.state.nodes["z"].up) == ("ada", False)
+        assert (store.state.nodes["a"].up, store.state.nodes["z"].up) == (True, False)
 
 
 def garble_tables(path: Path) -> None:
