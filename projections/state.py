@@ -110,6 +110,7 @@ class Job(Struct, kw_only=True):
     no_hold_until: int = 0
     exit_code: int | None = None  # of its latest failed run, else 0 once a run succeeded
     failure: Reason | None = None
+    last_eviction: Stop | None = None
     ending: JobEnding | None = None
     end: JobEnded | None = None
     rollout: Rollout | None = None

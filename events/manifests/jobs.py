@@ -209,9 +209,6 @@ def _check_gang(spec: JobSpec) -> None:
     size = spec.instances
     if spec.parallelism is not None and spec.parallelism < size:
         raise ContradictionError(f"is {spec.parallelism}, but the gang's {size} instances run together.", "parallelism")
-    if spec.within is not None and spec.max_per.get(spec.within, size) < size:
-        problem = f"is {spec.max_per[spec.within]}, but the gang's {size} instances must be within one {spec.within}."
-        raise ContradictionError(problem, "max_per", spec.within)
 
 
 def _check_placement(spec: JobSpec) -> None:

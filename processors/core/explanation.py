@@ -39,6 +39,8 @@ def explain_live(world: World, job: Job) -> Explanation:
         code, waiting = _waiting_lines(world, job, facts)
         lines = waiting + lines
     lines += describe_course(world, job)
+    if (eviction := job.last_eviction) and not any(run.stop == eviction for run in job.runs.values()):
+        lines.append(f"{show_duration(world.now - eviction.since)} ago it was {eviction.reason.text}.")
     if job.resting and not job.ending:
         code, rest = code or "backoff", max(0, min(job.resting.values()) - world.now)
         cause = f": {job.failure.text}" if job.failure else ""

@@ -61,6 +61,8 @@ def _runs_stopping(state: State, event: d.RunsStopping) -> None:
     runs, stop = changed(state, event.job).runs, Stop(event.outcome, event.reason, state.cell.time)
     for run in event.runs:
         runs[run].stop = stop
+    if event.outcome == "preempted":
+        state.jobs[event.job].last_eviction = stop
 
 
 @folds

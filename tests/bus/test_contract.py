@@ -15,7 +15,7 @@ from tests.support.journals import records_of, values_of
 
 
 async def test_a_record_comes_back_whole(bus: Bus) -> None:
-    headers = (("who", b"ada"), ("empty", b""))
+    headers = (("who", b"ads"), ("empty", b""))
     offset = await bus.publish(Message(bus.topics.commands, b"value", b"key", 1, headers))
     (record,) = await records_of(bus, bus.topics.commands, 1)
     assert (record.topic, record.partition, record.offset) == (bus.topics.commands, 1, offset)

@@ -133,7 +133,7 @@ def test_bad_settings_say_what_is_wrong(monkeypatch: pytest.MonkeyPatch) -> None
     monkeypatch.setenv("PACELINE_KAFKA_SECURITY_PROTOCOL", "SASL_SSL")
     with pytest.raises(InputError, match="needs PACELINE_KAFKA_SASL_USERNAME"):
         KafkaSettings.from_env("localhost:9092")
-    for name, value in {"SASL_USERNAME": "ada", "SASL_PASSWORD": "hunter2", "SSL_CAFILE": "absent.pem"}.items():
+    for name, value in {"SASL_USERNAME": "ads", "SASL_PASSWORD": "hunter2", "SSL_CAFILE": "absent.pem"}.items():
         monkeypatch.setenv(f"PACELINE_KAFKA_{name}", value)
     settings = KafkaSettings.from_env("localhost:9092")
     assert "hunter2" not in repr(settings)

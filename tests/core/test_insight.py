@@ -30,6 +30,12 @@ def test_explain_tells_of_a_limit_and_of_a_coming_claim():
     told = explain(bench.state, bench.job("high"))
     assert told.code == "pool_limit"
     assert told.lines[-1] == "It has a claim by priority that evicts low, in 30s."
+    bench.wait(30)
+    bench.confirm_stops("low")
+    bench.wait(60)
+    assert any(
+        line.startswith("1m ago it was evicted for high") for line in explain(bench.state, bench.job("low")).lines
+    )
 
 
 def test_pools_add_up_from_below():

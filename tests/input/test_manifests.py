@@ -144,7 +144,6 @@ def test_errors_name_the_place_and_the_cause(keys, path, cause):
     "keys",
     [
         {"gang": True, "instances": 4, "parallelism": 3},
-        {"gang": True, "instances": 4, "within": "rack", "max_per": {"rack": 3}},
         {"instances": 3, "groups": [{"name": "a"}]},
         {"groups": [{"name": "a"}, {"name": "a"}]},
         {"groups": [{"name": "a", "instances": 1_000_000}, {"name": "b"}]},

@@ -23,9 +23,9 @@ from tests.support.journals import rounds_of, seal, store_entries
 
 INPUTS = [
     Input(NodesSilent(nodes=["n1"]), "topic:c.signals", "c.signals", 0, 4),
-    Input(CancelJob(id="r1", job="etl"), "ada", "c.api-requests", 0, 17),
+    Input(CancelJob(id="r1", job="etl"), "ads", "c.api-requests", 0, 17),
 ]
-ANSWER = Answered(request="r1", principal="ada", action="cancel", kind="job", state="rejected")
+ANSWER = Answered(request="r1", principal="ads", action="cancel", kind="job", state="rejected")
 HUGE = NodesLost(nodes=[f"node-{n:0200}" for n in range(6000)])
 
 
@@ -62,7 +62,7 @@ def test_a_round_comes_back_whole() -> None:
     assert (last.seq, last.epoch, last.time) == (4, 1, 4)
     assert last.inputs == INPUTS
     assert last.decisions == [NodesLost(nodes=["n3"]), ANSWER]
-    assert [(origin.offset, origin.principal, answer) for origin, answer in last.answers()] == [(17, "ada", ANSWER)]
+    assert [(origin.offset, origin.principal, answer) for origin, answer in last.answers()] == [(17, "ads", ANSWER)]
     assert (last.position.leader, last.position.consumed) == ("s1", {"c.signals": 5, "c.api-requests": 18})
 
 

@@ -24,11 +24,11 @@ from tests.support.journals import rounds_of, seal, store_entries
 
 def accepted(job: int, name: str) -> d.JobAccepted:
     spec = JobSpec(name=name, groups=(Group(instances=2, resources={"cpu": 1000}),))
-    return d.JobAccepted(job=job, spec=spec, owner="ada", principal="ada", request=name)
+    return d.JobAccepted(job=job, spec=spec, owner="ads", principal="ads", request=name)
 
 
 def answered(request: str, **fields: int) -> d.Answered:
-    return d.Answered(request=request, principal="ada", action="apply", kind="job", state="pending", **fields)
+    return d.Answered(request=request, principal="ads", action="apply", kind="job", state="pending", **fields)
 
 
 async def write_history(bus: Bus, cell_id: str = "cell-a") -> list[Round]:
@@ -147,7 +147,7 @@ async def test_a_scan_keeps_to_its_prefix(embedded_bus: Bus, tmp_path: Path) -> 
         assert list(store.scan(b"b", start=b"b2")) == [(b"b2", b"B2")]
 
 
-def asking(*requests: str, principal: str = "ada") -> list[Input]:
+def asking(*requests: str, principal: str = "ads") -> list[Input]:
     return [Input(CancelJob(id=request, job="brief"), principal) for request in requests]
 
 
@@ -160,8 +160,8 @@ async def test_the_index_recalls_first_answers_and_ended_jobs(embedded_bus: Bus,
         index.note(5, 50, [answered("r1", first_seq=4)], [])
         store.save()
     with closing(await Snapshots.open(tmp_path, embedded_bus)) as store:
-        recall = RecallIndex(store).look_up(asking("r1", "r2") + asking("r1", principal="bob"))
-    assert {key: first.seq for key, first in recall.answers.items()} == {("ada", "r1"): 4}
+        recall = RecallIndex(store).look_up(asking("r1", "r2") + asking("r1", principal="bio"))
+    assert {key: first.seq for key, first in recall.answers.items()} == {("ads", "r1"): 4}
     assert {name: ended.state for name, ended in recall.ended.items()} == {"brief": "cancelled"}
 
 

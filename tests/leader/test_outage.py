@@ -54,7 +54,7 @@ def login(guarded: LocalBroker, keys: Path) -> KafkaSettings:
     return KafkaSettings(
         broker=guarded.address,
         security_protocol="SASL_SSL",
-        sasl_username="ada",
+        sasl_username="ads",
         sasl_password="right",
         ssl_cafile=str(keys / "broker.pem"),
     )
@@ -63,7 +63,7 @@ def login(guarded: LocalBroker, keys: Path) -> KafkaSettings:
 @pytest.mark.parametrize(
     ("mistake", "complaint"),
     [
-        ({"sasl_password": "wrong"}, "refused the login of ada"),
+        ({"sasl_password": "wrong"}, "refused the login of ads"),
         ({"ssl_cafile": None}, "certificate verify failed"),
         ({"security_protocol": "SSL"}, "that it speaks SSL"),
         ({"security_protocol": "PLAINTEXT"}, "that it speaks PLAINTEXT"),

@@ -25,7 +25,7 @@ from tests.support.kafka import kafka_required
 
 pytestmark = [pytest.mark.kafka, pytest.mark.timeout(400)]
 
-PUBLISHERS = ("ann", "bob", "svc", "anyone")
+PUBLISHERS = ("app", "bio", "svc", "anyone")
 COLUMNS = [
     *((operation, "topic") for operation in ("Read", "Write", "Describe", "DescribeConfigs", "Create")),
     ("Read", "group"),
@@ -101,45 +101,45 @@ def guarded(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Guarded]:
                 cluster.until(lambda log=server.log_file: "signing" in log.read_text(), "the topics exist")
         cluster.until(lambda: cluster.attempt("status", "--wait", "20").returncode == 0, "it is ready", 300)
         # Only now, so that the leader has to find them as it runs.
-        topics = [(f"paceline.requests.{user}", 2) for user in ("ann", "bob", "svc")]
+        topics = [(f"paceline.requests.{user}", 2) for user in ("app", "bio", "svc")]
         asyncio.run(broker.administer(create=topics))
         with Client(data=server.data) as admin:
-            admin.apply({"kind": "Pool", "name": "/ann", "submitters": ["ann", "svc"], "delegates": ["svc"]})
+            admin.apply({"kind": "Pool", "name": "/app", "submitters": ["app", "svc"], "delegates": ["svc"]})
             yield Guarded(broker, cluster, admin, [each.url for each in cluster.servers[-2:]])
 
 
 async def test_a_publishers_job_runs_and_its_output_comes_over_tls(guarded: Guarded) -> None:
-    assert await guarded.ask("ann", {"apply": job("hello", "echo hello", pool="/ann")}, partition=1) == "pending"
+    assert await guarded.ask("app", {"apply": job("hello", "echo hello", pool="/app")}, partition=1) == "pending"
     done = guarded.admin.wait("hello", PATIENCE)
-    assert (done.state, done.principal, done.owner) == ("succeeded", "ann", "ann")
+    assert (done.state, done.principal, done.owner) == ("succeeded", "app", "app")
     assert guarded.cluster.run("logs", "hello") == "hello\n"
 
 
 @pytest.mark.parametrize(
     ("user", "topic"),
     [
-        *(("bob", topic) for topic in ("requests.ann", "requests", "api-requests", "tokens", "journal", "commands")),
+        *(("bio", topic) for topic in ("requests.app", "requests", "api-requests", "tokens", "journal", "commands")),
         *(("agent", topic) for topic in ("api-requests", "tokens", "commands")),
         ("api", "journal"),
     ],
 )
 async def test_nobody_writes_anothers_topic(guarded: Guarded, user: str, topic: str) -> None:
     with pytest.raises(TopicAuthorizationFailedError):
-        await guarded.publish(user, topic, {"apply": job("stolen", pool="/ann")})
+        await guarded.publish(user, topic, {"apply": job("stolen", pool="/app")})
 
 
 async def test_headers_and_owners_do_not_make_one_publisher_another(guarded: Guarded) -> None:
-    ask, anns = guarded.ask, {"apply": job("more", pool="/ann")}
-    assert await ask("ann", {"apply": job("anns", FOREVER, pool="/ann")}) == "pending"
-    for claimed in Principal("ann", "user"), ADMIN:
-        assert await ask("bob", {"cancel": "anns"}, headers=vouching_for(claimed)) == "not_yours"
-        assert await ask("anyone", anns, headers=vouching_for(claimed)) == "not_submitter"
-    assert await ask("bob", {"owner": "ann", "cancel": "anns"}) == "not_yours"
-    assert await ask("bob", {"owner": "ann", **anns}) == "not_submitter"
-    assert await ask("bob", {"owner": "ann", "apply": job("more")}) == "owner_not_allowed"
-    assert guarded.admin.job("anns").finished is None
-    assert await ask("svc", {"owner": "ann", **anns}) == "pending"
-    assert (guarded.admin.job("more").principal, guarded.admin.job("more").owner) == ("svc", "ann")
+    ask, apps = guarded.ask, {"apply": job("more", pool="/app")}
+    assert await ask("app", {"apply": job("apps", FOREVER, pool="/app")}) == "pending"
+    for claimed in Principal("app", "user"), ADMIN:
+        assert await ask("bio", {"cancel": "apps"}, headers=vouching_for(claimed)) == "not_yours"
+        assert await ask("anyone", apps, headers=vouching_for(claimed)) == "not_submitter"
+    assert await ask("bio", {"owner": "app", "cancel": "apps"}) == "not_yours"
+    assert await ask("bio", {"owner": "app", **apps}) == "not_submitter"
+    assert await ask("bio", {"owner": "app", "apply": job("more")}) == "owner_not_allowed"
+    assert guarded.admin.job("apps").finished is None
+    assert await ask("svc", {"owner": "app", **apps}) == "pending"
+    assert (guarded.admin.job("more").principal, guarded.admin.job("more").owner) == ("svc", "app")
 
 
 async def test_with_logins_the_shared_topic_is_a_plain_user(guarded: Guarded) -> None:
@@ -164,13 +164,13 @@ async def test_a_topic_that_the_leader_may_not_read_stops_nobody_else(guarded: G
     await guarded.broker.administer([denial], create=[(denial.name, 1)])
     scheduler = guarded.cluster.servers[0]
     guarded.cluster.until(lambda: denial.name in scheduler.log, "the leader complains")
-    assert await guarded.ask("bob", {"apply": job("unhindered")}) == "pending"
+    assert await guarded.ask("bio", {"apply": job("unhindered")}) == "pending"
 
 
 async def test_a_deleted_topic_stops_nobody_else(guarded: Guarded) -> None:
     assert await guarded.ask("svc", {"apply": job("before")}) == "pending"
     await guarded.broker.administer(delete=["paceline.requests.svc"])
-    assert await guarded.ask("ann", {"apply": job("after")}, partition=1) == "pending"
+    assert await guarded.ask("app", {"apply": job("after")}, partition=1) == "pending"
 
 
 def test_an_auditor_verifies_the_journal_and_a_wrong_password_is_named(guarded: Guarded, tmp_path: Path) -> None:

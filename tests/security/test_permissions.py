@@ -16,7 +16,7 @@ from paceline.projections.recall import Recall
 from paceline.projections.state import State
 
 ROLES: dict[str, Role] = {"root": "admin", "eye": "auditor", "topic:open": "open"}
-ML = {"managers": ["mia"], "submitters": ["ann", "bob", "svc"], "delegates": ["svc"]}
+ML = {"managers": ["mlops"], "submitters": ["app", "bio", "svc"], "delegates": ["svc"]}
 ML_SIZE = {"reservation": {"cpu": 8}, "limit": {"cpu": 16}, "slack_limit": {"cpu": 4}, "max_running_jobs": 9}
 
 
@@ -52,7 +52,7 @@ class Cell:
 @pytest.fixture
 def ask() -> Cell:
     cell = Cell()
-    for request in pool("/ml", **ML, **ML_SIZE, gpu_model="a100"), pool("/ml/a"), pool("/ml/b", submitters=["bob"]):
+    for request in pool("/ml", **ML, **ML_SIZE, gpu_model="a100"), pool("/ml/a"), pool("/ml/b", submitters=["bio"]):
         assert cell("root", request) == "ok"
     return cell
 
@@ -61,16 +61,16 @@ def ask() -> Cell:
     ("who", "target", "code"),
     [
         ("zed", "/default", "ok"),
-        ("ann", "/ml/a", "ok"),
+        ("app", "/ml/a", "ok"),
         ("zed", "/ml/a", "not_submitter"),
-        ("bob", "/ml/b", "ok"),
-        ("ann", "/ml/b", "not_submitter"),
-        ("mia", "/ml/b", "ok"),
+        ("bio", "/ml/b", "ok"),
+        ("app", "/ml/b", "not_submitter"),
+        ("mlops", "/ml/b", "ok"),
         ("root", "/ml/b", "ok"),
         ("eye", "/default", "read_only"),
         ("topic:open", "/default", "ok"),
         ("topic:open", "/ml/a", "not_submitter"),
-        ("ann", "/ml/c", "unknown_pool"),
+        ("app", "/ml/c", "unknown_pool"),
     ],
 )
 def test_the_nearest_list_of_submitters_holds(ask: Cell, who: str, target: str, code: str) -> None:
@@ -78,8 +78,8 @@ def test_the_nearest_list_of_submitters_holds(ask: Cell, who: str, target: str, 
 
 
 def test_an_empty_list_closes_a_pool_and_a_star_opens_it(ask: Cell) -> None:
-    assert ask("mia", pool("/ml/a", submitters=[])) == ask("mia", pool("/ml/b", submitters="*")) == "ok"
-    assert (ask("ann", job()), ask("zed", job(pool="/ml/b"))) == ("not_submitter", "ok")
+    assert ask("mlops", pool("/ml/a", submitters=[])) == ask("mlops", pool("/ml/b", submitters="*")) == "ok"
+    assert (ask("app", job()), ask("zed", job(pool="/ml/b"))) == ("not_submitter", "ok")
 
 
 CHANGES = [
@@ -109,43 +109,43 @@ def test_every_kind_of_request_is_tried_here() -> None:
 
 
 @pytest.mark.parametrize("change", CHANGES, ids=lambda change: next(iter(change)))
-@pytest.mark.parametrize("who", ["ann", "mia", "root"])
+@pytest.mark.parametrize("who", ["app", "mlops", "root"])
 def test_a_job_answers_to_its_principal_its_managers_and_admins(ask: Cell, who: str, change: dict[str, Any]) -> None:
-    assert ask("ann", job(type="stateful")) == "ok"
-    assert [ask(other, change) for other in ("bob", "svc", "topic:open")] == ["not_yours"] * 3
+    assert ask("app", job(type="stateful")) == "ok"
+    assert [ask(other, change) for other in ("bio", "svc", "topic:open")] == ["not_yours"] * 3
     assert ask("eye", change) == "read_only"
     assert ask(who, change) in ("ok", "node_is_up", "volume_in_use")
 
 
 @pytest.mark.parametrize("change", CLUSTER_CHANGES, ids=lambda change: next(iter(change)))
 def test_nodes_and_settings_are_for_admins(ask: Cell, change: dict[str, Any]) -> None:
-    assert [ask(who, change) for who in ("ann", "mia", "eye")] == ["not_admin", "not_admin", "read_only"]
+    assert [ask(who, change) for who in ("app", "mlops", "eye")] == ["not_admin", "not_admin", "read_only"]
     assert {ask("root", change), ask("topic:open", change)} <= {"ok", "node_is_up"}
 
 
 def test_volumes_do_not_pass_to_whoever_takes_the_name(ask: Cell) -> None:
-    assert ask("ann", job(type="stateful")) == ask("ann", {"cancel": "j"}) == "ok"
+    assert ask("app", job(type="stateful")) == ask("app", {"cancel": "j"}) == "ok"
     runs = list(ask.state.runs)
     ask.decide(Input(inputs.RunsExited(runs=runs, causes=["stopped"], exit_codes=[143], messages=[""])))
     assert not ask.state.jobs
-    assert (ask("bob", job(type="stateful")), ask("bob", {"delete_volumes": "j"})) == ("not_yours", "not_yours")
-    assert ask("ann", {"delete_volumes": "j"}) == ask("bob", job(type="stateful")) == "ok"
+    assert (ask("bio", job(type="stateful")), ask("bio", {"delete_volumes": "j"})) == ("not_yours", "not_yours")
+    assert ask("app", {"delete_volumes": "j"}) == ask("bio", job(type="stateful")) == "ok"
 
 
 def test_a_former_submitter_may_only_wind_down(ask: Cell) -> None:
-    assert ask("ann", job(type="service", instances=2)) == ask("mia", pool("/ml/a", submitters=["bob"])) == "ok"
+    assert ask("app", job(type="service", instances=2)) == ask("mlops", pool("/ml/a", submitters=["bio"])) == "ok"
     growing = job(type="service", command="false"), {"scale": {"job": "j", "instances": 3}}, CHANGES[4]
-    assert [ask("ann", request) for request in growing] == ["not_submitter"] * 3
-    assert ask("ann", {"scale": {"job": "j", "instances": 1}}) == ask("ann", {"cancel": "j"}) == "ok"
+    assert [ask("app", request) for request in growing] == ["not_submitter"] * 3
+    assert ask("app", {"scale": {"job": "j", "instances": 1}}) == ask("app", {"cancel": "j"}) == "ok"
 
 
 def test_only_the_trusted_name_another_owner(ask: Cell) -> None:
-    assert ask("ann", job(), owner="bob") == ask("svc", job(pool="/default"), owner="bob") == "owner_not_allowed"
-    for who in "svc", "mia", "root":
+    assert ask("app", job(), owner="bio") == ask("svc", job(pool="/default"), owner="bio") == "owner_not_allowed"
+    for who in "svc", "mlops", "root":
         assert ask(who, job(who), owner="zed") == "ok"
         assert (ask.state.by_name[who].owner, ask.state.by_name[who].principal) == ("zed", who)
-    assert ask("ann", job(), owner="ann") == "ok"
-    assert ask("ann", {"cancel": "j"}, owner="bob") == "owner_not_allowed"
+    assert ask("app", job(), owner="app") == "ok"
+    assert ask("app", {"cancel": "j"}, owner="bio") == "owner_not_allowed"
 
 
 def test_an_owner_cannot_be_carried_into_another_pool(ask: Cell) -> None:
@@ -157,11 +157,11 @@ def test_an_owner_cannot_be_carried_into_another_pool(ask: Cell) -> None:
 
 def test_tolerations_daemons_and_secrets_need_a_grant(ask: Cell) -> None:
     tolerant = job(tolerations={"dedicated": "ml"})
-    assert ask("ann", tolerant) == ask("mia", tolerant) == "needs_grant"
-    assert ask("mia", pool("/ml/a", tolerates=["dedicated"])) == "not_admin"
-    assert ask("root", pool("/ml", **ML, tolerates=["dedicated"])) == ask("ann", tolerant) == "ok"
-    assert [ask(who, job("d", type="daemon")) for who in ("ann", "mia")] == ["not_manager", "ok"]
-    assert [ask("ann", job("s", where, secrets=["key"])) for where in ("/default", "/ml/a")] == ["needs_grant", "ok"]
+    assert ask("app", tolerant) == ask("mlops", tolerant) == "needs_grant"
+    assert ask("mlops", pool("/ml/a", tolerates=["dedicated"])) == "not_admin"
+    assert ask("root", pool("/ml", **ML, tolerates=["dedicated"])) == ask("app", tolerant) == "ok"
+    assert [ask(who, job("d", type="daemon")) for who in ("app", "mlops")] == ["not_manager", "ok"]
+    assert [ask("app", job("s", where, secrets=["key"])) for where in ("/default", "/ml/a")] == ["needs_grant", "ok"]
 
 
 @pytest.mark.parametrize(
@@ -182,24 +182,24 @@ def test_tolerations_daemons_and_secrets_need_a_grant(ask: Cell) -> None:
 )
 def test_a_manager_cannot_give_their_own_pool_more(ask: Cell, change: dict[str, Any], code: str) -> None:
     request = pool("/ml", **ML | ML_SIZE | {"gpu_model": "a100"} | change)
-    assert (ask("ann", request), ask("mia", request), ask("root", request)) == ("not_manager", code, "ok")
+    assert (ask("app", request), ask("mlops", request), ask("root", request)) == ("not_manager", code, "ok")
 
 
 def test_a_manager_divides_what_their_pool_has(ask: Cell) -> None:
-    assert ask("mia", pool("/ml/a", reservation={"cpu": 6}, managers=["ann"], share=3)) == "ok"
-    assert ask("mia", pool("/ml/new/deep", reservation={"cpu": 3})) == "over_reserved"
-    assert ask("mia", pool("/ml/new/deep", reservation={"gpu": 1})) == "needs_grant"
-    assert ask("ann", pool("/ml/a", reservation={"cpu": 7}, managers=["ann"], share=3)) == "needs_grant"
-    assert ask("ann", pool("/ml/a/x", reservation={"cpu": 6})) == ask("ann", {"delete_pool": "/ml/a/x"}) == "ok"
-    for request in pool("/ml/b"), pool("/top"), pool("/default", managers=["ann"]), {"delete_pool": "/ml/a"}:
-        assert ask("ann", request) == "not_manager"
-    assert ask("mia", {"delete_pool": "/ml/a"}) == "ok"
+    assert ask("mlops", pool("/ml/a", reservation={"cpu": 6}, managers=["app"], share=3)) == "ok"
+    assert ask("mlops", pool("/ml/new/deep", reservation={"cpu": 3})) == "over_reserved"
+    assert ask("mlops", pool("/ml/new/deep", reservation={"gpu": 1})) == "needs_grant"
+    assert ask("app", pool("/ml/a", reservation={"cpu": 7}, managers=["app"], share=3)) == "needs_grant"
+    assert ask("app", pool("/ml/a/x", reservation={"cpu": 6})) == ask("app", {"delete_pool": "/ml/a/x"}) == "ok"
+    for request in pool("/ml/b"), pool("/top"), pool("/default", managers=["app"]), {"delete_pool": "/ml/a"}:
+        assert ask("app", request) == "not_manager"
+    assert ask("mlops", {"delete_pool": "/ml/a"}) == "ok"
 
 
 def test_the_open_topic_is_an_admin_only_where_no_list_is_stated(ask: Cell) -> None:
     who = "topic:open"
     assert ask(who, pool("/x/y", reservation={"cpu": 2})) == "ok"
     assert ask(who, job(pool="/x/y", type="daemon", secrets=["key"], tolerations={"a": "b"}), owner="zed") == "ok"
-    assert ask("root", pool("/x/z", submitters=["ann"])) == "ok"
+    assert ask("root", pool("/x/z", submitters=["app"])) == "ok"
     for request in pool("/ml"), pool("/x/z"), pool("/x", managers=[who]), {"delete_pool": "/x/z"}:
         assert ask(who, request) == "not_manager"

@@ -20,11 +20,11 @@ AS_ADMIN = vouching_for(ADMIN)
     [
         ("requests", AS_ADMIN, False, "topic:paceline.requests", "open"),
         ("requests", AS_ADMIN, True, "topic:paceline.requests", "user"),
-        ("requests.ann", AS_ADMIN, False, "ann", "user"),
+        ("requests.app", AS_ADMIN, False, "app", "user"),
         ("requests.admin", AS_ADMIN, True, "topic:paceline.requests.admin", "user"),
         ("api-requests", AS_ADMIN, True, "admin", "admin"),
-        ("api-requests", ((PRINCIPAL_HEADER, b"ann"),), True, "ann", "user"),
-        ("api-requests", ((PRINCIPAL_HEADER, b"ann"), (ROLE_HEADER, b"open")), True, "ann", "auditor"),
+        ("api-requests", ((PRINCIPAL_HEADER, b"app"),), True, "app", "user"),
+        ("api-requests", ((PRINCIPAL_HEADER, b"app"), (ROLE_HEADER, b"open")), True, "app", "auditor"),
     ],
 )
 def test_the_topic_vouches(topic: str, headers: Headers, has_logins: bool, principal: str, role: str) -> None:
@@ -33,7 +33,7 @@ def test_the_topic_vouches(topic: str, headers: Headers, has_logins: bool, princ
 
 
 async def test_a_new_leader_resumes_each_partition_of_a_publisher(kafka_bus: Bus, broker: str, tmp_path: Path) -> None:
-    bus, topic, admin = kafka_bus, f"{kafka_bus.topics.requests}.ann", AIOKafkaAdminClient(bootstrap_servers=broker)
+    bus, topic, admin = kafka_bus, f"{kafka_bus.topics.requests}.app", AIOKafkaAdminClient(bootstrap_servers=broker)
     await admin.start()
     await admin.create_topics([NewTopic(topic, 2, 1)])
     await admin.close()
@@ -44,4 +44,4 @@ async def test_a_new_leader_resumes_each_partition_of_a_publisher(kafka_bus: Bus
             await bus.publish(replace(submission(bus, sent[-1]), topic=topic, partition=partition))
         async with scheduler(bus, tmp_path, leader):
             answers = await answered(bus, len(sent))
-        assert sorted((each.request, each.principal) for each in answers) == [(name, "ann") for name in sent]
+        assert sorted((each.request, each.principal) for each in answers) == [(name, "app") for name in sent]

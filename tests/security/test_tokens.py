@@ -36,18 +36,18 @@ def refusal(call: Callable[..., object], *arguments: Any, **options: Any) -> str
 
 def test_a_token_from_creation_to_revocation_on_the_command_line(secured: Any, login: Login) -> None:
     cluster = secured.cluster
-    secret = cluster.run("token", "create", "ci", "--principal", "ann", "--expires", "30d", "--rate", "50").strip()
-    with secured.client(secret) as ann:
-        assert (ann.whoami().name, ann.whoami().role) == ("ann", "user")
-        assert refusal(ann.tokens) == refusal(ann.create_token, "more") == "forbidden"
+    secret = cluster.run("token", "create", "ci", "--principal", "app", "--expires", "30d", "--rate", "50").strip()
+    with secured.client(secret) as app:
+        assert (app.whoami().name, app.whoami().role) == ("app", "user")
+        assert refusal(app.tokens) == refusal(app.create_token, "more") == "forbidden"
         cluster.run("token", "revoke", "ci")
         with pytest.raises(ApiError, match="The token ci was revoked"):
-            ann.jobs()
+            app.jobs()
     (seen,) = (each for each in login("eye", role="auditor").tokens() if each.name == "ci")
     assert (seen.state, seen.created_by, seen.revoked_by, seen.rate) == ("revoked", "admin", "admin", 50)
     assert seen.expires == pytest.approx(seen.created + 30 * 86_400)
     (line,) = (line.split() for line in cluster.run("token", "list").splitlines() if line.startswith("ci "))
-    assert line[:5] == ["ci", "ann", "user", "revoked", "50/s"]
+    assert line[:5] == ["ci", "app", "user", "revoked", "50/s"]
     stored = b"".join(file.read_bytes() for file in cluster.root.rglob("*") if file.is_file())
     assert b'"name":"ci"' in stored
     assert secret.encode() not in stored
@@ -121,17 +121,17 @@ def test_a_list_counts_as_its_requests_and_the_client_waits_its_turn(secured: An
 
 
 def test_output_and_manifests_are_for_insiders(secured: Any, login: Login) -> None:
-    secured.admin.apply({"kind": "Pool", "name": "/private", "managers": ["mia"], "delegates": ["svc"]})
-    svc, bob, eye = login("svc"), login("bob"), login("eye", role="auditor")
+    secured.admin.apply({"kind": "Pool", "name": "/private", "managers": ["mlops"], "delegates": ["svc"]})
+    svc, bio, eye = login("svc"), login("bio"), login("eye", role="auditor")
     manifest = job("diary", "echo $WORD; sleep 120", pool="/private", env={"WORD": "private"})
-    assert svc.send([{"owner": "ann", "apply": manifest}])[0].state == "pending"
+    assert svc.send([{"owner": "app", "apply": manifest}])[0].state == "pending"
     run = secured.cluster.until(lambda: svc.runs("diary"), "it is placed")[0].id
-    for insider in svc, login("ann"), login("mia"), secured.admin:
+    for insider in svc, login("app"), login("mlops"), secured.admin:
         assert insider.read_log("diary", run, wait=30).pieces[0].data == b"private\n"
         assert insider.versions("diary")[0].manifest["env"] == {"WORD": "private"}
-    assert refusal(bob.read_log, "diary", run) == refusal(eye.read_log, "diary", run) == "forbidden"
-    assert (refusal(bob.versions, "diary"), len(eye.versions("diary"))) == ("forbidden", 1)
-    previews = bob.dry_run({"id": "same", "apply": job("diary", command)} for command in ("true", "false"))
+    assert refusal(bio.read_log, "diary", run) == refusal(eye.read_log, "diary", run) == "forbidden"
+    assert (refusal(bio.versions, "diary"), len(eye.versions("diary"))) == ("forbidden", 1)
+    previews = bio.dry_run({"id": "same", "apply": job("diary", command)} for command in ("true", "false"))
     assert [(each.verdict.code, each.before) for each in previews] == [("not_yours", None), ("id_reused", None)]
     svc.cancel("diary")
 
