@@ -36,8 +36,13 @@ class Ask(Struct, eq=False):
         return self.job.spec.gang and bool(self.job.runs)
 
     def ends(self, now: int) -> int:
-        limit = self.job.spec.time_limit
-        return NEVER if limit is None else now + limit
+        return latest_end(self.job, now)
+
+
+def latest_end(job: Job, now: int) -> int:
+    """Of a run that starts now."""
+    limit = job.spec.time_limit
+    return NEVER if limit is None else now + limit
 
 
 def total(parts: tuple[Part, ...]) -> Ints:

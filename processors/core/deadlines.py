@@ -6,7 +6,7 @@ from paceline.processors.core.availability import rollback_time
 from paceline.processors.core.order import PATIENCE
 from paceline.processors.core.tables import NEVER
 from paceline.processors.core.training.sizes import queue_change_time, wind_down_time
-from paceline.projections.state import Job, Run, State
+from paceline.projections.state import WAITING, Job, Run, State
 
 
 def next_deadline(job: Job, state: State, queued: bool) -> int:
@@ -18,6 +18,9 @@ def next_deadline(job: Job, state: State, queued: bool) -> int:
     due = min(due, expiry(job, state.cell.time))
     if job.rollout:
         due = min(due, rollback_time(job))
+    if job.spec.type == "stateful" and WAITING in job.slots:  # it claims room on its own node outside the queue
+        ripe_at = job.waiting_since + state.cell.settings.preempt_after
+        due = min(due, ripe_at if ripe_at > state.cell.time else NEVER)
     if job.pace:
         due = min(due, queue_change_time(state, job), wind_down_time(job))
     if (

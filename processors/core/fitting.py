@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from paceline.events.specs import NODE_LABEL, Affinity, Placement
 from paceline.processors.core import fit_kernels, room_kernels, run_kernels
-from paceline.processors.core.asks import Part, is_constrained
+from paceline.processors.core.asks import Part, homes_of, is_constrained, total
 from paceline.processors.core.fit_kernels import Bounds, Work
 from paceline.processors.core.fleet import Fleet
 from paceline.processors.core.labels import UNLABELLED, Selector
@@ -129,12 +129,12 @@ class Fitter:
         return self._fleet.indexes(run.node for run in job.runs.values()) if job else np.zeros(0, np.int64)
 
     def _own_nodes(self, job: Job, whole: bool, sight: Sight, with_promised: bool) -> Ints:
-        """Where the job already is, or is promised to be. Neither matters to a gang, or on an empty cluster."""
+        """Where the job is, is promised to be, or has volumes. None of it matters to a gang, or on an empty cluster."""
         if whole or sight.horizon == NEVER:
             return np.zeros(0, np.int64)
         promised = job.kept.nodes if job.kept and job.kept.kind == "promise" and with_promised else []
-        staying = (run.node for run in job.runs.values() if sight.horizon == NOW or not run.stop)
-        return self._fleet.indexes([*staying, *promised])
+        staying = {run.instance: run.node for run in job.runs.values() if sight.horizon == NOW or not run.stop}
+        return self._fleet.indexes([*(homes_of(self._state, job) | staying).values(), *promised])
 
     def _near_and_away(self, job: Job, caps: Ints, sight: Sight) -> Ints:
         for rule in job.spec.affinity:
@@ -190,6 +190,9 @@ class Fitter:
             bias = bias[: len(self._fleet)] + np.bincount(own, minlength=len(self._fleet)) * PER_INSTANCE
         rule = Rule(search.score, gather, search.apart * PER_INSTANCE, bias, self._fleet.scale)
         spots: list[Spot] = []
+        if several and gather:
+            takes_all = (tables.free[: len(self._fleet)] >= total(search.parts)).all(axis=1)
+            rule = rule._replace(bias=bias[: len(self._fleet)] - takes_all * PER_INSTANCE / 4)
         for part in search.parts:
             mix = self.mix.current(priced=search.score == TIGHT)
             limited = bounds._replace(caps=self._caps(search, bounds.caps, part)) if search.only else bounds

@@ -16,6 +16,7 @@ from paceline.processors.core.tables import (
     NOBODY,
     NODE,
     RUN,
+    STOPPING,
     Ints,
     Records,
     Sight,
@@ -111,11 +112,14 @@ class Fleet:
         about["kind"] = self.kinds[capacity.tobytes()]
         self.labels.set_node(node, spec, is_open)
 
-    def use_on_closed_nodes(self) -> Ints | int:
+    def use_on_closed_nodes(self, stopping: bool = True) -> Ints | int:
         if not self._closed:
             return 0
         closed = np.fromiter(self._closed, np.int64, len(self._closed))
         use: Ints = (self.tables.capacity[closed] - self.tables.free[closed]).sum(axis=0)
+        if not stopping:
+            leaving = np.flatnonzero((self.runs["ends"] == STOPPING) & np.isin(self.runs["node"], closed))
+            use -= self.tables.holding[leaving].sum(axis=0)
         return use
 
     def refresh_welcome(self) -> None:

@@ -47,6 +47,7 @@ def _place(world: World, job: Job) -> Blocked:
     rooms: dict[int, Room] = {}
     started: list[tuple[int, str, int]] = []
     blocked: Blocked = []
+    claiming = _may_claim(world, job)
     for instance, name in sorted(homes_of(world.state, job).items()):
         node, resources = fleet.index.get(name), spec.group_of(instance).resources
         if job.slots[instance] != WAITING or node is None or not (caps[node] and fleet.columns.cover(resources)):
@@ -60,8 +61,10 @@ def _place(world: World, job: Job) -> Blocked:
             room.give(need.tolist(), started[-1][2], -1)
             allowance -= need
         elif (need <= fleet.tables.capacity[node]).all():
-            _clear_room(world, job, node, need)
-            blocked += [(node, need)] * (spec.type == "daemon" or not spec.preemptible)
+            coming = _clear_room(world, job, node, need, claiming and (spec.type == "daemon" or not started))
+            blocked += [(node, need)] * (coming or spec.type == "daemon" or not spec.preemptible)
+            # A claim is judged on what the pool uses, so the next one waits until this instance counts.
+            claiming &= spec.type == "daemon" or not coming
     if started:
         instances, nodes, gpus = map(list, zip(*started, strict=True))
         holds = fleet.nodes["hold_pool"][fleet.indexes(nodes)]
@@ -70,12 +73,21 @@ def _place(world: World, job: Job) -> Blocked:
     return blocked
 
 
-def _clear_room(world: World, job: Job, node: int, need: Ints) -> None:
-    """A daemon evicts what it must. For a stateful instance only revocable work makes way."""
+def _may_claim(world: World, job: Job) -> bool:
+    settings = world.state.cell.settings
+    ripe_at = max(job.waiting_since + settings.preempt_after, world.restraint.free_at(job))
+    return settings.preemption and (job.spec.type == "daemon" or ripe_at <= world.now)
+
+
+def _clear_room(world: World, job: Job, node: int, need: Ints, ripe: bool) -> bool:
+    """A daemon evicts what it must, and a stateful instance what it has a claim on. Says whether the room is coming."""
     name, room = world.fleet.names[node], Room(*world.fleet.room(node, Sight(STOPPING, lifted=ALL_HOLDS)))
-    victims = victims_among(world, world.state.runs_on[name].values(), set()) if room.lacks(need.tolist()) else []
-    if victims:
-        ripe = job.spec.type == "daemon" and world.state.cell.settings.preemption
+    if not room.lacks(need.tolist()):
+        return True
+    if victims := victims_among(world, world.state.runs_on[name].values(), set()):
         case = Case(world, job, need, whole_entitlements(world.ledger), ripe)
         if eviction := cheapest_eviction(case, room, need.tolist(), victims, freed_on(world, name)):
             evict(world, [(victim, case.reason(victim, rules)) for victim, rules in eviction.victims])
+            world.restraint.won(job, 1, world.now)
+            return True
+    return False

@@ -14,6 +14,7 @@ from paceline.processors.core.pool_tree import PoolTree, lineage
 from paceline.processors.core.share_kernels import (
     ANY_WORK,
     BOOK_ROWS,
+    FIRM,
     FIRM_WORK,
     PROMISED,
     STOPPING,
@@ -24,8 +25,8 @@ from paceline.processors.core.share_kernels import (
     Standing,
     Tree,
 )
-from paceline.processors.core.tables import NEVER, NOBODY, Flags, Floats, Ints, grown
-from paceline.projections.state import Pool
+from paceline.processors.core.tables import NEVER, NOBODY, UNEVICTABLE, Flags, Floats, Ints, grown
+from paceline.projections.state import Job, Pool, Run
 
 POOL = np.dtype(
     [
@@ -126,6 +127,21 @@ class Ledger:
         finally:
             for undoing in posted:
                 self.post(*undoing)
+
+    @contextmanager
+    def once_gone(self, job: Job, runs: list[Run]) -> Iterator[None]:
+        """Try the future standing without these runs on closed nodes, whose room nobody inherits."""
+        fleet, stranded = self._fleet, self.tree.stranded.copy()
+        slots = fleet.slots([run.id for run in runs])
+        held, firm = fleet.tables.holding[slots], fleet.runs["evictable"][slots] == UNEVICTABLE
+        self.tree.stranded[:] = fleet.use_on_closed_nodes(stopping=False) - held.sum(axis=0)
+        try:
+            with self.on_trial() as post:
+                post(job.spec.pool, job.owner, held.sum(axis=0), [STOPPING], 0)
+                post(job.spec.pool, job.owner, -held[firm].sum(axis=0), [FIRM], 0)
+                yield
+        finally:
+            self.tree.stranded[:] = stranded
 
     def post_caps(self, pool: str, owner: str, change: Floats, running_jobs: int) -> None:
         for spec in self.capping(pool):

@@ -3,10 +3,10 @@
 from paceline.processors.core import quota
 from paceline.processors.core.asks import Ask, total
 from paceline.processors.core.fitting import Spot, usual_search
-from paceline.processors.core.holds import Holds
+from paceline.processors.core.holds import Holds, quota_left
 from paceline.processors.core.lane_kernels import HELD, NO_ROOM, next_lane
 from paceline.processors.core.lifecycle import release_room
-from paceline.processors.core.promises import places_of, promise, start_runs
+from paceline.processors.core.promises import places_of, promise, redeem, start_runs
 from paceline.processors.core.queue import Lane
 from paceline.processors.core.tables import ALL_HOLDS, MANY, NEVER, NOBODY, NOW, STOPPING, Sight
 from paceline.processors.core.world import World
@@ -16,11 +16,13 @@ class Placer:
     def __init__(self, world: World) -> None:
         self._world = world
         self._holds = Holds(world)
+        self._let_past: set[int] = set()  # training jobs that were given held room in this pass
 
     def place(self) -> None:
         world, holds = self._world, self._holds
         if world.queue.lanes:
             holds.begin_pass()
+            self._let_past.clear()
         if world.loosened:
             self._weigh_owners()
         while world.queue.lanes or world.holders:
@@ -61,7 +63,8 @@ class Placer:
         first, shortest = lane.first, lane.shortest
         if first.job.pace:  # only its pool's policy starts it; it is in line for holds and claims
             most, why_not = quota.startable(world, first)
-            row["status"], row["room"] = NO_ROOM if most else why_not, MANY
+            if not (most and world.holders and self._pass_holds(lane, first, most)):
+                row["status"], row["room"] = NO_ROOM if most else why_not, MANY
             return
         candidates = [first]
         if world.holders and shortest.ends(world.now) < first.ends(world.now):
@@ -85,20 +88,11 @@ class Placer:
         if not most:
             return status
         ahead = world.queue.is_ahead(lane)
-        most = most if ahead else min(most, self._holds.quota_left(lane.pool, ask))
+        most = most if ahead else min(most, quota_left(world, lane.pool, ask))
         if not most:
             return HELD
         sight = Sight(STOPPING if ask.restarting else NOW, ask.ends(world.now), lane.pool if ahead else NOBODY)
-        spots = self._find(ask, most, sight, rivals)
-        others_hold = len(world.holders) > (lane.pool in world.holders)
-        if (
-            not spots
-            and others_hold
-            and (ahead or lane.pool not in world.holders)
-            and (owed := quota.is_owed(world, ask))
-        ):
-            spots = self._find(ask, min(most, owed), sight._replace(lifted=ALL_HOLDS), rivals)
-            self._holds.review_on(spots)
+        spots = self._find(ask, most, sight, rivals) or self._find_owed(lane, ask, most, sight, rivals)
         if not spots:
             return NO_ROOM
         if ask.restarting:
@@ -113,6 +107,34 @@ class Placer:
         if world.queue.row(lane)["owner"]:
             world.filing.weigh_owner(job.spec.pool, job.owner)
         return None
+
+    def _pass_holds(self, lane: Lane, ask: Ask, most: int) -> bool:
+        """A policy does not see held room, so a training job that a hold must yield to is given it here."""
+        world, job = self._world, ask.job
+        holder, sight = world.holders.get(lane.pool), Sight(NOW, ask.ends(world.now))
+        as_policy_sees = sight._replace(lifted=lane.pool if holder and holder.pace else NOBODY)
+        if job.id in self._let_past or self._find(ask, most, as_policy_sees, False):
+            return False
+        outranks = holder is not None and world.queue.is_ahead(lane)
+        spots = self._find(ask, most, sight._replace(lifted=lane.pool), False) if outranks else []
+        if not (spots := spots or self._find_owed(lane, ask, most, sight, False)):
+            return False
+        self._holds.review_on(spots)
+        promise(world, job, places_of(spots))
+        world.sync()
+        redeem(world, job, world.state.pools[job.spec.pool].spec.policy)
+        self._let_past.add(job.id)
+        return True
+
+    def _find_owed(self, lane: Lane, ask: Ask, most: int, sight: Sight, rivals: bool) -> list[Spot]:
+        """No hold keeps another pool from its reservation."""
+        world, own = self._world, lane.pool in self._world.holders
+        if len(world.holders) == own or (own and not world.queue.is_ahead(lane)):
+            return []
+        owed = quota.is_owed(world, ask)
+        spots = self._find(ask, min(most, owed), sight._replace(lifted=ALL_HOLDS), rivals) if owed else []
+        self._holds.review_on(spots)
+        return spots
 
     def _find(self, ask: Ask, most: int, sight: Sight, rivals: bool) -> list[Spot]:
         world, parts, share = self._world, ask.parts, 1

@@ -4,7 +4,7 @@ import numpy as np
 
 from paceline.events import decisions as d
 from paceline.processors.core import quota
-from paceline.processors.core.asks import Ask, Part, first_waiting, waiting_parts
+from paceline.processors.core.asks import Ask, Part, first_waiting, is_constrained, waiting_parts
 from paceline.processors.core.fitting import Search, Spot
 from paceline.processors.core.lifecycle import release_room
 from paceline.processors.core.tables import ALL_HOLDS, NOW, STOPPING, Ints, Sight
@@ -91,6 +91,13 @@ def redeem(world: World, job: Job, rule: str) -> None:
             world.agenda.note_change(job)
 
 
+def _waits_for_own_runs(job: Job) -> bool:
+    """A gang does, and a training job whose new places were chosen as if its stopping runs had gone."""
+    if job.pace and is_constrained(job.spec):
+        return any(run.stop for run in job.runs.values())
+    return job.spec.gang and bool(job.runs)
+
+
 def _find_promised(world: World, job: Job, groups: tuple[int, ...], only: dict[int, Ints], horizon: int) -> list[Spot]:
     world.sync()
     columns, whole = world.fleet.columns, job.spec.gang or job.pace is not None
@@ -103,7 +110,7 @@ def _find_promised(world: World, job: Job, groups: tuple[int, ...], only: dict[i
             group, columns.held_by(job.spec, group), coming + (group in waiting and waiting[group].size)
         )
     parts = tuple(part._replace(size=min(part.size, int(only[part.group].sum()))) for part in waiting.values())
-    if not parts or not parts[0].size or (job.spec.gang and job.runs and horizon == NOW):
+    if not parts or not parts[0].size or (horizon == NOW and _waits_for_own_runs(job)):
         return []
     most, _ = quota.startable(world, Ask(job, parts, whole), future=horizon == STOPPING)
     if not whole:

@@ -5,13 +5,17 @@ from collections import defaultdict
 from paceline.events import decisions as d
 from paceline.events.decisions import Reason
 from paceline.events.units import show_duration
-from paceline.processors.core.asks import Part
+from paceline.processors.core import quota
+from paceline.processors.core.asks import Ask, Part
 from paceline.processors.core.availability import disruption_budget, outdated_runs, rollback_time
+from paceline.processors.core.claims import Claim
 from paceline.processors.core.daemons import follow_nodes
 from paceline.processors.core.fitting import usual_search
+from paceline.processors.core.grounds import whole_entitlements
 from paceline.processors.core.lifecycle import release_room, stop_runs
+from paceline.processors.core.preempt import evict
 from paceline.processors.core.promises import places_of, promise
-from paceline.processors.core.tables import ALL_HOLDS, NOBODY, STOPPING, Sight
+from paceline.processors.core.tables import ALL_HOLDS, STOPPING, Sight
 from paceline.processors.core.world import World
 from paceline.projections.state import Job, Run
 
@@ -70,24 +74,48 @@ def _replace(world: World, job: Job, runs: list[Run]) -> None:
     stop_runs(world, job, runs, "stopped", Reason("update", text, {"version": job.version}))
     if job.spec.type == "service" and not job.spec.revocable:
         for group, alike in _by_group(job, runs).items():
-            if places := _find_room(world, job, group, len(alike), ALL_HOLDS):
+            parts, sight = _parts(world, job, group, len(alike)), Sight(STOPPING, lifted=ALL_HOLDS)
+            if places := places_of(world.fitter.find(usual_search(world.state, job, parts, False, sight))):
                 promise(world, job, places)
 
 
 def _move(world: World, job: Job, runs: list[Run]) -> None:
-    for group, alike in _by_group(job, _within_budget(job, runs)).items():
-        places = [] if job.spec.revocable else _find_room(world, job, group, len(alike), NOBODY)
-        going = alike if job.spec.revocable else alike[: len(places)]
-        stop_runs(world, job, going, "stopped", Reason("drain", "its node is draining, so it moves"))
-        if places:
-            promise(world, job, places)
-        if len(going) < len(alike):
-            world.agenda.moving[job.id] = job
+    """Where a run's place bears on the others', they are tried one by one."""
+    plain = world.fitter.is_plain(job)
+    for group, alike in reversed(_by_group(job, sorted(runs, key=lambda run: run.instance)).items()):
+        for batch in [alike] if plain else [[run] for run in reversed(alike)]:
+            ready_to_go = _within_budget(job, batch)
+            places = [] if job.spec.revocable else _somewhere_to_go(world, job, group, ready_to_go)
+            going = ready_to_go if job.spec.revocable else ready_to_go[: len(places)]
+            stop_runs(world, job, going, "stopped", Reason("drain", "its node is draining, so it moves"))
+            if places:
+                promise(world, job, places)
+            if len(going) < len(ready_to_go):
+                world.agenda.moving[job.id] = job
 
 
-def _find_room(world: World, job: Job, group: int, count: int, lifted: int) -> list[tuple[int, int]]:
-    parts = (Part(group, world.fleet.columns.held_by(job.spec, group), count),)
-    return places_of(world.fitter.find(usual_search(world.state, job, parts, False, Sight(STOPPING, lifted=lifted))))
+def _somewhere_to_go(world: World, job: Job, group: int, runs: list[Run]) -> list[tuple[int, int]]:
+    """Places for the first so many of these runs, where they may start once they have stopped."""
+    world.sync()
+    while runs:
+        ask, gone = Ask(job, _parts(world, job, group, len(runs)), False), {run.id for run in runs}
+        staying = [run for run in job.runs.values() if run.id not in gone]
+        search = usual_search(world.state, job, ask.parts, False, Sight(STOPPING))._replace(staying=staying)
+        places, evictions = places_of(world.fitter.find(search)), []
+        with world.ledger.once_gone(job, runs):
+            if not places and world.slack.exclusive.any():
+                claim = Claim(world, ask, whole_entitlements(world.ledger), ripe=False)
+                places, evictions = (claim.places, claim.evictions) if claim.pursue() else ([], [])
+            count = min(len(places), quota.startable(world, ask, future=True)[0])
+        if count == len(runs):
+            evict(world, evictions)
+            return places
+        runs = runs[:count]
+    return []
+
+
+def _parts(world: World, job: Job, group: int, count: int) -> tuple[Part, ...]:
+    return (Part(group, world.fleet.columns.held_by(job.spec, group), count),)
 
 
 def _by_group(job: Job, runs: list[Run]) -> dict[int, list[Run]]:

@@ -45,6 +45,29 @@ def test_training_finishes_and_stays_in_its_range(seed):
         assert size == 0 or ranges[job].min_instances <= size <= ranges[job].max_instances
 
 
+def timed_gpu_job(rng):
+    duration = rng.choice([50, 200, 900])
+    job = {"instances": rng.choice([1, 1, 2]), "resources": {"gpu": rng.choice([1, 2, 2, 4])}, "time_limit": duration}
+    return job | {"simulate": {"duration": duration}, "preemptible": rng.random() < 0.5}
+
+
+def timed_training_job(rng):
+    return training_job(rng) | ({"time_limit": rng.choice([40, 300])} if rng.random() < 0.3 else {})
+
+
+@pytest.mark.parametrize(
+    ("seed", "cap"),
+    [(148, {"max_running_jobs": 2}), (297, {"user_limit": {"gpu": 6}}), (484, {"max_running_jobs": 2})],
+)
+def test_training_under_a_cap_settles(seed, cap):
+    scenario = random_scenario(seed, [timed_training_job] * 3 + [timed_gpu_job], upheaval=seed % 2)
+    for pool in scenario["pools"]:
+        if "policy" in pool:
+            pool |= cap | {"reservation": {}, "lend": True}
+    _, state = run(scenario, Auditor(most_rounds=1500))
+    assert not state.runs
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_limits_hold_with_every_kind_of_job(seed):
     report, _ = run(random_scenario(seed, EVERY_KIND, upheaval=True, until=2000), Auditor())

@@ -112,3 +112,17 @@ def test_a_killed_worker_is_replaced_and_a_failed_one_fails_its_job():
     assert len(bench.runs("a")) == 4
     bench.exit("a", code=1, runs=bench.runs("a")[:1])
     assert bench.job("a").ending.state == "failed"
+
+
+def test_a_stateful_instance_claims_once_and_gets_room_freed_bit_by_bit():
+    bench = Bench([HOST], preempt_after=0)
+    stateful = {"name": "db", "type": "stateful", "priority": 1, "preemptible": True}
+    bench.submit(**stateful, resources={"cpu": 1})
+    bench.submit(name="low", instances=9, resources={"cpu": 1})
+    bench.submit(**stateful, resources={"cpu": 3})
+    bench.confirm_stops("db")
+    assert sum(bool(run.stop) for run in bench.runs("low")) == 2
+    bench.confirm_stops("low", most=1)
+    assert not bench.of(d.RunsPlaced | d.RunsStopping)
+    bench.confirm_stops("low")
+    assert (len(bench.runs("db")), len(bench.runs("low"))) == (1, 1)

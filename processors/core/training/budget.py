@@ -7,6 +7,7 @@ from operator import mul
 import numpy as np
 
 from paceline.events.specs import DEVICE, JobSpec
+from paceline.processors.core.asks import latest_end
 from paceline.processors.core.grounds import whole_entitlements
 from paceline.processors.core.labels import selector_of
 from paceline.processors.core.share_kernels import ANY_WORK
@@ -100,12 +101,14 @@ class Budget:
     def _free_room(self, sight: Sight) -> int:
         """On each node, the most that any of the jobs could use of what is free or being freed."""
         fleet, fitter = self._world.fleet, self._world.fitter
-        shapes = {(selector_of(job.spec), *job.spec.groups[0].resources.items()): job for job in self._jobs}
+        now = self._world.now
+        # Of like jobs the shortest stands for all, since it may backfill the most.
+        jobs = sorted(self._jobs, key=lambda job: -latest_end(job, now)) if self._world.holders else self._jobs
+        shapes = {(selector_of(job.spec), *job.spec.groups[0].resources.items()): job for job in jobs}
         usable = np.zeros(len(fleet), np.int64)
         for job in shapes.values():
             selector = fitter.selector(job)
             need, caps = fleet.columns.held_by(job.spec, 0), np.minimum(fleet.labels.caps(selector), MANY >> 20)
-            usable = np.maximum(
-                usable, fitter.room_by_node(need, caps, sight._replace(horizon=STOPPING)) * need[self._column]
-            )
+            room = fitter.room_by_node(need, caps, Sight(STOPPING, latest_end(job, now), sight.lifted))
+            usable = np.maximum(usable, room * need[self._column])
         return int(usable.sum())

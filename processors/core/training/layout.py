@@ -6,7 +6,7 @@ import numpy as np
 
 from paceline.events.specs import RACK_LABEL, SECOND
 from paceline.processors.core import run_kernels
-from paceline.processors.core.asks import Part
+from paceline.processors.core.asks import Part, latest_end
 from paceline.processors.core.fitting import usual_search
 from paceline.processors.core.labels import UNLABELLED
 from paceline.processors.core.score_kernels import BEST_FIT, PER_INSTANCE, SPREAD
@@ -94,7 +94,7 @@ class Layout:
         """On its own nodes first, then on as few others as will do, in its own racks if it can."""
         own, racks = self._counts(each) > 0, self._fleet.labels.domains(RACK_LABEL)
         bias = own * -PER_INSTANCE * (count + 1) - (np.bincount(racks, own)[racks] > 0) * PER_INSTANCE / 2
-        search = usual_search(self._world.state, each.job, (Part(0, each.need, count),), False, self._sight)
+        search = usual_search(self._world.state, each.job, (Part(0, each.need, count),), False, self._sight_of(each))
         score = BEST_FIT if search.score == SPREAD else search.score
         search = search._replace(score=score, gather=True, bias=bias, staying=each.staying)
         spots = self._world.fitter.find(search if only is None else search._replace(only={0: only}))
@@ -103,7 +103,10 @@ class Layout:
     def _room(self, each: Arrangement) -> Ints:
         fitter = self._world.fitter
         caps = np.minimum(self._fleet.labels.caps(fitter.selector(each.job)), MANY >> 20)
-        return fitter.room_by_node(each.need, caps, self._sight)
+        return fitter.room_by_node(each.need, caps, self._sight_of(each))
+
+    def _sight_of(self, each: Arrangement) -> Sight:
+        return self._sight._replace(ends=latest_end(each.job, self._world.now))
 
     def _grow(self, each: Arrangement, size: int) -> None:
         count, racks = size - each.size, self._fleet.labels.domains(RACK_LABEL)

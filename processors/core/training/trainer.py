@@ -9,6 +9,7 @@ from paceline.events.decisions import Reason
 from paceline.events.specs import SECOND
 from paceline.processors.core import quota
 from paceline.processors.core.asks import Ask, Part
+from paceline.processors.core.holds import quota_left
 from paceline.processors.core.lifecycle import release_room, stop_runs
 from paceline.processors.core.policies import POLICIES, Terms, TrainingJob
 from paceline.processors.core.promises import promise, redeem
@@ -29,6 +30,9 @@ class Trainer:
         self._world = world
         self._divided: dict[tuple[str, int], tuple[int, int]] = {}  # the units last had and last entitled to
         self._cramped: set[tuple[str, int]] = set()  # where more room might change the layout
+        # Under caps, divisions before and after the placement pass can disagree on who runs. So that they do not
+        # undo each other for ever, a job is paused only once until a job or capacity comes or goes.
+        self._paused: dict[int, str] = {}  # with their pools
 
     def divide(self, leftovers: bool) -> bool:
         """Before the placement pass each pool takes up to its entitlement; after it, whatever is left.
@@ -42,6 +46,7 @@ class Trainer:
             self._divided.clear()
             return False
         rank, vacated, agenda.vacated = world.ledger.standing().rank, agenda.vacated, False
+        self._paused = {job: pool for job, pool in self._paused.items() if not (vacated or pool in agenda.undivided)}
         for pool in sorted(agenda.training, key=lambda pool: (rank[world.ledger.index[pool]], pool)):
             for column in (GPU, CPU):
                 jobs = [job for _, job in sorted(agenda.training[pool].items()) if column_of(job) == column]
@@ -67,12 +72,13 @@ class Trainer:
         if not upset and units <= had and entitled == was_entitled:
             return
         self._divided[pool, column] = (units if upset else max(units, had)), entitled
+        promised = {job.id for job in jobs if promised_to(job)}
         for job in jobs:
-            if promised_to(job):
+            if job.id in promised:
                 release_room(world, job)
         world.sync()
         views = [self._view(job, budget) for job in jobs]
-        sizes, layout, capped = self._fit(pool, jobs, views, units, sight)
+        sizes, layout, capped = self._fit(pool, jobs, views, units, sight, promised)
         wished = self._run_policy(pool, views, entitled) if entitled > units else sizes
         arrangements = [layout.arrangements[job.id] for job in jobs if job.id in layout.arrangements]
         self._carry_out(pool, units * budget.unit, column, arrangements)
@@ -90,13 +96,13 @@ class Trainer:
         return [by_id.get(view.id, 0) for view in views]
 
     def _fit(
-        self, pool: str, jobs: list[Job], views: list[TrainingJob], units: int, sight: Sight
+        self, pool: str, jobs: list[Job], views: list[TrainingJob], units: int, sight: Sight, promised: set[int]
     ) -> tuple[list[int], Layout, bool]:
         """Sizes that can really be placed, and whether any job fell short and was capped at what it got."""
         capped, sizes, attempts = views, self._run_policy(pool, views, units), 0
         while True:
             layout = Layout(self._world, sight)
-            short = self._over_quota(jobs, sizes) or layout.arrange(list(zip(jobs, sizes, strict=True)))
+            short = self._over_quota(jobs, sizes, promised) or layout.arrange(list(zip(jobs, sizes, strict=True)))
             if not short:
                 return sizes, layout, capped is not views
             capped, attempts = (
@@ -122,7 +128,7 @@ class Trainer:
             asked=min(job.spec.instances, most),
             cost=budget.cost(job),
             size=size,
-            floor=least if size >= least and not job.spec.preemptible else 0,
+            floor=least if size >= least and (job.id in self._paused or not job.spec.preemptible) else 0,
             remaining=estimate.remaining(pace.progress_at(world.now)),
             speedup=estimate.packed[: most + 1],
             first_start=job.started,
@@ -131,24 +137,41 @@ class Trainer:
             pause_left=max(0, pace.since - world.now) / SECOND,
         )
 
-    def _over_quota(self, jobs: list[Job], sizes: list[int]) -> dict[int, int]:
-        """The sizes to which limits hold back growth, counting what the others give up."""
+    def _over_quota(self, jobs: list[Job], sizes: list[int], promised: set[int]) -> dict[int, int]:
+        """The sizes to which limits hold back growth, counting what the others give up.
+
+        Those last `promised` room grow first, or a job just stopped for them could take it back, again and again.
+        """
         world, ledger = self._world, self._world.ledger
         changes = [(job, len(members(job)), size) for job, size in zip(jobs, sizes, strict=True)]
         short: dict[int, int] = {}
+        changes.sort(key=lambda each: (each[2] > each[1], -each[0].spec.priority, each[0].id not in promised))
         with ledger.on_trial() as post:
-            for job, now, size in sorted(changes, key=lambda change: (change[2] > change[1], -change[0].spec.priority)):
+            for job, now, size in changes:
                 need = world.fleet.columns.held_by(job.spec, 0)
                 if size > now:
-                    most = now + quota.startable(world, Ask(job, (Part(0, need, 1),), False), future=True)[0]
+                    most = now + self._growth_allowed(Ask(job, (Part(0, need, 1),), False))
                     if most < size:
                         size = short[job.id] = most if most >= size_range(world.state, job)[0] else now
                 if size != now:
                     rows = [PROMISED] if job.spec.preemptible else [PROMISED, FIRM]
-                    post(job.spec.pool, job.owner, need * (size - now), rows, bool(size) - bool(now))
+                    # A job keeps its place under `max_running_jobs` until it has stopped. Policies do not know
+                    # of that cap, so if they could deal its places, jobs would take them from each other for ever.
+                    starts = size > 0 and not world.accounts[job.id].active
+                    post(job.spec.pool, job.owner, need * (size - now), rows, starts)
             if short:  # dealing again to others who may not start either would only use up the attempts
                 short |= {job.id: 0 for job, _, size in changes if not size and quota.too_many_jobs(world, job)}
         return short
+
+    def _growth_allowed(self, ask: Ask) -> int:
+        """By the limits, less what they keep for other work that is ahead of this job and has the pool's hold."""
+        world, job = self._world, ask.job
+        most, pool = quota.startable(world, ask, future=True)[0], world.ledger.index[job.spec.pool]
+        holder = world.holders.get(pool)
+        if holder is None or holder.pace or world.ledger.pools["holder_lane"][pool] == NOBODY:
+            return most
+        behind = (-job.spec.priority, job.id) > (-holder.spec.priority, holder.id)
+        return min(most, quota_left(world, pool, ask)) if behind else most
 
     def _carry_out(self, pool: str, amount: int, column: int, arrangements: list[Arrangement]) -> None:
         world, policy = self._world, self._world.state.pools[pool].spec.policy
@@ -162,6 +185,8 @@ class Trainer:
                     "resize", f"the {policy} policy of {pool} resized its job from {before} to {each.size}", numbers
                 )
             stop_runs(world, each.job, each.leaving, "stopped", reason)
+            if before and not each.size:
+                self._paused[each.job.id] = pool
         growing = [each for each in arrangements if len(each.nodes)]
         for each in growing:
             self._want(each.job, len(each.nodes))
