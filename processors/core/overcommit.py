@@ -91,7 +91,7 @@ def _start(world: World, job: Job, share: int) -> bool:
         # Its cpu and memory are given back at once, so only a hold on anything else is in its way.
         lifted = NOBODY if total(sized)[SLACK_COLUMNS.stop :].any() else ALL_HOLDS
         keeps_off_gpus = world.state.cell.settings.placement == "tight" and not total(sized)[GPU]
-        bias = WRONG_KIND * (world.fleet.nodes["gpus"] > 0) if keeps_off_gpus else None
+        bias = np.where(world.fleet.nodes["gpus"] > 0, WRONG_KIND, 0.0) if keeps_off_gpus else None
         with world.slack.as_free_room():
             search = Search(job, sized, gang, Sight(lifted=lifted), SPREAD, 1 if gang else share, bias=bias)
             spots = world.fitter.find(search) if most else []

@@ -11,7 +11,7 @@ from paceline.processors.core.availability import disruption_budget, outdated_ru
 from paceline.processors.core.claims import Claim
 from paceline.processors.core.daemons import follow_nodes
 from paceline.processors.core.fitting import usual_search
-from paceline.processors.core.grounds import whole_entitlements
+from paceline.processors.core.grounds import Victim, whole_entitlements
 from paceline.processors.core.lifecycle import release_room, stop_runs
 from paceline.processors.core.preempt import evict
 from paceline.processors.core.promises import places_of, promise
@@ -101,7 +101,8 @@ def _somewhere_to_go(world: World, job: Job, group: int, runs: list[Run]) -> lis
         ask, gone = Ask(job, _parts(world, job, group, len(runs)), False), {run.id for run in runs}
         staying = [run for run in job.runs.values() if run.id not in gone]
         search = usual_search(world.state, job, ask.parts, False, Sight(STOPPING))._replace(staying=staying)
-        places, evictions = places_of(world.fitter.find(search)), []
+        places = places_of(world.fitter.find(search))
+        evictions: list[tuple[Victim, Reason]] = []
         with world.ledger.once_gone(job, runs):
             if not places and world.slack.exclusive.any():
                 claim = Claim(world, ask, whole_entitlements(world.ledger), ripe=False)
