@@ -16,7 +16,9 @@ def engine_files(package: Path) -> list[Path]:
     for file in files:
         for module, names in _IMPORT.findall(file.read_text(encoding="utf-8")):
             place = package.joinpath(*module.split("."))
-            inside = [place / f"{name}.py" for name in re.findall(r"\w+", names)] if place.is_dir() else []
+            inside = (
+                [place / f"{name}.py" for name in ("__init__", *re.findall(r"\w+", names))] if place.is_dir() else []
+            )
             for imported in inside or [place.with_suffix(".py")]:
                 if imported not in seen and imported.exists():
                     seen.add(imported)

@@ -16,6 +16,7 @@ from paceline.projections.state import FAILED, RESTING, RUNNING, SUCCEEDED, WAIT
 LONGEST_RETRY_DELAY = HOUR
 LONGEST_RESTART_DELAY = 5 * MINUTE
 FORGIVEN_AFTER = 10 * MINUTE  # a long-running instance that lasted this long starts its backoff afresh
+GANG_RESTART = Reason("gang_restart", "another member of its gang ended, so it starts again whole")
 
 
 class Fate(NamedTuple):
@@ -28,6 +29,8 @@ def stop_runs(world: World, job: Job, runs: Iterable[Run], outcome: d.RunOutcome
     ids = [run.id for run in runs if run.stop is None]
     if ids:
         world.emit(d.RunsStopping(job=job.id, runs=ids, outcome=outcome, reason=reason))
+        if job.spec.gang:  # it never runs in part, not even while a member uses its grace
+            stop_runs(world, job, job.runs.values(), "stopped", GANG_RESTART)
 
 
 def release_room(world: World, job: Job) -> None:
@@ -103,7 +106,7 @@ def settle(world: World, job: Job) -> None:
         if SUCCEEDED in slots and not job.runs:
             _finish(world, job, "succeeded", None)
     elif spec.gang and (WAITING in slots or RESTING in slots):
-        restart_gang(world, job, Reason("gang_restart", "another member of its gang ended, so it starts again whole"))
+        restart_gang(world, job, GANG_RESTART)
     else:
         leading = [slots[slice(*job.span(index))] for index, group in enumerate(spec.groups) if group.leads]
         deciding = b"".join(leading) if leading else slots

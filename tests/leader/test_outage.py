@@ -19,7 +19,7 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.kafka
 
-LOGIN = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_ada="right";'
+LOGIN = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_ads="right";'
 
 
 @pytest.fixture(scope="module")

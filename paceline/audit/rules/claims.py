@@ -32,6 +32,13 @@ class Victim(NamedTuple):
         return sum(run.need.get(resource, 0) for run in self.runs)
 
 
+def _homes_beside(cluster: Cluster, job: Job, victims: list[Victim]) -> list[Place]:
+    """A stateful instance is promised nothing: its volume says where its room is. One on each node is judged."""
+    vacated = {run.node.spec.name for victim in victims for run in victim.runs}
+    homes = (each for each in cluster.away_from_home() if each[0] is job and job.spec.type == "stateful")
+    return list({node: job.spec.group_of(instance).resources for _, instance, node in homes if node in vacated}.items())
+
+
 class Claim:
     """The cluster already shows the victims as stopping, but not yet the new promises.
 
@@ -42,6 +49,7 @@ class Claim:
     def __init__(
         self, cluster: Cluster, job: Job, victims: list[Victim], places: list[Place], shares: Callable[[str], Shares]
     ) -> None:
+        places = places or _homes_beside(cluster, job, victims)
         self._cluster, self._job, self._victims, self._places, self._shares = cluster, job, victims, places, shares
         self._evicted = {run for victim in victims for run in victim.runs}
         self._on: defaultdict[str, list[Victim]] = defaultdict(list)
