@@ -159,7 +159,10 @@ async def verify(bus: Bus, progress: Progress | None = None) -> Verified:
             rounds += 1
             inputs += len(whole.inputs)
             decisions += len(whole.decisions)
-    tip = assembler.tip
+    return verified_to(assembler.tip, rounds, inputs, decisions)
+
+
+def verified_to(tip: Position, rounds: int, inputs: int, decisions: int) -> Verified:
     return Verified(
         cell_id=tip.cell_id,
         entries=tip.seq,

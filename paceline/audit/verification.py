@@ -13,7 +13,7 @@ from paceline.events.decisions import JobAccepted
 from paceline.events.engine_version import engine_version
 from paceline.events.errors import PacelineError
 from paceline.events.journal import JournalError, Position, Round
-from paceline.events.journal_reader import Progress, RoundAssembler, Verified, read_into
+from paceline.events.journal_reader import Progress, RoundAssembler, Verified, read_into, verified_to
 from paceline.events.specs import job_uid
 
 MOST_LISTED = 10_000
@@ -125,15 +125,7 @@ async def verify_journal(
         name, checkpoint = next(iter(due[max(due)].items()))
         problem = f"is missing: the journal was cut short, since the checkpoint {name} is of entry {checkpoint.seq}."
         raise JournalError(min(tip.seq + 1, checkpoint.seq), problem)
-    return Verified(
-        cell_id=tip.cell_id,
-        entries=tip.seq,
-        rounds=rounds,
-        epochs=tip.epoch,
-        inputs=inputs,
-        decisions=decisions,
-        hash=tip.hash.hex(),
-    )
+    return verified_to(tip, rounds, inputs, decisions)
 
 
 def _check_identity(first: Position, checkpoints: Mapping[str, Checkpoint]) -> None:
