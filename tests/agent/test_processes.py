@@ -170,7 +170,7 @@ async def test_nothing_outlives_the_main_process(node: Node, prelude: str) -> No
 
 async def test_a_tree_that_keeps_forking_is_killed(node: Node) -> None:
     forker = "trap '' TERM; for i in $(seq 60); do (setsid sleep 60 & echo $!); sleep 0.005; done; sleep 60"
-    await node.start(1, forker)
+    await node.start(1, f"exec 2>/dev/null; {forker}")  # the shell complains when the kill forbids its next fork
     await node.printed_pids(1, 5)
     await node.stop(1, grace=0)
     await node.result(1)
