@@ -13,9 +13,10 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 import structlog
-from rocksdict import Options, Rdict, WriteBatch
+from rocksdict import Rdict, WriteBatch
 
 from paceline.events.bus.base import Bus
+from paceline.events.bus.rocks import rocks_options
 from paceline.events.decisions import Decision
 from paceline.events.errors import PacelineError
 from paceline.events.journal import Position, Round
@@ -80,13 +81,9 @@ class Snapshots:
         return store
 
     def _connect(self) -> None:
-        options = Options(raw_mode=True)
-        options.create_if_missing(True)
-        options.set_keep_log_file_num(2)
-        options.set_write_buffer_size(16 << 20)
         with self._guarded():
             self._path.mkdir(parents=True, exist_ok=True)
-            self._db = Rdict(str(self._path), options)
+            self._db = Rdict(str(self._path), rocks_options())
         self._is_open = True
 
     def _load(self) -> str | None:

@@ -15,6 +15,7 @@ import msgspec
 from rocksdict import AccessType, Options, Rdict, WriteBatch, WriteOptions
 
 from paceline.events.bus.base import BusError, Headers, Message, Record
+from paceline.events.bus.rocks import rocks_options
 from paceline.events.bus.topics import Partition, Topics
 
 _MAX_READ_BYTES = 16 << 20
@@ -37,11 +38,7 @@ def _end_key(partition: Partition) -> bytes:
 
 
 def _options() -> Options:
-    options = Options(raw_mode=True)
-    options.create_if_missing(True)
-    options.set_keep_log_file_num(2)
-    options.set_write_buffer_size(16 << 20)
-    return options
+    return rocks_options()
 
 
 def _open_to_write(folder: Path) -> Rdict:
