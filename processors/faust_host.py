@@ -4,12 +4,13 @@ import asyncio
 import logging
 import uuid
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import faust
 import structlog
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
@@ -22,8 +23,11 @@ from paceline.events.bus.topics import Partition
 from paceline.processors.feed import RETRY_PAUSE, Feed
 
 SESSION_SECONDS = 6  # the shortest that a broker allows by default
-BACKLOG = 256  # records between Faust and the handler
+BATCH = 1000  # the most records of one fetch
+BACKLOG = 16  # batches between Faust and the handler
 STOP_SECONDS = 5
+
+_Backlog = asyncio.Queue[list[Record]]
 
 log = structlog.get_logger()
 _FAUST_LOG = logging.getLogger("faust")  # a subclass would otherwise log its every step under this module's name
@@ -42,10 +46,17 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
             session_timeout_ms=SESSION_SECONDS * 1000,
             heartbeat_interval_ms=1000,
             max_poll_interval_ms=2**31 - 1,
-            max_poll_records=BACKLOG,
+            max_poll_records=BATCH,
             # While a fetch of idle partitions waits at the broker, a busy one cannot be fetched again.
             fetch_max_wait_ms=100 if self.app.feed.shared else 500,
+            # A fetch costs as much as fifty heartbeats, and those are in no hurry.
+            fetch_min_bytes=1 << 20 if self.app.feed.shared else 1,
         )
+
+    async def _fetch_records(self, *arguments: Any, **options: Any) -> Mapping[TP, list[ConsumerRecord]]:
+        """Faust spends 0.2 ms on an event, so each partition's share of a fetch passes through it as one."""
+        fetched = await super()._fetch_records(*arguments, **options)
+        return {partition: [_bundle(batch)] for partition, batch in fetched.items() if batch}
 
     async def seek_to_committed(self) -> Mapping[TP, int]:
         """Faust calls this after `on_partitions_assigned`, so a seek made there could be undone."""
@@ -85,6 +96,10 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         """Faust would log errors about a topic that is merely idle."""
 
 
+def _bundle(batch: list[ConsumerRecord]) -> ConsumerRecord:
+    return replace(batch[-1], value=[Record(raw.topic, raw.partition, raw.offset, raw.value or b"") for raw in batch])
+
+
 class _Consumer(driver.Consumer):
     logger = _FAUST_LOG
 
@@ -110,7 +125,7 @@ class _Worker(faust.App):
 
     logger = _FAUST_LOG
 
-    def __init__(self, feed: Feed, kafka: KafkaSettings, folder: Path, backlog: asyncio.Queue[Record]) -> None:
+    def __init__(self, feed: Feed, kafka: KafkaSettings, folder: Path, backlog: _Backlog) -> None:
         self.feed, self.kafka, self.assigned = feed, kafka, False
         self.group_error: KafkaError | None = None
         self._backlog = backlog
@@ -137,9 +152,8 @@ class _Worker(faust.App):
         return _Transport(self.conf.broker_consumer, self)
 
     async def _pass_on(self, stream: StreamT[Any]) -> None:
-        async for event in stream.events():
-            message = event.message
-            await self._backlog.put(Record(message.topic, message.partition, message.offset, message.value or b""))
+        async for records in stream:
+            await self._backlog.put(records)
 
     async def run_until_crash(self) -> BaseException | None:
         starting = asyncio.create_task(self.start())
@@ -166,13 +180,13 @@ class FaustHost:
         if not feed.shared:
             feed.trailing_markers = 1  # the journal is written only in transactions
             await _read_backlog(feed)
-        backlog: asyncio.Queue[Record] = asyncio.Queue(BACKLOG)
+        backlog: _Backlog = asyncio.Queue(BACKLOG)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(feed.fail_with_handler())
             tasks.create_task(_deliver(feed, backlog))
             tasks.create_task(self._keep_working(feed, backlog))
 
-    async def _keep_working(self, feed: Feed, backlog: asyncio.Queue[Record]) -> None:
+    async def _keep_working(self, feed: Feed, backlog: _Backlog) -> None:
         while True:
             worker = _Worker(feed, self._kafka, self._folder, backlog)
             cause = await worker.run_until_crash()
@@ -183,10 +197,9 @@ class FaustHost:
                 await asyncio.sleep(RETRY_PAUSE)
 
 
-async def _deliver(feed: Feed, backlog: asyncio.Queue[Record]) -> None:
+async def _deliver(feed: Feed, backlog: _Backlog) -> None:
     while True:
-        first = await backlog.get()
-        await feed.deliver([first, *(backlog.get_nowait() for _ in range(backlog.qsize()))])
+        await feed.deliver(await backlog.get())
 
 
 async def _read_backlog(feed: Feed) -> None:
