@@ -1,6 +1,6 @@
 """A place in the journal, and a round as it is read back."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -75,14 +75,15 @@ class Origin(Struct, frozen=True, gc=False):
 class Round:
     """A whole round. Its `seq` is that of its first entry, and `position` lies just after its last."""
 
-    def __init__(self, first: Entry, body: RoundBody, position: Position) -> None:
+    def __init__(self, first: Entry, body: RoundBody, position: Position, only: Collection[type] | None = None) -> None:
         self.seq = first.seq
         self.epoch = first.epoch
         self.time = first.time
         self.engine = first.engine
         self.position = position
         self._body = body
-        self.decisions: list[Decision] = decode_events(self.seq, body.decisions)
+        wanted = body.decisions if only is None else [each for each in body.decisions if codec.type_of(each) in only]
+        self.decisions: list[Decision] = decode_events(self.seq, wanted)
 
     @cached_property
     def inputs(self) -> list[Input]:

@@ -1,7 +1,7 @@
 """Reading the journal. Every reader checks each entry's hash and its place in the chain, and halts on a mismatch."""
 
 import hashlib
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Iterator
 from contextlib import aclosing
 
 from msgspec import Struct
@@ -19,10 +19,14 @@ _ENTRIES_A_READ = 200
 
 
 class RoundAssembler:
-    """Takes the journal's records in order and gives whole rounds. `tip` counts the entries of an unfinished one."""
+    """Takes the journal's records in order and gives whole rounds. `tip` counts the entries of an unfinished one.
 
-    def __init__(self, position: Position = START) -> None:
+    With `only`, the rounds hold just those types of decision, and the rest are never decoded.
+    """
+
+    def __init__(self, position: Position = START, only: Collection[type] | None = None) -> None:
         self.tip = position
+        self._only = only
         self._parts: list[Entry] = []
 
     def feed(self, offset: int, value: bytes) -> Round | None:
@@ -35,7 +39,7 @@ class RoundAssembler:
         if entry.part != len(parts) - 1:
             raise JournalError(entry.seq, f"is part {entry.part} of a round, where part {len(parts) - 1} is due.")
         tip = self.tip.after_entry(entry, offset + 1)
-        whole = _assemble(parts, tip) if entry.last else None
+        whole = _assemble(parts, tip, self._only) if entry.last else None
         self.tip, self._parts = (whole.position, []) if whole else (tip, parts)
         return whole
 
@@ -81,7 +85,7 @@ def _check_known(seq: int, events: Iterable[bytes], what: str) -> None:
             raise JournalError(seq, f"has {what} that is {error}.") from error
 
 
-def _assemble(parts: list[Entry], tip: Position) -> Round:
+def _assemble(parts: list[Entry], tip: Position, only: Collection[type] | None) -> Round:
     seq, data = parts[0].seq, b"".join(part.body for part in parts)
     _check_known(seq, [data], "a body")
     (body,) = decode_events(seq, [data])
@@ -90,7 +94,7 @@ def _assemble(parts: list[Entry], tip: Position) -> Round:
     ):
         raise JournalError(seq, "does not hold a round.")
     _check_known(seq, body.inputs + body.decisions, "an event")
-    return Round(parts[0], body, tip.after_round(body))
+    return Round(parts[0], body, tip.after_round(body), only)
 
 
 def journal_of(bus: Bus) -> Partition:

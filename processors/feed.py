@@ -1,7 +1,7 @@
 """A processor is a plain handler of records. A feed gives it each record once and in order, whoever read it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Protocol
 
@@ -122,9 +122,15 @@ async def host_in_task(feed: Feed) -> None:
             await feed.deliver(await reader.read())
 
 
-def journal_feed(bus: Bus, name: str, position: Position, handle: Callable[[list[Round]], Awaitable[None]]) -> Feed:
-    """A feed of the whole, checked rounds after `position`."""
-    assembler = RoundAssembler(position)
+def journal_feed(
+    bus: Bus,
+    name: str,
+    position: Position,
+    handle: Callable[[list[Round]], Awaitable[None]],
+    only: Collection[type] | None = None,
+) -> Feed:
+    """A feed of the whole, checked rounds after `position`, or of `only` some types of their decisions."""
+    assembler = RoundAssembler(position, only)
 
     async def assemble(records: list[Record]) -> None:
         if rounds := [done for record in records if (done := assembler.feed(record.offset, record.value))]:

@@ -135,19 +135,16 @@ class Snapshots:
         self.close()
         shutil.rmtree(self._path, ignore_errors=True)
 
-    def apply(
-        self, whole: Round, before: Callable[[Decision], None] | None = None, only: tuple[type, ...] | None = None
-    ) -> Changes:
-        """Fold a round, or `only` some types of its decisions, and return what changed.
+    def apply(self, whole: Round, before: Callable[[Decision], None] | None = None) -> Changes:
+        """Fold a round, and return what changed.
 
         `before` sees each decision while the state is still as that decision found it.
         """
         begin_round(self.state, whole.seq, whole.time)
         for decision in whole.decisions:
-            if only is None or isinstance(decision, only):
-                if before:
-                    before(decision)
-                evolve(self.state, decision)
+            if before:
+                before(decision)
+            evolve(self.state, decision)
         return self.advance(whole.position)
 
     def advance(self, position: Position) -> Changes:

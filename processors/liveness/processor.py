@@ -24,13 +24,14 @@ from paceline.projections.snapshots import Snapshots
 
 NODES_PER_SIGNAL = 1000
 CHECKS_PER_TIMEOUT = 10
+NEWS = (NodesJoined, NodesLost, SettingsChanged)  # to fold the jobs too would cost as much as the projections do
 
 log = structlog.get_logger()
 
 
 class Liveness:
     def __init__(self, bus: Bus, store: Snapshots, starts: dict[Partition, int]) -> None:
-        self.journal = journal_feed(bus, "liveness-nodes", store.position, self._follow)
+        self.journal = journal_feed(bus, "liveness-nodes", store.position, self._follow, only=NEWS)
         self.heartbeats = Feed(bus, "liveness", starts, self._hear, shared=True)
         self._bus, self._store = bus, store
         partition_of = cache(lambda node: Partition(bus.topics.heartbeats, bus.topics.node_partition(node)))
@@ -40,9 +41,8 @@ class Liveness:
         self._signalling = asyncio.Lock()
 
     async def _follow(self, rounds: list[Round]) -> None:
-        """Jobs are none of its business, and to fold them would cost as much as the projections do."""
         for each in rounds:
-            self._store.apply(each, only=(NodesJoined, NodesLost, SettingsChanged))
+            self._store.apply(each)
         self._store.save()
 
     async def _hear(self, records: list[Record]) -> None:
