@@ -18,7 +18,7 @@ from paceline.events.bus.kafka import KafkaBus
 from paceline.events.bus.kafka_settings import KafkaSettings
 from paceline.events.commands import StartRuns
 from paceline.events.specs import NodeSpec
-from tests.support.cluster import Cluster
+from tests.support.cluster import Cluster, Server
 from tests.support.kafka import running_broker
 from tests.support.scripted import running
 from tests.support.simulated_sink import SimulatedSink
@@ -47,13 +47,24 @@ class Cell(NamedTuple):
 
         await self.until(matches, f"the projections show {key} {expected}")
 
+    def server(self, name: str) -> Server:
+        return next(each for each in self.cluster.servers if each.data.name == name)
+
     def cpu_seconds(self) -> dict[str, float]:
-        used = {each.data.name: psutil.Process(each.process.pid).cpu_times() for each in self.cluster.servers}
+        used = {
+            each.data.name: psutil.Process(each.process.pid).cpu_times()
+            for each in self.cluster.servers
+            if each.should_run
+        }
         return {name: times.user + times.system for name, times in used.items()} | {"sink": time.process_time()}
 
 
 @asynccontextmanager
-async def running_cell(nodes: Sequence[NodeSpec], on_start: Callable[[StartRuns], None]) -> AsyncIterator[Cell]:
+async def running_cell(
+    nodes: Sequence[NodeSpec],
+    on_start: Callable[[StartRuns], None] | None = None,
+    sink: type[SimulatedSink] = SimulatedSink,
+) -> AsyncIterator[Cell]:
     name = f"benchmark-{secrets.token_hex(6)}"
     with (
         running_broker() as broker,
@@ -63,7 +74,7 @@ async def running_cell(nodes: Sequence[NodeSpec], on_start: Callable[[StartRuns]
         async with await KafkaBus.open(KafkaSettings(broker=broker), name) as bus:
             for role in PROCESSES:
                 cluster.serve(role, role)
-            cell = Cell(cluster, bus, SimulatedSink(bus, nodes, on_start))
+            cell = Cell(cluster, bus, sink(bus, nodes, on_start))
             async with running(cell.sink.run()):
                 await cell.until_status("nodes", {"ready": len(nodes), "lost": 0})
                 yield cell

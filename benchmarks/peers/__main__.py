@@ -13,7 +13,7 @@ import traceback
 import structlog
 
 from benchmarks.measuring import describe_machine
-from benchmarks.peers import large_jobs, small_jobs
+from benchmarks.peers import failover, heartbeats, large_jobs, small_jobs
 from benchmarks.peers.figure import Figure
 from paceline.cli.output import print_table
 from paceline.processors.core.engine import warm_up
@@ -21,6 +21,8 @@ from paceline.processors.core.engine import warm_up
 ROWS = {
     "small-jobs": small_jobs.measure,
     "large-jobs": large_jobs.measure,
+    "heartbeats": heartbeats.measure,
+    "failover": failover.measure,
 }
 VERDICTS = {True: "met", False: "MISSED", None: "no peer"}
 

@@ -13,7 +13,7 @@ from tests.support.scripted import running
 
 
 class Commits:
-    """Records are only stamped as they come, and decoded when asked for, so that watching takes no cpu from the cell."""
+    """Records are stamped as they come and decoded only later, so that watching takes little cpu from the cell."""
 
     def __init__(self) -> None:
         self._stamped: list[tuple[float, Record]] = []

@@ -208,7 +208,7 @@ async def test_two_dispatchers_start_each_run_once_and_audit_a_node_that_disagre
         for job in (1, 2, 3):
             await journal.write(*submitted(job, f"job-{job}"), placed(job, job, ["a"]))
         await eventually(lambda: sink.held["a"] == {1, 2, 3})
-        sink.held["a"].remove(1)
+        sink.drop("a", 1)
         await eventually(reported_without_run_one)
     assert sink.started == 3
 

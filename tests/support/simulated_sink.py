@@ -8,7 +8,7 @@ from itertools import islice
 
 from paceline.events.bus.base import Bus, Message
 from paceline.events.codec import decode, encode
-from paceline.events.commands import Commands, Heartbeats, StartRuns, runs_digest
+from paceline.events.commands import Commands, Heartbeats, StartRuns, run_digest
 from paceline.events.inputs import NodeInventory, RunsExited
 from paceline.events.specs import SECOND, NodeSpec, Settings
 
@@ -32,6 +32,7 @@ class SimulatedSink:
         self._by_partition: defaultdict[int, list[str]] = defaultdict(list)
         for node in nodes:
             self._by_partition[bus.topics.node_partition(node.name)].append(node.name)
+        self._digests = dict.fromkeys(self.held, 0)
         self._cell = ""
         self._applied: defaultdict[int, tuple[int, int]] = defaultdict(lambda: (-1, 0))
         self._whole: defaultdict[int, int] = defaultdict(lambda: -1)
@@ -57,6 +58,12 @@ class SimulatedSink:
                 RunsExited(runs=some, causes=[cause] * count, exit_codes=[exit_code] * count, messages=[""] * count)
             )
 
+    def drop(self, node: str, run: int) -> None:
+        """The node no longer knows of this run."""
+        if run in self.held[node]:
+            self.held[node].remove(run)
+            self._digests[node] ^= run_digest(run)
+
     def _apply(self, partition: int, commands: Commands) -> None:
         self._cell = commands.cell
         if (commands.seq, commands.part) > self._applied[partition]:
@@ -76,7 +83,9 @@ class SimulatedSink:
         for start in commands.starts:
             for run, node in zip(start.runs, start.nodes, strict=True):
                 if node in held:
-                    held[node].add(run)
+                    if run not in held[node]:
+                        held[node].add(run)
+                        self._digests[node] ^= run_digest(run)
                     self.started += 1
             if self._on_start:
                 self._on_start(start)
@@ -85,7 +94,7 @@ class SimulatedSink:
         for forget in commands.forgets:
             for run, node in zip(forget.runs, forget.nodes, strict=True):
                 if node in held:
-                    held[node].discard(run)
+                    self.drop(node, run)
                     self.forgotten += 1
 
     def _send(self, report: NodeInventory | RunsExited) -> None:
@@ -111,12 +120,15 @@ class SimulatedSink:
     def _beats(self, partition: int) -> Iterable[Message]:
         speaking = (name for name in self._by_partition[partition] if name not in self.silent)
         while names := list(islice(speaking, NODES_PER_RECORD)):
-            beats = Heartbeats(
-                cell=self._cell,
-                interval=self.interval,
-                nodes=names,
-                specs=[self._specs[name] for name in names],
-                seqs=[self._whole[partition]] * len(names),
-                digests=[runs_digest(self.held[name]) for name in names],
-            )
-            yield Message(self._bus.topics.heartbeats, encode(beats), names[0].encode(), partition)
+            yield Message(self._bus.topics.heartbeats, self._record(partition, names), names[0].encode(), partition)
+
+    def _record(self, partition: int, names: list[str]) -> bytes:
+        beats = Heartbeats(
+            cell=self._cell,
+            interval=self.interval,
+            nodes=names,
+            specs=[self._specs[name] for name in names],
+            seqs=[self._whole[partition]] * len(names),
+            digests=[self._digests[name] for name in names],
+        )
+        return encode(beats)
