@@ -6,7 +6,7 @@ from paceline.events.fields import matching
 from paceline.events.limits import MAX_NAME
 
 TokenRole = Literal["admin", "user", "auditor"]
-# `open` is whoever writes the shared request topic of a broker that has no logins.
+# `open` is whoever writes the shared request topic of a broker that has no logins, or a Kubernetes namespace.
 Role = Literal["admin", "user", "auditor", "open"]
 
 EVERYONE = "*"

@@ -23,6 +23,7 @@ DEFAULT_POOL = "/default"
 NODE_LABEL = "node"  # every node has this label, with its own name as the value
 GPU_MODEL_LABEL = "gpu-model"
 RACK_LABEL = "rack"
+SINK_LABEL = "paceline/sink"  # on the nodes of the Kubernetes sink, and on the jobs that it submits for pods
 
 JobType = Literal["batch", "service", "stateful", "daemon", "training"]
 LONG_RUNNING = ("service", "stateful", "daemon")

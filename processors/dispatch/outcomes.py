@@ -2,6 +2,7 @@
 
 from paceline.events import decisions as d
 from paceline.events.outcomes import Outcome, outcome_of
+from paceline.events.specs import SINK_LABEL
 from paceline.projections.state import Job, State
 
 
@@ -11,6 +12,7 @@ class RoundOutcomes:
     def __init__(self, state: State) -> None:
         self._state = state
         self._answers: list[Outcome] = []
+        self._waits: list[tuple[Job, d.Reason]] = []
         self._told: dict[int, tuple[Job, str]] = {}  # the state that each job's submitter last heard of
 
     def see(self, event: d.Decision) -> None:
@@ -19,6 +21,10 @@ class RoundOutcomes:
                 self._answers.append(outcome_of(event, self._state.cell.seq))
                 if event.change == "created" and event.first_seq is None and event.uid:
                     self._told_at_birth(event)
+            case d.JobsWaiting():
+                # Only a sink is told, since it must pass the reason on to the pods that its job stands for.
+                jobs = map(self._state.jobs.__getitem__, event.jobs)
+                self._waits += [(job, event.reason) for job in jobs if SINK_LABEL in job.spec.labels]
             case d.RunsPlaced() | d.RunsEnded() | d.JobEnded() if event.job not in self._told:
                 job = self._state.jobs[event.job]
                 self._told[job.id] = job, job.state
@@ -30,10 +36,10 @@ class RoundOutcomes:
 
     def finish(self) -> list[Outcome]:
         changed = [job for job, told in self._told.values() if job.state != told]
-        return self._answers + [self._change(job) for job in changed]
+        news = [(job, job.end.reason if job.end else None) for job in changed]
+        return self._answers + [self._change(job, reason) for job, reason in news + self._waits]
 
-    def _change(self, job: Job) -> Outcome:
-        reason = job.end.reason if job.end else None
+    def _change(self, job: Job, reason: d.Reason | None) -> Outcome:
         return Outcome(
             seq=self._state.cell.seq,
             request=job.request or None,

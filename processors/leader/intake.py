@@ -12,7 +12,7 @@ from paceline.events.journal import Position
 from paceline.events.principals import RESERVED_NAMES, Principal, Role
 from paceline.events.requests import parse_request
 
-_VOUCHED_ROLES: dict[bytes, Role] = {b"admin": "admin", b"user": "user"}
+_VOUCHED_ROLES: dict[bytes, Role] = {b"admin": "admin", b"user": "user", b"open": "open"}
 
 
 def input_starts(topics: Topics, position: Position) -> dict[Partition, int]:

@@ -24,7 +24,9 @@ AS_ADMIN = vouching_for(ADMIN)
         ("requests.admin", AS_ADMIN, True, "topic:paceline.requests.admin", "user"),
         ("api-requests", AS_ADMIN, True, "admin", "admin"),
         ("api-requests", ((PRINCIPAL_HEADER, b"app"),), True, "app", "user"),
-        ("api-requests", ((PRINCIPAL_HEADER, b"app"), (ROLE_HEADER, b"open")), True, "app", "auditor"),
+        ("api-requests", ((PRINCIPAL_HEADER, b"app"), (ROLE_HEADER, b"open")), True, "app", "open"),
+        ("api-requests", ((PRINCIPAL_HEADER, b"app"), (ROLE_HEADER, b"root")), True, "app", "auditor"),
+        ("requests.app", ((PRINCIPAL_HEADER, b"app"), (ROLE_HEADER, b"open")), True, "app", "user"),
     ],
 )
 def test_the_topic_vouches(topic: str, headers: Headers, has_logins: bool, principal: str, role: str) -> None:
