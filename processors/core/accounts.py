@@ -35,7 +35,7 @@ class Account:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.pool = job.spec.pool
-        self.runs: Counter[Batch] = Counter()
+        self.runs: dict[Batch, int] = {}
         self.book: Floats | None = None
         self.active = False  # whether it counts as a running job
         self.evictable_at: int | None = None  # the priority at which it counts as evictable
@@ -58,18 +58,19 @@ class Account:
             terms = RunTerms(ledger.index[spec.pool], ends, started, job.spec.priority, evictable)
             for group, alike in _by_group(job, version, batch).items():
                 fleet.add_runs(alike, fleet.columns.held_by(spec, group), terms)
-                self.runs[version, group, False] += len(alike)
+                self._count((version, group, False), len(alike))
 
     def mark_stopping(self, runs: list[Run], fleet: Fleet) -> None:
         """Call it before the runs' `stop` is set, or for runs that were just added."""
         fleet.mark_stopping([run.id for run in runs])
         for (version, group, _), count in self._batches(runs).items():
-            self.runs[version, group, False] -= count
-            self.runs[version, group, True] += count
+            self._count((version, group, False), -count)
+            self._count((version, group, True), count)
 
     def remove_runs(self, ids: list[int], fleet: Fleet) -> None:
         fleet.remove_runs(ids)
-        self.runs.subtract(self._batches([self.job.runs[run] for run in ids]))
+        for batch, count in self._batches([self.job.runs[run] for run in ids]).items():
+            self._count(batch, -count)
 
     def save_room(self, homes: dict[int, str], fleet: Fleet) -> bool:
         """Keep the room of instances that will start again where they were. Says whether any was given up."""
@@ -98,7 +99,6 @@ class Account:
         """Bring the ledger up to date, and say whether the job now takes less than it did."""
         job = self.job
         book, evictable = np.zeros((BOOK_ROWS, len(fleet.columns))), False
-        self.runs = +self.runs
         for (version, group, stopping), count in () if job.spec.revocable else self.runs.items():
             spec = job.specs[version]
             amounts = fleet.columns.vector(spec.groups[group].resources) * count
@@ -126,6 +126,12 @@ class Account:
         self.book, self.active = book, active
         self._count_evictable(job.spec.priority if evictable else None, ledger)
         return shrank
+
+    def _count(self, batch: Batch, change: int) -> None:
+        if count := self.runs.get(batch, 0) + change:
+            self.runs[batch] = count
+        else:
+            del self.runs[batch]
 
     def _count_evictable(self, priority: int | None, ledger: Ledger) -> None:
         if priority != self.evictable_at:

@@ -1,7 +1,5 @@
 """Admission of jobs, and of changes to them."""
 
-from collections import Counter
-
 from msgspec.structs import replace
 
 from paceline.events import decisions as d
@@ -168,10 +166,11 @@ def _check_pool(world: World, spec: JobSpec, uid: str) -> None:
 
 
 def check_limits(world: World, spec: JobSpec, uid: str) -> None:
-    whole: Counter[str] = Counter()
+    whole: Resources = {}
     for group in spec.groups:
         size = spec.training.min_instances if spec.training else group.instances
-        whole.update({resource: amount * size for resource, amount in group.resources.items()})
+        for resource, amount in group.resources.items():
+            whole[resource] = whole.get(resource, 0) + amount * size
     if max(whole.values(), default=0) > MAX_TOTAL_AMOUNT:
         raise Refusal("too_large", f"{spec.instances} instances of this size are more than any cluster has", uid)
     subject = "the gang" if spec.gang else "its minimum" if spec.training else "an instance"

@@ -39,6 +39,11 @@ class Agenda:
         if spec.revocable:
             self._file_revocable(job, live and WAITING in job.slots)
 
+    def may_want_room(self) -> bool:
+        """Whether a stage other than the queue's has work that could take room."""
+        regrowing = any(self.training.values()) and (self.vacated or self.undivided)
+        return bool(self.unreconciled or self.moving or self.homebound or self.draining or self.revocable or regrowing)
+
     def note_change(self, job: Job) -> None:
         if job.pace:
             self.undivided.add(job.spec.pool)

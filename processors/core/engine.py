@@ -9,6 +9,7 @@ from paceline.events.decisions import Decision
 from paceline.events.specs import HOUR
 from paceline.processors.core import nodes, reports
 from paceline.processors.core.admit import admit
+from paceline.processors.core.bursts import place_burst
 from paceline.processors.core.entitle import Entitler
 from paceline.processors.core.homes import place_at_home
 from paceline.processors.core.lifecycle import expire, meet_deadlines
@@ -59,6 +60,7 @@ class Core:
         begin_round(self.state, seq, now)
         world.decisions, world.recall = [], recall
         self._take_in(inputs)
+        place_burst(world)
         world.sync()
         due = [self.state.jobs[job] for job in world.timers.take_due(now)]
         for job in due:

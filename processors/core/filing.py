@@ -30,6 +30,8 @@ class Filing:
         account.tickets, account.reach_keys = [], []
         parts = [] if job.spec.revocable else waiting_parts(self._state, job, self._fleet.columns)
         waiting = np.zeros(len(self._fleet.columns))
+        if not (parts or old or job.pace):
+            return waiting
         promised = Counter(job.kept.groups) if job.kept and job.kept.kind == "promise" else {}
         asks = [Ask(job, tuple(parts), True)] if parts and starts_whole(job) else [Ask(job, (p,), False) for p in parts]
         for ask in asks:

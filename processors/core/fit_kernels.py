@@ -175,3 +175,33 @@ def choose_nodes(
     for index in range(placed):
         _take(t, work.nodes[index], need, work.gpus[index], -1)
     return placed, room
+
+
+@kernel
+def take_in_a_row(
+    t: Tables,
+    needs: Ints,
+    sizes: Ints,
+    bounds: Bounds,
+    sight: Sight,
+    rule: Rule,
+    mix: Mix,
+    work: Work,
+    nodes: Ints,
+    gpus: Ints,
+) -> int:
+    """Take room for job after job, up to the first that does not fit whole. Gives how many instances have it."""
+    taken = 0
+    for job in range(len(sizes)):
+        if choose_nodes(t, needs[job], sizes[job], 1, bounds, sight, rule, mix, work)[0] < sizes[job]:
+            break
+        for index in range(sizes[job]):
+            _take(t, work.nodes[index], needs[job], work.gpus[index], 1)
+            nodes[taken], gpus[taken], taken = work.nodes[index], work.gpus[index], taken + 1
+    return taken
+
+
+@kernel
+def give_back(t: Tables, nodes: Ints, gpus: Ints, needs: Ints) -> None:
+    for index in range(len(nodes)):
+        _take(t, nodes[index], needs[index], gpus[index], -1)

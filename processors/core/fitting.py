@@ -1,7 +1,8 @@
 """Finds nodes and devices for a job's instances, under all its constraints. It changes nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,14 @@ class Spot(NamedTuple):
     group: int
     nodes: Ints
     gpus: Ints
+
+
+class Placed(NamedTuple):
+    """Where the instances of several jobs go, one job after another, and what each instance needs."""
+
+    nodes: Ints
+    gpus: Ints
+    needs: Ints
 
 
 class Search(NamedTuple):
@@ -83,6 +92,31 @@ class Fitter:
             if spots:
                 return spots
         return []
+
+    @contextmanager
+    def in_a_row(self) -> Iterator[Callable[[Job, Ints, Ints], Placed | None]]:
+        """Gives a function that places whole plain jobs, which are like the one given but for their needs and sizes.
+
+        Each sees the room that those before it left. All of it is given back at the end.
+        """
+        tables, found = self._fleet.tables, list[Placed]()
+
+        def find(like: Job, needs: Ints, sizes: Ints) -> Placed | None:
+            search = usual_search(self._state, like, (), like.spec.gang, Sight())
+            self._make_room_for(int(sizes.max()))
+            rule = Rule(search.score, search.gather, 0.0, self._zeros, self._fleet.scale)
+            mix = self.mix.current(search.score == TIGHT, len(sizes))
+            bounds = self.bounds(like, search.whole, search.sight)
+            (nodes, gpus), work = np.zeros((2, int(sizes.sum())), np.int64), self._work
+            count = fit_kernels.take_in_a_row(tables, needs, sizes, bounds, search.sight, rule, mix, work, nodes, gpus)
+            found.append(Placed(nodes[:count], gpus[:count], np.repeat(needs, sizes, axis=0)))
+            return found[-1] if count == len(nodes) else None
+
+        try:
+            yield find
+        finally:
+            for placed in found:
+                fit_kernels.give_back(tables, *placed)
 
     def count(self, search: Search) -> int:
         """How many of the instances fit; for a whole search, all or none."""

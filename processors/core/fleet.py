@@ -128,12 +128,10 @@ class Fleet:
             self.nodes["stamp"] += 1
 
     def add_runs(self, runs: Sequence[Run], need: Ints, terms: RunTerms) -> None:
-        ids, taken = [run.id for run in runs], self._take_slots(len(runs))
-        self._slot_of.update(zip(ids, taken, strict=True))
-        slots = np.array(taken, np.int64)
-        self.tables.runs["id"][slots] = ids
-        nodes, gpus = self.indexes([run.node for run in runs]), np.array([run.gpus for run in runs], np.int64)
-        run_kernels.add_runs(self.tables, slots, nodes, gpus, need, tuple(terms))  # type: ignore[arg-type]
+        ids, slots, index = [run.id for run in runs], self._take_slots(len(runs)), self.index
+        self._slot_of.update(zip(ids, slots, strict=True))
+        rows = np.array([slots, ids, [index[run.node] for run in runs], [run.gpus for run in runs]], np.int64)
+        run_kernels.add_runs(self.tables, rows, need, tuple(terms))  # type: ignore[arg-type]
 
     def mark_stopping(self, runs: Iterable[int]) -> None:
         slots = self.slots(runs)

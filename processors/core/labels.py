@@ -29,6 +29,8 @@ ANY_NODE_BIT = 52
 
 
 def selector_of(spec: JobSpec, of_pool: Terms = ()) -> Selector:
+    if not (spec.require or spec.avoid or spec.tolerations or spec.image or spec.overrides or of_pool):
+        return ANY_PLAIN_NODE
     some_image = bool(spec.image or (spec.overrides and any(override.image for override in spec.overrides)))
     require = (*spec.require.items(), *of_pool)
     return Selector(require, tuple(spec.avoid.items()), tuple(spec.tolerations.items()), some_image, bool(spec.image))
@@ -63,9 +65,7 @@ class Labels:
 
     def selector(self, spec: JobSpec) -> Selector:
         """The job's own terms, and for GPU work the models that its pools ask for."""
-        if not (spec.require or spec.avoid or spec.tolerations or spec.image or spec.overrides or self.models_asked):
-            return ANY_PLAIN_NODE
-        if not any("gpu" in group.resources for group in spec.groups):
+        if not (self.models_asked and any("gpu" in group.resources for group in spec.groups)):
             return selector_of(spec)
         models = (self._pools[name].spec.gpu_models for name in lineage(spec.pool) if name in self._pools)
         return selector_of(spec, tuple((GPU_MODEL_LABEL, allowed) for allowed in models if allowed))

@@ -45,7 +45,7 @@ POOL = np.dtype(
     align=True,
 )
 
-TrialPost = Callable[[str, str, Ints, list[int], int], None]
+TrialPost = Callable[[str, str, Ints | Floats, list[int], int], None]
 
 
 class Bound(NamedTuple):
@@ -116,7 +116,7 @@ class Ledger:
         """Gives a function that adds amounts to rows of a pool's book, until the trial is over."""
         posted: list[tuple[str, str, Floats, int]] = []
 
-        def post(pool: str, owner: str, amounts: Ints, rows: list[int], running_jobs: int) -> None:
+        def post(pool: str, owner: str, amounts: Ints | Floats, rows: list[int], running_jobs: int) -> None:
             change = np.zeros(self.book.shape[1:])
             change[rows] = amounts
             self.post(pool, owner, change, running_jobs)

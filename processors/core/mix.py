@@ -40,15 +40,15 @@ class ShapeMix:
         if len(self._counts) > 2 * SHAPES_COUNTED:
             self._fade()
 
-    def current(self, priced: bool) -> Mix:
-        """The mix for one search. Only `tight` needs it `priced`."""
+    def current(self, priced: bool, searches: int = 1) -> Mix:
+        """The mix for the next few searches. Only `tight` needs it `priced`."""
         fleet, mix = self._fleet, self._mix
         if len(fleet) > len(mix.prints) or len(fleet.kinds) != self._kinds:
             self._kinds = len(fleet.kinds)
             self._mix = mix._replace(version=mix.version + 1, prints=grown(mix.prints, len(fleet)))
         if priced:
             fleet.refresh_welcome()
-            self._events += 1
+            self._events += searches
             if self._events - self._revised_at > min(self._revised_at // 4, LONGEST_UNREVISED):
                 self._revise()
         return self._mix

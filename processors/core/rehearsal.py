@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 from paceline.events import inputs as i
 from paceline.events.specs import DAY, DEVICE, Group, JobSpec, NodeSpec, Policy, PoolSpec, Training
+from paceline.processors.core.bursts import SMALLEST_BURST
 
 POLICIES_WITH_KERNELS: tuple[Policy, ...] = ("soonest", "afs-l")
 
 
 def rehearsal() -> Iterator[list[i.InputEvent]]:
     yield [i.NodesUp(nodes=[NodeSpec(name="node", resources={"cpu": 2, "gpu": 14 * DEVICE})])]
+    yield [i.SubmitJob(spec=JobSpec(name=f"burst-{number}", groups=(Group(),))) for number in range(SMALLEST_BURST)]
     groups = Group(name="large", resources={"cpu": 1}), Group(name="small")
     for priority in range(3):  # the last gang has to wait and evict
         yield [i.SubmitJob(spec=JobSpec(name=f"gang-{priority}", priority=priority, gang=True, groups=groups))]

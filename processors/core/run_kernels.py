@@ -25,13 +25,13 @@ def shift(t: Tables, nodes: Ints, gpus: Ints, need: Ints, sign: int) -> None:
 
 
 @kernel
-def add_runs(
-    t: Tables, slots: Ints, nodes: Ints, gpus: Ints, need: Ints, terms: tuple[int, int, int, int, int]
-) -> None:
+def add_runs(t: Tables, rows: Ints, need: Ints, terms: tuple[int, int, int, int, int]) -> None:
+    slots, ids, nodes, gpus = rows[0], rows[1], rows[2], rows[3]
     for index in range(len(slots)):
         slot, node, run = slots[index], t.nodes[nodes[index]], t.runs[slots[index]]
         run.pool, run.ends, run.started, run.priority, run.evictable = terms
-        run.node, run.gpus, run.previous, run.next = nodes[index], gpus[index], NOBODY, node.first_run
+        run.id, run.node, run.gpus = ids[index], nodes[index], gpus[index]
+        run.previous, run.next = NOBODY, node.first_run
         if node.first_run != NOBODY:
             t.runs[node.first_run].previous = slot
         node.first_run, node.earliest = slot, min(node.earliest, run.ends)

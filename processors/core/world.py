@@ -4,6 +4,8 @@ Every change is a decision passed to `emit`. The indexes can all be built again 
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -61,6 +63,8 @@ class World:
 
     def emit(self, event: d.Decision) -> None:
         self.decisions.append(event)
+        if isinstance(event, d.Answered):  # it changes neither the state nor an index
+            return
         self._index_before(event)
         evolve(self.state, event)
         self._index_after(event)
@@ -69,6 +73,17 @@ class World:
     def touch(self, job: Job) -> None:
         """Have the next `sync` file this job again."""
         self._touched[job.id] = self.accounts[job.id]
+
+    def unfiled_jobs(self) -> list[Job]:
+        """Those accepted since the last `sync`, oldest first."""
+        return [account.job for account in self._touched.values() if account.book is None]
+
+    @contextmanager
+    def leaving_unfiled(self, jobs: list[Job]) -> Iterator[None]:
+        """Have `sync` pass over these jobs for now."""
+        aside = {job.id: self._touched.pop(job.id) for job in jobs}
+        yield
+        self._touched |= aside
 
     def sync(self) -> None:
         """Bring the ledger, the queue and the timers up to date with all that was emitted."""
@@ -153,6 +168,8 @@ class World:
         return account
 
     def _watch(self, job: Job, spec: JobSpec, watching: bool) -> None:
+        if not (spec.affinity or spec.anti_affinity):
+            return
         watchers = self.fitter.watchers
         for name in dict.fromkeys(rule.job.partition("@")[0] for rule in spec.affinity + spec.anti_affinity):
             (watchers[name].add if watching else watchers[name].discard)(job.id)
