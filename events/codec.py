@@ -11,6 +11,7 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from paceline.events.catalog import WIRE_TYPES
 from paceline.events.errors import PacelineError
+from paceline.events.spec_codec import SpecCodec, ends_in_spec
 from paceline.schemas import Schema, event_schemas
 
 MARKER = b"\xc3\x01"
@@ -30,6 +31,7 @@ class _Format(NamedTuple):
     header: bytes
     schema: Schema
     parsed: Any
+    shortcut: SpecCodec | None
 
 
 def header_of(schema: Schema) -> bytes:
@@ -42,19 +44,26 @@ def _formats() -> tuple[dict[type, _Format], dict[bytes, _Format]]:
     """The newest format of each type, for writing, and all formats by header, for reading."""
     versions = event_schemas()
     formats = [
-        _Format(event_type, header_of(schema), schema, parse_schema(schema))
+        _Format(event_type, header_of(schema), schema, parse_schema(schema), _shortcut(schema))
         for event_type in WIRE_TYPES
         for schema in versions[event_type.__name__]
     ]
     return {each.event_type: each for each in formats}, {each.header: each for each in formats}
 
 
+def _shortcut(schema: Schema) -> SpecCodec | None:
+    return SpecCodec(schema) if ends_in_spec(schema) else None
+
+
 def encode(event: msgspec.Struct) -> bytes:
     newest = _formats()[0][type(event)]
     out = BytesIO()
     out.write(newest.header)
-    fields = msgspec.to_builtins(event, builtin_types=(bytes,))
-    schemaless_writer(out, newest.parsed, fields, disable_tuple_notation=True)  # here a tuple is always an array
+    if newest.shortcut:
+        newest.shortcut.write(out, event)
+    else:
+        fields = msgspec.to_builtins(event, builtin_types=(bytes,))
+        schemaless_writer(out, newest.parsed, fields, disable_tuple_notation=True)  # here a tuple is always an array
     return out.getvalue()
 
 
@@ -64,7 +73,8 @@ def decode(data: bytes) -> Any:
     body = BytesIO(data)
     body.seek(HEADER_SIZE)
     try:
-        event = msgspec.convert(schemaless_reader(body, written.parsed), written.event_type)
+        fields = written.shortcut.read(body) if written.shortcut else schemaless_reader(body, written.parsed)
+        event = msgspec.convert(fields, written.event_type)
     except (EOFError, ValueError, LookupError, OverflowError, TypeError, MemoryError) as error:
         raise DecodeError(f"a damaged {written.event_type.__name__} record: {error}") from error
     if body.tell() != len(data):

@@ -54,13 +54,13 @@ class JobAccepted(Struct, frozen=True, kw_only=True):
     """A new job. `after` holds the live jobs that it waits for, and `parent` the job whose schedule made it."""
 
     job: int
-    spec: JobSpec
     owner: str
     principal: str
     request: str
     after: list[int] = []
     parent: int | None = None
     lessons: list[Measurement] = []  # from the last training job of this name
+    spec: JobSpec  # last, for `spec_codec`
 
 
 class JobUpdated(Struct, frozen=True, kw_only=True):
