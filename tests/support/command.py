@@ -48,8 +48,8 @@ class Command:
         return json.loads(self(*arguments, "--json", code=code).stdout)
 
     @contextmanager
-    def up(self) -> Iterator[None]:
-        node = ("--node", "box", *NODE_FLAGS)
+    def up(self, *flags: str) -> Iterator[None]:
+        node = ("--node", "box", *NODE_FLAGS, *flags)
         with self.start("up", "--port", "0", "--log-level", "warning", *node, stdout=None, stderr=None) as server:
             try:
                 with self.start("status", "--wait", PATIENCE) as status:

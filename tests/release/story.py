@@ -1,0 +1,136 @@
+"""A short history that uses every type of event. The real core decides it, on a clock that the story sets."""
+
+import json
+import time
+
+from paceline.events import decisions as d
+from paceline.events import inputs as i
+from paceline.events.journal import Position
+from paceline.events.journal_writer import Chain
+from paceline.events.manifests import parse_node
+from paceline.events.requests import parse_request
+from paceline.events.specs import DAY, HOUR, SECOND
+from paceline.processors.core.engine import Core
+from paceline.processors.cron_clock import CronClock
+from paceline.projections.recall import Recall
+from paceline.projections.state import State
+
+NODE = {"resources": {"cpu": 8, "memory": "16Gi", "gpu": 2}, "labels": {"rack": "r1"}}
+
+
+class Story:
+    def __init__(self):
+        self.state, self.entries = State(), []
+        self._core, self._chain, self._recall = Core(self.state), Chain(Position(), "sample"), Recall()
+        self._now = (time.time_ns() // 1000 - 2 * DAY) // HOUR * HOUR
+
+    def round(self, *events, after=1):
+        self._now += after * SECOND
+        inputs = [i.Input(event, "admin") for event in events]
+        decisions = self._core.decide(self._chain.next_seq, self._now, inputs, self._recall)
+        self.entries += self._chain.seal(self._now, inputs, decisions)
+        return decisions
+
+    def ask(self, **request):
+        event = parse_request(json.dumps({"id": f"r{self._chain.next_seq}", **request}).encode())
+        [answer] = (each for each in self.round(event) if isinstance(each, d.Answered))
+        assert answer.state != "rejected", answer.reason
+
+    def submit(self, name, cpu=1, **manifest):
+        self.ask(apply={"kind": "Job", "name": name, "command": "true", "resources": {"cpu": cpu}, **manifest})
+
+    def runs(self, name):
+        return list(self.state.by_name[name].runs)
+
+    def exit(self, runs, cause="exited", code=0):
+        count = len(runs)
+        self.round(i.RunsExited(runs=runs, causes=[cause] * count, exit_codes=[code] * count, messages=[""] * count))
+
+    def confirm_stops(self):
+        self.exit([run.id for run in self.state.runs.values() if run.stop], "stopped", 143)
+
+    def ready(self, name):
+        runs = self.runs(name)
+        self.round(i.RunsChecked(runs=runs, ready=[True] * len(runs), ports=[{"http": 8000 + run} for run in runs]))
+
+    def wait(self, seconds):
+        self.round(i.Wake(), after=seconds)
+
+    def tick(self):
+        self.round(*CronClock().due(self.state, self._now))
+
+    def cancel_all(self):
+        for name in list(self.state.by_name):
+            self.ask(cancel=name)
+        self.confirm_stops()
+
+
+def _batch(story):
+    story.submit("extract", retries=1, time_limit="1h", labels={"team": "data"}, env={"GREETING": "héllo"})
+    story.submit("load", after=["extract"], instances=2)
+    story.exit(story.runs("extract"), code=3)
+    story.wait(60)
+    story.exit(story.runs("extract"))
+    story.ask(scale={"job": "load", "instances": 3})
+    story.exit(story.runs("load"))
+    story.submit("hourly", schedule="@hourly", time_zone="Europe/Oslo")
+    story.wait(3600)
+    story.tick()
+
+
+def _eviction(story):
+    story.submit("borrower", cpu=8, instances=2)
+    story.submit("claimant", cpu=4, instances=2, gang=True, pool="/ml")
+    story.wait(31)
+    story.confirm_stops()
+    story.ask(apply={"kind": "Pool", "name": "/ml", "policy": "elastic-tiresias"})
+
+
+def _long_running(story):
+    story.submit("web", type="service", ports=["http"], readiness_probe={"http_get": {"port": "http"}})
+    story.ready("web")
+    story.submit("web", type="service", ports=["http"], env={"VERSION": "2"})
+    story.confirm_stops()
+    story.ready("web")
+    story.ask(rollout={"job": "web", "action": "pause"})
+    story.submit("probe", type="daemon")
+    story.submit("db", type="stateful", require={"node": ["n1", "n2"]})
+    story.round(i.UsageMeasured(seq=story.state.cell.seq, nodes=["n1"], cpu=[100], memory=[1 << 20], gpu=[0]))
+    story.submit("filler", revocable=True)
+    home = story.state.volumes["db"][0].node
+    story.round(i.NodesSilent(nodes=[home]))
+    story.ask(release={"job": "db", "instance": 0})
+    story.ask(remove_node=home)
+    story.cancel_all()
+    story.ask(delete_volumes="db")
+
+
+def _training(story):
+    hints = {"work": "10h", "speedup": {"1": 1, "2": 1.8}}
+    sizes = {"min_instances": 1, "max_instances": 2}
+    story.submit("model", type="training", pool="/ml", resources={"gpu": 1}, training=hints, **sizes)
+    for fraction in (0.1, 0.3, 0.5):
+        story.round(i.ProgressReported(runs=story.runs("model")[:1], fractions=[fraction]), after=1800)
+
+
+def _leaving(story):
+    [node] = story.state.nodes
+    story.round(i.NodeInventory(node=node, seq=story.state.cell.seq, runs=[999]))
+    story.ask(drain=node)
+    story.ask(undrain=node)
+    story.ask(delete_pool="/ml")
+    story.round(parse_request(b"not a request"), i.Skipped(reason="It cannot be decoded."))
+    story.round(i.NodesSilent(nodes=[node]))
+
+
+def every_event():
+    """The journal's entries. At their end no job is live and no node is up."""
+    story = Story()
+    story.round(i.EpochStarted(leader="story"))
+    story.round(i.NodesUp(nodes=[parse_node({"name": name, **NODE}) for name in ("n1", "n2")]))
+    story.ask(configure={"hold_after": "1m"})
+    story.ask(apply={"kind": "Pool", "name": "/ml", "reservation": {"cpu": 8}})
+    for chapter in (_batch, _eviction, _long_running, _training, _leaving):
+        chapter(story)
+        story.cancel_all()
+    return story.entries
