@@ -42,6 +42,7 @@ SECTIONS = {
     },
     "Submit and change work": {
         "run": Listed("run:run", "Run a command as a job and stream its output"),
+        "spark-submit": Listed("spark_submit:spark_submit", "Run a Spark application with its executors in a pool"),
         "apply": Listed("apply:apply", "Create or update the jobs and pools in manifests"),
         "scale": Listed("change:scale", "Change how many instances a job has"),
         "rollout": Listed("rollout:rollout", "Follow, pause, restart or undo an update"),

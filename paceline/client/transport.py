@@ -112,9 +112,8 @@ class Transport:
             try:
                 return self._attempt(target, body, wait)
             except PacelineError as error:
-                passing = error.code in _PASSING_CODES if isinstance(error, ApiError) else True
                 give_up_at = give_up_at or time.monotonic() + self._retry_for
-                if not (passing and self._reached) or time.monotonic() >= give_up_at:
+                if not (is_passing(error) and self._reached) or time.monotonic() >= give_up_at:
                     raise
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
@@ -195,6 +194,11 @@ class Transport:
         if (seq := response.getheader(POSITION_HEADER, "")).isdecimal():
             self.latest.seq = int(seq)
         return reply
+
+
+def is_passing(error: PacelineError) -> bool:
+    """Whether the call may work later as it is. A data folder has no URL while its server restarts."""
+    return error.code in _PASSING_CODES if isinstance(error, ApiError) else True
 
 
 def _target(path: str, query: Mapping[str, object]) -> str:

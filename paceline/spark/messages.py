@@ -1,0 +1,64 @@
+"""What the driver and the allocator say to each other over a pair of pipes, as lines of JSON."""
+
+from msgspec import Struct
+
+
+class Application(Struct, tag="application", kw_only=True):
+    """The driver's first message. `heap` and `memory` are an executor's, in MiB; `memory` includes all overheads."""
+
+    name: str
+    driver_url: str
+    spark_home: str
+    java_home: str
+    cores: int
+    heap: int
+    memory: int
+    java_options: list[str] = []
+    env: dict[str, str] = {}
+    conf: dict[str, str] = {}
+    startup_conf: dict[str, str] = {}  # what an executor needs to reach the driver, which then gives it the rest
+
+
+class Want(Struct, tag="want"):
+    total: int
+
+
+class Launched(Struct, tag="launched"):
+    """The executor has registered, and can take tasks."""
+
+    executor: str
+
+
+class Release(Struct, tag="release"):
+    """The driver has no more use for the executor, which should exit by itself."""
+
+    executor: str
+
+
+class Stop(Struct, tag="stop"):
+    """The context has stopped, and has told its executors to exit. `exiting` is true if the driver ends with it."""
+
+    exiting: bool
+
+
+class Accepted(Struct, tag="accepted"):
+    id: str
+
+
+class Gone(Struct, tag="gone", kw_only=True):
+    """Spark counts the tasks of an executor that `crashed` as failed, and those of any other as never tried."""
+
+    executor: str
+    exit_code: int
+    crashed: bool
+    reason: str
+
+
+class Failed(Struct, tag="failed"):
+    """The application cannot go on."""
+
+    reason: str
+
+
+FromDriver = Want | Launched | Release | Stop
+ToDriver = Accepted | Gone | Failed
