@@ -70,6 +70,7 @@ def test_an_install_runs_a_job_outside_the_checkout(route: str, source: Path, tm
     assert {path.name.partition("-")[0] for path in site.iterdir()} == {"lent.pth", "paceline"}
     assert call(python, "-c", "import paceline.events as e; print(e.__file__)", cwd=tmp_path).startswith(str(site))
     assert list(site.glob("paceline/schemas/**/*.avsc"))
+    assert list(site.glob("paceline/spark/*.scala"))
     lend_compiled_kernels(site / "paceline")
     paceline = Command(tmp_path / "data", (str(home / "bin/paceline"),))
     with paceline.up():

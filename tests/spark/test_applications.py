@@ -53,8 +53,8 @@ class Application:
 
     def until(self, check, what):
         def checked():
-            has_ended = self.process.poll() is not None
-            assert (found := check()) or not has_ended, f"it ended before {what}:\n{self.log[-6000:]}"
+            has_ended, found = self.process.poll() is not None, check()
+            assert found or not has_ended, f"it ended before {what}:\n{self.log[-6000:]}"
             return found
 
         return self.cluster.until(checked, what, PATIENCE)
