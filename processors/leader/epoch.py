@@ -1,6 +1,5 @@
 """One epoch of a leader: a marker, then round after round."""
 
-import asyncio
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
@@ -16,6 +15,7 @@ from paceline.events.journal import Position
 from paceline.events.journal_writer import Chain
 from paceline.events.specs import SECOND
 from paceline.processors.cron_clock import CronClock
+from paceline.processors.leader.clock import JournalClock
 from paceline.processors.leader.inbox import Inbox
 from paceline.processors.leader.intake import input_starts, to_input
 from paceline.processors.leader.outbox import Outbox
@@ -23,6 +23,7 @@ from paceline.processors.leader.publishers import WithPublishers
 from paceline.processors.leader.quarantine import Quarantine
 from paceline.processors.leader.replica import Replica
 from paceline.processors.leader.tasks import race
+from paceline.processors.leader.watchdog import PATIENCE, in_thread, patiently
 from paceline.processors.leader.witness import Witness
 from paceline.projections.recall import Recall
 from paceline.projections.state import State
@@ -44,14 +45,15 @@ class Host(Struct, frozen=True, kw_only=True):
     """A scheduler's name and all that it touches. The clock gives microseconds since 1970.
 
     `compute` runs the core off the event loop. On it, a round longer than the group's session would unseat
-    each leader in turn, and never be committed.
+    each leader in turn, and never be committed. A round that outlasts `patience` seconds counts as a crash.
     """
 
     name: str
     bus: Bus
     clock: Callable[[], int]
     new_core: Callable[[State], Decider]
-    compute: Callable[[Callable[[], Any]], Awaitable[Any]] = asyncio.to_thread
+    compute: Callable[[Callable[[], Any]], Awaitable[Any]] = in_thread
+    patience: int = PATIENCE
     witness: Witness = Witness()
 
 
@@ -69,6 +71,7 @@ class Epoch:
         self._chain = Chain(tip, new_cell_id=uuid.uuid4().hex)
         self._core: Decider
         self._cron = CronClock()
+        self._now = JournalClock(host.clock, tip.time).now
 
     async def lead(self, writer: JournalWriter) -> int:
         """Returns only after a round has crashed, with the offset up to which the rounds before it are committed."""
@@ -99,9 +102,6 @@ class Epoch:
                 await outbox.drain()
                 return
 
-    def _now(self) -> int:
-        return max(self._host.clock(), self._chain.tip.time)
-
     async def _next_inputs(self, inbox: Inbox) -> list[Input]:
         wake, state = self._core.next_wake(), self._replica.state
         while True:
@@ -123,7 +123,9 @@ class Epoch:
 
         began = time.perf_counter()
         try:
-            decided: tuple[list[Decision], list[bytes]] = await self._host.compute(decide_and_seal)
+            decided: tuple[list[Decision], list[bytes]] = await patiently(
+                self._host.compute(decide_and_seal), self._host.patience
+            )
         except Exception as error:
             log.exception("a round crashed", seq=seq, inputs=len(inputs))
             self._host.witness.crashed()

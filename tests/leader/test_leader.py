@@ -151,7 +151,20 @@ async def test_time_never_goes_backwards(embedded_bus: Bus, tmp_path: Path) -> N
         async with scheduler(embedded_bus, tmp_path, clock=lambda time=time: time):
             await embedded_bus.publish(submission(embedded_bus, f"job-{count}"))
             await answered(embedded_bus, count)
-    assert [whole.time for whole in await rounds_of(embedded_bus)] == [100 * SECOND] * 4
+    times = [whole.time for whole in await rounds_of(embedded_bus)]
+    assert len(times) == 4
+    assert times == sorted(times)
+    assert times[0] == 100 * SECOND
+
+
+async def test_timers_come_due_while_the_clock_is_behind_the_journal(embedded_bus: Bus, tmp_path: Path) -> None:
+    async with scheduler(embedded_bus, tmp_path, clock=lambda: wall_clock() + 1000 * HOUR):
+        await embedded_bus.publish(submission(embedded_bus, "early"))
+        await answered(embedded_bus, 1)
+    async with scheduler(embedded_bus, tmp_path):
+        await embedded_bus.publish(submission(embedded_bus, "doomed", queue_timeout="200ms"))
+        (ended,) = await eventually(lambda: decided(embedded_bus, JobEnded))
+    assert ended.state == "expired"
 
 
 def crashing_on(is_poison: Callable[[object], bool]) -> Callable[[State], Core]:
