@@ -139,13 +139,12 @@ def journal_feed(
     return Feed(bus, name, {Partition(bus.topics.journal): position.offset}, assemble)
 
 
-async def publish_surely(bus: Bus, messages: Sequence[Message]) -> None:
-    """Publish at least once, however long the bus is away."""
+async def publish_surely(bus: Bus, messages: Sequence[Message]) -> list[int]:
+    """Publish at least once, however long the bus is away, and return the offsets of the last attempt."""
     while messages:
         try:
-            await bus.publish_many(messages)
+            return await bus.publish_many(messages)
         except BusUnavailableError as error:
             log.warning("cannot publish; trying again", topic=messages[0].topic, cause=str(error))
             await asyncio.sleep(RETRY_PAUSE)
-        else:
-            return
+    return []

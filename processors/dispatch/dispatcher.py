@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
+from contextlib import aclosing
 from functools import cache
 from pathlib import Path
 
@@ -14,15 +15,16 @@ from paceline.events.codec import encode
 from paceline.events.commands import Commands
 from paceline.events.decisions import Decision
 from paceline.events.journal import Round
-from paceline.events.outcomes import encode_outcome
+from paceline.events.outcomes import Outcome
 from paceline.events.specs import SECOND
 from paceline.processors.dispatch.audit import Audit
 from paceline.processors.dispatch.commands import Order, RoundCommands, pack
 from paceline.processors.dispatch.erasures import Erasures
+from paceline.processors.dispatch.herald import Herald
 from paceline.processors.dispatch.members import Memberships
 from paceline.processors.dispatch.outcomes import RoundOutcomes
 from paceline.processors.dispatch.ports import Ports
-from paceline.processors.dispatch.sent import ROUND_HEADER, Sent, already_sent
+from paceline.processors.dispatch.sent import Sent, already_sent
 from paceline.processors.feed import Host, journal_feed, publish_surely
 from paceline.processors.heartbeats import sound_heartbeats
 from paceline.projections.snapshots import Snapshots
@@ -35,10 +37,11 @@ log = structlog.get_logger()
 
 
 class Dispatcher:
-    """Any number may run at once: each sends every record in order, and sinks skip what they have applied."""
+    """Any number may run at once: each sends every command in order, and sinks skip what they have applied."""
 
     def __init__(self, bus: Bus, store: Snapshots, sent: Sent) -> None:
         self.feed = journal_feed(bus, "dispatcher", store.position, self._dispatch)
+        self.herald = Herald(bus, sent)
         self._bus, self._store, self._sent = bus, store, sent
         self._partition_of = cache(bus.topics.node_partition)
         self._audit, self._ports = Audit(store.state), Ports(store)
@@ -47,13 +50,16 @@ class Dispatcher:
         self._saved_at = time.monotonic()
 
     async def _dispatch(self, rounds: list[Round]) -> None:
-        await publish_surely(self._bus, [message for each in rounds for message in self._fold(each)])
+        folded = {each.seq: self._fold(each) for each in rounds}
+        messages = [message for some, _ in folded.values() for message in some]
+        news = {seq: outcomes for seq, (_, outcomes) in folded.items() if outcomes}
+        await asyncio.gather(publish_surely(self._bus, messages), self.herald.tell(rounds[-1].position.cell_id, news))
         self._published = rounds[-1].seq
         if time.monotonic() - self._saved_at > SAVE_EVERY:
             self._store.save()
             self._saved_at = time.monotonic()
 
-    def _fold(self, each: Round) -> list[Message]:
+    def _fold(self, each: Round) -> tuple[list[Message], list[Outcome]]:
         topics, state, cell = self._bus.topics, self._store.state, each.position.cell_id
         commands = RoundCommands(
             state, self._ports, self._members, self._erasures, topics.node_partitions, self._partition_of
@@ -71,13 +77,8 @@ class Dispatcher:
             for partition, record in commands.finish(cell)
             if not self._sent.covers(Partition(topics.commands, partition), cell, each.seq)
         ]
-        if not self._sent.covers(Partition(topics.outcomes), cell, each.seq):
-            headers = ((ROUND_HEADER, f"{cell} {each.seq}".encode()),)
-            messages += [
-                Message(topics.outcomes, encode_outcome(outcome), outcome.key, headers=headers)
-                for outcome in outcomes.finish()
-            ]
-        return messages + [Message(topics.reports, encode(report), cell.encode()) for report in commands.unstartable]
+        messages += [Message(topics.reports, encode(report), cell.encode()) for report in commands.unstartable]
+        return messages, [] if self.herald.has_told(cell, each.seq) else outcomes.finish()
 
     def _command(self, partition: int, record: Commands) -> Message:
         return Message(self._bus.topics.commands, encode(record), partition=partition)
@@ -131,7 +132,7 @@ async def run_dispatcher(bus: Bus, folder: Path, host: Host) -> None:
     store = await Snapshots.open(folder, bus)
     try:
         dispatcher = Dispatcher(bus, store, await already_sent(bus))
-        async with asyncio.TaskGroup() as tasks:
+        async with aclosing(dispatcher.herald), asyncio.TaskGroup() as tasks:
             tasks.create_task(host(dispatcher.feed))
             tasks.create_task(dispatcher.audit())
     finally:

@@ -1,50 +1,62 @@
-"""How far earlier dispatchers came, read from the ends of the topics that they wrote.
+"""How far dispatchers have come, read from the ends of the topics that they write.
 
 A dispatcher that restarts, or is rebuilt from nothing, thus folds history without sending it all again.
 """
 
-from contextlib import suppress
-
-from paceline.events.bus.base import Bus, Record
-from paceline.events.bus.topics import Partition
+from paceline.events.bus.base import Bus, Headers, Record
+from paceline.events.bus.topics import Partition, Topics
 from paceline.events.codec import DecodeError, decode
 from paceline.events.commands import Commands
 
-ROUND_HEADER = "paceline-round"  # on an outcome: the journal's cell id, a space, and the round that caused it
+# On an outcome: the journal's cell id, the round that caused it, and `last` or `more`, with spaces between.
+ROUND_HEADER = "paceline-round"
 TAIL = 32
 
 
+def round_header(cell: str, seq: int, last: bool) -> Headers:
+    return ((ROUND_HEADER, f"{cell} {seq} {'last' if last else 'more'}".encode()),)
+
+
 class Sent:
-    def __init__(self) -> None:
+    def __init__(self, topics: Topics, outcomes_end: int) -> None:
+        self.outcomes_end = outcomes_end
+        self._outcomes = topics.outcomes
         self._whole: dict[tuple[Partition, str], int] = {}
 
     def covers(self, partition: Partition, cell: str, seq: int) -> bool:
         return seq <= self._whole.get((partition, cell), -1)
 
-    def note(self, record: Record, cell: str, seq: int) -> None:
-        key = Partition(record.topic, record.partition), cell
-        self._whole[key] = max(seq, self._whole.get(key, -1))
+    def note(self, record: Record) -> bool:
+        """Says whether the record shows a later round to be whole than any before it did."""
+        try:
+            cell, seq, is_last = _of_outcome(record) if record.topic == self._outcomes else _of_commands(record)
+        except (DecodeError, ValueError):  # not ours, so it proves nothing
+            return False
+        partition, whole = Partition(record.topic, record.partition), seq if is_last else seq - 1
+        if self.covers(partition, cell, whole):
+            return False
+        self._whole[partition, cell] = whole
+        return True
 
 
 async def already_sent(bus: Bus) -> Sent:
-    topics, sent = bus.topics, Sent()
+    topics = bus.topics
     ends = await bus.ends([*topics.partitions(topics.commands), Partition(topics.outcomes)])
+    sent = Sent(topics, ends[Partition(topics.outcomes)])
     async with await bus.reader({partition: max(0, end - TAIL) for partition, end in ends.items()}) as reader:
         async for records in reader.read_to_end():
             for record in records:
-                with suppress(DecodeError, ValueError):  # not ours, so it proves nothing
-                    sent.note(record, *(_after_outcome if record.topic == topics.outcomes else _after_command)(record))
+                sent.note(record)
     return sent
 
 
-def _after_command(record: Record) -> tuple[str, int]:
+def _of_commands(record: Record) -> tuple[str, int, bool]:
     commands = decode(record.value)
     if not isinstance(commands, Commands):
         raise DecodeError("not a Commands record")
-    return commands.cell, commands.seq if commands.last else commands.seq - 1
+    return commands.cell, commands.seq, commands.last
 
 
-def _after_outcome(record: Record) -> tuple[str, int]:
-    """Nothing marks a round's last outcome, so only the rounds before it are known to be whole."""
-    cell, seq = dict(record.headers).get(ROUND_HEADER, b"").decode().split()
-    return cell, int(seq) - 1
+def _of_outcome(record: Record) -> tuple[str, int, bool]:
+    cell, seq, place = dict(record.headers).get(ROUND_HEADER, b"").decode().split()
+    return cell, int(seq), place == "last"

@@ -189,7 +189,7 @@ async def test_a_dispatcher_rebuilt_from_nothing_sends_no_old_command_again(bus:
         await dispatch_all(bus, tmp_path / "second")
 
     assert [record.seq for record in await commands_for(bus, "a")] == [1, 2, 3]
-    assert [each["seq"] for each in await outcomes_of(bus)] == [1, 1, 2, 2, 3, 3]  # its last round may have been cut
+    assert [each["seq"] for each in await outcomes_of(bus)] == [1, 1, 2, 3, 3]
 
 
 async def test_two_dispatchers_start_each_run_once_and_audit_a_node_that_disagrees(bus: Bus, tmp_path: Path) -> None:
