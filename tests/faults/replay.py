@@ -1,0 +1,79 @@
+"""Whether every copy of the state, live or read back from a store, is what a replay of the journal gives."""
+
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import msgspec
+
+from paceline.events import codec
+from paceline.events.inputs import Input
+from paceline.processors.core.engine import Core
+from paceline.projections.evolve import begin_round, evolve
+from paceline.projections.recall import Recall
+from paceline.projections.snapshots import Snapshots
+from paceline.projections.state import State
+from tests.faults.books import require
+from tests.faults.loop import PROCESS
+
+
+def _picture(state, machine):
+    """All that is not derived. Liveness folds only who is up."""
+    if machine.startswith("liveness"):
+        parts = [state.cell.settings, {name: (node.spec, node.up) for name, node in state.nodes.items()}]
+    else:
+        parts = [state.cell, state.jobs, state.nodes, state.pools]
+    return msgspec.to_builtins(parts)
+
+
+class Copies:
+    def __init__(self):
+        self._open = {}
+        self._pictures = {}  # by round
+
+    @contextmanager
+    def watching(self):
+        open_store = Snapshots.open
+
+        async def open_and_note(*args, **options):
+            machine = PROCESS.get().machine.name
+            store = self._open[machine] = await open_store(*args, **options)
+            self._note(machine, store.state)
+            return store
+
+        with patch.object(Snapshots, "open", open_and_note):
+            yield
+
+    def _note(self, machine, state):
+        self._pictures.setdefault(state.cell.seq, []).append((machine, _picture(state, machine)))
+
+    def straggler(self, seq):
+        return next(
+            (f"{name} is not at round {seq}" for name, each in self._open.items() if each.position.seq != seq), None
+        )
+
+    def check(self, books):
+        for machine, store in self._open.items():
+            self._note(machine, store.state)
+        state = State()
+        for entry, _, decisions in books.rounds:
+            begin_round(state, entry.seq, entry.time)
+            for decision in decisions:
+                evolve(state, decision)
+            for machine, picture in self._pictures.get(entry.seq, ()):
+                text = f"the state of {machine} at round {entry.seq} is not the journal's"
+                require(picture == _picture(state, machine), "replay", text)
+        require(state.runs.keys() == books.live_runs.keys(), "replay", "a replay gives other runs than the books")
+        require(state.jobs.keys() == books.jobs.keys() - books.ends.keys(), "replay", "a replay gives other jobs")
+
+
+def decide_again(books):
+    """A core that never left memory must decide as the leaders did, which came and went through their stores."""
+    state, recall, epoch = State(), Recall(), 0
+    for entry, body, _ in books.rounds:
+        if entry.epoch != epoch:
+            epoch, core = entry.epoch, Core(state)
+        origins = body.principals, body.topics, body.partitions, body.offsets, body.roles
+        decided = core.decide(entry.seq, entry.time, list(map(Input, map(codec.decode, body.inputs), *origins)), recall)
+        is_same = list(map(codec.encode, decided)) == list(body.decisions)
+        require(is_same, "replay", f"the inputs of round {entry.seq} now give other decisions")
+        state.take_changes()

@@ -1,0 +1,135 @@
+"""One seed: a cell, a workload and faults; then calm until all is done; then the checks."""
+
+import asyncio
+import hashlib
+import tempfile
+import traceback
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from random import Random
+
+from paceline.events import decisions as d
+from paceline.processors.core.engine import warm_up
+from tests.faults.books import Books, BrokenPromiseError, require
+from tests.faults.cell import Cell
+from tests.faults.checks import check_all, unfinished
+from tests.faults.faults import Faults
+from tests.faults.loop import PROCESS, LivelockError, VirtualLoop
+from tests.faults.replay import Copies, decide_again
+from tests.faults.stand_ins import standing_in
+from tests.faults.workload import random_workload
+
+FAULTY_SECONDS = 20
+CALM_SECONDS = 150  # at most; an agent repeats a report once a minute at the least
+_MOST_CALLS = 300_000
+_DECIDED_AGAIN = 4  # one seed in this many, since it doubles the cost of the core
+
+
+@dataclass
+class Result:
+    """`digest` covers every record on the broker and when it came. `promise` names the one that was broken."""
+
+    seed: int
+    digest: str = ""
+    counts: Counter | None = None
+    promise: str = ""
+    failure: str = ""
+
+    def __str__(self):
+        if not self.failure:
+            return f"seed {self.seed} passed, with the digest {self.digest}"
+        return f"seed {self.seed} failed. {self.failure}\nRun it again: python -m tests.faults {self.seed} --trace"
+
+
+@cache
+def _prepare():
+    """Returns the folder that stays empty but for the few files whose presence the roles look for."""
+    warm_up()
+    return tempfile.TemporaryDirectory(prefix="paceline-faults-")
+
+
+def simulate(seed, trace=None, new_faults=Faults):
+    """`trace` is given a line for each fault, round and log line."""
+    folder, loop, copies, result = Path(_prepare().name), VirtualLoop(_MOST_CALLS), Copies(), Result(seed)
+
+    def tell(text):
+        if trace:
+            trace(f"{loop.now:8.3f} {PROCESS.get().machine.name if PROCESS.get() else '':12} {text}")
+
+    async def live():
+        cell = Cell(Random(f"cell {seed}"), folder, tell)
+        books = Books(cell.broker.journal, tell if trace else None)
+        try:
+            await _live(seed, cell, books, copies, new_faults(cell, Random(f"faults {seed}"), FAULTY_SECONDS))
+        finally:
+            result.counts, result.digest = cell.counts + _work_done(cell, books, loop), _digest(cell.broker)
+
+    try:
+        with standing_in(loop, seed, tell if trace else None), copies.watching():
+            loop.run_until_complete(live())
+    except BrokenPromiseError as error:
+        result.promise, result.failure = error.promise, str(error)
+    except LivelockError as error:
+        result.promise, result.failure = "all work finishes", f"all work finishes: {error}"
+    except Exception:
+        result.promise, result.failure = "crash", traceback.format_exc()
+    return result
+
+
+async def _live(seed, cell, books, copies, faults):
+    work = random_workload(Random(f"work {seed}"), [keeper.node for keeper in cell.keepers], FAULTY_SECONDS)
+    cell.start_all()
+    sending = cell.submit(work)
+    faults.begin()
+    for _ in range(FAULTY_SECONDS):
+        await _watch(1, cell, books)
+    faults.end()
+    # A record that was delayed may arrive after the faults are over, and the last round must have been passed on.
+    at_rest, last_round = False, None
+    for _ in range(CALM_SECONDS):
+        await _watch(1, cell, books)
+        obstacle = "requests are being sent" if not sending.done() else unfinished(cell, books, work)
+        obstacle = obstacle or copies.straggler(books.rounds[-1][0].seq)
+        if at_rest := not obstacle and last_round == len(books.rounds):
+            break
+        last_round = len(books.rounds)
+    require(at_rest, "all work finishes", f"{CALM_SECONDS} s after the faults, {obstacle or 'rounds go on'}")
+    sending.result()
+    check_all(cell, books, work, faults.outages)
+    copies.check(books)
+    if seed % _DECIDED_AGAIN == 0:
+        decide_again(books)
+
+
+async def _watch(seconds, cell, books):
+    await asyncio.sleep(seconds)
+    books.read_on()
+    for promise, text, error in cell.problems:
+        raise BrokenPromiseError(promise, text + ("\n" + "".join(traceback.format_exception(error)) if error else ""))
+
+
+def _work_done(cell, books, loop):
+    stops = [each for _, _, decisions in books.rounds for each in decisions if isinstance(each, d.RunsStopping)]
+    return Counter(
+        {
+            "seconds": round(loop.now),
+            "callbacks": loop.calls,
+            "rounds": len(books.rounds),
+            "epochs": books.rounds[-1][0].epoch if books.rounds else 0,
+            "requests": len(books.answers),
+            "tasks": sum(len(keeper.tasks) for keeper in cell.keepers),
+            "preempted runs": sum(len(each.runs) for each in stops if each.outcome == "preempted"),
+            "lost runs": sum(run.end.outcome == "lost" for run in books.runs.values() if run.end),
+        }
+    ) + Counter(f"{'gang' if spec.gang else spec.type} jobs" for spec in books.jobs.values())
+
+
+def _digest(broker):
+    """Checkpoints are left out, since each interpreter signs with a key of its own."""
+    digest = hashlib.sha256()
+    for (topic, _), log in broker.logs.items():
+        for record in log.committed() if topic != broker.topics.checkpoints else ():
+            digest.update(b"%d %d %b" % (record.offset, record.time, record.value))
+    return digest.hexdigest()[:16]

@@ -1,0 +1,122 @@
+"""Every place where the simulator replaces something that production code touches. None of it is Paceline's logic."""
+
+import asyncio
+import logging
+import time
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cache
+from random import Random
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import msgspec
+import structlog
+
+from paceline.events.specs import DEVICE, NodeSpec
+from paceline.processors.leader import epoch
+from paceline.projections import snapshots
+from paceline.sinks.agent import launcher, membership, node, ports, progress, runs
+from paceline.sinks.agent.keeper_link import KeeperLink
+from paceline.sinks.agent.notes import Note
+from tests.faults import disk
+from tests.faults.loop import PROCESS
+
+START_OF_TIME = 1_800_000_000.0
+
+
+@contextmanager
+def standing_in(loop, seed, trace=None):
+    """`trace` is given each line of the logs."""
+
+    def wall():
+        process = PROCESS.get()
+        return START_OF_TIME + loop.now + (process.machine.skew if process else 0)
+
+    rng = Random(seed)
+    replacements = {
+        time: {
+            "monotonic": loop.time,
+            "monotonic_ns": lambda: int(loop.now * 1e9),
+            "time": wall,
+            "time_ns": lambda: int(wall() * 1e9),
+        },
+        epoch: {"uuid": SimpleNamespace(uuid4=lambda: SimpleNamespace(hex=rng.randbytes(16).hex()))},
+        snapshots: {
+            "Rdict": disk.open_store,
+            "WriteBatch": disk.WriteBatch,
+            "shutil": SimpleNamespace(rmtree=disk.remove_store),
+        },
+        node: {
+            "open_folder": lambda folder: nullcontext(_machine().stores.setdefault("ledger", disk.LedgerFile())),
+            "describe_node": lambda config, gpus: NodeSpec(
+                name=config.name, resources=config.resources, address=config.name
+            ),
+            "boot_id": lambda: f"boot {_machine().keeper.boot}",
+            "Gpus": _Gpus,
+            "UsageMeter": _UsageMeter,
+            "Janitor": lambda *_: SimpleNamespace(sweep=lambda in_use, now: _machine().keeper.sweep(in_use)),
+            "_CLEANUP_INTERVAL": 3.0,
+        },
+        KeeperLink: {"_dial": _dial},
+        runs: {"read_note": _read_note},
+        progress: {"read_progress": lambda path: _machine().keeper.progress(path.parents[1].name)},
+        membership.MembershipFiles: {"_write": lambda *_: None},
+        launcher: {"is_free": lambda port, or_closing: True},
+        ports: {"is_free": lambda port: True, "random": rng},
+    }
+    with ExitStack() as stack:
+        for owner, names in replacements.items():
+            for name, replacement in names.items():
+                stack.enter_context(patch.object(owner, name, replacement))
+        stack.enter_context(_logging_to(trace))
+        yield
+
+
+def _machine():
+    return PROCESS.get().machine
+
+
+async def _dial(link):
+    PROCESS.get().step("before dialling the keeper")
+    return _machine().keeper.connect()
+
+
+def _read_note(folder, name):
+    note = _machine().keeper.folders.get(name, {}).get("note")
+    return None if note is None else ({}, msgspec.convert(note, Note))
+
+
+class _Gpus:
+    def __init__(self, resources, environ):
+        self.names = [str(number) for number in range(resources.get("gpu", 0) // DEVICE)]
+
+    def describe(self, spec):
+        return spec
+
+    async def watch(self, on_change):
+        pass
+
+
+class _UsageMeter:
+    def __init__(self, *_):
+        self.belief = SimpleNamespace(forget=lambda: None)
+
+    async def run(self, send):
+        await asyncio.sleep(0)
+
+
+@contextmanager
+def _logging_to(trace):
+    def tell(logger, level, line):
+        trace(line.pop("event") + "".join(f" {key}={value}" for key, value in line.items()))
+        raise structlog.DropEvent
+
+    before = structlog.get_config()
+    structlog.configure(processors=[tell], wrapper_class=_logger(logging.INFO if trace else logging.CRITICAL))
+    try:
+        yield
+    finally:
+        structlog.configure(**before)
+
+
+_logger = cache(structlog.make_filtering_bound_logger)
