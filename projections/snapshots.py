@@ -41,6 +41,7 @@ class StoreDamagedError(StoreError):
     """A store's files are damaged. Opening it again rebuilds it."""
 
 
+@cache
 def layout_of(*types: Any) -> str:
     """A digest of these types' fields, so that a release which changes them rebuilds its stores unasked."""
     return hashlib.sha256(msgspec.json.encode(msgspec.json.schema_components(types))).hexdigest()
