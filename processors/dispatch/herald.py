@@ -16,7 +16,7 @@ PATIENCE = 1.0  # seconds that another dispatcher gets to publish a round's outc
 class Herald:
     """Whoever was first to publish the newest round speaks. The rest listen, and send only what it fails to.
 
-    The topic's own order settles who that is, so there is no election. One that is alone never reads the topic.
+    The topic's own order settles who that is, so there is no election. It is read only if others write to it.
     """
 
     def __init__(self, bus: Bus, sent: Sent) -> None:

@@ -76,7 +76,7 @@ class Epoch:
     async def lead(self, writer: JournalWriter) -> int:
         """Returns only after a round has crashed, with the offset up to which the rounds before it are committed."""
         host, start = self._host, self._chain.tip
-        self._core = await host.compute(lambda: host.new_core(self._replica.state))
+        self._core = await patiently(host.compute(lambda: host.new_core(self._replica.state)), host.patience)
         marker = await self._decide([Input(EpochStarted(leader=host.name))])
         outbox = Outbox(writer, await writer.append(marker, at=start.offset))
         log.info("leading", scheduler=host.name, epoch=start.epoch, seq=start.seq + 1)

@@ -73,7 +73,8 @@ class Books:
         if self._trace:
             events = [*map(codec.decode, body.inputs), "gives", *decisions]
             self._trace(
-                f"round {entry.seq}, epoch {entry.epoch}:" + "".join(f"\n{'':24}{each!s:.200}" for each in events)
+                f"round {entry.seq}, epoch {entry.epoch}, written at {time % 1000:.3f}:"
+                + "".join(f"\n{'':24}{each!s:.200}" for each in events)
             )
         for topic, offset in zip(body.topics, body.offsets, strict=True):
             if topic:

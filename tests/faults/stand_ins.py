@@ -43,6 +43,7 @@ def standing_in(loop, seed, trace=None):
         epoch: {"uuid": SimpleNamespace(uuid4=lambda: SimpleNamespace(hex=rng.randbytes(16).hex()))},
         snapshots: {
             "Rdict": disk.open_store,
+            "rocks_options": lambda: None,
             "WriteBatch": disk.WriteBatch,
             "shutil": SimpleNamespace(rmtree=disk.remove_store),
         },
