@@ -27,3 +27,4 @@ class Projector:
             while True:
                 await asyncio.sleep(SAVE_EVERY)
                 self._projection.save()
+                await asyncio.sleep(self._projection.snapshots.rest)

@@ -28,6 +28,8 @@ log = structlog.get_logger()
 
 T = TypeVar("T")
 
+SAVED_BYTES_A_SECOND = 2 << 20  # at this rate, saving takes about a thirtieth of the time
+
 _LAYOUT, _POSITION, _CELL = b"layout", b"position", b"cell"
 _JOBS, _NODES, _POOLS, _OWN = b"j/", b"n/", b"p/", b"x/"
 _pack = msgspec.msgpack.Encoder().encode
@@ -58,6 +60,7 @@ class Snapshots:
     def __init__(self, folder: Path, layout: str) -> None:
         self.state = State()
         self.position = Position()
+        self.rest = 0  # seconds that should pass before the next save, by the size of the last
         self._path = folder / "rocksdb"
         self._layout = f"{_state_layout()} {layout}".encode()
         self._dirty = Changes()
@@ -190,10 +193,12 @@ class Snapshots:
 
     def save(self) -> None:
         """Not synced: a crash may lose the latest saves, but never part of one."""
-        rows = {_LAYOUT: self._layout, _POSITION: _pack(self.position), _CELL: _pack(self.state.cell), **self._staged}
-        rows |= _entity_rows(_JOBS, self._dirty.jobs, self.state.jobs)
+        rows = _entity_rows(_JOBS, self._dirty.jobs, self.state.jobs)
         rows |= _entity_rows(_NODES, self._dirty.nodes, self.state.nodes)
         rows |= _entity_rows(_POOLS, self._dirty.pools, self.state.pools)
+        # One run that ends has its whole job written again, so a little news can make for a large save.
+        self.rest = sum(map(len, filter(None, rows.values()))) // SAVED_BYTES_A_SECOND
+        rows |= {_LAYOUT: self._layout, _POSITION: _pack(self.position), _CELL: _pack(self.state.cell), **self._staged}
         batch = WriteBatch(raw_mode=True)
         for key, value in rows.items():
             if value is None:

@@ -227,13 +227,15 @@ class State(Struct, kw_only=True):
             state.runs_on[node.spec.name] = {}
             for volume in node.volumes:
                 state.volumes.setdefault(volume.name, {})[volume.instance] = volume
+        by_node = {name: (name, runs) for name, runs in state.runs_on.items()}
         for job in sorted(jobs, key=lambda job: job.id):
             state.jobs[job.id] = state.by_name[job.name] = job
             state.runs.update(job.runs)
             if job.spec.schedule:
                 state.scheduled[job.id] = job
-            for run in job.runs.values():
-                state.runs_on[run.node][run.id] = run
+            for number, run in job.runs.items():
+                run.node, its_runs = by_node[run.node]  # one copy of each name, in place of one for each run
+                its_runs[number] = run
         return state
 
     def take_changes(self) -> Changes:

@@ -1,6 +1,7 @@
 """Running some roles in one process, until a signal or the first failure."""
 
 import asyncio
+import gc
 import secrets
 import signal
 import socket
@@ -23,6 +24,7 @@ from paceline.server.roles import Role, Roles, listen, url_of
 from paceline.server.tls import is_loopback, trusting
 
 STOP_SECONDS = 10  # for each role
+YOUNG_OBJECTS = 20_000  # between collections. A round makes thousands that outlive it, and hardly any cycles
 
 log = structlog.get_logger()
 
@@ -30,6 +32,7 @@ log = structlog.get_logger()
 def serve(config: ServerConfig) -> None:
     """Returns after SIGTERM or SIGINT. Tasks that the agent started live on, and a later agent adopts them."""
     configure_logging(config.log_level, config.log_format)
+    gc.set_threshold(YOUNG_OBJECTS)
     folder = DataFolder(config.data)
     check_tls(config)
     with ExitStack() as held:

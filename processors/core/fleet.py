@@ -82,6 +82,15 @@ class Fleet:
     def indexes(self, names: Iterable[str]) -> Ints:
         return np.array(list(map(self.index.__getitem__, names)), np.int64)
 
+    def reserve(self, nodes: int, runs: int) -> None:
+        """Have rows for this many in all. Growing step by step would copy the tables again and again."""
+        t = self.tables
+        if nodes > len(t.nodes):
+            fields = ("nodes", "capacity", "free", "promised", "held", "devices")
+            self.tables = t = t._replace(**{field: grown(getattr(t, field), nodes) for field in fields})
+        if runs > len(t.runs):
+            self.tables = t._replace(runs=grown(t.runs, runs), holding=grown(t.holding, runs))
+
     def set_node(self, spec: NodeSpec, is_open: bool) -> None:
         node = self.index.get(spec.name)
         if node is None:
@@ -176,9 +185,7 @@ class Fleet:
     def _add_node(self, name: str) -> int:
         node = self.index[name] = len(self.names)
         self.names.append(name)
-        if node == len(self.tables.nodes):
-            fields = ("nodes", "capacity", "free", "promised", "held", "devices")
-            self.tables = self.tables._replace(**{f: grown(getattr(self.tables, f), node + 1) for f in fields})
+        self.reserve(node + 1, 0)
         about = self.tables.nodes[node]
         about["first_run"], about["hold_pool"], about["earliest"] = NOBODY, NOBODY, NEVER
         self.tables.devices[node] = DEVICE
@@ -191,7 +198,5 @@ class Fleet:
         first = self._slots_used
         self._slots_used += count - len(slots)
         slots += range(first, self._slots_used)
-        t = self.tables
-        if self._slots_used > len(t.runs):
-            self.tables = t._replace(runs=grown(t.runs, self._slots_used), holding=grown(t.holding, self._slots_used))
+        self.reserve(0, self._slots_used)
         return slots

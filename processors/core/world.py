@@ -136,6 +136,7 @@ class World:
             if job.runs or job.kept:
                 names.update(name for spec in job.specs.values() for group in spec.groups for name in group.resources)
         self.fleet = Fleet(Columns(names), Labels(state.pools))
+        self.fleet.reserve(len(state.nodes), 2 * len(state.runs))  # rows that are never used take no memory
         self.node_timers = Timers()
         for node in state.nodes.values():
             self._set_node(node)
@@ -156,7 +157,8 @@ class World:
         for job in state.jobs.values():
             account = self._open_account(job)
             account.add_runs(job.runs.values(), self.fleet, self.ledger)
-            account.mark_stopping([run for run in job.runs.values() if run.stop], self.fleet)
+            if stopping := [run for run in job.runs.values() if run.stop]:
+                account.mark_stopping(stopping, self.fleet)
             self.slack.count(job, job.runs.values(), 1)
             self.keep(job)
 

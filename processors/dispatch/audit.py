@@ -15,6 +15,7 @@ class Audit:
         self._behind: dict[str, int] = {}  # where each node that had commands to apply was in the sample before
         self._behind_now: dict[str, int] = {}
         self._suspects: set[str] = set()
+        self._digests: dict[str, tuple[int, int]] = {}  # by node: as of which touch, and the digest of its runs
 
     def touch(self, nodes: Iterable[str], seq: int) -> None:
         self._touched.update(dict.fromkeys(nodes, seq))
@@ -31,8 +32,14 @@ class Audit:
                 self._behind_now[name] = seq
                 if self._behind.get(name) == seq:
                     self._suspects.add(name)
-            elif digest != runs_digest(state.runs_on[name]):
+            elif digest != self._digest_of(name):
                 self._suspects.add(name)
+
+    def _digest_of(self, node: str) -> int:
+        touched, known = self._touched.get(node, -1), self._digests.get(node)
+        if known is None or known[0] != touched:
+            known = self._digests[node] = touched, runs_digest(self._state.runs_on[node])
+        return known[1]
 
     def end_sample(self) -> list[str]:
         """The nodes to ask."""

@@ -55,7 +55,7 @@ class Dispatcher:
         news = {seq: outcomes for seq, (_, outcomes) in folded.items() if outcomes}
         await asyncio.gather(publish_surely(self._bus, messages), self.herald.tell(rounds[-1].position.cell_id, news))
         self._published = rounds[-1].seq
-        if time.monotonic() - self._saved_at > SAVE_EVERY:
+        if time.monotonic() - self._saved_at > SAVE_EVERY + self._store.rest:
             self._store.save()
             self._saved_at = time.monotonic()
 

@@ -16,7 +16,7 @@ from paceline.events.specs import SECOND
 from paceline.projections.recall_index import RecallIndex, recall_layout
 from paceline.projections.snapshots import Snapshots
 
-SAVE_INTERVAL = 5 * SECOND  # of the journal's time; a restart replays at most this much
+SAVE_INTERVAL = 5 * SECOND  # of the journal's time; a restart replays this much, and the store's `rest`
 _MOST_UNSAVED_ENTRIES = 200  # when catching up, the journal's time races by
 
 
@@ -43,7 +43,7 @@ class Replica:
                     self._save()
 
     async def catch_up(self, bus: Bus, at_least: int) -> Position:
-        """Read a journal that nobody else can write to its end, and return that end.
+        """Read the journal to its present end, and return that end.
 
         Kafka shows a commit to readers a moment after confirming it, so wait for the offset `at_least`.
         """
@@ -54,7 +54,7 @@ class Replica:
         async with aclosing(read_into(assembler, bus)) as rounds:
             async for whole in rounds:
                 self._apply(whole)
-                if whole.seq - self._saved.seq >= _MOST_UNSAVED_ENTRIES:
+                if whole.seq - self._saved.seq >= _MOST_UNSAVED_ENTRIES and self._since_resting >= 0:
                     self._save()
         return replace(assembler.tip, offset=end)
 
@@ -67,7 +67,11 @@ class Replica:
 
     @property
     def save_is_due(self) -> bool:
-        return self._store.position.time - self._saved.time >= SAVE_INTERVAL
+        return self._since_resting >= SAVE_INTERVAL
+
+    @property
+    def _since_resting(self) -> int:
+        return self._store.position.time - self._saved.time - self._store.rest * SECOND
 
     def save_committed(self, end: int) -> None:
         """Every decided round is committed, and the last ends at this offset."""

@@ -60,6 +60,7 @@ class Scheduler:
     async def _stand(self) -> None:
         bus = self._host.bus
         with closing(await Replica.open(self._folder, bus)) as replica:
+            await replica.catch_up(bus, at_least=0)  # or it could be elected over a standby that is ready
             async with await bus.candidate(self._host.name) as candidate:
                 log.info("standing by", scheduler=self._host.name, seq=replica.state.cell.seq)
                 try:

@@ -59,6 +59,19 @@ async def test_a_reopened_store_has_the_same_state(embedded_bus: Bus, tmp_path: 
         assert "/ml" not in store.state.pools
 
 
+async def test_a_large_save_asks_for_a_rest_and_a_small_one_for_none(
+    embedded_bus: Bus, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr("paceline.projections.snapshots.SAVED_BYTES_A_SECOND", 100)
+    with closing(await Snapshots.open(tmp_path, embedded_bus)) as store:
+        for whole in await write_history(embedded_bus):
+            store.apply(whole)
+        store.save()
+        assert store.rest > 5
+        store.save()
+        assert store.rest == 0
+
+
 async def test_what_was_not_saved_is_dropped_together(embedded_bus: Bus, tmp_path: Path) -> None:
     first, second, _ = await write_history(embedded_bus)
     with closing(await Snapshots.open(tmp_path, embedded_bus)) as store:

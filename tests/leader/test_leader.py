@@ -83,6 +83,20 @@ async def test_a_standby_takes_over_from_a_leader_that_stops(bus: Bus, tmp_path:
     assert [whole.position.leader for whole in await rounds_of(bus)] == ["first", "first", "second", "second"]
 
 
+async def test_a_scheduler_stands_only_once_it_has_read_the_journal(
+    embedded_bus: Bus, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    async with scheduler(embedded_bus, tmp_path, "first"):
+        await embedded_bus.publish(submission(embedded_bus, "a"))
+        await answered(embedded_bus, 1)
+    steps, stand, fold = [], embedded_bus.candidate, Snapshots.apply
+    monkeypatch.setattr(embedded_bus, "candidate", lambda name: steps.append("stand") or stand(name))
+    monkeypatch.setattr(Snapshots, "apply", lambda store, whole: steps.append(whole.seq) or fold(store, whole))
+    async with scheduler(embedded_bus, tmp_path, "newcomer"):
+        await eventually(lambda: "stand" in steps)
+    assert steps[:3] == [1, 2, "stand"]
+
+
 async def test_a_backlog_goes_in_bounded_rounds_and_the_snapshot_equals_a_replay(
     bus: Bus, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:

@@ -229,3 +229,6 @@ def test_the_audit_suspects_only_nodes_that_disagree_or_are_stuck() -> None:
     assert suspects([7, 7, 3, 3]) == ["differs"]
     assert suspects([7, 7, 5, 3]) == ["differs", "stuck"]
     assert suspects([7, 7, 7, 7], cell="another") == names
+    evolve(state, d.RunsEnded(job=1, runs=[1, 2, 3], outcome="succeeded", then="succeeded"))
+    audit.touch(names[:3], 8)
+    assert suspects([8, 8, 8, 8]) == ["agrees", "stuck"]

@@ -66,6 +66,26 @@ async def test_faust_never_passes_on_an_aborted_record(kafka_bus: KafkaBus, tmp_
     assert collector.values == [b"first", b"second", b"third"]
 
 
+async def test_a_slow_handler_gets_all_of_a_flood_in_order(
+    kafka_bus: KafkaBus, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    async def handle_slowly(records: list[Record]) -> None:
+        for record in records:
+            got[record.partition].append(record.value)
+        await asyncio.sleep(0.005)
+
+    monkeypatch.setattr("paceline.processors.faust_host.BATCH", 10)  # so that every buffer on the way overflows
+    partitions, flood = kafka_bus.topics.partitions(kafka_bus.topics.heartbeats), [b"%d" % n for n in range(1000)]
+    got = {each.number: [] for each in partitions}
+    await kafka_bus.publish_many(
+        [Message(topic, value, None, number) for value in flood for topic, number in partitions]
+    )
+    feed = Feed(kafka_bus, "slow", dict.fromkeys(partitions, 0), handle_slowly, shared=True)
+    async with running(host_for(kafka_bus, tmp_path)(feed)):
+        await eventually(lambda: all(flood[-1] in values for values in got.values()))
+    assert list(got.values()) == [flood] * len(partitions)
+
+
 def _listening_ports() -> set[int]:
     return {each.laddr.port for each in psutil.Process().net_connections() if each.status == psutil.CONN_LISTEN}
 
