@@ -143,6 +143,11 @@ class Job(Struct, kw_only=True):
             return self.end.state
         return "running" if self.runs else "pending"
 
+    @property
+    def promise(self) -> RoomKept | None:
+        """The room that is being freed for it, if any."""
+        return self.kept if self.kept and self.kept.kind == "promise" else None
+
     def span(self, group: int) -> tuple[int, int]:
         """The first instance of a group, and one past its last."""
         groups = self.spec.groups

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 
 from paceline.events.decisions import RoomKept
+from paceline.processors.core.asks import by_group
 from paceline.processors.core.fleet import Fleet, RunTerms
 from paceline.processors.core.ledger import Ledger
 from paceline.processors.core.queue import Ticket
@@ -56,7 +57,7 @@ class Account:
             ends = open_ended if spec.time_limit is None else started + spec.time_limit
             evictable = REVOCABLE if spec.revocable else PREEMPTIBLE if spec.preemptible else UNEVICTABLE
             terms = RunTerms(ledger.index[spec.pool], ends, started, job.spec.priority, evictable)
-            for group, alike in _by_group(job, version, batch).items():
+            for group, alike in by_group(spec, batch).items():
                 fleet.add_runs(alike, fleet.columns.held_by(spec, group), terms)
                 self._count((version, group, False), len(alike))
 
@@ -148,13 +149,3 @@ class Account:
         return Counter(
             (run.version, specs[run.version].group_index(run.instance), run.stop is not None) for run in runs
         )
-
-
-def _by_group(job: Job, version: int, runs: list[Run]) -> dict[int, list[Run]]:
-    spec = job.specs[version]
-    if len(spec.groups) == 1:
-        return {0: runs}
-    groups = defaultdict(list)
-    for run in runs:
-        groups[spec.group_index(run.instance)].append(run)
-    return groups

@@ -1,5 +1,6 @@
 """What a waiting job asks for next."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -7,7 +8,7 @@ from msgspec import Struct
 from paceline.events.specs import JobSpec
 from paceline.processors.core.columns import Columns
 from paceline.processors.core.tables import GPU, NEVER, Ints
-from paceline.projections.state import ABSENT, RESTING, WAITING, Job, State
+from paceline.projections.state import ABSENT, RESTING, WAITING, Job, Run, State
 
 
 class Part(NamedTuple):
@@ -52,6 +53,15 @@ def total(parts: tuple[Part, ...]) -> Ints:
     return amounts
 
 
+def by_group(spec: JobSpec, runs: list[Run]) -> dict[int, list[Run]]:
+    if len(spec.groups) == 1 and runs:
+        return {0: runs}
+    groups = defaultdict(list)
+    for run in runs:
+        groups[spec.group_index(run.instance)].append(run)
+    return groups
+
+
 def is_constrained(spec: JobSpec) -> bool:
     """Whether where an instance may go depends on where others are."""
     return bool(spec.max_per or spec.within or spec.affinity or spec.anti_affinity)
@@ -88,8 +98,7 @@ def first_waiting(state: State, job: Job, group: int, count: int) -> list[int]:
 
 
 def starts_whole(job: Job) -> bool:
-    promised = job.kept is not None and job.kept.kind == "promise"
-    return job.spec.gang or (job.pace is not None and not promised and all(run.stop for run in job.runs.values()))
+    return job.spec.gang or (job.pace is not None and not job.promise and all(run.stop for run in job.runs.values()))
 
 
 def homes_of(state: State, job: Job) -> dict[int, str]:

@@ -32,7 +32,7 @@ class Filing:
         waiting = np.zeros(len(self._fleet.columns))
         if not (parts or old or job.pace):
             return waiting
-        promised = Counter(job.kept.groups) if job.kept and job.kept.kind == "promise" else {}
+        promised = Counter(job.promise.groups) if job.promise else {}
         asks = [Ask(job, tuple(parts), True)] if parts and starts_whole(job) else [Ask(job, (p,), False) for p in parts]
         for ask in asks:
             want = self._want(account, ask)
@@ -108,5 +108,5 @@ class Filing:
             ask.whole and part.size,
         )
         if self._ledger.capping(spec.pool) or self._state.pools[spec.pool].spec.order == "fair":
-            return key, job.owner, bool(job.runs or (job.kept and job.kept.kind == "promise"))
+            return key, job.owner, bool(job.runs or job.promise)
         return key

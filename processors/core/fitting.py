@@ -166,7 +166,7 @@ class Fitter:
         """Where the job is, is promised to be, or has volumes. None of it matters to a gang, or on an empty cluster."""
         if whole or sight.horizon == NEVER:
             return np.zeros(0, np.int64)
-        promised = job.kept.nodes if job.kept and job.kept.kind == "promise" and with_promised else []
+        promised = job.promise.nodes if job.promise and with_promised else []
         staying = {run.instance: run.node for run in job.runs.values() if sight.horizon == NOW or not run.stop}
         return self._fleet.indexes([*(homes_of(self._state, job) | staying).values(), *promised])
 

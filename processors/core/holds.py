@@ -41,13 +41,13 @@ class Holds:
         rank = world.ledger.standing().rank
         waiting = rank >= 0
         fair = waiting & (rank < 1) if len(world.queue.of_pool) > 1 else waiting
-        pools["review_at"][waiting & (fair != pools["may_hold"])] = 0
+        world.ledger.review_holds(waiting & (fair != pools["may_hold"]))
         if world.fleet.opened:
             hopeful = np.flatnonzero(fair)
             if len(hopeful) > FEW_POOLS:
                 self._revisited += 1
                 hopeful = hopeful.take([self._revisited], mode="wrap")
-            pools["review_at"][hopeful] = 0
+            world.ledger.review_holds(hopeful)
 
     def offer(self, pool: int, lane: Lane | None) -> None:
         """Give the pool's hold to this blocked lane's first job, or pass it over. With no lane, nobody has it."""
@@ -81,7 +81,7 @@ class Holds:
     def review_on(self, spots: list[Spot]) -> None:
         for spot in spots:
             pools = self._world.fleet.nodes["hold_pool"][spot.nodes]
-            self._world.ledger.pools["review_at"][pools[pools != NOBODY]] = 0
+            self._world.ledger.review_holds(pools[pools != NOBODY])
 
     def _hold(self, pool: int, ask: Ask) -> int | None:
         """Settle the pool's hold on this job, and say when to look again; or None, if it cannot have one."""

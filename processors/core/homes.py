@@ -68,7 +68,7 @@ def _place(world: World, job: Job) -> Blocked:
     if started:
         instances, nodes, gpus = map(list, zip(*started, strict=True))
         holds = fleet.nodes["hold_pool"][fleet.indexes(nodes)]
-        world.ledger.pools["review_at"][holds[holds >= 0]] = 0
+        world.ledger.review_holds(holds[holds >= 0])
         record_runs(world, job, instances, nodes, gpus, "daemon" if spec.type == "daemon" else "volume")
     return blocked
 

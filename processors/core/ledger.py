@@ -163,6 +163,10 @@ class Ledger:
     def anything_evictable(self) -> bool:
         return bool(self._priorities)
 
+    def review_holds(self, pools: int | Ints | Flags) -> None:
+        """Have the next placement pass choose these pools' holds again."""
+        self.pools["review_at"][pools] = 0
+
     def take_turn(self, pool: int) -> None:
         self._turns += 1
         self.pools["turn"][pool] = self._turns

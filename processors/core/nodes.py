@@ -91,7 +91,7 @@ def release_room_on(world: World, nodes: set[str]) -> None:
         if job.kept and not nodes.isdisjoint(job.kept.nodes):
             release_room(world, job)
             world.agenda.note_change(job)
-            world.ledger.pools["review_at"][world.ledger.index[job.spec.pool]] = 0
+            world.ledger.review_holds(world.ledger.index[job.spec.pool])
 
 
 def _is_mass_silence(world: World, newly: int) -> bool:

@@ -102,7 +102,7 @@ class Placer:
         if job.kept and job.kept.kind == "hold":
             release_room(world, job)
         if ahead:
-            world.ledger.pools["review_at"][lane.pool] = 0
+            world.ledger.review_holds(lane.pool)
         start_runs(world, job, spots, rule)
         if world.queue.row(lane)["owner"]:
             world.filing.weigh_owner(job.spec.pool, job.owner)

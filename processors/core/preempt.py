@@ -135,5 +135,5 @@ def _enforce(world: World, ask: Ask, claim: Claim) -> None:
     promise(world, ask.job, claim.places)
     world.restraint.won(ask.job, len(claim.places), world.now)
     holds = world.fleet.nodes["hold_pool"][[node for _, node in claim.places]]
-    world.ledger.pools["review_at"][holds[holds >= 0]] = 0
+    world.ledger.review_holds(holds[holds >= 0])
     world.sync()

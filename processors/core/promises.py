@@ -48,7 +48,7 @@ def record_runs(world: World, job: Job, instances: list[int], nodes: list[str], 
 
 def promise(world: World, job: Job, places: list[tuple[int, int]]) -> None:
     """Keep room for more instances, given as pairs of a group and a node."""
-    earlier = job.kept if job.kept and job.kept.kind == "promise" else None
+    earlier = job.promise
     nodes = [*(earlier.nodes if earlier else ()), *(world.fleet.names[node] for _, node in places)]
     groups = [*(earlier.groups if earlier else ()), *(group for group, _ in places)]
     world.emit(d.RoomKept(job=job.id, kind="promise", nodes=nodes, groups=groups))

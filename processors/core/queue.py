@@ -180,4 +180,4 @@ class Queue:
 
     def _review_hold(self, lane: Lane) -> None:
         if self.is_ahead(lane):
-            self._ledger.pools["review_at"][lane.pool] = 0
+            self._ledger.review_holds(lane.pool)

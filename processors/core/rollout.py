@@ -1,12 +1,10 @@
 """Keeps long-running jobs as they are meant to be: updates, rollbacks, and moves off draining nodes."""
 
-from collections import defaultdict
-
 from paceline.events import decisions as d
 from paceline.events.decisions import Reason
 from paceline.events.units import show_duration
 from paceline.processors.core import quota
-from paceline.processors.core.asks import Ask, Part
+from paceline.processors.core.asks import Ask, Part, by_group
 from paceline.processors.core.availability import disruption_budget, outdated_runs, rollback_time
 from paceline.processors.core.claims import Claim
 from paceline.processors.core.daemons import follow_nodes
@@ -73,7 +71,7 @@ def _replace(world: World, job: Job, runs: list[Run]) -> None:
     text = "its job is restarting" if restart else f"version {job.version} replaces it"
     stop_runs(world, job, runs, "stopped", Reason("update", text, {"version": job.version}))
     if job.spec.type == "service" and not job.spec.revocable:
-        for group, alike in _by_group(job, runs).items():
+        for group, alike in by_group(job.spec, runs).items():
             parts, sight = _parts(world, job, group, len(alike)), Sight(STOPPING, lifted=ALL_HOLDS)
             if places := places_of(world.fitter.find(usual_search(world.state, job, parts, False, sight))):
                 promise(world, job, places)
@@ -82,7 +80,7 @@ def _replace(world: World, job: Job, runs: list[Run]) -> None:
 def _move(world: World, job: Job, runs: list[Run]) -> None:
     """Where a run's place bears on the others', they are tried one by one."""
     plain = world.fitter.is_plain(job)
-    for group, alike in reversed(_by_group(job, sorted(runs, key=lambda run: run.instance)).items()):
+    for group, alike in reversed(by_group(job.spec, sorted(runs, key=lambda run: run.instance)).items()):
         for batch in [alike] if plain else [[run] for run in reversed(alike)]:
             ready_to_go = _within_budget(job, batch)
             places = [] if job.spec.revocable else _somewhere_to_go(world, job, group, ready_to_go)
@@ -117,10 +115,3 @@ def _somewhere_to_go(world: World, job: Job, group: int, runs: list[Run]) -> lis
 
 def _parts(world: World, job: Job, group: int, count: int) -> tuple[Part, ...]:
     return (Part(group, world.fleet.columns.held_by(job.spec, group), count),)
-
-
-def _by_group(job: Job, runs: list[Run]) -> dict[int, list[Run]]:
-    groups = defaultdict(list)
-    for run in runs:
-        groups[job.spec.group_index(run.instance)].append(run)
-    return groups

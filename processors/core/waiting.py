@@ -53,7 +53,7 @@ def why_waiting(world: World, account: Account) -> Reason:
     job, spec = account.job, account.job.spec
     if job.after:
         return Reason("dependencies", f"it starts after {', '.join(spec.after)}")
-    if job.kept and job.kept.kind == "promise":
+    if job.promise:
         return Reason("room_promised", "its room is being freed: runs in its way are stopping")
     if account.tickets:
         ticket = account.tickets[0]

@@ -24,7 +24,7 @@ def column_of(job: Job) -> int:
 
 
 def promised_to(job: Job) -> int:
-    return len(job.kept.nodes) if job.kept and job.kept.kind == "promise" else 0
+    return len(job.promise.nodes) if job.promise else 0
 
 
 def _amount(spec: JobSpec, column: int) -> int:

@@ -29,7 +29,6 @@ class Arrangement:
         self.staying = members(job)
         self.leaving: list[Run] = []
         self.nodes = self.gpus = NOWHERE
-        self.migrates = False
 
     @property
     def size(self) -> int:
@@ -154,11 +153,10 @@ class Layout:
             moving = [run for run in each.staying if not chosen[self._fleet.index[run.node]]]
             self._vacate(each, moving)
             self._settle(each, *self._find(each, size - each.size, chosen * MANY))
-            each.migrates = bool(moving)
         if each.size < size:
             self.scattered = True
             self._undo(mark)
-            (each.staying, each.leaving, each.nodes, each.gpus), each.migrates = before, False
+            each.staying, each.leaving, each.nodes, each.gpus = before
 
     def _pays(self, each: Arrangement, split: bool) -> bool:
         """Whether it would finish sooner for the move. One that is being resized anyway pays nothing more."""
