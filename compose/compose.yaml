@@ -1,6 +1,7 @@
 # Kafka and every Paceline role. See docs/operations.md.
 #
-#   export PACELINE_TOKEN=$(openssl rand -hex 24) PACELINE_URL=http://127.0.0.1:7420
+#   export PACELINE_TOKEN=$(openssl rand -hex 24) PACELINE_LOG_TOKEN=$(openssl rand -hex 24)
+#   export PACELINE_URL=http://127.0.0.1:7420
 #   docker compose -f compose/compose.yaml up --build --detach
 name: paceline
 
@@ -17,11 +18,12 @@ x-role: &role
   environment:
     PACELINE_BROKER: kafka:19092
 
-x-role-with-token: &role-with-token
+# A task can read its agent's environment, so agents get only the token that opens task output.
+x-agent: &agent
   <<: *role
-  environment:
+  environment: &agent-environment
     PACELINE_BROKER: kafka:19092
-    PACELINE_TOKEN: ${PACELINE_TOKEN:?set PACELINE_TOKEN to a long random text}
+    PACELINE_LOG_TOKEN: ${PACELINE_LOG_TOKEN:?set PACELINE_LOG_TOKEN to a second long random text}
 
 services:
   kafka:
@@ -67,7 +69,10 @@ services:
       - scheduler-2:/data
 
   api:
-    <<: *role-with-token
+    <<: *role
+    environment:
+      <<: *agent-environment
+      PACELINE_TOKEN: ${PACELINE_TOKEN:?set PACELINE_TOKEN to a long random text}
     command: [serve, api, --host, 0.0.0.0, --port, "7420", --metrics-port, "7421"]
     ports:
       - 127.0.0.1:7420:7420
@@ -81,12 +86,12 @@ services:
 
   # Tasks run inside their agent's container, so they end with it.
   agent-1:
-    <<: *role-with-token
+    <<: *agent
     command: [serve, agent, --node, agent-1, --address, agent-1, --host, 0.0.0.0, --cpu, "2", --memory, 2Gi, --metrics-port, "7421"]
     volumes:
       - agent-1:/data
   agent-2:
-    <<: *role-with-token
+    <<: *agent
     command: [serve, agent, --node, agent-2, --address, agent-2, --host, 0.0.0.0, --cpu, "2", --memory, 2Gi, --metrics-port, "7421"]
     volumes:
       - agent-2:/data

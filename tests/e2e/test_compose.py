@@ -29,13 +29,14 @@ def compose_command() -> list[str]:
     pytest.skip("Docker Compose is not installed")
 
 
-def test_compose_accepts_the_file_and_demands_a_token() -> None:
+def test_compose_accepts_the_file_and_demands_both_tokens() -> None:
     config = [*compose_command(), "-f", str(COMPOSE_FILE), "config", "--format", "json"]
-    without_token = subprocess.run(config, env=os.environ | {"PACELINE_TOKEN": ""}, capture_output=True, text=True)
-    assert without_token.returncode != 0
-    assert "PACELINE_TOKEN" in without_token.stderr
+    tokens = {"PACELINE_TOKEN": "admin", "PACELINE_LOG_TOKEN": "logs"}
+    for name in tokens:
+        without = subprocess.run(config, env=os.environ | tokens | {name: ""}, capture_output=True, text=True)
+        assert (without.returncode != 0, f"set {name} to" in without.stderr) == (True, True)
 
-    resolved = subprocess.run(config, env=os.environ | {"PACELINE_TOKEN": "t"}, capture_output=True, check=True)
+    resolved = subprocess.run(config, env=os.environ | tokens, capture_output=True, check=True)
     for name in ROLE_SERVICES:
         build = json.loads(resolved.stdout)["services"][name]["build"]
         assert (Path(build["context"]) / build["dockerfile"]).is_file()
@@ -48,8 +49,12 @@ def test_every_role_is_covered_and_ports_are_published_on_loopback_only() -> Non
     assert all(port.startswith("127.0.0.1:") for port in ports)
 
 
+def test_only_the_api_gets_the_admin_token() -> None:
+    assert [name for name, service in SERVICES.items() if "${PACELINE_TOKEN" in str(service)] == ["api"]
+
+
 def start_services(cluster: Cluster) -> dict[str, Server]:
-    values = {"PACELINE_BROKER": str(cluster.broker), "PACELINE_TOKEN": cluster.token}
+    values = {"PACELINE_BROKER": str(cluster.broker), "PACELINE_TOKEN": cluster.token, "PACELINE_LOG_TOKEN": "logs"}
     return {
         name: cluster.start(
             name,
