@@ -1,6 +1,7 @@
 """The `paceline` command. A command's module is imported only when that command runs, to keep start-up short."""
 
 import difflib
+import gc
 import importlib
 import os
 import signal
@@ -87,6 +88,7 @@ class FrontDoor(click.Group):
             return None
         module, _, attribute = COMMANDS[cmd_name].target.partition(":")
         command: click.Command = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+        gc.freeze()  # what imports made lives to the end, and collecting it at exit is a sixth of a short command
         if ctx.resilient_parsing:
             from paceline.cli.completion import offer_names
 

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 import click
 
+from paceline.events.bus.topics import DEFAULT_CELL
 from paceline.events.errors import InputError
 from paceline.events.fields import FieldError
 from paceline.events.specs import SECOND
 from paceline.events.units import parse_amount, parse_duration
-from paceline.server.config import DEFAULT_CELL
 from paceline.server.folder import default_data_folder
 
 F = TypeVar("F", bound=Callable[..., Any])

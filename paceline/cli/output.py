@@ -5,35 +5,21 @@ the terminal as an escape sequence.
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
 import click
 import msgspec
 
+from paceline.cli.terminal_table import fitted_lines
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 _CONTROLS = [*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)]
 _ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS}
 _ESCAPES_BUT_LAYOUT = {code: escape for code, escape in _ESCAPES.items() if chr(code) not in "\n\t"}
-_STATE_STYLES = {
-    "pending": "yellow",
-    "running": "cyan",
-    "succeeded": "green",
-    "ready": "green",
-    "draining": "yellow",
-    "drained": "yellow",
-    "cordoned": "yellow",
-    "not enforced": "yellow",
-    "failed": "red",
-    "rejected": "red",
-    "lost": "red",
-    "cancelled": "dim",
-    "expired": "dim",
-}
-_LONGEST_STYLED_CELL = 160
-_MOST_STYLED_ROWS = 300  # rich takes about a millisecond for each row
+_MOST_FITTED_ROWS = 300  # a longer table is searched rather than read, so each row keeps to one line
 
 
 def printable(text: str) -> str:
@@ -62,40 +48,31 @@ def print_json(value: object) -> None:
 def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Print columns: fitted to a terminal, or one whole line for each row in a pipe. Empty cells show `-`."""
     titles = [header.upper() for header in headers]
-    cells = [["-" if cell in (None, "") else str(cell).translate(_ESCAPES) for cell in row] for row in rows]
-    if sys.stdout.isatty() and len(cells) <= _MOST_STYLED_ROWS:
-        _print_styled(titles, cells)
+    cells = [["-" if cell in (None, "") else _on_one_line(str(cell)) for cell in row] for row in rows]
+    if sys.stdout.isatty() and len(cells) <= _MOST_FITTED_ROWS:
+        _print_lines(fitted_lines(titles, cells))
     else:
         _print_aligned([titles, *cells])
 
 
 def print_fields(fields: Sequence[tuple[str, object]]) -> None:
     """Print one labelled value on each line, leaving out the empty ones."""
-    shown = [[f"{label}:", str(value).translate(_ESCAPES)] for label, value in fields if value not in (None, "")]
+    shown = [[f"{label}:", _on_one_line(str(value))] for label, value in fields if value not in (None, "")]
     _print_aligned(shown)
+
+
+def _on_one_line(text: str) -> str:
+    return text if text.isprintable() else text.translate(_ESCAPES)  # the test is many times quicker
 
 
 def _print_aligned(rows: list[list[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    _print_lines("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _shortened(cell: str) -> str:
-    return cell if len(cell) <= _LONGEST_STYLED_CELL else cell[: _LONGEST_STYLED_CELL - 1] + "…"
-
-
-def _print_styled(titles: list[str], rows: list[list[str]]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for title in titles:
-        table.add_column(Text(title), overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(_shortened(cell), style=_STATE_STYLES.get(cell, "")) for cell in row))
-    Console().print(table)
+def _print_lines(lines: Iterable[str]) -> None:
+    """In one write, where a terminal would get one for each line."""
+    sys.stdout.write("".join(f"{line}\n" for line in lines))
 
 
 class Done(Protocol):

@@ -3,10 +3,14 @@
 import json
 import os
 import pty
+import re
 import signal
+import sys
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+
+from rich.cells import cell_len
 
 from paceline import Client
 from paceline.events.specs import Settings
@@ -134,10 +138,10 @@ def test_the_past_comes_from_the_journal_beside_a_running_server(paceline: Comma
     assert paceline.json("verify")["ok"]
 
 
-def on_terminal(paceline: Command, *arguments: str) -> bytes:
+def on_terminal(paceline: Command, *arguments: str, columns: int = 250) -> bytes:
     reader, writer = pty.openpty()
     shown = b""
-    with paceline.start(*arguments, stdout=writer, env={"COLUMNS": "250", "TERM": "xterm"}):
+    with paceline.start(*arguments, stdout=writer, env={"COLUMNS": str(columns), "TERM": "xterm"}):
         os.close(writer)
         with suppress(OSError):  # Linux ends a terminal's output with EIO
             while chunk := os.read(reader, 4096):
@@ -164,3 +168,32 @@ def test_talking_to_a_server_loads_no_heavy_library(paceline: Command) -> None:
         loaded = {line.rpartition("|")[2].strip() for line in report.splitlines()}
         assert "click" in loaded
         assert not loaded & heavy
+
+
+def test_get_jobs_loads_only_click_msgspec_and_the_clients_own_modules(paceline: Command) -> None:
+    """On a terminal, which is where its start-up is felt."""
+    reader, writer = pty.openpty()
+    report = paceline("get", "jobs", "--limit", "1", env={"PYTHONPROFILEIMPORTTIME": "1"}, stdout=writer).stderr
+    os.close(writer)
+    os.close(reader)
+    names = [line.rpartition("|")[2].strip() for line in report.splitlines() if line.startswith("import time:")]
+    loaded = set(names[names.index("site") + 1 :])  # what the interpreter's own start-up loads comes before
+    packages = {name.partition(".")[0] for name in loaded}
+    tried_by_copy = {"org"}
+    assert packages - sys.stdlib_module_names - tried_by_copy - {"typing_extensions"} == {
+        "click",
+        "msgspec",
+        "paceline",
+    }
+    assert not packages & {"asyncio", "concurrent", "dataclasses", "logging", "multiprocessing", "subprocess"}
+    servers = ("processors", "sinks", "audit", "files", "schemas", "server.config", "events.codec", "events.manifests")
+    assert not loaded & {f"paceline.{name}" for name in servers}
+
+
+def test_a_table_fits_a_narrow_terminal_and_loses_nothing(paceline: Command, client: Client) -> None:
+    program = "漢字" * 20
+    client.apply({"kind": "Job", "name": "wide", "command": [program]})
+    client.wait("wide", PATIENCE)
+    shown = re.sub(r"\x1b\[\d+m", "", on_terminal(paceline, "get", "jobs", "wide", columns=90).decode())
+    assert max(map(cell_len, shown.splitlines())) <= 90
+    assert "".join(re.findall("[漢字]", shown)) == program
