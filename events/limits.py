@@ -6,6 +6,8 @@ MAX_REASON = 1000
 MAX_NESTING = 32
 
 MAX_FILE_BYTES = 1 << 30  # after decompression
+MAX_FOREIGN_CHARACTERS = 8 << 20  # of another scheduler's file
+MAX_FOREIGN_KEYS = 200_000
 MAX_ALIAS_GROWTH = 50  # YAML aliases may stand for this many times the size of the file
 
 MAX_NAME = 253  # as long as a host name

@@ -24,6 +24,7 @@ NODE_LABEL = "node"  # every node has this label, with its own name as the value
 GPU_MODEL_LABEL = "gpu-model"
 RACK_LABEL = "rack"
 SINK_LABEL = "paceline/sink"  # on the nodes of the Kubernetes sink, and on the jobs that it submits for pods
+ENTRY_POINT = ""  # as the first word of a command, it stands for the image's own entry point
 
 JobType = Literal["batch", "service", "stateful", "daemon", "training"]
 LONG_RUNNING = ("service", "stateful", "daemon")

@@ -18,10 +18,11 @@ from paceline.events.fields import (
     number,
     one_of,
     read_keys,
+    text,
 )
 from paceline.events.manifests import job_types, placement, probes, provisions, schedules, training, values
 from paceline.events.manifests.spelling import respelled
-from paceline.events.specs import GPU_MODEL_LABEL, Group, JobSpec, JobType
+from paceline.events.specs import ENTRY_POINT, GPU_MODEL_LABEL, Group, JobSpec, JobType
 from paceline.events.units import parse_duration
 
 _count = integer(1, limits.MAX_INSTANCES)
@@ -40,6 +41,7 @@ GROUP_KEYS: dict[str, Reader[Any]] = {
     "instances": _count,
     "resources": values.instance_resources,
     "command": values.command,
+    "args": list_of(text),
     "env": values.env,
     "leads": flag,
 }
@@ -52,6 +54,7 @@ JOB_KEYS: dict[str, Reader[Any]] = {
     "instances": _count,
     "resources": values.instance_resources,
     "command": values.command,
+    "args": list_of(text),
     "groups": list_of(lambda group: read_keys(group, GROUP_KEYS, "name"), limits.MAX_GROUPS),
     "env": values.env,
     "workdir": matching(r".+", "a path", limits.MAX_TEXT),
@@ -150,12 +153,20 @@ def _take_range(fields: dict[str, Any]) -> None:
 
 def _take_groups(fields: dict[str, Any]) -> tuple[Group, ...]:
     instances = fields.pop("instances", None)
-    inherited = {"resources": fields.pop("resources", {}), "command": fields.pop("command", ())}
+    inherited: dict[str, Any] = {key: fields.pop(key) for key in ("resources", "command", "args") if key in fields}
     if "groups" not in fields:
-        return (Group(instances=instances or 1, **inherited),)
-    groups = tuple(Group(**inherited | group) for group in fields["groups"])
+        return (_group(inherited, {"instances": instances or 1}),)
+    groups = tuple(_group(inherited, group) for group in fields["groups"])
     _check_groups(groups, instances)
     return groups
+
+
+def _group(inherited: dict[str, Any], own: dict[str, Any]) -> Group:
+    """`args` join the command, or the image's entry point. The job's do not follow a group's own command."""
+    fields = inherited | own
+    if (args := fields.pop("args", ())) and ("args" in own or "command" not in own):
+        fields["command"] = (*fields.get("command", (ENTRY_POINT,)), *args)
+    return Group(**fields)
 
 
 def _require_models(fields: dict[str, Any]) -> None:
@@ -194,7 +205,7 @@ def _stored_size(groups: tuple[Group, ...]) -> int:
 
 def _check_commands(groups: tuple[Group, ...]) -> None:
     for index, group in enumerate(groups):
-        if not group.command:
+        if not group.command or group.command[0] == ENTRY_POINT:
             path = ("groups", index, "command") if group.name else ("command",)
             raise FieldError("is missing. Give a list to run as it is, or a string to run in sh.", *path)
 

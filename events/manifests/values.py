@@ -72,7 +72,7 @@ def duration_from(shortest: int) -> Reader[int]:
 
 
 @lru_cache(maxsize=1024)
-def _resource_name(key: str) -> str:
+def resource_name(key: str) -> str:
     meant = _MISNAMED.get(label_key(key).lower(), key)
     if meant != key:
         raise FieldError(f"is not a resource that nodes report. Did you mean {meant}?")
@@ -84,7 +84,7 @@ def _resources(parse: Callable[[str, object], int], keep_zero: bool) -> Reader[R
         amounts = {}
         for key, written in mapping(value, limits.MAX_RESOURCE_KINDS).items():
             try:
-                resource = _resource_name(key if type(key) is str else text(key))
+                resource = resource_name(key if type(key) is str else text(key))
                 amount = parse(resource, written)
             except FieldError as error:
                 raise error.under(str(key)) from None

@@ -9,6 +9,7 @@ from msgspec import NODEFAULT, Struct
 
 from paceline.events.manifests import job_types
 from paceline.events.specs import (
+    ENTRY_POINT,
     JobSpec,
     NodeSpec,
     PoolSpec,
@@ -99,6 +100,9 @@ _WRITERS: dict[str, Writer] = {
 
 def job_manifest(spec: JobSpec) -> Manifest:
     manifest: Manifest = {"kind": "Job", **_plain(spec)}
+    for group in manifest["groups"]:
+        if group.get("command", [None])[0] == ENTRY_POINT:
+            group["args"] = group.pop("command")[1:]
     if len(spec.groups) == 1 and not spec.groups[0].name:
         manifest |= manifest.pop("groups")[0]
     for nested in ("schedule", "training"):

@@ -70,7 +70,7 @@ SECTIONS = {
         "archive": Listed("audit:archive", "Copy the journal to a file"),
         "restore": Listed("audit:restore", "Copy an archive into a new folder or cell"),
         "simulate": Listed("simulate:simulate", "Run a scenario on a virtual clock"),
-        "import": Listed("import_trace:import_trace", "Turn a public trace into a scenario"),
+        "import": Listed("import_files:import_files", "Convert another scheduler's files, or a trace"),
         "completion": Listed("completion:completion", "Print a shell's completion script"),
     },
 }

@@ -4,11 +4,14 @@ import click
 
 from paceline.api.service_wire import Preview
 from paceline.cli.diff import diff_lines
+from paceline.cli.foreign import cluster_size_option, target_of
 from paceline.cli.output import json_option, print_json, say, tell
 from paceline.cli.verdicts import describe, exit_if_rejected, report
 from paceline.client import Client
 from paceline.events.errors import InputError
-from paceline.files import Manifest, read_manifests
+from paceline.files import Manifest, Source, read_source
+from paceline.files.manifests import SUFFIXES, files_at
+from paceline.importers.foreign import Imported, Target, convert_sources
 
 
 @click.command()
@@ -18,20 +21,30 @@ from paceline.files import Manifest, read_manifests
     "files",
     multiple=True,
     metavar="FILE",
-    help="A YAML or JSON file, a folder of them, or - for standard input. Repeatable.",
+    help="A file, a folder of them, or - for standard input. Repeatable.",
 )
 @click.argument("more_files", nargs=-1, metavar="[FILE]...")
 @click.option("--owner", metavar="NAME", help="Whom the jobs are for. Default: the token's principal.")
 @click.option("--dry-run", is_flag=True, help="Change nothing: show each verdict, and what would differ.")
+@cluster_size_option
 @json_option
-def apply(files: tuple[str, ...], more_files: tuple[str, ...], owner: str | None, dry_run: bool, as_json: bool) -> None:
+def apply(
+    files: tuple[str, ...],
+    more_files: tuple[str, ...],
+    owner: str | None,
+    dry_run: bool,
+    cluster_size: str | None,
+    as_json: bool,
+) -> None:
     """Create or update the jobs, pools and settings in manifests, in order.
+
+    Peloton's, YARN's and Kubeflow's files are converted first, as by `import`.
 
     Nothing is sent unless every file is valid. Returns once the journal holds each verdict.
     """
     if not (files or more_files):
         raise click.UsageError("Name a manifest with -f FILE, or -f - for standard input.")
-    manifests = _read_all(files + more_files)
+    manifests = _read_all(files + more_files, target_of(cluster_size))
     requests = ({"owner": owner, "apply": manifest.mapping} for manifest in manifests)
     if dry_run:
         _report_previews(Client().dry_run(requests), manifests, as_json)
@@ -39,7 +52,7 @@ def apply(files: tuple[str, ...], more_files: tuple[str, ...], owner: str | None
         report(Client().send(requests), as_json, lambda index: manifests[index].place)
 
 
-def _report_previews(previews: list[Preview], manifests: list[Manifest], as_json: bool) -> None:
+def _report_previews(previews: list[Preview], manifests: list[Manifest | Imported], as_json: bool) -> None:
     if as_json:
         print_json(previews)
     for preview, manifest in zip(previews, manifests, strict=True):
@@ -55,14 +68,22 @@ def _report_previews(previews: list[Preview], manifests: list[Manifest], as_json
     exit_if_rejected([preview.verdict for preview in previews])
 
 
-def _read_all(files: tuple[str, ...]) -> list[Manifest]:
-    manifests: list[Manifest] = []
+def _read_all(paths: tuple[str, ...], target: Target) -> list[Manifest | Imported]:
+    sources: list[Source] = []
     errors = []
-    for file in files:
+    for path in paths:
         try:
-            manifests += read_manifests(file)
+            if not (files := files_at(path, (*SUFFIXES, ".xml"))):
+                raise InputError(f"{path}: there is no manifest here.")
+            sources += map(read_source, files)
         except InputError as error:
             errors.append(str(error))
+    try:
+        converted = convert_sources(sources, target)
+    except InputError as error:
+        raise InputError("\n".join([*errors, str(error)])) from None
     if errors:
         raise InputError("\n".join(errors))
-    return manifests
+    for note in converted.notes:
+        tell(note)
+    return converted.manifests

@@ -72,13 +72,16 @@ def collector_paused() -> Iterator[None]:
 
 def read_documents(path: str | Path) -> list[Document]:
     """Every document that is not empty. `-` is standard input."""
-    source = read_source(path)
+    return documents_of(read_source(path))
+
+
+def documents_of(source: Source, *, any_tags: bool = False) -> list[Document]:
     with collector_paused():
-        values, positions = _read(source)
+        values, positions = _read(source, any_tags)
     return [Document(value, source, (index,), positions) for index, value in enumerate(values) if value is not None]
 
 
-def _read(source: Source) -> tuple[list[Any], Positions]:
+def _read(source: Source, any_tags: bool) -> tuple[list[Any], Positions]:
     named_json = _JSON_NAME.search(source.name)
     if _OPENS_LIKE_JSON.match(source.text):
         try:
@@ -87,7 +90,7 @@ def _read(source: Source) -> tuple[list[Any], Positions]:
             if named_json:  # anything else may be YAML in flow style
                 raise
     try:
-        return read_yaml(source), yaml_positions
+        return read_yaml(source, any_tags), yaml_positions
     except InputError:
         if not named_json:
             raise

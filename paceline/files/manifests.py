@@ -10,7 +10,7 @@ from paceline.events.manifests import Spec, parse_manifest
 from paceline.files.documents import Document, read_documents
 from paceline.files.source import STDIN
 
-_SUFFIXES = (".yaml", ".yml", ".json")
+SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class Manifest(Struct, frozen=True):
@@ -30,12 +30,16 @@ class Manifest(Struct, frozen=True):
         return f"{self.document.source.name}:{self.document.line()}"
 
 
+def files_at(path: str | Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[str | Path]:
+    """The path itself, or if it is a folder, its files by name."""
+    if path == STDIN or not Path(path).is_dir():
+        return [path]
+    return [file for file in sorted(Path(path).iterdir()) if file.suffix.lower() in suffixes and file.name[0] != "."]
+
+
 def read_manifests(path: str | Path) -> list[Manifest]:
     """All manifests in a file, in a folder's files by name, or on standard input (`-`). One error refuses all."""
-    files = [path]
-    if path != STDIN and Path(path).is_dir():
-        files = sorted(file for file in Path(path).iterdir() if file.suffix in _SUFFIXES and file.name[0] != ".")
-    documents = [item for file in files for document in read_documents(file) for item in document.items()]
+    documents = [item for file in files_at(path) for document in read_documents(file) for item in document.items()]
     if not documents:
         raise InputError(f"{'<stdin>' if path == STDIN else path}: there is no manifest here.")
     return [Manifest(document.parse(parse_manifest), document) for document in documents]

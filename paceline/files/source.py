@@ -37,6 +37,7 @@ class Source(Struct, frozen=True):
 
     name: str
     text: str
+    damage: str = ""  # the error that a strict reading would have given
 
     def error(self, line: int, cause: object) -> InputError:
         return InputError(f"{self.name}:{line}: {cause}")
@@ -61,8 +62,11 @@ def read_source(path: str | Path, *, strict: bool = True) -> Source:
             data = _read_bounded(name, gzip.GzipFile(fileobj=io.BytesIO(data)))
         except (OSError, EOFError, zlib.error):
             raise InputError(f"{name}: this gzip file is damaged or cut short.") from None
-    text = _decode(name, data, strict).removeprefix("\ufeff")
-    return Source(name, text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
+    text, damage = _decode(name, data)
+    if damage and strict:
+        raise InputError(damage)
+    text = text.removeprefix("\ufeff")
+    return Source(name, text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text, damage)
 
 
 def _read_bounded(name: str, file: IO[bytes] | gzip.GzipFile) -> bytes:
@@ -85,14 +89,14 @@ def _encoding(data: bytes) -> str:
     return "utf-16-le" if data[1:4:2] == b"\0\0" and all(data[0:4:2]) else "utf-8"
 
 
-def _decode(name: str, data: bytes, strict: bool) -> str:
+def _decode(name: str, data: bytes) -> tuple[str, str]:
     for magic, what in _OTHER_FORMATS.items():
         if data.startswith(magic):
             raise InputError(f"{name}: this is {what}. Give plain or gzipped text.")
     encoding = _encoding(data)
     try:
-        return data.decode(encoding, "strict" if strict else "replace")
+        return data.decode(encoding), ""
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(encoding, "replace").count("\n") + 1
         cause = f"byte 0x{error.object[error.start]:02x} is not {encoding.upper()} text. Save the file as UTF-8."
-        raise InputError(f"{name}:{line}: {cause}") from None
+        return data.decode(encoding, "replace"), f"{name}:{line}: {cause}"

@@ -38,8 +38,8 @@ class _Scalars(dict[str, Any]):
 
 
 class _Builder:
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, source: Source, any_tags: bool) -> None:
+        self._source, self._any_tags = source, any_tags
         self._next: Any = _Parser(source.text).get_event
         self._scalars = _Scalars(_WORDS)
         self._anchors: dict[str, Any] = {}
@@ -61,11 +61,13 @@ class _Builder:
         kind = type(event)
         if kind is AliasEvent:
             return self._alias(event)
-        if event.tag not in _TAGS:
+        if event.tag not in _TAGS and not self._any_tags:
             tag = quote(event.tag.replace(_CORE_TAG, "!!"))
             raise self._refuse(event, f"the tag {tag} is not supported. If it is text, put it in quotes.")
         if kind is ScalarEvent:
             value = event.value if event.style or event.tag in _TEXT_TAGS else self._scalars[event.value]
+            if event.tag not in _TAGS:
+                value = f"{event.tag} {event.value}"
         elif depth >= MAX_NESTING:
             raise self._refuse(event, f"values are nested more than {MAX_NESTING} deep.")
         else:
@@ -120,12 +122,12 @@ class _Builder:
         return self._sizes[id(value)][0]
 
 
-def read_yaml(source: Source) -> list[Any]:
-    """The value of every document, empty ones included."""
+def read_yaml(source: Source, any_tags: bool = False) -> list[Any]:
+    """The value of every document, empty ones included. With `any_tags`, `!Ref size` is that text."""
     if found := _FORBIDDEN.search(source.text):
         raise source.error(source.line_at(found.start()), f"YAML cannot hold the character U+{ord(found[0]):04X}.")
     try:
-        return _Builder(source).documents()
+        return _Builder(source, any_tags).documents()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(source, error) from None
 

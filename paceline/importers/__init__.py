@@ -14,7 +14,7 @@ from paceline.importers.pollux import POLLUX
 from paceline.importers.swf import SWF
 from paceline.importers.trace import Importer, Options, Trace
 
-__all__ = ["Options", "Trace", "import_files"]
+__all__ = ["IMPORTERS", "Options", "Trace", "import_files", "import_sources", "is_trace"]
 
 IMPORTERS = (ALIBABA, POLLUX, AFS, PHILLY, SWF)
 
@@ -30,7 +30,14 @@ def _importer_for(source: Source) -> Importer:
 
 def import_files(paths: Sequence[str | Path], options: Options) -> Trace:
     """One scenario from one or more files of the same kind."""
-    sources = [read_source(path, strict=False) for path in paths]
+    return import_sources([read_source(path, strict=False) for path in paths], options)
+
+
+def is_trace(source: Source) -> bool:
+    return any(importer.recognises(source) for importer in IMPORTERS)
+
+
+def import_sources(sources: list[Source], options: Options) -> Trace:
     importer = _importer_for(sources[0])
     for source in sources[1:]:
         if (other := _importer_for(source)) is not importer:

@@ -16,6 +16,7 @@ import structlog
 from msgspec import Struct
 
 from paceline.events.errors import InputError, PacelineError
+from paceline.events.specs import ENTRY_POINT
 from paceline.sinks.keeper.cgroups import cpu_shares
 from paceline.sinks.keeper.records import ENV_FILE, FIRST_TO_BE_KILLED, MARKER, OUT, Container, Limits, Start
 
@@ -54,6 +55,7 @@ class Runtime(Struct, frozen=True, kw_only=True):
             raise PacelineError(f"its image is {image!r}, which is not the name of an image")
         folder = start["env"][MARKER]
         name, pid_file = self._name(folder), f"{folder}/container.pid"
+        program, *arguments = start["command"] or [ENTRY_POINT]
         flags = [
             f"--name={name}",
             *self.confinement(start["limits"]),
@@ -61,10 +63,10 @@ class Runtime(Struct, frozen=True, kw_only=True):
             *_variables(start, len(gpus)),
             *map(_mount, (Mount(folder, folder), Mount(f"{folder}/{OUT}", f"{folder}/{OUT}", writable=True), *mounts)),
             *self._devices(gpus),
-            *(["--entrypoint="] if start["command"] else []),
+            *(["--entrypoint="] if program != ENTRY_POINT else []),
             *([] if self.own_cgroups else [f"--pidfile={pid_file}"]),
         ]
-        create = [*self.command, "create", *flags, "--", image, *start["command"]]
+        create = [*self.command, "create", *flags, "--", image, *filter(None, [program]), *arguments]
         inspect = [*self.command, "inspect", "--format={{.State.OOMKilled}}", name]
         container = Container(
             image=image,

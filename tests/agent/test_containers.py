@@ -10,7 +10,7 @@ import pytest
 
 from paceline.events.commands import Launch
 from paceline.events.errors import InputError
-from paceline.events.specs import SECOND, NodeSpec, Probe, Secret
+from paceline.events.specs import ENTRY_POINT, SECOND, NodeSpec, Probe, Secret
 from paceline.sinks.agent.config import MIB, AgentConfig, TaskOptions
 from paceline.sinks.agent.launcher import Launcher
 from paceline.sinks.agent.plan import Assignment
@@ -49,6 +49,7 @@ async def test_how_containers_end(node: Node) -> None:
     )
     await node.start(5, [], image=IMAGE)
     await node.start(6, "trap '' TERM; echo 1; sleep 60", image=IMAGE)
+    await node.start(7, [ENTRY_POINT, "echo", "given"], image=IMAGE)  # the image has no entry point
     await node.printed_pids(6)
     await node.stop(6, grace=0.1)
     assert await node.result(1) == Result("out_of_memory", 137, "killed for lack of memory; its limit is 16Mi")
@@ -60,6 +61,7 @@ async def test_how_containers_end(node: Node) -> None:
     assert (await node.result(4), node.output(4)) == (Result("exited", 0), "--rm -v /:/host\n")
     assert (await node.result(5), node.output(5)) == (Result("exited", 0), "default\n")
     assert (await node.result(6))[:2] == ("stopped", 137)
+    assert (await node.result(7), node.output(7)) == (Result("exited", 0), "given\n")
 
 
 async def test_a_stateful_container_serves_is_adopted_and_stops_gracefully(node: Node, options: TaskOptions) -> None:

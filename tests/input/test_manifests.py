@@ -170,3 +170,12 @@ def test_contradictions(keys):
 def test_refused_cluster_manifests(parse, manifest, cause):
     with pytest.raises(InputError, match=cause):
         parse(manifest)
+
+
+def test_args_follow_the_command_or_the_images_entry_point():
+    groups = [{"name": "a"}, {"name": "b", "args": ["own"]}, {"name": "c", "command": ["other"]}]
+    spec = manifests.parse_job({"name": "j", "command": ["run"], "args": ["-v", 1], "groups": groups})
+    assert [group.command for group in spec.groups] == [("run", "-v", "1"), ("run", "own"), ("other",)]
+    assert manifests.parse_job({"name": "j", "image": "i", "args": ["-v"]}).groups[0].command == ("", "-v")
+    with pytest.raises(InputError, match="command is missing"):
+        manifests.parse_job({"name": "j", "args": ["-v"]})

@@ -1,0 +1,116 @@
+"""The range of an elastic job, and the command that makes its workers alike."""
+
+import re
+import shlex
+from math import ceil
+from typing import NamedTuple
+
+from paceline.events.fields import FieldError, integer
+from paceline.events.limits import MAX_TRAINING_INSTANCES
+from paceline.events.manifests.values import SHELL
+from paceline.importers.foreign.keys import Key
+from paceline.importers.foreign.kubeflow.pods import Pod
+from paceline.importers.foreign.kubeflow.references import expanded, is_script
+from paceline.importers.foreign.result import Manifest
+
+size = integer(1, MAX_TRAINING_INSTANCES)
+
+_VARIABLES = ("MIN_NP", "NP", "MAX_NP")  # Voda's
+_FLAGS = ("--min-np|--min-num-proc", "-np|--num-proc", "--max-np|--max-num-proc")
+_DISCOVERY = re.compile(r"""(?<![^\s=])(["']?)/etc/mpi/discover_hosts\.sh\1(?![^\s;])""")
+_OWN_DISCOVERY = '"$PACELINE_DISCOVER_HOSTS"'
+_FIRST_ONLY = '[ "$RANK" = 0 ] || exec sleep infinity'
+
+
+class Sizes(NamedTuple):
+    least: int
+    wanted: int
+    most: int
+
+    def keys(self, place: Key) -> Manifest:
+        if self.least > self.most:
+            raise place.error(f"asks for at least {self.least} workers, and at most {self.most}.")
+        instances = min(max(self.wanted, self.least), self.most)
+        if self.wanted not in (0, instances):
+            place.note(f"has a range that leaves out the job's {self.wanted} workers, so it asks for {instances}.")
+        return {"type": "training", "instances": instances, "min_instances": self.least, "max_instances": self.most}
+
+
+def annotated(annotations: Key, sizes: Sizes | None, workers: int) -> Sizes | None:
+    """The bounds that scheduler mode reads come first here too."""
+    least, most = (annotations[f"paceline/{bound}-replicas"].read(size) for bound in ("min", "max"))
+    if not (least or most):
+        return sizes
+    sizes = sizes or Sizes(min(workers, most or workers) or 1, workers, max(workers, least or 1))
+    return Sizes(least or sizes.least, sizes.wanted, most or sizes.most)
+
+
+def pytorch_sizes(policy: Key, workers: int) -> Sizes:
+    """A missing bound is the other one, or else the number of workers."""
+    least, most = policy["minReplicas"].read(size), policy["maxReplicas"].read(size)
+    return Sizes(least or most or workers or 1, workers, most or least or workers or 1)
+
+
+def horovod_sizes(launcher: Pod, workers: int, slots: int) -> Sizes | None:
+    """From Voda's variables, or else from horovodrun's flags. Both count processes. None if the job is not elastic."""
+    line = " ".join(_words(launcher))
+    flags = [_flag(line, names, launcher) for names in _FLAGS]
+    variables = [_number(launcher.env[name], name, launcher) if name in launcher.env else None for name in _VARIABLES]
+    least, wanted, most = (variable or flag for variable, flag in zip(variables, flags, strict=True))
+    if not (least or most or "--host-discovery-script" in line):
+        return None
+    fewest = ceil((least or wanted or 1) / slots)
+    asked = ceil(variables[1] / slots) if variables[1] else workers
+    if most is None:
+        launcher.container.note("sets no most workers, so the job will not grow past its present size.")
+        return Sizes(fewest, asked, max(fewest, asked))
+    return Sizes(fewest, asked, ceil(most / slots))
+
+
+def _flag(line: str, names: str, launcher: Pod) -> int | None:
+    found = re.search(rf"(?<!\S)({names})[\s=\\]++[\"']?+([^\s\"';]++)", line)
+    if found is None:
+        return None
+    variable = re.fullmatch(r"\$\{?(\w+)\}?", found[2])
+    written = launcher.env.get(variable[1], found[2]) if variable else found[2]
+    if "$" in written or "`" in written:
+        if found[1] not in _FLAGS[1].split("|"):
+            launcher.container.note(f"has a {found[1]} that is known only when it runs, which is not carried over.")
+        return None
+    return _number(written, found[1], launcher)
+
+
+def _number(written: str, name: str, launcher: Pod) -> int:
+    try:
+        return size(written.strip())
+    except FieldError as error:
+        raise launcher.container.error(f"sets {name}, which {error.problem}") from None
+
+
+def _words(launcher: Pod) -> list[str]:
+    words = launcher.command + launcher.args
+    return [expanded(word, launcher.env, launcher.container, in_shell=is_script(words)) for word in words]
+
+
+def horovod_command(launcher: Pod) -> list[str]:
+    """The first worker runs the launcher, and the rest hold their places. Each word stays one word."""
+    words = _words(launcher)
+    if not launcher.command:
+        launcher.container.note("has no command, so its args run without the image's entry point.")
+    if is_script(words) and len(words) > 2:
+        return [*words[:2], f"{_FIRST_ONLY}\n{_DISCOVERY.sub(_OWN_DISCOVERY, words[2])}", *words[3:]]
+    return [*SHELL, f"{_FIRST_ONLY}\nexec {' '.join(map(_quoted, words))}"]
+
+
+def _quoted(word: str) -> str:
+    found = _DISCOVERY.search(word)
+    if (
+        found
+        and found.end() == len(word)
+        and not found[1]
+        and word[: found.start()] in ("", "--host-discovery-script=")
+    ):
+        return word[: found.start()] + _OWN_DISCOVERY
+    if len(word.split()) > 1 and found:  # a script for a shell that is started some other way than with -c alone
+        return shlex.quote(_DISCOVERY.sub(_OWN_DISCOVERY, word))
+    return shlex.quote(word)

@@ -1,0 +1,112 @@
+"""A pod's template. Its main container becomes an instance."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from paceline.events.fields import FieldError, text
+from paceline.events.limits import MAX_REQUEST_BYTES
+from paceline.events.manifests import provisions
+from paceline.events.manifests import values as own
+from paceline.events.specs import Resources
+from paceline.events.units import parse_amount, show_amount
+from paceline.importers.foreign import values
+from paceline.importers.foreign.keys import Key
+from paceline.importers.foreign.kubeflow.placement import placement
+from paceline.importers.foreign.kubeflow.references import expanded
+from paceline.importers.foreign.result import Manifest
+
+_MAIN_CONTAINERS = ("pytorch", "tensorflow")
+_NAMES = {"nvidia.com/gpu": "gpu", "amd.com/gpu": "gpu", "ephemeral-storage": "disk"}
+
+
+@dataclass
+class Pod:
+    """`shared` has what a manifest says once for all its groups, each with the key that it came from."""
+
+    container: Key
+    image: str
+    command: list[str]
+    args: list[str]
+    env: dict[str, str]
+    resources: Resources
+    secrets: list[Manifest]
+    shared: dict[str, tuple[Any, Key]]
+
+
+def read_pod(template: Key) -> Pod:
+    spec = template["spec"]
+    containers = spec["containers"].items()
+    if not containers:
+        raise spec["containers"].error("is missing.")
+    main = next((each for each in containers if each["name"].read(values.word) in _MAIN_CONTAINERS), containers[0])
+    for sidecar in containers:
+        if sidecar is not main:
+            sidecar.drop("an instance is one container")
+    env, secrets = _environment(main["env"])
+    shared = placement(spec) | _given(
+        workdir=(main["workingDir"], text), stop_grace=(spec["terminationGracePeriodSeconds"], values.count)
+    )
+    return Pod(
+        container=main,
+        image=main["image"].require(lambda image: provisions.image(values.word(image))),
+        command=[item.require(text) for item in main["command"].items()],
+        args=[item.require(text) for item in main["args"].items()],
+        env=env,
+        resources=_resources(main["resources"]),
+        secrets=secrets,
+        shared=shared,
+    )
+
+
+def _given(**keys: tuple[Key, Callable[[object], object]]) -> dict[str, tuple[Any, Key]]:
+    return {name: (value, key) for name, (key, read) in keys.items() if (value := key.read(read)) not in (None, "")}
+
+
+def _environment(listed: Key) -> tuple[dict[str, str], list[Manifest]]:
+    env: dict[str, str] = {}
+    secrets = []
+    size = 0
+    for variable in listed.items():
+        name = variable["name"].require(own.variable)
+        secret = variable["valueFrom"]["secretKeyRef"]
+        if secret and not secret["optional"].read(values.flag):
+            file = values.fit_name(
+                f"{secret['name'].require(values.word)}.{secret['key'].require(values.word)}", secret
+            )
+            secret.note(f"becomes the secret {file}. Put that file in each node's secrets folder.")
+            secrets.append({"name": file, "env": name})
+        elif variable["valueFrom"]:
+            variable.drop(f"{name} comes from Kubernetes itself")
+        else:
+            env[name] = expanded(variable["value"].read(text, ""), env, variable)
+            size += len(env[name])
+            if size > MAX_REQUEST_BYTES:
+                raise listed.error(f"is larger than a request's limit of {MAX_REQUEST_BYTES:,} bytes.")
+    return env, secrets
+
+
+def _resources(resources: Key) -> Resources:
+    """As in Kubernetes, a limit with no request is the request."""
+    asked: Resources = {}
+    for key in (*resources["requests"].entries(), *resources["limits"].entries()):
+        resource = _NAMES.get(key.name, key.name)
+        if not key:
+            continue
+        if resource.startswith("hugepages-") or not _is_known(resource):
+            key.drop("no node reports such a resource")
+        elif asked.setdefault(resource, amount := key.require(_reader(resource))) != amount:
+            use = "is held to" if resource == "memory" else "is placed by"
+            key.drop(f"an instance {use} its request of {show_amount(resource, asked[resource])}")
+    return {resource: amount for resource, amount in asked.items() if amount}
+
+
+def _is_known(resource: str) -> bool:
+    try:
+        return bool(own.resource_name(resource))
+    except FieldError:
+        return False
+
+
+def _reader(resource: str) -> Callable[[object], int]:
+    return lambda value: parse_amount(resource, value)

@@ -1,0 +1,45 @@
+"""Kubernetes' `$(NAME)`. The agent replaces it too, but not in variables, and not in a shell's script."""
+
+import re
+from collections.abc import Mapping
+
+from paceline.events.limits import MAX_TEXT
+from paceline.importers.foreign.keys import Key
+
+_REFERENCE = re.compile(r"\$\$(?:\(([^()$]*+)\))?|\$\(([^()$]++)\)")
+_FROM_OPERATORS = re.compile(r"MASTER_ADDR|MASTER_PORT|RANK|WORLD_SIZE|TF_CONFIG|PET_[A-Z_]+")
+
+
+def is_script(command: list[str]) -> bool:
+    return len(command) > 1 and command[0].endswith("sh") and command[1] == "-c"
+
+
+def expanded(written: str, env: Mapping[str, str], place: Key, in_shell: bool = False) -> str:
+    """As the kubelet would. In a shell, what an operator would have set is left to the shell."""
+    size = len(written)
+
+    def replace(found: re.Match[str]) -> str:
+        nonlocal size
+        name = found[2]
+        if name is None:
+            return found[0][1:]
+        if name not in env:
+            return f"${{{name}}}" if in_shell and _FROM_OPERATORS.fullmatch(name) else found[0]
+        size += len(env[name])
+        if size > MAX_TEXT:
+            raise place.error(f"is longer than the limit of {MAX_TEXT:,} bytes, once its variables are replaced.")
+        return env[name]
+
+    return _REFERENCE.sub(replace, written)
+
+
+def for_agent(command: list[str], env: Mapping[str, str], place: Key) -> list[str]:
+    """Words that the agent turns into those that the kubelet would have run."""
+    if is_script(command):
+        return [expanded(word, env, place, in_shell=True) for word in command]
+
+    def unescape(found: re.Match[str]) -> str:
+        is_known = found[2] or found[1] in env or _FROM_OPERATORS.fullmatch(found[1] or "")
+        return found[0] if is_known else found[0][1:]
+
+    return [_REFERENCE.sub(unescape, word) for word in command]

@@ -1,0 +1,90 @@
+"""Readers for values that other schedulers allow more freely than Paceline does."""
+
+import re
+from collections.abc import Iterable
+from fractions import Fraction
+
+from paceline.events.fields import FieldError, Reader, expected, integer, quote, text
+from paceline.events.limits import MAX_NAME
+from paceline.events.manifests import values
+from paceline.events.specs import Resources
+from paceline.events.units import manifest_amount
+from paceline.importers.foreign.keys import Key
+from paceline.importers.foreign.result import Manifest
+
+DECIMAL = r"(?:[0-9]{1,19}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE][-+]?[0-9]{1,2})?"
+
+count = integer(0, 2**32 - 1)
+
+_NUMBER = re.compile(rf"\+?({DECIMAL})[fFdD]?")  # Java writes 0.5f
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def word(value: object) -> str:
+    return text(value).strip()
+
+
+def exact(value: object) -> Fraction:
+    if found := _NUMBER.fullmatch(word(value)):
+        return Fraction(found[1])
+    raise expected("a number such as 12.5, zero or more", value)
+
+
+def flag(value: object) -> bool:
+    """Go's YAML is version 1.1, where `yes` is true."""
+    if (found := _FLAGS.get(word(value).lower())) is None:
+        raise expected("true or false", value)
+    return found
+
+
+def choice(*choices: str) -> Reader[str]:
+    """In any letter case."""
+    by_lower = {each.lower(): each for each in choices}
+
+    def read(value: object) -> str:
+        if (found := by_lower.get(word(value).lower())) is None:
+            raise expected(" or ".join(choices), value)
+        return found
+
+    return read
+
+
+def fit_name(written: str, key: Key) -> str:
+    name = re.sub(r"[^A-Za-z0-9._-]+", "-", written).lstrip(".-")[:MAX_NAME]
+    if not name:
+        raise key.error(f"has the name {quote(written)}, and a name needs an ASCII letter or digit.")
+    if name != written:
+        key.note(f"has the name {quote(written)}, which becomes {name}.")
+    return name
+
+
+def pairs(entries: Iterable[tuple[str, Key]], read_name: Reader[str], read_value: Reader[str]) -> dict[str, str]:
+    """Names and values, less those that a manifest cannot hold. Of one name, the last counts."""
+    found: dict[str, tuple[str, Key]] = {}
+    for name, key in entries:
+        try:
+            read_name(name)
+        except FieldError as error:
+            key.drop(f"its name {error.problem.removesuffix('.')}")
+            continue
+        if (value := key.carry(read_value) if key else "") is not None:
+            if name in found and found[name][0] != value:
+                found[name][1].drop(f"line {key.line} gives {name} another value")
+            found[name] = value, key
+    return {name: value for name, (value, _) in found.items()}
+
+
+def labels(entries: Iterable[tuple[str, Key]]) -> dict[str, str]:
+    return pairs(entries, values.label_key, values.label_value)
+
+
+def variables(entries: Iterable[tuple[str, Key]]) -> dict[str, str]:
+    return pairs(entries, values.variable, text)
+
+
+def amounts(resources: Resources) -> Manifest:
+    return {resource: manifest_amount(resource, amount) for resource, amount in resources.items()}
+
+
+def plain_number(number: Fraction) -> int | float:
+    return int(number) if number.denominator == 1 else float(f"{float(number):.12g}")
