@@ -52,9 +52,9 @@ class Meter:
         self._held: defaultdict[tuple[int, str, str], Counter[str]] = defaultdict(Counter)
 
     def add(self, runs: Iterable[RunRecord], since: int, until: int) -> None:
-        alike: dict[tuple[int, int, int | None], list[RunRecord]] = {}
-        for run in runs:
-            alike.setdefault((id(run.resources), run.start, run.end), []).append(run)
+        alike: dict[tuple[str, int, int, int | None], list[RunRecord]] = {}
+        for run in runs:  # like jobs share one decoded `resources`, so that alone does not tell whose a run is
+            alike.setdefault((run.job.uid, id(run.resources), run.start, run.end), []).append(run)
         for batch in alike.values():
             run = batch[0]
             pool, owner = run.spec.pool * ("pool" in self._by), run.job.owner * ("owner" in self._by)

@@ -162,6 +162,15 @@ def test_usage_by_pool_owner_and_span() -> None:
     ]
 
 
+def test_owners_of_like_jobs_that_run_together_are_each_charged_their_own() -> None:
+    timeline = [submit(0, f"{owner}-job", 10, owner=owner) for owner in ("etl-team", "ml-team")]
+    record({"nodes": [{"name": "n", "resources": {"cpu": 2}}], "timeline": timeline}, Path("alike"))
+    assert ask("usage --archive alike --by owner") == [
+        {"owner": "etl-team", "used": {"cpu": 10}},
+        {"owner": "ml-team", "used": {"cpu": 10}},
+    ]
+
+
 @pytest.mark.parametrize(
     ("period", "first", "next_first"),
     [("day", "2024-12-31", "2025-01-01"), ("week", "2024-12-30", "2025-01-06"), ("month", "2024-12-01", "2025-01-01")],
