@@ -154,8 +154,11 @@ class Verified(Struct, frozen=True, kw_only=True):
     hash: str
 
 
-async def verify(bus: Bus, progress: Progress | None = None) -> Verified:
-    """Check every entry and decode every event, or raise a `JournalError` that names the first entry at fault."""
+async def verify(bus: Bus, progress: Progress | None = None, check: Callable[[Round], None] | None = None) -> Verified:
+    """Check every entry and decode every event, or raise a `JournalError` that names the first entry at fault.
+
+    `check` is shown each round, for whatever else the caller holds the journal to.
+    """
     assembler = RoundAssembler()
     rounds = inputs = decisions = 0
     async with aclosing(read_into(assembler, bus, progress)) as journal:
@@ -163,10 +166,9 @@ async def verify(bus: Bus, progress: Progress | None = None) -> Verified:
             rounds += 1
             inputs += len(whole.inputs)
             decisions += len(whole.decisions)
-    return verified_to(assembler.tip, rounds, inputs, decisions)
-
-
-def verified_to(tip: Position, rounds: int, inputs: int, decisions: int) -> Verified:
+            if check:
+                check(whole)
+    tip = assembler.tip
     return Verified(
         cell_id=tip.cell_id,
         entries=tip.seq,

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from contextlib import aclosing
 
 from msgspec import Struct
 
@@ -13,7 +12,7 @@ from paceline.events.decisions import JobAccepted
 from paceline.events.engine_version import engine_version
 from paceline.events.errors import PacelineError
 from paceline.events.journal import JournalError, Position, Round
-from paceline.events.journal_reader import Progress, RoundAssembler, Verified, read_into, verified_to
+from paceline.events.journal_reader import Progress, Verified, verify
 from paceline.events.specs import job_uid
 
 MOST_LISTED = 10_000
@@ -66,12 +65,11 @@ class RulesAudit:
     def _look_for_job(self, whole: Round) -> None:
         """A name means the latest job to bear it."""
         for event in whole.decisions:
-            if isinstance(event, JobAccepted) and self._wanted in (
-                event.spec.name,
-                job_uid(event.spec.name, event.job),
-            ):
+            if not isinstance(event, JobAccepted):
+                continue
+            uid = job_uid(event.spec.name, event.job)
+            if self._wanted in (event.spec.name, uid):
                 general = [each for each in self._report.violations if not each.job]
-                uid = job_uid(event.spec.name, event.job)
                 self._report = RulesReport(
                     job=uid, engine=self._report.engine, violations=general, violation_count=len(general)
                 )
@@ -104,28 +102,41 @@ async def verify_journal(
     progress: Progress | None = None,
 ) -> Verified:
     """Raises a `JournalError` that names the first entry known to be at fault."""
-    due: defaultdict[int, dict[str, Checkpoint]] = defaultdict(dict)
-    for name, checkpoint in checkpoints.items():
-        due[checkpoint.seq][name] = checkpoint
-    assembler, vouched = RoundAssembler(), 0
-    rounds = inputs = decisions = 0
-    async with aclosing(read_into(assembler, bus, progress)) as journal:
-        async for whole in journal:
-            if not rounds:
-                _check_identity(whole.position, checkpoints)
-            for seq in range(whole.seq, whole.position.seq + 1):
-                for name, checkpoint in due.pop(seq, {}).items():
-                    _check_hash(whole.position, name, checkpoint, vouched)
-                    vouched = seq
-            rounds, inputs, decisions = rounds + 1, inputs + len(whole.inputs), decisions + len(whole.decisions)
-            if rules:
-                rules.check(whole)
-    tip = assembler.tip
-    if due:
-        name, checkpoint = next(iter(due[max(due)].items()))
-        problem = f"is missing: the journal was cut short, since the checkpoint {name} is of entry {checkpoint.seq}."
-        raise JournalError(min(tip.seq + 1, checkpoint.seq), problem)
-    return verified_to(tip, rounds, inputs, decisions)
+    vouching = _Vouching(checkpoints)
+
+    def check(whole: Round) -> None:
+        vouching.check(whole)
+        if rules:
+            rules.check(whole)
+
+    verified = await verify(bus, progress, check)
+    vouching.check_all_were_met(verified.entries)
+    return verified
+
+
+class _Vouching:
+    """Holds a journal's rounds, in order, to the checkpoints that were kept of it."""
+
+    def __init__(self, checkpoints: Mapping[str, Checkpoint]) -> None:
+        self._unidentified = checkpoints
+        self._vouched = 0  # the last entry that matched one
+        self._due: defaultdict[int, dict[str, Checkpoint]] = defaultdict(dict)
+        for name, checkpoint in checkpoints.items():
+            self._due[checkpoint.seq][name] = checkpoint
+
+    def check(self, whole: Round) -> None:
+        _check_identity(whole.position, self._unidentified)
+        self._unidentified = {}
+        for seq in range(whole.seq, whole.position.seq + 1):
+            for name, checkpoint in self._due.pop(seq, {}).items():
+                _check_hash(whole.position, name, checkpoint, self._vouched)
+                self._vouched = seq
+
+    def check_all_were_met(self, entries: int) -> None:
+        if self._due:
+            name, latest = next(iter(self._due[max(self._due)].items()))
+            problem = f"is missing: the journal was cut short, since the checkpoint {name} is of entry {latest.seq}."
+            raise JournalError(min(entries + 1, latest.seq), problem)
 
 
 def _check_identity(first: Position, checkpoints: Mapping[str, Checkpoint]) -> None:
