@@ -3,7 +3,7 @@
 import asyncio
 import heapq
 from bisect import bisect_left, bisect_right
-from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from operator import attrgetter, itemgetter
@@ -76,19 +76,10 @@ class Listing:
             state.cell.time = moment.time
         return Listing(self._projection.as_of(state, position))
 
-    def jobs(
-        self,
-        *,
-        states: Collection[str] = (),
-        pool: str | None = None,
-        owner: str | None = None,
-        after: str | None = None,
-        limit: int | None = None,
-    ) -> Page[JobView]:
-        """Live, ended and rejected jobs, oldest first. `pool` includes the pools below it."""
-        wanted = JobFilter(states=tuple(states), pool=pool or "", owner=owner or "")
-        rows = self.job_rows(after, live_only=wanted.live_only)
-        return _page((row for row in rows if wanted.matches(row[1])), limit)
+    def jobs(self, states: Collection[str] = ()) -> list[JobView]:
+        """Live, ended and rejected jobs, oldest first, all at once. A server uses `search`, which gives pages."""
+        wanted = JobFilter(states=tuple(states))
+        return [view for _, view in self.job_rows(None, live_only=wanted.live_only) if wanted.matches(view)]
 
     def job_rows(
         self, after: str | None, *, live_only: bool = False, newest_first: bool = False
@@ -151,13 +142,9 @@ class Listing:
             return self._projection.history(number, last)
         return self._projection.rejection(job.name)
 
-    def nodes(
-        self, *, states: Collection[str] = (), after: str | None = None, limit: int | None = None
-    ) -> Page[NodeView]:
+    def nodes(self) -> list[NodeView]:
         """In order of name."""
-        names = sorted(name for name in self.state.nodes if after is None or name > after)
-        views = (node_view(self.state, self.state.nodes[name]) for name in names)
-        return _page(((view.name, view) for view in views if not states or view.state in states), limit)
+        return [node_view(self.state, node) for _, node in sorted(self.state.nodes.items())]
 
     def node(self, name: str) -> NodeView | None:
         node = self.state.nodes.get(name)
@@ -240,13 +227,6 @@ class Queries(Listing):
         for woken in self._waiting.get(subject, ()):
             if not woken.done():
                 woken.set_result(None)
-
-
-def _page(keyed: Iterable[tuple[str, T]], limit: int | None) -> Page[T]:
-    found = list(islice(keyed, None if limit is None else limit + 1))
-    if limit is None or len(found) <= limit:
-        return Page([item for _, item in found])
-    return Page([item for _, item in found[:limit]], found[limit - 1][0])
 
 
 def _parse_place(after: str | None) -> bytes:

@@ -51,9 +51,8 @@ class JournalReader:
     def journal(self) -> JournalView:
         return self._span or self._ask(journal_view)
 
-    def jobs(self, *, states: Sequence[str] = (), pool: str | None = None, owner: str | None = None) -> list[JobView]:
-        path = None if pool is None else "/" + pool.strip("/")
-        return self._ask(lambda listing: listing.jobs(states=states, pool=path, owner=owner).items)
+    def jobs(self, *, states: Sequence[str] = ()) -> list[JobView]:
+        return self._ask(lambda listing: listing.jobs(states))
 
     def job(self, job: str) -> JobView:
         return self._existing(self._ask(lambda listing: listing.job(job)), "job", job)
@@ -77,8 +76,8 @@ class JournalReader:
     def volumes(self, job: str | None = None) -> list[VolumeView]:
         return [each for each in self._ask(lambda listing: volume_views(listing.state)) if job in (None, each.job)]
 
-    def nodes(self, *, states: Sequence[str] = ()) -> list[NodeView]:
-        return self._ask(lambda listing: listing.nodes(states=states).items)
+    def nodes(self) -> list[NodeView]:
+        return self._ask(Listing.nodes)
 
     def node(self, name: str) -> NodeView:
         return self._existing(self._ask(lambda listing: listing.node(name)), "node", name)

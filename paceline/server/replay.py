@@ -32,7 +32,7 @@ async def replay_bus(bus: Bus, moment: Moment = PRESENT, progress: Progress | No
             else:
                 await catch_up(projection, bus, moment, progress)
             listing = await Listing(projection).at(bus, moment)
-            return Replayed(listing.jobs().items, listing.nodes().items, pool_views(listing.state), listing.position)
+            return Replayed(listing.jobs(), listing.nodes(), pool_views(listing.state), listing.position)
 
 
 async def _fold_all(projection: Projection, bus: Bus, progress: Progress | None) -> None:

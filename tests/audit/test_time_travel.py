@@ -31,7 +31,7 @@ def journal(tmp_path_factory: pytest.TempPathFactory) -> Path:
 def answers(listing: Listing) -> Any:
     names = ["again", "again@3", *(f"j{number}" for number in range(0, 40, 4))]
     about = [(listing.job(name), listing.runs(name), listing.history(name)) for name in names]
-    return listing.position, listing.jobs().items, listing.nodes().items, about
+    return listing.position, listing.jobs(), listing.nodes(), about
 
 
 @pytest.mark.parametrize("most_kept", [1000, 3])

@@ -138,7 +138,7 @@ def _check_ends(books, work):
 
 def _check_views(cell, books):
     queries = cell.machines["api"][0].queries
-    shown = {job.uid: job.state for job in queries.jobs().items if job.uid}
+    shown = {job.uid: job.state for job in queries.jobs() if job.uid}
     known = {f"{spec.name}@{number}": books.ends.get(number, "running") for number, spec in books.jobs.items()}
     require(shown == known, "replay", f"the API shows {shown}, and the journal has {known}")
     require(queries.state.runs.keys() == books.live_runs.keys(), "replay", "the API has other runs than the journal")

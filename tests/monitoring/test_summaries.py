@@ -146,7 +146,7 @@ async def test_a_long_search_gives_way_and_misses_nothing(scripted: Cell, monkey
     counting.cancel()
     newest = await search.search_jobs(scripted.queries, JobFilter(), None, 100, newest_first=True)
     assert turns >= 6
-    assert oldest.items == newest.items[::-1] == scripted.queries.jobs().items
+    assert oldest.items == newest.items[::-1] == scripted.queries.jobs()
     assert len(oldest.items) == 24
 
 

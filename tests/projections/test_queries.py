@@ -10,7 +10,9 @@ from paceline.events.bus.base import Bus
 from paceline.events.errors import InputError
 from paceline.events.specs import PoolSpec
 from paceline.processors.projector import Projector
+from paceline.projections.filters import JobFilter, NodeFilter
 from paceline.projections.queries import Queries
+from paceline.projections.search import search_jobs, search_nodes
 from paceline.projections.store import open_projection
 from tests.support.scripted import (
     ScriptedJournal,
@@ -57,7 +59,7 @@ def queries(projector: Projector) -> Queries:
 
 
 def test_live_ended_and_rejected_jobs_are_listed_in_order_of_submission(queries: Queries) -> None:
-    listed = [(job.name, job.uid, job.state) for job in queries.jobs().items]
+    listed = [(job.name, job.uid, job.state) for job in queries.jobs()]
     assert listed == [
         ("long", "long@1", "running"),
         ("etl", "etl@2", "succeeded"),
@@ -66,26 +68,33 @@ def test_live_ended_and_rejected_jobs_are_listed_in_order_of_submission(queries:
     ]
 
 
-def test_filters(queries: Queries) -> None:
-    assert [job.uid for job in queries.jobs(states=["pending", "succeeded"]).items] == ["etl@2", "etl@3"]
-    assert [job.uid for job in queries.jobs(pool="/ml").items] == ["long@1"]
-    assert [job.uid for job in queries.jobs(owner="batch-service").items] == ["etl@2"]
-    assert [each.name for each in queries.nodes(states=["ready"]).items] == ["a", "c"]
+async def test_filters(queries: Queries) -> None:
+    async def uids(**wanted) -> list[str | None]:
+        return [job.uid for job in (await search_jobs(queries, JobFilter(**wanted), None, 10)).items]
+
+    assert await uids(states=("pending", "succeeded")) == ["etl@2", "etl@3"]
+    assert await uids(pool="/ml") == ["long@1"]
+    assert await uids(owner="batch-service") == ["etl@2"]
+    ready = await search_nodes(queries, NodeFilter(states=("ready",)), None, 10)
+    assert [each.name for each in ready.items] == ["a", "c"]
 
 
 @pytest.mark.parametrize("limit", [1, 2, 3, 4])
-def test_pages_add_up_to_the_whole_list(queries: Queries, limit: int) -> None:
-    for listing in (queries.jobs, queries.nodes):
-        pages = [listing(limit=limit)]
+async def test_pages_add_up_to_the_whole_list(queries: Queries, limit: int) -> None:
+    for search, wanted, whole in (
+        (search_jobs, JobFilter(), queries.jobs()),
+        (search_nodes, NodeFilter(), queries.nodes()),
+    ):
+        pages = [await search(queries, wanted, None, limit)]
         while pages[-1].next:
-            pages.append(listing(limit=limit, after=pages[-1].next))
-        assert [item for page in pages for item in page.items] == listing().items
+            pages.append(await search(queries, wanted, pages[-1].next, limit))
+        assert [item for page in pages for item in page.items] == whole
         assert all(0 < len(page.items) <= limit for page in pages)
 
 
-def test_a_made_up_page_is_refused(queries: Queries) -> None:
+async def test_a_made_up_page_is_refused(queries: Queries) -> None:
     with pytest.raises(InputError, match="after='etl'"):
-        queries.jobs(after="etl")
+        await search_jobs(queries, JobFilter(), "etl", 10)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +128,7 @@ def test_runs_and_history_span_ended_and_live(queries: Queries) -> None:
 async def test_only_a_refused_new_job_is_listed_as_rejected(
     projector: Projector, journal: ScriptedJournal, queries: Queries
 ) -> None:
-    before = queries.jobs().items
+    before = queries.jobs()
     await journal.write(
         answer("r-bad", "bad", "rejected", code="unknown_pool", first_seq=4),
         answer("r2", "other", "rejected", code="id_reused"),
@@ -128,7 +137,7 @@ async def test_only_a_refused_new_job_is_listed_as_rejected(
         answer("", "", "rejected", action="unknown", kind="unknown", code="malformed"),
     )
     await projector.feed.read_to_end()
-    assert queries.jobs().items == before
+    assert queries.jobs() == before
 
 
 async def test_waits_end_with_the_round_that_they_wait_for(
@@ -160,9 +169,9 @@ async def test_a_restarted_store_and_a_deleted_one_answer_alike(bus: Bus, tmp_pa
                 queries = projector.queries
                 await queries.barrier()
                 assert queries.position.seq == last
-                jobs = queries.jobs().items
+                jobs = queries.jobs()
                 details = [(queries.runs(job.uid or job.name), queries.history(job.uid or job.name)) for job in jobs]
-                return jobs, details, queries.nodes().items, queries.answer("admin", "r2")
+                return jobs, details, queries.nodes(), queries.answer("admin", "r2")
 
     async with scripted_journal(bus) as journal:
         await write_history(journal)
