@@ -13,7 +13,7 @@ import traceback
 import structlog
 
 from benchmarks.measuring import describe_machine
-from benchmarks.peers import failover, heartbeats, large_jobs, small_jobs
+from benchmarks.peers import failover, heartbeats, large_jobs, real_jobs, small_jobs
 from benchmarks.peers.figure import Figure
 from paceline.cli.output import print_table
 from paceline.processors.core.engine import warm_up
@@ -21,6 +21,8 @@ from paceline.processors.core.engine import warm_up
 ROWS = {
     "small-jobs": small_jobs.measure,
     "large-jobs": large_jobs.measure,
+    "real-jobs": real_jobs.measure_rate,
+    "start-delay": real_jobs.measure_delay,
     "heartbeats": heartbeats.measure,
     "failover": failover.measure,
 }
@@ -29,7 +31,9 @@ VERDICTS = {True: "met", False: "MISSED", None: "no peer"}
 
 def measure(row: str, with_peers: bool) -> list[Figure]:
     began = time.monotonic()
-    figures = asyncio.run(ROWS[row](with_peers))
+    figures = ROWS[row](with_peers)
+    if asyncio.iscoroutine(figures):
+        figures = asyncio.run(figures)
     print(f"{row}, in {time.monotonic() - began:.0f} s:")
     for figure in figures:
         print(f"  {figure.work}: {figure.paceline}; {figure.peer}")
