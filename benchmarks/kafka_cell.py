@@ -15,6 +15,7 @@ import psutil
 
 from paceline.events.bus.base import Message
 from paceline.events.bus.kafka import KafkaBus
+from paceline.events.bus.kafka_admin import group_members
 from paceline.events.bus.kafka_settings import KafkaSettings
 from paceline.events.commands import StartRuns
 from paceline.events.specs import NodeSpec
@@ -46,6 +47,11 @@ class Cell(NamedTuple):
             return bool(status) and status["lag"] == 0 and status[key] == expected
 
         await self.until(matches, f"the projections show {key} {expected}")
+
+    async def until_members(self, group: str, count: int) -> None:
+        async with asyncio.timeout(PATIENCE):
+            while len(await group_members(self.bus.settings, group)) != count:  # noqa: ASYNC110
+                await asyncio.sleep(0.5)
 
     def server(self, name: str) -> Server:
         return next(each for each in self.cluster.servers if each.data.name == name)

@@ -13,7 +13,7 @@ import traceback
 import structlog
 
 from benchmarks.measuring import describe_machine
-from benchmarks.peers import failover, heartbeats, large_jobs, real_jobs, small_jobs
+from benchmarks.peers import command_line, failover, heartbeats, large_jobs, real_jobs, scale, small_jobs
 from benchmarks.peers.figure import Figure
 from paceline.cli.output import print_table
 from paceline.processors.core.engine import warm_up
@@ -23,8 +23,10 @@ ROWS = {
     "large-jobs": large_jobs.measure,
     "real-jobs": real_jobs.measure_rate,
     "start-delay": real_jobs.measure_delay,
+    "scale": scale.measure,
     "heartbeats": heartbeats.measure,
     "failover": failover.measure,
+    "get-jobs": command_line.measure,
 }
 VERDICTS = {True: "met", False: "MISSED", None: "no peer"}
 
@@ -46,7 +48,7 @@ def measure(row: str, with_peers: bool) -> list[Figure]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; by default, all")
-    parser.add_argument("--alone", action="store_true", help="leave out kube-scheduler and Slurm")
+    parser.add_argument("--alone", action="store_true", help="leave out kube-scheduler, kubectl and Slurm")
     flags = parser.parse_args()
     if unknown := [row for row in flags.rows if row not in ROWS]:
         parser.error(f"there is no row {unknown[0]}; the rows are {', '.join(ROWS)}")

@@ -54,9 +54,8 @@ class Trial:
 
     async def take_over(self) -> Recovery:
         """The leader that is killed stays away."""
-        await self._all_caught_up()
-        leader = self._leader()
-        return await self._recover([leader], [])
+        await self._cell.until_members(self._cell.bus.topics.schedulers, 2)
+        return await self._recover([self._leader()], [])
 
     async def restart(self) -> Recovery:
         """Every process that runs is killed, and started again at once."""
@@ -95,9 +94,6 @@ class Trial:
             projected = time.perf_counter() - began
         committed = next(when for when, event in commits.decisions() if isinstance(event, RunsPlaced)) - began
         return Recovery(committed, commanded, projected)
-
-    async def _all_caught_up(self) -> None:
-        await self._cell.until_status("jobs", {"pending": 0, "running": self._jobs})
 
     def _leader(self) -> Server:
         name = self._cell.cluster.get("status")["leader"]

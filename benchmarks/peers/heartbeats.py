@@ -6,11 +6,10 @@ import time
 
 from aiokafka import AIOKafkaProducer
 
-from benchmarks.kafka_cell import PATIENCE, Cell, running_cell
+from benchmarks.kafka_cell import Cell, running_cell
 from benchmarks.peers.commits import watching_commits
 from benchmarks.peers.figure import Figure
 from benchmarks.peers.work import equal_nodes
-from paceline.events.bus.kafka_admin import group_members
 from paceline.events.decisions import NodesLost
 from paceline.events.specs import SECOND, Settings
 from tests.support.simulated_sink import SimulatedSink
@@ -49,9 +48,7 @@ class SeparateAgents(SimulatedSink):
 async def grow_to(cell: Cell, workers: int) -> None:
     for number in range(sum(each.data.name.startswith("liveness") for each in cell.cluster.servers), workers):
         cell.cluster.serve(f"liveness{number + 1}", "liveness")
-    async with asyncio.timeout(PATIENCE):
-        while len(await group_members(cell.bus.settings, f"{cell.bus.topics.cell}.liveness")) != workers:  # noqa: ASYNC110
-            await asyncio.sleep(0.5)
+    await cell.until_members(f"{cell.bus.topics.cell}.liveness", workers)
     await asyncio.sleep(SETTLING)
 
 
