@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from paceline.client import (
         ApiError,
+        Cells,
+        CellsError,
         Client,
         JobView,
         NodeView,
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ApiError",
+    "Cells",
+    "CellsError",
     "Client",
     "JobView",
     "NodeView",

@@ -1,5 +1,6 @@
 """`get`: list jobs, runs, nodes or pools, now or as they were."""
 
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar, get_args
 
@@ -7,6 +8,7 @@ import click
 
 from paceline.api.wire import MAX_PAGE
 from paceline.cli import service_lists, tables, watching
+from paceline.cli.across_cells import all_cells_option, print_across_cells
 from paceline.cli.flags import options
 from paceline.cli.output import json_option, print_json, tell
 from paceline.cli.past import Answerer, answerer, past_options, time_of
@@ -25,6 +27,7 @@ list_options = options(
     click.argument("name", required=False),
     json_option,
     watching.watch_option,
+    all_cells_option,
     click.option("--position", is_flag=True, help="Say on standard error which journal position this reflects."),
     past_options,
 )
@@ -60,6 +63,23 @@ def jobs(name: str | None, pool: str | None, owner: str | None, newest: bool, as
     filters = JobFilters(states=flags["states"], labels=flags["labels"], text=flags["text"], pool=pool, owner=owner)
     path = "/" + pool.strip("/") if pool else ""
     wanted = JobFilter(states=flags["states"], labels=flags["labels"], text=flags["text"], pool=path, owner=owner or "")
+
+    def in_one_cell(client: Client) -> list[JobView]:
+        if name:
+            return list(filter(wanted.matches, [client.job(name)]))
+        if flags["limit"] and flags["limit"] < MAX_PAGE:  # one more, to learn whether there are more
+            return client.jobs_page(limit=flags["limit"] + 1, newest_first=newest, **filters).items
+        return client.jobs(**filters)[:: -1 if newest else 1]
+
+    if flags["all_cells"]:
+        return print_across_cells(
+            in_one_cell,
+            lambda found, cells: tables.print_jobs(found, time.time(), cells),
+            flags,
+            as_json=as_json,
+            named=name and f"a matching job {name!r}",
+            order=lambda job: -job.submitted if newest else job.submitted,
+        )
     if flags["watch"]:
         filters["text"] = f"{flags['text']} {name or ''}"
         updates = watching.live_client(flags).watch_jobs(**filters)
@@ -101,6 +121,14 @@ def nodes(name: str | None, as_json: bool, **flags: Any) -> None:
     """List nodes, with how much of each resource is taken."""
     filters = NodeFilters(states=flags["states"], labels=flags["labels"], text=flags["text"])
     wanted = NodeFilter(states=flags["states"], labels=flags["labels"], text=flags["text"])
+    if flags["all_cells"]:
+        return print_across_cells(
+            lambda client: list(filter(wanted.matches, [client.node(name)])) if name else client.nodes(**filters),
+            lambda found, cells: tables.print_nodes(found, time.time(), cells),
+            flags,
+            as_json=as_json,
+            named=name and f"a matching node {name!r}",
+        )
     if flags["watch"]:
         filters["text"] = f"{flags['text']} {name or ''}"
         updates = watching.live_client(flags).watch_nodes(**filters)
@@ -121,6 +149,17 @@ def nodes(name: str | None, as_json: bool, **flags: Any) -> None:
 @list_options
 def pools(name: str | None, as_json: bool, **flags: Any) -> None:
     """Draw the tree of pools, with what each reserves, is entitled to, uses and waits for."""
+    if flags["all_cells"]:
+        print_across_cells(
+            lambda client: (
+                [client.pool(name)] if name and as_json else [it for it in client.pools() if _within(it.name, name)]
+            ),
+            tables.print_pools,
+            flags,
+            as_json=as_json,
+            named=name and f"a matching pool {name!r}",
+        )
+        return
     if flags["watch"]:
         updates = watching.live_client(flags).watch_pools()
         watching.print_updates(updates, watching.describe_pool, lambda it: _within(it.name, name), as_json)

@@ -13,8 +13,12 @@ def _lasted(start: float | None, end: float | None, now: float) -> str:
     return "" if start is None else show_seconds((now if end is None else end) - start)
 
 
-def _print_without_empty(headers: Sequence[str], rows: Sequence[Sequence[object]], *optional: str) -> None:
-    """Leaves out those of the optional columns that no row fills."""
+def _print_without_empty(
+    headers: Sequence[str], rows: Sequence[Sequence[object]], *optional: str, cells: Sequence[str] | None = None
+) -> None:
+    """Leaves out those of the optional columns that no row fills. `cells` has each row's cell, for a first column."""
+    if cells is not None:
+        headers, rows = ("cell", *headers), [(cell, *row) for cell, row in zip(cells, rows, strict=True)]
     kept = [
         column
         for column, header in enumerate(headers)
@@ -47,7 +51,7 @@ def _finish(job: JobView, now: float) -> str:
     return f"in {show_seconds((job.expected_finish - now) // 1)}" if job.expected_finish >= now + 1 else "due"
 
 
-def print_jobs(jobs: list[JobView], now: float) -> None:
+def print_jobs(jobs: list[JobView], now: float, cells: list[str] | None = None) -> None:
     rows = [
         (
             job.name,
@@ -68,7 +72,7 @@ def print_jobs(jobs: list[JobView], now: float) -> None:
     ]
     course = ("running", "ready", "done", "finish", "schedule")
     headers = ("name", "state", "type", "pool", *course, "each", "age", "ran", "reason")
-    _print_without_empty(headers, rows, "ready", "finish", "schedule")
+    _print_without_empty(headers, rows, "ready", "finish", "schedule", cells=cells)
 
 
 def print_runs(runs: list[RunView], now: float) -> None:
@@ -100,7 +104,7 @@ def _node_notes(node: NodeView, now: float) -> Iterator[str]:
         yield f"failed gpus: {','.join(map(str, node.failed_gpus))}"
 
 
-def print_nodes(nodes: list[NodeView], now: float) -> None:
+def print_nodes(nodes: list[NodeView], now: float, cells: list[str] | None = None) -> None:
     resources = in_order(resource for node in nodes for resource in node.resources)
     rows = [
         (
@@ -116,13 +120,23 @@ def print_nodes(nodes: list[NodeView], now: float) -> None:
         )
         for node in nodes
     ]
-    _print_without_empty(
-        ("name", "state", "runs", *resources, "limits", "runtime", "labels", "taints", "note"), rows, "note"
-    )
+    headers = ("name", "state", "runs", *resources, "limits", "runtime", "labels", "taints", "note")
+    _print_without_empty(headers, rows, "note", cells=cells)
 
 
-def print_pools(pools: list[PoolView]) -> None:
-    """A tree, with a line for each resource that a pool reserves, limits, uses or waits for."""
+def print_pools(pools: list[PoolView], cells: list[str] | None = None) -> None:
+    """A tree for each cell, with a line for each resource that a pool reserves, limits, uses or waits for."""
+    by_cell: dict[str, list[PoolView]] = defaultdict(list)
+    for cell, pool in zip(cells or [""] * len(pools), pools, strict=True):
+        by_cell[cell].append(pool)
+    lines = [(cell, row) for cell, own in by_cell.items() for row in _pool_tree(own)]
+    amounts_shown, slack_shown = ("reservation", "limit", "entitlement", "used", "demand"), ("revocable", "slack limit")
+    headers = ("pool", "share", "jobs", "policy", "resource", *amounts_shown, *slack_shown)
+    row_cells = None if cells is None else [cell for cell, _ in lines]
+    _print_without_empty(headers, [row for _, row in lines], *slack_shown, cells=row_cells)
+
+
+def _pool_tree(pools: list[PoolView]) -> list[tuple[object, ...]]:
     children: dict[str, list[PoolView]] = defaultdict(list)
     names = {pool.name for pool in pools}
     tops: list[PoolView] = []
@@ -141,9 +155,7 @@ def print_pools(pools: list[PoolView]) -> None:
             branch, trunk = ("└─ ", "   ") if child is below[-1] else ("├─ ", "│  ")
             yield from rows(child, indent + branch + child.name, indent + trunk)
 
-    amounts_shown, slack_shown = ("reservation", "limit", "entitlement", "used", "demand"), ("revocable", "slack limit")
-    headers = ("pool", "share", "jobs", "policy", "resource", *amounts_shown, *slack_shown)
-    _print_without_empty(headers, [row for top in tops for row in rows(top, top.name, "")], *slack_shown)
+    return [row for top in tops for row in rows(top, top.name, "")]
 
 
 def _pool_amounts(pool: PoolView) -> list[tuple[str, ...]]:

@@ -2,13 +2,16 @@
 
 from paceline.api.wire import Verdict
 from paceline.client.calls import Client
-from paceline.client.errors import ApiError, RejectedError
+from paceline.client.cells import Cells
+from paceline.client.errors import ApiError, CellsError, RejectedError
 from paceline.client.output import Output
 from paceline.events.errors import PacelineError
 from paceline.projections.views import JobView, NodeView, PoolView, RunView
 
 __all__ = [
     "ApiError",
+    "Cells",
+    "CellsError",
     "Client",
     "JobView",
     "NodeView",

@@ -1,5 +1,7 @@
 """What the client raises."""
 
+from typing import Any
+
 from paceline.api.wire import Verdict
 from paceline.events.errors import InputError, PacelineError
 
@@ -19,6 +21,18 @@ class ApiError(PacelineError):
 
 class BadCallError(ApiError, InputError):
     """The server found the call itself to be wrong."""
+
+
+class CellsError(PacelineError):
+    """Some cells did not answer. `failures` has the cause for each of those, and `answers` what the others said."""
+
+    def __init__(self, answers: dict[str, Any], failures: dict[str, PacelineError]) -> None:
+        super().__init__(answers, failures)
+        self.answers = answers
+        self.failures = failures
+
+    def __str__(self) -> str:
+        return "\n".join(f"The cell {cell} did not answer: {cause}" for cell, cause in self.failures.items())
 
 
 class RejectedError(PacelineError):
