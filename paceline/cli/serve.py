@@ -9,8 +9,9 @@ import click
 from paceline.cli.flags import journal_options, options, pairs, resource_options, take_resources
 from paceline.cli.node_flags import node_options, take_retention, take_task_options
 from paceline.events.manifests import parse_node, parse_settings
-from paceline.server.config import DEFAULT_HOST, DEFAULT_PORT, ROLES, ServerConfig
+from paceline.server.config import DEFAULT_HOST, DEFAULT_PORT, EVERY_ROLE, ROLES, ServerConfig
 from paceline.server.tls import Tls
+from paceline.sinks.kubernetes.config import DEFAULT_NAMESPACE, IN_CLUSTER
 
 _PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -40,6 +41,14 @@ server_options = options(
     click.option("--taint", multiple=True, metavar="KEY=VALUE", help="Admit only jobs that tolerate this. Repeatable."),
     click.option("--address", metavar="HOST", help="Where other nodes reach this one."),
     node_options,
+    click.option("--kubeconfig", metavar="FILE", help=f"The Kubernetes cluster to schedule: a file, or {IN_CLUSTER}."),
+    click.option(
+        "--kube-namespace",
+        default=DEFAULT_NAMESPACE,
+        show_default=True,
+        metavar="NAME",
+        help="Where jobs with an image run as pods.",
+    ),
     click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change a setting. Repeatable."),
     click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info"),
     click.option("--log-format", type=click.Choice(["console", "json"]), default="console"),
@@ -53,15 +62,18 @@ def up(**flags: Any) -> None:
 
     The node offers what the machine has, unless --cpu, --memory, --disk or --gpu say otherwise. Tasks
     outlive the server: the next `up` on the same data folder adopts them.
+
+    With --kubeconfig the nodes are those of that Kubernetes cluster, and this machine is not one.
     """
-    _serve(ROLES, flags)
+    sink = "agent" if flags["kubeconfig"] is None else "kubernetes"
+    _serve(tuple(sink if role == "agent" else role for role in ROLES), flags)
 
 
 @click.command()
-@click.argument("roles", nargs=-1, required=True, type=click.Choice(ROLES), metavar="ROLE...")
+@click.argument("roles", nargs=-1, required=True, type=click.Choice(EVERY_ROLE), metavar="ROLE...")
 @server_options
 def serve(roles: tuple[str, ...], **flags: Any) -> None:
-    """Run chosen roles of a cluster on Kafka: scheduler, liveness, dispatcher, api or agent.
+    """Run chosen roles of a cluster on Kafka: scheduler, liveness, dispatcher, api, agent or kubernetes.
 
     Each process needs a data folder of its own. Give the API and every agent the same PACELINE_LOG_TOKEN
     (or PACELINE_TOKEN), so that the API can read task output from the nodes.

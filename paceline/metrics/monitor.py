@@ -105,7 +105,8 @@ class Monitor:
 
     @property
     def _probed_topic(self) -> str:
-        return self._bus.topics.commands if "agent" in self.obstacles else self._bus.topics.journal
+        is_sink = "agent" in self.obstacles or "kubernetes" in self.obstacles
+        return self._bus.topics.commands if is_sink else self._bus.topics.journal
 
 
 def _lag(feed: "Feed", ends: dict[Partition, int]) -> int:

@@ -9,8 +9,10 @@ from paceline.events.errors import InputError
 from paceline.events.specs import Resources, SettingsChange
 from paceline.server.tls import Tls
 from paceline.sinks.agent.config import Retention, TaskOptions
+from paceline.sinks.kubernetes.config import DEFAULT_NAMESPACE, IN_CLUSTER
 
-ROLES = ("scheduler", "liveness", "dispatcher", "api", "agent")
+ROLES = ("scheduler", "liveness", "dispatcher", "api", "agent")  # those of `up`
+EVERY_ROLE = (*ROLES, "kubernetes")
 DEFAULT_CELL = "paceline"
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 7420
@@ -40,16 +42,23 @@ class ServerConfig(Struct, frozen=True, kw_only=True):
     tasks: TaskOptions = TaskOptions()  # with no folder of secrets, the data folder's is used
     retention: Retention = Retention()
 
+    kubeconfig: str | None = None
+    kube_namespace: str = DEFAULT_NAMESPACE
+
     settings: SettingsChange | None = None
     log_level: str = "info"
     log_format: Literal["console", "json"] = "console"
 
     def __post_init__(self) -> None:
         for role in self.roles:
-            if role not in ROLES:
-                raise InputError(f"There is no role {role!r}. The roles are {', '.join(ROLES)}.")
+            if role not in EVERY_ROLE:
+                raise InputError(f"There is no role {role!r}. The roles are {', '.join(EVERY_ROLE)}.")
         if not self.roles:
-            raise InputError(f"Name at least one role: {', '.join(ROLES)}.")
+            raise InputError(f"Name at least one role: {', '.join(EVERY_ROLE)}.")
+        if "kubernetes" in self.roles and not self.kubeconfig:
+            raise InputError(f"The kubernetes role needs --kubeconfig: a file, or {IN_CLUSTER} in a pod.")
+        if "kubernetes" not in self.roles and self.kubeconfig is not None:
+            raise InputError("--kubeconfig is for the kubernetes role. Add that role, or leave the flag out.")
         missing = [role for role in ROLES if role not in self.roles and role != "agent"]
         if self.broker is None and missing:
             raise InputError(

@@ -32,6 +32,7 @@ class DataFolder:
         self.path = path.absolute()
         self.log = self.path / "log"
         self.agent = self.path / "agent"
+        self.kubernetes = self.path / "kubernetes"
         self.signing_key = self.path / "signing.key"
         self.secrets = self.path / "secrets"
         self.certificate = self.path / "certificate.pem"

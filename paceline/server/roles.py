@@ -54,6 +54,7 @@ class Roles:
             "dispatcher": self._dispatcher,
             "liveness": self._liveness,
             "agent": self._agent,
+            "kubernetes": self._kubernetes,
             "api": self._api,
         }
         return {name: role for name, role in every.items() if name in self._config.roles}
@@ -122,6 +123,29 @@ class Roles:
             tasks.create_task(agent.run())
             await agent.ready.wait()
             self._monitor.obstacles["agent"] = lambda: None
+            started.set()
+
+    async def _kubernetes(self, started: asyncio.Event) -> None:
+        from paceline.sinks.kubernetes.config import SinkConfig
+        from paceline.sinks.kubernetes.sink import KubernetesSink
+
+        config = self._config
+        sink_config = SinkConfig(
+            folder=self._folder.kubernetes,
+            kubeconfig=config.kubeconfig or "",
+            namespace=config.kube_namespace,
+            address=config.address or "",
+            log_host=config.host,
+            log_port=0 if "agent" in config.roles else self._log_port() or 0,
+            log_token=config.log_token or self._token,
+            log_tls=config.tls.serving(),
+            retention=config.retention,
+        )
+        sink = KubernetesSink(sink_config, self._bus)
+        self._monitor.obstacles["kubernetes"] = sink.obstacle
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(sink.run())
+            await sink.ready.wait()
             started.set()
 
     def _log_port(self) -> int | None:

@@ -50,7 +50,7 @@ def serve(config: ServerConfig) -> None:
 def check_tls(config: ServerConfig) -> None:
     if config.tls.ca:
         trusting(config.tls.ca)
-    if not config.tls.serving() and not is_loopback(config.host) and {"api", "agent"} & set(config.roles):
+    if not config.tls.serving() and not is_loopback(config.host) and {"api", "agent", "kubernetes"} & set(config.roles):
         log.warning("tokens and task output will cross the network in the clear; see --tls-cert", host=config.host)
 
 

@@ -55,11 +55,18 @@ class MembershipFiles:
             for level in (self._root, folder):
                 level.mkdir(exist_ok=True)
                 level.chmod(0o755)  # whatever the umask, since a task may run as another user
-            _replace(folder / HOSTS, horovod_hosts(membership).encode())
-            _replace(folder / DISCOVER_HOSTS, _DISCOVERY_SCRIPT, mode=0o755)
-            _replace(folder / MEMBERSHIP, msgspec.json.encode(_document(membership, run)) + b"\n")
+            for file, content in membership_files(membership, run).items():
+                _replace(folder / file, content, mode=0o755 if file == DISCOVER_HOSTS else 0o644)
         except OSError as error:
             log.error("cannot tell a training run of its peers", folder=str(folder), error=str(error))
+
+
+def membership_files(membership: Membership, run: int) -> dict[str, bytes]:
+    return {
+        HOSTS: horovod_hosts(membership).encode(),
+        DISCOVER_HOSTS: _DISCOVERY_SCRIPT,
+        MEMBERSHIP: msgspec.json.encode(_document(membership, run)) + b"\n",
+    }
 
 
 def training_variables(membership: Membership, run_folder: Path) -> dict[str, str]:

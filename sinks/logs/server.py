@@ -2,7 +2,7 @@
 
 import hmac
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -14,10 +14,12 @@ from paceline.sinks.logs.credential import authorization
 from paceline.sinks.logs.reader import NoSuchLogError, wait_for_log
 from paceline.sinks.run_folders import run_folder
 
+Fetch = Callable[[str, int], Awaitable[None]]  # brings the output of a cell's run into its folder
+
 
 @asynccontextmanager
 async def serve_logs(
-    agent_folder: Path, host: str, port: int, token: str, tls: ssl.SSLContext | None = None
+    agent_folder: Path, host: str, port: int, token: str, tls: ssl.SSLContext | None = None, fetch: Fetch | None = None
 ) -> AsyncIterator[int]:
     """Yields the port that it listens on."""
     expected = authorization(token).encode()
@@ -26,7 +28,7 @@ async def serve_logs(
         given = request.headers.get("Authorization", "").encode(errors="replace")
         if not hmac.compare_digest(given, expected):
             return web.Response(status=401, text="a bearer token is needed", headers={"WWW-Authenticate": "Bearer"})
-        return await _answer(agent_folder, request)
+        return await _answer(agent_folder, request, fetch)
 
     app = web.Application()
     app.router.add_get(r"/v1/logs/{cell:[^/]{1,64}}/{run:\d{1,19}}", handle)
@@ -42,16 +44,20 @@ async def serve_logs(
         await runner.cleanup()
 
 
-async def _answer(agent_folder: Path, request: web.Request) -> web.Response:
+async def _answer(agent_folder: Path, request: web.Request, fetch: Fetch | None) -> web.Response:
     try:
         offset, wait = int(request.query.get("offset", 0)), float(request.query.get("wait", 0))
     except ValueError:
         return web.Response(status=400, text="offset must be a whole number, and wait a number of seconds")
-    folder = run_folder(agent_folder, request.match_info["cell"], int(request.match_info["run"]))
+    cell, run = request.match_info["cell"], int(request.match_info["run"])
     try:
-        chunk = await wait_for_log(folder, offset, wait)
+        if fetch:
+            await fetch(cell, run)
+        chunk = await wait_for_log(run_folder(agent_folder, cell, run), offset, wait)
     except NoSuchLogError as error:
         return web.Response(status=404, text=str(error))
     except InputError as error:
         return web.Response(status=400, text=str(error))
+    except PacelineError as error:
+        return web.Response(status=502, text=str(error))
     return web.Response(body=msgspec.json.encode(chunk), content_type="application/json")

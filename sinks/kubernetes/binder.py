@@ -1,0 +1,121 @@
+"""Carries out the runs of jobs that stand in for pods: a start binds a pod, and a stop evicts it."""
+
+from collections import defaultdict
+
+from paceline.sinks.kubernetes import amounts
+from paceline.sinks.kubernetes.context import Context
+from paceline.sinks.kubernetes.demands import shape
+from paceline.sinks.kubernetes.endings import exit_of
+from paceline.sinks.kubernetes.keys import CannotScheduleError, mark_on
+from paceline.sinks.kubernetes.ledger import Run, StandIn
+from paceline.sinks.kubernetes.listener import Listener
+from paceline.sinks.kubernetes.nodes import Nodes
+from paceline.sinks.kubernetes.objects import Pod
+from paceline.sinks.kubernetes.pod_writes import PodWrites
+
+
+def obstacle_to(pod: Pod, run: Run, context: Context, nodes: Nodes) -> str | None:
+    """Checked just before a binding, since the API server takes any."""
+    if obstacle := nodes.obstacle(run):
+        return obstacle
+    try:
+        suits = context.cluster.surroundings.filter_of(pod).admits(context.cluster.nodes[run.node])
+    except CannotScheduleError as error:
+        return str(error)
+    if amounts.beyond(pod.need, run.need):
+        return f"{pod.full_name} now asks for more"
+    return None if suits else f"{run.node} no longer suits {pod.full_name}"
+
+
+class Binder(Listener):
+    def __init__(self, context: Context, nodes: Nodes, pod_writes: PodWrites) -> None:
+        self._context, self._nodes, self._pod_writes = context, nodes, pod_writes
+        self._cluster, self._ledger = context.cluster, context.ledger
+        self._run_of: dict[str, int] = {}  # by the pod's uid
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        pod = new or old
+        if pod and (run := self._ledger.runs.get(self._run_of.get(pod.uid, -1))):
+            if new:
+                self._note_end(run, new)  # now, since its controller may delete it before the next look
+            self._context.agenda.add(self._look, run.job)
+
+    def run_changed(self, run: Run) -> None:
+        if run.kind == "pods":
+            if run.pod and run.id in self._ledger.runs:
+                self._run_of[run.pod] = run.id
+            else:
+                self._run_of.pop(run.pod, None)
+            self._context.agenda.add(self._look, run.job)
+
+    def stand_in_changed(self, stand_in: StandIn) -> None:
+        if self._ledger.has_runs(stand_in.name):
+            self._context.agenda.add(self._look, stand_in.name)
+
+    def _look(self, name: str) -> None:
+        stand_in = self._ledger.stand_ins.get(name)
+        if stand_in is None:
+            return
+        runs = [run for run in self._ledger.of_job(name) if run.kind == "pods"]
+        new = [run for run in runs if run.is_live and not (run.pod or run.stop) and run.uid == stand_in.uid]
+        if new and not stand_in.withdrawn:
+            self._pair(stand_in, new, {run.pod for run in runs})
+        for run in runs:
+            self._follow(run)
+
+    def _pair(self, stand_in: StandIn, runs: list[Run], placed: set[str]) -> None:
+        """All of a gang or none. Its starts may come in several records."""
+        pods = [pod for pod in map(self._cluster.pods.get, stand_in.pods) if pod and pod.awaits_us]
+        pods = [pod for pod in pods if pod.uid not in placed]
+        if len(runs) < len(pods):
+            return
+        cause, obstacle = "unstartable", "a pod that it stands for is gone" if len(runs) > len(pods) else None
+        by_shape: defaultdict[object, list[Pod]] = defaultdict(list)
+        for pod in sorted(pods, key=lambda pod: pod.metadata.name, reverse=True):
+            by_shape[shape(pod.need)].append(pod)
+        for run in runs if obstacle is None else ():
+            cause, alike = "vanished", by_shape[shape(run.need)]
+            obstacle = obstacle_to(alike[-1], run, self._context, self._nodes) if alike else "its pod was resized"
+            if obstacle:
+                break
+            run.pod = alike.pop().uid
+        for run in runs:
+            if obstacle:
+                run.pod = ""
+                self._context.finish(run, cause, obstacle)
+            else:
+                self._context.run_changed(run)
+
+    def _follow(self, run: Run) -> None:
+        pod, node = self._cluster.pods.get(run.pod), self._cluster.nodes.get(run.node)
+        again = self._look, run.job
+        if pod and pod.node and (pod.node != run.node or not mark_on(pod)):  # something else bound it
+            self._run_of.pop(run.pod, None)
+            pod, run.pod = None, ""
+            self._context.finish(run, "unstartable", "its pod was bound by another scheduler")
+        if pod:
+            self._note_end(run, pod)
+        is_there = pod is not None and not pod.has_ended
+        if run.forgotten and not (pod and is_there and not pod.is_leaving):
+            self._context.drop(run)
+        elif pod and run.forgotten:
+            self._pod_writes.evict(pod, run.job, again)
+        elif not run.is_live:
+            return
+        elif run.stop and not (is_there and node and node.is_ready):
+            self._context.finish(run, "stopped")
+        elif node is None:
+            self._context.finish(run, "exited" if run.pod else "vanished", f"its node {run.node} was deleted")
+        elif pod and run.stop:
+            self._pod_writes.evict(pod, run.job, again)
+        elif pod and pod.awaits_us:
+            self._pod_writes.bind(pod, run, again)
+
+    def _note_end(self, run: Run, pod: Pod) -> None:
+        """A pod that ends as it is deleted did not end by itself, whatever its exit code."""
+        if run.is_live and pod.has_ended and not pod.is_leaving:
+            if stand_in := self._ledger.stand_ins.get(run.job):
+                stand_in.finished.append(pod.uid)
+                self._ledger.stand_ins.touch(run.job)
+            cause, exit_code, message = exit_of(pod)
+            self._context.finish(run, cause, message, exit_code)

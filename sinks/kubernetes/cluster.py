@@ -1,0 +1,92 @@
+"""The cluster as its watches last showed it, with the indexes that the sink needs."""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+from paceline.sinks.kubernetes import kubeflow
+from paceline.sinks.kubernetes.constraints import Surroundings
+from paceline.sinks.kubernetes.keys import gang_of
+from paceline.sinks.kubernetes.kubeflow import KubeflowJob
+from paceline.sinks.kubernetes.listener import Listener
+from paceline.sinks.kubernetes.mirror import Mirror
+from paceline.sinks.kubernetes.objects import Node, PersistentVolume, Pod, VolumeClaim
+
+
+class PodIndex:
+    """Pods by a key of theirs. One whose key is empty is left out."""
+
+    def __init__(self, key: Callable[[Pod], str]) -> None:
+        self._key = key
+        self._pods: dict[str, dict[str, Pod]] = {}
+
+    def __getitem__(self, key: str) -> list[Pod]:
+        return list(self._pods.get(key, {}).values())
+
+    def replace(self, old: Pod | None, new: Pod | None) -> None:
+        before, after = old and self._key(old), new and self._key(new)
+        if old and before and before != after:
+            del self._pods[before][old.uid]
+            if not self._pods[before]:
+                del self._pods[before]
+        if new and after:
+            self._pods.setdefault(after, {})[new.uid] = new
+
+
+class Cluster:
+    def __init__(self) -> None:
+        self.listeners: list[Listener] = []
+        self.on_node = PodIndex(lambda pod: "" if pod.has_ended else pod.node)
+        self.in_gang = PodIndex(gang_of)
+        self.of_owner = PodIndex(kubeflow.owner_key)
+        self.kubeflow_jobs: dict[str, KubeflowJob] = {}
+        self._shunning: dict[str, Pod] = {}
+        name = attrgetter("full_name")
+        nodes = Mirror(Node, ["/api/v1/nodes"], name, self._node_changed)
+        pods = Mirror(Pod, ["/api/v1/pods"], attrgetter("uid"), self._pod_changed)
+        claims = Mirror(VolumeClaim, ["/api/v1/persistentvolumeclaims"], name, self._storage_changed)
+        volumes = Mirror(PersistentVolume, ["/api/v1/persistentvolumes"], name, self._storage_changed)
+        jobs = (
+            Mirror(KubeflowJob, kubeflow.paths_of(kind), name, self._job_changed, True) for kind in kubeflow.VERSIONS
+        )
+        self.mirrors: list[Mirror[Any]] = [nodes, pods, claims, volumes, *jobs]
+        self.nodes, self.pods, self._claims, self._volumes = nodes.items, pods.items, claims.items, volumes.items
+        self._survey()
+
+    def trouble(self) -> str | None:
+        return next((mirror.trouble for mirror in self.mirrors if mirror.trouble), None)
+
+    def _survey(self) -> None:
+        self.surroundings = Surroundings(self.nodes, self._claims, self._volumes, self._shunning)
+        for listener in self.listeners:
+            listener.surroundings_changed()
+
+    def _storage_changed(self, old: object, new: object) -> None:
+        self._survey()
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if not (old and new and (old.metadata.labels, old.barriers) == (new.metadata.labels, new.barriers)):
+            self._survey()
+        for name in {node.metadata.name for node in (old, new) if node}:
+            for listener in self.listeners:
+                listener.node_changed(name, old, new)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        for index in (self.on_node, self.in_gang, self.of_owner):
+            index.replace(old, new)
+        if new and new.node and new.spec.affinity.pod_anti_affinity.required and not new.has_ended:
+            if self._shunning.setdefault(new.uid, new) is new:
+                self._survey()
+        elif old and self._shunning.pop(old.uid, None):
+            self._survey()
+        for listener in self.listeners:
+            listener.pod_changed(old, new)
+
+    def _job_changed(self, old: KubeflowJob | None, new: KubeflowJob | None) -> None:
+        if old:
+            del self.kubeflow_jobs[old.key]
+        if new:
+            self.kubeflow_jobs[new.key] = new
+        for key in {job.key for job in (old, new) if job}:
+            for listener in self.listeners:
+                listener.kubeflow_job_changed(key)

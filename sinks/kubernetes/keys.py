@@ -1,0 +1,103 @@
+"""The labels and annotations under `paceline/`: those that users write, and the mark that the sink leaves on a pod."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from paceline.events.fields import FieldError, Reader, expected, flag, integer, read_keys, text
+from paceline.events.manifests import training, values
+from paceline.sinks.kubernetes.ledger import Kind, Run
+from paceline.sinks.kubernetes.objects import Metadata, Pod
+
+PREFIX = "paceline/"
+GANG = f"{PREFIX}gang"
+REPLICAS = f"{PREFIX}replicas"
+MARK = f"{PREFIX}run"
+KIND_VARIABLE = "PACELINE_STANDS_FOR"  # in the `env` of a job that the sink submits, which is all that a start shows
+MAX_GANG = 5000
+
+
+class CannotScheduleError(Exception):
+    """Why a pod is not queued. `reason` goes in its condition, and is never the one that autoscalers act on."""
+
+    def __init__(self, message: str, reason: str = "Unsupported") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+def _duration(value: object) -> object:
+    values.positive_duration(value)
+    return value
+
+
+def _curve(value: object) -> object:
+    try:
+        points = json.loads(text(value))
+    except (ValueError, RecursionError):
+        raise expected('a JSON object such as {"1": 1, "4": 3.6}', value) from None
+    training.curve(points)
+    return points
+
+
+_SHARED: dict[str, Reader[Any]] = {"pool": values.pool_name, "preemptible": flag, "time-limit": _duration}
+_OF_PODS = {**_SHARED, "gang": values.name, "gang-size": integer(1, MAX_GANG), "run": text}
+_OF_JOBS = {
+    **_SHARED,
+    **dict.fromkeys(("min-replicas", "max-replicas", "replicas"), training.size),
+    "work": _duration,
+    "speedup": _curve,
+}
+
+
+def _settings(metadata: Metadata, table: dict[str, Reader[Any]]) -> dict[str, Any]:
+    written = {key: value for key, value in (metadata.labels | metadata.annotations).items() if key.startswith(PREFIX)}
+    try:
+        read = read_keys(written, {PREFIX + key: reader for key, reader in table.items()}) if written else {}
+    except FieldError as error:
+        raise CannotScheduleError(f"{error.path[0]} {error.problem}", "Invalid") from None
+    return {key.removeprefix(PREFIX): value for key, value in read.items()}
+
+
+def pod_settings(pod: Pod) -> dict[str, Any]:
+    settings = _settings(pod.metadata, _OF_PODS)
+    if ("gang" in settings) != ("gang-size" in settings):
+        raise CannotScheduleError(f"{GANG} and {GANG}-size go together, and it has only one of them.", "Invalid")
+    return settings
+
+
+def job_settings(metadata: Metadata) -> dict[str, Any]:
+    return _settings(metadata, _OF_JOBS)
+
+
+def gang_of(pod: Pod) -> str:
+    """With its namespace; empty if it is in none."""
+    name = pod.metadata.annotations.get(GANG) or pod.metadata.labels.get(GANG)
+    return f"{pod.metadata.namespace}/{name}" if name else ""
+
+
+class Mark(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Written in the same call that makes or binds a pod, so that a sink with no ledger knows its pods again."""
+
+    cell: str
+    run: int
+    job: str
+    kind: Kind
+    gpus: int = 0
+    checked: bool = False
+    ports: dict[str, int] = {}
+
+
+def mark_for(run: Run, cell: str) -> dict[str, str]:
+    mark = Mark(cell=cell, run=run.id, job=run.uid, kind=run.kind, gpus=run.gpus, checked=run.checked, ports=run.ports)
+    return {MARK: msgspec.json.encode(mark).decode()}
+
+
+def mark_on(pod: Pod) -> Mark | None:
+    if written := pod.metadata.annotations.get(MARK):
+        with suppress(msgspec.DecodeError):
+            mark = msgspec.json.decode(written, type=Mark)
+            return mark if 0 <= mark.run < 1 << 63 and 0 <= mark.gpus < 1 << 63 else None
+    return None

@@ -1,0 +1,201 @@
+"""What the sink remembers between starts. It is saved before anything that rests on it is sent."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+import msgspec
+import structlog
+from msgspec import Struct
+
+from paceline.events.commands import Membership
+from paceline.events.errors import PacelineError
+from paceline.events.specs import Resources, Settings
+from paceline.sinks.agent.plan import Applied, Assignment
+
+LEDGER = "ledger.sqlite"
+
+# `own` is a run of a Paceline job, for which the sink makes a pod. The others are room for somebody else's pods.
+Kind = Literal["own", "pods", "elastic"]
+K = TypeVar("K", int, str)
+V = TypeVar("V")
+log = structlog.get_logger(__name__)
+
+
+class Result(NamedTuple):
+    cause: str
+    exit_code: int = -1
+    message: str = ""
+
+
+class Stop(NamedTuple):
+    at: float  # seconds since 1970
+    grace: int
+
+
+class Run(Struct, kw_only=True, omit_defaults=True):
+    """Held from its start until the journal is done with it. A `forgotten` one still has a pod to evict."""
+
+    id: int
+    node: str
+    kind: Kind = "own"
+    uid: str = ""  # of its job
+    need: Resources = {}
+    gpus: int = 0
+    pod: str = ""  # the uid of the pod that has its room
+    stop: Stop | None = None
+    result: Result | None = None
+    forgotten: bool = False
+
+    start: Assignment | None = None  # until its own pod is known to exist
+    pod_name: str = ""  # once that pod may exist
+    ports: dict[str, int] = {}
+    checked: bool = False
+    ready: bool | None = False  # as the journal has it; None is unknown
+
+    @property
+    def job(self) -> str:
+        return self.uid.partition("@")[0]
+
+    @property
+    def is_live(self) -> bool:
+        return self.result is None and not self.forgotten
+
+
+class StandIn(Struct, kw_only=True, omit_defaults=True):
+    """A job that the sink submits for a pod, a gang of pods, or the workers of a Kubeflow job."""
+
+    name: str
+    namespace: str
+    pods: list[str] = []
+    finished: list[str] = []  # those of them that ended by themselves
+    owner: str = ""  # the key of the Kubeflow job
+    manifest: dict[str, Any] | None = None  # the last one sent
+    request: str = ""  # the id of the request that awaits its answer
+    uid: str = ""
+    withdrawn: bool = False  # the sink has cancelled it
+    ended: str = ""  # the state in which it did
+    reason: tuple[str, str] | None = None  # a code and a text: why it waits
+
+
+class Position(Struct, kw_only=True):
+    cell: str = ""
+    heartbeat_interval: int = Settings().heartbeat_interval
+    commands: dict[int, int] = {}  # the offset to read next, by partition
+    applied: dict[int, Applied] = {}
+    outcomes: int | None = None
+    former_cells: list[str] = []
+
+
+class Table(dict[K, V], Generic[K, V]):
+    """Call `touch` after any change to a row, or its removal."""
+
+    def __init__(self, db: sqlite3.Connection, name: str, row: type[V]) -> None:
+        db.execute(f"create table if not exists {name} (key primary key, body blob)")
+        rows = db.execute(f"select key, body from {name}")
+        super().__init__((key, msgspec.msgpack.decode(body, type=row)) for key, body in rows)
+        self._name = name
+        self._touched: set[K] = set()
+
+    def touch(self, key: K) -> None:
+        self._touched.add(key)
+
+    def put(self, key: K, row: V) -> None:
+        self[key] = row
+        self.touch(key)
+
+    def drop(self, key: K) -> None:
+        if self.pop(key, None) is not None:
+            self.touch(key)
+
+    def write(self, db: sqlite3.Connection) -> None:
+        for key in self._touched:
+            if key in self:
+                db.execute(f"replace into {self._name} values (?, ?)", (key, msgspec.msgpack.encode(self[key])))
+            else:
+                db.execute(f"delete from {self._name} where key = ?", (key,))
+        self._touched.clear()
+
+
+class Ledger:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        db.executescript("pragma journal_mode = wal; pragma synchronous = normal")
+        self.runs: Table[int, Run] = Table(db, "runs", Run)
+        self.stand_ins: Table[str, StandIn] = Table(db, "stand_ins", StandIn)
+        self.memberships: Table[str, Membership] = Table(db, "memberships", Membership)  # by the job's name
+        self.nodes: Table[str, bool] = Table(db, "nodes", bool)  # those that the journal may know from this sink
+        self._positions: Table[int, Position] = Table(db, "positions", Position)
+        self.position = self._positions.setdefault(0, Position())
+        self._on_node: dict[str, dict[int, Run]] = {}
+        self._of_job: dict[str, dict[int, Run]] = {}
+        for run in self.runs.values():
+            self._index(run)
+
+    def on_node(self, node: str) -> list[Run]:
+        return list(self._on_node.get(node, {}).values())
+
+    def of_job(self, name: str) -> list[Run]:
+        return list(self._of_job.get(name, {}).values())
+
+    def has_runs(self, job: str) -> bool:
+        return job in self._of_job
+
+    def add(self, run: Run) -> None:
+        self.runs.put(run.id, run)
+        self._index(run)
+
+    def drop(self, run: Run) -> None:
+        self.runs.drop(run.id)
+        for index, key in ((self._on_node, run.node), (self._of_job, run.job)):
+            del index[key][run.id]
+            if not index[key]:
+                del index[key]
+        if run.job not in self._of_job:
+            self.memberships.drop(run.job)
+
+    def moved_on(self) -> None:
+        self._positions.touch(0)
+
+    def save(self) -> None:
+        try:
+            with self._db:
+                for table in (self.runs, self.stand_ins, self.memberships, self.nodes, self._positions):
+                    table.write(self._db)
+        except sqlite3.Error as error:
+            raise PacelineError(f"Cannot save the Kubernetes sink's ledger: {error}.") from error
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _index(self, run: Run) -> None:
+        self._on_node.setdefault(run.node, {})[run.id] = run
+        self._of_job.setdefault(run.job, {})[run.id] = run
+
+
+@contextmanager
+def open_ledger(folder: Path) -> Iterator[Ledger]:
+    path = folder / LEDGER
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        ledger = _open(path)
+    except (OSError, sqlite3.OperationalError) as error:
+        raise PacelineError(f"Cannot open the Kubernetes sink's ledger {path}: {error}.") from error
+    with closing(ledger):
+        yield ledger
+
+
+def _open(path: Path) -> Ledger:
+    db = sqlite3.connect(path)
+    try:
+        return Ledger(db)
+    except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
+        db.close()
+        if isinstance(error, sqlite3.OperationalError):
+            raise
+        log.warning("the ledger is damaged; rebuilding it from the pods", path=str(path), error=str(error))
+    for file in path.parent.glob(f"{LEDGER}*"):
+        file.unlink()
+    return Ledger(sqlite3.connect(path))

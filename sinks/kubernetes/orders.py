@@ -1,0 +1,183 @@
+"""Folds the commands and outcomes that concern the sink into its ledger."""
+
+import time
+from collections.abc import Callable
+
+import msgspec
+import structlog
+
+from paceline.events import codec
+from paceline.events.bus.base import Bus, Record
+from paceline.events.bus.topics import Partition
+from paceline.events.commands import Commands, StartRuns, StopRuns
+from paceline.events.errors import PacelineError
+from paceline.events.outcomes import decode_outcome
+from paceline.events.specs import SECOND
+from paceline.sinks.agent.inbox import TAIL_RECORDS
+from paceline.sinks.agent.plan import Applied, Assignment
+from paceline.sinks.kubernetes.context import Context
+from paceline.sinks.kubernetes.keys import KIND_VARIABLE
+from paceline.sinks.kubernetes.ledger import Kind, Run, Stop
+from paceline.sinks.kubernetes.pod_template import need_of
+
+_KINDS: dict[str | None, Kind] = {"pods": "pods", "elastic": "elastic"}
+
+log = structlog.get_logger(__name__)
+
+
+class Orders:
+    """`new_cell` is called when the commands come from a journal that the ledger does not know."""
+
+    def __init__(self, context: Context, bus: Bus, new_cell: Callable[[set[int]], None]) -> None:
+        self._context, self._bus, self._new_cell = context, bus, new_cell
+        self._ledger, self._position = context.ledger, context.ledger.position
+        self._is_new = False
+        self._forgotten: set[int] = set()  # since the cell changed
+
+    async def catch_up(self) -> None:
+        """So that no stale start is acted on. A new ledger begins with the latest commands."""
+        topics, position = self._bus.topics, self._position
+        outcomes, partitions = Partition(topics.outcomes), topics.partitions(topics.commands)
+        if position.outcomes is None:
+            ends = await self._bus.ends([*partitions, outcomes])
+            position.commands = {each.number: max(0, ends[each] - TAIL_RECORDS) for each in partitions}
+            position.outcomes = ends[outcomes]
+        async with await self._bus.reader(self._starts()) as reader:
+            async for records in reader.read_to_end():
+                self._take(records)
+        self._settle()
+
+    async def follow(self) -> None:
+        async with await self._bus.reader(self._starts()) as reader:
+            while True:
+                self._take(await reader.read())
+                self._settle()
+
+    def _starts(self) -> dict[Partition, int]:
+        topics, position = self._bus.topics, self._position
+        starts = {each: position.commands.get(each.number, 0) for each in topics.partitions(topics.commands)}
+        return starts | {Partition(topics.outcomes): position.outcomes or 0}
+
+    def _settle(self) -> None:
+        if self._is_new:
+            self._new_cell(self._forgotten)
+        self._is_new, self._forgotten = False, set()
+        self._ledger.moved_on()
+        self._context.agenda.busy.set()
+
+    def _take(self, records: list[Record]) -> None:
+        for record in records:
+            place = f"{record.topic} partition {record.partition} offset {record.offset}"
+            try:
+                if record.topic == self._bus.topics.outcomes:
+                    self._position.outcomes = record.offset + 1
+                    outcome = decode_outcome(record.value)
+                    for listener in self._context.cluster.listeners:
+                        listener.hear(outcome)
+                else:
+                    commands = codec.decode(record.value)
+                    if isinstance(commands, Commands):
+                        self._apply(record.partition, commands)
+            except codec.UnknownSchemaError as error:
+                raise PacelineError(f"The Kubernetes sink cannot read {place}: it is {error}") from error
+            except (codec.DecodeError, msgspec.DecodeError) as error:
+                log.warning("skipped a record", place=place, cause=record.damage or str(error))
+            if record.topic == self._bus.topics.commands:
+                self._position.commands[record.partition] = record.offset + 1
+
+    def _apply(self, partition: int, commands: Commands) -> None:
+        position = self._position
+        if commands.cell in position.former_cells:
+            return
+        if commands.cell != position.cell:
+            self._change_cell(commands.cell)
+        applied = position.applied.get(partition, Applied())
+        for node in filter(self._is_ours, commands.inventory):
+            self._context.outbox.take_inventory(node)
+        if commands.seq >= max((each.seq for each in position.applied.values()), default=-1):
+            position.heartbeat_interval = commands.heartbeat_interval
+        if applied.precedes(commands):
+            self._carry_out(commands)
+            whole = commands.seq if commands.last else applied.whole_seq
+            position.applied[partition] = Applied(
+                cell=commands.cell, seq=commands.seq, part=commands.part, whole_seq=whole
+            )
+
+    def _change_cell(self, cell: str) -> None:
+        """Pods that were bound for another journal run on, like those of any other scheduler."""
+        position, ledger = self._position, self._ledger
+        former, position.cell = position.cell, cell
+        self._is_new, self._forgotten = True, set()
+        if former:
+            log.warning("commands come from another journal now", old=former, new=cell)
+            position.former_cells.append(former)
+            position.applied.clear()
+            for run in list(ledger.runs.values()):
+                self._context.drop(run)
+            for stand_in in list(ledger.stand_ins.values()):
+                ledger.stand_ins.drop(stand_in.name)
+                self._context.stand_in_changed(stand_in)
+            self._context.outbox.settle_all()
+
+    def _is_ours(self, node: str) -> bool:
+        """A node that was never ready is not, since an agent may run under its name."""
+        known = self._context.cluster.nodes.get(node)
+        return node in self._ledger.nodes or (known is not None and known.is_ready)
+
+    def _carry_out(self, commands: Commands) -> None:
+        runs, context = self._ledger.runs, self._context
+        for start in commands.starts:
+            for row, node in enumerate(start.nodes):
+                if self._is_ours(node):
+                    self._start(start, row)
+        for stop in commands.stops:
+            self._stop(stop)
+        for note in commands.readiness:
+            for run in filter(None, map(runs.get, note.runs)):
+                run.ready = note.ready
+                context.run_changed(run)
+        for membership in commands.memberships:
+            for run in filter(None, map(runs.get, membership.runs)):
+                known = self._ledger.memberships.get(run.job)
+                if run.kind == "own" and (known is None or known.generation <= membership.generation):
+                    self._ledger.memberships.put(run.job, membership)
+                    context.run_changed(run)
+        for forget in commands.forgets:
+            self._forgotten.update(forget.runs)
+            for number, node in zip(forget.runs, forget.nodes, strict=True):
+                if (held := runs.get(number)) and held.node == node:
+                    held.forgotten = True
+                    context.outbox.settle(("exit", number))
+                    context.outbox.settle(("ready", number))
+                    context.run_changed(held)
+
+    def _start(self, start: StartRuns, row: int) -> None:
+        launch, gpus = start.launch, start.gpus[row] if start.gpus else 0
+        kind = _KINDS.get(launch.env.get(KIND_VARIABLE), "own")
+        if start.runs[row] in self._ledger.runs:
+            return
+        run = Run(
+            id=start.runs[row], node=start.nodes[row], kind=kind, uid=launch.uid, need=launch.resources, gpus=gpus
+        )
+        if kind == "own":
+            run.need, run.checked = need_of(launch), launch.checked
+            run.start = Assignment(
+                launch=launch,
+                instance=start.instances[row],
+                attempt=start.attempts[row],
+                gpus=gpus,
+                gang=start.gang,
+                volume=start.volumes[row] if start.volumes else None,
+                membership=start.membership,
+            )
+        self._ledger.add(run)
+        self._context.run_changed(run)
+
+    def _stop(self, stop: StopRuns) -> None:
+        """One that the sink does not know is reported too."""
+        for number, node in zip(stop.runs, stop.nodes, strict=True):
+            if number not in self._ledger.runs and self._is_ours(node):
+                self._ledger.add(Run(id=number, node=node))
+            if (run := self._ledger.runs.get(number)) and run.stop is None:
+                run.stop = Stop(time.time() + stop.delay / SECOND, stop.grace)
+                self._context.run_changed(run)

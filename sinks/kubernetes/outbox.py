@@ -1,0 +1,161 @@
+"""What the sink publishes: heartbeats for all its nodes, reports, and requests."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from paceline.events import codec
+from paceline.events.bus.base import MAX_RECORD_BYTES, Bus, Message
+from paceline.events.commands import Heartbeats, runs_digest
+from paceline.events.inputs import NodeInventory, ReportEvent, RunsChecked, RunsExited
+from paceline.events.specs import SECOND, NodeSpec
+from paceline.sinks.agent.outbox import RESULTS_PER_RECORD, until_done, wait_until_set
+from paceline.sinks.agent.plan import Applied
+from paceline.sinks.kubernetes.ledger import Ledger, Result
+
+_TICK = 0.25
+_REPORT_PAUSE = 5.0
+_REQUEST_PAUSE = 30.0  # a request that was published is safe, so this only makes up for a lost answer
+_LONGEST_PAUSE = 600.0
+_HEARTBEAT_BYTES = MAX_RECORD_BYTES // 2
+
+
+class Exit(NamedTuple):
+    run: int
+    result: Result
+
+
+class Finding(NamedTuple):
+    run: int
+    ready: bool
+    ports: dict[str, int]
+
+
+class _Repeat(Struct):
+    news: Exit | Finding | Message
+    due: float
+    pause: float
+
+
+class Outbox:
+    def __init__(self, bus: Bus, ledger: Ledger) -> None:
+        self.specs: dict[str, NodeSpec] = {}  # of the nodes that are heard from
+        self._bus, self._ledger = bus, ledger
+        self._encoded: dict[str, bytes] = {}
+        self._changed: set[str] = set()
+        self._repeats: dict[Hashable, _Repeat] = {}
+        self._fresh: dict[Hashable, _Repeat] = {}
+        self._inventories: set[str] = set()
+        self._has_news, self._has_changes = asyncio.Event(), asyncio.Event()
+
+    @property
+    def interval(self) -> float:
+        return self._ledger.position.heartbeat_interval / SECOND
+
+    def announce(self, spec: NodeSpec) -> None:
+        if self.specs.get(spec.name) != spec:
+            self.specs[spec.name], self._encoded[spec.name] = spec, codec.encode(spec)
+            self._changed.add(spec.name)
+            self._has_changes.set()
+
+    def fall_silent(self, node: str) -> None:
+        self.specs.pop(node, None)
+        self._encoded.pop(node, None)
+
+    def take_inventory(self, node: str) -> None:
+        self._inventories.add(node)
+        self._has_news.set()
+
+    def insist(self, key: Hashable, news: Exit | Finding | Message, delay: float = 0) -> None:
+        """Send it, ever less often, until `settle`."""
+        if key not in self._repeats or self._repeats[key].news != news:
+            pause = _REQUEST_PAUSE if isinstance(news, Message) else _REPORT_PAUSE
+            self._repeats[key] = self._fresh[key] = _Repeat(news, time.monotonic() + delay, pause)
+            self._has_news.set()
+
+    def settle(self, key: Hashable) -> None:
+        self._repeats.pop(key, None)
+        self._fresh.pop(key, None)
+
+    def settle_all(self) -> None:
+        self._repeats.clear()
+        self._fresh.clear()
+
+    async def heartbeats(self) -> None:
+        last = -float("inf")
+        while True:
+            self._has_changes.clear()
+            changed, self._changed = self._changed, set()
+            if time.monotonic() >= last + self.interval:
+                changed, last = set(self.specs), time.monotonic()
+            await self._publish(list(self._beats(sorted(changed & self.specs.keys()))))
+            await wait_until_set(self._has_changes, min(_TICK, last + self.interval - time.monotonic()))
+
+    async def news(self) -> None:
+        scanned = 0.0
+        while True:
+            self._has_news.clear()
+            now, candidates, self._fresh = time.monotonic(), self._fresh, {}
+            if now >= scanned + _TICK:
+                candidates, scanned = self._repeats, now
+            due = [each for each in candidates.values() if each.due <= now]
+            for each in due:
+                each.due, each.pause = now + each.pause, min(2 * each.pause, _LONGEST_PAUSE)
+            key, topic = self._ledger.position.cell.encode(), self._bus.topics.reports
+            reports = [Message(topic, codec.encode(each), key) for each in self._reports([each.news for each in due])]
+            await self._publish(reports + [each.news for each in due if isinstance(each.news, Message)])
+            await wait_until_set(self._has_news, _TICK if self._repeats else None)
+
+    async def _publish(self, messages: list[Message]) -> None:
+        if messages:
+            await until_done(lambda: self._bus.publish_many(messages))
+
+    def _applied(self, partition: int) -> Applied:
+        return self._ledger.position.applied.get(partition, Applied())
+
+    def _held(self, node: str) -> list[int]:
+        return [run.id for run in self._ledger.on_node(node) if not run.forgotten]
+
+    def _reports(self, due: list[Exit | Finding | Message]) -> Iterator[ReportEvent]:
+        exits, findings = (
+            [each for each in due if isinstance(each, Exit)],
+            [each for each in due if isinstance(each, Finding)],
+        )
+        for first in range(0, len(exits), RESULTS_PER_RECORD):
+            some = exits[first : first + RESULTS_PER_RECORD]
+            yield RunsExited(
+                runs=[each.run for each in some],
+                causes=[each.result.cause for each in some],
+                exit_codes=[each.result.exit_code for each in some],
+                messages=[each.result.message for each in some],
+            )
+        for first in range(0, len(findings), RESULTS_PER_RECORD):
+            runs, ready, ports = map(list, zip(*findings[first : first + RESULTS_PER_RECORD], strict=True))
+            yield RunsChecked(runs=runs, ready=ready, ports=ports)
+        nodes, self._inventories = self._inventories, set()
+        for node in sorted(nodes):
+            if (applied := self._applied(self._bus.topics.node_partition(node))).cell:
+                yield NodeInventory(node=node, seq=applied.whole_seq, runs=sorted(self._held(node)))
+
+    def _beats(self, nodes: list[str]) -> Iterator[Message]:
+        by_partition: defaultdict[int, list[str]] = defaultdict(list)
+        for node in nodes:
+            by_partition[self._bus.topics.node_partition(node)].append(node)
+        for partition, names in by_partition.items():
+            applied = self._applied(partition)
+            each_record = max(1, _HEARTBEAT_BYTES // max(len(self._encoded[name]) + len(name) for name in names))
+            for first in range(0, len(names), each_record):
+                some = names[first : first + each_record]
+                beat = Heartbeats(
+                    cell=applied.cell,
+                    interval=self._ledger.position.heartbeat_interval,
+                    nodes=some,
+                    specs=[self._encoded[name] for name in some],
+                    seqs=[applied.whole_seq] * len(some),
+                    digests=[runs_digest(self._held(name)) for name in some],
+                )
+                yield Message(self._bus.topics.heartbeats, codec.encode(beat), partition=partition)

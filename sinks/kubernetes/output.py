@@ -1,0 +1,93 @@
+"""Copies a pod's log into a run folder once somebody asks for it, so that it is served as an agent's output is."""
+
+import asyncio
+import shutil
+import time
+from contextlib import closing
+from pathlib import Path
+
+import structlog
+
+from paceline.events.errors import PacelineError
+from paceline.sinks.agent.config import Retention
+from paceline.sinks.agent.janitor import Janitor
+from paceline.sinks.keeper.output import STDOUT, OutputLog
+from paceline.sinks.keeper.records import ENDED, RUNS
+from paceline.sinks.kubernetes.api import Api, ApiError
+from paceline.sinks.kubernetes.objects import Pod
+from paceline.sinks.kubernetes.own_pods import OwnPods
+from paceline.sinks.kubernetes.pod_template import CONTAINER
+from paceline.sinks.run_folders import run_folder
+
+_COPY_SECONDS = 8.0  # a reader waits this long for the log of a pod that has ended
+_POLL = 0.25
+_CLEANUP_INTERVAL = 60.0
+
+log = structlog.get_logger(__name__)
+
+
+class Output:
+    def __init__(self, api: Api, pods: OwnPods, folder: Path, retention: Retention, group: asyncio.TaskGroup) -> None:
+        self._api, self._pods, self._folder, self._retention, self._group = api, pods, folder, retention, group
+        self._copies: dict[str, asyncio.Task[ApiError | None]] = {}
+        (folder / RUNS).mkdir(exist_ok=True)
+        for unfinished in (folder / RUNS).iterdir():
+            if not (unfinished / ENDED).exists():
+                shutil.rmtree(unfinished, ignore_errors=True)
+
+    async def fetch(self, cell: str, run: int) -> None:
+        folder, pod = run_folder(self._folder, cell, run), self._pods.pod_of(cell, run)
+        if pod and folder.name not in self._copies and not folder.exists():
+            folder.mkdir()
+            self._copies[folder.name] = self._group.create_task(self._copy(cell, run, folder))
+        if copy := self._copies.get(folder.name):
+            # To the API, no more output from a run that has ended means that there is no more.
+            await asyncio.wait([copy], timeout=_COPY_SECONDS if pod is None or pod.has_ended else 0)
+            if copy.done() and not copy.cancelled() and (error := copy.result()):
+                self._copies.pop(folder.name, None)
+                shutil.rmtree(folder, ignore_errors=True)
+                raise PacelineError(f"Kubernetes does not give the pod's log: {error}")
+
+    async def clean_up(self) -> None:
+        janitor = Janitor(self._folder, self._retention)
+        while True:
+            await asyncio.sleep(_CLEANUP_INTERVAL)
+            try:
+                await asyncio.to_thread(janitor.sweep, set(self._copies), time.time())
+            except OSError as error:
+                log.warning("cannot clean up copies of logs", error=str(error))
+
+    async def _copy(self, cell: str, run: int, folder: Path) -> ApiError | None:
+        """The API knows no offsets, so a stream that breaks is read again from its start."""
+        copied = 0
+        try:
+            with closing(OutputLog(folder, self._retention.log_size)) as output:
+                while pod := self._pods.pod_of(cell, run):
+                    if _has_started(pod):
+                        copied = await self._copy_stream(pod, output, copied)
+                    if pod.has_ended:
+                        break
+                    await asyncio.sleep(_POLL)
+            (folder / ENDED).touch()
+        except ApiError as error:
+            return error
+        except OSError as error:
+            return ApiError(507, f"its copy cannot be saved: {error.strerror}")
+        del self._copies[folder.name]
+        return None
+
+    async def _copy_stream(self, pod: Pod, output: OutputLog, copied: int) -> int:
+        read = 0
+        try:
+            async with self._api.stream(f"{pod.path}/log", {"container": CONTAINER, "follow": "true"}, None) as chunks:
+                async for chunk in chunks:
+                    output.append(STDOUT, chunk[max(0, copied - read) :])
+                    read += len(chunk)
+        except ApiError as error:
+            if not read and error.status != 404:
+                raise
+        return max(copied, read)
+
+
+def _has_started(pod: Pod) -> bool:
+    return any(status.state.waiting is None for status in pod.status.container_statuses)

@@ -1,0 +1,76 @@
+"""Finds a journal's runs again from the marks on its pods, when the ledger is lost."""
+
+from collections import defaultdict
+
+from paceline.sinks.kubernetes.context import Context
+from paceline.sinks.kubernetes.keys import Mark, gang_of, mark_on
+from paceline.sinks.kubernetes.kubeflow import owner_key
+from paceline.sinks.kubernetes.ledger import Run, StandIn
+from paceline.sinks.kubernetes.objects import Pod
+from paceline.sinks.kubernetes.queue import name_for_pods, oldest_first
+from paceline.sinks.kubernetes.stand_ins import StandIns
+
+
+def adopt(context: Context, stand_ins: StandIns, own_namespace: str, forgotten: set[int]) -> int:
+    """Returns how many runs it found. The inventories that follow sort out those that the journal is done with."""
+    ledger, found = context.ledger, 0
+    by_job: defaultdict[str, list[Pod]] = defaultdict(list)
+    for pod in oldest_first(context.cluster.pods.values()):
+        mark = mark_on(pod)
+        if not (mark and mark.cell == ledger.position.cell and pod.node and _is_believable(mark, pod, own_namespace)):
+            continue
+        if mark.run not in forgotten or mark.kind == "elastic":  # a worker may have moved to another run on its node
+            by_job[mark.job] += [pod] if mark.kind != "own" else []
+        if mark.run not in forgotten:
+            found += _hold(context, mark, pod)
+    for uid, pods in by_job.items():
+        if pods and (name := uid.partition("@")[0]) not in ledger.stand_ins:
+            stand_in = StandIn(name=name, namespace=pods[0].metadata.namespace, uid=uid)
+            if (mark := mark_on(pods[0])) and mark.kind == "elastic":
+                stand_in.owner = owner_key(pods[0])
+            else:
+                stand_in.pods = [pod.uid for pod in _with_unbound_members(context, name, pods)]
+            stand_ins.add(stand_in)
+    return found
+
+
+def _is_believable(mark: Mark, pod: Pod, own_namespace: str) -> bool:
+    """Anyone who makes a pod can write a mark, but cannot speak for another namespace with it."""
+    if mark.kind == "own":
+        return pod.metadata.namespace == own_namespace
+    return mark.job.startswith(f"{pod.metadata.namespace}.") and (mark.kind == "pods" or bool(owner_key(pod)))
+
+
+def _hold(context: Context, mark: Mark, pod: Pod) -> bool:
+    ledger = context.ledger
+    known = ledger.runs.get(mark.run)
+    if known and (known.pod not in ("", pod.uid) or known.node != pod.node or known.uid not in ("", mark.job)):
+        return False
+    if known:
+        ledger.drop(known)
+    run = Run(
+        id=mark.run,
+        node=pod.node,
+        kind=mark.kind,
+        uid=mark.job,
+        need=known.need if known and known.need else pod.need,
+        gpus=mark.gpus,
+        pod=pod.uid,
+        stop=known.stop if known else None,
+        ports=mark.ports,
+        checked=mark.checked,
+        ready=known.ready if known and known.uid else None,
+    )
+    ledger.add(run)
+    context.run_changed(run)
+    return True
+
+
+def _with_unbound_members(context: Context, name: str, bound: list[Pod]) -> list[Pod]:
+    """The sink may have died halfway through a gang. Its job's name says which pods were in it."""
+    pods = list(bound)
+    for pod in oldest_first(pod for pod in context.cluster.in_gang[gang_of(bound[0])] if pod.awaits_us):
+        if name_for_pods(pods) == name:
+            break
+        pods.append(pod)
+    return pods if name_for_pods(pods) == name else bound

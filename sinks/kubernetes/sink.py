@@ -1,0 +1,129 @@
+"""Puts the parts of the Kubernetes sink together.
+
+Watches fill `cluster`, and commands and outcomes fill the `ledger`. Each change puts looks on the agenda. One loop
+takes the looks, saves the ledger, and only then starts the writes that they asked for.
+"""
+
+import asyncio
+import socket
+from contextlib import AsyncExitStack
+
+import structlog
+
+from paceline.events.bus.base import Bus
+from paceline.events.errors import PacelineError
+from paceline.sinks.agent.environment import host_and_port
+from paceline.sinks.agent.namesake import refuse_namesake
+from paceline.sinks.agent.outbox import until_done
+from paceline.sinks.kubernetes.api import connect
+from paceline.sinks.kubernetes.binder import Binder
+from paceline.sinks.kubernetes.config import SinkConfig
+from paceline.sinks.kubernetes.context import Context
+from paceline.sinks.kubernetes.ledger import open_ledger
+from paceline.sinks.kubernetes.nodes import Nodes
+from paceline.sinks.kubernetes.notices import Notices
+from paceline.sinks.kubernetes.orders import Orders
+from paceline.sinks.kubernetes.output import Output
+from paceline.sinks.kubernetes.own_pods import OwnPods
+from paceline.sinks.kubernetes.pod_writes import PodWrites
+from paceline.sinks.kubernetes.queue import Queue
+from paceline.sinks.kubernetes.recovery import adopt
+from paceline.sinks.kubernetes.sizer import Sizer
+from paceline.sinks.kubernetes.stand_ins import StandIns
+from paceline.sinks.logs.server import serve_logs
+
+_SLICE = 0.05  # seconds of looks, before the event loop gets its turn
+_BREATH = 0.005  # so that a burst of changes is saved as one
+_ANY_ADDRESS = ("", "0.0.0.0", "::")
+
+log = structlog.get_logger(__name__)
+
+
+class KubernetesSink:
+    """`ready` is set once it has caught up with both the cluster and the bus."""
+
+    def __init__(self, config: SinkConfig, bus: Bus) -> None:
+        self.ready = asyncio.Event()
+        self._config, self._bus = config, bus
+
+    def obstacle(self) -> str | None:
+        return self._context.cluster.trouble() if self.ready.is_set() else "It is starting."
+
+    async def run(self) -> None:
+        """Until cancelled. Pods run on, and the next sink takes them over."""
+        async with AsyncExitStack() as stack:
+            api = await stack.enter_async_context(connect(self._config.kubeconfig))
+            self._context = Context(api, self._bus, stack.enter_context(open_ledger(self._config.folder)))
+            stack.callback(self._context.agenda.close)
+            try:
+                async with asyncio.TaskGroup() as group:
+                    await self._start(group, stack)
+                    await self._work(group)
+            except ExceptionGroup as failures:
+                raise failures.exceptions[0] from None
+
+    async def _start(self, group: asyncio.TaskGroup, stack: AsyncExitStack) -> None:
+        config, context = self._config, self._context
+        cluster, ledger = context.cluster, context.ledger
+        nodes, notices, stand_ins = Nodes(context), Notices(context), StandIns(context)
+        pod_writes, own_pods = PodWrites(context, notices), OwnPods(context, nodes, config.namespace)
+        cluster.listeners += [
+            *(nodes, notices, stand_ins, own_pods),
+            Binder(context, nodes, pod_writes),
+            Queue(context, stand_ins, notices, pod_writes),
+            Sizer(context, stand_ins, nodes, notices, pod_writes),
+        ]
+        nodes.log_url = await self._serve_output(
+            Output(context.api, own_pods, config.folder, config.retention, group), group, stack
+        )
+        for mirror in cluster.mirrors:
+            group.create_task(mirror.run(context.api))
+        for mirror in cluster.mirrors:
+            await mirror.listed.wait()
+        if not ledger.nodes:
+            await self._refuse_namesake()
+
+        def new_cell(forgotten: set[int]) -> None:
+            if found := adopt(context, stand_ins, config.namespace, forgotten):
+                log.info("found runs that the ledger did not have", count=found)
+
+        stand_ins.resume()
+        for run in list(ledger.runs.values()):
+            context.run_changed(run)
+        for name in ledger.nodes:
+            context.agenda.add(nodes.describe, name)
+        orders = Orders(context, self._bus, new_cell)
+        await until_done(orders.catch_up)
+        for duty in (until_done(orders.follow), context.outbox.heartbeats(), context.outbox.news()):
+            group.create_task(duty)
+        log.info("Kubernetes sink ready", server=context.api.host, nodes=len(cluster.nodes), runs=len(ledger.runs))
+        self.ready.set()
+
+    async def _work(self, group: asyncio.TaskGroup) -> None:
+        context = self._context
+        while True:
+            await context.agenda.busy.wait()
+            context.agenda.work(_SLICE)
+            context.ledger.save()
+            context.writes.launch(group)
+            await asyncio.sleep(_BREATH)
+
+    async def _serve_output(self, output: Output, group: asyncio.TaskGroup, stack: AsyncExitStack) -> str:
+        config = self._config
+        serving = serve_logs(
+            config.folder, config.log_host, config.log_port, config.log_token, config.log_tls, output.fetch
+        )
+        port = await stack.enter_async_context(serving)
+        group.create_task(output.clean_up())
+        host = (config.address or socket.gethostname()) if config.log_host in _ANY_ADDRESS else config.log_host
+        return f"{'https' if config.log_tls else 'http'}://{host_and_port(host, port)}"
+
+    async def _refuse_namesake(self) -> None:
+        """Two sinks would each carry out every command."""
+        if name := next((name for name, node in self._context.cluster.nodes.items() if node.is_ready), None):
+            try:
+                await until_done(lambda: refuse_namesake(self._bus, name))
+            except PacelineError:
+                raise PacelineError(
+                    f"Another sink or agent is sending heartbeats for node {name}. A cell takes one Kubernetes sink."
+                ) from None
