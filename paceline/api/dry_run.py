@@ -4,12 +4,12 @@ import asyncio
 import time
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from paceline.api.calls import Call, Params
 from paceline.api.requests import read_requests, verdict_of
 from paceline.api.service_wire import Preview
+from paceline.api.state_copy import pack_state
 from paceline.events.decisions import Answered
 from paceline.events.inputs import Configure, Input, RequestEvent, SetPool, SubmitJob
 from paceline.events.manifests import job_manifest, pool_manifest, settings_manifest
@@ -18,19 +18,16 @@ from paceline.events.specs import JobSpec
 from paceline.processors.core.engine import Core
 from paceline.processors.core.rights import controls
 from paceline.projections.recall import EndedJob, Recall, wanted
-from paceline.projections.state import Cell, Job, Node, Pool, State
-
-_Stored = tuple[Cell, list[Job], list[Node], list[Pool]]
+from paceline.projections.state import Job, State
 
 
 async def dry_run(call: Call, params: Params) -> list[Preview]:
     """Say what a request, or each of a list in turn, would do now. The answer is always a list."""
     requests, _ = await read_requests(call)
     await call.catch_up()
-    state, events = call.queries.state, [event for _, event in requests]
-    parts = (state.cell, list(state.jobs.values()), list(state.nodes.values()), list(state.pools.values()))
-    frozen, recall = msgspec.msgpack.encode(parts), _recall(call, events)
-    return await asyncio.to_thread(_rehearse, frozen, events, call.principal, recall)
+    events = [event for _, event in requests]
+    unpack, recall = pack_state(call.queries.state), _recall(call, events)
+    return await asyncio.to_thread(lambda: _rehearse(unpack(), events, call.principal, recall))
 
 
 def _recall(call: Call, requests: list[RequestEvent]) -> Recall:
@@ -43,8 +40,7 @@ def _recall(call: Call, requests: list[RequestEvent]) -> Recall:
     return recall
 
 
-def _rehearse(frozen: bytes, requests: list[RequestEvent], who: Principal, recall: Recall) -> list[Preview]:
-    state = State.restore(*msgspec.msgpack.decode(frozen, type=_Stored))
+def _rehearse(state: State, requests: list[RequestEvent], who: Principal, recall: Recall) -> list[Preview]:
     core, seq, now = Core(state), state.cell.seq, max(time.time_ns() // 1000, state.cell.time)
     previews = []
     for request in requests:

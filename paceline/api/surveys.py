@@ -4,21 +4,19 @@ import asyncio
 import gc
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from itertools import islice
 from typing import TypeVar
 
-import msgspec
-
+from paceline.api.state_copy import pack_state
 from paceline.events.journal import Position
 from paceline.processors.core import insight
 from paceline.processors.core.explanation import explain_live
 from paceline.processors.core.world import World
 from paceline.projections.node_map import Atlas
 from paceline.projections.queries import Listing
-from paceline.projections.state import WAITING, Cell, Job, Node, Pool, State
+from paceline.projections.state import WAITING, State
 from paceline.projections.views import Explanation, PoolView
 
 T = TypeVar("T")
@@ -26,16 +24,13 @@ T = TypeVar("T")
 REST_PER_WORK = 9  # so that pages and scrapes, however many, keep the thread busy for a tenth of the time
 _LONGEST_REST = 30.0  # seconds; the first survey of a process may include compiling
 _PAST_KEPT = 2
-_DECODED_AT_A_TIME = 500  # a decoder holds the interpreter until it returns
-
-_encode = msgspec.msgpack.Encoder().encode
 
 
 class Survey:
     """A state that no longer changes. Only the surveyor's thread may ask it anything but its `position`."""
 
-    def __init__(self, position: Position, cell: Cell, load: Callable[[], State]) -> None:
-        self.position, self.cell, self._load = position, cell, load
+    def __init__(self, position: Position, load: Callable[[], State]) -> None:
+        self.position, self._load = position, load
         self.taken_at = time.monotonic()
         self.work = 0.0
 
@@ -77,12 +72,12 @@ class Survey:
 
     def explain(self, uid: str, now: int = 0) -> Explanation | None:
         """An idle cell has no rounds, so `now` may be long after the state's own time."""
-        job, world, then = self.state.find_job(uid), self.world, self.cell.time
-        self.cell.time = max(then, now)
+        job, world, cell = self.state.find_job(uid), self.world, self.state.cell
+        then, cell.time = cell.time, max(cell.time, now)
         try:
             return explain_live(world, job) if job else None
         finally:
-            self.cell.time = then
+            cell.time = then
 
 
 class Surveyor:
@@ -117,20 +112,13 @@ class Surveyor:
         latest = self._latest
         if latest and (latest.position.seq >= seq or (may_lag and _is_resting(latest))):
             return latest
-        state = self._present.state
-        cell = msgspec.structs.replace(state.cell)
-        jobs, nodes, pools = (_packed(each.values()) for each in (state.jobs, state.nodes, state.pools))
-
-        def load() -> State:
-            return State.restore(cell, _unpacked(jobs, Job), _unpacked(nodes, Node), _unpacked(pools, Pool))
-
-        self._latest = Survey(self._present.position, cell, load)
+        self._latest = Survey(self._present.position, pack_state(self._present.state))
         return self._latest
 
     def _of_past(self, listing: Listing) -> Survey:
         state = listing.state
         key = state.cell.seq, state.cell.time
-        self._past[key] = survey = self._past.pop(key, None) or Survey(listing.position, state.cell, lambda: state)
+        self._past[key] = survey = self._past.pop(key, None) or Survey(listing.position, lambda: state)
         if len(self._past) > _PAST_KEPT:
             del self._past[next(iter(self._past))]
         return survey
@@ -138,13 +126,3 @@ class Surveyor:
 
 def _is_resting(survey: Survey) -> bool:
     return time.monotonic() - survey.taken_at < min((1 + REST_PER_WORK) * survey.work, _LONGEST_REST)
-
-
-def _packed(entities: Iterable[object]) -> list[bytes]:
-    remaining = iter(entities)
-    return [_encode(some) for some in iter(lambda: list(islice(remaining, _DECODED_AT_A_TIME)), [])]
-
-
-def _unpacked(parts: list[bytes], kind: type[T]) -> list[T]:
-    decode = msgspec.msgpack.Decoder(list[kind]).decode  # type: ignore[valid-type]
-    return [entity for part in parts for entity in decode(part)]

@@ -34,7 +34,7 @@ def cell_gauges(survey: Survey) -> list[Metric]:
             "capacity", f"What the nodes that are up offer, {_UNITS}.", ["resource"], _keyed(json_resources(capacity))
         ),
         _gauge("allocated", f"What runs hold, {_UNITS}.", ["resource"], _keyed(json_resources(used))),
-        _gauge("preemption_enabled", "0 while preemption is paused.", [], {(): survey.cell.settings.preemption}),
+        _gauge("preemption_enabled", "0 while preemption is paused.", [], {(): survey.state.cell.settings.preemption}),
         *_pool_gauges(survey),
         *_gpu_gauges(survey),
     ]

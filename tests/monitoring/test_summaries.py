@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from collections.abc import AsyncIterator
 from contextlib import closing
 from pathlib import Path
@@ -171,7 +172,7 @@ async def test_a_survey_is_shared_until_the_position_moves(scripted: Cell) -> No
     assert first.pools == insight.pool_views(queries.state)
 
     seq = await scripted.write(*submitted(3, "later"))
-    first.work = 100
+    first.work, first.taken_at = 100, time.monotonic()  # the questions above may have taken longer than its rest
     assert (await surveyor.ask(queries, lambda survey: len(survey.state.jobs), may_lag=True))[0] == 2
     count, position = await surveyor.ask(queries, lambda survey: len(survey.state.jobs))
     assert (count, position.seq) == (3, seq)
