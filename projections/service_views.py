@@ -1,4 +1,4 @@
-"""Endpoints, rollouts, versions and volumes as queries show them."""
+"""Endpoints, rollouts and volumes as queries show them."""
 
 from typing import Literal
 
@@ -60,7 +60,7 @@ def endpoint_views(state: State, job: Job) -> list[EndpointView]:
     ]
 
 
-def rollout_view(state: State, job: Job, rollout: Rollout, outdated: list[Run]) -> RolloutView:
+def rollout_view(job: Job, rollout: Rollout, outdated: list[Run]) -> RolloutView:
     ready = sum(run.is_available for run in job.runs.values())
     reason = job.ending.reason if job.ending else job.why_waiting
     return RolloutView(

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from paceline.api.calls import AtParams, Call, Params, pool_parameter
+from paceline.api.calls import After, AtParams, Call, Params, pool_parameter
 from paceline.api.problems import CallError
 from paceline.api.wire import MAX_PAGE, JournalView
 from paceline.audit.checkpoints import latest_checkpoint
@@ -22,7 +22,7 @@ class HistoryParams(Params):
     principal: Annotated[str, Meta(description="A principal or an owner.")] = ""
     since: Annotated[str, Meta(description="The first position or RFC 3339 time.")] = ""
     until: Annotated[str, Meta(description="The last position or RFC 3339 time.")] = ""
-    after: Annotated[str, Meta(description="The Paceline-Next header of the page before.")] = ""
+    after: After = ""
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE, description="A page ends with the round that fills it.")] = MAX_PAGE
 
 

@@ -12,7 +12,7 @@ from paceline.api.problems import CallError
 from paceline.api.surveys import Survey, Surveyor
 from paceline.api.wire import MAX_PAGE
 from paceline.events.bus.base import Bus
-from paceline.events.fields import FieldError, quote, suggestion
+from paceline.events.fields import FieldError, Reader, quote, suggestion
 from paceline.events.manifests.values import pool_name
 from paceline.events.principals import Principal
 from paceline.projections.moment import parse_moment
@@ -100,11 +100,16 @@ def existing(found: T | None, kind: str, name: str) -> T:
     return found
 
 
-def pool_parameter(written: str) -> str:
+def read_parameter(read: Reader[T], written: str, parameter: str) -> T:
+    """Read it as a manifest's value would be, and name it in any error."""
     try:
-        return pool_name(written or "/")
+        return read(written)
     except FieldError as error:
-        raise error.under("pool") from None
+        raise error.under(parameter) from None
+
+
+def pool_parameter(written: str) -> str:
+    return read_parameter(pool_name, written or "/", "pool")
 
 
 def params_reader(shape: type[Params]) -> Callable[[web.Request], Params]:

@@ -1,4 +1,4 @@
-"""The routes for nodes, pools, settings and status."""
+"""The routes for nodes, pools, settings, status and metrics."""
 
 import asyncio
 from collections import Counter
@@ -7,6 +7,7 @@ from importlib import metadata
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
+from aiohttp import web
 from msgspec import Meta
 
 from paceline.api.calls import After, At, AtParams, Call, Limit, Params, existing, pool_parameter
@@ -14,6 +15,7 @@ from paceline.api.wire import MAX_PAGE, SettingsView, Status
 from paceline.events.bus.base import BusUnavailableError
 from paceline.events.bus.topics import Partition
 from paceline.events.units import json_resources, json_seconds
+from paceline.metrics import routes as metrics
 from paceline.processors.core.demand import unmet_demand
 from paceline.projections.filters import NodeFilter
 from paceline.projections.queries import Page
@@ -99,6 +101,11 @@ async def get_settings(call: Call, params: AtParams) -> SettingsView:
         value = getattr(settings, field.name)
         shown[field.name] = json_seconds(value) if field.type is float else value
     return SettingsView(**shown)
+
+
+async def get_metrics(call: Call, params: Params) -> web.Response:
+    """Get this process's metrics, and the cell's, for Prometheus."""
+    return await metrics.get_metrics(call.request)
 
 
 async def get_status(call: Call, params: Params) -> Status:

@@ -4,7 +4,6 @@ import time
 from itertools import islice, pairwise
 from typing import Annotated
 
-from aiohttp import web
 from msgspec import Meta, Struct
 
 from paceline.api.calls import AtParams, Call, Params, existing
@@ -13,7 +12,6 @@ from paceline.api.surveys import Survey
 from paceline.api.wire import MAX_PAGE
 from paceline.events.specs import SECOND
 from paceline.events.units import json_amount, json_resources
-from paceline.metrics import routes as metrics
 from paceline.projections.node_map import NodeMap
 from paceline.projections.series import RESOURCES, Means
 from paceline.projections.views import Amounts, PoolView, RunView, run_view, seconds
@@ -134,11 +132,6 @@ async def get_series(call: Call, params: SeriesParams) -> UseOverTime:
         runs=[each and round(each.runs, 3) for each in means],
         waiting_jobs=[each and round(each.waiting_jobs, 3) for each in means],
     )
-
-
-async def get_metrics(call: Call, params: Params) -> web.Response:
-    """Get this process's metrics, and the cell's, for Prometheus."""
-    return await metrics.get_metrics(call.request)
 
 
 async def list_node_runs(call: Call, params: NodeRunsParams) -> list[NodeRun]:

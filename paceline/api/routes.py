@@ -1,4 +1,7 @@
-"""Every route that needs a token. The application and its OpenAPI document are both built from this table."""
+"""Every route that needs a token. The application and its OpenAPI document are both built from this table.
+
+A new route also needs a line in `access`, which says who may call it.
+"""
 
 from paceline.api import audit, cluster, dry_run, jobs, overview, requests, services, tokens, watch
 from paceline.api.calls import Route
@@ -48,7 +51,7 @@ ROUTES = [
     Route("GET", "/v1/watch/nodes", watch.watch_nodes, Update[NodeView], media=STREAM_MEDIA),
     Route("GET", "/v1/watch/pools", watch.watch_pools, Update[PoolView], media=STREAM_MEDIA),
     Route("GET", "/v1/watch/position", watch.watch_position, Update[None], media=STREAM_MEDIA),
-    Route("GET", METRICS_PATH, overview.get_metrics, str, media="text/plain"),
+    Route("GET", METRICS_PATH, cluster.get_metrics, str, media="text/plain"),
     Route("GET", "/v1/whoami", tokens.whoami, Caller),
     Route("GET", "/v1/tokens", tokens.list_tokens, list[TokenView]),
     Route("POST", "/v1/tokens", tokens.create_token, NewToken),

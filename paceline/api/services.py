@@ -66,7 +66,7 @@ async def get_rollout(call: Call, params: JobParams) -> RolloutView:
     if job.rollout is None:
         reason = f"{job.name} is a {job.spec.type} job. Only services, stateful jobs and daemons have rollouts."
         raise CallError("not_found", reason)
-    return rollout_view(call.queries.state, job, job.rollout, outdated_runs(job))
+    return rollout_view(job, job.rollout, outdated_runs(job))
 
 
 async def list_versions(call: Call, params: JobParams) -> list[Version]:

@@ -8,11 +8,11 @@ import structlog
 from msgspec import Meta
 
 from paceline.api.auth import GATE
-from paceline.api.calls import Call, Params
+from paceline.api.calls import Call, Params, read_parameter
 from paceline.api.problems import CallError
 from paceline.api.token_book import Created, Revoked, Token, TokenBook, digest_of, new_secret
 from paceline.api.token_wire import Caller, NewToken, TokenView
-from paceline.events.fields import FieldError, Reader, quote, suggestion
+from paceline.events.fields import quote, suggestion
 from paceline.events.limits import MAX_DURATION
 from paceline.events.principals import RESERVED_NAMES, TokenRole, principal_name
 from paceline.events.specs import SECOND
@@ -43,8 +43,8 @@ async def list_tokens(call: Call, params: Params) -> list[TokenView]:
 
 async def create_token(call: Call, params: CreateParams) -> NewToken:
     """Create a token. This answer is the only place that shows it."""
-    name = _read(principal_name, params.name, "name")
-    principal = _read(principal_name, params.principal or name, "principal")
+    name = read_parameter(principal_name, params.name, "name")
+    principal = read_parameter(principal_name, params.principal or name, "principal")
     if principal in RESERVED_NAMES:
         raise CallError("invalid", f"The principal {principal} is the server's own. Choose another.")
     book, secret, now = await _book(call), new_secret(), time.time()
@@ -83,13 +83,6 @@ async def _book(call: Call) -> TokenBook:
     book = call.request.app[GATE].book
     await book.sync()
     return book
-
-
-def _read(read: Reader[str], written: str, parameter: str) -> str:
-    try:
-        return read(written)
-    except FieldError as error:
-        raise error.under(parameter) from None
 
 
 def _view(token: Token) -> TokenView:
