@@ -8,6 +8,11 @@ from paceline.events.errors import InputError
 from paceline.projections.views import JobView, NodeView
 
 
+def is_within(pool: str, scope: str) -> bool:
+    """Whether the pool is `scope` or lies below it."""
+    return f"{pool}/".startswith(f"{scope.rstrip('/')}/")
+
+
 class _Filter(Struct, frozen=True, kw_only=True):
     """A label is `KEY=VALUE`, or `KEY` for any value. Each word of `text` must occur somewhere, in any case."""
 
@@ -46,7 +51,7 @@ class JobFilter(_Filter, frozen=True, kw_only=True):
     def matches(self, job: JobView) -> bool:
         if self.owner and job.owner != self.owner:
             return False
-        if self.pool and not (job.pool and f"{job.pool}/".startswith(f"{self.pool.rstrip('/')}/")):
+        if self.pool and not (job.pool and is_within(job.pool, self.pool)):
             return False
         return self._accepts(job.state, job.labels, (job.uid or job.name, job.type, job.pool, job.owner, job.reason))
 

@@ -12,6 +12,7 @@ from msgspec import Struct
 from paceline.events.specs import DEVICE, GPU_MODEL_LABEL, NODE_LABEL, RACK_LABEL, Resources, device_numbers
 from paceline.projections.series import RESOURCES
 from paceline.projections.state import Node, State
+from paceline.projections.views import NodeCondition, node_condition
 
 MOST_TILES = 2000
 MOST_GROUPS = 24
@@ -27,7 +28,7 @@ class Plot(Struct, gc=False):
 
     name: str
     labels: dict[str, str]
-    condition: Literal["ready", "closed", "lost"]
+    condition: NodeCondition
     capacity: list[int]
     used: list[int]
     devices: list[int]
@@ -186,7 +187,7 @@ def _plot(state: State, node: Node) -> Plot:
     return Plot(
         spec.name,
         spec.labels,
-        "ready" if node.is_open else "closed" if node.up else "lost",
+        node_condition(node),
         [spec.resources.get(name, 0) for name in RESOURCES],
         [cpu, memory, gpu],
         devices,

@@ -11,6 +11,7 @@ from paceline.events.bus.base import Bus
 from paceline.events.manifests.writing import pool_manifest
 from paceline.events.specs import SECOND, PoolSpec, job_uid
 from paceline.events.units import show_duration, show_resources
+from paceline.projections.filters import is_within
 from paceline.projections.history import HistoryLine, history_lines
 from paceline.projections.moment import Moment, check_within
 from paceline.projections.past import fold_until, folding, rounds_until
@@ -84,7 +85,7 @@ def _of_principal(state: State, event: d.Decision, name: str) -> Iterator[Histor
 
 def _of_pool(state: State, event: d.Decision, name: str) -> Iterator[HistoryLine]:
     def inside(pool: str) -> bool:
-        return f"{pool}/".startswith(name.rstrip("/") + "/")
+        return is_within(pool, name)
 
     match event:
         case d.Answered():

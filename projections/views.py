@@ -12,6 +12,8 @@ from paceline.events.units import json_resources
 from paceline.projections.state import FAILED, RESTING, SUCCEEDED, WAITING, Job, Node, Pace, Run, State
 
 Amounts = dict[str, int | float]
+NodeState = Literal["ready", "cordoned", "draining", "drained", "lost"]
+NodeCondition = Literal["ready", "closed", "lost"]  # for summaries: `closed` is cordoned, draining or drained
 
 
 class RunView(Struct, kw_only=True):
@@ -70,7 +72,7 @@ class NodeView(Struct, kw_only=True):
     """`isolation` and `runtime` are empty where limits are not enforced, and where containers cannot run."""
 
     name: str
-    state: Literal["ready", "cordoned", "draining", "drained", "lost"]
+    state: NodeState
     since: float
     resources: Amounts
     used: Amounts
@@ -233,7 +235,7 @@ def node_view(state: State, node: Node) -> NodeView:
         state=_node_state(node, bool(runs)),
         since=node.since / SECOND,
         resources=json_resources(spec.resources),
-        used=json_resources(resources_held(state, runs.values())),
+        used=json_resources(_resources_held(state, runs.values())),
         runs=len(runs),
         labels=spec.labels,
         taints=spec.taints,
@@ -249,7 +251,11 @@ def node_view(state: State, node: Node) -> NodeView:
     )
 
 
-def _node_state(node: Node, busy: bool) -> Literal["ready", "cordoned", "draining", "drained", "lost"]:
+def node_condition(node: Node) -> NodeCondition:
+    return "ready" if node.is_open else "closed" if node.up else "lost"
+
+
+def _node_state(node: Node, busy: bool) -> NodeState:
     if not node.up:
         return "lost"
     if node.drain_deadline is not None:
@@ -257,7 +263,7 @@ def _node_state(node: Node, busy: bool) -> Literal["ready", "cordoned", "drainin
     return "cordoned" if node.spec.cordoned else "ready"
 
 
-def resources_held(state: State, runs: Iterable[Run]) -> Resources:
+def _resources_held(state: State, runs: Iterable[Run]) -> Resources:
     held: Counter[str] = Counter()
     for run in runs:
         held.update(state.jobs[run.job].resources_of(run))

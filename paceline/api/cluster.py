@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from functools import cache
 from importlib import metadata
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from aiohttp import web
@@ -20,17 +20,13 @@ from paceline.processors.core.demand import unmet_demand
 from paceline.projections.filters import NodeFilter
 from paceline.projections.queries import Page
 from paceline.projections.search import search_nodes
-from paceline.projections.state import State
-from paceline.projections.views import Autoscaling, NodeView, PoolView
+from paceline.projections.views import Autoscaling, NodeState, NodeView, PoolView, node_condition
 
 _STATUS_SECONDS = 3
 
 
 class NodeFilterParams(Params):
-    state: Annotated[
-        tuple[Literal["ready", "cordoned", "draining", "drained", "lost"], ...],
-        Meta(description="Only nodes in these states."),
-    ] = ()
+    state: Annotated[tuple[NodeState, ...], Meta(description="Only nodes in these states.")] = ()
     label: Annotated[tuple[str, ...], Meta(description="Only nodes with all these labels: KEY=VALUE, or KEY.")] = ()
     text: Annotated[str, Meta(description="Words to find in name, address and labels.")] = ""
 
@@ -129,17 +125,11 @@ async def get_status(call: Call, params: Params) -> Status:
         seq=position.seq,
         lag=flow.lag if flow else None,
         backlog=flow.backlog if flow else None,
-        nodes=_count_nodes(state),
+        nodes={"ready": 0, "lost": 0} | Counter(map(node_condition, state.nodes.values())),
         jobs={"pending": len(state.jobs) - running, "running": running},
         capacity=json_resources(capacity),
         used=json_resources(dict(sorted((+call.queries.series.used).items()))),
     )
-
-
-def _count_nodes(state: State) -> dict[str, int]:
-    """A `closed` node is up, but drained, draining or cordoned."""
-    kinds = ("ready" if node.is_open else "closed" if node.up else "lost" for node in state.nodes.values())
-    return {"ready": 0, "lost": 0} | Counter(kinds)
 
 
 async def _measure_flow(call: Call) -> _Flow | None:
