@@ -14,8 +14,9 @@ from typing import get_args
 
 from paceline.events.specs import Policy
 from paceline.importers import Options, import_files
-from paceline.simulator.compare import Result, completions, result_of, under_policy
+from paceline.simulator.compare import Result, result_of, under_policy
 from paceline.simulator.engine import simulate
+from paceline.simulator.report import completions
 from paceline.simulator.scenario import parse_scenario
 
 COLUMNS = ("mean_completion", "p95_completion", "max_completion", "resizes")
@@ -25,7 +26,7 @@ def run(policy: Policy, no_hints: bool, path: Path) -> tuple[Result, str]:
     """The result, and the name of the slowest job."""
     scenario = under_policy(parse_scenario(import_files([path], Options(no_hints=no_hints or None)).scenario), policy)
     report = simulate(scenario)
-    result, spans = result_of(policy, scenario, report), completions(report)
+    result, spans = result_of(policy, scenario, report), completions(report.jobs)
     if result.succeeded != result.jobs:
         raise SystemExit(f"{path}: under {policy}, only {result.succeeded} of {result.jobs} jobs succeeded.")
     return result, max(spans, key=spans.__getitem__)

@@ -1,16 +1,12 @@
 """One workload under several training policies."""
 
-from math import ceil
-
 from msgspec import Struct
 from msgspec.structs import replace
 
 from paceline.events.inputs import SetPool
 from paceline.events.specs import DEFAULT_POOL, Policy, PoolSpec
-from paceline.simulator.report import Report
+from paceline.simulator.report import Report, completions, p95
 from paceline.simulator.scenario import Scenario, Step, Submit
-
-TAIL = 0.95
 
 
 class Result(Struct):
@@ -49,17 +45,9 @@ def under_policy(scenario: Scenario, policy: Policy) -> Scenario:
     return replace(scenario, pools=pools, timeline=tuple(map(changed, scenario.timeline)))
 
 
-def completions(report: Report) -> dict[str, float]:
-    return {
-        name: job.finished - job.submitted
-        for name, job in report.jobs.items()
-        if job.state == "succeeded" and job.finished is not None
-    }
-
-
 def result_of(policy: Policy, scenario: Scenario, report: Report) -> Result:
-    spans, summary, training = sorted(completions(report).values()), report.summary, training_jobs(scenario)
-    changes = {
+    spans, summary, training = completions(report.jobs).values(), report.summary, training_jobs(scenario)
+    changes = {  # a report has no resizes, but each is an instant within a job's life at which runs start or end
         (run.job, time)
         for run in report.runs
         if run.job in training and run.start != run.end
@@ -71,8 +59,8 @@ def result_of(policy: Policy, scenario: Scenario, report: Report) -> Result:
         jobs=len(report.jobs),
         succeeded=len(spans),
         mean_completion=summary.mean_completion,
-        p95_completion=spans[ceil(TAIL * len(spans)) - 1] if spans else None,
-        max_completion=spans[-1] if spans else None,
+        p95_completion=p95(spans) if spans else None,
+        max_completion=max(spans, default=None),
         mean_wait=summary.mean_wait,
         makespan=summary.makespan,
         resizes=len(changes),

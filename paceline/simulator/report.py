@@ -1,5 +1,7 @@
 """What a simulation gives back. Times are seconds."""
 
+from collections.abc import Collection
+from math import ceil
 from statistics import fmean
 
 from msgspec import Struct
@@ -42,11 +44,23 @@ class Report(Struct):
     refused: list[str]
 
 
+def completions(jobs: dict[str, JobReport]) -> dict[str, float]:
+    """From submission to finish, for each job that succeeded."""
+    return {
+        name: job.finished - job.submitted
+        for name, job in jobs.items()
+        if job.state == "succeeded" and job.finished is not None
+    }
+
+
+def p95(values: Collection[float]) -> float:
+    """By nearest rank, so it is always one of the values."""
+    return sorted(values)[ceil(0.95 * len(values)) - 1]
+
+
 def summarise(jobs: dict[str, JobReport], runs: list[RunReport]) -> Summary:
     waits = [job.started - job.submitted for job in jobs.values() if job.started is not None]
-    spans = [
-        job.finished - job.submitted for job in jobs.values() if job.state == "succeeded" and job.finished is not None
-    ]
+    spans = completions(jobs).values()
     return Summary(
         mean_wait=fmean(waits) if waits else None,
         mean_completion=fmean(spans) if spans else None,

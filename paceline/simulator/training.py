@@ -1,14 +1,13 @@
 """Simulated training: work gets done at the true speed of a job's instances, and they report their progress."""
 
 from heapq import heappop, heappush
-from math import ceil
 
 from msgspec import Struct
 
 from paceline.events.inputs import ProgressReported
-from paceline.events.specs import DEVICE, MINUTE, JobSpec
+from paceline.events.specs import MINUTE, JobSpec
 from paceline.projections.state import Run, State
-from paceline.simulator.truth import Curve, Truth, speedup_at
+from paceline.simulator.truth import Curve, Truth, is_spread, speedup_at
 
 REPORT_EVERY = MINUTE
 PROMPT_REPORTS = 2  # these measure a stretch's speed. Later ones tell nothing new, so their gaps grow
@@ -112,6 +111,5 @@ class Trainings:
 
     def _speed(self, course: Course, runs: list[Run]) -> float:
         gpus = sum(self._state.jobs[run.job].resources_of(run).get("gpu", 0) for run in runs)
-        fewest = ceil(gpus / self._widest) if self._widest >= DEVICE else 1
-        is_spread = len({run.node for run in runs}) > fewest
-        return speedup_at(course.spread if is_spread else course.packed, len(runs))
+        spread = is_spread(len({run.node for run in runs}), gpus, self._widest)
+        return speedup_at(course.spread if spread else course.packed, len(runs))

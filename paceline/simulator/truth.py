@@ -1,13 +1,14 @@
 """A scenario's `simulate` key: how a job really behaves, which the core never sees."""
 
 from bisect import bisect_left
+from math import ceil
 from typing import Any
 
 from msgspec import Struct
 
 from paceline.events.fields import Reader, flag, integer
 from paceline.events.manifests import training, values
-from paceline.events.specs import Resources
+from paceline.events.specs import DEVICE, Resources
 from paceline.events.units import parse_duration
 
 Curve = tuple[tuple[int, float], ...]  # sizes in ascending order, each with its speedup
@@ -36,6 +37,11 @@ def speedup_at(curve: Curve, size: int) -> float:
         return curve[-1][1]
     (low, slow), (high, fast) = curve[index - 1] if index else (0, 0.0), curve[index]
     return slow + (fast - slow) * (size - low) / (high - low)
+
+
+def is_spread(nodes: int, gpus: int, widest: int) -> bool:
+    """Whether these GPUs are on more nodes than the widest node makes necessary. Both amounts are in thousandths."""
+    return nodes > (ceil(gpus / widest) if widest >= DEVICE else 1)
 
 
 def _curve(value: object) -> Curve:

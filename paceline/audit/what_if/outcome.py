@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from math import ceil
 from statistics import fmean
 
 from msgspec import Struct
@@ -12,6 +11,7 @@ from paceline.audit.usage import Meter
 from paceline.audit.what_if.timeline import ALIAS
 from paceline.events.decisions import Decision
 from paceline.events.specs import ROOT_POOL, SECOND
+from paceline.simulator.report import p95
 
 
 class Outcome(Struct, kw_only=True):
@@ -25,6 +25,11 @@ class Outcome(Struct, kw_only=True):
     mean_completion: float | None
     evictions: int
     used: dict[str, float]  # in resource-seconds
+
+
+NOTHING = Outcome(
+    jobs=0, never_started=0, succeeded=0, mean_wait=None, p95_wait=None, mean_completion=None, evictions=0, used={}
+)
 
 
 class Tally:
@@ -62,17 +67,14 @@ class Tally:
                     self._spans[pool].append(time - job.submitted)
 
     def _outcome(self, pool: str, used: dict[str, float]) -> Outcome:
-        waits, spans = sorted(self._waits[pool]), sorted(self._spans[pool])
+        waits, spans = self._waits[pool], self._spans[pool]
         return Outcome(
             jobs=len(waits),
             never_started=int(self._counts[pool]["never_started"]),
             succeeded=len(spans),
             mean_wait=fmean(waits) / SECOND if waits else None,
-            p95_wait=waits[ceil(0.95 * len(waits)) - 1] / SECOND if waits else None,
+            p95_wait=p95(waits) / SECOND if waits else None,
             mean_completion=fmean(spans) / SECOND if spans else None,
             evictions=self._counts[pool]["evictions"],
             used=used,
         )
-
-
-NOTHING = Tally()._outcome(ROOT_POOL, {})

@@ -1,15 +1,14 @@
 """A training job's true speeds, fitted to the progress that it reported and the time at which it finished."""
 
 from collections import Counter
-from math import ceil
 
 import numpy as np
 
 from paceline.audit.ledger import RunRecord
-from paceline.events.specs import DEVICE, HOUR, Training
-from paceline.simulator.truth import Curve, Truth, speedup_at
+from paceline.events.specs import HOUR, Training
+from paceline.processors.core.learning import SPLIT_SPEED
+from paceline.simulator.truth import Curve, Truth, is_spread, speedup_at
 
-SPLIT_SPEED = 0.8  # as the scheduler itself assumes, until it has measured a split
 _WORK = 1000 * HOUR  # only speed over work can be seen, so the scale is free
 _FINISH_WEIGHTS = (1e-3, 1e3)
 
@@ -87,5 +86,5 @@ class Course:
 def _by_split(spent: Counter[Shape], widest: int) -> Counter[tuple[int, bool]]:
     total: Counter[tuple[int, bool]] = Counter()
     for (size, nodes, gpus), time in spent.items():
-        total[size, nodes > (ceil(gpus / widest) if widest >= DEVICE else 1)] += time
+        total[size, is_spread(nodes, gpus, widest)] += time
     return total
