@@ -30,7 +30,7 @@ from paceline.simulator.scenario import Action, FailNode, NextRound, RecoverNode
 from paceline.simulator.schedules import Ticks
 from paceline.simulator.tasks import Tasks
 from paceline.simulator.training import Trainings
-from paceline.simulator.usage import Meter
+from paceline.simulator.usage import RealUsage
 
 PRINCIPAL = "simulator"
 # Holds lapse and return for ever behind an endless task. Once a whole turn of that has let nothing start, it is over.
@@ -49,11 +49,11 @@ class Simulation:
         self.core = Core(state := State())
         self._recall = Recall()
         self._nodes = Nodes()
-        self._meter = Meter(state)
+        self._usage = RealUsage(state)
         self._ticks = Ticks(state)
         widest = max((node.resources.get("gpu", 0) for node in scenario.all_nodes()), default=0)
         self._trainings = Trainings(state, widest)
-        self._tasks = Tasks(state, self._trainings, self._meter if scenario.states_usage() else None)
+        self._tasks = Tasks(state, self._trainings, self._usage if scenario.states_usage() else None)
         self._watchdog = Watchdog(state, self._tasks.truths_of)
         self._recorder = Recorder(scenario)
         self._steps = deque(scenario.timeline)
@@ -61,6 +61,7 @@ class Simulation:
 
     def run(self, on_progress: Callable[[int, int], None] | None = None) -> Report:
         scenario, state = self._scenario, self.core.state
+        # Unless it asks for the brake, a scenario that fails many nodes at once means them to be gone.
         settings = replace(scenario.settings, brake_for=scenario.settings.brake_for or 0)
         setup: list[InputEvent] = [Configure(change=settings), *(SetPool(spec=pool) for pool in scenario.pools)]
         events: list[InputEvent] = [*self._nodes.join(scenario.nodes, 0), *setup]
@@ -81,7 +82,7 @@ class Simulation:
             if isinstance(action := self._steps.popleft().action, NextRound):
                 break
             events += self._act(action, now)
-        return [*events, *self._meter.measure(self._nodes.down)] if self._meter.stale else events
+        return [*events, *self._usage.measure(self._nodes.down)] if self._usage.stale else events
 
     def _act(self, action: Action, now: int) -> list[InputEvent]:
         seq = self.core.state.cell.seq
@@ -90,7 +91,7 @@ class Simulation:
                 self._tasks.learn(action)
                 return [action.request]
             case SetUsage():
-                self._meter.restate(action.job, action.resources)
+                self._usage.restate(action.job, action.resources)
                 return []
             case FailNode():
                 return self._fail([action.node], now)
@@ -136,7 +137,7 @@ class Simulation:
         return reclaim, self._fail(self._nodes.take_reclaimed(now), now)
 
     def _next_time(self, now: int) -> int | None:
-        if self._meter.stale:
+        if self._usage.stale:
             return now
         step = self._steps[0].at if self._steps else None
         coming = step, self._tasks.next_report(now), self._ticks.next_due(now), self.core.next_deadline()

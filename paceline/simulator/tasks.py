@@ -11,7 +11,7 @@ from paceline.projections.state import State
 from paceline.simulator.scenario import Submit
 from paceline.simulator.training import Trainings
 from paceline.simulator.truth import Truth
-from paceline.simulator.usage import Meter
+from paceline.simulator.usage import RealUsage
 
 STOPPED_BY_SIGTERM = 143
 
@@ -19,10 +19,10 @@ Happening = Literal["exited", "ready", "unhealthy"]
 
 
 class Tasks:
-    """Without a `meter`, every run uses all that it asks for and no node reports its usage."""
+    """Without `usage`, every run uses all that it asks for and no node reports its usage."""
 
-    def __init__(self, state: State, trainings: Trainings, meter: Meter | None) -> None:
-        self._state, self._trainings, self._meter = state, trainings, meter
+    def __init__(self, state: State, trainings: Trainings, usage: RealUsage | None) -> None:
+        self._state, self._trainings, self._usage = state, trainings, usage
         self._submitted: dict[int, tuple[Truth, ...]] = {}  # by the id of the spec, which the scenario keeps alive
         self._versions: dict[tuple[int, int], tuple[JobSpec, tuple[Truth, ...]]] = {}
         self._for_copies: dict[int, tuple[Truth, ...]] = {}  # by the job that has the schedule
@@ -63,8 +63,8 @@ class Tasks:
         numbers = sorted(run.id for run in runs)
         self._dead.update(numbers)
         self._regrouped.update(run.job for run in runs if run.job in self._training)
-        if self._meter:
-            self._meter.end(numbers)
+        if self._usage:
+            self._usage.end(numbers)
         return numbers
 
     def next_report(self, now: int) -> int | None:
@@ -93,8 +93,8 @@ class Tasks:
             finished, progress = self._trainings.take_due(now)
             exits += [_exited(finished, "exited", [0] * len(finished))] if finished else []
             others += [progress] if progress.runs else []
-        if self._meter:
-            self._meter.end([run for report in exits for run in report.runs])
+        if self._usage:
+            self._usage.end([run for report in exits for run in report.runs])
         return [*exits, *others]
 
     def _going(self, runs: list[int]) -> list[int]:
@@ -122,10 +122,10 @@ class Tasks:
         spec, truths = self._versions[event.job, event.version]
         for runs, truth in _alike(event, spec, truths):
             self._plan(now, spec, runs, truth)
-            if self._meter:
+            if self._usage:
                 for run in runs:
                     if run in self._state.runs:
-                        self._meter.start(self._state.runs[run], truth)
+                        self._usage.start(self._state.runs[run], truth)
         if spec.training:
             self._regrouped.add(event.job)
 
@@ -141,8 +141,8 @@ class Tasks:
     def _ended(self, event: d.RunsEnded) -> None:
         if self._dead:
             self._dead.difference_update(event.runs)
-        if self._meter:
-            self._meter.end(event.runs)
+        if self._usage:
+            self._usage.end(event.runs)
         if event.job in self._training:
             self._regrouped.add(event.job)
 

@@ -8,7 +8,7 @@ from paceline.projections.state import Job, Run, State
 from paceline.simulator.truth import Truth
 
 
-class Meter:
+class RealUsage:
     def __init__(self, state: State) -> None:
         self._state = state
         self._stated: dict[str, Resources] = {}  # by job name, from `usage` steps
@@ -40,13 +40,13 @@ class Meter:
         if not nodes:
             return []
         jobs = self._state.jobs
-        usages = [[self._usage(jobs[run.job], run) for run in self._counted[node].values()] for node in nodes]
+        usages = [[self._used_by(jobs[run.job], run) for run in self._counted[node].values()] for node in nodes]
         cpu, memory, gpu = (
             [sum(usage.get(resource, 0) for usage in on_node) for on_node in usages]
             for resource in ("cpu", "memory", "gpu")
         )
         return [UsageMeasured(seq=self._state.cell.seq, nodes=nodes, cpu=cpu, memory=memory, gpu=gpu)]
 
-    def _usage(self, job: Job, run: Run) -> Resources:
+    def _used_by(self, job: Job, run: Run) -> Resources:
         stated = self._stated.get(job.name)
         return self._truths[run.id] | stated if stated else self._truths[run.id]

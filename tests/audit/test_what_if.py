@@ -1,3 +1,5 @@
+import inspect
+import re
 from pathlib import Path
 
 import pytest
@@ -5,10 +7,13 @@ import pytest
 from paceline.audit.what_if.changes import Changes
 from paceline.audit.what_if.compare import Comparison
 from paceline.audit.what_if.outcome import Outcome
+from paceline.audit.what_if.timeline import is_run_again
 from paceline.events.errors import InputError
 from paceline.events.specs import SECOND, NodeSpec, PoolSpec, SettingsChange
 from paceline.files import read_documents
+from paceline.processors.core import permit, permit_pools
 from tests.support.histories import EVICTION, contended, record, run_again, submit
+from tests.support.scripted import answer
 
 SCENARIOS = Path(__file__).parent.parent / "core" / "scenarios"
 
@@ -84,3 +89,10 @@ def test_a_change_that_the_scheduler_would_refuse_is_an_error(tmp_path: Path) ->
     pools = PoolSpec(name="/p", reservation={"cpu": 1000}), PoolSpec(name="/p/q", reservation={"cpu": 2000})
     with pytest.raises(InputError, match=r"would refuse this change: .*/p"):
         run_again(record(EVICTION, tmp_path / "journal"), Changes(pools=pools))
+
+
+def test_no_request_that_was_refused_for_who_sent_it_is_run_again() -> None:
+    """The simulator is an admin, so it would be granted."""
+    codes = set(re.findall(r'Refusal\(\s*"(\w+)"', inspect.getsource(permit) + inspect.getsource(permit_pools)))
+    assert "not_yours" in codes
+    assert [code for code in codes if is_run_again(answer("r", "job", "rejected", code=code))] == []

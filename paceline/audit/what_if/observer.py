@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from paceline.audit.ledger import Ledger, RunRecord
 from paceline.audit.what_if.behaviour import Behaviour
-from paceline.audit.what_if.speeds import Course
+from paceline.audit.what_if.speeds import SeenCourse
 from paceline.events import decisions as d
 from paceline.events.inputs import InputEvent, NodesSilent, ProgressReported, RunsExited
 from paceline.events.journal import Round
@@ -16,7 +16,7 @@ class Observer:
     def __init__(self) -> None:
         self.behaviour = Behaviour()
         self.fitted: set[str] = set()  # the training jobs whose speeds were measured
-        self.courses: dict[str, Course] = {}
+        self.courses: dict[str, SeenCourse] = {}
         self._ledger = Ledger()
         self._now = self._resize_cost = self._widest = 0
         self._stopping: set[int] = set()
@@ -57,7 +57,7 @@ class Observer:
                 if spec.schedule:
                     self._versions[event.job] = 1
                 elif spec.training:
-                    self.courses[uid] = Course(spec.training)
+                    self.courses[uid] = SeenCourse(spec.training)
             case d.JobUpdated() if event.job in self._versions:
                 self._versions[event.job] = event.version
             case d.JobScaled():
@@ -97,7 +97,7 @@ class Observer:
                 for run in [run for runs in self._workers.values() for run in runs.values() if run.node in silent]:
                     self._drop_worker(run)
 
-    def _course_of(self, number: int) -> Course | None:
+    def _course_of(self, number: int) -> SeenCourse | None:
         run = self._ledger.runs.get(number)
         return self.courses.get(run.job.uid) if run and number not in self._stopping else None
 

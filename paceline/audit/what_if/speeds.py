@@ -15,7 +15,7 @@ _FINISH_WEIGHTS = (1e-3, 1e3)
 Shape = tuple[int, int, int]  # instances, their nodes, and their GPUs in thousandths
 
 
-class Course:
+class SeenCourse:
     """The time that a job spent in each shape, at each moment at which its progress was known."""
 
     def __init__(self, hints: Training) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
@@ -32,6 +33,14 @@ _UNREAD = ("id_reused", "malformed", "invalid", "too_large", "quarantined")
 Truths = Callable[[str, int, JobSpec], tuple[Truth, ...]]
 
 
+class _Submission(NamedTuple):
+    """It becomes a `Submit` once the whole history has shown how this version of the job behaves."""
+
+    request: i.SubmitJob
+    uid: str
+    version: int  # 0 if the request made none
+
+
 class Timeline:
     """A batch job that reuses a name gets an alias, lest it be taken for an update of one that now ends later."""
 
@@ -41,7 +50,7 @@ class Timeline:
         self._pools = {pool.name for pool in changes.pools}
         self._nodes = {node.name for node in changes.nodes}
         self._settings = dict(stated_fields(changes.settings))
-        self._steps: list[tuple[int, Action | tuple[i.SubmitJob, str, int]]] = []
+        self._steps: list[tuple[int, Action | _Submission]] = []
         self._aliases: dict[str, str] = {}  # by uid, and by name for the latest to bear it
         self._now: int | None = None
         self._quiet_rounds = 0  # of this instant, since its last step
@@ -51,7 +60,7 @@ class Timeline:
         self._now = whole.time
         answers = iter(_answers(whole))
         for each in whole.inputs:
-            action: Action | tuple[i.SubmitJob, str, int] | None = None
+            action: Action | _Submission | None = None
             match event := each.event:
                 case i.Request():
                     action = self._request(event, each.principal, *next(answers))
@@ -72,7 +81,7 @@ class Timeline:
         known: dict[tuple[str, int], tuple[Truth, ...]] = {}
         steps = []
         for time, action in self._steps:
-            if isinstance(action, tuple):
+            if isinstance(action, _Submission):
                 request, uid, version = action
                 if (uid, version) not in known or not version:
                     known[uid, version] = truths(uid, version, request.spec)
@@ -86,7 +95,7 @@ class Timeline:
 
     def _request(
         self, request: i.RequestEvent, principal: str, answer: d.Answered, version: int
-    ) -> Action | tuple[i.SubmitJob, str, int] | None:
+    ) -> Action | _Submission | None:
         if not is_run_again(answer) or isinstance(request, i.BadRequest):
             return None
         request = replace(request, id="", digest="", owner=request.owner or principal)
@@ -99,7 +108,7 @@ class Timeline:
                     self._aliases[spec.name] = self._aliases[answer.uid] = alias
                     spec = replace(spec, after=after)
                 self.counts["updates"] += answer.change == "updated"
-                return replace(request, spec=self._aliased(spec, answer.uid)), answer.uid, version
+                return _Submission(replace(request, spec=self._aliased(spec, answer.uid)), answer.uid, version)
             case i.CancelJob() | i.ScaleJob() | i.SteerRollout() | i.ReleaseInstance():
                 return replace(request, job=self._alias(request.job))
             case i.SetPool() | i.DeletePool():
