@@ -1,6 +1,7 @@
 """The dashboard, in Chromium."""
 
 import re
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -111,9 +112,12 @@ def test_markup_stays_text(page: Page, client: Client) -> None:
     assert page.locator("main img, #detail b").count() == 0
 
 
-def test_the_slider_takes_the_whole_page_back(page: Page, client: Client) -> None:
+def test_the_slider_takes_the_whole_page_back(page: Page, cluster: Cluster, client: Client) -> None:
     client.apply(small_job("bygone", resources={"gpu": 1}))
     expect(row(page, "bygone")).to_contain_text("running")
+    # The slider has a thousand steps over the journal's age, and some must fall within this job's life.
+    began, started = client.journal().first_time or 0, client.job("bygone").started or 0
+    cluster.until(lambda: time.time() - started > (started - began) / 50, "it has run for long enough")
     client.cancel("bygone")
     expect(row(page, "bygone")).to_contain_text("cancelled")
 
@@ -131,7 +135,7 @@ def test_the_slider_takes_the_whole_page_back(page: Page, client: Client) -> Non
             low, high = (middle, high) if shown < wanted else (low, middle)
         slider.fill(str(high))
 
-    reach(client.job("bygone").started or 0)
+    reach(started)
     expect(row(page, "bygone")).to_contain_text("running")
     expect(page.locator("#totals")).to_contain_text("1 of 4")
     expect(page.locator('#pool-tree tr[data-key="/default"] .number').first).to_have_text("1")

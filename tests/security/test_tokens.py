@@ -85,7 +85,7 @@ def test_expiry_and_revocation_end_calls_that_are_open(secured: Any, login: Logi
         expiring, revoked = (threads.submit(each.poll, "never", PATIENCE) for each in (brief, doomed))
         assert "The token brief" in str(expiring.exception())
         secured.admin.revoke_token("doomed")
-        assert "doomed was revoked or expired during the call" in str(revoked.exception())
+        assert "The token doomed was revoked" in str(revoked.exception())
     with pytest.raises(ApiError, match="has expired"):
         brief.jobs()
     assert secured.admin.create_token("brief").state == "active"

@@ -1,3 +1,5 @@
+// The row of figures at the top of the overview.
+
 import { byId, h, show } from "./dom.js";
 import { amount, counted, duration, number, percent, RESOURCES } from "./format.js";
 import { meter } from "./parts.js";
