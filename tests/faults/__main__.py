@@ -5,7 +5,7 @@ import sys
 import time
 from collections import Counter
 
-from tests.faults.simulation import simulate
+from tests.faults.simulation import crash_at_every_step, crash_at_step, simulate
 
 _REPORT_EVERY = 250
 
@@ -17,31 +17,40 @@ def seeds(text):
     return found
 
 
+def runs(options):
+    trace = print if options.trace else None
+    for seed in options.seeds:
+        if options.every_step:
+            yield from crash_at_every_step(seed)
+        else:
+            yield crash_at_step(seed, options.step, trace) if options.step else simulate(seed, trace)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.faults", description=__doc__)
     parser.add_argument("seeds", type=seeds, help="a seed, or a range such as 0-9999")
     parser.add_argument("--trace", action="store_true", help="print each fault, round and log line")
+    parser.add_argument("--step", type=int, help="in place of the seed's faults, one crash at this step")
+    parser.add_argument("--every-step", action="store_true", help="the same, at each step in turn")
     options = parser.parse_args()
     counts, done, failed = Counter(), 0, []
     try:
-        for seed in options.seeds:
-            result = simulate(seed, print if options.trace else None)
+        for done, result in enumerate(runs(options), 1):
             counts.update(result.counts)
-            done += 1
-            failed += [seed] * bool(result.failure)
-            if result.failure or len(options.seeds) == 1:
+            failed += [result.seed] * bool(result.failure)
+            if result.failure or options.trace:
                 print(result, flush=True)
             if done % _REPORT_EVERY == 0:
-                print(f"{done} seeds, {len(failed)} failed, {time.process_time():.0f} s of cpu", flush=True)
+                print(f"{done} runs, {len(failed)} failed, {time.process_time():.0f} s of cpu", flush=True)
     except KeyboardInterrupt:
-        print("interrupted")
+        failed.append("(interrupted)")
     places = {name.partition(" at ")[2] for name in counts} - {""}
     for name, count in sorted(counts.items()):
         if " at " not in name:
             print(f"{count:>12,} {name}")
     print(f"{len(places):>12,} kinds of step at which a process was harmed")
-    print(f"{done} seeds in {time.process_time():.0f} s of cpu; {len(failed)} failed", *failed)
-    return bool(failed) or done < len(options.seeds)
+    print(f"{done} runs in {time.process_time():.0f} s of cpu. Failed:", *failed or ["none"])
+    return bool(failed)
 
 
 if __name__ == "__main__":

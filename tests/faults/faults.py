@@ -1,6 +1,7 @@
 """What is done to a cell. Each seed takes only some kinds, since one kind of fault can hide another."""
 
 import asyncio
+from functools import partial
 
 from tests.faults.bus import MISHAPS
 from tests.faults.workload import NODE_TIMEOUT
@@ -114,9 +115,7 @@ class Faults:
             nonlocal is_spent
             if process.alive and not (is_spent or self._is_over):
                 is_spent = True
-                self._note(kind, f"{process.machine.name} {where}")
-                self._cell.counts[f"{kind} at {process.machine.name.partition('-')[0]}: {where}"] += 1
-                harm(process)
+                self._harm(kind, process, where, harm)
 
         def trap(step):
             nonlocal left
@@ -127,6 +126,11 @@ class Faults:
 
         process.traps.append(trap)
         self._broker.later(_PATIENCE, spring, "idle")
+
+    def _harm(self, kind, process, step, harm):
+        self._note(kind, f"{process.machine.name} {step}")
+        self._cell.counts[f"{kind} at {process.machine.name.partition('-')[0]}: {step}"] += 1
+        harm(process)
 
     def _kill(self, process):
         self._cell.kill(process)
@@ -164,3 +168,22 @@ class Faults:
     def _count_mishap(self, kind, step):
         is_unknown_commit = step == "committing" and kind != "refused"
         self._note("unknown commit" if is_unknown_commit else kind, step or "a message")
+
+
+class OneCrash(Faults):
+    """No fault but one: whichever process takes the cell's `step`th step that changes anything is killed there."""
+
+    def __init__(self, cell, rng, seconds, step=None):
+        super().__init__(cell, rng, seconds)
+        self._step = step
+
+    def begin(self):
+        for role in _TELLING_STEPS:
+            for machine in self._cell.machines[role]:
+                machine.process.traps.append(partial(self._count, machine.process))
+
+    def _count(self, process, step):
+        if not step.endswith(("reading", "ends", "publishers", "heartbeats")):
+            self._cell.counts["steps"] += 1
+            if self._cell.counts["steps"] == self._step:
+                self._harm("crash", process, step, self._kill)

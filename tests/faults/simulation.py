@@ -6,16 +6,17 @@ import tempfile
 import traceback
 from collections import Counter
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from random import Random
 
 from paceline.events import decisions as d
+from paceline.events.bus.topics import Partition
 from paceline.processors.core.engine import warm_up
 from tests.faults.books import Books, BrokenPromiseError, require
 from tests.faults.cell import Cell
 from tests.faults.checks import check_all, unfinished
-from tests.faults.faults import Faults
+from tests.faults.faults import Faults, OneCrash
 from tests.faults.loop import PROCESS, LivelockError, VirtualLoop
 from tests.faults.replay import Copies, decide_again
 from tests.faults.stand_ins import standing_in
@@ -36,11 +37,13 @@ class Result:
     counts: Counter | None = None
     promise: str = ""
     failure: str = ""
+    flags: str = ""
 
     def __str__(self):
         if not self.failure:
             return f"seed {self.seed} passed, with the digest {self.digest}"
-        return f"seed {self.seed} failed. {self.failure}\nRun it again: python -m tests.faults {self.seed} --trace"
+        command = f"python -m tests.faults {self.seed} {self.flags}--trace"
+        return f"seed {self.seed} failed. {self.failure}\nRun it again: {command}"
 
 
 @cache
@@ -78,6 +81,18 @@ def simulate(seed, trace=None, new_faults=Faults):
     return result
 
 
+def crash_at_step(seed, step, trace=None):
+    result = simulate(seed, trace, partial(OneCrash, step=step))
+    result.flags = f"--step {step} "
+    return result
+
+
+def crash_at_every_step(seed, stride=1):
+    """A run for each step that the seed's cell takes without faults."""
+    steps = simulate(seed, new_faults=OneCrash).counts["steps"]
+    return (crash_at_step(seed, step) for step in range(1, steps + 1, stride))
+
+
 async def _live(seed, cell, books, copies, faults):
     work = random_workload(Random(f"work {seed}"), [keeper.node for keeper in cell.keepers], FAULTY_SECONDS)
     cell.start_all()
@@ -112,8 +127,13 @@ async def _watch(seconds, cell, books):
 
 def _work_done(cell, books, loop):
     stops = [each for _, _, decisions in books.rounds for each in decisions if isinstance(each, d.RunsStopping)]
+    outcomes = cell.broker.logs[Partition(cell.broker.topics.outcomes)].committed()
+    told = [value for record in outcomes for _, value in record.headers if value.endswith(b" last")]
     return Counter(
         {
+            "dispatchers": len(cell.machines["dispatcher"]),
+            "rounds told": len(set(told)),
+            "rounds told again": len(told) - len(set(told)),
             "seconds": round(loop.now),
             "callbacks": loop.calls,
             "rounds": len(books.rounds),

@@ -28,6 +28,10 @@ def random_workload(rng, nodes, seconds):
         story = _Story(rng, work, f"{kind.__name__[1:]}-{number}", nodes, start)
         kind(story)
         work.stories.append(story.requests)
+    # The cell must still take work when it is all over, and a retry needs its timers to run.
+    last = _Story(rng, work, "afterwards", nodes, seconds)
+    last.submit(retries=1, command=["work", "0.1", "1"])
+    work.stories.append(last.requests)
     return work
 
 

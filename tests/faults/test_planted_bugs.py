@@ -1,0 +1,191 @@
+"""Each of these bugs is put into the real hosts, and the checkers must find it."""
+
+import pytest
+
+from paceline.events import codec
+from paceline.events.bus.base import BusError, JournalWriter, Message, WriterLostError
+from paceline.events.decisions import Answered
+from paceline.events.outcomes import encode_outcome, outcome_of
+from paceline.processors.dispatch import dispatcher
+from paceline.processors.dispatch.sent import Sent
+from paceline.processors.leader import epoch
+from paceline.processors.leader.clock import JournalClock
+from paceline.processors.leader.outbox import Outbox
+from paceline.processors.leader.scheduler import Scheduler
+from paceline.processors.liveness.processor import Liveness
+from paceline.processors.projector import Projector
+from paceline.projections.recall import Recall
+from paceline.projections.recall_index import RecallIndex
+from paceline.projections.snapshots import Snapshots
+from paceline.sinks.agent.inbox import Inbox
+from paceline.sinks.agent.outbox import Outbox as AgentOutbox
+from paceline.sinks.agent.plan import Applied
+from tests.faults.simulation import simulate
+
+MOST_SEEDS = 300
+BUGS = {}
+
+
+def breaks(*promises):
+    """A bug is a function that is given `wrap(owner, name)`, whose replacement gets the real one first."""
+
+    def note(bug):
+        BUGS[bug] = promises
+        return bug
+
+    return note
+
+
+class _UnfencedWriter(JournalWriter):
+    def __init__(self, bus):
+        self._bus = bus
+
+    async def append(self, entries, at=None):
+        try:
+            return (await self._bus.publish_many([Message(self._bus.topics.journal, each) for each in entries]))[-1] + 1
+        except BusError as error:
+            raise WriterLostError(str(error)) from error
+
+    async def close(self):
+        pass
+
+
+@breaks("one journal")
+def the_leader_does_not_fence(wrap):
+    @wrap(Scheduler, "_lead")
+    def lead(real, scheduler, candidate, replica):
+        async def fence():
+            return _UnfencedWriter(scheduler._host.bus)
+
+        candidate.fence = fence
+        return real(scheduler, candidate, replica)
+
+
+@breaks("nothing lost")
+def the_leader_acknowledges_before_it_commits(wrap):
+    @wrap(epoch.Epoch, "_decide")
+    async def decide(real, leader, inputs):
+        entries = await real(leader, inputs)
+        entry, bus = codec.decode(entries[0]), leader._host.bus
+        for each in map(codec.decode, codec.decode(entry.body).decisions):
+            if isinstance(each, Answered):
+                bus.broker.store([Message(bus.topics.outcomes, encode_outcome(outcome_of(each, entry.seq)))])
+        return entries
+
+
+@breaks("one journal")
+def the_leader_carries_on_after_an_unknown_commit(wrap):
+    @wrap(Outbox, "commit_for_ever")
+    async def commit(real, outbox):
+        try:
+            await real(outbox)
+        except WriterLostError:
+            outbox._writer._usable = True
+            await real(outbox)
+
+
+@breaks("nothing twice")
+def the_leader_does_not_know_a_repeated_request(wrap):
+    @wrap(RecallIndex, "look_up")
+    def look_up(real, index, inputs):
+        return Recall(ended=real(index, inputs).ended)
+
+
+@breaks("nothing lost")
+def a_new_leader_skips_an_input(wrap):
+    @wrap(epoch, "input_starts")
+    def starts(real, topics, position):
+        return {each: start + bool(start) for each, start in real(topics, position).items()}
+
+
+@breaks("nothing twice")
+def a_new_leader_takes_an_input_again(wrap):
+    @wrap(epoch, "input_starts")
+    def starts(real, topics, position):
+        return {each: max(start - 1, 0) for each, start in real(topics, position).items()}
+
+
+@breaks("all work finishes")
+def time_stands_still_while_the_clock_is_behind(wrap):
+    @wrap(JournalClock, "now")
+    def now(real, clock):
+        clock._last_true = max(clock._last_true, clock._wall())
+        return clock._last_true
+
+
+@breaks("all work finishes")
+def a_hung_core_is_waited_for(wrap):
+    wrap(epoch, "patiently")(lambda real, work, seconds: work)
+
+
+@breaks("replay")
+def a_snapshot_leaves_out_changed_nodes(wrap):
+    @wrap(Snapshots, "save")
+    def save(real, store):
+        store._dirty.nodes = {name for name in store._dirty.nodes if store.state.nodes[name].up}
+        real(store)
+
+
+@breaks("nothing lost")
+def a_new_dispatcher_skips_a_command(wrap):
+    @wrap(Sent, "covers")
+    def covers(real, sent, partition, cell, seq):
+        return real(sent, partition, cell, seq - partition.topic.endswith("commands"))
+
+
+@breaks("nothing lost")
+def the_dispatcher_saves_before_it_publishes(wrap):
+    @wrap(dispatcher.Dispatcher, "_fold")
+    def fold(real, each, whole):
+        folded = real(each, whole)
+        each._store.save()
+        return folded
+
+
+@breaks("nothing twice")
+def an_agent_obeys_repeated_commands(wrap):
+    wrap(Applied, "precedes")(lambda real, applied, commands: True)
+
+
+@breaks("nothing twice")
+def an_agent_trusts_its_ledger_after_a_power_cut(wrap):
+    wrap(Inbox, "backlog")(lambda real, inbox, ledger, boot: real(inbox, ledger, ledger.boot))
+
+
+@breaks("all work finishes")
+def an_agent_never_says_what_it_runs(wrap):
+    wrap(AgentOutbox, "send_inventory")(lambda real, outbox: None)
+
+
+@breaks("no false loss")
+def liveness_takes_its_own_deafness_for_silence(wrap):
+    @wrap(Liveness, "_prove_hearing")
+    async def prove(real, liveness):
+        pass
+
+
+@breaks("stale read")
+def the_api_reads_without_catching_up(wrap):
+    @wrap(Projector, "__init__")
+    def start(real, projector, *args):
+        async def barrier():
+            pass
+
+        real(projector, *args)
+        projector.queries.barrier = barrier
+
+
+@pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.__name__)
+def test_it_is_caught(bug, monkeypatch):
+    def wrap(owner, name):
+        real = getattr(owner, name)
+        return lambda faulty: monkeypatch.setattr(owner, name, lambda *args, **named: faulty(real, *args, **named))
+
+    bug(wrap)
+    results = map(simulate, range(MOST_SEEDS))
+    caught = next((result for result in results if result.promise in BUGS[bug]), None)
+    assert caught, f"no seed below {MOST_SEEDS} found it"
+    print(caught)
+    assert f"python -m tests.faults {caught.seed} --trace" in str(caught)
+    monkeypatch.undo()
+    assert not simulate(caught.seed).failure

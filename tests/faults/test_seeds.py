@@ -1,0 +1,57 @@
+"""The promises hold under faults. `python -m tests.faults FIRST-LAST` runs more seeds."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.faults.faults import OneCrash
+from tests.faults.simulation import crash_at_every_step, simulate
+
+SEEDS, AT_A_TIME = 240, 60
+# Faults that never strike, or work that is never contended for, would prove nothing.
+EXPECTED = {
+    *("crash", "pause", "cut-off", "power cut", "lost disk", "keeper crash", "outage", "false expulsion"),
+    *("clock jump forward", "clock jump back", "unknown commit", "refused", "unanswered", "late", "torn", "doubled"),
+    *("delay", "batch jobs", "gang jobs", "service jobs", "training jobs", "preempted runs", "lost runs", "reads"),
+}
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS, AT_A_TIME))
+def test_the_promises_hold(first):
+    results = [simulate(seed) for seed in range(first, first + AT_A_TIME)]
+    failures = [str(result) for result in results if result.failure]
+    assert not failures, "\n".join(failures)
+    assert not EXPECTED - sum((result.counts for result in results), Counter()).keys()
+
+
+def test_they_hold_after_a_crash_at_any_one_step():
+    results = list(crash_at_every_step(0, stride=23))
+    failures = [str(result) for result in results if result.failure]
+    assert not failures, "\n".join(failures)
+    assert len(results) >= 10
+    assert all(result.counts["crash"] == 1 for result in results)
+
+
+def test_a_seed_gives_the_same_run_in_another_process():
+    other = subprocess.run(
+        [sys.executable, "-m", "tests.faults", "3-8", "--trace"],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONHASHSEED": "1"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    results = [simulate(seed) for seed in reversed(range(3, 9))]
+    assert len({result.digest for result in results}) == 6
+    assert {str(result) for result in results} <= set(other.stdout.splitlines())
+
+
+def test_two_dispatchers_that_meet_no_fault_repeat_only_their_first_outcomes():
+    calm = [simulate(seed, new_faults=OneCrash).counts for seed in range(8)]
+    shared = [counts for counts in calm if counts["dispatchers"] == 2]
+    assert shared
+    assert all(counts["rounds told"] > 10 and counts["rounds told again"] <= 3 for counts in shared)
