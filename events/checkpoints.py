@@ -1,5 +1,7 @@
 """A scheduler's signed word that its journal had a certain hash at a certain entry. docs/audit.md gives the format."""
 
+import codecs
+import json
 import os
 from pathlib import Path
 from typing import Annotated
@@ -59,7 +61,7 @@ class SigningKey:
             new = Ed25519PrivateKey.generate()
             _create(file, new.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption()))
         try:
-            key = forms.load_pem_private_key(file.read_bytes(), password=None)
+            key = forms.load_pem_private_key(file.read_bytes().removeprefix(codecs.BOM_UTF8), password=None)
         except (ValueError, TypeError, UnsupportedAlgorithm):
             key = None
         if not isinstance(key, Ed25519PrivateKey):
@@ -95,8 +97,8 @@ def _create(file: Path, content: bytes) -> None:
 
 def parse_checkpoint(data: bytes, place: str) -> Checkpoint:
     try:
-        checkpoint = msgspec.json.decode(data, type=Checkpoint)
-    except (msgspec.DecodeError, UnicodeError) as error:
+        checkpoint = msgspec.json.decode(data.decode(json.detect_encoding(data)), type=Checkpoint)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(f"{place} is not a checkpoint, as `paceline checkpoint` prints one: {error}.") from None
     if checkpoint.format != FORMAT:
         raise InputError(f"{place} has the format {checkpoint.format}, and this Paceline reads {FORMAT}. Upgrade.")

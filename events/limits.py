@@ -5,7 +5,11 @@ MAX_REQUEST_ID = 256
 MAX_REASON = 1000
 MAX_NESTING = 32
 
-MAX_FILE_BYTES = 1 << 30  # after decompression
+MAX_UNPACKED_BYTES = 64 << 20  # of the compressed batches in one read from Kafka
+
+MAX_FILE_BYTES = 1 << 30  # of a scenario or a trace, after decompression
+MAX_MANIFEST_FILE_BYTES = 64 << 20
+MAX_GZIP_GROWTH = 200  # past the first 16 MiB
 MAX_FOREIGN_CHARACTERS = 8 << 20  # of another scheduler's file
 MAX_FOREIGN_KEYS = 200_000
 MAX_ALIAS_GROWTH = 50  # YAML aliases may stand for this many times the size of the file

@@ -11,6 +11,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition, errors
 from paceline.events.bus.base import Bus, BusError, Reader, Record
 from paceline.events.bus.kafka_clients import start_consumer, stop_consumer, talking_to
 from paceline.events.bus.kafka_settings import KafkaSettings
+from paceline.events.bus.kafka_unpacking import bounded_unpacking
 from paceline.events.bus.topics import Partition
 
 log = structlog.get_logger()
@@ -94,7 +95,8 @@ class KafkaReader(Reader):
 
     async def _fetch(self, wait: float, limit: int, *partitions: TopicPartition) -> list[Record]:
         try:
-            fetched = await self._consumer.getmany(*partitions, timeout_ms=wait * 1000, max_records=limit)
+            with bounded_unpacking():
+                fetched = await self._consumer.getmany(*partitions, timeout_ms=wait * 1000, max_records=limit)
         except (errors.CorruptRecordException, errors.UnsupportedCodecError) as error:
             raise _UnpackError(repr(error)) from error
         except (errors.KafkaError, errors.ConsumerStoppedError) as error:

@@ -1,6 +1,7 @@
 """POST /v1/requests: publish requests, and answer with what the journal says of them."""
 
 import asyncio
+import codecs
 import secrets
 from collections.abc import Iterator
 from typing import Annotated
@@ -16,12 +17,17 @@ from paceline.api.wire import MAX_BATCH, MAX_WAIT_SECONDS, Verdict
 from paceline.events.bus.base import BusUnavailableError, Message, vouching_for
 from paceline.events.decisions import Answered
 from paceline.events.inputs import BadRequest, CancelJob, RequestEvent, SubmitJob
+from paceline.events.limits import MAX_REQUEST_BYTES
 from paceline.events.requests import parse_request
 
 Prepared = tuple[bytes, RequestEvent]
 
 REJECTED_STATUS = 422
 
+# Items past its fields are skipped, so a body of millions of tiny items costs no memory.
+_ListHead = msgspec.defstruct(
+    "_ListHead", [(f"item{index}", msgspec.Raw, msgspec.Raw()) for index in range(MAX_BATCH + 1)], array_like=True
+)
 _MAY_STILL_APPLY = "It may still be applied: send it again with the same id to get its verdict."
 
 
@@ -53,7 +59,7 @@ def _alone(verdict: Verdict) -> web.Response:
 
 async def read_requests(call: Call) -> tuple[list[Prepared], bool]:
     """The body's requests, and whether they came as a list."""
-    body = await call.request.read()
+    body = (await call.request.read()).removeprefix(codecs.BOM_UTF8)
     is_list = body.lstrip().startswith(b"[")
     items = _split(body) if is_list else [body]
     if allowance := call.request.get(ALLOWANCE):
@@ -63,18 +69,18 @@ async def read_requests(call: Call) -> tuple[list[Prepared], bool]:
 
 def _split(body: bytes) -> list[bytes]:
     try:
-        items = msgspec.json.decode(body, type=list[msgspec.Raw])
+        items = [item for item in msgspec.structs.astuple(msgspec.json.decode(body, type=_ListHead)) if item]
     except (msgspec.DecodeError, RecursionError) as error:
         raise CallError("malformed", f"The body is not valid JSON: {error}.") from None
     if len(items) > MAX_BATCH:
-        raise CallError("too_large", f"The list has {len(items)} requests, and the limit is {MAX_BATCH}.")
+        raise CallError("too_large", f"The list has more requests than the limit of {MAX_BATCH}.")
     return [bytes(item) for item in items]
 
 
 def _prepare(raw: bytes, place: str) -> Prepared:
     """An invalid request goes on, to be rejected on record. One whose verdict could not be found stops here."""
     event = parse_request(raw)
-    if not event.id and (named := _with_new_id(raw)):
+    if not event.id and len(raw) <= MAX_REQUEST_BYTES and (named := _with_new_id(raw)):
         raw, event = named, parse_request(named)
     if isinstance(event, BadRequest) and (event.code != "invalid" or not event.id):
         raise CallError(event.code, place + event.reason)

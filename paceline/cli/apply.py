@@ -9,6 +9,7 @@ from paceline.cli.output import json_option, print_json, say, tell
 from paceline.cli.verdicts import describe, exit_if_rejected, report
 from paceline.client import Client
 from paceline.events.errors import InputError
+from paceline.events.limits import MAX_MANIFEST_FILE_BYTES
 from paceline.files import Manifest, Source, read_source
 from paceline.files.manifests import SUFFIXES, files_at
 from paceline.importers.foreign import Imported, Target, convert_sources
@@ -75,7 +76,7 @@ def _read_all(paths: tuple[str, ...], target: Target) -> list[Manifest | Importe
         try:
             if not (files := files_at(path, (*SUFFIXES, ".xml"))):
                 raise InputError(f"{path}: there is no manifest here.")
-            sources += map(read_source, files)
+            sources += [read_source(file, most=MAX_MANIFEST_FILE_BYTES) for file in files]
         except InputError as error:
             errors.append(str(error))
     try:

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from paceline.events.errors import InputError
 from paceline.events.fields import FieldError, KeyPath
+from paceline.events.limits import MAX_FILE_BYTES
 from paceline.files.json_reader import json_positions, read_json
 from paceline.files.source import Source, read_source
 from paceline.files.yaml_reader import read_yaml, yaml_positions
@@ -70,9 +71,9 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def read_documents(path: str | Path) -> list[Document]:
+def read_documents(path: str | Path, most: int = MAX_FILE_BYTES) -> list[Document]:
     """Every document that is not empty. `-` is standard input."""
-    return documents_of(read_source(path))
+    return documents_of(read_source(path, most=most))
 
 
 def documents_of(source: Source, *, any_tags: bool = False) -> list[Document]:

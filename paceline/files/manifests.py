@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from paceline.events.errors import InputError
+from paceline.events.limits import MAX_MANIFEST_FILE_BYTES
 from paceline.events.manifests import Spec, parse_manifest
 from paceline.files.documents import Document, read_documents
 from paceline.files.source import STDIN
@@ -39,7 +40,8 @@ def files_at(path: str | Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[str
 
 def read_manifests(path: str | Path) -> list[Manifest]:
     """All manifests in a file, in a folder's files by name, or on standard input (`-`). One error refuses all."""
-    documents = [item for file in files_at(path) for document in read_documents(file) for item in document.items()]
+    read = (document for file in files_at(path) for document in read_documents(file, MAX_MANIFEST_FILE_BYTES))
+    documents = [item for document in read for item in document.items()]
     if not documents:
         raise InputError(f"{'<stdin>' if path == STDIN else path}: there is no manifest here.")
     return [Manifest(document.parse(parse_manifest), document) for document in documents]

@@ -3,6 +3,8 @@
 import codecs
 import gzip
 import io
+import os
+import re
 import sys
 import zlib
 from pathlib import Path
@@ -11,12 +13,14 @@ from typing import IO
 from msgspec import Struct
 
 from paceline.events.errors import InputError
-from paceline.events.limits import MAX_FILE_BYTES
+from paceline.events.limits import MAX_FILE_BYTES, MAX_GZIP_GROWTH
 
 STDIN = "-"
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK_BYTES = 1 << 20
+_FREE_GZIP_BYTES = 16 << 20
+_XML_ENCODING = re.compile(rb"<\?xml[^>]{0,80}encoding=[\"'](iso-8859-[1-9]|windows-125[0-8]|gbk|gb2312)[\"']", re.I)
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive or a spreadsheet",
     b"\xfd7zXZ": "compressed with xz",
@@ -46,20 +50,26 @@ class Source(Struct, frozen=True):
         return self.text.count("\n", 0, offset) + 1
 
 
-def read_source(path: str | Path, *, strict: bool = True) -> Source:
+def read_source(path: str | Path, *, strict: bool = True, most: int = MAX_FILE_BYTES) -> Source:
     """Read a file, or standard input for `-`. Unless `strict`, bytes that are not text are replaced."""
     name = "<stdin>" if path == STDIN else str(path)
+    too_large = InputError(f"{name}: this file is larger than the limit of {most:,} bytes.")
     try:
         if path == STDIN:
-            data = _read_bounded(name, sys.stdin.buffer)
+            data = _read_bounded(sys.stdin.buffer, most, too_large)
         else:
             with Path(path).open("rb") as file:
-                data = _read_bounded(name, file)
+                if os.fstat(file.fileno()).st_size > most:
+                    raise too_large
+                data = _read_bounded(file, most, too_large)
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}.") from None
     if data.startswith(_GZIP_MAGIC):
+        if (plausible := max(_FREE_GZIP_BYTES, MAX_GZIP_GROWTH * len(data))) < most:
+            most = plausible
+            too_large = InputError(f"{name}: this unpacks to over {MAX_GZIP_GROWTH} times its size. Unpack it first.")
         try:
-            data = _read_bounded(name, gzip.GzipFile(fileobj=io.BytesIO(data)))
+            data = _read_bounded(gzip.GzipFile(fileobj=io.BytesIO(data)), most, too_large)
         except (OSError, EOFError, zlib.error):
             raise InputError(f"{name}: this gzip file is damaged or cut short.") from None
     text, damage = _decode(name, data)
@@ -69,14 +79,14 @@ def read_source(path: str | Path, *, strict: bool = True) -> Source:
     return Source(name, text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text, damage)
 
 
-def _read_bounded(name: str, file: IO[bytes] | gzip.GzipFile) -> bytes:
+def _read_bounded(file: IO[bytes] | gzip.GzipFile, most: int, too_large: InputError) -> bytes:
     chunks: list[bytes] = []
     size = 0
     while chunk := file.read(_CHUNK_BYTES):
         chunks.append(chunk)
         size += len(chunk)
-        if size > MAX_FILE_BYTES:
-            raise InputError(f"{name}: this file is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
+        if size > most:
+            raise too_large
     return b"".join(chunks)
 
 
@@ -84,6 +94,8 @@ def _encoding(data: bytes) -> str:
     for mark, encoding in _MARKS.items():
         if data.startswith(mark):
             return encoding
+    if declared := _XML_ENCODING.match(data):
+        return declared[1].decode()
     if data[0:4:2] == b"\0\0" and all(data[1:4:2]):
         return "utf-16-be"
     return "utf-16-le" if data[1:4:2] == b"\0\0" and all(data[0:4:2]) else "utf-8"

@@ -31,6 +31,7 @@ _DECIMAL_COMMA = {
     ",": re.compile(r'"[0-9. ]+,(?:[0-9]{1,2}|[0-9]{4,})"'),
     **dict.fromkeys(";\t|", re.compile(r"[0-9],(?:[0-9]{1,2}|[0-9]{4,})\b")),
 }
+_MAYBE_GROUPED = re.compile(r"0|[1-9][0-9]{0,2}(?:([.,])[0-9]{3})?")
 _TOTALS = ("total", "totals", "grand total", "sum")
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n")
 
@@ -116,7 +117,30 @@ def find_header(source: Source, columns: Collection[str]) -> Header | None:
     return None
 
 
-def read_rows(source: Source, header: Header, required: Collection[str]) -> Iterator[Row]:
+def read_rows(source: Source, header: Header, required: Collection[str]) -> list[Row]:
+    rows = list(_rows(source, header, required))
+    if rows and rows[0].decimal_mark == ".":
+        for column in required:
+            _check_marks(rows, column, "." if header.delimiter == "," else ".,")
+    return rows
+
+
+def _check_marks(rows: list[Row], column: str, marks: str) -> None:
+    """Among 107 and 954, a 1.131 is more likely thousands than a fraction, and nothing says which."""
+    marked, has_bare = None, False
+    for row in rows:
+        found = _MAYBE_GROUPED.fullmatch(row.cells[column].strip())
+        if not found:
+            return
+        has_bare |= not found[1] and found[0] != "0"
+        marked = marked or (row if found[1] and found[1] in marks else None)
+    if marked and has_bare:
+        cell = marked.cells[column].strip()
+        whole = cell[:-4] + cell[-3:]
+        raise marked.error(f"{column} is {cell}, which may mean {whole}. Write that, or {cell}0 for a fraction.")
+
+
+def _rows(source: Source, header: Header, required: Collection[str]) -> Iterator[Row]:
     for column in required:
         if column not in header.columns:
             near = suggestion(column, set(header.columns) - set(required)).replace("Did you mean", "Is it")

@@ -23,7 +23,7 @@ def rows_of(source: Source, columns: Collection[str]) -> list[Row]:
     header = find_header(source, columns)
     if header is None:
         raise source.error(1, f"the columns {', '.join(columns)} are missing.")
-    return list(read_rows(source, header, columns))
+    return read_rows(source, header, columns)
 
 
 def jobs_and_speeds(sources: list[Source], speed_columns: Collection[str], speeds_name: str) -> tuple[Source, Source]:

@@ -139,7 +139,7 @@ class DataFolder:
     @staticmethod
     def _read(file: Path) -> str | None:
         try:
-            return file.read_text(errors="replace").strip()
+            return file.read_text(encoding="utf-8-sig", errors="replace").strip()
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:

@@ -1,5 +1,6 @@
 """Reads a job's secrets from the node's folder, whose subfolders are the pools. No error here quotes a value."""
 
+import codecs
 import os
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
@@ -44,10 +45,10 @@ def _read(folder: Path | None, pool: str, name: str) -> bytes:
 
 
 def _as_variable(secret: Secret, value: bytes) -> str:
-    """Without the last line break, which an editor or `echo` adds."""
+    """Without the byte-order mark and the last line break, which an editor or `echo` adds."""
     if b"\0" in value or len(secret.env) + len(value) >= MAX_TEXT:
         raise PacelineError(f"secret {secret.name} is binary or too long for a variable; give it a path instead")
-    return os.fsdecode(value.removesuffix(b"\n").removesuffix(b"\r"))
+    return os.fsdecode(value.removeprefix(codecs.BOM_UTF8).removesuffix(b"\n").removesuffix(b"\r"))
 
 
 def _inside(path: str, what: str) -> str:

@@ -160,3 +160,19 @@ def test_a_leader_back_from_a_pause_does_not_unseat_its_successor(names: str, me
     if met_before:
         assert rebalance(old + new) == [old]
     assert (rebalance(new), rebalance(old + new)) == ([new], [new])
+
+
+@pytest.mark.parametrize("compression", ["gzip", "lz4", "zstd"])
+async def test_a_batch_that_unpacks_past_the_limit_blocks_nothing(
+    kafka_bus: Bus, broker: str, compression: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    """Two sound batches that pass the limit only together are both read."""
+    monkeypatch.setattr("paceline.events.bus.kafka_unpacking.MAX_UNPACKED_BYTES", 500_000)
+    sizes = [300_000, 300_000, 500_001, 5]
+    async with AIOKafkaProducer(bootstrap_servers=broker, compression_type=compression) as producer:
+        for size in sizes:
+            await producer.send_and_wait(kafka_bus.topics.requests, bytes(size))
+    async with await kafka_bus.reader({Partition(kafka_bus.topics.requests): 0}) as reader:
+        records = [record async for records in reader.read_to_end() for record in records]
+    assert [len(record.value) for record in records] == [300_000, 300_000, 0, 5]
+    assert "unpacks to more than the limit" in records[2].damage

@@ -95,7 +95,7 @@ def test_a_stateless_job(convert):
             {"command": ["/bin/ls", "-l"]},
             "",
         ),
-        (job(name="my job!"), {"name": "my-job-"}, "becomes my-job-"),
+        (job(name="my job!"), {"name": "my-job"}, "becomes my-job."),
         (job(labels=[{"key": "a b", "value": "c"}]), {"labels": None}, "its name must be"),
         (job(instanceConfig={"9": {"name": "x"}}), {"overrides": None}, "last instance is 3"),
         (job({"constraint": label("HOST", 2, 0, "hostname", "h1")}), {"avoid": {"node": ["h1"]}}, ""),

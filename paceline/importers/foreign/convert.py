@@ -27,7 +27,7 @@ LOOKED_FOR = (
 
 _OWN_KINDS = ("Job", "Pool", "Settings")
 _XML = re.compile(r"\s*<[?!A-Za-z]")
-_LIKE_YAML = re.compile(r"""\A\s*[{\[]|^[ \t-]{0,80}["']?[\w.-]{1,80}["']?:(?:\s|$)""", re.MULTILINE)
+_LIKE_YAML = re.compile(r"""\A\s*[{\[]|^[{\[]|^[ \t-]{0,80}["']?[\w.-]{1,80}["']?:(?:\s|$)""", re.MULTILINE)
 _HEAD_CHARACTERS = 1 << 16
 _REQUEST_ENVELOPE = 1024
 
@@ -129,6 +129,8 @@ def _xml_part(source: Source) -> tuple[Key, Format]:
 
 
 def _documents(source: Source) -> list[Document]:
+    if len(source.text) > limits.MAX_MANIFEST_FILE_BYTES:
+        raise UnknownKindError(source, found=f"this file of over {limits.MAX_MANIFEST_FILE_BYTES:,} bytes")
     if source.text.strip() and not _LIKE_YAML.search(source.text) and not _is_comments(source):
         raise UnknownKindError(source)
     if source.damage:
@@ -153,7 +155,8 @@ def _is_comments(source: Source) -> bool:
 def _listed(document: Document) -> list[Document]:
     """`kubectl get` puts what it prints in a List."""
     value = document.value
-    if isinstance(value, dict) and str(value.get("kind")).endswith("List") and isinstance(value.get("items"), list):
+    kind = value.get("kind") if isinstance(value, dict) else None
+    if isinstance(kind, str) and kind.endswith("List") and isinstance(value.get("items"), list):
         document = Document(value["items"], document.source, (*document.path, "items"), document.positions)
     return document.items()
 
@@ -193,7 +196,7 @@ def _own(document: Document) -> Manifest:
     try:
         return Manifest(document.parse(parse_manifest), document)
     except InputError as error:
-        if kind in _OWN_KINDS:
+        if kind in _OWN_KINDS or "Did you mean" in str(error):
             raise
         if kind is None and not (isinstance(value, dict) and "name" in value):
             raise UnknownKindError(document.source, document.line(), "the document") from None

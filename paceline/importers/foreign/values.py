@@ -1,6 +1,7 @@
 """Readers for values that other schedulers allow more freely than Paceline does."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from fractions import Fraction
 
@@ -50,7 +51,8 @@ def choice(*choices: str) -> Reader[str]:
 
 
 def fit_name(written: str, key: Key) -> str:
-    name = re.sub(r"[^A-Za-z0-9._-]+", "-", written).lstrip(".-")[:MAX_NAME]
+    plain = "".join(char for char in unicodedata.normalize("NFKD", written) if not unicodedata.combining(char))
+    name = "-".join(re.findall(r"[A-Za-z0-9._-]+", plain)).lstrip(".-")[:MAX_NAME]
     if not name:
         raise key.error(f"has the name {quote(written)}, and a name needs an ASCII letter or digit.")
     if name != written:

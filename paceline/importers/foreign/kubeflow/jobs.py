@@ -13,6 +13,7 @@ from paceline.importers.foreign.result import Draft, Manifest, stated
 
 USUAL_RETRIES = 6  # a Kubernetes Job's
 
+_POOL = "paceline/pool"
 _QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _SSH = "starts its workers over SSH, from a hostfile, and only Kubeflow's operator provides those."
 
@@ -30,6 +31,7 @@ def convert_job(root: Key) -> Draft:
     scheduling = spec["runPolicy"]["schedulingPolicy"] or spec["schedulingPolicy"]
     queue = scheduling["queue"] or (labels.pop(_QUEUE_LABEL) if _QUEUE_LABEL in labels else None)
     annotations = metadata["annotations"]
+    pool = annotations[_POOL] or (labels.pop(_POOL) if _POOL in labels else None)
     if kind == "TFJob":
         body = _tensorflow_job(spec, roles)
     else:
@@ -40,7 +42,7 @@ def convert_job(root: Key) -> Draft:
     manifest = stated(
         kind="Job",
         name=values.fit_name(name, metadata),
-        pool=annotations["paceline/pool"].read(pool_name),
+        pool=pool.read(pool_name) if pool else None,
         **body,
         **_run_policy(spec, roles),
         labels=values.labels(labels.items()),

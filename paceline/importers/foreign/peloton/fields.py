@@ -17,7 +17,7 @@ def enum(*names: str) -> Reader[str]:
     listed = ", ".join(f"{number} ({name.upper()})" for number, name in enumerate(names) if name)
 
     def read(value: object) -> str:
-        written = folded(text(value))
+        written = folded(text(value)).removesuffix(".0")
         by_number = {str(number): name for number, name in enumerate(names)}
         if written in by_number:
             return by_number[written]

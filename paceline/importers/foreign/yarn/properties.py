@@ -10,6 +10,7 @@ from paceline.importers.foreign.values import flag, word
 PREFIX = "yarn.scheduler.capacity."
 
 _FIRST_LINE = re.compile(r"(?:[ \t]*+(?:[#!].*+)?\n)*+[ \t]*+[\w.-]++[ \t]*+=")
+_QUOTED = re.compile(r"""\s*+(["'])([^"']*+)\1\s*+""")
 _REFERENCE = re.compile(r"\s*\$\{([^}$ ]+)\}\s*")
 _MOST_REFERENCES = 20  # as in Hadoop
 
@@ -42,7 +43,8 @@ def read_properties(source: Source) -> Key:
             if not equals:
                 raise source.error(number, "this line is not of the form name=value.")
             spaced = name != name.rstrip()  # otherwise a leading space means that an ACL lists only groups
-            root.add(name.strip(), number, value.removeprefix(" ") if spaced else value)
+            quoted = _QUOTED.fullmatch(value)
+            root.add(name.strip(), number, quoted[2] if quoted else value.removeprefix(" ") if spaced else value)
     return root
 
 

@@ -1,0 +1,73 @@
+"""No parameter or body makes a real server fail."""
+
+import http.client
+import json
+from urllib.parse import quote, urlencode
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from paceline.api.routes import ROUTES
+from paceline.server.folder import DataFolder
+from tests.support.cluster import PATIENCE
+from tests.support.command import job
+from tests.support.fuzzing import ODD_WORDS, changed, damaged, fuzz
+
+QUERIES = [route for route in ROUTES if route.method == "GET" and route.media == "application/json"]
+WORDS = [
+    "done",
+    "box",
+    "/default",
+    "1",
+    "2",
+    "00",
+    "ff",
+    "2020-01-01",
+    "9999-12-31T23:59:59Z",
+    "9" * 18,
+    "succeeded",
+    "a=b",
+]
+BODIES = [[{"apply": job("tried")}, {"cancel": "done"}], {"id": "a", "scale": {"job": "done", "instances": 1}}]
+
+words = st.sampled_from(WORDS) | st.sampled_from(ODD_WORDS) | st.text(max_size=5)
+
+
+def escaped(word):
+    return quote(word.encode(errors="surrogatepass"), safe="")
+
+
+def test_parameters_and_bodies(server, client):
+    client.apply(job("done"))
+    client.wait("done", PATIENCE)
+    folder = DataFolder(server.data)
+    connection = http.client.HTTPConnection(folder.read_url().removeprefix("http://"), timeout=PATIENCE)
+
+    def call(method, path, body=None):
+        connection.request(method, path, body, {"Authorization": f"Bearer {folder.read_token()}"})
+        response = connection.getresponse()
+        answer = json.load(response)
+        assert response.status == 200 or (response.status < 500 and answer["code"]), (path, answer)
+
+    @settings(fuzz, max_examples=3 * fuzz.max_examples)
+    @given(st.data(), st.sampled_from(QUERIES))
+    def query(data, route):
+        names = route.params.__struct_encode_fields__
+        sound = {"job": "done", "node": "box", "pool": "default", "run": "1"}
+        in_path = {
+            name: escaped(data.draw(st.just(sound[name]) | words)) for name in names if f"{{{name}}}" in route.path
+        }
+        others = st.sampled_from([name for name in names if name not in in_path] or ["other"])
+        given_ = data.draw(st.lists(st.tuples(others, words), max_size=2))
+        call("GET", f"{route.path.format(**in_path)}?{urlencode(given_, errors='surrogatepass')}")
+
+    @fuzz
+    @given(changed(BODIES).map(json.dumps) | damaged([json.dumps(body).encode() for body in BODIES]))
+    def post(body):
+        call("POST", "/v1/dry-run", body)
+
+    try:
+        query()
+        post()
+    finally:
+        connection.close()
