@@ -1,13 +1,14 @@
 """The bus on Kafka."""
 
 import asyncio
+import time
 from collections.abc import Mapping, Sequence
 from typing import Self
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.structs import RecordMetadata
 
-from paceline.events.bus.base import Bus, BusError, Candidate, Message, Reader
+from paceline.events.bus.base import Bus, BusError, BusUnavailableError, Candidate, Message, Reader
 from paceline.events.bus.kafka_admin import group_members, prepare_topics
 from paceline.events.bus.kafka_clients import (
     abandon_producer,
@@ -21,6 +22,8 @@ from paceline.events.bus.kafka_election import KafkaCandidate
 from paceline.events.bus.kafka_reader import KafkaReader
 from paceline.events.bus.kafka_settings import KafkaSettings
 from paceline.events.bus.topics import DEFAULT_CELL, DEFAULT_NODE_PARTITIONS, Partition, Topics
+
+_RETRY_PAUSE = 0.2
 
 
 class KafkaBus(Bus):
@@ -46,7 +49,14 @@ class KafkaBus(Bus):
         """Connect. With `create`, make the topics that are missing and refuse a journal that could lose entries."""
         wanted = Topics(cell, node_partitions)
         await check_reachable(settings)
-        return cls(settings, await prepare_topics(settings, wanted, create))
+        deadline = time.monotonic() + settings.timeout
+        while True:  # aiokafka asks any broker that is listed, and one that has died stays listed for some seconds
+            try:
+                return cls(settings, await prepare_topics(settings, wanted, create))
+            except BusUnavailableError:
+                if time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(_RETRY_PAUSE)
 
     def _check_exists(self, topic: str, number: int) -> None:
         if (topic, number) not in self._partitions and not self.topics.publisher_of(topic):
@@ -81,9 +91,13 @@ class KafkaBus(Bus):
         for partition in partitions:
             self._check_exists(*partition)
         finder = await self._finder()
+        wanted = [TopicPartition(*partition) for partition in partitions]
         async with talking_to(self.settings, "find the end of a topic"):
-            ends = await finder.end_offsets([TopicPartition(*partition) for partition in partitions])
-        return {Partition(*partition): end for partition, end in ends.items()}
+            while True:
+                try:
+                    return {Partition(*partition): end for partition, end in (await finder.end_offsets(wanted)).items()}
+                except errors.KafkaTimeoutError:  # aiokafka would go on asking a hung broker for five minutes
+                    await finder._client.force_metadata_update()
 
     async def _finder(self) -> AIOKafkaConsumer:
         async with self._starting:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import structlog
 from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
@@ -14,7 +15,14 @@ from paceline.events.bus.kafka_settings import KafkaSettings
 from paceline.events.bus.topics import Topics, TopicSpec
 
 _MAX_REPLICAS = 3
-_KEEP_FOR_EVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+_KEEP_FOR_EVER = {
+    "cleanup.policy": "delete",
+    "retention.ms": "-1",
+    "retention.bytes": "-1",
+    "unclean.leader.election.enable": "false",
+}
+
+log = structlog.get_logger()
 
 
 @asynccontextmanager
@@ -48,6 +56,7 @@ async def prepare_topics(settings: KafkaSettings, wanted: Topics, create: bool) 
             counts = await _create_missing(admin, wanted, counts)
             if wanted.journal in counts:
                 await _check_journal_is_kept(admin, wanted.journal)
+                await _warn_of_few_replicas(admin, wanted.journal)
     # A role's ACLs may hide the topics that it does not use.
     if not any(spec.name in counts for spec in wanted.specs()):
         hidden = ", or the broker's ACLs hide it" if settings.has_login else ""
@@ -77,8 +86,11 @@ def new_topic(spec: TopicSpec, brokers: int) -> NewTopic:
 async def _create_missing(admin: AIOKafkaAdminClient, topics: Topics, counts: dict[str, int]) -> dict[str, int]:
     missing = [spec for spec in topics.specs() if spec.name not in counts]
     if missing:
-        brokers = len((await admin.describe_cluster())["brokers"])
-        response = await admin.create_topics([new_topic(spec, brokers) for spec in missing])
+        # Only live brokers are listed, but Kafka also gives replicas to one that is down for the moment.
+        for brokers in range(_MAX_REPLICAS, 0, -1):
+            response = await admin.create_topics([new_topic(spec, brokers) for spec in missing])
+            if all(code != errors.InvalidReplicationFactorError.errno for _, code, *_ in response.topic_errors):
+                break
         for name, code, *detail in response.topic_errors:
             if code == errors.TopicAuthorizationFailedError.errno:  # it may exist, hidden from this role
                 missing = [spec for spec in missing if spec.name != name]
@@ -103,3 +115,12 @@ async def _check_journal_is_kept(admin: AIOKafkaAdminClient, journal: str) -> No
     for name, safe in _KEEP_FOR_EVER.items():
         if found.get(name, safe) != safe:
             raise BusError(f"The topic {journal} has {name}={found[name]}, so it would lose entries. Set it to {safe}.")
+
+
+async def _warn_of_few_replicas(admin: AIOKafkaAdminClient, journal: str) -> None:
+    """The cell may have been made before the cluster had all its brokers."""
+    cluster = await admin._client.fetch_all_metadata()
+    partition = cluster._partitions.get(journal, {}).get(0)
+    if partition and len(partition.replicas) < min(len(cluster.brokers()), _MAX_REPLICAS):
+        advice = "add replicas to the cell's topics with kafka-reassign-partitions"
+        log.warning(f"the journal has fewer replicas than it could; {advice}", replicas=len(partition.replicas))

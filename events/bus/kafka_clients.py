@@ -70,11 +70,20 @@ async def start_producer(settings: KafkaSettings, **extra: Any) -> AIOKafkaProdu
     return producer
 
 
+class _LenientSet(set[Any]):
+    """aiokafka removes a batch twice if it fails while it waits to be sent again, and logs a traceback for each."""
+
+    def remove(self, element: Any) -> None:
+        self.discard(element)
+
+
 async def abandon_producer(producer: AIOKafkaProducer) -> None:
     """Stop at once. `stop` alone would first try to deliver what is unsent, for as long as an outage lasts."""
     if sender := producer._sender.sender_task:
         sender.cancel()
-    producer._message_accumulator.fail_all(errors.ProducerClosed())
+    batches = producer._message_accumulator
+    batches._pending_batches = _LenientSet(batches._pending_batches)
+    batches.fail_all(errors.ProducerClosed())
     await _stop(producer, producer.client)
 
 

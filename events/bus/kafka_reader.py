@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Self
 
 import structlog
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition, errors
 
-from paceline.events.bus.base import Bus, BusError, Reader, Record
+from paceline.events.bus.base import Bus, BusError, BusUnavailableError, Reader, Record
 from paceline.events.bus.kafka_clients import start_consumer, stop_consumer, talking_to
 from paceline.events.bus.kafka_settings import KafkaSettings
 from paceline.events.bus.kafka_unpacking import bounded_unpacking
@@ -16,12 +17,28 @@ from paceline.events.bus.topics import Partition
 
 log = structlog.get_logger()
 
+STALE_SECONDS = 5.0
 _LONGEST_POLL = 1.0
 
 
 def _record(raw: ConsumerRecord) -> Record:
     headers = tuple((name, value or b"") for name, value in raw.headers) if raw.headers else ()
     return Record(raw.topic, raw.partition, raw.offset, raw.value or b"", raw.key, headers, raw.timestamp)
+
+
+async def _held_or_oldest(bus: Bus, offsets: Mapping[Partition, int]) -> dict[Partition, int]:
+    """An offset past the end means a topic that was made anew, but only if that lasts.
+
+    A broker that wakes from a pause answers for a moment as the leader that it was, with the end that it had. To
+    start again on its word would have the scheduler decide a week of requests a second time.
+    """
+    deadline = time.monotonic() + STALE_SECONDS
+    while True:
+        last_try, ends = time.monotonic() > deadline, await bus.ends(list(offsets))
+        held = {partition: offset if offset <= ends[partition] else 0 for partition, offset in offsets.items()}
+        if held == offsets or last_try:
+            return held
+        await asyncio.sleep(0.1)
 
 
 class _UnpackError(Exception):
@@ -47,8 +64,7 @@ class KafkaReader(Reader):
 
     @classmethod
     async def open(cls, bus: Bus, settings: KafkaSettings, starts: Mapping[Partition, int]) -> Self:
-        ends = await bus.ends(list(starts))
-        starts = {partition: start if start <= ends[partition] else 0 for partition, start in starts.items()}
+        starts = await _held_or_oldest(bus, starts)
         # While a fetch of idle partitions waits at the broker, a busy one cannot be fetched again.
         consumer = await start_consumer(settings, fetch_max_wait_ms=500 if len(starts) == 1 else 50)
         return cls(bus, settings, consumer, starts)
@@ -103,6 +119,13 @@ class KafkaReader(Reader):
             raise BusError(f"Cannot read from Kafka at {self._settings.broker}: {error!r}") from error
         except Exception as error:  # each decompressor has errors of its own, and a header's name may not be UTF-8
             raise _UnpackError(repr(error)) from error
+        if any(batch[0].offset < self._unread[partition] for partition, batch in fetched.items()):
+            self._rewind()  # aiokafka was told that its offset is past the end, and has gone back to the start
+            with suppress(BusUnavailableError):
+                held = await _held_or_oldest(self._bus, {Partition(*at): each for at, each in self._unread.items()})
+                self._unread = {TopicPartition(*partition): offset for partition, offset in held.items()}
+                self._rewind()
+            return []
         for partition, batch in fetched.items():
             self._unread[partition] = batch[-1].offset + 1
         return [_record(raw) for batch in fetched.values() for raw in batch]

@@ -11,6 +11,9 @@ from paceline.events.errors import InputError
 
 ENV_PREFIX = "PACELINE_KAFKA_"
 
+# Only when a request times out does a client look for a hung broker's successor. This is just over the 9 s in which
+# Kafka names one, and well under a node's timeout.
+_LONGEST_REQUEST = 10
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})")
@@ -91,7 +94,7 @@ class KafkaSettings(Struct, frozen=True, kw_only=True):
         return {
             "bootstrap_servers": [address.strip() for address in self.broker.split(",")],
             "client_id": "paceline",
-            "request_timeout_ms": int(self.timeout * 1000),
+            "request_timeout_ms": int(min(self.timeout, _LONGEST_REQUEST) * 1000),
             **self.security(),
         }
 

@@ -94,6 +94,7 @@ async def test_a_record_that_cannot_be_unpacked_blocks_nothing(kafka_bus: Bus, b
         (1, {}, r"retention.ms=\d+, so it would lose entries"),
         (1, {"retention.ms": "-1", "cleanup.policy": "compact"}, "cleanup.policy=compact"),
         (1, {"retention.ms": "-1", "retention.bytes": "1000000"}, "retention.bytes=1000000"),
+        (1, {"retention.ms": "-1", "unclean.leader.election.enable": "true"}, "unclean.leader.election.enable=true"),
         (2, {"retention.ms": "-1"}, "has 2 partitions; it must have 1"),
     ],
 )

@@ -116,7 +116,7 @@ class LocalBroker:
         options = ["-Xmx768m", "-XX:+UseSerialGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
         return ["java", *options, "-cp", f"{self._jars}/*", *arguments]
 
-    def start(self) -> int:
+    def start(self, patience: float = _START_TIMEOUT) -> int:
         """Start the broker, and return its process id once it answers."""
         log_path = self._folder / "broker.log"
         with log_path.open("ab") as log:
@@ -125,7 +125,7 @@ class LocalBroker:
                 subprocess.run(command, cwd=self._folder, stdout=log, stderr=log, check=True)
             command = self._java("kafka.Kafka", "server.properties")
             self._process = subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)
-        deadline = time.monotonic() + _START_TIMEOUT
+        deadline = time.monotonic() + patience
         while not self._answers():
             if self._process.poll() is not None or time.monotonic() > deadline:
                 self.kill()

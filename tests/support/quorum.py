@@ -34,9 +34,12 @@ class Member(LocalBroker):
         super().__init__(folder, port, properties)
 
     def _java(self, *arguments: str) -> list[str]:
-        """Without the optimising compiler, a start costs half the cpu."""
+        """A start costs less cpu without the optimising compiler."""
         java, *rest = super()._java(*arguments)
         return [java, "-XX:TieredStopAtLevel=1", *rest]
+
+    def start(self, patience: float = 600) -> int:
+        return super().start(patience)
 
     def send_signal(self, number: signal.Signals) -> None:
         assert self._process is not None
