@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,7 +36,7 @@ from tests.support.scripted import running
 from tests.support.simulated_sink import SimulatedSink
 
 MIB = 1 << 20
-PROCESSES = {"leader": "scheduler", "dispatcher": "dispatcher", "liveness": "liveness", "api": "api"}
+PROCESSES = {"scheduler-1": "scheduler", "dispatcher": "dispatcher", "liveness": "liveness", "api": "api"}
 NODES, CORES = 50, 16  # fewer slots than jobs in flight, so that there is always a queue
 IN_FLIGHT = 2000
 FAILING = 0.02  # of the runs; each job may retry once
@@ -57,6 +58,12 @@ def size_of(folder: Path, pattern: str = "**/*") -> int:
         with suppress(FileNotFoundError):  # compacted away meanwhile
             total += file.stat().st_blocks * 512
     return total
+
+
+def own_memory(pid: int) -> int:
+    """Resident, less the pages of libraries, which the kernel may drop at any time and so hide a leak."""
+    info = psutil.Process(pid).memory_info()
+    return info.rss - info.shared
 
 
 class Soak:
@@ -111,19 +118,17 @@ class Soak:
 
 def take_sample(cell: Cell, broker_data: Path, jobs: int) -> Sample:
     """The API is asked what an open dashboard would ask, so that its caches fill as well."""
-    for path in ("status", "nodes", "pools", "jobs?state=running&limit=100", f"jobs/job-{jobs // 2}"):
-        if cell.cluster.get(path) is None:
-            raise SystemExit(f"The API did not answer {path}.\n{cell.cluster.logs()}")
+    for path in ("status", "nodes", "pools", "jobs?order=newest&limit=100", f"jobs/job-{jobs // 2}"):
+        cell.cluster.until(partial(cell.cluster.get, path), f"the API gives {path}", PATIENCE)
     servers = {server.data.name: server for server in cell.cluster.servers}
-    memory = {name: psutil.Process(server.process.pid).memory_info().rss for name, server in servers.items()}
+    memory = {name: own_memory(server.process.pid) for name, server in servers.items()}
     disk = {name: size_of(server.data) for name, server in servers.items()}
     return Sample(jobs, memory, disk | {"journal": size_of(broker_data, "*.journal-0/*.log")})
 
 
 def report(samples: list[Sample]) -> bool:
     """Memtables fill and empty, so each figure is the median of a fifth of the run."""
-    fifth = len(samples) // 5
-    parts = [samples[first : first + fifth] for first in range(0, len(samples), fifth)]
+    parts = [samples[part * len(samples) // 5 : (part + 1) * len(samples) // 5] for part in range(5)]
     last, rows, flat = samples[-1], [], True
     for name in last.memory:
         medians = [statistics.median(sample.memory[name] for sample in part) for part in parts]
@@ -147,12 +152,13 @@ async def run(root: Path, broker: LocalBroker, soak: Soak) -> None:
             cell = Cell(cluster, bus, sink := SimulatedSink(bus, nodes, soak.note_start))
             async with running(sink.run(), soak.end_runs(sink), soak.count_ends(cell)):
                 await cell.until_status("nodes", {"ready": NODES, "lost": 0})
-                cluster.serve("standby", "scheduler")
+                cluster.serve("scheduler-2", "scheduler")
                 await soak.submit(cell, root / "broker" / "data")
                 await cell.until_status("jobs", {"pending": 0, "running": 0})
             cpu = ", ".join(f"{name} {seconds:.0f}" for name, seconds in cell.cpu_seconds().items())
             print(f"{soak.ended.total():,} jobs ended {dict(soak.ended)} in {sink.started:,} runs. Cpu seconds: {cpu}")
-            print(f"{cluster.get('status')['seq']:,} journal entries; load {os.getloadavg()[0]:.1f}")
+            status = cluster.get("status")
+            print(f"{status['seq']:,} journal entries in {status['epoch']} epochs; load {os.getloadavg()[2]:.1f}")
 
 
 def main() -> None:
@@ -166,14 +172,17 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="paceline-soak-") as folder:
         broker = LocalBroker(Path(folder) / "broker")
         try:
-            broker.start()
+            broker.start(PATIENCE)
             asyncio.run(run(Path(folder), broker, soak))
+        except KeyboardInterrupt:
+            if len(soak.samples) < 5:
+                raise
         finally:
             broker.kill()
     if not report(soak.samples):
         sys.exit(f"Memory grew by more than {FLAT:.0%} between the middle of the run and its end.")
     if soak.ended["succeeded"] + soak.ended["failed"] != flags.jobs:
-        sys.exit(f"Not every job ran: {dict(soak.ended)}")
+        sys.exit(f"Only some of the jobs ran: {dict(soak.ended)}")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ Run it from the root of the checkout: python -m benchmarks.chaos
 import argparse
 import asyncio
 import json
+import logging
 import os
 import shutil
 import sys
@@ -133,6 +134,7 @@ def main() -> None:
     flags = parser.parse_args()
     if flags.faults < 1 or not 0 < flags.rate * flags.faults * 20 < MOST_JOBS:
         parser.error(f"--faults must be at least 1, and --rate times --faults between 0 and {MOST_JOBS // 20}")
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it reports every retry
     root = Path(tempfile.mkdtemp(prefix="paceline-chaos-"))
     print(f"Logs and data are in {root}, which is kept unless every check passes.", flush=True)
     with running_quorum(root) as quorum:

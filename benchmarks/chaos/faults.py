@@ -17,6 +17,7 @@ from tests.support.quorum import Quorum
 
 NODE_TIMEOUT = Settings().node_timeout / SECOND
 PATIENCE = 600  # seconds, for anything to come right
+OUTAGE = "all brokers"
 TARGETS = {"leader": 6, "standby": 1, "broker": 6, "processors": 6, "agent": 6}  # and their weights
 _GROUPS = {"leader": "scheduler", "standby": "scheduler", "processors": "processors", "agent": "agent"}
 
@@ -46,12 +47,12 @@ def plan(seed: int, count: int) -> list[Fault]:
         (action,) = dice.choices(["kill", "pause", harsh], [4, 5, 1])
         seconds = NODE_TIMEOUT + 15 if dice.random() < 0.12 else dice.uniform(0, 15)
         faults.append(Fault(dice.uniform(2, 12), action, target, dice.randrange(6), seconds))
-    faults.insert(count // 2, Fault(5, "kill", "all brokers", 0, NODE_TIMEOUT + 15))
+    faults.insert(count // 2, Fault(5, "kill", OUTAGE, 0, NODE_TIMEOUT + 15))
     return faults
 
 
 class Saboteur:
-    """Faults overlap, but not on one process, nor on two brokers. It also restarts what ends by itself."""
+    """Faults overlap, but not on one process, on two brokers or with the outage. It restarts what ends by itself."""
 
     def __init__(self, cluster: Cluster, quorum: Quorum, copies: Path) -> None:
         self.done: Counter[str] = Counter()
@@ -66,8 +67,11 @@ class Saboteur:
             for number, fault in enumerate(faults, 1):
                 await asyncio.sleep(fault.after)
                 server = self._victim(fault)
-                await self._locks[server.data.name if server else "brokers"].acquire()
-                tasks.create_task(self._inflict(number, fault, server))
+                own = self._locks[server.data.name if server else "brokers"]
+                locks = list(self._locks.values()) if fault.target == OUTAGE else [own]
+                for lock in locks:
+                    await lock.acquire()
+                tasks.create_task(self._inflict(number, fault, server, locks))
 
     def _victim(self, fault: Fault) -> Server | None:
         if fault.target not in _GROUPS:
@@ -78,7 +82,7 @@ class Saboteur:
         standby, leader = sorted(servers, key=_last_led)
         return leader if fault.target == "leader" else standby
 
-    async def _inflict(self, number: int, fault: Fault, server: Server | None) -> None:
+    async def _inflict(self, number: int, fault: Fault, server: Server | None, locks: list[asyncio.Lock]) -> None:
         member = self._quorum.members[fault.pick % len(self._quorum.members)]
         name = server.data.name if server else f"broker-{member.number}" if fault.target == "broker" else fault.target
         began = time.time()
@@ -97,7 +101,8 @@ class Saboteur:
                 await asyncio.sleep(fault.seconds)
                 await asyncio.to_thread(brokers.start)
         finally:
-            self._locks[name if server else "brokers"].release()
+            for lock in locks:
+                lock.release()
         self.spells.append(Spell(name, began, time.time()))
         self.done[f"{fault.action} {fault.target}"] += 1
 
