@@ -26,5 +26,6 @@ class Projector:
             tasks.create_task(host(self.feed))
             while True:
                 await asyncio.sleep(SAVE_EVERY)
+                self._projection.snapshots.check_sound()
                 self._projection.save()
                 await asyncio.sleep(self._projection.snapshots.rest)

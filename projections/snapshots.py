@@ -3,7 +3,9 @@
 It is only a cache: one that is missing, damaged, of another layout or of another journal starts again empty.
 """
 
+import errno
 import hashlib
+import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -32,6 +34,8 @@ SAVED_BYTES_A_SECOND = 2 << 20  # at this rate, saving takes about a thirtieth o
 
 _LAYOUT, _POSITION, _CELL = b"layout", b"position", b"cell"
 _JOBS, _NODES, _POOLS, _OWN = b"j/", b"n/", b"p/", b"x/"
+_REBUILT = "It is rebuilt from the journal when it is next opened."
+_NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 _pack = msgspec.msgpack.Encoder().encode
 
 
@@ -67,6 +71,7 @@ class Snapshots:
         self._staged: dict[bytes, bytes | None] = {}
         self._db: Rdict
         self._is_open = False
+        self._damage = ""  # not the error itself, whose traceback would keep a cursor, and so the lock
 
     @classmethod
     async def open(cls, folder: Path, bus: Bus, layout: str = "") -> Self:
@@ -99,6 +104,8 @@ class Snapshots:
         except StoreError as error:
             if "LOCK" in str(error):
                 raise StoreError(f"The store in {self._path.parent} is in use by another running process.") from None
+            if any(cause in str(error) for cause in _NO_ROOM):  # to rebuild it would take more
+                raise
             return str(error)
         return None
 
@@ -127,13 +134,20 @@ class Snapshots:
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
+        self.check_sound()
         try:
             yield
         except Exception as error:  # rocksdict raises nothing narrower
             if "Corruption" not in str(error):
                 raise StoreError(f"Cannot use the store in {self._path.parent}: {error}") from error
             self._destroy()
-            raise StoreDamagedError(f"The store in {self._path.parent} is damaged: {error}") from error
+            self._damage = f"The store in {self._path.parent} is damaged: {error}. {_REBUILT}"
+            raise StoreDamagedError(self._damage) from error
+
+    def check_sound(self) -> None:
+        """Whoever came upon damage may have been only a reader. Its owner learns of it here."""
+        if self._damage:
+            raise StoreDamagedError(self._damage)
 
     def _destroy(self) -> None:
         self.close()

@@ -8,11 +8,11 @@ import asyncio
 import time
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
-from rocksdict import AccessType, Options, Rdict, WriteBatch, WriteOptions
+from rocksdict import AccessType, DBRecoveryMode, Options, Rdict, WriteBatch, WriteOptions
 
 from paceline.events.bus.base import BusError, Headers, Message, Record
 from paceline.events.bus.rocks import rocks_options
@@ -38,10 +38,15 @@ def _end_key(partition: Partition) -> bytes:
 
 
 def _options() -> Options:
-    return rocks_options()
+    """By default RocksDB takes damage in its write-ahead file for the end, and silently drops all that follows."""
+    options = rocks_options()
+    options.set_wal_recovery_mode(DBRecoveryMode.tolerate_corrupted_tail_records())
+    return options
 
 
 def _open_to_write(folder: Path) -> Rdict:
+    if not (folder / "CURRENT").exists() and any(folder.glob("*.sst")):  # RocksDB would start afresh, and delete them
+        raise BusError(f"Cannot open the log in {folder}: it has data, but its file CURRENT is missing.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         return Rdict(str(folder), _options())
@@ -146,7 +151,8 @@ class EmbeddedLog:
                 self._db.delete_range(record_key(partition, 0), record_key(partition, keep_from))
 
     def close(self) -> None:
-        with self._failing_to("close"):
+        """All that was acknowledged is synced already. An error here only repeats an earlier one, and would hide it."""
+        with suppress(Exception):
             self._db.close()
 
 

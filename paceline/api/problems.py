@@ -8,8 +8,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from paceline.api.wire import MAX_BODY_BYTES, Problem
-from paceline.events.bus.base import BusUnavailableError
+from paceline.events.bus.base import BusError
 from paceline.events.errors import InputError, PacelineError
+from paceline.projections.snapshots import StoreError
 
 log = structlog.get_logger()
 
@@ -56,7 +57,7 @@ async def problems_as_json(request: web.Request, handler: Handler) -> web.Stream
             headers["Retry-After"] = str(error.retry_after)
     except InputError as error:
         problem = Problem(code="invalid", reason=str(error))
-    except BusUnavailableError as error:
+    except (BusError, StoreError) as error:
         problem = Problem(code="unavailable", reason=str(error))
     except web.HTTPNotFound:
         problem = Problem(code="not_found", reason=f"There is no route {request.path}. /v1/openapi.json lists them.")

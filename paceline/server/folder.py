@@ -4,7 +4,7 @@ import fcntl
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,7 +86,8 @@ class DataFolder:
                 "running on it. Stop that one, or give this one another folder with --data."
             ) from None
         os.ftruncate(lock, 0)
-        os.write(lock, f"{os.getpid()}\n".encode())
+        with suppress(OSError):  # on a full disk; it serves only that message
+            os.write(lock, f"{os.getpid()}\n".encode())
 
     def check_format(self) -> None:
         found = self._read(self._format)
@@ -149,9 +150,12 @@ class DataFolder:
 def _write_private(file: Path, text: str) -> None:
     """Replace the file in one step, so that no reader sees half of it and nobody else can ever read it."""
     draft = file.with_suffix(".new")
-    draft.unlink(missing_ok=True)
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as stream:
-        stream.write(text + "\n")
-        stream.flush()
-        os.fsync(stream.fileno())
-    draft.replace(file)
+    try:
+        draft.unlink(missing_ok=True)
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as stream:
+            stream.write(text + "\n")
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(file)
+    except OSError as error:
+        raise PacelineError(f"Cannot write {file}: {error.strerror}.") from error

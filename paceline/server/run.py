@@ -124,10 +124,15 @@ async def _unless_one_ends(tasks: list[asyncio.Task[None]], event: asyncio.Event
             raise _failure_of(task)
 
 
-def _failure_of(task: asyncio.Task[None]) -> PacelineError:
+def _cause_of(task: asyncio.Task[None]) -> BaseException | None:
     cause = None if task.cancelled() else task.exception()
     while isinstance(cause, BaseExceptionGroup):
         cause = cause.exceptions[0]
+    return cause
+
+
+def _failure_of(task: asyncio.Task[None]) -> PacelineError:
+    cause = _cause_of(task)
     if isinstance(cause, PacelineError):
         log.error("a role cannot go on", role=task.get_name(), cause=str(cause))
         return cause
@@ -144,5 +149,6 @@ async def _stop(task: asyncio.Task[None]) -> None:
     if not task.done():
         log.warning("a role did not stop in time", role=task.get_name())
         task.cancel()
-    elif not task.cancelled() and task.exception():
-        log.error("a role failed while stopping", role=task.get_name(), exc_info=task.exception())
+    elif cause := _cause_of(task):
+        trace = None if isinstance(cause, PacelineError) else cause
+        log.error("a role failed while stopping", role=task.get_name(), cause=str(cause), exc_info=trace)

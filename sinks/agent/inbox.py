@@ -32,6 +32,8 @@ class Inbox:
     async def backlog(self, ledger: Ledger, boot: str) -> Plan:
         """What was asked while the agent was away. Where the ledger cannot say what has run, nothing is started."""
         end = (await self._bus.ends([self._partition]))[self._partition]
+        if ledger.node == self._node and ledger.offset > end:
+            await self._refuse_earlier_copy(ledger)
         if (ledger.node, ledger.boot) == (self._node, boot) and ledger.applied.cell:
             # From one record early, which shows whether this is still the journal that the ledger knows.
             plan, cells = await self._fold(ledger.applied, max(min(ledger.offset, end) - 1, 0))
@@ -44,6 +46,18 @@ class Inbox:
         ):
             plan.applied = ledger.applied
         return plan
+
+    async def _refuse_earlier_copy(self, ledger: Ledger) -> None:
+        """Such a journal gives its new runs the numbers of runs that this node has finished."""
+        async with await self._bus.reader({self._partition: ledger.offset}) as reader:  # it waits out a stale broker
+            end = (await reader.ends())[self._partition]
+        applied, tail = ledger.applied, (await self._fold(Applied(), max(end - TAIL_RECORDS, 0)))[0].applied
+        if tail.cell == applied.cell and tail.seq < applied.seq:
+            raise PacelineError(
+                f"The node {self._node} has carried out entry {applied.seq} of the journal, but its commands end at "
+                f"{tail.seq}: the journal was put back from an earlier copy. Move the folder `agent` out of the data "
+                "folder, keep any volumes that you need, and delete the rest."
+            )
 
     async def follow(self, applied: Applied) -> AsyncGenerator[Plan, None]:
         async with await self._bus.reader({self._partition: self.offset}) as reader:

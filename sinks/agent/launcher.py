@@ -10,6 +10,7 @@ from paceline.events.errors import PacelineError
 from paceline.events.specs import CORE, NodeSpec, Probe
 from paceline.sinks.agent import isolation
 from paceline.sinks.agent.config import AgentConfig
+from paceline.sinks.agent.disk import is_full
 from paceline.sinks.agent.environment import TaskEnvironment, expand, inherited, port_variables
 from paceline.sinks.agent.membership import MEMBERS
 from paceline.sinks.agent.notes import Note
@@ -41,6 +42,8 @@ class Launcher:
         self._inherited = inherited({**os.environ, **account})
 
     def request(self, name: str, run: Assignment) -> Start | Refuse:
+        if is_full(self._config.folder):  # it was placed before the cordon; as a loss, this costs no retry
+            return Refuse(op="refuse", folder=name, cause="vanished", message="the node's disk is full")
         try:
             if run.gang and not is_free(port := run.gang.ports[run.instance], or_closing=True):
                 # As a loss, this costs no retry, and the gang starts again with other ports.

@@ -14,6 +14,7 @@ from paceline.events.errors import PacelineError
 from paceline.events.specs import NodeSpec
 from paceline.sinks.agent import isolation
 from paceline.sinks.agent.config import AgentConfig
+from paceline.sinks.agent.disk import watch_disk
 from paceline.sinks.agent.environment import host_and_port
 from paceline.sinks.agent.gpus import Gpus
 from paceline.sinks.agent.inbox import Inbox
@@ -91,6 +92,7 @@ class Agent:
         meter = UsageMeter(self._config.folder, self.spec, runs, self._gpus)
         group.create_task(meter.run(outbox.send_usage))
         group.create_task(self._gpus.watch(lambda failed: outbox.amend(failed_gpus=failed)))
+        group.create_task(watch_disk(self._config.folder, lambda full: outbox.amend(cordoned=full)))
         group.create_task(ProgressWatch(self._config.folder).run(runs, outbox.send_progress))
         log.info("agent ready", node=name, resources=self.spec.resources, adopted=len(runs.ledger.held))
         self.ready.set()
