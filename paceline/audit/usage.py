@@ -83,6 +83,8 @@ async def measure_usage(
     bus: Bus, meter: Meter, since: Moment = PRESENT, until: Moment = PRESENT, progress: Progress | None = None
 ) -> list[UsageRow]:
     """Live runs count up to the journal's last round, since it does not say what became of them."""
+    if since.time is not None and until.time is not None and since.time > until.time:
+        raise InputError(f"--since {since} is past --until.")
     ledger, start, began, now, entries = Ledger(), since.time, None, 0, 0
     async with aclosing(read_rounds(bus, progress=progress)) as rounds:
         async for whole in rounds:
