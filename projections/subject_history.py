@@ -60,10 +60,20 @@ def _request(state: State, answer: d.Answered) -> HistoryLine:
     verdict = f"rejected: {answer.reason}" if answer.state == "rejected" else answer.change or answer.state
     if answer.first_seq is not None:
         verdict = f"a repeat of its request in entry {answer.first_seq}"
-    what = " ".join(filter(None, (answer.action, answer.kind, answer.name)))
+    verb = answer.action.removesuffix(f"_{answer.kind}")
+    what = " ".join(filter(None, (verb, answer.kind, answer.name)))
     line = _line(state, "requested", f"{answer.principal} asked to {what}: {verdict}")
     reason = d.Reason(answer.code, answer.reason) if answer.code else None
     return replace(line, principal=answer.principal, job=answer.uid or None, reason=reason)
+
+
+def _asked_about(state: State, answer: d.Answered) -> Job | None:
+    """The job that a request changed or tried to. A cancellation's answer may follow the job's end."""
+    if not answer.uid or answer.change == "created":  # which has the line `submitted`
+        return None
+    return state.find_job(answer.uid) or next(
+        (job for job in reversed(state.changes.ended) if job.uid == answer.uid), None
+    )
 
 
 def _parties(state: State, event: d.Decision) -> list[Job]:
@@ -75,7 +85,9 @@ def _parties(state: State, event: d.Decision) -> list[Job]:
 
 def _of_principal(state: State, event: d.Decision, name: str) -> Iterator[HistoryLine]:
     if isinstance(event, d.Answered):
-        if event.principal == name and (event.change != "created" or event.kind != "job" or event.first_seq):
+        is_own = event.principal == name and (event.change != "created" or event.kind != "job" or event.first_seq)
+        job = _asked_about(state, event)
+        if is_own or (job and name in (job.principal, job.owner)):
             yield _request(state, event)
     elif isinstance(event, d.JobAccepted):
         yield from _job_lines(state, event) if name in (event.principal, event.owner) else ()
@@ -89,7 +101,7 @@ def _of_pool(state: State, event: d.Decision, name: str) -> Iterator[HistoryLine
 
     match event:
         case d.Answered():
-            job = state.find_job(event.uid) if event.change != "created" else None
+            job = _asked_about(state, event)
             if inside(event.name) if event.kind == "pool" else job and inside(job.spec.pool):
                 yield _request(state, event)
         case d.PoolSet(spec=spec) if inside(spec.name):

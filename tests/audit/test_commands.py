@@ -68,6 +68,21 @@ def test_the_histories_of_a_node_a_pool_and_a_principal() -> None:
     assert "stray: rejected" in paceline("history --principal simulator --archive past").stdout
 
 
+def test_a_pool_and_an_owner_are_told_who_cancelled_a_waiting_job() -> None:
+    timeline = [
+        submit(0, "huge", pool="/a", owner="etl-team"),
+        {"at": 3, "cancel": "huge"},
+        {"at": 4, "delete_pool": "/a"},
+    ]
+    record({"pools": [{"name": "/a"}], "timeline": timeline}, Path("brief"))
+    of_pool, of_owner = (
+        [line["text"] for line in ask(f"history {subject} --archive brief") if line["event"] == "requested"]
+        for subject in ("--pool /a", "--principal etl-team")
+    )
+    assert of_owner == ["simulator asked to cancel job huge: cancelled"]
+    assert of_pool[1:] == [*of_owner, "simulator asked to delete pool /a: deleted"]
+
+
 def test_get_and_explain_as_of_a_moment() -> None:
     at = "--at 1970-01-01T00:00:26Z --archive past"
     assert [(job["name"], job["state"]) for job in ask(f"get jobs {at}")] == [
@@ -247,6 +262,7 @@ def test_what_if_takes_settings_pools_and_nodes() -> None:
         ("archive past --archive past", 2, "never overwritten"),
         ("usage --archive past --by team", 2, "--by takes"),
         ("usage --archive past --until 1969-01-01T00:00:00Z", 2, "is before the journal"),
+        ("usage --archive past --since 1970-01-01T00:00:20Z --until 1970-01-01T00:00:10Z", 2, "is past --until"),
         ("export -o runs.xlsx --archive past", 2, "--format"),
         ("export -o past --format csv --archive past", 2, "is the archive"),
         ("what-if --archive past --set placment=tight", 2, "Did you mean placement?"),
