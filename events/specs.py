@@ -147,6 +147,11 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     def instances(self) -> int:
         return sum(group.instances for group in self.groups)
 
+    @property
+    def has_own_size(self) -> bool:
+        """Not so for a schedule, whose copies run, or where the cluster or a policy sets the size."""
+        return not (self.schedule or self.type in ("daemon", "training"))
+
     def group_index(self, instance: int) -> int:
         """Instance numbers run on through the groups; the last group takes up any scaling."""
         for index, group in enumerate(self.groups[:-1]):

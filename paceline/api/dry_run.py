@@ -71,7 +71,7 @@ def _manifest(state: State, request: RequestEvent, who: Principal) -> dict[str, 
 def _as_scaled(job: Job) -> JobSpec:
     """`scale` changes a job's size without giving it a new version."""
     spec = job.spec
-    if spec.schedule or spec.type in ("daemon", "training"):
+    if not spec.has_own_size:
         return spec
     *fixed, last = spec.groups
     return replace(spec, groups=(*fixed, replace(last, instances=last.instances + job.instances - spec.instances)))

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,11 +11,19 @@ from paceline.processors.core.asks import by_group
 from paceline.processors.core.fleet import Fleet, RunTerms
 from paceline.processors.core.ledger import Ledger
 from paceline.processors.core.queue import Ticket
-from paceline.processors.core.share_kernels import BOOK_ROWS, FIRM, PROMISED, STOPPING, USED, WAITING
+from paceline.processors.core.share_kernels import BOOK_ROWS, FIRM, LEAVING, PROMISED, USED, WANTED
 from paceline.processors.core.tables import NEVER, PREEMPTIBLE, REVOCABLE, SOME_DAY, UNEVICTABLE, Floats, Ints
 from paceline.projections.state import Job, Run
 
 Batch = tuple[int, int, bool]  # a version, a group, and whether its runs are stopping
+
+
+class Kept(NamedTuple):
+    """Kept room as the arrays have it: a node and a need for each instance."""
+
+    event: RoomKept
+    nodes: Ints
+    needs: Ints
 
 
 class Account:
@@ -40,7 +49,7 @@ class Account:
         self.book: Floats | None = None
         self.active = False  # whether it counts as a running job
         self.evictable_at: int | None = None  # the priority at which it counts as evictable
-        self.kept: tuple[RoomKept, Ints, Ints] | None = None  # with its nodes, and a need for each
+        self.kept: Kept | None = None
         self.tickets: list[Ticket] = []
         self.reach_keys: list[Hashable] = []
         self.reach = 0  # of a training job
@@ -105,19 +114,19 @@ class Account:
             amounts = fleet.columns.vector(spec.groups[group].resources) * count
             book[USED] += amounts
             if stopping:
-                book[STOPPING] += amounts
+                book[LEAVING] += amounts
             elif spec.preemptible:
                 evictable = True
             elif spec.type != "daemon":
                 book[FIRM] += amounts
-        promised = self.kept is not None and self.kept[0].kind == "promise"
+        promised = self.kept is not None and self.kept.event.kind == "promise"
         if self.kept and promised:
-            book[PROMISED] = self.kept[2].sum(axis=0)
+            book[PROMISED] = self.kept.needs.sum(axis=0)
             book[FIRM] += book[PROMISED] * (not job.spec.preemptible)
         for _, group, resting in self.saved:
             book[PROMISED] += resting * fleet.columns.vector(job.spec.groups[group].resources)
         if waiting is not None:
-            book[WAITING] = waiting
+            book[WANTED] = waiting
         change, active = (
             book if self.book is None else book - self.book,
             (bool(job.runs or self.saved) or promised) and not job.spec.revocable,

@@ -111,7 +111,7 @@ def check_not_ending(job: Job) -> None:
 def _update(world: World, job: Job, spec: JobSpec) -> Grant:
     check_not_ending(job)
     old = job.spec
-    resized = spec.instances != job.instances and not (spec.schedule or spec.type in ("daemon", "training"))
+    resized = spec.has_own_size and spec.instances != job.instances
     if spec == old and not resized:
         return granted(job, "unchanged")
     fixed = [key for key in FIXED_FOR_LIFE if getattr(spec, key) != getattr(old, key)]

@@ -91,7 +91,7 @@ def first_waiting(state: State, job: Job, group: int, count: int) -> list[int]:
     while len(found) < count:
         first = slots.index(WAITING, first, last)
         stretch = slots[first : min(last, first + count - len(found))]
-        length = len(stretch) - len(stretch.lstrip(b"\0"))
+        length = len(stretch) - len(stretch.lstrip(bytes([WAITING])))
         found += range(first, first + length)
         first += length
     return found

@@ -13,9 +13,8 @@ from paceline.processors.core.claim_kernels import Prospects, find_prospects
 from paceline.processors.core.fit_kernels import Bounds
 from paceline.processors.core.fitting import Search
 from paceline.processors.core.grounds import Case, Victim
-from paceline.processors.core.share_kernels import FIRM, PROMISED, STOPPING
-from paceline.processors.core.tables import ALL_HOLDS, GPU, NEVER, NOBODY, REVOCABLE, Floats, Ints, Sight
-from paceline.processors.core.tables import STOPPING as ONCE_STOPPED
+from paceline.processors.core.share_kernels import FIRM, LEAVING, PROMISED
+from paceline.processors.core.tables import ALL_HOLDS, GPU, NEVER, NOBODY, REVOCABLE, STOPPING, Floats, Ints, Sight
 from paceline.processors.core.victims import (
     FREE,
     Cost,
@@ -33,7 +32,7 @@ NODES_COMPARED = 24  # beside one for each instance; more are looked at only if 
 RUNS_COMPARED = 64  # on crowded nodes, the comparison ends sooner
 NODES_IN_VAIN = 64  # after this many likely nodes in a row would not do, the claim fails
 QUOTA_VICTIMS_COMPARED = 256
-SIGHT = Sight(ONCE_STOPPED, lifted=ALL_HOLDS)
+SIGHT = Sight(STOPPING, lifted=ALL_HOLDS)
 
 
 class Claim:
@@ -80,11 +79,11 @@ class Claim:
     def _likely_nodes(self, part: Part, bounds: Bounds) -> Iterator[int]:
         """Nodes that might do, roughly cheapest first."""
         fleet, prospects = self._world.fleet, self._prospects
-        stopping = fleet.nodes["earliest"] == ONCE_STOPPED
+        stopping = fleet.nodes["earliest"] == STOPPING
         short = (part.need - fleet.tables.free[: len(fleet)]) * (part.need > 0)
         coming = np.zeros_like(short)
         if stopping.any():
-            leaving = np.flatnonzero(fleet.runs["ends"] == ONCE_STOPPED)
+            leaving = np.flatnonzero(fleet.runs["ends"] == STOPPING)
             np.add.at(coming, fleet.runs["node"][leaving], fleet.tables.holding[leaving])
         short = np.maximum(0, short + (fleet.tables.promised[: len(fleet)] - coming) * (part.need > 0))
         open_to_it = bounds.caps > 0
@@ -190,9 +189,9 @@ class Claim:
         ):
             return False
         outranked = holder.spec.pool == self._job.spec.pool and holder.spec.priority < self._job.spec.priority
-        if outranked or quota.is_owed(world, self._ask):
+        if outranked or quota.times_owed(world, self._ask):
             return False
-        return bool(Room(*world.fleet.room(node, Sight(ONCE_STOPPED, self._ask.ends(world.now), NOBODY))).lacks(need))
+        return bool(Room(*world.fleet.room(node, Sight(STOPPING, self._ask.ends(world.now), NOBODY))).lacks(need))
 
     def _win(self, part: Part, node: int, eviction: Eviction, case: Case, bounds: Bounds) -> bool:
         """Evict for one instance on this node, and for its quota. After a failure the claim can go no further."""
@@ -219,7 +218,7 @@ class Claim:
         world = self._world
         for victim, rules in eviction.victims:
             self.evictions.append((victim, case.reason(victim, rules)))
-            self._post(victim.job, victim.amounts, [] if victim.job.spec.revocable else [STOPPING])
+            self._post(victim.job, victim.amounts, [] if victim.job.spec.revocable else [LEAVING])
             for run in victim.runs:
                 self._evicted.add(run.id)
                 self._room(world.fleet.index[run.node]).give(need_of(world, victim.job, run), run.gpus)

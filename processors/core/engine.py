@@ -30,7 +30,7 @@ from paceline.projections.recall import Recall
 from paceline.projections.state import State
 
 MOST_PASSES = 16
-NEWS: dict[type, Callable[[World, Any], None]] = {
+REPORT_HANDLERS: dict[type, Callable[[World, Any], None]] = {
     i.NodesUp: nodes.nodes_up,
     i.NodesSilent: nodes.nodes_silent,
     i.NodeInventory: reports.node_inventory,
@@ -95,8 +95,8 @@ class Core:
             for each in batch:
                 if isinstance(each.event, i.Request):
                     admit(world, each.event, each.principal, each.role)
-                elif type(each.event) in NEWS:
-                    NEWS[type(each.event)](world, each.event)
+                elif type(each.event) in REPORT_HANDLERS:
+                    REPORT_HANDLERS[type(each.event)](world, each.event)
 
     def _schedule(self) -> None:
         """Claims that succeed change who may have what, so the stages run again after them."""
@@ -126,6 +126,7 @@ class Core:
         self._preemptor.wake = world.now + BETWEEN_SWEEPS
 
     def _entitle(self) -> None:
+        """It costs nothing unless something has changed, so it comes before every stage."""
         self._world.sync()
         self._entitler.entitle()
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from paceline.events.specs import DEVICE
 from paceline.processors.core.compiling import by_reference, inner_kernel, kernel
 from paceline.processors.core.room_kernels import ROOM, SLOTS, look, looks_as_it_is, may_fit, room_for, snuggest_devices
+from paceline.processors.core.run_kernels import give
 from paceline.processors.core.score_kernels import (
     MEMO_ROWS,
     PER_INSTANCE,
@@ -54,15 +55,6 @@ def _sift(work: Work, size: int, at: int) -> None:
             break
         heap[at], at = heap[child], child
     heap[at] = node
-
-
-@inner_kernel
-def _take(t: Tables, node: int, need: Ints, gpus: int, sign: int) -> None:
-    for column in range(len(need)):
-        t.free[node, column] -= sign * need[column]
-    for device in range(t.nodes[node].gpus):
-        t.devices[node, device] -= sign * (gpus >> device & 1) * min(need[GPU], DEVICE)
-    t.nodes[node].stamp += 1
 
 
 @inner_kernel
@@ -162,7 +154,7 @@ def choose_nodes(
             gpus = least_loss(t, node, need, mix)[1]
         else:
             gpus = snuggest_devices(t.scratch[SLOTS], t.nodes[node].gpus, need[GPU])
-        _take(t, node, need, gpus, 1)
+        give(t, node, need, gpus, -1)
         for row in range(len(bounds.domains)):
             bounds.left[row, bounds.domains[row, node]] -= 1
         work.nodes[placed], work.gpus[placed], placed = node, gpus, placed + 1
@@ -173,7 +165,7 @@ def choose_nodes(
             )
             _sift(work, size, 0)
     for index in range(placed):
-        _take(t, work.nodes[index], need, work.gpus[index], -1)
+        give(t, work.nodes[index], need, work.gpus[index], 1)
     return placed, room
 
 
@@ -196,7 +188,7 @@ def take_in_a_row(
         if choose_nodes(t, needs[job], sizes[job], 1, bounds, sight, rule, mix, work)[0] < sizes[job]:
             break
         for index in range(sizes[job]):
-            _take(t, work.nodes[index], needs[job], work.gpus[index], 1)
+            give(t, work.nodes[index], needs[job], work.gpus[index], -1)
             nodes[taken], gpus[taken], taken = work.nodes[index], work.gpus[index], taken + 1
     return taken
 
@@ -204,4 +196,4 @@ def take_in_a_row(
 @kernel
 def give_back(t: Tables, nodes: Ints, gpus: Ints, needs: Ints) -> None:
     for index in range(len(nodes)):
-        _take(t, nodes[index], needs[index], gpus[index], -1)
+        give(t, nodes[index], needs[index], gpus[index], 1)

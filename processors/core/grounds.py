@@ -10,12 +10,11 @@ from paceline.events.units import show_amount, show_duration
 from paceline.processors.core.claim_kernels import Grounds
 from paceline.processors.core.ledger import Ledger
 from paceline.processors.core.pool_tree import lineage
-from paceline.processors.core.tables import CPU, GPU, Floats, Ints
+from paceline.processors.core.tables import CPU, GPU, ROUNDING, Floats, Ints
 from paceline.processors.core.world import World
 from paceline.projections.state import Job, Run
 
 REVOCABLE_RUN, ELASTIC_RUN, ORDINARY_RUN = range(3)
-SLACK = 1e-3  # of a unit, for shares that floats cannot hold exactly
 
 
 class Victim(NamedTuple):
@@ -29,7 +28,7 @@ class Victim(NamedTuple):
 
 
 def whole_entitlements(ledger: Ledger) -> Floats:
-    entitled = np.floor(ledger.shares.entitled + SLACK)
+    entitled = np.floor(ledger.shares.entitled + ROUNDING)
     entitled[:, CPU] -= entitled[:, CPU] % CORE
     entitled[:, GPU] -= entitled[:, GPU] % DEVICE
     return entitled
@@ -38,8 +37,10 @@ def whole_entitlements(ledger: Ledger) -> Floats:
 def measure_grounds(ledger: Ledger, entitled: Floats) -> Grounds:
     standing, reserved = ledger.standing(future=True), ledger.shares.reserved
     # Rounding down must not let a share take what is reserved, or the two claims would answer each other for ever.
-    kept = np.maximum(entitled, np.minimum(reserved, ledger.shares.entitled) - SLACK)
-    return Grounds(standing.owed + SLACK, entitled - standing.use, standing.use - reserved - SLACK, standing.use - kept)
+    kept = np.maximum(entitled, np.minimum(reserved, ledger.shares.entitled) - ROUNDING)
+    return Grounds(
+        standing.owed + ROUNDING, entitled - standing.use, standing.use - reserved - ROUNDING, standing.use - kept
+    )
 
 
 class Case:
@@ -96,7 +97,7 @@ class Case:
             claimant = self._owed_pool(victim, column) if each == "reservation" else job.spec.pool
             numbers[f"claimant.need.{resource}"] = self._amounts[column]
             for side, pool in (("claimant", claimant or job.spec.pool), ("victim", victim.job.spec.pool)):
-                use, bound = int(self._use[index[pool], column]), int(bounds[index[pool], column] + SLACK)
+                use, bound = int(self._use[index[pool], column]), int(bounds[index[pool], column] + ROUNDING)
                 numbers |= {f"{side}.use.{resource}": use, f"{side}.{each}.{resource}": bound}
                 used, promised = show_amount(resource, use), show_amount(resource, bound)
                 clauses.append(f"{pool} used {used} {resource} against its {each} of {promised}")

@@ -80,8 +80,7 @@ class Holds:
 
     def review_on(self, spots: list[Spot]) -> None:
         for spot in spots:
-            pools = self._world.fleet.nodes["hold_pool"][spot.nodes]
-            self._world.ledger.review_holds(pools[pools != NOBODY])
+            self._world.review_holds_on(spot.nodes)
 
     def _hold(self, pool: int, ask: Ask) -> int | None:
         """Settle the pool's hold on this job, and say when to look again; or None, if it cannot have one."""

@@ -67,8 +67,7 @@ def _place(world: World, job: Job) -> Blocked:
             claiming &= spec.type == "daemon" or not coming
     if started:
         instances, nodes, gpus = map(list, zip(*started, strict=True))
-        holds = fleet.nodes["hold_pool"][fleet.indexes(nodes)]
-        world.ledger.review_holds(holds[holds >= 0])
+        world.review_holds_on(fleet.indexes(nodes))
         record_runs(world, job, instances, nodes, gpus, "daemon" if spec.type == "daemon" else "volume")
     return blocked
 

@@ -12,7 +12,7 @@ from paceline.processors.core.entitle import Entitler
 from paceline.processors.core.explanation import explain_ended, explain_live
 from paceline.processors.core.pool_tree import lineage
 from paceline.processors.core.share_kernels import USED
-from paceline.processors.core.tables import Floats
+from paceline.processors.core.tables import ROUNDING, Floats
 from paceline.processors.core.world import World
 from paceline.projections.state import Job, State
 from paceline.projections.views import Amounts, Autoscaling, Explanation, PoolView
@@ -52,7 +52,7 @@ def pools_of(world: World) -> list[PoolView]:
         jobs.update(dict.fromkeys(lineage(pool), count))
 
     def amounts(vector: Floats) -> Amounts:
-        return json_resources(world.fleet.columns.resources(vector + 1e-3))
+        return json_resources(world.fleet.columns.resources(vector + ROUNDING))
 
     views = []
     for name in sorted(state.pools.keys() - {ROOT_POOL}, key=lambda name: name.split("/")):

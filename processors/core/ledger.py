@@ -16,11 +16,11 @@ from paceline.processors.core.share_kernels import (
     BOOK_ROWS,
     FIRM,
     FIRM_WORK,
+    LEAVING,
     PROMISED,
-    STOPPING,
     UNLIMITED,
     USED,
-    WAITING,
+    WANTED,
     Shares,
     Standing,
     Tree,
@@ -137,7 +137,7 @@ class Ledger:
         self.tree.stranded[:] = fleet.use_on_closed_nodes(stopping=False) - held.sum(axis=0)
         try:
             with self.on_trial() as post:
-                post(job.spec.pool, job.owner, held.sum(axis=0), [STOPPING], 0)
+                post(job.spec.pool, job.owner, held.sum(axis=0), [LEAVING], 0)
                 post(job.spec.pool, job.owner, -held[firm].sum(axis=0), [FIRM], 0)
                 yield
         finally:
@@ -173,7 +173,7 @@ class Ledger:
 
     def entitle(self, could_start: dict[int, Floats]) -> None:
         """Work out entitlements. `could_start` replaces the waiting amounts of pools where caps hold some back."""
-        self.tree.waiting[:], self.tree.stranded[:] = self.book[:, WAITING], self._fleet.use_on_closed_nodes()
+        self.tree.waiting[:], self.tree.stranded[:] = self.book[:, WANTED], self._fleet.use_on_closed_nodes()
         for pool, amounts in could_start.items():
             self.tree.waiting[pool] = amounts
         share_kernels.entitle(self.tree, self._fleet.capacity, self.shares)
@@ -189,7 +189,7 @@ class Ledger:
     def owner_allowance(self, spec: PoolSpec, owner: str, future: bool = False) -> Floats:
         limit = np.array([spec.user_limit.get(resource, UNLIMITED) for resource in self._fleet.columns.names], float)
         book = self.owners.get((spec.name, owner))
-        return limit if book is None else limit - book[USED] - book[PROMISED] + future * book[STOPPING]
+        return limit if book is None else limit - book[USED] - book[PROMISED] + future * book[LEAVING]
 
     def bound(self, pool: str, amounts: Ints | Floats, firm: bool, future: bool = False) -> Bound | None:
         """The lowest pool that keeps this one from taking these amounts, if any does."""

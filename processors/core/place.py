@@ -8,7 +8,7 @@ from paceline.processors.core.lane_kernels import HELD, NO_ROOM, next_lane
 from paceline.processors.core.lifecycle import release_room
 from paceline.processors.core.promises import places_of, promise, redeem, start_runs
 from paceline.processors.core.queue import Lane
-from paceline.processors.core.tables import ALL_HOLDS, MANY, NEVER, NOBODY, NOW, STOPPING, Sight
+from paceline.processors.core.tables import ALL_HOLDS, MANY, NEVER, NOBODY, NOW, ROUNDING, STOPPING, Sight
 from paceline.processors.core.world import World
 
 
@@ -131,7 +131,7 @@ class Placer:
         world, own = self._world, lane.pool in self._world.holders
         if len(world.holders) == own or (own and not world.queue.is_ahead(lane)):
             return []
-        owed = quota.is_owed(world, ask)
+        owed = quota.times_owed(world, ask)
         spots = self._find(ask, min(most, owed), sight._replace(lifted=ALL_HOLDS), rivals) if owed else []
         self._holds.review_on(spots)
         return spots
@@ -153,4 +153,6 @@ class Placer:
         standing = ledger.standing()
         if standing.rank[pool] >= 1:
             return MANY
-        return max(1, quota.times_within(total(ask.least), ledger.shares.entitled[pool] - standing.use[pool] + 1e-3))
+        return max(
+            1, quota.times_within(total(ask.least), ledger.shares.entitled[pool] - standing.use[pool] + ROUNDING)
+        )

@@ -134,6 +134,5 @@ def _enforce(world: World, ask: Ask, claim: Claim) -> None:
     evict(world, claim.evictions)
     promise(world, ask.job, claim.places)
     world.restraint.won(ask.job, len(claim.places), world.now)
-    holds = world.fleet.nodes["hold_pool"][[node for _, node in claim.places]]
-    world.ledger.review_holds(holds[holds >= 0])
+    world.review_holds_on([node for _, node in claim.places])
     world.sync()

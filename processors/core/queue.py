@@ -12,7 +12,7 @@ from paceline.processors.core.lane_kernels import LANE, LIVE, OWNER_AT_LIMIT, UN
 from paceline.processors.core.ledger import Ledger
 from paceline.processors.core.tables import MANY, NEVER, NOBODY, Floats, grown
 
-Entry = tuple[float, int, int]  # a sort key, then the job and its group
+SortKey = tuple[float, int, int]  # what is sorted by, then the job and its group
 
 
 class Ticket:
@@ -23,9 +23,9 @@ class Ticket:
     def __init__(self, ask: Ask, key: float, want: Floats) -> None:
         job, group, limit = ask.job, ask.parts[0].group, ask.job.spec.time_limit
         self.ask, self.want = ask, want
-        self.by_order: Entry = (key, job.id, group)
-        self.by_limit: Entry = (NEVER if limit is None else limit, job.id, group)
-        self.by_age: Entry = (job.waiting_since, job.id, group)
+        self.by_order: SortKey = (key, job.id, group)
+        self.by_limit: SortKey = (NEVER if limit is None else limit, job.id, group)
+        self.by_age: SortKey = (job.waiting_since, job.id, group)
         self.lane: Lane
 
 
@@ -35,9 +35,9 @@ class Lane:
     def __init__(self, index: int, key: Hashable, pool: int, want: Floats) -> None:
         self.index, self.key, self.pool, self.want = index, key, pool, want
         self.tickets: dict[tuple[int, int], Ticket] = {}
-        self.by_order: list[Entry] = []
-        self.by_limit: list[Entry] = []
-        self.by_age: list[Entry] = []
+        self.by_order: list[SortKey] = []
+        self.by_limit: list[SortKey] = []
+        self.by_age: list[SortKey] = []
 
     @property
     def first(self) -> Ask:
@@ -141,9 +141,10 @@ class Queue:
         self.of_pool[pool][index] = lane
         ask, table = ticket.ask, self.table
         spec, least = ask.job.spec, ask.least
-        table.lanes[index] = (pool, not spec.preemptible, spec.priority, bit, owner, sum(p.size for p in least)) + (
-            0,
-        ) * 10
+        table.lanes[index] = 0
+        row = table.lanes[index]
+        row["pool"], row["firm"], row["priority"] = pool, not spec.preemptible, spec.priority
+        row["bit"], row["owner"], row["size"] = bit, owner, sum(part.size for part in least)
         if ask.restarting:  # the room and quota that its own runs still take would hide it
             table.smallest[index] = table.amounts[index] = 0
         else:

@@ -51,7 +51,7 @@ def startable(world: World, ask: Ask, future: bool = False) -> tuple[int, int]:
     return times, LIVE if times else RESERVED
 
 
-def is_owed(world: World, ask: Ask) -> int:
+def times_owed(world: World, ask: Ask) -> int:
     """How many times the least of an ask is within its pool's reservation, for every resource that is reserved."""
     ledger, amounts = world.ledger, total(ask.least)
     pool = ledger.index[ask.job.spec.pool]

@@ -14,7 +14,7 @@ from paceline.projections.state import Job
 
 WINS_PER_INSTANCE = 3
 PAUSE = 10 * MINUTE  # and for this long, since a busy cluster changes all the time
-NEWS = d.JobAccepted | d.JobEnded | d.JobScaled | d.JobUpdated | d.NodesJoined | d.NodesLost | d.PoolSet
+CLUSTER_CHANGES = d.JobAccepted | d.JobEnded | d.JobScaled | d.JobUpdated | d.NodesJoined | d.NodesLost | d.PoolSet
 
 
 class Wins(NamedTuple):
@@ -29,7 +29,7 @@ class Restraint:
         self._wins: dict[int, Wins] = {}
 
     def note(self, event: d.Decision) -> None:
-        if isinstance(event, NEWS) or (isinstance(event, d.RunsEnded) and event.outcome == "succeeded"):
+        if isinstance(event, CLUSTER_CHANGES) or (isinstance(event, d.RunsEnded) and event.outcome == "succeeded"):
             self._era += 1
             if isinstance(event, d.JobEnded):
                 self._wins.pop(event.job, None)

@@ -6,7 +6,8 @@ from paceline.processors.core.tables import GPU, NEVER, NOBODY, STOPPING, Ints, 
 
 
 @inner_kernel
-def _give(t: Tables, node: int, amounts: Ints, gpus: int, sign: int) -> None:
+def give(t: Tables, node: int, amounts: Ints, gpus: int, sign: int) -> None:
+    """Add an instance's amounts to a node's free room (1), or take them from it (-1)."""
     for column in range(len(amounts)):
         t.free[node, column] += sign * amounts[column]
     device = 0
@@ -21,7 +22,7 @@ def _give(t: Tables, node: int, amounts: Ints, gpus: int, sign: int) -> None:
 def shift(t: Tables, nodes: Ints, gpus: Ints, need: Ints, sign: int) -> None:
     """Take room on trial (-1), or give it back (1)."""
     for index in range(len(nodes)):
-        _give(t, nodes[index], need, gpus[index], sign)
+        give(t, nodes[index], need, gpus[index], sign)
 
 
 @kernel
@@ -37,7 +38,7 @@ def add_runs(t: Tables, rows: Ints, need: Ints, terms: tuple[int, int, int, int,
         node.first_run, node.earliest = slot, min(node.earliest, run.ends)
         for column in range(len(need)):
             t.holding[slot, column] = need[column]
-        _give(t, run.node, need, run.gpus, -1)
+        give(t, run.node, need, run.gpus, -1)
 
 
 @kernel
@@ -57,7 +58,7 @@ def remove_runs(t: Tables, slots: Ints) -> None:
             t.runs[run.previous].next = run.next
         if run.next != NOBODY:
             t.runs[run.next].previous = run.previous
-        _give(t, run.node, t.holding[slot], run.gpus, 1)
+        give(t, run.node, t.holding[slot], run.gpus, 1)
         earliest, other = NEVER, node.first_run
         while other != NOBODY and earliest > node.earliest:
             earliest, other = min(earliest, t.runs[other].ends), t.runs[other].next

@@ -13,7 +13,7 @@ import numpy as np
 from paceline.events.specs import DEVICE
 from paceline.processors.core.compiling import by_reference, inner_kernel, kernel
 from paceline.processors.core.room_kernels import LATER_ROOM, LATER_SLOTS, ROOM, SLOTS, snuggest_devices
-from paceline.processors.core.tables import CPU, GPU, NOBODY, Floats, Ints, Records, Tables
+from paceline.processors.core.tables import CPU, GPU, NOBODY, ROUNDING, Floats, Ints, Records, Tables
 
 BEST_FIT, SPREAD, TIGHT, KEEP_LEAST, NEAREST = range(5)
 
@@ -100,7 +100,7 @@ def _measure_usable(t: Tables, node: int, row: int, mix: Mix) -> float:
             reachable, most = _reach_of_devices(t.scratch[row + 1], gpus, int(amount))
         copies = most
         for column in range(needs.shape[1]):
-            copies = min(copies, (max(room[column], 0) + 1e-3) * per_need[shape, column])
+            copies = min(copies, (max(room[column], 0) + ROUNDING) * per_need[shape, column])
         if copies >= 1:
             usable[shape] = (reachable + copies * needs[shape, GPU if gpus else CPU]) / 2
             total += prices[shape] * usable[shape]

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from paceline.processors.core.compiling import by_reference, inner_kernel, kernel
-from paceline.processors.core.tables import Floats, Ints, Records
+from paceline.processors.core.tables import ROUNDING, Floats, Ints, Records
 
-# The rows of a leaf pool's book. STOPPING and FIRM (not preemptible) are parts of USED and PROMISED.
-USED, STOPPING, PROMISED, FIRM, WAITING, BOOK_ROWS = range(6)
+# The rows of a leaf pool's book. LEAVING and FIRM (not preemptible) are parts of USED and PROMISED.
+USED, LEAVING, PROMISED, FIRM, WANTED, BOOK_ROWS = range(6)
 ANY_WORK, FIRM_WORK = range(2)
 UNLIMITED = 1e30
 NO_ENTITLEMENT = 1e9  # the rank of a pool that is entitled to none of what it waits for
@@ -21,7 +21,7 @@ class Tree(NamedTuple):
     reservation: Floats
     limit: Floats
     book: Floats
-    waiting: Floats  # the part of the book's WAITING that could start
+    waiting: Floats  # the part of the book's WANTED that could start
     stranded: Floats  # use on closed nodes, whose room is no part of the capacity
 
 
@@ -133,7 +133,7 @@ def stand(tree: Tree, shares: Shares, stopping_counts: float, out: Standing) -> 
         firm = 0.0
         for pool in tree.order:
             book = tree.book[pool]
-            use = book[USED, column] + book[PROMISED, column] - (1 - stopping_counts) * book[STOPPING, column]
+            use = book[USED, column] + book[PROMISED, column] - (1 - stopping_counts) * book[LEAVING, column]
             out.use[pool, column] = out.taken[pool, ANY_WORK, column] = use
             out.taken[pool, FIRM_WORK, column] = book[FIRM, column]
             firm += book[FIRM, column]
@@ -160,7 +160,7 @@ def stand(tree: Tree, shares: Shares, stopping_counts: float, out: Standing) -> 
                 out.allowance[pool, work, column] = min(above, limit - out.taken[pool, work, column])
         for pool in tree.order:
             allowance = out.allowance[pool]
-            allowance[ANY_WORK, column] = min(allowance[ANY_WORK, column], out.below_limits[pool, column]) + 1e-3
-            allowance[FIRM_WORK, column] = min(allowance[FIRM_WORK, column] + 1e-3, allowance[ANY_WORK, column])
+            allowance[ANY_WORK, column] = min(allowance[ANY_WORK, column], out.below_limits[pool, column]) + ROUNDING
+            allowance[FIRM_WORK, column] = min(allowance[FIRM_WORK, column] + ROUNDING, allowance[ANY_WORK, column])
     for pool in tree.order:
         out.rank[pool] = _rank(tree, shares, out, pool)

@@ -17,6 +17,7 @@ SLACK_COLUMNS = slice(CPU, MEMORY + 1)  # only these are ever overcommitted
 DEVICE_SLOTS = 64
 MANY = 1 << 40  # more instances than any job has
 NOBODY = -1
+ROUNDING = 1e-3  # of a unit, for shares that floats cannot hold exactly
 
 # A run is expected to end at a time, or at one of these. They double as horizons: looking at the
 # cluster as of a horizon counts every run that is expected to end by then as gone.

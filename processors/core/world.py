@@ -11,7 +11,7 @@ import numpy as np
 
 from paceline.events import decisions as d
 from paceline.events.specs import JobSpec
-from paceline.processors.core.accounts import Account
+from paceline.processors.core.accounts import Account, Kept
 from paceline.processors.core.agenda import Agenda
 from paceline.processors.core.asks import homes_of
 from paceline.processors.core.columns import Columns
@@ -116,14 +116,19 @@ class World:
             return
         nodes = fleet.indexes(event.nodes)
         by_group = np.array([fleet.columns.vector(group.resources) for group in job.spec.groups])
-        account.kept = event, nodes, by_group[event.groups if event.nodes else []]
+        account.kept = Kept(event, nodes, by_group[event.groups if event.nodes else []])
         if event.kind == "promise":
-            fleet.promise(nodes, account.kept[2], 1)
+            fleet.promise(nodes, account.kept.needs, 1)
             self.promised[job.id] = job
         else:
             pool, start = self.ledger.index[account.pool], STOPPING if event.start is None else event.start
-            fleet.hold(nodes, account.kept[2], pool, start)
+            fleet.hold(nodes, account.kept.needs, pool, start)
             self.holders[pool], self.ledger.pools["hold_start"][pool] = job, start
+
+    def review_holds_on(self, nodes: Ints | list[int]) -> None:
+        """Room on these nodes has gone to others, so whoever holds it must choose again."""
+        pools = self.fleet.nodes["hold_pool"][nodes]
+        self.ledger.review_holds(pools[pools != NOBODY])
 
     def set_node_timer(self, node: Node) -> None:
         drain = node.drain_deadline if (node.drain_deadline or 0) > self.now else None
@@ -199,7 +204,7 @@ class World:
             account.mark_stopping([run for run in map(job.runs.__getitem__, event.runs) if not run.stop], self.fleet)
             self.loosened = True
         elif isinstance(event, d.RoomKept | d.RoomReleased) and account.kept:
-            self.fleet.opened.update(account.kept[1].tolist())
+            self.fleet.opened.update(account.kept.nodes.tolist())
             self.agenda.vacated |= not job.pace
             self.loosened = True
             self.lift(job)
@@ -330,8 +335,8 @@ class World:
             return
         self._post(account, self.filing.file(account))
         self.untold[job.id] = account
-        if account.kept and account.kept[0].kind == "hold":
-            groups = account.kept[0].groups
+        if account.kept and account.kept.event.kind == "hold":
+            groups = account.kept.event.groups
             held = [t.lane.index for t in account.tickets if t.ask.whole or t.ask.parts[0].group in groups]
             about = self.ledger.pools[self.ledger.index[account.pool]]
             about["holder_lane"], about["review_at"] = (held[0], about["review_at"]) if held else (NOBODY, 0)

@@ -1,4 +1,7 @@
-"""The one fold from decisions to state. It holds no policy, so a journal gives the same state in every version."""
+"""The one fold from decisions to state. It holds no policy, so a journal gives the same state in every version.
+
+For that to stay true, the constants that the folds use, and the reason codes that they test, belong to the format.
+"""
 
 from paceline.events import decisions as d
 from paceline.projections.evolve import cluster, jobs, long_running, runs, training  # noqa: F401

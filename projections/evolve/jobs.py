@@ -24,7 +24,7 @@ def _answered(state: State, event: d.Answered) -> None:
 @folds
 def _job_accepted(state: State, event: d.JobAccepted) -> None:
     now, spec = state.cell.time, event.spec
-    instances = 0 if spec.schedule or spec.type in ("daemon", "training") else spec.instances
+    instances = spec.instances if spec.has_own_size else 0
     job = state.jobs[event.job] = state.by_name[spec.name] = Job(
         id=event.job,
         specs={1: event.spec},

@@ -11,7 +11,7 @@ from paceline.processors.core.asks import latest_end
 from paceline.processors.core.grounds import whole_entitlements
 from paceline.processors.core.labels import selector_of
 from paceline.processors.core.share_kernels import ANY_WORK
-from paceline.processors.core.tables import CPU, GPU, MANY, STOPPING, Sight
+from paceline.processors.core.tables import CPU, GPU, MANY, ROUNDING, STOPPING, Sight
 from paceline.processors.core.training.sizes import members, size_range
 from paceline.processors.core.world import World
 from paceline.projections.state import Job
@@ -77,7 +77,7 @@ class Budget:
         ledger, column = self._world.ledger, self._column
         owed = ledger.shares.entitled[self._pool, column] - ledger.standing(future=True).use[self._pool, column]
         uncontested = self._free - ledger.tree.waiting[:, column].sum() + ledger.tree.waiting[self._pool, column]
-        extra = int(min(self._free, max(0, owed + 1e-3, uncontested)))
+        extra = int(min(self._free, max(0, owed + ROUNDING, uncontested)))
         if rivals:
             first = min((-lane.first.job.spec.priority, lane.first.job.id) for lane in rivals)
             ahead = sum(

@@ -11,7 +11,7 @@ from paceline.processors.core.training.sizes import members, policy_of, queue_ch
 from paceline.processors.core.world import World
 from paceline.projections.state import Job, Pace
 
-NEWS = 0.02  # an estimate that moves by less than this does not make the policy look again
+NOTABLE_CHANGE = 0.02  # an estimate that moves by less than this does not make the policy look again
 
 
 def pace_of(job: Job) -> Pace:
@@ -71,10 +71,10 @@ def _learn(world: World, job: Job, fraction: float) -> None:
     _pace(world, job, pace.size, pace.split, fraction, max(now, pace.since), resized=False)
     after = estimate_of(job)
     curves_moved = not all(
-        np.allclose(*pair, rtol=NEWS) for pair in ((after.packed, before.packed), (after.split, before.split))
+        np.allclose(*pair, rtol=NOTABLE_CHANGE) for pair in ((after.packed, before.packed), (after.split, before.split))
     )
     if policy_of(world.state, job).uses_estimates and (
-        curves_moved or abs(after.remaining(fraction) - expected) > NEWS * after.work
+        curves_moved or abs(after.remaining(fraction) - expected) > NOTABLE_CHANGE * after.work
     ):
         world.agenda.note_change(job)
 
