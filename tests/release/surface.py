@@ -5,6 +5,7 @@
 
 import ast
 import inspect
+import json
 import re
 from pathlib import Path
 
@@ -12,17 +13,36 @@ import click
 import msgspec
 
 import paceline
+from paceline.api import wire
 from paceline.api.openapi import openapi_document
+from paceline.api.problems import STATUS_OF
+from paceline.audit.export import TABLES
+from paceline.audit.usage import UsageRow
+from paceline.audit.verification import RulesReport
+from paceline.audit.what_if.compare import Comparison
 from paceline.cli import main
+from paceline.client.lists import JobFilters, NodeFilters
 from paceline.events import requests
+from paceline.events.journal_reader import Verified
 from paceline.events.manifests import cluster, jobs, probes, provisions, training
 from paceline.events.outcomes import Outcome
 from paceline.simulator import scenario, truth
+from paceline.simulator.compare import Result
 from paceline.simulator.report import Report
 
 LISTED = Path(__file__).with_name("public-api.txt")
 PACKAGE = Path(paceline.__file__).parent
 INTERNAL = r"Step\.(__init__|outcome)"  # only a Worker makes a Step, or reads that
+FOR_THE_DASHBOARD = ("/v1/map", "/v1/overview", "/v1/series", "/v1/watch/position", "may_lag")
+REFERENCE = r'"#/(?:components/\w+|\$defs)/(\w+)"'
+WRITTEN_AS_JSON = [Comparison, Outcome, Report, Result, RulesReport, UsageRow, Verified]
+NAMES_IN_SOURCE = {
+    "kubernetes": r'"(paceline/[a-z-]+)"',
+    "metric": r'(?:"paceline_|_gauge\(\s*")([a-z_]+)"',
+    "reason": r'\bReason\(\s*"(\w+)"',
+    "rejection": r'\bRefusal\(\s*"(\w+)"',
+    "variable": r'"(PACELINE_[A-Z_]+)',
+}
 KEY_TABLES = {
     "manifest Job": jobs.JOB_KEYS | jobs._ALIASES,
     "manifest Job groups": jobs.GROUP_KEYS,
@@ -32,6 +52,8 @@ KEY_TABLES = {
     "manifest Job training": training.HINT_KEYS,
     "manifest Pool": cluster.POOL_KEYS,
     "manifest Settings": cluster.SETTINGS_KEYS,
+    "python filter of jobs": JobFilters.__annotations__,
+    "python filter of nodes": NodeFilters.__annotations__,
     "request": requests._REQUEST_KEYS,
     "scenario": scenario._SCENARIO_KEYS,
     "scenario nodes": cluster.NODE_KEYS,
@@ -54,10 +76,15 @@ def _commands(command, path):
             yield from _commands(command.get_command(context, name), f"{path} {name}")
 
 
+def _record_name(name):
+    """Without the suffix that msgspec makes up for a generic."""
+    return name.partition("_")[0]
+
+
 def _shape(schema):
     """Its outline in a word or two. A named shape has lines of its own."""
     if "$ref" in schema:
-        return schema["$ref"].rpartition("/")[2]
+        return _record_name(schema["$ref"].rpartition("/")[2])
     if "anyOf" in schema:
         return " or ".join(sorted(map(_shape, schema["anyOf"])))
     inner = schema.get("items") or schema.get("additionalProperties")
@@ -68,22 +95,29 @@ def _values(schema):
     return schema.get("enum") or [value for branch in schema.get("anyOf", ()) for value in _values(branch)]
 
 
-def _records(kind, schemas):
-    for record, schema in schemas.items():
-        for name, field in schema.get("properties", {}).items():
-            yield f"{kind} {record}.{name}: {_shape(field)}"
-            yield from (f"{kind} {record}.{name} = {value}" for value in _values(field))
+def _records(roots, schemas):
+    """The fields of every named shape that can be reached from these."""
+    names = re.findall(REFERENCE, json.dumps(roots))
+    for name in names:
+        names += sorted(set(re.findall(REFERENCE, json.dumps(schemas[name]))) - set(names))
+        for key, field in schemas[name].get("properties", {}).items():
+            yield f"json {_record_name(name)}.{key}: {_shape(field)}"
+            yield from (f"json {_record_name(name)}.{key} = {value}" for value in _values(field))
 
 
 def _routes():
     document = openapi_document()
-    for path, methods in document["paths"].items():
+    paths = {path: methods for path, methods in document["paths"].items() if path not in FOR_THE_DASHBOARD}
+    for path, methods in paths.items():
         for method, operation in methods.items():
             route, answer = f"http {method.upper()} {path}", operation["responses"]["200"]["content"]
             yield from (f"{route} gives {media} {_shape(body['schema'])}" for media, body in answer.items())
             for each in operation.get("parameters", ()):
-                yield f"{route} takes {each['name']}{' (required)' * each.get('required', False)}"
-    yield from _records("json", document["components"]["schemas"])
+                if each["name"] not in FOR_THE_DASHBOARD:
+                    yield f"{route} takes {each['name']}{' (required)' * each.get('required', False)}"
+    yield from _records(paths, document["components"]["schemas"])
+    yield from (f"http error {code} is {status}" for code, status in STATUS_OF.items())
+    yield from (f"http header {name}" for name in (wire.POSITION_HEADER, wire.NEXT_PAGE_HEADER))
 
 
 def _signature(name, arguments):
@@ -126,14 +160,14 @@ def _python():
 def _names_in_source():
     files = [file for folder in PACKAGE.iterdir() if folder.is_dir() for file in folder.resolve().rglob("*.py")]
     source = "".join(file.read_text() for file in files)
-    yield from (f"variable {name}" for name in re.findall(r'"(PACELINE_[A-Z_]+)', source))
-    yield from (f"kubernetes {name}" for name in re.findall(r'"(paceline/[a-z-]+)"', source))
+    return (f"{kind} {name}" for kind, pattern in NAMES_IN_SOURCE.items() for name in re.findall(pattern, source))
 
 
 def surface():
     keys = (f"{table}: {key}" for table, known in KEY_TABLES.items() for key in known)
-    written = _records("json", msgspec.json.schema_components([Outcome, Report])[1])
-    return {*_commands(main, "paceline"), *_routes(), *_python(), *_names_in_source(), *keys, *written}
+    columns = (f"export {name}: {each.name} {each.kind}" for name, table in TABLES.items() for each in table.columns)
+    written = _records(*msgspec.json.schema_components(WRITTEN_AS_JSON))
+    return {*_commands(main, "paceline"), *_routes(), *_python(), *_names_in_source(), *keys, *columns, *written}
 
 
 def listed():
