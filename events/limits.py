@@ -9,6 +9,7 @@ MAX_UNPACKED_BYTES = 64 << 20  # of the compressed batches in one read from Kafk
 
 MAX_FILE_BYTES = 1 << 30  # of a scenario or a trace, after decompression
 MAX_MANIFEST_FILE_BYTES = 64 << 20
+MAX_LISTED_MANIFESTS = 1_000_000
 MAX_GZIP_GROWTH = 200  # past the first 16 MiB
 MAX_FOREIGN_CHARACTERS = 8 << 20  # of another scheduler's file
 MAX_FOREIGN_KEYS = 200_000

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from paceline.events.errors import InputError
 from paceline.events.fields import FieldError, KeyPath
-from paceline.events.limits import MAX_FILE_BYTES
+from paceline.events.limits import MAX_FILE_BYTES, MAX_LISTED_MANIFESTS
 from paceline.files.json_reader import json_positions, read_json
 from paceline.files.source import Source, read_source
 from paceline.files.yaml_reader import read_yaml, yaml_positions
@@ -56,6 +56,9 @@ class Document(Struct, frozen=True):
         """A list's items as documents; anything else as it is."""
         if not isinstance(self.value, list):
             return [self]
+        if len(self.value) > MAX_LISTED_MANIFESTS:
+            cause = f"this list has {len(self.value):,} items, and the limit is {MAX_LISTED_MANIFESTS:,}."
+            raise self.source.error(self.line(), cause)
         return [Document(item, self.source, (*self.path, at), self.positions) for at, item in enumerate(self.value)]
 
 

@@ -2,13 +2,16 @@
 
 import http.client
 import json
+import urllib.request
 from urllib.parse import quote, urlencode
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from paceline.api.routes import ROUTES
 from paceline.server.folder import DataFolder
+from tests.support import oversized
 from tests.support.cluster import PATIENCE
 from tests.support.command import job
 from tests.support.fuzzing import ODD_WORDS, changed, damaged, fuzz
@@ -71,3 +74,18 @@ def test_parameters_and_bodies(server, client):
         post()
     finally:
         connection.close()
+
+
+@pytest.mark.parametrize("name", oversized.BODIES)
+def test_a_body_past_a_limit_is_refused_under_a_cap_on_memory(server, name):
+    assert oversized.refuse_body(name, server.data).message == oversized.BODIES[name][-1]
+
+
+def test_a_body_may_begin_with_a_byte_order_mark(server):
+    folder = DataFolder(server.data)
+    body = json.dumps([{"apply": job("marked")}]).encode("utf-8-sig")
+    request = urllib.request.Request(
+        f"{folder.read_url()}/v1/dry-run", body, {"Authorization": f"Bearer {folder.read_token()}"}
+    )
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=PATIENCE) as response:
+        assert json.load(response)[0]["verdict"]["job"] == "marked"

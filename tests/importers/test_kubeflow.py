@@ -135,7 +135,10 @@ def test_a_pods_keys(convert):
         {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "hub", "key": "token"}}},
         {"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
     ]
-    resources = {"requests": {"memory": "1Gi"}, "limits": {"memory": "2Gi", "rdma/hca": 1, "hugepages-2Mi": "8Mi"}}
+    resources = {
+        "requests": {"memory": "1Gi"},
+        "limits": {"memory": "2Gi", "rdma/hca": 1, "epc": "8Mi", "hugepages-2Mi": "8Mi"},
+    }
     worker = role(pod={"affinity": {"nodeAffinity": required}}, env=env, resources=resources, workingDir="/w")
     worker["template"]["spec"]["containers"].insert(0, {"name": "proxy", "image": "p"})
     worker["template"]["spec"]["containers"][1]["name"] = "pytorch"
@@ -156,7 +159,7 @@ def test_a_pods_keys(convert):
         "workdir": "/w",
         "secrets": [{"name": "hub.token", "env": "TOKEN"}],
     }
-    for dropped in ("containers[0]", "matchExpressions[2]", "env[1]", "limits.memory", "hugepages-2Mi"):
+    for dropped in ("containers[0]", "matchExpressions[2]", "env[1]", "limits.memory", "epc", "hugepages-2Mi"):
         assert f"{dropped} is not carried over" in result.notes
 
 

@@ -158,9 +158,10 @@ LINES = "".join(f"{name}={value}\n" for name, value in PREFIXED.items())
         json.dumps([{"Classification": "spark", "Properties": {}}, {"Properties": PREFIXED}]),
         f"Resources:\n  size: !Ref Size\n  Properties: {json.dumps(PREFIXED)}",
         "\n\n" + CAPACITY.replace("</name>", "\n  </name>").replace("<configuration>", "<!DOCTYPE xml><configuration>"),
+        capacity_xml(CAPACITY_PROPERTIES | {"root.lab.maximum-capacity": "", "root.prod.state": " "}),
         CAPACITY.replace(">75<", ">${big}<").replace("</conf", '<property name="big" value="75"/></conf'),
     ],
-    ids=["lines", "ambari", "emr", "cloudformation", "untidy", "reference"],
+    ids=["lines", "ambari", "emr", "cloudformation", "untidy", "empty", "reference"],
 )
 def test_other_ways_to_write_the_properties(convert, text):
     assert convert(text, **SIZE).manifests == convert(CAPACITY, **SIZE).manifests

@@ -17,6 +17,7 @@ from paceline.importers.foreign.kubeflow.references import expanded
 from paceline.importers.foreign.result import Manifest
 
 _MAIN_CONTAINERS = ("pytorch", "tensorflow")
+_BUILT_IN = ("cpu", "memory", "gpu", "disk")
 _NAMES = {"nvidia.com/gpu": "gpu", "amd.com/gpu": "gpu", "ephemeral-storage": "disk"}
 
 
@@ -95,7 +96,9 @@ def _resources(resources: Key) -> Resources:
             continue
         if resource.startswith("hugepages-") or not _is_known(resource):
             key.drop("no node reports such a resource")
-        elif asked.setdefault(resource, amount := key.require(_reader(resource))) != amount:
+            continue
+        amount = (key.require if resource in _BUILT_IN else key.carry)(_reader(resource))
+        if amount is not None and asked.setdefault(resource, amount) != amount:
             use = "is held to" if resource == "memory" else "is placed by"
             key.drop(f"an instance {use} its request of {show_amount(resource, asked[resource])}")
     return {resource: amount for resource, amount in asked.items() if amount}

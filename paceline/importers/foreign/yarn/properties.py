@@ -87,6 +87,9 @@ class Properties:
     def __getitem__(self, name: str) -> Key:
         """A value that is only `${other}` stands for that property."""
         key = self._by_name.get(PREFIX + name)
+        if key is not None and key.value is not None and not str(key.value).strip() and ".acl_" not in name:
+            key.accept()  # to Hadoop, an empty value is none
+            key = None
         if key is None:
             return Key(self._root.source, self._root.line, self._root, PREFIX + name)
         for _ in range(_MOST_REFERENCES):

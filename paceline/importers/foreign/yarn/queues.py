@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from paceline.events.fields import integer
-from paceline.events.limits import MAX_ITEMS, MAX_POOL_DEPTH
+from paceline.events.limits import MAX_ITEMS, MAX_POOL_DEPTH, MAX_TOTAL_AMOUNT
 from paceline.events.units import MEBIBYTE, show_amount
 from paceline.importers.foreign.keys import Key
 from paceline.importers.foreign.result import Draft, Manifest, stated
@@ -114,7 +114,7 @@ def _whole(exact: Exact) -> dict[str, int]:
 def _add_pools(parent: Queue, access: Access, ceiling: dict[str, int], drafts: list[Draft]) -> None:
     for queue in parent.children:
         own_access, access_keys = access.below(queue.submit_acl, queue.administer_acl, is_top=not parent.path)
-        limit = _whole(queue.limit)
+        limit = {resource: most for resource, most in _whole(queue.limit).items() if most <= MAX_TOTAL_AMOUNT}
         most = ceiling | {resource: min(amount, ceiling.get(resource, amount)) for resource, amount in limit.items()}
         for_one = {resource: amount * (queue.user_factor or 0) for resource, amount in queue.reservation.items()}
         keys = stated(
