@@ -12,8 +12,10 @@ PHILLY = (
 AFS = "arrival_s,model,requested_gpus,iterations\n0,net,2,1000\n12.5,net,1,50\n"
 AFS_SPEEDS = "model,gpus,time_per_iter_us\nnet,1,9000\nnet,2,5000\n"
 POLLUX = "name,time,application,num_replicas,batch_size\na,107,net,2,64\nb,1131,net,1,64\n"
-POLLUX_SPEEDS = "application,batch_size,gpus,runtime_packed_s,speedup_packed,speedup_spread\n"
+POLLUX_SPEEDS = (
+    "application,batch_size,gpus,runtime_packed_s,speedup_packed,speedup_spread\n"
     "net,64,1,900.5,1,1\nnet,64,2,500,1.8,1.5\n"
+)
 
 SETS = {
     "alibaba": (PODS, NODES),
