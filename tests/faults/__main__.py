@@ -7,7 +7,7 @@ from collections import Counter
 
 from tests.faults.simulation import crash_at_every_step, crash_at_step, simulate
 
-_REPORT_EVERY = 250
+_REPORT_EVERY = 100
 
 
 def seeds(text):

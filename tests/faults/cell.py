@@ -64,7 +64,7 @@ class Cell:
     def start(self, machine):
         if not (machine.process and machine.process.alive):
             process = machine.process = Process(machine)
-            process.context.run(asyncio.create_task, self._supervise(process))
+            process.main = process.context.run(asyncio.create_task, self._supervise(process))
 
     def kill(self, process):
         process.kill()

@@ -12,7 +12,7 @@ from tests.faults.books import require
 from tests.faults.stand_ins import START_OF_TIME
 from tests.faults.workload import NODE_TIMEOUT
 
-_UNCERTAIN_SECONDS = 3  # liveness counts in checks of 0.8 s, and one check may stand for two
+_UNCERTAIN_SECONDS = 2.5  # liveness counts in checks of 0.6 s, and one check may stand for two
 
 
 def unfinished(cell, books, work):

@@ -31,7 +31,8 @@ class Faults:
         broker.mishaps = {kind: rng.choice([0.01, 0.05]) for kind in MISHAPS if rng.random() < 0.4}
         broker.slowness = rng.choice([0, 0.001, 0.03])
         kinds = [self.crash, self.crash, self.pause, self.cut_off, self.power_cut, self.lost_disk, self.keeper_crash]
-        kinds = rng.sample([*kinds, self.outage, self.false_expulsion, self.clock_jump], rng.randint(2, 6))
+        kinds += [self.stop, self.outage, self.false_expulsion, self.clock_jump]
+        kinds = rng.sample(kinds, rng.randint(2, 6))
         for _ in range(rng.randint(4, 14)):
             broker.later(rng.uniform(0, self._seconds), rng.choice(kinds))
 
@@ -51,6 +52,10 @@ class Faults:
 
     def crash(self):
         self._at_a_step("crash", self._kill)
+
+    def stop(self):
+        """As on SIGTERM: unlike a crash, what it does on its way out takes effect."""
+        self._at_a_step("stop", lambda process: process.main.cancel())
 
     def pause(self):
         def pause(process):

@@ -48,7 +48,7 @@ class Copies:
 
     def straggler(self, seq):
         return next(
-            (f"{name} is not at round {seq}" for name, each in self._open.items() if each.position.seq != seq), None
+            (f"{name} is not at entry {seq}" for name, each in self._open.items() if each.position.seq != seq), None
         )
 
     def check(self, books):

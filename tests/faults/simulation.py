@@ -22,7 +22,7 @@ from tests.faults.replay import Copies, decide_again
 from tests.faults.stand_ins import standing_in
 from tests.faults.workload import random_workload
 
-FAULTY_SECONDS = 20
+FAULTY_SECONDS = (8, 8, 12, 24)  # longer runs get more work
 CALM_SECONDS = 150  # at most; an agent repeats a report once a minute at the least
 _MOST_CALLS = 300_000
 _DECIDED_AGAIN = 4  # one seed in this many, since it doubles the cost of the core
@@ -64,8 +64,9 @@ def simulate(seed, trace=None, new_faults=Faults):
     async def live():
         cell = Cell(Random(f"cell {seed}"), folder, tell)
         books = Books(cell.broker.journal, tell if trace else None)
+        seconds = cell.rng.choice(FAULTY_SECONDS)
         try:
-            await _live(seed, cell, books, copies, new_faults(cell, Random(f"faults {seed}"), FAULTY_SECONDS))
+            await _live(seed, seconds, cell, books, copies, new_faults(cell, Random(f"faults {seed}"), seconds))
         finally:
             result.counts, result.digest = cell.counts + _work_done(cell, books, loop), _digest(cell.broker)
 
@@ -93,12 +94,12 @@ def crash_at_every_step(seed, stride=1):
     return (crash_at_step(seed, step) for step in range(1, steps + 1, stride))
 
 
-async def _live(seed, cell, books, copies, faults):
-    work = random_workload(Random(f"work {seed}"), [keeper.node for keeper in cell.keepers], FAULTY_SECONDS)
+async def _live(seed, seconds, cell, books, copies, faults):
+    work = random_workload(Random(f"work {seed}"), [keeper.node for keeper in cell.keepers], seconds)
     cell.start_all()
     sending = cell.submit(work)
     faults.begin()
-    for _ in range(FAULTY_SECONDS):
+    for _ in range(seconds):
         await _watch(1, cell, books)
     faults.end()
     # A record that was delayed may arrive after the faults are over, and the last round must have been passed on.
@@ -106,7 +107,7 @@ async def _live(seed, cell, books, copies, faults):
     for _ in range(CALM_SECONDS):
         await _watch(1, cell, books)
         obstacle = "requests are being sent" if not sending.done() else unfinished(cell, books, work)
-        obstacle = obstacle or copies.straggler(books.rounds[-1][0].seq)
+        obstacle = obstacle or copies.straggler(len(books.hashes))
         if at_rest := not obstacle and last_round == len(books.rounds):
             break
         last_round = len(books.rounds)

@@ -12,16 +12,29 @@ from unittest.mock import patch
 import msgspec
 import structlog
 
+from paceline.events import journal_writer
 from paceline.events.specs import DEVICE, NodeSpec
-from paceline.processors.leader import epoch
+from paceline.processors.dispatch import commands, sent
+from paceline.processors.leader import epoch, inbox, replica
 from paceline.projections import snapshots
-from paceline.sinks.agent import launcher, membership, node, ports, progress, runs
+from paceline.sinks.agent import launcher, membership, node, outbox, ports, progress, runs
 from paceline.sinks.agent.keeper_link import KeeperLink
 from paceline.sinks.agent.notes import Note
 from tests.faults import disk
 from tests.faults.loop import PROCESS
 
 START_OF_TIME = 1_800_000_000.0
+# Some seeds lower these, so that a small cell splits its rounds and records as a large one does.
+SMALL_LIMITS = [
+    (journal_writer, "MAX_SLICE_BYTES", 300),
+    (inbox, "MAX_ROUND_INPUTS", 2),
+    (replica, "SAVE_INTERVAL", 0),
+    (replica, "_MOST_UNSAVED_ENTRIES", 2),
+    (commands, "RECORD_BUDGET", 1000),
+    (commands, "COLUMN_LENGTH", 1),
+    (sent, "TAIL", 1),
+    (outbox, "RESULTS_PER_RECORD", 1),
+]
 
 
 @contextmanager
@@ -65,6 +78,9 @@ def standing_in(loop, seed, trace=None):
         launcher: {"is_free": lambda port, or_closing: True},
         ports: {"is_free": lambda port: True, "random": rng},
     }
+    for owner, name, small in SMALL_LIMITS:
+        if rng.random() < 0.3:
+            replacements.setdefault(owner, {})[name] = small
     with ExitStack() as stack:
         for owner, names in replacements.items():
             for name, replacement in names.items():

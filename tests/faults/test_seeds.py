@@ -14,7 +14,8 @@ from tests.faults.simulation import crash_at_every_step, simulate
 SEEDS, AT_A_TIME = 240, 60
 # Faults that never strike, or work that is never contended for, would prove nothing.
 EXPECTED = {
-    *("crash", "pause", "cut-off", "power cut", "lost disk", "keeper crash", "outage", "false expulsion"),
+    *("crash", "stop", "pause", "cut-off", "power cut", "lost disk", "keeper crash", "outage"),
+    "false expulsion",
     *("clock jump forward", "clock jump back", "unknown commit", "refused", "unanswered", "late", "torn", "doubled"),
     *("delay", "batch jobs", "gang jobs", "service jobs", "training jobs", "preempted runs", "lost runs", "reads"),
 }
@@ -54,4 +55,4 @@ def test_two_dispatchers_that_meet_no_fault_repeat_only_their_first_outcomes():
     calm = [simulate(seed, new_faults=OneCrash).counts for seed in range(8)]
     shared = [counts for counts in calm if counts["dispatchers"] == 2]
     assert shared
-    assert all(counts["rounds told"] > 10 and counts["rounds told again"] <= 3 for counts in shared)
+    assert all(counts["rounds told"] > 5 and counts["rounds told again"] <= 3 for counts in shared)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 NODE = {"cpu": 4000, "memory": 16 << 30, "gpu": 2000}
-NODE_TIMEOUT = 8
+NODE_TIMEOUT = 6
 CRASHES_THE_CORE, HANGS_THE_CORE = "crasher", "hanger"
 
 
@@ -20,9 +20,9 @@ class Workload:
 
 def random_workload(rng, nodes, seconds):
     work = Workload(setup=_setup(rng))
-    kinds = [_flood, _gang, _service, _training]
-    kinds += rng.choices([_batch, _claimant, _cancelled, _chain, _gang, _training, _failing], k=rng.randint(1, 3))
-    kinds += [kind for kind in (_stateful, _daemon, _schedule, _drain, _poison) if rng.random() < 0.2]
+    kinds = [_flood, *rng.sample([_gang, _service, _training], min(seconds // 6, 3))]
+    kinds += rng.choices([_batch, _claimant, _cancelled, _chain, _gang, _training, _failing], k=seconds // 8)
+    kinds += [kind for kind in (_stateful, _daemon, _schedule, _drain, _poison) if rng.random() < seconds / 100]
     for number, kind in enumerate(kinds):
         start = 0 if kind is _flood else rng.uniform(0, seconds * 0.7)
         story = _Story(rng, work, f"{kind.__name__[1:]}-{number}", nodes, start)
@@ -71,7 +71,7 @@ class _Story:
 
 def _flood(story):
     """It fills the cell, so that the owner's work must evict it."""
-    story.submit(pool="/borrower", instances=2 * len(story.nodes), resources={"cpu": 2}, command=["work", "7", "0"])
+    story.submit(pool="/borrower", instances=2 * len(story.nodes), resources={"cpu": 2}, command=["work", "5", "0"])
 
 
 def _claimant(story):
