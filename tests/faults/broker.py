@@ -44,6 +44,7 @@ class Broker:
         self.down = False
         self.mishaps, self.slowness = {}, 0.0
         self.clients = []
+        self.attempts = []  # when each publication was asked for, and by whom, whatever became of it
         self.on_mishap = lambda kind, step: None
         self._loop = asyncio.get_running_loop()
         self._epoch = 0

@@ -110,6 +110,7 @@ class FaultyBus(Bus):
             each.check_size()
             self.broker.log(Partition(each.topic, each.partition))
         messages = list(messages)
+        self.broker.attempts.append((self._loop.time(), self.process, messages))
         step = f"publishing {messages[0].topic.split('.')[1]}" if messages else "publishing nothing"
         return await self.call(step, lambda: self.broker.store(messages), lambda: self._store_some(messages))
 

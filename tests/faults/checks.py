@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from itertools import pairwise
 
 from paceline.audit.rules import RuleChecker, Violation
 from paceline.events import codec
@@ -145,19 +144,23 @@ def _check_views(cell, books):
 
 
 def _check_silences(cell, outages):
-    """A node is called silent only if it was, for about the timeout, while the broker was there to hear it."""
+    """A node is called silent only if it was, for about the timeout, while the broker was there to hear it.
+
+    A processor cannot know of a heartbeat that came after its own last probe, for it may have been paused since.
+    """
     downs = list(zip(outages[::2], outages[1::2], strict=True))
-    heard = {keeper.node: [0.0] for keeper in cell.keepers}
-    for record in _records(cell, "heartbeats"):
-        if record.key:
-            heard[record.key.decode()].append(record.time / 1000 - START_OF_TIME)
-    for record in _records(cell, "signals"):
-        signal, now = codec.decode(record.value), record.time / 1000 - START_OF_TIME
+    beats = [(each.key.decode(), each.time / 1000 - START_OF_TIME) for each in _records(cell, "heartbeats") if each.key]
+    probed_at = {}
+    for now, process, messages in cell.broker.attempts:
+        if messages and messages[0].topic == "cell.heartbeats":
+            probed_at[process] = now
+        signal = codec.decode(messages[0].value) if messages and messages[0].topic == "cell.signals" else None
         for node in signal.nodes if isinstance(signal, NodesSilent) else ():
-            gaps = pairwise([*(time for time in heard[node] if time < now), now])
-            longest = max(b - a - sum(max(min(b, up) - max(a, down), 0) for down, up in downs) for a, b in gaps)
-            text = f"{node} was called silent at {now:.1f} s, but never was for more than {longest:.1f} s"
-            require(longest >= NODE_TIMEOUT - _UNCERTAIN_SECONDS, "no false loss", text)
+            known_until = probed_at.get(process, now) - 0.001
+            last = max((time for name, time in beats if name == node and time < known_until), default=0)
+            silence = now - last - sum(max(min(now, up) - max(last, down), 0) for down, up in downs)
+            text = f"{node} was called silent at {now:.1f} s, after only {silence:.1f} s"
+            require(silence >= NODE_TIMEOUT - _UNCERTAIN_SECONDS, "no false loss", text)
 
 
 def _check_rules(books):

@@ -30,6 +30,10 @@ async def test_it_keeps_the_contract(faulty_bus, test):
     await test(faulty_bus)
 
 
+def test_the_contract_was_found():
+    assert len(CONTRACT) >= 9
+
+
 @pytest.mark.parametrize(("mishap", "journal"), [("refused", [b"2"]), ("unanswered", [b"1", b"2"])])
 async def test_a_commit_that_fails_may_or_may_not_be_in_the_journal(faulty_bus, mishap, journal):
     def spoil_the_commit(step):
