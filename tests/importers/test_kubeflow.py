@@ -100,6 +100,20 @@ def test_elastic_bounds(convert, text, expected):
     assert sizes(convert(text)) == expected
 
 
+def test_horovod_can_start_at_the_least_size(convert):
+    result = convert(mpi("horovodrun", "-np", "4", "--min-np", "2", "--max-np", "5", "train", "-np", "9"))
+    assert result.only["command"][2].endswith("exec horovodrun -np 2 --min-np 2 --max-np 5 train -np 9")
+    assert "-np lowered to 2" in result.notes
+
+
+def test_the_settings_of_scheduler_mode(convert):
+    annotations = {"paceline/work": "2h", "paceline/speedup": '{"1": 1, "4": 3}', "paceline/time-limit": "1d"}
+    labels = {"paceline/pool": "ml", "paceline/preemptible": "false", "paceline/min-replicas": "1"}
+    job = convert(mpi("horovodrun", metadata={"annotations": annotations, "labels": labels})).only
+    assert (job["pool"], job["preemptible"], job["min_instances"], job["time_limit"]) == ("/ml", False, 1, "1d")
+    assert (job["training"], "labels" in job) == ({"work": "2h", "speedup": {"1": 1, "4": 3}}, False)
+
+
 def test_the_first_worker_runs_the_launcher_and_its_words_stay_words(convert):
     words = ["--max-np", "4", "a b", "'; echo no", "`echo no`", "$HOME", "*"]
     command = convert(mpi("printf", "%s\\n", *words, "/etc/mpi/discover_hosts.sh")).spec.groups[0].command

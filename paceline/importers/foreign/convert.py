@@ -12,7 +12,8 @@ from paceline.events.errors import InputError
 from paceline.events.fields import quote
 from paceline.events.manifests import parse_manifest
 from paceline.events.specs import PoolSpec
-from paceline.files import Document, Manifest, Source
+from paceline.files import Document, Source
+from paceline.files import Manifest as OwnManifest
 from paceline.files.documents import documents_of
 from paceline.importers.foreign import kubeflow, peloton, yarn
 from paceline.importers.foreign.keys import Key, Trees, folded
@@ -47,19 +48,19 @@ class Imported(Struct, frozen=True):
 class Converted(Struct, frozen=True):
     """Manifests in an order in which they can be applied, and a line for all that was dropped or changed."""
 
-    manifests: list[Manifest | Imported]
+    manifests: list[OwnManifest | Imported]
     notes: list[str]
 
 
 def convert_sources(sources: Sequence[Source], target: Target) -> Converted:
     """One error refuses all, and the first of each file is reported."""
-    found: list[Manifest | Draft] = []
+    found: list[OwnManifest | Draft] = []
     trees: list[tuple[Key, Format]] = []
     errors: list[InputError] = []
     for source in sources:
         try:
             for part in _parts(source):
-                if isinstance(part, Manifest):
+                if isinstance(part, OwnManifest):
                     found.append(part)
                 else:
                     trees.append(part)
@@ -68,9 +69,9 @@ def convert_sources(sources: Sequence[Source], target: Target) -> Converted:
             errors.append(error)
     if errors:
         raise errors[0] if len(errors) == 1 else InputError("\n".join(map(str, errors)))
-    own_pools = {part.spec.name for part in found if isinstance(part, Manifest) and isinstance(part.spec, PoolSpec)}
+    own_pools = {part.spec.name for part in found if isinstance(part, OwnManifest) and isinstance(part.spec, PoolSpec)}
     link_pools([part for part in found if isinstance(part, Draft)], own_pools, target.pool)
-    manifests = [part if isinstance(part, Manifest) else _checked(part) for part in found]
+    manifests = [part if isinstance(part, OwnManifest) else _checked(part) for part in found]
     if trees:
         manifests.sort(key=_pools_first)
     notes = []
@@ -80,7 +81,7 @@ def convert_sources(sources: Sequence[Source], target: Target) -> Converted:
     return Converted(manifests, notes)
 
 
-def _pools_first(manifest: Manifest | Imported) -> tuple[bool, list[str]]:
+def _pools_first(manifest: OwnManifest | Imported) -> tuple[bool, list[str]]:
     mapping = manifest.mapping
     return (False, str(mapping["name"]).strip("/").split("/")) if mapping["kind"] == "Pool" else (True, [])
 
@@ -98,7 +99,7 @@ def _checked(draft: Draft) -> Imported:
     return Imported(manifest, f"{origin.source.name}:{origin.line}")
 
 
-def _parts(source: Source) -> Iterator[Manifest | tuple[Key, Format]]:
+def _parts(source: Source) -> Iterator[OwnManifest | tuple[Key, Format]]:
     if _XML.match(source.text):
         _check_foreign(source)
         yield _xml_part(source)
@@ -172,7 +173,7 @@ def _format_of(value: object) -> Format | None:
     return kubeflow.format_of(top) or peloton.format_of(top) or (yarn.CAPACITY if yarn.is_wrapped(value) else None)
 
 
-def _document_parts(source: Source) -> Iterator[Manifest | tuple[Key, Format]]:
+def _document_parts(source: Source) -> Iterator[OwnManifest | tuple[Key, Format]]:
     documents = _documents(source)
     formats = [_format_of(document.value) for document in documents]
     if not any(formats):
@@ -188,13 +189,13 @@ def _document_parts(source: Source) -> Iterator[Manifest | tuple[Key, Format]]:
             yield _own(document)
 
 
-def _own(document: Document) -> Manifest:
+def _own(document: Document) -> OwnManifest:
     value = document.value
     kind = value.get("kind") if isinstance(value, dict) else None
     if isinstance(value, dict) and kind is not None and "apiVersion" in value:
         raise UnknownKindError(document.source, document.line(), f"Kubernetes' {quote(kind)}")
     try:
-        return Manifest(document.parse(parse_manifest), document)
+        return OwnManifest(document.parse(parse_manifest), document)
     except InputError as error:
         if kind in _OWN_KINDS or "Did you mean" in str(error):
             raise

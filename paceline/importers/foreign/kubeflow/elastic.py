@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Callable
 from math import ceil
 from typing import NamedTuple
 
@@ -36,9 +37,9 @@ class Sizes(NamedTuple):
         return {"type": "training", "instances": instances, "min_instances": self.least, "max_instances": self.most}
 
 
-def annotated(annotations: Key, sizes: Sizes | None, workers: int) -> Sizes | None:
+def annotated(ours: Callable[[str], Key], sizes: Sizes | None, workers: int) -> Sizes | None:
     """The bounds that scheduler mode reads come first here too."""
-    least, most = (annotations[f"paceline/{bound}-replicas"].read(size) for bound in ("min", "max"))
+    least, most = (ours(f"{bound}-replicas").read(size) for bound in ("min", "max"))
     if not (least or most):
         return sizes
     sizes = sizes or Sizes(min(workers, most or workers) or 1, workers, max(workers, least or 1))
@@ -64,11 +65,15 @@ def horovod_sizes(launcher: Pod, workers: int, slots: int) -> Sizes | None:
     if most is None:
         launcher.container.note("sets no most workers, so the job will not grow past its present size.")
         return Sizes(fewest, asked, max(fewest, asked))
-    return Sizes(fewest, asked, ceil(most / slots))
+    return Sizes(fewest, asked, max(most // slots, min(fewest, ceil(most / slots))))
+
+
+def _find(line: str, names: str) -> re.Match[str] | None:
+    return re.search(rf"(?<!\S)({names})[\s=\\]++[\"']?+([^\s\"';]++)", line)
 
 
 def _flag(line: str, names: str, launcher: Pod) -> int | None:
-    found = re.search(rf"(?<!\S)({names})[\s=\\]++[\"']?+([^\s\"';]++)", line)
+    found = _find(line, names)
     if found is None:
         return None
     variable = re.fullmatch(r"\$\{?(\w+)\}?", found[2])
@@ -92,14 +97,26 @@ def _words(launcher: Pod) -> list[str]:
     return [expanded(word, launcher.env, launcher.container, in_shell=is_script(words)) for word in words]
 
 
-def horovod_command(launcher: Pod) -> list[str]:
+def horovod_command(launcher: Pod, least_processes: int) -> list[str]:
     """The first worker runs the launcher, and the rest hold their places. Each word stays one word."""
     words = _words(launcher)
     if not launcher.command:
         launcher.container.note("has no command, so its args run without the image's entry point.")
     if is_script(words) and len(words) > 2:
-        return [*words[:2], f"{_FIRST_ONLY}\n{_DISCOVERY.sub(_OWN_DISCOVERY, words[2])}", *words[3:]]
-    return [*SHELL, f"{_FIRST_ONLY}\nexec {' '.join(map(_quoted, words))}"]
+        shell, script, arguments = words[:2], _DISCOVERY.sub(_OWN_DISCOVERY, words[2]), words[3:]
+    else:
+        shell, script, arguments = list(SHELL), f"exec {' '.join(map(_quoted, words))}", []
+    return [*shell, f"{_FIRST_ONLY}\n{_starting_with(least_processes, script, launcher)}", *arguments]
+
+
+def _starting_with(least: int, script: str, launcher: Pod) -> str:
+    """horovodrun waits for -np slots before it starts, and the policy may give the job only its minimum."""
+    before, program, line = script.partition("horovodrun")
+    found = _find(line, _FLAGS[1])
+    if not found or (_flag(line, _FLAGS[1], launcher) or 0) <= least:
+        return script
+    launcher.container.note(f"has its {found[1]} lowered to {least}, so that it starts at the job's least size too.")
+    return f"{before}{program}{line[: found.start(2)]}{least}{line[found.end(2) :]}"
 
 
 def _quoted(word: str) -> str:

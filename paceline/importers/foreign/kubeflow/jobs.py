@@ -1,6 +1,9 @@
 """A Kubeflow job as a whole: its roles, which of them ends it, and its run policy."""
 
-from paceline.events.fields import integer
+from collections.abc import Callable
+
+from paceline.events.fields import expected, integer, text
+from paceline.events.json_text import DECODER
 from paceline.events.limits import MAX_RETRIES
 from paceline.events.manifests.values import pool_name
 from paceline.importers.foreign import values
@@ -13,7 +16,6 @@ from paceline.importers.foreign.result import Draft, Manifest, stated
 
 USUAL_RETRIES = 6  # a Kubernetes Job's
 
-_POOL = "paceline/pool"
 _QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _SSH = "starts its workers over SSH, from a hostfile, and only Kubeflow's operator provides those."
 
@@ -30,30 +32,48 @@ def convert_job(root: Key) -> Draft:
     labels = {key.name: key for key in metadata["labels"].entries()}
     scheduling = spec["runPolicy"]["schedulingPolicy"] or spec["schedulingPolicy"]
     queue = scheduling["queue"] or (labels.pop(_QUEUE_LABEL) if _QUEUE_LABEL in labels else None)
-    annotations = metadata["annotations"]
-    pool = annotations[_POOL] or (labels.pop(_POOL) if _POOL in labels else None)
+
+    def ours(name: str) -> Key:
+        """A setting of scheduler mode, which may be an annotation or a label."""
+        annotation = metadata["annotations"][f"paceline/{name}"]
+        return annotation or labels.pop(annotation.name, annotation)
+
     if kind == "TFJob":
         body = _tensorflow_job(spec, roles)
     else:
-        body = (_mpi_job if kind == "MPIJob" else _pytorch_job)(spec, roles, annotations)
+        body = (_mpi_job if kind == "MPIJob" else _pytorch_job)(spec, roles, ours)
     total = body.get("min_instances") or sum(role.replicas for role in roles.values())
     if scheduling["minAvailable"].read(values.count, total) not in (total, total + (kind == "MPIJob")):
         scheduling["minAvailable"].drop(f"the job starts with {total} instances or none")
     manifest = stated(
         kind="Job",
         name=values.fit_name(name, metadata),
-        pool=pool.read(pool_name) if pool else None,
+        pool=ours("pool").read(pool_name),
         **body,
-        **_run_policy(spec, roles),
+        **_run_policy(spec, roles, ours("time-limit")),
+        preemptible=ours("preemptible").read(values.flag),
+        training=_hints(ours("work"), ours("speedup")) if "min_instances" in body else None,
         labels=values.labels(labels.items()),
     )
     return Draft(manifest, root, queue)
 
 
-def _run_policy(spec: Key, roles: Roles) -> Manifest:
+def _hints(work: Key, speedup: Key) -> Manifest:
+    return stated(work=work.read(values.word), speedup=speedup.read(_curve))
+
+
+def _curve(value: object) -> object:
+    try:
+        return DECODER.decode(text(value))
+    except (ValueError, RecursionError):
+        raise expected('a JSON object such as {"1": 1, "4": 3.6}', value) from None
+
+
+def _run_policy(spec: Key, roles: Roles, time_limit: Key) -> Manifest:
     """Older versions have these keys in the spec itself."""
     policy = spec["runPolicy"]
     retries = (policy["backoffLimit"] or spec["backoffLimit"]).read(integer(0, 2**31 - 1))
+    deadline = policy["activeDeadlineSeconds"] or spec["activeDeadlineSeconds"]
     restarting = [role for role in roles.values() if role.restarts]
     if retries is None and restarting:
         retries = USUAL_RETRIES
@@ -62,11 +82,11 @@ def _run_policy(spec: Key, roles: Roles) -> Manifest:
         policy["suspend"].accept()
     return stated(
         retries=min(retries or 0, MAX_RETRIES) or None,
-        time_limit=(policy["activeDeadlineSeconds"] or spec["activeDeadlineSeconds"]).read(values.count) or None,
+        time_limit=time_limit.read(values.word) or deadline.read(values.count) or None,
     )
 
 
-def _mpi_job(spec: Key, roles: Roles, annotations: Key) -> Manifest:
+def _mpi_job(spec: Key, roles: Roles, ours: Callable[[str], Key]) -> Manifest:
     if "launcher" not in roles:
         raise spec["mpiReplicaSpecs"].error("has no Launcher.")
     launcher, worker = roles["launcher"], roles.get("worker")
@@ -76,7 +96,7 @@ def _mpi_job(spec: Key, roles: Roles, annotations: Key) -> Manifest:
     if slots > 1:
         spec["slotsPerWorker"].note("counts for the job's size, but agents give each instance one slot.")
     launcher.key.note(_SSH)
-    sizes = elastic.annotated(annotations, elastic.horovod_sizes(launcher.pod, worker.replicas, slots), worker.replicas)
+    sizes = elastic.annotated(ours, elastic.horovod_sizes(launcher.pod, worker.replicas, slots), worker.replicas)
     if sizes is None:
         if not (worker.pod.command or worker.pod.args):
             worker.pod.command = ["sleep", "infinity"]
@@ -93,12 +113,15 @@ def _mpi_job(spec: Key, roles: Roles, annotations: Key) -> Manifest:
             rest.container["env"].note(f"sets {name}, which is not carried over: the launcher's value holds.")
     if "workdir" in first.shared:
         rest.shared.setdefault("workdir", first.shared["workdir"])
-    body = _instance(rest) | {"command": elastic.horovod_command(first), "env": rest.env | first.env}
+    body = _instance(rest) | {
+        "command": elastic.horovod_command(first, sizes.least * slots),
+        "env": rest.env | first.env,
+    }
     body.pop("args", None)
     return sizes.keys(first.container) | {"image": rest.image} | body | _shared(worker, roles)
 
 
-def _pytorch_job(spec: Key, roles: Roles, annotations: Key) -> Manifest:
+def _pytorch_job(spec: Key, roles: Roles, ours: Callable[[str], Key]) -> Manifest:
     policy = spec["elasticPolicy"]
     processes = spec["nprocPerNode"] or policy["nProcPerNode"]
     torchrun = stated(
@@ -116,7 +139,7 @@ def _pytorch_job(spec: Key, roles: Roles, annotations: Key) -> Manifest:
     if (_instance(master.pod), master.pod.image) != (body, worker.pod.image):
         master.key["template"].drop("a training job's instances are all alike, so the master is one more worker")
     sizes = elastic.pytorch_sizes(policy, sum(role.replicas for role in roles.values()))
-    sizes = elastic.annotated(annotations, sizes, sizes.wanted) or sizes
+    sizes = elastic.annotated(ours, sizes, sizes.wanted) or sizes
     return sizes.keys(policy) | {"image": worker.pod.image} | body | _shared(worker, roles)
 
 

@@ -16,6 +16,7 @@ from paceline.importers.foreign.yarn.queues import Exact, Queue
 _TOLERANCE = Fraction(5, 100)  # YARN takes 33.33 three times for 100
 
 _ALL = Amount("percent", Fraction(100))
+_WHOLE_CLUSTER = (_ALL, Amount("weight", Fraction(1)))  # the root's capacity, as YARN's own tools write it
 
 _state = choice("RUNNING", "STOPPED", "DRAINING")
 
@@ -61,10 +62,7 @@ class _Reader:
     def read_root(self, root: Queue, size: Exact) -> None:
         properties = self._properties
         for name in ("root.capacity", "root.maximum-capacity"):
-            if (amount := amount_of(properties[name].read(capacity, {}), EVERY)) is None or amount.number not in (
-                1,
-                100,
-            ):
+            if properties[name].read(capacity, {}).get(EVERY) not in _WHOLE_CLUSTER:
                 properties[name].drop(queues.NO_ROOT)
         if "Dominant" not in (calculator := properties["resource-calculator"]).read(word, "Dominant"):
             calculator.drop("pools count every resource, and not memory alone")
