@@ -152,7 +152,8 @@ async def _log_in(kubeconfig: str, configuration: Configuration) -> Callable[[],
         await from_file()
     except Exception as error:  # the library lets through whatever a malformed file causes
         cause = " ".join(str(error).split()).rstrip(".")
-        what = "it is not a kubeconfig" if isinstance(error, TypeError | AttributeError | KeyError) else cause
+        is_shapeless = isinstance(error, TypeError | AttributeError | KeyError | AssertionError)
+        what = "it is not a whole kubeconfig" if is_shapeless else cause
         raise InputError(f"Cannot use --kubeconfig {kubeconfig}: {what}.") from error
     if urlsplit(configuration.host).scheme not in ("http", "https"):
         raise InputError(f"Cannot use --kubeconfig {kubeconfig}: its current context names no server's URL.")

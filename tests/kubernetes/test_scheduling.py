@@ -1,0 +1,370 @@
+"""`paceline up` on a real API server, under the shipped RBAC."""
+
+import json
+
+import pytest
+import yaml
+
+from tests.support.cluster import Cluster
+from tests.support.kubernetes import pod_object
+from tests.support.kubernetes_actors import KUBEFLOW, SLOW_TO_STOP, kubeflow_path, path_of
+from tests.support.kubernetes_site import JOBS_NAMESPACE, MANIFESTS, QUICK, Site
+
+GPU = {"nvidia.com/gpu": "1"}
+
+
+@pytest.fixture(scope="module")
+def up(kubernetes, tmp_path_factory):
+    """With the shipped StatefulSet's arguments. Only the kubeconfig differs."""
+    workload = yaml.safe_load((MANIFESTS / "paceline.yaml").read_text())
+    shipped = workload["spec"]["template"]["spec"]["containers"][0]["args"]
+    kubeconfig = str(kubernetes.server.kubeconfig("sink", kubernetes.token))
+    with Cluster(tmp_path_factory.mktemp("cell"), None, "kube") as cell:
+        cell.start("up", *(kubeconfig if word == "in-cluster" else word for word in shipped), "--port", "0", *QUICK)
+        cell.until(lambda: (cell.get("status") or {}).get("leader"), "a scheduler leads")
+        yield cell
+        assert "forbidden" not in cell.front.log
+        cell.run("verify", "--rules")
+
+
+@pytest.fixture
+def site(kubernetes, up):
+    site = Site(kubernetes, up)
+    yield site
+    site.clear()
+
+
+def gang(name, size):
+    return {"paceline/gang": name, "paceline/gang-size": str(size)}
+
+
+def required(*terms):
+    terms = [{"matchExpressions": [dict(zip(("key", "operator", "values"), term, strict=False))]} for term in terms]
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+
+
+def test_the_shipped_account_can_do_no_more_and_the_workload_is_valid(kubernetes):
+    server = kubernetes.server
+    server.kubectl("apply", "--dry-run=server", "--warnings-as-errors", "-f", MANIFESTS / "paceline.yaml")
+    for verb, resource, namespace, allowed in [
+        ("create", "pods", JOBS_NAMESPACE, True),
+        ("create", "pods", "paceline", False),
+        ("delete", "pods", "default", False),
+        ("patch", "nodes", "", False),
+        ("list", "secrets", JOBS_NAMESPACE, False),
+    ]:
+        asked = {"verb": verb, "resource": resource, "namespace": namespace}
+        review = {"spec": {"user": "system:serviceaccount:paceline:paceline", "resourceAttributes": asked}}
+        answer = server.call("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", review)
+        assert answer["status"]["allowed"] == allowed, asked
+
+
+def test_a_node_is_followed_from_joining_to_deletion(site):
+    taints = [{"key": "team", "value": "ml", "effect": "NoSchedule"}, {"key": "soft", "effect": "PreferNoSchedule"}]
+    name = site.add_node("a", cpu=8, gpu=4, labels={"nvidia.com/gpu.product": "A100"}, taints=taints)
+    node, path = site.node(name), f"/api/v1/nodes/{name}"
+    assert node["resources"] == {"cpu": 8, "memory": 16 << 30, "gpu": 4, "pods": 110}
+    assert (node["labels"]["gpu-model"], node["taints"], node["state"]) == ("A100", {"team": "ml"}, "ready")
+
+    foreign = site.add_pod("other", 3, requests=GPU, schedulerName="default-scheduler", nodeName=name)
+    left = {"cpu": 5, "memory": 16 << 30, "gpu": 3, "pods": 109}
+    site.until(lambda: site.node(name)["resources"] == left, "another scheduler's pod counts")
+    site.runs(1)
+    site.actors.end(foreign)
+    site.until(lambda: site.node(name)["resources"] == node["resources"], "its room is back")
+
+    def readiness(status):
+        return f"{path}/status", {"status": {"conditions": [{"type": "Ready", "status": status}]}}
+
+    for change, state in [
+        ((path, {"spec": {"unschedulable": True}}), "cordoned"),
+        ((path, {"spec": {"unschedulable": False}}), "ready"),
+        (readiness("Unknown"), "lost"),
+        (readiness("True"), "ready"),
+    ]:
+        site.call("PATCH", *change)
+        site.until(lambda state=state: site.node(name)["state"] == state, f"it is {state}")
+    site.call("DELETE", path)
+    site.until(lambda: site.node(name) is None, "it is removed")
+
+
+def test_a_gang_is_bound_whole_and_stopped_whole(site):
+    first = site.add_node("a")
+    for number in range(2):
+        site.add_pod(f"member-{number}", 2, gang("g", 3))
+    assert site.waits("member-0", "WaitingForGang") == f"Gang {site.name}/g has 2 of its 3 pods."
+    site.add_pod("member-2", 1, gang("g", 3))
+    assert "could fit 1 x (1 cpu, 1 pods) + 2 x (2 cpu, 1 pods)" in site.waits("member-2", "Unschedulable")
+    assert not any("nodeName" in pod["spec"] for pod in site.pods().values())
+
+    second = site.add_node("b")
+    assert set(site.runs(3).values()) == {first, second}
+    (job,) = site.jobs()
+    assert (job["instances"], job["owner"]) == (3, f"{site.name}@kubernetes")
+    site.actors.end(site.pods()["member-1"], exit_code=3)
+    assert site.job_is("g", "failed")["exit_code"] == 3
+    assert list(site.pods()) == ["member-1"]
+
+
+def test_a_reservation_evicts_a_borrower_once_its_budget_allows(site):
+    site.add_node("a")
+    owner, borrower = site.add_pool("owner", reservation={"cpu": 2}), site.add_pool("borrower")
+    site.add_replica_set("borrower", 2, cpu=2, pool=borrower, **{SLOW_TO_STOP: "yes"})
+    before = site.runs(2)
+    budgets = f"/apis/policy/v1/namespaces/{site.name}/poddisruptionbudgets"
+    budget = {"minAvailable": 2, "selector": {"matchLabels": {"app": "borrower"}}}
+    site.call("POST", budgets, {"metadata": {"name": "budget"}, "spec": budget})
+    site.until(lambda: site.call("GET", f"{budgets}/budget")["status"]["currentHealthy"] == 2, "the budget counts")
+
+    site.add_pod("claimant", 2, pool=owner)
+    assert "disruption budget" in site.event("borrower", "FailedEviction")
+    assert "its room is being freed" in site.waits("claimant", "Queued")
+    assert site.running() == before
+
+    site.call("PATCH", f"{budgets}/budget", {"spec": {"minAvailable": 1}})
+    (victim,) = before.keys() - site.runs(1).keys()
+    (replacement,) = site.until(lambda: site.pods("borrower").keys() - before.keys(), "the victim is replaced")
+    site.waits(replacement, "Unschedulable")
+    assert "nodeName" not in site.pods()["claimant"]["spec"]
+    site.call("DELETE", path_of(site.pods()[victim]), {"gracePeriodSeconds": 0})
+    site.runs(1, "claimant")
+    assert site.job_is(victim, "failed")["code"] == "reservation"
+
+
+def test_selectors_affinity_taints_and_volumes_are_honoured(site):
+    plain = site.add_node("plain", cpu=16, labels={"zone": "a", "age": "3"})
+    fast = site.add_node("fast", cpu=16, labels={"zone": "b", "age": "12", "disk": "ssd"})
+    kept = site.add_node("kept", labels={"zone": "c"}, taints=[{"key": "team", "value": "ml", "effect": "NoSchedule"}])
+    storage = {"accessModes": ["ReadWriteOnce"]}
+    near = {"required": required(("zone", "In", ["b"]))["nodeAffinity"].popitem()[1]}
+    volume = storage | {"capacity": {"storage": "1Gi"}, "local": {"path": "/mnt"}, "nodeAffinity": near}
+    site.call("POST", "/api/v1/persistentvolumes", {"metadata": {"name": site.name}, "spec": volume})
+    claims = f"/api/v1/namespaces/{site.name}/persistentvolumeclaims"
+    claim = storage | {"volumeName": site.name, "resources": {"requests": {"storage": "1Gi"}}}
+    site.call("POST", claims, {"metadata": {"name": "data"}, "spec": claim})
+    shun = {"labelSelector": {"matchLabels": {"noisy": "yes"}}, "topologyKey": "zone"}
+    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [shun]}}
+    site.add_pod("quiet", 0, schedulerName="default-scheduler", nodeName=plain, affinity=apart)
+
+    site.add_pod("selector", nodeSelector={"disk": "ssd"})
+    site.add_pod("no-disk", affinity=required(("disk", "DoesNotExist")))
+    site.add_pod("older", affinity=required(("age", "Gt", ["5"])))
+    site.add_pod("either", affinity=required(("zone", "In", ["c"]), ("age", "Lt", ["5"])))
+    site.add_pod("tolerant", nodeSelector={"zone": "c"}, tolerations=[{"operator": "Exists"}])
+    site.add_pod("noisy", labels={"noisy": "yes"})
+    site.add_pod("intolerant", nodeSelector={"zone": "c"}, tolerations=[{"key": "team", "value": "web"}])
+    site.add_pod("new-label", affinity=required(("fresh", "Exists")))
+    site.add_pod("stored", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
+    expected = dict.fromkeys(("quiet", "no-disk", "either"), plain) | dict.fromkeys(
+        ("selector", "older", "noisy"), fast
+    )
+    assert site.runs(7) == expected | {"tolerant": kept}
+    for name, reason in ("intolerant", "Unschedulable"), ("new-label", "Unschedulable"), ("stored", "WaitingForVolume"):
+        site.waits(name, reason)
+
+    site.call("PATCH", f"/api/v1/nodes/{plain}", {"metadata": {"labels": {"fresh": "1"}}})
+    site.call("PATCH", f"{claims}/data/status", {"status": {"phase": "Bound"}})
+    assert site.runs(9) == expected | {"tolerant": kept, "new-label": plain, "stored": fast}
+
+
+def test_a_pod_that_is_not_queued_says_why_and_starts_once_that_is_mended(site):
+    site.add_node("a")
+    near = {"labelSelector": {"matchLabels": {"app": "db"}}, "topologyKey": "zone"}
+    site.add_pod("near", affinity={"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [near]}})
+    typo = site.add_pod("typo", labels={"paceline/pol": "x"})
+    gated = site.add_pod("gated", schedulingGates=[{"name": "test/gate"}])
+    site.add_pod("homeless", pool=f"/{site.name}-later")
+    site.add_pod("outsider", pool=(closed := site.add_pool("closed", submitters=["other@kubernetes"])))
+    limited = site.add_pool("limited", limit={"cpu": 1})
+    site.add_pod("first", pool=limited)
+    site.runs(1)
+    site.add_pod("second", pool=limited)
+
+    assert "cannot honour required pod affinity" in site.waits("near", "Unsupported")
+    assert "cannot honour required pod affinity" in site.event("near", "FailedScheduling")
+    assert site.waits("typo", "Invalid") == "paceline/pol is not a known key. Did you mean paceline/pool?"
+    assert "there is no pool" in site.waits("homeless", "Rejected")
+    assert f"{site.name}@kubernetes is not among the `submitters`" in site.waits("outsider", "Rejected")
+    assert "would pass its limit of 1 cpu" in site.waits("second", "Queued")
+    assert list(site.running()) == ["first"]
+
+    site.add_pool("later")
+    site.call("PATCH", path_of(typo), {"metadata": {"labels": {"paceline/pol": None}}})
+    site.call("PATCH", path_of(gated), {"spec": {"schedulingGates": None}})
+    site.actors.end(site.pods()["first"])
+    assert site.runs(4).keys() == {"typo", "gated", "homeless", "second"}
+    assert site.job_is("first", "succeeded")["pool"] == limited
+    assert not [job for job in site.jobs() if job["pool"] == closed and job["uid"]]
+
+
+def test_deleting_a_pod_cancels_its_job_and_the_other_way_round(site):
+    site.add_node("a", cpu=2)
+    for name in "deleted", "cancelled":
+        site.add_pod(f"running-{name}")
+    site.runs(2)
+    for name in "deleted", "cancelled":
+        site.add_pod(f"pending-{name}", 3)
+        site.waits(f"pending-{name}", "Unschedulable")
+    for stage in "running", "pending":
+        site.call("DELETE", path_of(site.pods()[f"{stage}-deleted"]))
+        site.request({"cancel": site.jobs(f"{stage}-cancelled")[0]["name"]})
+    site.until(lambda: not site.pods() and all(job["finished"] for job in site.jobs()), "all have gone")
+    assert [job["state"] for job in site.jobs()] == ["cancelled"] * 4
+
+
+def test_a_deleted_nodes_work_moves(site):
+    first = site.add_node("a")
+    site.add_replica_set("web", 2)
+    job = site.add_job("own", type="service", instances=2)
+    before = site.runs(2) | site.runs(2, job, JOBS_NAMESPACE)
+    second = site.add_node("b")
+    site.call("DELETE", f"/api/v1/nodes/{first}")
+    site.until(lambda: list((site.running() | site.running(job, JOBS_NAMESPACE)).values()) == [second] * 4, "all moved")
+    site.until(lambda: not before.keys() & (site.pods() | site.pods(job, JOBS_NAMESPACE)).keys(), "the old pods went")
+    assert site.job_is("web", "failed")["reason"] == f"its node {first} was deleted"
+
+
+def test_a_job_with_an_image_runs_as_pods(site):
+    node = site.add_node("a", gpu=2, taints=[{"key": "gpu", "effect": "NoExecute"}])
+    keys = {
+        "instances": 2,
+        "gang": True,
+        "retries": 1,
+        "tolerations": ["gpu"],
+        "resources": {"cpu": 0.5, "memory": "1Gi", "gpu": 1},
+        "command": ["train", "$(RANK)", "$(date) costs $$5"],
+        "secrets": [{"name": "key", "env": "KEY"}],
+    }
+    job = site.add_job("gang", **keys)
+    pods = [site.pods(job, JOBS_NAMESPACE)[name] for name in sorted(site.runs(2, job, JOBS_NAMESPACE))]
+    (container,) = pods[1]["spec"]["containers"]
+    env = {each["name"]: each.get("value", each.get("valueFrom")) for each in container["env"]}
+    assert container["command"] == ["train", "1", "$$(date) costs $$$$5"]
+    assert container["resources"]["requests"] == {"cpu": "500m", "memory": "1073741824", "nvidia.com/gpu": "1"}
+    assert (env["PACELINE_NODE"], env["WORLD_SIZE"], pods[1]["spec"]["hostNetwork"]) == (node, "2", True)
+    assert env["KEY"] == {"secretKeyRef": {"name": "pool.default", "key": "key"}}
+    assert {"key": "gpu", "effect": "NoExecute"} in pods[1]["spec"]["tolerations"]
+
+    site.actors.end(pods[0], 137, "OOMKilled")
+    names = {pod["metadata"]["name"] for pod in pods}
+    site.until(lambda: len(site.running(job, JOBS_NAMESPACE).keys() - names) == 2, "the gang starts again")
+    again = sorted(site.runs(2, job, JOBS_NAMESPACE))
+    for name in again:
+        site.actors.end(site.pods(job, JOBS_NAMESPACE)[name])
+    site.job_is("gang", "succeeded")
+    assert f"output of {again[0]}" in site.cell.run("logs", job)
+
+
+def test_a_service_is_ready_with_its_pod_and_what_cannot_run_fails_with_the_cause(site):
+    site.add_node("a", gpu=1)
+    job = site.add_job(
+        "web", type="service", ports=["http"], stop_delay=0, readiness_probe={"http_get": {"port": "http"}}
+    )
+    site.until(lambda: site.jobs("web")[0]["ready"] == 1, "it is ready")
+    (pod,) = site.pods(job, JOBS_NAMESPACE).values()
+    port = pod["spec"]["containers"][0]["readinessProbe"]["httpGet"]["port"]
+    assert f"127.0.0.1:{port}" in site.cell.run("get", "endpoints", job)
+    site.call("PATCH", f"{path_of(pod)}/status", {"status": {"conditions": [{"type": "Ready", "status": "False"}]}})
+    site.until(lambda: site.jobs("web")[0]["ready"] == 0, "it is not ready")
+
+    for name, keys, cause in [
+        ("pull", {"image": "no-such-image"}, "ImagePullBackOff: not found"),
+        ("part", {"resources": {"gpu": 0.5}}, "gives only whole GPUs"),
+        ("odd", {"resources": {"cpu": 1, "pods": 1}, "env": {"café": "x"}}, "Kubernetes refused its pod"),
+        ("posing", {"env": {"PACELINE_STANDS_FOR": "pods"}}, "there is no pod that its job stands for"),
+    ]:
+        site.add_job(name, **keys)
+        assert cause in site.job_is(name, "failed")["reason"]
+
+
+def test_a_training_jobs_pods_are_told_of_its_members(site):
+    site.add_node("a", gpu=1)
+    job = site.add_job("train", type="training", min_instances=1, max_instances=2, resources={"gpu": 1})
+    (first,) = site.runs(1, job, JOBS_NAMESPACE)
+    site.add_node("b", gpu=1)
+
+    def members():
+        return json.loads(site.pods(job, JOBS_NAMESPACE)[first]["metadata"]["annotations"]["paceline/membership.json"])
+
+    site.until(lambda: len(members()["members"]) == 2, "the first worker hears of the second")
+    assert members()["rank"] == 0
+
+
+def add_kubeflow_job(site, kind, name, roles, annotations=None, **spec):
+    version, field = KUBEFLOW[kind]
+    metadata = {"name": name, "annotations": annotations or {}}
+    job = {"apiVersion": f"kubeflow.org/{version}", "kind": kind, "metadata": metadata, "spec": {field: roles} | spec}
+    site.call("POST", kubeflow_path(kind, site.name), job)
+    return f"{kubeflow_path(kind, site.name)}/{name}"
+
+
+def role(replicas, requests, **container):
+    spec = pod_object("", requests)["spec"]
+    spec["containers"][0] |= container
+    return {"replicas": replicas, "template": {"spec": spec}}
+
+
+def add_mpi_job(site, name, pool, least, most):
+    command = f"horovodrun -np {least} --max-np {most} --host-discovery-script /etc/mpi/discover_hosts.sh python t.py"
+    roles = {"Launcher": role(1, {"cpu": "100m"}, command=command.split()), "Worker": role(least, GPU)}
+    return add_kubeflow_job(site, "MPIJob", name, roles, {"paceline/pool": pool})
+
+
+def has_workers(site, path, count):
+    """Waits until the job asks for so many workers, and just those run."""
+    name, field = path.rpartition("/")[2], KUBEFLOW[site.call("GET", path)["kind"]][1]
+    wanted = {f"{name}-worker-{index}" for index in range(count)}
+
+    def is_so():
+        replicas = site.call("GET", path)["spec"][field]["Worker"]["replicas"]
+        return (
+            replicas == count and site.running(f"{name}-worker").keys() == site.pods(f"{name}-worker").keys() == wanted
+        )
+
+    site.until(is_so, f"{name} has {count} workers")
+
+
+def test_an_mpi_job_is_resized_by_its_pools_policy(site):
+    site.add_node("a", gpu=4)
+    pool = site.add_pool("ml", policy="elastic-fifo")
+    first = add_mpi_job(site, "first", pool, 1, 6)
+    has_workers(site, first, 4)
+    site.runs(1, "first-launcher")
+    assert site.call("GET", first)["metadata"]["annotations"]["paceline/replicas"] == "1"
+
+    second = add_mpi_job(site, "second", pool, 2, 2)
+    has_workers(site, first, 2)
+    has_workers(site, second, 2)
+    third = add_mpi_job(site, "third", pool, 3, 3)
+    site.waits("third-worker-2", "Unschedulable")
+    (launcher,) = site.until(lambda: site.pods("third-launcher"), "it has a launcher")
+    assert "once the workers" in site.waits(launcher, "Queued")
+
+    site.call("DELETE", third)
+    site.call("PATCH", f"{second}/status", {"status": {"conditions": [{"type": "Succeeded", "status": "True"}]}})
+    site.job_is("second.", "succeeded")
+    site.job_is("third.", "cancelled")
+    for pod in site.pods("second-worker").values():  # they held their room till now
+        site.call("DELETE", path_of(pod))
+    has_workers(site, first, 4)
+    assert [pod["metadata"]["name"] for pod in site.actors.started].count("first-worker-0") == 1
+    assert "changed its workers from" in site.event("first", "Resized")
+
+
+def test_a_pytorch_job_keeps_its_workers_numbered_from_zero_when_the_lowest_must_go(site):
+    first = site.add_node("a", gpu=2)
+    job = add_kubeflow_job(
+        site, "PyTorchJob", "torch", {"Worker": role(1, GPU)}, elasticPolicy={"minReplicas": 1, "maxReplicas": 3}
+    )
+    has_workers(site, job, 2)
+    second = site.add_node("b", gpu=1)
+    has_workers(site, job, 3)
+    assert site.running()["torch-worker-0"] == first
+
+    site.request({"drain": first})
+    has_workers(site, job, 1)
+    site.until(lambda: site.running() == {"torch-worker-0": second}, "the one worker is on the other node")
+    site.call("PATCH", job, {"spec": {"runPolicy": {"suspend": True}}})
+    site.job_is("torch", "cancelled")
+    site.call("PATCH", job, {"spec": {"runPolicy": {"suspend": False}}})
+    has_workers(site, job, 1)
