@@ -23,6 +23,10 @@ _PAUSE_AFTER_REFUSAL = 10.0
 _LOG_TAIL_BYTES = 1500
 
 
+class RefusedError(PacelineError):
+    """The scheduler rejected an executor's job."""
+
+
 class DriverGone:
     """The driver ended without a word, or this process was told to end."""
 
@@ -126,10 +130,11 @@ class Allocator:
     def _describe_failure(self, run: RunView) -> str:
         output = b""
         with suppress(PacelineError):
-            output = b"".join(piece.data for piece in self._client.logs(run.job))
+            output = b"".join(piece.data for piece in self._client.logs(run.job) if piece.stream != "note")
         tail = output[-_LOG_TAIL_BYTES:].decode(errors="replace").strip()
         nodes = ", ".join(self._roster.shunned)
-        return f"Executors fail to start on {nodes}. `paceline logs {run.job}` ends with:\n{tail or run.reason}"
+        ending = f"\n`paceline logs {run.job}` ends with:\n{tail}" if tail else ""
+        return f"Executors fail to start on {nodes}. The last: {run.reason}.{ending}"
 
     def _give_up(self, reason: str) -> None:
         tell_user(reason)
@@ -156,7 +161,3 @@ class Allocator:
                     for job in update.items:
                         self._inbox.put(job)
             time.sleep(_TICK_SECONDS)
-
-
-class RefusedError(PacelineError):
-    """The scheduler rejected an executor's job."""

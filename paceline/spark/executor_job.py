@@ -17,12 +17,14 @@ from paceline.spark.messages import Application
 APP_LABEL = "spark-app"
 TEMPLATE_KEY = "spark.paceline.executor.manifest"
 TEMPLATE_KEYS = (
-    *("kind", "pool", "priority", "preemptible", "revocable", "stop_grace", "labels", "resources", "env", "secrets"),
-    *("image", "require", "avoid", "gpu_model", "tolerations", "affinity", "anti_affinity"),
+    *("pool", "priority", "preemptible", "revocable", "stop_grace", "queue_timeout", "labels", "resources", "env"),
+    *("secrets", "image", "require", "avoid", "gpu_model", "tolerations", "affinity", "anti_affinity"),
 )
 
+# An executor that expires is replaced, at the back of its queue. The timeout is for those whose driver's machine died.
+_DEFAULTS = {"stop_grace": "10s", "queue_timeout": "1d"}
 _AUTH_VARIABLE = "_SPARK_AUTH_SECRET"
-_SECRET_NAMES = re.compile(r"secret|password|token|access[._]?key", re.IGNORECASE)
+_SECRET_NAMES = re.compile(r"secret|passw|token|credential|(access|api)[._-]?key|_key$", re.IGNORECASE)
 _RESOURCE_AMOUNT = re.compile(r"spark\.executor\.resource\.([^.]+)\.amount")
 
 # Spark never takes an executor's id twice, so a run that replaces a lost one gives way to a new job.
@@ -43,7 +45,8 @@ class ExecutorJobs:
 
     def __init__(self, app: Application, pool: str | None) -> None:
         self.id = f"spark-{re.sub('[^A-Za-z0-9]+', '-', app.name)[:32].strip('-') or 'app'}-{os.urandom(4).hex()}"
-        self.withheld = sorted(filter(_SECRET_NAMES.search, [*app.env, *app.startup_conf]))
+        names = [*app.env, *app.startup_conf, *map(_property_name, app.java_options)]
+        self.withheld = sorted(set(filter(_SECRET_NAMES.search, names)))
         self._app = app
         self._template = _read_template(app.conf.get(TEMPLATE_KEY))
         self.pool: str = pool or self._template.get("pool") or DEFAULT_POOL
@@ -68,7 +71,7 @@ class ExecutorJobs:
             env["SPARK_GPUS"] = _gpu_allocation(int(amounts["gpu"]))
             arguments += ["--resourcesFile", "gpus.json"]
         return (
-            {"stop_grace": "10s"}
+            _DEFAULTS
             | template
             | {
                 "kind": "Job",
@@ -80,13 +83,12 @@ class ExecutorJobs:
                 "env": env | _section(template, "env"),
                 "avoid": _avoiding(_section(template, "avoid"), shunned),
                 "on_preempt": "fail",
-                "queue_timeout": "1h",  # so that none waits for ever if the driver's machine dies
             }
         )
 
     def _env(self, executor: str) -> dict[str, str]:
         app = self._app
-        options = [f"-D{key}={value}" for key, value in sorted(app.startup_conf.items()) if key not in self.withheld]
+        options = [f"-D{key}={value}" for key, value in sorted(app.startup_conf.items())]
         options += [it.replace("{{APP_ID}}", self.id).replace("{{EXECUTOR_ID}}", executor) for it in app.java_options]
         env = {
             "SPARK_HOME": app.spark_home,
@@ -96,9 +98,13 @@ class ExecutorJobs:
             "SPARK_EXECUTOR_CLASSPATH": app.conf.get("spark.executor.extraClassPath"),
             **{name: value for name, value in app.env.items() if name not in self.withheld},
             "SPARK_EXECUTOR_MEMORY": f"{app.heap}m",
-            "SPARK_EXECUTOR_OPTS": shlex.join(options),
+            "SPARK_EXECUTOR_OPTS": shlex.join(it for it in options if _property_name(it) not in self.withheld),
         }
         return {name: value for name, value in env.items() if value is not None}
+
+
+def _property_name(java_option: str) -> str:
+    return java_option[2:].partition("=")[0] if java_option.startswith("-D") else ""
 
 
 def _read_template(path: str | None) -> dict[str, Any]:
@@ -114,8 +120,8 @@ def _checked_template(written: Any) -> dict[str, Any]:
     if not isinstance(written, dict):
         raise InputError("it must be a mapping of a job's keys.")
     for key in written:
-        if key not in TEMPLATE_KEYS:
-            raise FieldError(f"cannot be set for executors. These can: {', '.join(TEMPLATE_KEYS[1:])}.", key)
+        if key not in ("kind", *TEMPLATE_KEYS):
+            raise FieldError(f"cannot be set for executors. These can: {', '.join(TEMPLATE_KEYS)}.", key)
     parse_job({"kind": "Job", "name": "executor", "command": ["true"]} | written)
     return {key: value for key, value in written.items() if value is not None}
 

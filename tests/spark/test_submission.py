@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import subprocess
 import sys
 
 import pytest
@@ -107,11 +108,23 @@ def test_an_executor_asks_for_what_spark_gives_it():
     assert shlex.split(manifest["env"]["SPARK_EXECUTOR_OPTS"]) == [f"-Dwho={jobs.id}/7", options[1]]
 
 
+@pytest.mark.parametrize(("attempt", "starts"), [("1", True), ("2", False)])
+def test_only_a_jobs_first_run_becomes_the_executor(tmp_path, attempt, starts):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/spark-class").touch(0o755)
+    (tmp_path / "bin/spark-class").write_text('#!/bin/sh\necho "$@"')
+    command = ExecutorJobs(application(), None).manifest("7")["command"]
+    env = {"SPARK_HOME": str(tmp_path), "PACELINE_ATTEMPT": attempt}
+    said = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, check=True).stdout
+    assert (b"--executor-id 7" in said) == starts
+
+
 def test_secrets_stay_out_of_the_journal(tmp_path):
     fields = {
-        "env": {"AWS_SECRET_ACCESS_KEY": "hunter2", "TZ": "UTC"},
+        "env": {"AWS_SECRET_ACCESS_KEY": "hunter2", "SOME_API_KEY": "hunter2", "TZ": "UTC"},
         "conf": {"spark.authenticate": "true", "spark.authenticate.secret": "hunter2"},
         "startup_conf": {"spark.authenticate": "true", "spark.ssl.keyPassword": "hunter2"},
+        "java_options": ["-Djavax.net.ssl.keyStorePassword=hunter2"],
     }
     with pytest.raises(InputError, match="_SPARK_AUTH_SECRET"):
         ExecutorJobs(application(**fields), None)
@@ -120,7 +133,12 @@ def test_secrets_stay_out_of_the_journal(tmp_path):
     jobs = ExecutorJobs(application(**fields), None)
     written = json.dumps(jobs.manifest("1"))
     assert ("hunter2" in written, "UTC" in written, "-Dspark.authenticate=true" in written) == (False, True, True)
-    assert jobs.withheld == ["AWS_SECRET_ACCESS_KEY", "spark.ssl.keyPassword"]
+    assert jobs.withheld == [
+        "AWS_SECRET_ACCESS_KEY",
+        "SOME_API_KEY",
+        "javax.net.ssl.keyStorePassword",
+        "spark.ssl.keyPassword",
+    ]
 
 
 def with_manifest(file, text):
