@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from paceline.events import decisions as d
 from paceline.events.decisions import Reason
 from paceline.events.inputs import NodesSilent, NodesUp
 from paceline.events.specs import DEVICE, NodeSpec
 from paceline.processors.core.lifecycle import lose_runs, release_room, settle, stop_runs
 from paceline.processors.core.world import World
-from paceline.projections.state import Job, Run
+from paceline.projections.state import Job, Node, Run
 
 # So many silent nodes at once are more likely a fault of the network than of the nodes.
 MASS_SILENCE_NODES = 3
@@ -26,7 +28,10 @@ def nodes_up(world: World, signal: NodesUp) -> None:
             changed.append(spec)
     if not changed:
         return
-    release_room_on(world, {spec.name for spec in changed})
+    # Runs may have been evicted for a promise, and redeeming it finds out whether it still fits.
+    resized = {spec.name for spec in changed if spec.name in known and _is_only_resized(known[spec.name], spec)}
+    release_room_on(world, {spec.name for spec in changed} - resized)
+    release_room_on(world, resized, promises=False)
     world.emit(d.NodesJoined(nodes=changed))
     for spec in changed:
         if world.state.runs_on[spec.name]:
@@ -86,12 +91,18 @@ def runs_on(world: World, node: str) -> list[Run]:
     return [runs[run] for run in sorted(runs)]
 
 
-def release_room_on(world: World, nodes: set[str]) -> None:
-    for job in sorted([*world.holders.values(), *world.promised.values()], key=lambda job: job.id):
+def release_room_on(world: World, nodes: set[str], promises: bool = True) -> None:
+    keepers = [*world.holders.values(), *(world.promised.values() if promises else ())] if nodes else []
+    for job in sorted(keepers, key=lambda job: job.id):
         if job.kept and not nodes.isdisjoint(job.kept.nodes):
             release_room(world, job)
             world.agenda.note_change(job)
             world.ledger.review_holds(world.ledger.index[job.spec.pool])
+
+
+def _is_only_resized(node: Node, spec: NodeSpec) -> bool:
+    """As a Kubernetes node is whenever another scheduler's pod comes or goes."""
+    return node.up and replace(node.spec, resources=spec.resources) == spec
 
 
 def _is_mass_silence(world: World, newly: int) -> bool:

@@ -26,6 +26,17 @@ def test_room_freed_bit_by_bit_goes_to_the_claimant_and_nobody_is_evicted_twice(
     assert (len(bench.runs("owner")), len(bench.runs("guest"))) == (1, 1)
 
 
+def test_a_promise_outlasts_a_change_in_its_nodes_size_while_it_still_fits():
+    bench = Bench([HOST], preempt_after=0)
+    bench.submit(name="low", instances=4, resources={"cpu": 1})
+    bench.submit(name="high", priority=1, resources={"cpu": 3})
+    bench.confirm_stops("low", most=1)
+    bench.round(i.NodesUp(nodes=[parse_node(HOST | {"resources": {"cpu": 4.5}})]))
+    assert not bench.of(d.RoomReleased | d.RunsPlaced | d.RunsStopping)
+    bench.round(i.NodesUp(nodes=[parse_node(HOST | {"resources": {"cpu": 2}})]))
+    assert (len(bench.of(d.RoomReleased)), bench.job("high").kept) == (1, None)
+
+
 def test_a_cancelled_claimant_gives_its_room_back():
     bench = Bench([HOST], preempt_after=0)
     bench.submit(name="low", instances=4, resources={"cpu": 1})
