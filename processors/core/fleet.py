@@ -48,9 +48,9 @@ class Fleet:
         self.names: list[str] = []
         self.index: dict[str, int] = {}
         self.capacity = np.zeros(len(columns))  # of all open nodes; floats, as the sum can pass 63 bits
+        self.largest = [1] * len(columns)  # the most of each resource that any node has had
         self.scale = np.ones(len(columns))
         self.widest = 0  # the most GPUs that any node has had
-        self.kinds: dict[bytes, int] = {}
         self.opened: set[int] = set()
         blank = np.zeros((0, len(columns)), np.int64)
         self.tables = Tables(
@@ -115,10 +115,10 @@ class Fleet:
         t.capacity[node] = capacity
         about = t.nodes[node]
         about["gpus"], about["stamp"] = gpus, about["stamp"] + 1
-        if capacity.tobytes() not in self.kinds:
-            self.kinds[capacity.tobytes()] = len(self.kinds)
-            self.scale = np.minimum(self.scale, 1 / np.maximum(capacity, 1))
-        about["kind"] = self.kinds[capacity.tobytes()]
+        amounts = capacity.tolist()
+        about["kind"] = hash(tuple(amounts))  # of integers, so the same in every process
+        if (largest := list(map(max, self.largest, amounts))) != self.largest:
+            self.largest, self.scale = largest, 1 / np.array(largest, np.float64)
         self.labels.set_node(node, spec, is_open)
 
     def use_on_closed_nodes(self, stopping: bool = True) -> Ints | int:

@@ -25,7 +25,8 @@ class ShapeMix:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._counts: dict[Shape, float] = {}
-        self._unfaded_jobs = self._events = self._revised_at = self._kinds = 0
+        self._unfaded_jobs = self._events = self._revised_at = 0
+        self._largest = fleet.largest
         none = np.zeros((0, len(fleet.columns)))
         memo, prints = np.zeros(MEMO_ROWS, MEMO), np.zeros((0, 2), np.int64)
         self._mix = Mix(none, none, np.zeros(0, np.int64), np.zeros(0), np.zeros(0), 0, memo, prints)
@@ -43,8 +44,8 @@ class ShapeMix:
     def current(self, priced: bool, searches: int = 1) -> Mix:
         """The mix for the next few searches. Only `tight` needs it `priced`."""
         fleet, mix = self._fleet, self._mix
-        if len(fleet) > len(mix.prints) or len(fleet.kinds) != self._kinds:
-            self._kinds = len(fleet.kinds)
+        if len(fleet) > len(mix.prints) or fleet.largest != self._largest:
+            self._largest = fleet.largest
             self._mix = mix._replace(version=mix.version + 1, prints=grown(mix.prints, len(fleet)))
         if priced:
             fleet.refresh_welcome()
