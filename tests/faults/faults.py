@@ -19,7 +19,10 @@ _TELLING_STEPS = {
 
 
 class Faults:
-    def __init__(self, cell, rng, seconds):
+    """`kinds` names the only methods to use, and `role` the only victims, for a search that knows what it wants."""
+
+    def __init__(self, cell, rng, seconds, kinds=(), role=None):
+        self._kinds, self._role = kinds, role
         self.outages = []
         self._cell, self._broker, self._rng, self._seconds = cell, cell.broker, rng, seconds
         self._time = asyncio.get_running_loop().time
@@ -32,7 +35,7 @@ class Faults:
         broker.slowness = rng.choice([0, 0.001, 0.03])
         kinds = [self.crash, self.crash, self.pause, self.cut_off, self.power_cut, self.lost_disk, self.keeper_crash]
         kinds += [self.stop, self.outage, self.false_expulsion, self.clock_jump]
-        kinds = rng.sample(kinds, rng.randint(2, 6))
+        kinds = [getattr(self, kind) for kind in self._kinds] or rng.sample(kinds, rng.randint(2, 6))
         for _ in range(rng.randint(4, 14)):
             broker.later(rng.uniform(0, self._seconds), rng.choice(kinds))
 
@@ -104,7 +107,7 @@ class Faults:
         machine.skew += jump
 
     def _victim(self):
-        role, schedulers = self._rng.choice(_ROLES), self._broker.schedulers.ranks
+        role, schedulers = self._role or self._rng.choice(_ROLES), self._broker.schedulers.ranks
         if role == "scheduler" and schedulers and self._rng.random() < 0.7:
             return schedulers[0].client.process.machine
         return self._rng.choice(self._cell.machines[role])

@@ -127,7 +127,8 @@ async def _watch(seconds, cell, books):
 
 
 def _work_done(cell, books, loop):
-    stops = [each for _, _, decisions in books.rounds for each in decisions if isinstance(each, d.RunsStopping)]
+    decided = [each for _, _, decisions in books.rounds for each in decisions]
+    stops = [each for each in decided if isinstance(each, d.RunsStopping)]
     outcomes = cell.broker.logs[Partition(cell.broker.topics.outcomes)].committed()
     told = [value for record in outcomes for _, value in record.headers if value.endswith(b" last")]
     return Counter(
@@ -142,6 +143,7 @@ def _work_done(cell, books, loop):
             "requests": len(books.answers),
             "tasks": sum(len(keeper.tasks) for keeper in cell.keepers),
             "preempted runs": sum(len(each.runs) for each in stops if each.outcome == "preempted"),
+            "lost nodes": sum(len(each.nodes) for each in decided if isinstance(each, d.NodesLost)),
             "lost runs": sum(run.end.outcome == "lost" for run in books.runs.values() if run.end),
         }
     ) + Counter(f"{'gang' if spec.gang else spec.type} jobs" for spec in books.jobs.values())

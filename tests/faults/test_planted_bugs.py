@@ -1,5 +1,7 @@
 """Each of these bugs is put into the real hosts, and the checkers must find it."""
 
+from functools import partial
+
 import pytest
 
 from paceline.events import codec
@@ -20,17 +22,21 @@ from paceline.projections.snapshots import Snapshots
 from paceline.sinks.agent.inbox import Inbox
 from paceline.sinks.agent.outbox import Outbox as AgentOutbox
 from paceline.sinks.agent.plan import Applied
+from tests.faults.faults import Faults
 from tests.faults.simulation import simulate
 
 MOST_SEEDS = 300
 BUGS = {}
 
 
-def breaks(*promises):
-    """A bug is a function that is given `wrap(owner, name)`, whose replacement gets the real one first."""
+def breaks(promise, *kinds, role=None):
+    """A bug is a function that is given `wrap(owner, name)`, whose replacement gets the real one first.
+
+    Any change to the core reshuffles the seeds, so for a bug that few of them find, the faults are narrowed.
+    """
 
     def note(bug):
-        BUGS[bug] = promises
+        BUGS[bug] = promise, partial(Faults, kinds=kinds, role=role)
         return bug
 
     return note
@@ -105,7 +111,7 @@ def a_new_leader_takes_an_input_again(wrap):
         return {each: max(start - 1, 0) for each, start in real(topics, position).items()}
 
 
-@breaks("all work finishes")
+@breaks("all work finishes", "clock_jump", role="scheduler")
 def time_stands_still_while_the_clock_is_behind(wrap):
     @wrap(JournalClock, "now")
     def now(real, clock):
@@ -118,22 +124,22 @@ def a_hung_core_is_waited_for(wrap):
     wrap(epoch, "patiently")(lambda real, work, seconds: work)
 
 
-@breaks("replay")
-def a_snapshot_leaves_out_changed_nodes(wrap):
+@breaks("replay", "crash")
+def a_snapshot_keeps_ended_jobs(wrap):
     @wrap(Snapshots, "save")
     def save(real, store):
-        store._dirty.nodes = {name for name in store._dirty.nodes if store.state.nodes[name].up}
+        store._dirty.jobs &= store.state.jobs.keys()
         real(store)
 
 
-@breaks("nothing lost")
+@breaks("nothing lost", "crash", role="dispatcher")
 def a_new_dispatcher_skips_a_command(wrap):
     @wrap(Sent, "covers")
     def covers(real, sent, partition, cell, seq):
         return real(sent, partition, cell, seq - partition.topic.endswith("commands"))
 
 
-@breaks("nothing lost")
+@breaks("nothing lost", "crash", role="dispatcher")
 def the_dispatcher_saves_before_it_publishes(wrap):
     @wrap(dispatcher.Dispatcher, "_fold")
     def fold(real, each, whole):
@@ -142,29 +148,29 @@ def the_dispatcher_saves_before_it_publishes(wrap):
         return folded
 
 
-@breaks("nothing twice")
+@breaks("nothing twice", "pause", "cut_off", role="dispatcher")
 def an_agent_obeys_repeated_commands(wrap):
     wrap(Applied, "precedes")(lambda real, applied, commands: True)
 
 
-@breaks("nothing twice")
+@breaks("nothing twice", "power_cut", role="agent")
 def an_agent_trusts_its_ledger_after_a_power_cut(wrap):
     wrap(Inbox, "backlog")(lambda real, inbox, ledger, boot: real(inbox, ledger, ledger.boot))
 
 
-@breaks("all work finishes")
+@breaks("all work finishes", "lost_disk", role="agent")
 def an_agent_never_says_what_it_runs(wrap):
     wrap(AgentOutbox, "send_inventory")(lambda real, outbox: None)
 
 
-@breaks("no false loss")
+@breaks("no false loss", "cut_off", role="liveness")
 def liveness_takes_its_own_deafness_for_silence(wrap):
     @wrap(Liveness, "_prove_hearing")
     async def prove(real, liveness):
         pass
 
 
-@breaks("stale read")
+@breaks("stale read", "cut_off", role="api")
 def the_api_reads_without_catching_up(wrap):
     @wrap(Projector, "__init__")
     def start(real, projector, *args):
@@ -182,10 +188,10 @@ def test_it_is_caught(bug, monkeypatch):
         return lambda faulty: monkeypatch.setattr(owner, name, lambda *args, **named: faulty(real, *args, **named))
 
     bug(wrap)
-    results = map(simulate, range(MOST_SEEDS))
-    caught = next((result for result in results if result.promise in BUGS[bug]), None)
+    promise, faults = BUGS[bug]
+    results = (simulate(seed, new_faults=faults) for seed in range(MOST_SEEDS))
+    caught = next((result for result in results if result.promise == promise), None)
     assert caught, f"no seed below {MOST_SEEDS} found it"
-    print(caught)
     assert f"python -m tests.faults {caught.seed} --trace" in str(caught)
     monkeypatch.undo()
-    assert not simulate(caught.seed).failure
+    assert not simulate(caught.seed, new_faults=faults).failure

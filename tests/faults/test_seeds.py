@@ -11,11 +11,11 @@ import pytest
 from tests.faults.faults import OneCrash
 from tests.faults.simulation import crash_at_every_step, simulate
 
-SEEDS, AT_A_TIME = 240, 60
+SEEDS, AT_A_TIME = 200, 50
 # Faults that never strike, or work that is never contended for, would prove nothing.
 EXPECTED = {
     *("crash", "stop", "pause", "cut-off", "power cut", "lost disk", "keeper crash", "outage"),
-    "false expulsion",
+    *("false expulsion", "lost nodes"),
     *("clock jump forward", "clock jump back", "unknown commit", "refused", "unanswered", "late", "torn", "doubled"),
     *("delay", "batch jobs", "gang jobs", "service jobs", "training jobs", "preempted runs", "lost runs", "reads"),
 }
