@@ -70,21 +70,16 @@ def _report_previews(previews: list[Preview], manifests: list[Manifest | Importe
 
 
 def _read_all(paths: tuple[str, ...], target: Target) -> list[Manifest | Imported]:
-    sources: list[Source] = []
-    errors = []
+    sources: list[Source | InputError] = []
     for path in paths:
         try:
-            if not (files := files_at(path, (*SUFFIXES, ".xml"))):
-                raise InputError(f"{path}: there is no manifest here.")
+            files = files_at(path, (*SUFFIXES, ".xml"))
             sources += [read_source(file, most=MAX_MANIFEST_FILE_BYTES) for file in files]
+            if not files:
+                raise InputError(f"{path}: there is no manifest here.")
         except InputError as error:
-            errors.append(str(error))
-    try:
-        converted = convert_sources(sources, target)
-    except InputError as error:
-        raise InputError("\n".join([*errors, str(error)])) from None
-    if errors:
-        raise InputError("\n".join(errors))
+            sources.append(error)
+    converted = convert_sources(sources, target)
     for note in converted.notes:
         tell(note)
     return converted.manifests

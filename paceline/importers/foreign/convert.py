@@ -52,12 +52,15 @@ class Converted(Struct, frozen=True):
     notes: list[str]
 
 
-def convert_sources(sources: Sequence[Source], target: Target) -> Converted:
-    """One error refuses all, and the first of each file is reported."""
+def convert_sources(sources: Sequence[Source | InputError], target: Target) -> Converted:
+    """One error refuses all, and the first of each file is reported. A file that could not be read comes as its error."""
     found: list[OwnManifest | Draft] = []
     trees: list[tuple[Key, Format]] = []
     errors: list[InputError] = []
     for source in sources:
+        if isinstance(source, InputError):
+            errors.append(source)
+            continue
         try:
             for part in _parts(source):
                 if isinstance(part, OwnManifest):
