@@ -53,7 +53,7 @@ class Converted(Struct, frozen=True):
 
 
 def convert_sources(sources: Sequence[Source | InputError], target: Target) -> Converted:
-    """One error refuses all, and the first of each file is reported. A file that could not be read comes as its error."""
+    """One error refuses all, and the first of each file is reported. An unreadable file comes as its error."""
     found: list[OwnManifest | Draft] = []
     trees: list[tuple[Key, Format]] = []
     errors: list[InputError] = []
