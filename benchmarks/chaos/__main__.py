@@ -53,7 +53,8 @@ def is_quiet(cluster: Cluster, live_jobs: int) -> bool:
 
 
 def listed(cluster: Cluster, path: str) -> Any:
-    return cluster.until(lambda: (found := cluster.get(path)) is not None and [found], f"the API gives {path}")[0]
+    (found,) = cluster.until(lambda: (got := cluster.get(path)) is not None and [got], f"{path} is listed", PATIENCE)
+    return found
 
 
 def replay_equals_projections(cluster: Cluster, fronts: list[Server]) -> Iterator[str]:
@@ -95,6 +96,7 @@ def describe(evidence: checks.Evidence, saboteur: Saboteur, stores: int) -> None
 async def run(root: Path, quorum: Quorum, faults: list[Fault], seed: int, rate: float) -> dict[str, Iterable[str]]:
     """The breaches that each check found."""
     with Cluster(root, quorum.address, "chaos") as cluster:
+        cluster.patience = PATIENCE
         servers = [cluster.serve(name, *roles) for name, roles in PROCESSES.items()]
         fronts = [server for server in servers if "api" in PROCESSES[server.data.name]]
         saboteur, stop = Saboteur(cluster, quorum, root / "copies"), asyncio.Event()

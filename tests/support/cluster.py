@@ -82,6 +82,7 @@ class Cluster:
         self.token = secrets.token_hex(16)
         self.servers: list[Server] = []
         self.front: Server | None = None
+        self.patience = PATIENCE  # for one command
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("PACELINE_")}
         self.env |= {"PACELINE_CELL": cell, "PACELINE_RUNTIME": "none"} | (
             {"PACELINE_BROKER": broker} if broker else {}
@@ -114,7 +115,7 @@ class Cluster:
             input=stdin,
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=self.patience,
         )
 
     def run(self, *arguments: str, stdin: str = "") -> str:
