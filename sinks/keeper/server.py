@@ -42,7 +42,7 @@ class Keeper:
         self._watch_children()
 
     def serve(self) -> None:
-        while self._agent or self._tasks.live or time.monotonic() < self._linger_until:
+        while self._agent or self._tasks.live or self._owes_results() or time.monotonic() < self._linger_until:
             wait = 0.0 if self._requests else min(self._tasks.next_due() - time.monotonic(), _LONGEST_SLEEP)
             for key, _ in self._selector.select(max(wait, 0.0)):
                 key.data()
@@ -52,6 +52,10 @@ class Keeper:
             self._flush()
             self._check_folder()
         self._tasks.close()
+
+    def _owes_results(self) -> bool:
+        """To leave with a result that a full disk refused would have finished work run again."""
+        return bool(self._tasks.unwritten) and not self._disowned
 
     def _watch_children(self) -> None:
         reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)

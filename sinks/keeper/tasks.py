@@ -21,6 +21,7 @@ from .workspace import furnish, remove_secrets
 
 _KILL_INTERVAL = 0.02  # a process may fork between being listed and being killed
 _MEMORY_KILL_INTERVAL = 1.0
+_REWRITE_INTERVAL = 1.0
 
 
 class Tasks:
@@ -29,6 +30,7 @@ class Tasks:
     def __init__(self, selector: selectors.BaseSelector, tell: Callable[[dict[str, object]], None]) -> None:
         self.live: dict[str, Task] = {}
         self.waiting: dict[str, Start] = {}  # for an earlier run to give up something exclusive
+        self.unwritten: dict[str, Ended] = {}  # results that the disk would not take
         self._selector = selector
         self._tell = tell
         self._boot = tree.boot_id()
@@ -39,13 +41,13 @@ class Tasks:
         self._removers: dict[int, Task] = {}  # the same, for what removes its container
         self._ending: dict[str, Task] = {}
         self._paused: dict[Pump, float] = {}
-        self._unwritten: dict[str, Ended] = {}  # results that the disk would not take
+        self._next_rewrite = 0.0
         self._next_sweep = math.inf
         self._next_memory_check = 0.0
 
     def start(self, start: Start) -> None:
         name = start["folder"]
-        if name in self.live or name in self._unwritten or Path(RUNS, name).exists():
+        if name in self.live or name in self.unwritten or Path(RUNS, name).exists():
             self.watch(name)
         elif self._taken.isdisjoint(start["exclusive"]):
             self._launch(start)
@@ -73,7 +75,7 @@ class Tasks:
         """Report the result of a run that is over, and give one that never began this result."""
         if name in self.live or name in self.waiting:
             return
-        if ended := self._unwritten.get(name) or records.read_ended(Path(RUNS, name)):
+        if ended := self.unwritten.get(name) or records.read_ended(Path(RUNS, name)):
             self._tell({"op": "ended", "folder": name, **ended})
             return
         with contextlib.suppress(OSError):
@@ -97,6 +99,9 @@ class Tasks:
         if self._next_memory_check <= now:
             self._next_memory_check = now + _MEMORY_KILL_INTERVAL
             self._find_memory_kills()
+        if self._next_rewrite <= now:
+            self._next_rewrite = now + _REWRITE_INTERVAL
+            self._rewrite()
         if self._next_sweep <= now:
             self._sweep(now)
             due = min((task.next_due(now) for task in self._ending.values()), default=math.inf)
@@ -231,11 +236,18 @@ class Tasks:
             leftovers.setdefault((owners.get(pid) or _owner(pid, bereft)).folder, []).append(pid)
         return leftovers
 
+    def _rewrite(self) -> None:
+        with contextlib.suppress(OSError):
+            for name, ended in list(self.unwritten.items()):
+                Path(RUNS, name).mkdir(parents=True, exist_ok=True)
+                write_record(Path(RUNS, name, ENDED), ended)
+                del self.unwritten[name]
+
     def _record(self, name: str, ended: Ended) -> None:
         try:
             write_record(Path(RUNS, name, ENDED), ended)
         except OSError:
-            self._unwritten[name] = ended
+            self.unwritten[name] = ended
         self._tell({"op": "ended", "folder": name, **ended})
 
 

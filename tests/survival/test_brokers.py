@@ -8,11 +8,14 @@ import msgspec
 import pytest
 from aiokafka import TopicPartition, errors
 from aiokafka.client import AIOKafkaClient
+from structlog.testing import capture_logs
 
 from paceline.events.bus.base import Bus, BusUnavailableError, Message
 from paceline.events.bus.kafka import KafkaBus
+from paceline.events.bus.kafka_admin import new_topic
 from paceline.events.bus.kafka_settings import KafkaSettings
-from paceline.events.bus.topics import Partition
+from paceline.events.bus.topics import Partition, Topics
+from tests.bus.test_kafka import admin_of
 from tests.support.kafka import kafka_required
 from tests.support.quorum import Quorum, partitions_on, running_quorum
 from tests.support.waiting import eventually
@@ -29,6 +32,12 @@ def quorum(tmp_path) -> Iterator[Quorum]:
 @pytest.mark.kafka
 async def test_a_cell_does_without_one_broker_of_three(quorum: Quorum) -> None:
     settings = KafkaSettings(broker=quorum.address, timeout=PATIENCE)
+    async with admin_of(quorum.members[0].address) as admin:
+        await admin.create_topics([new_topic(Topics("thin").specs()[0], brokers=1)])
+    with capture_logs() as logged:
+        await (await KafkaBus.open(settings, "thin", node_partitions=1)).close()
+    assert [each["replicas"] for each in logged if "fewer replicas" in each["event"]] == [1]
+
     async with await KafkaBus.open(settings, "early", node_partitions=1) as bus:
         requests = Partition(bus.topics.requests)
         await bus.publish(Message(requests.topic, b"before"))

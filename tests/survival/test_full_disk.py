@@ -127,6 +127,8 @@ def test_a_server_stops_on_a_full_disk_and_carries_on_once_there_is_room(disk, t
             assert "call failed" not in server.log
 
             gate.touch()
+            server.should_run = False
+            cluster.until(lambda: len(cluster.leftovers(disk.path)) <= 1, "at most the keeper is left")
             disk.free()
             server.start()
             cluster.wait_until_ready()
@@ -135,4 +137,4 @@ def test_a_server_stops_on_a_full_disk_and_carries_on_once_there_is_room(disk, t
             assert sorted(line.split()[0] for line in lines_of(starts)) == sorted(cluster.states("jobs"))
             cluster.run("verify", "--rules")
         finally:
-            gate.touch()
+            server.data = disk.path  # where the cluster must look for tasks to end

@@ -1,0 +1,19 @@
+import random
+from contextlib import closing
+from pathlib import Path
+
+from rocksdict import Rdict
+
+from paceline.events.bus.rocks import rocks_options
+
+
+def test_a_stores_indexes_do_not_stay_in_memory(tmp_path: Path) -> None:
+    def held_outside_the_cache(rows: int) -> int:
+        dice = random.Random(0)
+        with closing(Rdict(str(tmp_path / str(rows)), rocks_options())) as db:
+            for _ in range(rows):
+                db[dice.randbytes(40)] = dice.randbytes(1000)
+            db.flush()
+            return db.property_int_value("rocksdb.estimate-table-readers-mem")
+
+    assert 0 < held_outside_the_cache(10_000) < 1.2 * held_outside_the_cache(100)
