@@ -1,37 +1,50 @@
 """When each round of the journal came to be committed, as a reader of Kafka sees it."""
 
+import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections import defaultdict
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import TypeVar
 
+from benchmarks.kafka_cell import PATIENCE
 from paceline.events import codec
-from paceline.events.bus.base import Bus, Reader, Record
-from paceline.events.decisions import Decision
+from paceline.events.bus.base import Bus, Reader
 from paceline.events.journal_format import Entry
 from paceline.events.journal_reader import journal_of
 from tests.support.scripted import running
 
+T = TypeVar("T")
+
 
 class Commits:
-    """Records are stamped as they come and decoded only later, so that watching takes little cpu from the cell."""
+    """Decisions are kept as bytes, by type, so that watching takes little cpu from the cell."""
 
     def __init__(self) -> None:
-        self._stamped: list[tuple[float, Record]] = []
+        self._stamped: defaultdict[type, list[tuple[float, bytes]]] = defaultdict(list)
+        self._more = asyncio.Event()
 
     async def read(self, reader: Reader) -> None:
+        parts: list[Entry] = []
         while True:
             records, now = await reader.read(), time.perf_counter()
-            self._stamped += [(now, record) for record in records]
+            for entry in (codec.decode(record.value) for record in records):
+                parts = [*parts, entry] if entry.part else [entry]
+                if entry.last and len(parts) == entry.part + 1:
+                    for decision in codec.decode(b"".join(part.body for part in parts)).decisions:
+                        self._stamped[codec.type_of(decision)].append((now, decision))
+            self._more.set()
 
-    def decisions(self) -> Iterator[tuple[float, Decision]]:
-        """Each with the `perf_counter` at which its round was whole."""
-        parts: list[Entry] = []
-        for when, record in self._stamped:
-            entry: Entry = codec.decode(record.value)
-            parts = [*parts, entry] if entry.part else [entry]
-            if entry.last and len(parts) == entry.part + 1:
-                body = codec.decode(b"".join(part.body for part in parts))
-                yield from ((when, codec.decode(decision)) for decision in body.decisions)
+    async def time_of(self, kind: type, number: int) -> float:
+        """The `perf_counter` at which so many decisions of this type were committed, once they are."""
+        async with asyncio.timeout(PATIENCE):
+            while len(self._stamped[kind]) < number:
+                self._more.clear()
+                await self._more.wait()
+        return self._stamped[kind][number - 1][0]
+
+    def all_of(self, kind: type[T]) -> list[T]:
+        return [codec.decode(decision) for _, decision in self._stamped[kind]]
 
 
 @asynccontextmanager

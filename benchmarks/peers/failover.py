@@ -92,8 +92,7 @@ class Trial:
             self._jobs += 1
             await cell.until_status("jobs", {"pending": 0, "running": self._jobs})
             projected = time.perf_counter() - began
-        committed = next(when for when, event in commits.decisions() if isinstance(event, RunsPlaced)) - began
-        return Recovery(committed, commanded, projected)
+            return Recovery(await commits.time_of(RunsPlaced, 1) - began, commanded, projected)
 
     def _leader(self) -> Server:
         name = self._cell.cluster.get("status")["leader"]

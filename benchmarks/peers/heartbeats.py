@@ -80,7 +80,7 @@ async def measure(with_peers: bool) -> list[Figure]:
             rates.append(rate)
             notes.append(f"{workers} of liveness: {note}")
         watched = time.monotonic() - began
-    lost = {name for _, event in commits.decisions() if isinstance(event, NodesLost) for name in event.nodes}
+    lost = {name for event in commits.all_of(NodesLost) for name in event.nodes}
     false, missed = len(lost - cell.sink.silent), len(cell.sink.silent - lost)
     kept_pace = min(rates) >= 0.98 * NODES * SECOND / cell.sink.interval
     ours = f"{false} false in {watched:.0f} s at {min(rates):,.0f} records/s"

@@ -5,9 +5,10 @@ import json
 import ssl
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from itertools import islice
 from typing import Any, NamedTuple
 
 import psutil
@@ -32,18 +33,29 @@ def bind_pods(nodes: int, pods: int) -> Bound:
         room = {"cpu": str(NODE_CORES), "memory": f"{NODE_GIB}Gi"}
         create(server, "/api/v1/nodes", [node_object(f"node-{n}", room, {"rack": f"r{n // 40}"}) for n in range(nodes)])
         create(server, PODS, [pod(number) for number in range(pods)])
-        with closing(connect(server)) as connection:
-            watch = f"{PODS}?watch=1&resourceVersion=0&fieldSelector=spec.nodeName!%3D"
-            connection.request("GET", watch, headers=signed(server) | {"Accept": ONLY_METADATA})
-            bindings = connection.getresponse()
-            with scheduling(server):
-                lines = [bindings.readline()]
-                cpu_before, began = cpu_seconds(), time.perf_counter()
-                lines += (bindings.readline() for _ in range(pods - 1))
-                took, cpu_after = time.perf_counter() - began, cpu_seconds()
-    bound = {json.loads(line)["object"]["metadata"]["name"] for line in lines if line}
+        version = server.call("GET", f"{PODS}?limit=1")["metadata"]["resourceVersion"]
+        with scheduling(server), closing(bindings_after(server, version)) as bindings:
+            lines = [next(bindings)]
+            cpu_before, began = cpu_seconds(), time.perf_counter()
+            lines += islice(bindings, pods - 1)
+            took, cpu_after = time.perf_counter() - began, cpu_seconds()
+    bound = {json.loads(line)["object"]["metadata"]["name"] for line in lines}
     require(len(bound) == pods, f"kube-scheduler bound {len(bound)} of {pods} pods.")
     return Bound((pods - 1) / took, cpu_per(cpu_before, cpu_after, pods - 1))
+
+
+def bindings_after(server: ApiServer, version: str) -> Generator[bytes]:
+    """A line for each pod that gets a node. The server ends a watch that falls behind, so it is taken up again."""
+    while True:
+        with closing(connect(server)) as connection:
+            watch = f"{PODS}?watch=1&resourceVersion={version}&fieldSelector=spec.nodeName!%3D"
+            connection.request("GET", watch, headers=signed(server) | {"Accept": ONLY_METADATA})
+            line = b""
+            for line in connection.getresponse():
+                require(line.startswith(b'{"type":"ADDED"'), f"The watch of the pods gave {line!r}")
+                yield line
+        if line:
+            version = json.loads(line)["object"]["metadata"]["resourceVersion"]
 
 
 def pod(number: int) -> dict[str, Any]:

@@ -20,14 +20,16 @@ async def burst(cell: Cell, starts: Starts, name: str) -> tuple[float, str]:
     """Jobs a second, and the cpu that each took."""
     requests = submissions(cell, name, JOBS, 1)
     async with watching_commits(cell.bus) as commits:
+        cell.sink.listening.clear()  # nodes are other machines, and the peer has no kubelets to feed either
         cpu_before, began = cell.cpu_seconds(), time.perf_counter()
         await cell.bus.publish_many(requests)
-        runs = await starts.take(JOBS)
-        await cell.until_status("jobs", {"pending": 0, "running": JOBS})
-        cpu = cpu_per(cpu_before, cell.cpu_seconds(), JOBS)
-    placed = [when for when, decision in commits.decisions() if isinstance(decision, RunsPlaced)]
+        took = await commits.time_of(RunsPlaced, JOBS) - began
+    cell.sink.listening.set()
+    runs = await starts.take(JOBS)
+    await cell.until_status("jobs", {"pending": 0, "running": JOBS})
+    cpu = cpu_per(cpu_before, cell.cpu_seconds(), JOBS)
     await finish_all(cell, runs)
-    return JOBS / (placed[JOBS - 1] - began), cpu
+    return JOBS / took, cpu
 
 
 async def measure(with_peers: bool) -> list[Figure]:

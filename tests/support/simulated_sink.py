@@ -24,6 +24,8 @@ class SimulatedSink:
     ) -> None:
         self.held: dict[str, set[int]] = {node.name: set() for node in nodes}  # started and not yet forgotten
         self.silent: set[str] = set()  # the nodes that send no heartbeats
+        self.listening = asyncio.Event()  # while it is clear, commands wait
+        self.listening.set()
         self.started = 0
         self.forgotten = 0
         self.interval = Settings().heartbeat_interval
@@ -48,6 +50,7 @@ class SimulatedSink:
             tasks.create_task(self._report())
             while True:
                 for record in await reader.read():
+                    await self.listening.wait()
                     self._apply(record.partition, decode(record.value))
 
     def finish(self, runs: Iterable[int], cause: str = "exited", exit_code: int = 0) -> None:
