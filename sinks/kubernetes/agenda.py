@@ -11,7 +11,7 @@ from typing import Any
 
 import structlog
 
-from paceline.sinks.kubernetes.api import ApiError
+from paceline.sinks.kubernetes.api import KubernetesError
 
 Look = tuple[Callable[[Any], None], Hashable]
 
@@ -97,7 +97,7 @@ class Writes:
         try:
             async with self._lanes[urgent]:
                 await write()
-        except ApiError as error:
+        except KubernetesError as error:
             failures = self._failures[key] = self._failures.get(key, 0) + 1
             if failures == 1:
                 log.warning("Kubernetes did not take a write", write=key, status=error.status, cause=str(error))

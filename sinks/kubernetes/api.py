@@ -25,7 +25,7 @@ _CALL_SECONDS = 30
 _CONNECT_SECONDS = 10
 
 
-class ApiError(Exception):
+class KubernetesError(Exception):
     """With the status NO_ANSWER, or one from 500 on, a write may or may not have happened."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -59,7 +59,7 @@ class Api:
         """Like `call`, but these statuses are no error."""
         try:
             await self.call(*arguments, **options)
-        except ApiError as error:
+        except KubernetesError as error:
             if error.status not in harmless:
                 raise
 
@@ -93,11 +93,11 @@ class Api:
             )
             async with response:
                 if response.status >= 300:
-                    raise ApiError(response.status, _message(await response.read(), response.status))
+                    raise KubernetesError(response.status, _message(await response.read(), response.status))
                 yield response
         except (aiohttp.ClientError, OSError) as error:
-            raise ApiError(NO_ANSWER, str(error) or "it did not answer in time") from error
-        except ApiError as error:
+            raise KubernetesError(NO_ANSWER, str(error) or "it did not answer in time") from error
+        except KubernetesError as error:
             if error.status == 401:
                 await self._renew_login()
             raise
@@ -134,7 +134,7 @@ async def connect(kubeconfig: str) -> AsyncIterator[Api]:
         api = Api(client, log_in_again)
         try:
             await api.call("GET", "/version")
-        except ApiError as error:
+        except KubernetesError as error:
             raise PacelineError(f"Cannot use the Kubernetes API at {api.host}: {error}.") from error
         yield api
 

@@ -62,6 +62,22 @@ class Binder(Listener):
             self._pair(stand_in, new, {run.pod for run in runs})
         for run in runs:
             self._follow(run)
+        self._bind(name, [run for run in runs if run.is_live and not run.stop], len(stand_in.pods) > 1)
+
+    def _bind(self, name: str, runs: list[Run], is_gang: bool) -> None:
+        """A gang's bindings are all rehearsed first, so that admission cannot leave it running in part."""
+        unbound = [(pod, run) for run in runs if (pod := self._cluster.pods.get(run.pod)) and pod.awaits_us]
+        again, writes = (self._look, name), self._pod_writes
+        rehearsals = [writes.rehearse(pod, run, again) for pod, run in unbound if is_gang]
+        is_cleared = all(rehearsals)
+        refusal = next((writes.refusals[pod.uid] for pod, _ in unbound if pod.uid in writes.refusals), None)
+        for pod, run in unbound:
+            if refusal and (pod.uid in writes.refusals or not is_cleared):
+                self._run_of.pop(run.pod, None)
+                run.pod = ""
+                self._context.finish(run, "unstartable", refusal)
+            elif is_cleared and not refusal:
+                writes.bind(pod, run, again)
 
     def _pair(self, stand_in: StandIn, runs: list[Run], placed: set[str]) -> None:
         """All of a gang or none. Its starts may come in several records."""
@@ -108,8 +124,6 @@ class Binder(Listener):
             self._context.finish(run, "exited" if run.pod else "vanished", f"its node {run.node} was deleted")
         elif pod and run.stop:
             self._pod_writes.evict(pod, run.job, again)
-        elif pod and pod.awaits_us:
-            self._pod_writes.bind(pod, run, again)
 
     def _note_end(self, run: Run, pod: Pod) -> None:
         """A pod that ends as it is deleted did not end by itself, whatever its exit code."""

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import msgspec
+
 from paceline.events.specs import NODE_LABEL, SINK_LABEL
 from paceline.sinks.kubernetes.keys import CannotScheduleError
 from paceline.sinks.kubernetes.objects import (
@@ -109,18 +111,21 @@ def _refuse_unsupported(pod: Pod) -> None:
         raise CannotScheduleError(f"Paceline cannot honour {' or '.join(found)}. Remove it, or use another scheduler.")
 
 
-def _shuns(holder: Pod, term: PodAffinityTerm, pod: Pod) -> bool:
-    """The sink does not read namespaces' labels, so a selector of namespaces is taken to match all."""
-    namespaces, selector, labels = (
-        term.namespaces or (holder.metadata.namespace,),
-        term.label_selector,
-        pod.metadata.labels,
-    )
-    if selector is None or (term.namespace_selector is None and pod.metadata.namespace not in namespaces):
-        return False
-    return selector.match_labels.items() <= labels.items() and all(
-        holds(rule, labels.get(rule.key)) for rule in selector.match_expressions
-    )
+class _Shun(NamedTuple):
+    """A term of anti-affinity, and the places where pods of one namespace that have it run."""
+
+    namespace: str
+    term: PodAffinityTerm
+    places: set[str]
+
+    def keeps_off(self, pod: Pod) -> bool:
+        """The sink does not read namespaces' labels, so a selector of namespaces is taken to match all."""
+        selector, labels = self.term.label_selector, pod.metadata.labels
+        is_near = self.term.namespace_selector or pod.metadata.namespace in (self.term.namespaces or (self.namespace,))
+        if selector is None or not is_near:
+            return False
+        rules = selector.match_expressions
+        return selector.match_labels.items() <= labels.items() and all(holds(r, labels.get(r.key)) for r in rules)
 
 
 class Surroundings:
@@ -142,7 +147,11 @@ class Surroundings:
             *(_just(key, "In", value) for key, value in pod.spec.node_selector.items()),
             *_clauses(pod.spec.affinity.node_affinity.required),
             *self._near_volumes(pod),
-            *self._away_from_shunning(pod),
+            *(
+                _just(each.term.topology_key, "NotIn", *sorted(each.places))
+                for each in self._shuns
+                if each.keeps_off(pod)
+            ),
         ]
         return NodeFilter(tuple(dict.fromkeys(clauses)), (pod.spec.tolerations,))
 
@@ -177,13 +186,17 @@ class Surroundings:
             if key in volume.metadata.labels and any(key in node.labels for node in self._nodes.values()):
                 yield _just(key, "In", *volume.metadata.labels[key].split("__"))
 
-    def _away_from_shunning(self, pod: Pod) -> Iterator[Clause]:
+    @cached_property
+    def _shuns(self) -> list[_Shun]:
         """The anti-affinity of pods that already run binds newcomers too."""
+        shuns: dict[tuple[str, bytes], _Shun] = {}
         for holder in self._shunning.values():
+            namespace, node = holder.metadata.namespace, self._nodes.get(holder.node)
             for term in holder.spec.affinity.pod_anti_affinity.required:
-                node = self._nodes.get(holder.node)
-                if node and (place := _value(node, term.topology_key)) is not None and _shuns(holder, term, pod):
-                    yield _just(term.topology_key, "NotIn", place)
+                if node and (place := _value(node, term.topology_key)) is not None:
+                    key = namespace, msgspec.json.encode(term)
+                    shuns.setdefault(key, _Shun(namespace, term, set())).places.add(place)
+        return list(shuns.values())
 
     def _selectors(self, clauses: tuple[Clause, ...]) -> dict[str, dict[str, list[str]]]:
         by_key: defaultdict[str, list[Requirement]] = defaultdict(list)

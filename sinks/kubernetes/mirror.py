@@ -9,7 +9,7 @@ import structlog
 from msgspec import Raw, Struct, field
 
 from paceline.events.errors import PacelineError
-from paceline.sinks.kubernetes.api import Api, ApiError, Status
+from paceline.sinks.kubernetes.api import Api, KubernetesError, Status
 from paceline.sinks.kubernetes.objects import Object
 
 PAGE = 500
@@ -67,11 +67,11 @@ class Mirror(Generic[T]):
                     await self._list(api)
                 await self._watch(api)
                 pause = _PAUSES[0]
-            except ApiError as error:
+            except KubernetesError as error:
                 pause = self._after_failure(error, pause)
             await asyncio.sleep(pause)
 
-    def _after_failure(self, error: ApiError, pause: float) -> float:
+    def _after_failure(self, error: KubernetesError, pause: float) -> float:
         """How long to wait."""
         refused = error.status in (401, 403)
         if error.status in (_EXPIRED, 404) or "Too large resource version" in str(error):
@@ -96,7 +96,7 @@ class Mirror(Generic[T]):
             self._path = path
             try:
                 return await self._list_pages(api)
-            except ApiError as error:
+            except KubernetesError as error:
                 if error.status != 404 or self._path == self._paths[-1]:
                     raise
         return None
@@ -140,7 +140,7 @@ class Mirror(Generic[T]):
     def _take(self, event: _Event) -> None:
         if event.type == "ERROR":
             status = _decoded(event.object, Status)
-            raise ApiError(status.code, status.message)
+            raise KubernetesError(status.code, status.message)
         each = None if event.type == "BOOKMARK" else self._read(event.object)
         if each:
             self._put(self._key(each), None if event.type == "DELETED" else each)
@@ -169,4 +169,4 @@ def _decoded(data: bytes | Raw, shape: type[Shape]) -> Shape:
     try:
         return msgspec.json.decode(data, type=shape)
     except msgspec.DecodeError as error:
-        raise ApiError(502, f"its answer is not that of an API server: {error}") from error
+        raise KubernetesError(502, f"its answer is not that of an API server: {error}") from error

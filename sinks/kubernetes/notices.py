@@ -4,7 +4,7 @@ import itertools
 import socket
 from datetime import UTC, datetime
 
-from paceline.sinks.kubernetes.api import STRATEGIC_PATCH, ApiError
+from paceline.sinks.kubernetes.api import STRATEGIC_PATCH, KubernetesError
 from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.ledger import StandIn
 from paceline.sinks.kubernetes.listener import Listener
@@ -91,7 +91,7 @@ class Notices(Listener):
                 if uid in self._wanted:
                     await self._context.api.call("PATCH", f"{pod.path}/status", patch, content_type=STRATEGIC_PATCH)
                     self.event(pod, "FailedScheduling", wanted.message, is_warning=True)
-            except ApiError as error:
+            except KubernetesError as error:
                 if error.status not in (404, 409):
                     raise
 

@@ -26,10 +26,10 @@ log = structlog.get_logger(__name__)
 
 
 class Orders:
-    """`new_cell` is called when the commands come from a journal that the ledger does not know."""
+    """`recover` is called when the pods may show more than the ledger knows, with a test for the runs in question."""
 
-    def __init__(self, context: Context, bus: Bus, new_cell: Callable[[set[int]], None]) -> None:
-        self._context, self._bus, self._new_cell = context, bus, new_cell
+    def __init__(self, context: Context, bus: Bus, recover: Callable[[Callable[[int], bool]], None]) -> None:
+        self._context, self._bus, self._recover = context, bus, recover
         self._ledger, self._position = context.ledger, context.ledger.position
         self._is_new = False
         self._forgotten: set[int] = set()  # since the cell changed
@@ -46,6 +46,8 @@ class Orders:
             async for records in reader.read_to_end():
                 self._take(records)
         self._settle()
+        # A power cut can take the ledger's latest writes with it.
+        self._recover({run.id for run in self._ledger.runs.values() if run.is_live and not run.pod}.__contains__)
 
     async def follow(self) -> None:
         async with await self._bus.reader(self._starts()) as reader:
@@ -60,7 +62,7 @@ class Orders:
 
     def _settle(self) -> None:
         if self._is_new:
-            self._new_cell(self._forgotten)
+            self._recover(lambda run: run not in self._forgotten)
         self._is_new, self._forgotten = False, set()
         self._ledger.moved_on()
         self._context.agenda.busy.set()

@@ -13,7 +13,7 @@ from paceline.sinks.agent.config import Retention
 from paceline.sinks.agent.janitor import Janitor
 from paceline.sinks.keeper.output import STDOUT, OutputLog
 from paceline.sinks.keeper.records import ENDED, RUNS
-from paceline.sinks.kubernetes.api import Api, ApiError
+from paceline.sinks.kubernetes.api import Api, KubernetesError
 from paceline.sinks.kubernetes.objects import Pod
 from paceline.sinks.kubernetes.own_pods import OwnPods
 from paceline.sinks.kubernetes.pod_template import CONTAINER
@@ -29,7 +29,7 @@ log = structlog.get_logger(__name__)
 class Output:
     def __init__(self, api: Api, pods: OwnPods, folder: Path, retention: Retention, group: asyncio.TaskGroup) -> None:
         self._api, self._pods, self._folder, self._retention, self._group = api, pods, folder, retention, group
-        self._copies: dict[str, asyncio.Task[ApiError | None]] = {}
+        self._copies: dict[str, asyncio.Task[KubernetesError | None]] = {}
         (folder / RUNS).mkdir(exist_ok=True)
         for unfinished in (folder / RUNS).iterdir():
             if not (unfinished / ENDED).exists():
@@ -57,7 +57,7 @@ class Output:
             except OSError as error:
                 log.warning("cannot clean up copies of logs", error=str(error))
 
-    async def _copy(self, cell: str, run: int, folder: Path) -> ApiError | None:
+    async def _copy(self, cell: str, run: int, folder: Path) -> KubernetesError | None:
         """The API knows no offsets, so a stream that breaks is read again from its start."""
         copied = 0
         try:
@@ -69,10 +69,10 @@ class Output:
                         break
                     await asyncio.sleep(_POLL)
             (folder / ENDED).touch()
-        except ApiError as error:
+        except KubernetesError as error:
             return error
         except OSError as error:
-            return ApiError(507, f"its copy cannot be saved: {error.strerror}")
+            return KubernetesError(507, f"its copy cannot be saved: {error.strerror}")
         del self._copies[folder.name]
         return None
 
@@ -83,7 +83,7 @@ class Output:
                 async for chunk in chunks:
                     output.append(STDOUT, chunk[max(0, copied - read) :])
                     read += len(chunk)
-        except ApiError as error:
+        except KubernetesError as error:
             if not read and error.status != 404:
                 raise
         return max(copied, read)

@@ -4,7 +4,7 @@ import random
 import time
 
 from paceline.events.errors import PacelineError
-from paceline.sinks.kubernetes.api import MERGE_PATCH, ApiError
+from paceline.sinks.kubernetes.api import MERGE_PATCH, KubernetesError
 from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.endings import exit_of, was_disrupted, why_it_cannot_start
 from paceline.sinks.kubernetes.keys import Mark, mark_on
@@ -115,7 +115,7 @@ class OwnPods(Listener):
         async def write() -> None:
             try:
                 await self._context.api.call_unless((409,), "POST", self._path, body)
-            except ApiError as error:
+            except KubernetesError as error:
                 if error.status not in _REFUSED or "exceeded quota" in str(error):
                     raise
                 self._context.finish(run, "unstartable", f"Kubernetes refused its pod: {error}")
@@ -130,7 +130,7 @@ class OwnPods(Listener):
         async def read() -> None:
             try:
                 await self._context.api.call("GET", f"{self._path}/{run.pod_name}")
-            except ApiError as error:
+            except KubernetesError as error:
                 if error.status != 404:
                     raise
                 self._gone(run)

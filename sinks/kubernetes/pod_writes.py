@@ -1,30 +1,47 @@
 """Binding and evicting other people's pods. Each write names the pod's uid, so it never reaches a namesake."""
 
+from collections.abc import Callable
+
 from paceline.sinks.kubernetes.agenda import Look
-from paceline.sinks.kubernetes.api import ApiError
+from paceline.sinks.kubernetes.api import KubernetesError
 from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.keys import mark_for
 from paceline.sinks.kubernetes.ledger import Run
+from paceline.sinks.kubernetes.listener import Listener
 from paceline.sinks.kubernetes.notices import Notices
 from paceline.sinks.kubernetes.objects import Pod
 
+REFUSAL_SECONDS = 30.0  # how long a pod whose binding was refused stays out of the queue
 _TOO_LATE = (404, 409)  # the pod is gone, or already is as asked; its watch will say which
+_FOR_GOOD = (400, 403, 422)
 
 
-class PodWrites:
+class PodWrites(Listener):
     def __init__(self, context: Context, notices: Notices) -> None:
+        self.refusals: dict[str, str] = {}  # by the pod's uid
         self._context, self._notices = context, notices
+        self._rehearsed: dict[str, int] = {}  # the run, by the pod's uid
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old and not (new and new.awaits_us):
+            self._rehearsed.pop(old.uid, None)
+
+    def rehearse(self, pod: Pod, run: Run, then: Look) -> bool:
+        """Whether a dry run has shown that admission would take the binding. If not, it starts one."""
+
+        def passed() -> None:
+            self._rehearsed[pod.uid] = run.id
+            self._context.agenda.add(*then)
+
+        self._notices.hush(pod)
+        if self._rehearsed.get(pod.uid) != run.id:
+            self._write(pod, "binding", self._binding(pod, run), then, passed, trial=run.id)
+        return self._rehearsed.get(pod.uid) == run.id
 
     def bind(self, pod: Pod, run: Run, then: Look) -> None:
-        mark = mark_for(run, self._context.ledger.position.cell)
-        binding = {
-            "apiVersion": "v1",
-            "kind": "Binding",
-            "metadata": {"name": pod.metadata.name, "uid": pod.uid, "annotations": mark},
-            "target": {"kind": "Node", "name": run.node},
-        }
+        note = f"Assigned {pod.full_name} to {run.node}."
         self._notices.hush(pod)
-        self._write(pod, "binding", binding, then, "Scheduled", f"Assigned {pod.full_name} to {run.node}.")
+        self._write(pod, "binding", self._binding(pod, run), then, lambda: self._notices.event(pod, "Scheduled", note))
 
     def evict(self, pod: Pod, job: str, then: Look) -> None:
         """A disruption budget answers 429 for as long as it objects. Until then the pod keeps its room."""
@@ -35,21 +52,45 @@ class PodWrites:
                 "metadata": {"name": pod.metadata.name},
                 "deleteOptions": {"preconditions": {"uid": pod.uid}},
             }
-            self._write(pod, "eviction", eviction, then, "Evicted", f"`paceline history {job}` says why.")
+            note = f"`paceline history {job}` says why."
+            self._write(pod, "eviction", eviction, then, lambda: self._notices.event(pod, "Evicted", note))
 
-    def _write(self, pod: Pod, what: str, body: object, then: Look, reason: str, note: str) -> None:
-        key, writes = f"{what} of {pod.full_name} ({pod.uid})", self._context.writes
+    def _binding(self, pod: Pod, run: Run) -> object:
+        mark = mark_for(run, self._context.ledger.position.cell)
+        return {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": pod.metadata.name, "uid": pod.uid, "annotations": mark},
+            "target": {"kind": "Node", "name": run.node},
+        }
+
+    def _write(
+        self, pod: Pod, what: str, body: object, then: Look, done: Callable[[], None], trial: int | None = None
+    ) -> None:
+        key = f"{what} of {pod.full_name} ({pod.uid})" + ("" if trial is None else f" on trial for run {trial}")
 
         async def write() -> None:
             try:
-                await self._context.api.call("POST", f"{pod.path}/{what}", body)
-            except ApiError as error:
+                await self._context.api.call(
+                    "POST", f"{pod.path}/{what}", body, {} if trial is None else {"dryRun": "All"}
+                )
+            except KubernetesError as error:
                 if error.status in _TOO_LATE:
                     return
-                if 400 <= error.status <= 500 and not writes.has_failed(key):
-                    refusal = f"Paceline keeps trying, but the {what} is refused: {error}"
-                    self._notices.event(pod, f"Failed{what.title()}", refusal, is_warning=True)
+                if what == "binding" and error.status in _FOR_GOOD:
+                    self.refusals[pod.uid] = f"Kubernetes refused to bind {pod.full_name}: {error}"
+                    self._context.agenda.later(REFUSAL_SECONDS, self._forgive, pod.uid)
+                if 400 <= error.status <= 500 and not self._context.writes.has_failed(key):
+                    self._notices.event(
+                        pod, f"Failed{what.title()}", f"Paceline will try again. {error}", is_warning=True
+                    )
                 raise
-            self._notices.event(pod, reason, note)
+            done()
 
-        writes.add(key, write, then)
+        self._context.writes.add(key, write, then)
+
+    def _forgive(self, uid: str) -> None:
+        self.refusals.pop(uid, None)
+        if pod := self._context.cluster.pods.get(uid):
+            for listener in self._context.cluster.listeners:
+                listener.pod_changed(pod, pod)

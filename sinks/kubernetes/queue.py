@@ -96,6 +96,8 @@ class Queue(Listener):
                 if worker_index(pod) is not None:
                     return None
                 self._check_workers_go_first(pod, name_for(owner))
+            if refusal := self._pod_writes.refusals.get(pod.uid):
+                raise CannotScheduleError(refusal, "Refused")
             return demand_of(pod, self._cluster)
         except CannotScheduleError as error:
             self._notices.tell(pod, error.reason, str(error))
@@ -143,11 +145,13 @@ class Queue(Listener):
         elif stand_in.ended:
             if not (runs or stand_in.request):
                 self._stand_ins.drop(stand_in)
+        elif not all(run.is_live and not run.stop for run in runs):
+            return  # its job may be ending by itself
         elif len(waiting) == len(stand_in.pods):
             self._keep_queued(stand_in, waiting)
         elif not runs:
             self._agenda.later(_OUTCOME_SECONDS if stand_in.finished or not pods else 0, self._withdraw_if_idle, name)
-        elif all(run.is_live and not run.stop for run in runs):
+        else:
             well = {pod.uid for pod in pods if pod.awaits_us or pod.uid in placed}
             if not well.union(stand_in.finished).issuperset(stand_in.pods):
                 self._stand_ins.withdraw(stand_in)

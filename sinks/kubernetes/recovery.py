@@ -1,6 +1,7 @@
-"""Finds a journal's runs again from the marks on its pods, when the ledger is lost."""
+"""Finds a journal's runs again from the marks on its pods, when the ledger is lost or behind."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.keys import Mark, gang_of, mark_on
@@ -11,22 +12,20 @@ from paceline.sinks.kubernetes.queue import name_for_pods, oldest_first
 from paceline.sinks.kubernetes.stand_ins import StandIns
 
 
-def adopt(context: Context, stand_ins: StandIns, own_namespace: str, forgotten: set[int]) -> int:
+def adopt(context: Context, stand_ins: StandIns, own_namespace: str, may_be_live: Callable[[int], bool]) -> int:
     """Returns how many runs it found. The inventories that follow sort out those that the journal is done with."""
     ledger, found = context.ledger, 0
     by_job: defaultdict[str, list[Pod]] = defaultdict(list)
-    for pod in oldest_first(context.cluster.pods.values()):
-        mark = mark_on(pod)
-        if not (mark and mark.cell == ledger.position.cell and pod.node and _is_believable(mark, pod, own_namespace)):
-            continue
-        if mark.run not in forgotten or mark.kind == "elastic":  # a worker may have moved to another run on its node
-            by_job[mark.job] += [pod] if mark.kind != "own" else []
-        if mark.run not in forgotten:
-            found += _hold(context, mark, pod)
+    marked = ((pod, mark) for pod in oldest_first(context.cluster.pods.values()) if pod.node and (mark := mark_on(pod)))
+    for pod, mark in marked:
+        if mark.cell == ledger.position.cell and _is_believable(mark, pod, own_namespace):
+            found += may_be_live(mark.run) and _hold(context, mark, pod)
+            if mark.kind != "own" and ledger.has_runs(mark.job.partition("@")[0]):
+                by_job[mark.job].append(pod)
     for uid, pods in by_job.items():
-        if pods and (name := uid.partition("@")[0]) not in ledger.stand_ins:
+        if (name := uid.partition("@")[0]) not in ledger.stand_ins:
             stand_in = StandIn(name=name, namespace=pods[0].metadata.namespace, uid=uid)
-            if (mark := mark_on(pods[0])) and mark.kind == "elastic":
+            if ledger.of_job(name)[0].kind == "elastic":
                 stand_in.owner = owner_key(pods[0])
             else:
                 stand_in.pods = [pod.uid for pod in _with_unbound_members(context, name, pods)]

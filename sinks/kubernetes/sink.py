@@ -6,6 +6,7 @@ takes the looks, saves the ledger, and only then starts the writes that they ask
 
 import asyncio
 import socket
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 import structlog
@@ -68,7 +69,7 @@ class KubernetesSink:
         nodes, notices, stand_ins = Nodes(context), Notices(context), StandIns(context)
         pod_writes, own_pods = PodWrites(context, notices), OwnPods(context, nodes, config.namespace)
         cluster.listeners += [
-            *(nodes, notices, stand_ins, own_pods),
+            *(nodes, notices, stand_ins, pod_writes, own_pods),
             Binder(context, nodes, pod_writes),
             Queue(context, stand_ins, notices, pod_writes),
             Sizer(context, stand_ins, nodes, notices, pod_writes),
@@ -83,8 +84,8 @@ class KubernetesSink:
         if not ledger.nodes:
             await self._refuse_namesake()
 
-        def new_cell(forgotten: set[int]) -> None:
-            if found := adopt(context, stand_ins, config.namespace, forgotten):
+        def recover(may_be_live: Callable[[int], bool]) -> None:
+            if found := adopt(context, stand_ins, config.namespace, may_be_live):
                 log.info("found runs that the ledger did not have", count=found)
 
         stand_ins.resume()
@@ -92,7 +93,7 @@ class KubernetesSink:
             context.run_changed(run)
         for name in ledger.nodes:
             context.agenda.add(nodes.describe, name)
-        orders = Orders(context, self._bus, new_cell)
+        orders = Orders(context, self._bus, recover)
         await until_done(orders.catch_up)
         for duty in (until_done(orders.follow), context.outbox.heartbeats(), context.outbox.news()):
             group.create_task(duty)

@@ -7,7 +7,7 @@ anew at each look, by node alone, and a low worker that is left without a slot i
 from collections import Counter, defaultdict
 from contextlib import suppress
 
-from paceline.sinks.kubernetes.api import MERGE_PATCH, ApiError
+from paceline.sinks.kubernetes.api import MERGE_PATCH, KubernetesError
 from paceline.sinks.kubernetes.binder import obstacle_to
 from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.demands import demand_of, job_name, manifest_of_workers, name_for
@@ -220,7 +220,7 @@ class Sizer(Listener):
         async def write() -> None:
             try:
                 await self._context.api.call("PATCH", job.path, patch, content_type=MERGE_PATCH)
-            except ApiError as error:
+            except KubernetesError as error:
                 if error.status not in (404, 409):
                     raise
             else:

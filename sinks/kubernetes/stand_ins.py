@@ -10,7 +10,7 @@ from paceline.sinks.kubernetes.listener import Listener
 from paceline.sinks.kubernetes.objects import SINK_NAME
 
 _ENDS = ("succeeded", "failed", "cancelled", "expired")
-_ORPHAN_SECONDS = 5.0  # for a sink that has lost its ledger to find the run's pods again
+_ORPHAN_SECONDS = 2.0  # for a sink that has lost its ledger to find the run's pods again
 _RETRY_SECONDS = 5.0
 
 

@@ -3,11 +3,14 @@
 import json
 import secrets
 import shutil
+import sqlite3
 import urllib.request
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
+from paceline.sinks.kubernetes.ledger import LEDGER
 from tests.support.cluster import Cluster
 from tests.support.kubernetes_actors import path_of
 from tests.support.kubernetes_relay import Relay
@@ -47,15 +50,18 @@ def runs_of(site, job):
     return [(run["instance"], run["outcome"]) for run in site.cell.get(f"jobs/{job}/runs")]
 
 
-@pytest.mark.parametrize("ledger", ["kept", "lost"])
-def test_a_sink_killed_midway_doubles_and_loses_no_pod(site, relay, ledger):
+@pytest.mark.parametrize("ledger", ["kept", "behind", "lost"])
+def test_a_sink_killed_midway_doubles_and_loses_no_pod(site, relay, ledger, tmp_path):
     sink = site.cell.servers[1]
+    ledger_file = sink.data / "kubernetes" / LEDGER
     for name in "ab":
         site.add_node(name, cpu=8)
     for name in "steady", "finishing", "deleted":
         site.add_pod(name)
     site.runs(3)
 
+    with closing(sqlite3.connect(ledger_file)) as live, closing(sqlite3.connect(tmp_path / "copy")) as copy:
+        live.backup(copy)
     relay.ration(binding=2, pods=2)
     for number in range(4):
         site.add_pod(f"member-{number}", labels={"paceline/gang": "g", "paceline/gang-size": "4"})
@@ -67,15 +73,21 @@ def test_a_sink_killed_midway_doubles_and_loses_no_pod(site, relay, ledger):
     site.actors.end(site.pods()["finishing"])
     site.call("DELETE", path_of(site.pods()["deleted"]), {"gracePeriodSeconds": 0})
     site.add_pod("late")
-    if ledger == "lost":
-        shutil.rmtree(sink.data / "kubernetes")
+    if ledger != "kept":
+        shutil.rmtree(ledger_file.parent)
+    if ledger == "behind":
+        ledger_file.parent.mkdir()
+        shutil.copy(tmp_path / "copy", ledger_file)
+    site.request({"configure": {"node_timeout": 0.5}})
+    site.until(lambda: "ready" not in site.cell.states("nodes").values(), "its nodes are lost")
+    site.request({"configure": {"node_timeout": 30}})
     relay.mend()
     sink.start()
 
     assert site.runs(6).keys() == {"steady", "late", *(f"member-{number}" for number in range(4))}
     own = site.runs(4, job, JOBS_NAMESPACE)
     site.job_is("finishing", "succeeded")
-    site.job_is("deleted", "cancelled" if ledger == "kept" else "failed")
+    site.job_is("deleted", "failed" if ledger == "lost" else "cancelled")
     for pod in (*site.pods("member").values(), *site.pods(job, JOBS_NAMESPACE).values()):
         site.actors.end(pod)
     gang = site.job_is("g.", "succeeded")["name"]

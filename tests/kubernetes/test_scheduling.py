@@ -1,12 +1,13 @@
 """`paceline up` on a real API server, under the shipped RBAC."""
 
 import json
+import re
 
 import pytest
 import yaml
 
 from tests.support.cluster import Cluster
-from tests.support.kubernetes import pod_object
+from tests.support.kubernetes import ApiError, pod_object
 from tests.support.kubernetes_actors import KUBEFLOW, SLOW_TO_STOP, kubeflow_path, path_of
 from tests.support.kubernetes_site import JOBS_NAMESPACE, MANIFESTS, QUICK, Site
 
@@ -23,7 +24,7 @@ def up(kubernetes, tmp_path_factory):
         cell.start("up", *(kubeconfig if word == "in-cluster" else word for word in shipped), "--port", "0", *QUICK)
         cell.until(lambda: (cell.get("status") or {}).get("leader"), "a scheduler leads")
         yield cell
-        assert "forbidden" not in cell.front.log
+        assert not re.search(r"cannot \w+ resource", cell.front.log), "RBAC refused the sink something"
         cell.run("verify", "--rules")
 
 
@@ -76,6 +77,7 @@ def test_a_node_is_followed_from_joining_to_deletion(site):
     def readiness(status):
         return f"{path}/status", {"status": {"conditions": [{"type": "Ready", "status": status}]}}
 
+    site.request({"configure": {"node_timeout": 1}})
     for change, state in [
         ((path, {"spec": {"unschedulable": True}}), "cordoned"),
         ((path, {"spec": {"unschedulable": False}}), "ready"),
@@ -86,6 +88,17 @@ def test_a_node_is_followed_from_joining_to_deletion(site):
         site.until(lambda state=state: site.node(name)["state"] == state, f"it is {state}")
     site.call("DELETE", path)
     site.until(lambda: site.node(name) is None, "it is removed")
+
+
+def test_the_examples_are_taken(site):
+    site.add_node("a", gpu=2)
+    examples = MANIFESTS / "examples"
+    site.request({"apply": yaml.safe_load((examples / "pools.yaml").read_text())})
+    site.pools.add("/research")
+    site.server.kubectl("apply", "-n", site.name, "-f", examples / "gang.yaml", "-f", examples / "pytorch.yaml")
+    site.runs(3, "trio")
+    site.runs(2, "resnet")
+    assert {(job["pool"], job["running"]) for job in site.jobs()} == {("/research", 3), ("/research", 2)}
 
 
 def test_a_gang_is_bound_whole_and_stopped_whole(site):
@@ -104,6 +117,31 @@ def test_a_gang_is_bound_whole_and_stopped_whole(site):
     site.actors.end(site.pods()["member-1"], exit_code=3)
     assert site.job_is("g", "failed")["exit_code"] == 3
     assert list(site.pods()) == ["member-1"]
+
+
+def test_no_member_of_a_gang_is_bound_if_admission_refuses_one(site):
+    site.add_node("a")
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
+    check = {"expression": "object.metadata.name != 'barred'", "message": "not this one"}
+    admission, named = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic", {"metadata": {"name": "bar"}}
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}
+    site.call("POST", f"{admission}ies", named | {"spec": policy})
+    site.call("POST", f"{admission}ybindings", named | {"spec": {"policyName": "bar", "validationActions": ["Deny"]}})
+    barred = site.add_pod("barred", labels=gang("g", 2))
+
+    def is_in_force():
+        trial = {"metadata": {"name": "barred"}, "target": {"name": "anywhere"}}
+        try:
+            site.call("POST", f"{path_of(barred)}/binding?dryRun=All", trial)
+        except ApiError as error:
+            return error.status == 422
+        return False
+
+    site.until(is_in_force, "the policy is in force")
+    site.add_pod("allowed", labels=gang("g", 2))
+    assert "not this one" in site.waits("barred", "Refused")
+    site.waits("allowed", "WaitingForGang")
+    assert (site.actors.started, site.jobs()[0]["state"]) == ([], "failed")
 
 
 def test_a_reservation_evicts_a_borrower_once_its_budget_allows(site):

@@ -20,7 +20,7 @@ from tests.support.kubernetes_actors import (
 
 MANIFESTS = Path(__file__).parents[2] / "compose" / "kubernetes"
 JOBS_NAMESPACE = "paceline-jobs"
-QUICK = ("--set", "heartbeat_interval=0.2", "--set", "node_timeout=3", "--set", "preempt_after=0")
+QUICK = ("--set", "heartbeat_interval=0.2", "--set", "preempt_after=0")
 
 
 class Kubernetes(NamedTuple):
@@ -47,7 +47,7 @@ class Site:
         self.call, self.until = kubernetes.server.call, cell.until
         self.name = f"t{secrets.token_hex(3)}"
         self.call("POST", "/api/v1/namespaces", {"metadata": {"name": self.name}})
-        self._pools: set[str] = set()
+        self.pools: set[str] = set()
         self.actors.started.clear()
         self.actors.overfull.clear()
 
@@ -80,7 +80,7 @@ class Site:
 
     def add_pool(self, name: str, **keys) -> str:
         self.request({"apply": {"kind": "Pool", "name": f"/{self.name}-{name}", **keys}})
-        self._pools.add(f"/{self.name}-{name}")
+        self.pools.add(f"/{self.name}-{name}")
         return f"/{self.name}-{name}"
 
     def add_job(self, name: str, **keys) -> str:
@@ -141,6 +141,7 @@ class Site:
     def clear(self) -> None:
         """And checks that Paceline is left with nothing."""
         overfull = list(self.actors.overfull)
+        self.request({"configure": {"node_timeout": 30}})
         owners = [kubeflow_path(kind, self.name) for kind in KUBEFLOW]
         owners += [f"/apis/apps/v1/namespaces/{self.name}/replicasets", f"/apis/batch/v1/namespaces/{self.name}/jobs"]
         for path in owners:
@@ -149,7 +150,7 @@ class Site:
             if job["name"].startswith(f"{self.name}-") and not job["finished"]:
                 self.request({"cancel": job["name"]})
         self.until(self._is_clear, "no pod or job is left")
-        for pool in self._pools:
+        for pool in self.pools:
             self.request({"delete_pool": pool})
         self.call("DELETE", "/api/v1/nodes")
         self.until(lambda: "ready" not in self.cell.states("nodes").values(), "no node is open")
