@@ -1,10 +1,12 @@
-"""The steps before and after a container's own run. They block, so each happens in a fork of the keeper."""
+"""The steps before and after a container's own run. They block, so each happens in a fork of the keeper.
+
+Only those forks import `subprocess`. It brings `threading`, whose hook makes every later fork a fifth dearer.
+"""
 
 import contextlib
 import os
 import resource
 import signal
-import subprocess
 from pathlib import Path
 
 from .cgroups import Cgroup
@@ -18,6 +20,8 @@ _LAST_WORDS = 900
 
 def prepare(container: Container, cgroup: Cgroup | None) -> str:
     """Says what went wrong, if anything did. The runtime's own processes stay outside the run's limits."""
+    import subprocess
+
     for command in container["prepare"]:
         done = subprocess.run(command, env=container["env"], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
         if done.returncode:
@@ -57,6 +61,8 @@ def close_other_files(keep: int = 2) -> None:
 
 def _output(command: list[str], container: Container) -> bytes | None:
     """None if the command failed."""
+    import subprocess
+
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
         done = subprocess.run(command, env=container["env"], capture_output=True, timeout=_REMOVAL_TIMEOUT)
         return None if done.returncode else done.stdout.strip()
