@@ -1,6 +1,7 @@
 """A long run of short jobs through real role processes on Kafka, to see whether any process's memory grows.
 
 The agents are a stand-in, which keeps to the wire protocol and starts no process.
+Ctrl-C reports on the jobs so far.
 Run it from the root of the checkout: python -m benchmarks.soak
 """
 
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -24,7 +26,7 @@ import psutil
 
 from benchmarks.kafka_cell import Cell
 from paceline.cli.output import print_table
-from paceline.events.bus.base import Message
+from paceline.events.bus.base import BusUnavailableError, Message
 from paceline.events.bus.kafka import KafkaBus
 from paceline.events.bus.kafka_settings import KafkaSettings
 from paceline.events.bus.topics import Partition
@@ -66,6 +68,16 @@ def own_memory(pid: int) -> int:
     return info.rss - info.shared
 
 
+class PatientBus(KafkaBus):
+    """The stand-in and the load wait out a stall, as real agents and publishers do."""
+
+    async def publish_many(self, messages: Sequence[Message]) -> list[int]:
+        while True:
+            with suppress(BusUnavailableError):
+                return await super().publish_many(messages)
+            await asyncio.sleep(1)
+
+
 class Soak:
     """Every job has a name and a request id of its own, and a size and an environment that seldom recur."""
 
@@ -73,6 +85,7 @@ class Soak:
         self.ended: Counter[str] = Counter()
         self.samples: list[Sample] = []
         self._jobs, self._in_flight = jobs, in_flight
+        self._has_ended = bytearray(jobs)
         self._random = random.Random(0)
         self._started: list[int] = []
         self._progress = asyncio.Event()
@@ -91,8 +104,12 @@ class Soak:
     async def count_ends(self, cell: Cell) -> None:
         async with await cell.bus.reader({Partition(cell.bus.topics.outcomes): 0}) as reader:
             while True:
-                states = (msgspec.json.decode(record.value).get("state") for record in await reader.read())
-                self.ended.update(state for state in states if state in ENDS)
+                for record in await reader.read():
+                    outcome = msgspec.json.decode(record.value)
+                    number = int(outcome["job"].removeprefix("job-"))
+                    if outcome["state"] in ENDS and not self._has_ended[number]:  # an outcome may come twice
+                        self._has_ended[number] = True
+                        self.ended[outcome["state"]] += 1
                 self._progress.set()
 
     def _submission(self, cell: Cell, number: int) -> Message:
@@ -113,7 +130,15 @@ class Soak:
                 await cell.bus.publish_many([self._submission(cell, number) for number in range(sent, until)])
                 sent = until
             else:
-                await asyncio.wait_for(self._progress.wait(), PATIENCE)
+                await self._await_progress()
+
+    async def _await_progress(self) -> None:
+        """In short waits, so that a pause of the whole run counts as only one of them."""
+        for _ in range(PATIENCE):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._progress.wait(), 1)
+                return
+        raise SystemExit(f"No job has ended for {PATIENCE} s.")
 
 
 def take_sample(cell: Cell, broker_data: Path, jobs: int) -> Sample:
@@ -146,7 +171,7 @@ def report(samples: list[Sample]) -> bool:
 async def run(root: Path, broker: LocalBroker, soak: Soak) -> None:
     nodes = [NodeSpec(name=f"node-{n}", resources={"cpu": CORES * CORE, "memory": 64 << 30}) for n in range(NODES)]
     with Cluster(root, broker.address, "soak") as cluster:
-        async with await KafkaBus.open(KafkaSettings(broker=broker.address), cluster.cell) as bus:
+        async with await PatientBus.open(KafkaSettings(broker=broker.address), cluster.cell) as bus:
             for name, role in PROCESSES.items():
                 cluster.serve(name, role)
             cell = Cell(cluster, bus, sink := SimulatedSink(bus, nodes, soak.note_start))

@@ -1,5 +1,6 @@
 """Kill and pause leaders, brokers, processors and agents under a steady load, and then check what came of it.
 
+SIGUSR1 skips the faults that have not begun, and goes on to the checks.
 Run it from the root of the checkout: python -m benchmarks.chaos
 """
 
@@ -9,6 +10,7 @@ import json
 import logging
 import os
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -34,7 +36,6 @@ PROCESSES = {
     **{f"agent-{number}": ("agent",) for number in (1, 2, 3)},
 }
 NODES = 3
-MOST_JOBS = 10_000  # one page of the API's list
 
 
 async def eventually(check: Callable[[], object]) -> bool:
@@ -106,7 +107,8 @@ async def run(root: Path, quorum: Quorum, faults: list[Fault], seed: int, rate: 
             async with await KafkaBus.open(KafkaSettings(broker=quorum.address), cluster.cell) as bus:
                 load = Load(bus, fronts, cluster.token, root, seed)
                 loading = asyncio.create_task(load.run(rate, stop))
-                await saboteur.run(faults)
+                asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, (enough := asyncio.Event()).set)
+                await saboteur.run(faults, enough)
                 stop.set()
                 await asyncio.wait_for(loading, PATIENCE)
             settled = await eventually(lambda: is_quiet(cluster, live_jobs=1))
@@ -118,7 +120,7 @@ async def run(root: Path, quorum: Quorum, faults: list[Fault], seed: int, rate: 
             "replay equals the projections": list(replay_equals_projections(cluster, fronts)),
             "verify --rules passes": list(verify_passes(cluster)),
         }
-        jobs = listed(cluster, "jobs")
+        jobs = cluster.json("get", "jobs")
         runs = [run for job in jobs if job["uid"] for run in listed(cluster, f"jobs/{job['uid']}/runs")]
         async with await KafkaBus.open(KafkaSettings(broker=quorum.address), cluster.cell) as bus:
             evidence = await checks.gather(bus, load, saboteur.spells, jobs, runs)
@@ -134,8 +136,8 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--rate", type=float, default=2, help="jobs a second")
     flags = parser.parse_args()
-    if flags.faults < 1 or not 0 < flags.rate * flags.faults * 20 < MOST_JOBS:
-        parser.error(f"--faults must be at least 1, and --rate times --faults between 0 and {MOST_JOBS // 20}")
+    if flags.faults < 1 or not flags.rate > 0:
+        parser.error("--faults must be at least 1, and --rate above 0")
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it reports every retry
     root = Path(tempfile.mkdtemp(prefix="paceline-chaos-"))
     print(f"Logs and data are in {root}, which is kept unless every check passes.", flush=True)

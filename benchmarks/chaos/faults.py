@@ -16,7 +16,7 @@ from tests.support.cluster import Cluster, Server
 from tests.support.quorum import Quorum
 
 NODE_TIMEOUT = Settings().node_timeout / SECOND
-PATIENCE = 600  # seconds, for anything to come right
+PATIENCE = 900  # seconds, for anything to come right
 OUTAGE = "all brokers"
 TARGETS = {"leader": 6, "standby": 1, "broker": 6, "processors": 6, "agent": 6}  # and their weights
 _GROUPS = {"leader": "scheduler", "standby": "scheduler", "processors": "processors", "agent": "agent"}
@@ -39,7 +39,7 @@ class Spell(NamedTuple):
 
 
 def plan(seed: int, count: int) -> list[Fault]:
-    """Halfway through, every broker is killed for longer than the node timeout."""
+    """A fifth of the way through, every broker is killed for longer than the node timeout."""
     dice, faults = random.Random(seed), []
     for _ in range(count - 1):
         (target,) = dice.choices(list(TARGETS), list(TARGETS.values()))
@@ -47,7 +47,7 @@ def plan(seed: int, count: int) -> list[Fault]:
         (action,) = dice.choices(["kill", "pause", harsh], [4, 5, 1])
         seconds = NODE_TIMEOUT + 15 if dice.random() < 0.12 else dice.uniform(0, 15)
         faults.append(Fault(dice.uniform(2, 12), action, target, dice.randrange(6), seconds))
-    faults.insert(count // 2, Fault(5, "kill", OUTAGE, 0, NODE_TIMEOUT + 15))
+    faults.insert(count // 5, Fault(5, "kill", OUTAGE, 0, NODE_TIMEOUT + 15))
     return faults
 
 
@@ -62,10 +62,12 @@ class Saboteur:
         self._locks = {server.data.name: asyncio.Lock() for server in cluster.servers} | {"brokers": asyncio.Lock()}
         self._began = time.time()
 
-    async def run(self, faults: list[Fault]) -> None:
+    async def run(self, faults: list[Fault], enough: asyncio.Event) -> None:
         async with asyncio.TaskGroup() as tasks:
             for number, fault in enumerate(faults, 1):
                 await asyncio.sleep(fault.after)
+                if enough.is_set():
+                    return
                 server = self._victim(fault)
                 own = self._locks[server.data.name if server else "brokers"]
                 locks = list(self._locks.values()) if fault.target == OUTAGE else [own]

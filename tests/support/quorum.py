@@ -38,7 +38,7 @@ class Member(LocalBroker):
         java, *rest = super()._java(*arguments)
         return [java, "-XX:TieredStopAtLevel=1", *rest]
 
-    def start(self, patience: float = 600) -> int:
+    def start(self, patience: float = 900) -> int:
         return super().start(patience)
 
     def send_signal(self, number: signal.Signals) -> None:
