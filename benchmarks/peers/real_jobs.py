@@ -21,6 +21,7 @@ JOBS, SLOTS = 500, 64
 BURSTS = 5
 TARGET = 5  # times the peer
 STARTS = 50
+WARMING = 200  # untimed starts, since a new broker runs on an interpreter until Java has compiled it
 IDLE = 0.1  # seconds before each start
 READ_CLOCK = ["date", "+%s%N"]
 
@@ -103,6 +104,8 @@ def delays_under(setup: Setup) -> list[float]:
         return b"".join(output.data for output in client.logs(name)).decode()
 
     with running_up(setup) as client:
+        for number in range(WARMING):
+            client.wait(str(client.apply(job(f"warming-{number}", READ_CLOCK)).uid), PATIENCE)
         return delays(read_clock)
 
 
@@ -111,6 +114,8 @@ def measure_delay(with_peers: bool) -> list[Figure]:
     delay, theirs, met = statistics.median(found[str(SETUPS[0])]), "srun was left out", None
     if with_peers:
         with running_slurm(SLOTS) as slurm:
+            for _ in range(WARMING):
+                slurm.run("srun", *READ_CLOCK)
             found["srun"] = delays(lambda _: slurm.run("srun", *READ_CLOCK))
         peer = statistics.median(found["srun"])
         theirs, met = f"srun {peer:.1f} ms", delay < peer
