@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, closing
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
@@ -111,5 +111,5 @@ async def _stop(client: AIOKafkaConsumer | AIOKafkaProducer, connections: Any) -
     stopping.cancel()
     if fetcher := getattr(client, "_fetcher", None):
         fetcher.error_future.cancel()
-    with suppress(errors.KafkaError):
-        await connections.close()
+    # Cancelling `stop` cancels the futures on which its sockets close, and this waits on the same ones.
+    await asyncio.gather(connections.close(), return_exceptions=True)

@@ -9,6 +9,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
+from paceline.events.bus import kafka_clients
 from paceline.events.bus.base import Bus, BusError, BusUnavailableError, Message
 from paceline.events.bus.kafka import KafkaBus
 from paceline.events.bus.kafka_admin import new_topic
@@ -177,3 +178,19 @@ async def test_a_batch_that_unpacks_past_the_limit_blocks_nothing(
         records = [record async for records in reader.read_to_end() for record in records]
     assert [len(record.value) for record in records] == [300_000, 300_000, 0, 5]
     assert "unpacks to more than the limit" in records[2].damage
+
+
+async def test_a_client_that_is_slow_to_stop_does_not_cancel_its_caller(broker: str, monkeypatch) -> None:
+    consumer = await kafka_clients.start_consumer(KafkaSettings(broker=broker))
+    await consumer.topics()
+    sockets = [connection._writer for connection in consumer._client._conns.values()]
+    assert sockets
+    with monkeypatch.context() as patch:
+        for each in sockets:
+            patch.setattr(each, "close", lambda: None)
+        stopping = asyncio.create_task(kafka_clients.stop_consumer(consumer))
+        await asyncio.wait([stopping])
+    for each in sockets:
+        each.close()
+    assert not stopping.cancelled()
+    assert stopping.exception() is None
