@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from paceline.events.fields import FieldError, Reader, expected, flag, integer, read_keys, text
+from paceline.events.fields import FieldError, Reader, expected, flag, integer, read_keys, text, unknown_key
 from paceline.events.manifests import training, values
 from paceline.sinks.kubernetes.ledger import Kind, Run
 from paceline.sinks.kubernetes.objects import Metadata, Pod
@@ -43,7 +43,7 @@ def _curve(value: object) -> object:
 
 
 _SHARED: dict[str, Reader[Any]] = {"pool": values.pool_name, "preemptible": flag, "time-limit": _duration}
-_OF_PODS = {**_SHARED, "gang": values.name, "gang-size": integer(1, MAX_GANG), "run": text}
+_OF_PODS = {**_SHARED, "gang": values.name, "gang-size": integer(1, MAX_GANG)}
 _OF_JOBS = {
     **_SHARED,
     **dict.fromkeys(("min-replicas", "max-replicas", "replicas"), training.size),
@@ -54,10 +54,14 @@ _OF_JOBS = {
 
 def _settings(metadata: Metadata, table: dict[str, Reader[Any]]) -> dict[str, Any]:
     written = {key: value for key, value in (metadata.labels | metadata.annotations).items() if key.startswith(PREFIX)}
+    written.pop(MARK, None)  # a copy of a bound pod has one
     try:
         read = read_keys(written, {PREFIX + key: reader for key, reader in table.items()}) if written else {}
     except FieldError as error:
-        raise CannotScheduleError(f"{error.path[0]} {error.problem}", "Invalid") from None
+        key = str(error.path[0])
+        # With the prefix, every key would look like a near miss.
+        problem = error.problem if key.removeprefix(PREFIX) in table else unknown_key(key[len(PREFIX) :], table).problem
+        raise CannotScheduleError(f"{key} {problem}", "Invalid") from None
     return {key.removeprefix(PREFIX): value for key, value in read.items()}
 
 

@@ -43,7 +43,7 @@ class Notices(Listener):
         if not stand_in.uid:
             self.tell(pod, "Rejected", f"Paceline rejected it: {text}")
         elif code in _WANTING_NODES:
-            self.tell(pod, "Unschedulable", f"Paceline job {stand_in.name} waits: {text}{advice}")
+            self.tell(pod, "Unschedulable", f"It waits: {text}{advice} See `paceline explain {stand_in.name}`.")
         else:
             self.tell(pod, "Queued", f"Paceline job {stand_in.name} waits: {text}")
 

@@ -96,6 +96,8 @@ def test_what_cannot_be_honoured_is_named(spec, named):
     ("labels", "message"),
     [
         ({"paceline/gang": "g"}, "go together"),
+        ({"paceline/queue": "q", "paceline/run": "x"}, "paceline/queue is not a known key. The keys here are: pool, "),
+        ({"paceline/pol": "x"}, "^paceline/pol is not a known key. Did you mean pool[?]$"),
         (
             {"paceline/gang": "g", "paceline/gang-size": "5001"},
             "paceline/gang-size must be a whole number from 1 to 5,000",

@@ -220,7 +220,7 @@ def test_a_pod_that_is_not_queued_says_why_and_starts_once_that_is_mended(site):
 
     assert "cannot honour required pod affinity" in site.waits("near", "Unsupported")
     assert "cannot honour required pod affinity" in site.event("near", "FailedScheduling")
-    assert site.waits("typo", "Invalid") == "paceline/pol is not a known key. Did you mean paceline/pool?"
+    assert site.waits("typo", "Invalid") == "paceline/pol is not a known key. Did you mean pool?"
     assert "there is no pool" in site.waits("homeless", "Rejected")
     assert f"{site.name}@kubernetes is not among the `submitters`" in site.waits("outsider", "Rejected")
     assert "would pass its limit of 1 cpu" in site.waits("second", "Queued")
