@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
 from paceline.cli.output import print_table
 from paceline.cli.show import in_order, show_amounts, show_pairs, show_quantity, show_seconds, show_use
 from paceline.events.specs import NODE_LABEL, parent_pool
 from paceline.projections.views import JobView, NodeView, PoolView, RunView
+
+_LABELS_WIDTH = 100
 
 
 def _lasted(start: float | None, end: float | None, now: float) -> str:
@@ -104,6 +107,17 @@ def _node_notes(node: NodeView, now: float) -> Iterator[str]:
         yield f"failed gpus: {','.join(map(str, node.failed_gpus))}"
 
 
+def _labels(node: NodeView, whole: bool) -> str:
+    """A Kubernetes node can have hundreds. Those with no prefix are the ones that people set, so they come first."""
+    pairs = [f"{key}={node.labels[key]}" for key in sorted(node.labels.keys() - {NODE_LABEL}, key=_plain_first)]
+    fitting = sum(1 for width in accumulate(len(pair) + 1 for pair in pairs) if whole or width <= _LABELS_WIDTH)
+    return ",".join(pairs[:fitting] + ([f"+{len(pairs) - fitting} more"] if fitting < len(pairs) else []))
+
+
+def _plain_first(label: str) -> tuple[int, str]:
+    return len(label.rpartition("/")[0]), label
+
+
 def print_nodes(nodes: list[NodeView], now: float, cells: list[str] | None = None) -> None:
     resources = in_order(resource for node in nodes for resource in node.resources)
     rows = [
@@ -114,7 +128,7 @@ def print_nodes(nodes: list[NodeView], now: float, cells: list[str] | None = Non
             *(show_use(resource, node.used, node.resources) for resource in resources),
             node.isolation or "not enforced",
             node.runtime,
-            show_pairs({key: value for key, value in node.labels.items() if key != NODE_LABEL}),
+            _labels(node, whole=len(nodes) == 1),
             show_pairs(node.taints),
             "; ".join(_node_notes(node, now)),
         )
