@@ -18,9 +18,9 @@ _UID_SUFFIX_LENGTH = 20
 _MISNAMED = {
     wrong: right
     for right, spellings in {
-        "cpu": "cpu cpus cores vcpu vcpus",
-        "memory": "memory mem ram memroy memoy",
-        "gpu": "gpu gpus nvidia.com/gpu",
+        "cpu": "cpu cpus cores vcpu vcpus vcore vcores",
+        "memory": "memory mem ram memroy memoy memory-mb",
+        "gpu": "gpu gpus nvidia.com/gpu yarn.io/gpu",
         "disk": "disk ephemeral-storage",
     }.items()
     for wrong in spellings.split()

@@ -208,3 +208,34 @@ def test_lists_and_other_objects_in_the_file(convert):
 def test_errors(convert, text, message):
     with pytest.raises(InputError, match=f"^f:{message}"):
         convert(text)
+
+
+LATE = [
+    {"name": "IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+    {"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "hub", "key": "token"}}},
+    {"name": "date", "valueFrom": {"configMapKeyRef": {"name": "run", "key": "date"}}},
+    {"name": "URL", "value": "http://$(IP)"},
+]
+
+
+def test_a_shell_reads_what_kubernetes_fills_in_and_does_not_run_it(convert):
+    worker = role(env=LATE, command=["sh", "-c"], args=['echo "$(IP)|$(KEY)|$(date)|$(echo ran)"'])
+    result = convert(kubeflow("PyTorchJob", {"Worker": worker}))
+    assert run(result.only["command"], PACELINE_ADDRESS="a", KEY="k") == ["a|k||ran"]
+    assert "IP comes from Kubernetes itself. Read PACELINE_ADDRESS in its place" in result.notes
+    assert "has $(date) in its command, which gets no value here" in result.notes
+    assert "env[3] has $(IP) in its value, which stays as it is written" in result.notes
+    assert "$(KEY)" not in result.notes
+
+
+def test_a_plain_command_gets_the_address_and_a_remark_on_its_secret(convert):
+    result = convert(kubeflow("PyTorchJob", {"Worker": role(env=LATE, command=["echo"], args=["$(IP)", "$(KEY)"])}))
+    assert run(result.only["command"], PACELINE_ADDRESS="a") == ["a $(KEY)"]
+    assert "has $(KEY) in its command, which gets no value here" in result.notes
+
+
+def test_a_kubernetes_workload_is_sent_to_kubectl(convert):
+    job = "apiVersion: batch/v1\nkind: Job\nspec: {template: {}}\n"
+    with pytest.raises(InputError, match="f:1: this Job is for Kubernetes: give it to kubectl, with `schedulerName"):
+        convert(job)
+    assert "it is 'Job', so give it to kubectl" in convert(f"{job}---\n{PYTORCH}").notes

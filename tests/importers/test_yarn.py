@@ -3,6 +3,7 @@ import json
 import pytest
 
 from paceline.events.errors import InputError
+from paceline.events.fields import FieldError
 from tests.support.bench import Bench
 from tests.support.foreign_files import CAPACITY, CAPACITY_PROPERTIES, FAIR, capacity_xml
 
@@ -216,3 +217,24 @@ def test_entities_and_includes_are_never_expanded(convert, tmp_path):
         "<include> is not carried over: other files are never read"
         in convert(CAPACITY.replace("</conf", include)).notes
     )
+
+
+def test_a_queue_that_no_list_names_is_reported_as_such(convert):
+    properties = {
+        "root.queues": "Prod",
+        "root.Prod.capacity": 100,
+        "root.Prod.accessible-node-labels.gpu.capacity": 100,
+        "root.Prod.leaf-queue-template.capacity": 10,
+        "root.prod.capacity": 20,
+        "root.prod.maximum-applications": 5,
+    }
+    notes = convert(capacity_xml(properties), **SIZE).notes.splitlines()
+    unlisted = [note.split()[1].partition("capacity.")[2] for note in notes if "root.prod is not reached" in note]
+    assert unlisted == ["root.prod.capacity", "root.prod.maximum-applications"]
+    assert sum("is not reached" in note for note in notes) == 2
+
+
+@pytest.mark.parametrize(("written", "meant"), [("vcores", "cpu"), ("memory-mb", "memory"), ("yarn.io/gpu", "gpu")])
+def test_a_size_in_yarns_words_is_not_taken_for_a_new_resource(convert, written, meant):
+    with pytest.raises(FieldError, match=f"Did you mean {meant}"):
+        convert(CAPACITY, **{written: 96})

@@ -27,6 +27,8 @@ LOOKED_FOR = (
 )
 
 _OWN_KINDS = ("Job", "Pool", "Settings")
+_WORKLOADS = ("Pod", "Job", "CronJob", "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet")
+_FOR_KUBECTL = "give it to kubectl, with `schedulerName: paceline` in its pod's spec. See docs/kubernetes.md"
 _XML = re.compile(r"\s*<[?!A-Za-z]")
 _LIKE_YAML = re.compile(r"""\A\s*[{\[]|^[{\[]|^[ \t-]{0,80}["']?[\w.-]{1,80}["']?:(?:\s|$)""", re.MULTILINE)
 _HEAD_CHARACTERS = 1 << 16
@@ -196,6 +198,8 @@ def _own(document: Document) -> OwnManifest:
     value = document.value
     kind = value.get("kind") if isinstance(value, dict) else None
     if isinstance(value, dict) and kind is not None and "apiVersion" in value:
+        if kind in _WORKLOADS and "spec" in value:
+            raise document.source.error(document.line(), f"this {kind} is for Kubernetes: {_FOR_KUBECTL}.")
         raise UnknownKindError(document.source, document.line(), f"Kubernetes' {quote(kind)}")
     try:
         return OwnManifest(document.parse(parse_manifest), document)
@@ -208,7 +212,9 @@ def _own(document: Document) -> OwnManifest:
 
 
 def _skip(root: Key, target: Target) -> list[Draft]:
-    root.drop(f"it is {quote(root['kind', 'classification'].value)}, which is no job and no queue")
+    kind = root["kind", "classification"].value
+    why = f", so {_FOR_KUBECTL}" if kind in _WORKLOADS else ", which is no job and no queue"
+    root.drop(f"it is {quote(kind)}{why}")
     return []
 
 

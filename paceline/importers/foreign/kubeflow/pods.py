@@ -13,12 +13,18 @@ from paceline.events.units import parse_amount, show_amount
 from paceline.importers.foreign import values
 from paceline.importers.foreign.keys import Key
 from paceline.importers.foreign.kubeflow.placement import placement
-from paceline.importers.foreign.kubeflow.references import expanded
+from paceline.importers.foreign.kubeflow.references import deferred, expanded, names_in
 from paceline.importers.foreign.result import Manifest
 
 _MAIN_CONTAINERS = ("pytorch", "tensorflow")
 _BUILT_IN = ("cpu", "memory", "gpu", "disk")
 _NAMES = {"nvidia.com/gpu": "gpu", "amd.com/gpu": "gpu", "ephemeral-storage": "disk"}
+_FIELDS = {
+    "status.podIP": "PACELINE_ADDRESS",
+    "status.hostIP": "PACELINE_ADDRESS",
+    "spec.nodeName": "PACELINE_NODE",
+    "metadata.name": "PACELINE_NAME",
+}
 
 
 @dataclass
@@ -44,15 +50,17 @@ def read_pod(template: Key) -> Pod:
     for sidecar in containers:
         if sidecar is not main:
             sidecar.drop("an instance is one container")
-    env, secrets = _environment(main["env"])
+    env, secrets, late = _environment(main["env"])
+    command, args = ([item.require(text) for item in main[name].items()] for name in ("command", "args"))
+    words = deferred(command + args, late, main)
     shared = placement(spec) | _given(
         workdir=(main["workingDir"], text), stop_grace=(spec["terminationGracePeriodSeconds"], values.count)
     )
     return Pod(
         container=main,
         image=main["image"].require(lambda image: provisions.image(values.word(image))),
-        command=[item.require(text) for item in main["command"].items()],
-        args=[item.require(text) for item in main["args"].items()],
+        command=words[: len(command)],
+        args=words[len(command) :],
         env=env,
         resources=_resources(main["resources"]),
         secrets=secrets,
@@ -64,8 +72,9 @@ def _given(**keys: tuple[Key, Callable[[object], object]]) -> dict[str, tuple[An
     return {name: (value, key) for name, (key, read) in keys.items() if (value := key.read(read)) not in (None, "")}
 
 
-def _environment(listed: Key) -> tuple[dict[str, str], list[Manifest]]:
+def _environment(listed: Key) -> tuple[dict[str, str], list[Manifest], dict[str, str]]:
     env: dict[str, str] = {}
+    late: dict[str, str] = {}
     secrets = []
     size = 0
     for variable in listed.items():
@@ -77,14 +86,21 @@ def _environment(listed: Key) -> tuple[dict[str, str], list[Manifest]]:
             )
             secret.note(f"becomes the secret {file}. Put that file in each node's secrets folder.")
             secrets.append({"name": file, "env": name})
+            late[name] = name
         elif variable["valueFrom"]:
-            variable.drop(f"{name} comes from Kubernetes itself")
+            late[name] = _FIELDS.get(variable["valueFrom"]["fieldRef"]["fieldPath"].read(values.word, ""), "")
+            advice = f". Read {late[name]} in its place" if late[name] else ""
+            variable.drop(f"{name} comes from Kubernetes itself{advice}")
         else:
-            env[name] = expanded(variable["value"].read(text, ""), env, variable)
+            written = variable["value"].read(text, "")
+            for other in names_in(written) & late.keys():
+                variable.note(f"has $({other}) in its value, which stays as it is written.")
+            late.pop(name, None)
+            env[name] = expanded(written, env, variable)
             size += len(env[name])
             if size > MAX_REQUEST_BYTES:
                 raise listed.error(f"is larger than a request's limit of {MAX_REQUEST_BYTES:,} bytes.")
-    return env, secrets
+    return env, secrets, late
 
 
 def _resources(resources: Key) -> Resources:

@@ -33,6 +33,30 @@ def expanded(written: str, env: Mapping[str, str], place: Key, in_shell: bool = 
     return _REFERENCE.sub(replace, written)
 
 
+def deferred(words: list[str], late: Mapping[str, str], place: Key) -> list[str]:
+    """`late` has the variables that Kubernetes fills in as a pod starts, each with the one that holds it here, if any.
+
+    Left as it is, a reference to one would be a word of the command, and a shell would run it as a program.
+    """
+    in_shell = is_script(words)
+
+    def replace(found: re.Match[str]) -> str:
+        name = found[2]
+        if name not in late:
+            return found[0]
+        own = late[name]
+        if own and (in_shell or own != name):  # the agent puts no secret in a command
+            return f"${{{own}}}" if in_shell else f"$({own})"
+        place.note(f"has $({name}) in its command, which gets no value here.")
+        return f"${{{name}}}" if in_shell else found[0]
+
+    return [_REFERENCE.sub(replace, word) for word in words]
+
+
+def names_in(written: str) -> set[str]:
+    return {found[2] for found in _REFERENCE.finditer(written) if found[2]}
+
+
 def for_agent(command: list[str], env: Mapping[str, str], place: Key) -> list[str]:
     """Words that the agent turns into those that the kubelet would have run."""
     if is_script(command):

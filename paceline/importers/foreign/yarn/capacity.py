@@ -31,6 +31,7 @@ def _convert(tree: Key, target: Target) -> list[Draft]:
         raise tree.source.error(tree.line, cause)
     size = {resource: Fraction(amount) for resource, amount in target.cluster_size.items()}
     _Reader(properties).read_root(root, size)
+    properties.drop_unlisted()
     return queues.pools_of(root, target.cluster_size)
 
 

@@ -12,6 +12,7 @@ PREFIX = "yarn.scheduler.capacity."
 _FIRST_LINE = re.compile(r"(?:[ \t]*+(?:[#!].*+)?\n)*+[ \t]*+[\w.-]++[ \t]*+=")
 _QUOTED = re.compile(r"""\s*+(["'])([^"']*+)\1\s*+""")
 _REFERENCE = re.compile(r"\s*\$\{([^}$ ]+)\}\s*")
+_QUEUE_PROPERTY = re.compile(re.escape(PREFIX) + r"(root\..+)\.([^.]+)")
 _MOST_REFERENCES = 20  # as in Hadoop
 
 
@@ -99,6 +100,17 @@ class Properties:
             other.accept()
             key.value = other.value
         return key
+
+    def drop_unlisted(self) -> None:
+        """Once every listed queue is read, a capacity that is left is that of a queue which YARN does not have."""
+        unread = {name: key for name, key in self._by_name.items() if key.state == "unread"}
+        paths = {found[1] for name in unread if (found := _QUEUE_PROPERTY.fullmatch(name)) and found[2] == "capacity"}
+        for name, key in unread.items():
+            if (found := _QUEUE_PROPERTY.fullmatch(name)) and found[1] in paths:
+                parent, _, queue = found[1].rpartition(".")
+                is_queue = parent == "root" or f"{PREFIX}{parent}.capacity" in self._by_name
+                if is_queue and not queue.endswith("template"):  # nor is a node label or a template a queue
+                    key.drop(f"{found[1]} is not reached by the lists of `queues`, so YARN ignores it too")
 
 
 def _detach(holder: Key) -> None:
