@@ -1,6 +1,7 @@
 """One query across several cells."""
 
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -15,6 +16,7 @@ T = TypeVar("T")
 
 _FIRST_ANSWER_SECONDS = 10.0
 _RETRY_SECONDS = 2.0
+_HOST_AND_PORT = re.compile(r"[^/]+:[0-9]+/?")
 
 
 class Cells(dict[str, Client]):
@@ -74,7 +76,7 @@ class _Asking(Generic[T]):
             served = client.status().cell
             self._reached.set()
             if served != cell:  # or else one cell would be counted twice, and another never
-                raise InputError(f"The server named for it serves the cell {served}.")
+                raise InputError(f"The server named for it serves the cell {served}. List it under that name.")
             self._answer = query(client)
         except BaseException as error:
             self._error = error
@@ -94,6 +96,8 @@ def _from_environment() -> dict[str, Client]:
             raise InputError(f"PACELINE_CELLS: {error}") from None
         if name in clients:
             raise InputError(f"PACELINE_CELLS names {name} twice.")
+        if _HOST_AND_PORT.fullmatch(place):
+            raise InputError(f"PACELINE_CELLS gives {name} the address {place}. Put http:// or https:// before it.")
         if "://" in place:
             token = os.environ.get(f"PACELINE_TOKEN_{name.upper().replace('-', '_')}")
             clients[name] = Client(place, token, retry_for=_RETRY_SECONDS)

@@ -83,7 +83,8 @@ def find_server(url: str | None, token: str | None, data: Place | None, ca: Plac
         folder = DataFolder(default_data_folder() if data is None else Path(data).expanduser())
         url, token = folder.read_url(), token or folder.read_token()
     if not token:
-        raise InputError(f"{url} needs a token: set PACELINE_TOKEN to the content of `token` in its data folder.")
+        variable = "PACELINE_TOKEN" + (", or a cell's PACELINE_TOKEN_NAME," if os.environ.get("PACELINE_CELLS") else "")
+        raise InputError(f"{url} needs a token: set {variable} to the content of `token` in its data folder.")
     token = token.strip()
     if not (token.isascii() and token.isprintable()):
         raise InputError("The token must be printable ASCII on one line. Check PACELINE_TOKEN.")

@@ -65,9 +65,22 @@ def test_two_cells_share_a_broker_and_a_query_names_the_one_that_does_not_answer
 
 @pytest.mark.parametrize(
     ("written", "said"),
-    [("", "Name the cells"), ("east", "NAME=URL"), ("a=/x,a=/y", "a twice"), ("a.b=/x", "cell name 'a.b'")],
+    [
+        ("", "Name the cells"),
+        ("east", "NAME=URL"),
+        ("a=/x,a=/y", "a twice"),
+        ("a.b=/x", "cell name 'a.b'"),
+        ("a=localhost:7420", "Put http:// or https:// before it"),
+    ],
 )
 def test_a_bad_list_of_cells_is_refused(monkeypatch, written, said):
     monkeypatch.setenv("PACELINE_CELLS", written)
     with pytest.raises(InputError, match=said):
         Cells()
+
+
+def test_a_cell_with_no_token_is_told_of_its_own_variable(monkeypatch):
+    monkeypatch.setenv("PACELINE_CELLS", "a=http://127.0.0.1:1")
+    monkeypatch.delenv("PACELINE_TOKEN", raising=False)
+    with pytest.raises(CellsError, match=r"needs a token: .* PACELINE_TOKEN_NAME"):
+        Cells().ask(Client.jobs)
