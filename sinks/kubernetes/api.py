@@ -154,6 +154,8 @@ async def _log_in(kubeconfig: str, configuration: Configuration) -> Callable[[],
         cause = " ".join(str(error).split()).rstrip(".")
         is_shapeless = isinstance(error, TypeError | AttributeError | KeyError | AssertionError)
         what = "it is not a whole kubeconfig" if is_shapeless else cause
+        if cause.endswith("/contexts list"):
+            what = "its current-context names none of its contexts. Choose one with `kubectl config use-context`"
         raise InputError(f"Cannot use --kubeconfig {kubeconfig}: {what}.") from error
     if urlsplit(configuration.host).scheme not in ("http", "https"):
         raise InputError(f"Cannot use --kubeconfig {kubeconfig}: its current context names no server's URL.")

@@ -243,6 +243,7 @@ def kubeconfig(cluster):
         ("", "it is not a whole kubeconfig"),
         ("a: [", "Cannot use --kubeconfig .*line 1"),
         ("kind: Config", "Expected key current-context"),
+        (kubeconfig({}).replace('"c"', '""', 1), "names none of its contexts. Choose one with `kubectl config"),
         (kubeconfig({"insecure-skip-tls-verify": False}), "names no server's URL"),
         (
             kubeconfig({"server": "https://127.0.0.1:PORT", "certificate-authority-data": "eA=="}),
