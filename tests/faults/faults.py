@@ -1,6 +1,7 @@
 """What is done to a cell. Each seed takes only some kinds, since one kind of fault can hide another."""
 
 import asyncio
+import math
 from functools import partial
 
 from tests.faults.bus import MISHAPS
@@ -24,7 +25,7 @@ class Faults:
     def __init__(self, cell, rng, seconds, kinds=(), role=None):
         self._kinds, self._role = kinds, role
         self.outages = []
-        self._cell, self._broker, self._rng, self._seconds = cell, cell.broker, rng, seconds
+        self._cell, self._broker, self._rng, self.seconds = cell, cell.broker, rng, seconds
         self._time = asyncio.get_running_loop().time
         self._is_over = False
         self._broker.on_mishap = self._count_mishap
@@ -37,7 +38,18 @@ class Faults:
         kinds += [self.stop, self.outage, self.false_expulsion, self.clock_jump]
         kinds = [getattr(self, kind) for kind in self._kinds] or rng.sample(kinds, rng.randint(2, 6))
         for _ in range(rng.randint(4, 14)):
-            broker.later(rng.uniform(0, self._seconds), rng.choice(kinds))
+            broker.later(rng.uniform(0, self.seconds), rng.choice(kinds))
+        if not self._kinds and rng.random() < 0.4:
+            start, duration = rng.uniform(1, self.seconds / 2), NODE_TIMEOUT + rng.uniform(0.5, 4)
+            broker.later(start, self._silence_a_node, duration)
+            self.seconds = max(self.seconds, math.ceil(start + duration))
+
+    def _silence_a_node(self, duration):
+        """The other faults seldom last long enough for a node to be lost, while its tasks run on."""
+        machine = self._rng.choice(self._cell.machines["agent"])
+        self._note("long cut-off", machine.name)
+        machine.cut_off = True
+        self._after(duration, setattr, machine, "cut_off", False)
 
     def end(self):
         """Clocks are set right too, which is one more jump."""

@@ -99,7 +99,7 @@ async def _live(seed, seconds, cell, books, copies, faults):
     cell.start_all()
     sending = cell.submit(work)
     faults.begin()
-    for _ in range(seconds):
+    for _ in range(faults.seconds):
         await _watch(1, cell, books)
     faults.end()
     # A record that was delayed may arrive after the faults are over, and the last round must have been passed on.
