@@ -62,6 +62,8 @@ def why_waiting(world: World, account: Account) -> Reason:
         return Reason("no_slack", f"no node has {show_ask(job)} free or unused, or its pool is at its slack limit")
     if job.rollout and not waiting_parts(world.state, job, world.fleet.columns):
         return _why_away_from_home(world, job)
+    if account.reach_keys and not any(group.resources for group in spec.groups):
+        return Reason("no_fit", "no open node meets its constraints, or runs its kind of task")
     if account.reach_keys:
         return Reason("no_fit", f"no node that it may use could fit {show_ask(job)}, even if empty")
     if spec.gang:

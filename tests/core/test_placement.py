@@ -10,6 +10,7 @@ import pytest
 from paceline.simulator.engine import simulate
 from paceline.simulator.report import Report
 from paceline.simulator.scenario import parse_scenario
+from tests.support.bench import Bench
 
 Manifest = dict[str, Any]
 
@@ -96,3 +97,9 @@ assert "choose_nodes" in kernels
 print([name for name, each in kernels.items() if not each.signatures])
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+def test_a_job_that_asks_for_nothing_and_matches_no_node_is_not_told_that_nothing_fits():
+    bench = Bench([{"name": "pods-only", "resources": {"cpu": 4}, "runtime": "kubernetes", "containers_only": True}])
+    bench.submit(name="plain")
+    assert bench.job("plain").why_waiting.text == "no open node meets its constraints, or runs its kind of task"
