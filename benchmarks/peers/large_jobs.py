@@ -23,6 +23,8 @@ async def peer_rate(cell: Cell) -> float:
         topic = bus.topics.requests
     async with AIOKafkaProducer(**settings.producer()) as producer, AIOKafkaConsumer(**settings.consumer()) as consumer:
         consumer.assign([TopicPartition(topic, 0)])
+        await producer.send_and_wait(topic, PEER_RECORD, partition=0)  # a new topic takes a moment to get its leader
+        await consumer.getone()
 
         async def read_all() -> None:
             unread = TASKS

@@ -18,7 +18,7 @@ from tests.support.cluster import Cluster
 from tests.support.kafka import running_broker
 
 JOBS, SLOTS = 500, 64
-BURSTS = 5
+BURSTS, JUDGED = 15, 5  # only the last few count: until then Java is busy compiling the new broker
 TARGET = 5  # times the peer
 STARTS = 50
 WARMING = 200  # untimed starts, since a new broker runs on an interpreter until Java has compiled it
@@ -75,7 +75,7 @@ def rates_under(setup: Setup) -> list[float]:
 def measure_rate(with_peers: bool) -> list[Figure]:
     rates = {setup: rates_under(setup) for setup in SETUPS}
     notes = [f"{setup}: {', '.join(f'{rate:.0f}' for rate in each)} jobs/s" for setup, each in rates.items()]
-    rate = statistics.median(rates[SETUPS[0]])
+    rate = statistics.median(rates[SETUPS[0]][-JUDGED:])
     ours, theirs, met = f"{rate:.0f} jobs/s", "Slurm was left out", None
     if with_peers:
         with running_slurm(SLOTS) as slurm:

@@ -12,7 +12,7 @@ from benchmarks.peers.work import Starts, equal_nodes, finish_all, submissions
 from paceline.events.decisions import RunsPlaced
 
 NODES, JOBS = 1000, 5000
-BURSTS = 5
+BURSTS, JUDGED = 15, 5  # only the last few count: until then Java is busy compiling the new broker
 TARGET = 10  # times the peer
 
 
@@ -36,7 +36,7 @@ async def measure(with_peers: bool) -> list[Figure]:
     starts = Starts()
     async with running_cell(equal_nodes(NODES), starts) as cell:
         bursts = [await burst(cell, starts, f"burst{number}") for number in range(BURSTS)]
-    rate, cpu = statistics.median_low(bursts)
+    rate, cpu = statistics.median_low(bursts[-JUDGED:])
     notes = [f"each burst: {', '.join(f'{each:,.0f}' for each, _ in bursts)} jobs/s", f"cpu a job: {cpu}"]
     ours, theirs, met = f"{rate:,.0f} jobs/s", "kube-scheduler was left out", None
     if with_peers:
