@@ -29,6 +29,7 @@ from paceline.events.outcomes import Outcome
 from paceline.simulator import scenario, truth
 from paceline.simulator.compare import Result
 from paceline.simulator.report import Report
+from paceline.sinks.kubernetes import keys
 
 LISTED = Path(__file__).with_name("public-api.txt")
 PACKAGE = Path(paceline.__file__).parent
@@ -37,13 +38,15 @@ FOR_THE_DASHBOARD = ("/v1/map", "/v1/overview", "/v1/series", "/v1/watch/positio
 REFERENCE = r'"#/(?:components/\w+|\$defs)/(\w+)"'
 WRITTEN_AS_JSON = [Comparison, Outcome, Report, Result, RulesReport, UsageRow, Verified]
 NAMES_IN_SOURCE = {
-    "kubernetes": r'"(paceline/[a-z-]+)"',
+    "kubernetes": r'"(?:paceline/|\{PREFIX\})([a-z-]+)"',
     "metric": r'(?:"paceline_|_gauge\(\s*")([a-z_]+)"',
     "reason": r'\bReason\(\s*"(\w+)"',
     "rejection": r'\bRefusal\(\s*"(\w+)"',
     "variable": r'"(PACELINE_[A-Z_]+)',
 }
 KEY_TABLES = {
+    "kubernetes key of a Kubeflow job": keys._OF_JOBS,
+    "kubernetes key of a pod": keys._OF_PODS,
     "manifest Job": jobs.JOB_KEYS | jobs._ALIASES,
     "manifest Job groups": jobs.GROUP_KEYS,
     "manifest Job overrides": provisions.OVERRIDE_KEYS,
@@ -164,10 +167,10 @@ def _names_in_source():
 
 
 def surface():
-    keys = (f"{table}: {key}" for table, known in KEY_TABLES.items() for key in known)
+    known_keys = (f"{table}: {key}" for table, known in KEY_TABLES.items() for key in known)
     columns = (f"export {name}: {each.name} {each.kind}" for name, table in TABLES.items() for each in table.columns)
     written = _records(*msgspec.json.schema_components(WRITTEN_AS_JSON))
-    return {*_commands(main, "paceline"), *_routes(), *_python(), *_names_in_source(), *keys, *columns, *written}
+    return {*_commands(main, "paceline"), *_routes(), *_python(), *_names_in_source(), *known_keys, *columns, *written}
 
 
 def listed():
