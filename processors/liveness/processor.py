@@ -88,8 +88,9 @@ class Liveness:
             await asyncio.sleep(period / SECOND)
             try:
                 await self._prove_hearing()
-                # A check that took long may have spanned an outage or a pause of this process.
-                self._watch.listened += min(round((time.monotonic() - began) * SECOND), 2 * period)
+                # A check that took long may have spanned an outage or a pause of this process, and those add up.
+                took = round((time.monotonic() - began) * SECOND)
+                self._watch.listened += took if took <= 1.5 * period else period
                 async with self._signalling:
                     await self._signal_silent(self._watch.silent())
             except BusUnavailableError as error:

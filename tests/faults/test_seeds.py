@@ -29,6 +29,11 @@ def test_the_promises_hold(first):
     assert not EXPECTED - sum((result.counts for result in results), Counter()).keys()
 
 
+@pytest.mark.parametrize("seed", [2324, 3338, 3344, 5643, 5915, 7939])
+def test_short_outages_of_the_broker_do_not_add_up_to_a_nodes_silence(seed):
+    assert simulate(seed).failure == ""
+
+
 def test_they_hold_after_a_crash_at_any_one_step():
     results = list(crash_at_every_step(0, stride=23))
     failures = [str(result) for result in results if result.failure]
