@@ -29,7 +29,7 @@ def test_the_promises_hold(first):
     assert not EXPECTED - sum((result.counts for result in results), Counter()).keys()
 
 
-@pytest.mark.parametrize("seed", [2324, 3338, 3344, 5643, 5915, 7939])
+@pytest.mark.parametrize("seed", [2324, 3338, 3344, 4143, 5643, 5915, 7939, 9125])
 def test_short_outages_of_the_broker_do_not_add_up_to_a_nodes_silence(seed):
     assert simulate(seed).failure == ""
 
