@@ -10,7 +10,6 @@ from itertools import accumulate, groupby
 import numpy as np
 
 from paceline.processors.core import quota
-from paceline.processors.core.asks import is_constrained
 from paceline.processors.core.fitting import Placed
 from paceline.processors.core.promises import record_runs
 from paceline.processors.core.share_kernels import FIRM, USED
@@ -48,7 +47,7 @@ def _is_simple(world: World, job: Job) -> bool:
         and job.started is None
         and not (job.after or job.kept or job.ending or job.end)
         and not (spec.schedule or spec.revocable or spec.parallelism)
-        and not (is_constrained(spec) or spec.name in world.fitter.watchers)
+        and world.fitter.is_plain(job)
         and world.fleet.columns.cover(spec.groups[0].resources)
     )
 

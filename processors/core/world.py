@@ -63,8 +63,6 @@ class World:
 
     def emit(self, event: d.Decision) -> None:
         self.decisions.append(event)
-        if isinstance(event, d.Answered):  # it changes neither the state nor an index
-            return
         self._index_before(event)
         evolve(self.state, event)
         self._index_after(event)
