@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 from tests.support.cluster import PATIENCE, Cluster
+from tests.support.missing import fail_in_ci_else_skip
 
 
 class Kcat:
@@ -42,7 +43,7 @@ class Kcat:
 @pytest.fixture(scope="module")
 def kcat(broker: str, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Kcat]:
     if shutil.which("kcat") is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("kcat is not installed")
+        fail_in_ci_else_skip("kcat is not installed")
     with Cluster(tmp_path_factory.mktemp("publishers"), broker, f"publishers-{os.urandom(6).hex()}") as cluster:
         cluster.up()
         yield Kcat(cluster)

@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from tests.support.cluster import PACELINE
+from tests.support.missing import fail_in_ci_else_skip
 
 PATIENCE = 240
 PROGRAM = Path(__file__).with_name("programs") / "residues.py"
@@ -86,7 +87,7 @@ class Application:
 @pytest.fixture
 def app(cluster, client, tmp_path, tmp_path_factory):
     if not (shutil.which("java") and (os.environ.get("SPARK_HOME") or importlib.util.find_spec("pyspark"))):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("this needs pyspark and Java")
+        fail_in_ci_else_skip("this needs pyspark and Java")
     application = Application(cluster, client, tmp_path, tmp_path_factory.getbasetemp() / "spark-cache")
     yield application
     if application.process:

@@ -11,6 +11,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from tests.support.missing import fail_in_ci_else_skip
+
 KAFKA_VERSION = "4.4.0"
 _ARTIFACTS = [
     ("org.apache.kafka", "kafka_2.13", KAFKA_VERSION),
@@ -29,14 +31,10 @@ class KafkaMissingError(Exception):
 @contextmanager
 def kafka_required() -> Iterator[None]:
     """In a test: where no broker can run, fail if `CI` is set and otherwise skip."""
-    import pytest
-
     try:
         yield
     except KafkaMissingError as missing:
-        if os.environ.get("CI"):
-            pytest.fail(str(missing))
-        pytest.skip(str(missing))
+        fail_in_ci_else_skip(str(missing))
 
 
 def free_port() -> int:

@@ -1,7 +1,6 @@
 """A real etcd and kube-apiserver on loopback, for tests and benchmarks. No kubelet or controller runs."""
 
 import json
-import os
 import secrets
 import shutil
 import ssl
@@ -20,6 +19,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.support.certificates import PEM, Authority
 from tests.support.kafka import free_port
+from tests.support.missing import fail_in_ci_else_skip
 
 _CACHED_PROGRAMS = Path(__file__).parents[2] / ".cache" / "kubernetes" / "bin"
 _START_TIMEOUT = 150
@@ -39,14 +39,10 @@ class ApiError(Exception):
 @contextmanager
 def kubernetes_required() -> Iterator[None]:
     """In a test: where no API server can run, fail if `CI` is set and otherwise skip."""
-    import pytest
-
     try:
         yield
     except KubernetesMissingError as missing:
-        if os.environ.get("CI"):
-            pytest.fail(str(missing))
-        pytest.skip(str(missing))
+        fail_in_ci_else_skip(str(missing))
 
 
 def program(name: str) -> str:
