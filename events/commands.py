@@ -35,6 +35,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     readiness: Probe | None = None
     liveness: Probe | None = None
     volume_path: str = ""
+    confined_as: str = ""  # the principal whose rights its tasks have; empty for an admin, whose tasks have the agent's
+    attached: bool = False
 
 
 class Gang(Struct, frozen=True, kw_only=True):
@@ -74,6 +76,8 @@ class StartRuns(Struct, frozen=True, kw_only=True):
     volumes: list[int] = []  # ids, for a stateful job
     gang: Gang | None = None
     membership: Membership | None = None
+    used_volumes: list[int] = []  # those of `volumes` that may hold data, and so must not be made anew
+    fence_base: int = 0  # a run's fence is this plus its number
 
 
 class StopRuns(Struct, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from paceline.events.incidents import IncidentDecision
 from paceline.events.specs import JobSpec, NodeSpec, PoolSpec, Settings
 
 JobState = Literal["pending", "running", "succeeded", "failed", "cancelled", "expired", "rejected"]
@@ -357,4 +358,5 @@ Decision = (
     | PoolSet
     | PoolDeleted
     | SettingsChanged
+    | IncidentDecision
 )

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from paceline.events.incidents import IncidentInput
 from paceline.events.principals import Role
 from paceline.events.specs import HOUR, JobSpec, NodeSpec, PoolSpec, SettingsChange
 
@@ -189,7 +190,9 @@ class Skipped(Struct, frozen=True, kw_only=True):
 JobRequest = SubmitJob | CancelJob | ScaleJob | SteerRollout | ReleaseInstance | DeleteVolumes
 RequestEvent = JobRequest | SetPool | DeletePool | DrainNode | UndrainNode | RemoveNode | Configure | BadRequest
 ReportEvent = RunsExited | RunsChecked | UsageMeasured | ProgressReported | NodeInventory
-InputEvent = RequestEvent | ReportEvent | NodesUp | NodesSilent | ScheduleDue | Wake | EpochStarted | Skipped
+InputEvent = (
+    RequestEvent | ReportEvent | NodesUp | NodesSilent | ScheduleDue | Wake | EpochStarted | Skipped | IncidentInput
+)
 
 
 class Input(Struct, frozen=True):

@@ -142,6 +142,8 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     stop_delay: int = 0  # between leaving the endpoints and SIGTERM
     volume_path: str = ""  # where a stateful instance's container sees its volume
     training: Training | None = None  # set exactly when the type is `training`
+    attached: bool = False  # a reader follows its output, so its tasks wait rather than lose any
+    run_as: str = ""  # set at admission: the principal whose rights its tasks have, if not the job's own
 
     @property
     def instances(self) -> int:
@@ -200,6 +202,10 @@ class NodeSpec(Struct, frozen=True, kw_only=True):
     cordoned: bool = False  # its sink asks that it get nothing new
     failed_gpus: tuple[int, ...] = ()  # devices that are counted in `resources`, but withdrawn
     gpu_memory: int = 0  # of each device
+    confinement: str = ""  # what keeps one principal's tasks from another's
+    admins_only: str = ""  # why it cannot confine tasks, and so runs only admins' jobs; empty if it can
+    max_tasks: int = 0  # 0 leaves it to the node's size
+    missing_volumes: tuple[int, ...] = ()  # ids of volumes that should be on it, and are not
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -213,6 +219,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     node_timeout: int = 30 * SECOND
     brake_for: int = 5 * MINUTE  # how long the work of nodes that fall silent together is left alone; 0 is no brake
     resize_cost: int = 0
+    paused: bool = False  # nothing is started
 
 
 class SettingsChange(Struct, frozen=True, kw_only=True):
@@ -226,6 +233,7 @@ class SettingsChange(Struct, frozen=True, kw_only=True):
     node_timeout: int | None = None
     brake_for: int | None = None
     resize_cost: int | None = None
+    paused: bool | None = None
 
 
 def parent_pool(name: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct, field
 
 from paceline.events.decisions import JobEnded, JobEnding, JobState, Measurement, Reason, RoomKept, RunOutcome, Volume
+from paceline.events.principals import RESERVED_NAMES
 from paceline.events.specs import (
     DEFAULT_POOL,
     ROOT_POOL,
@@ -16,6 +17,7 @@ from paceline.events.specs import (
     Settings,
     job_uid,
 )
+from paceline.projections.incidents import Incidents
 from paceline.projections.limit_use import LimitUse
 from paceline.projections.recent_use import RecentUse
 
@@ -148,6 +150,11 @@ class Job(Struct, kw_only=True):
         """The room that is being freed for it, if any."""
         return self.kept if self.kept and self.kept.kind == "promise" else None
 
+    def confined_as(self, spec: JobSpec) -> str:
+        """The principal whose rights a version's tasks have. Empty for an admin, whose tasks have the agent's."""
+        principal = spec.run_as or self.principal
+        return "" if principal in RESERVED_NAMES else principal
+
     def span(self, group: int) -> tuple[int, int]:
         """The first instance of a group, and one past its last."""
         groups = self.spec.groups
@@ -175,6 +182,7 @@ class Node(Struct, kw_only=True):
     reclaimed: bool = False
     usage: Usage | None = None
     volumes: list[Volume] = []
+    blank_volumes: set[int] = set()  # ids of those on which no run is known to have started
 
     @property
     def is_open(self) -> bool:
@@ -196,6 +204,8 @@ class Cell(Struct, kw_only=True):
     next_job: int = 1
     next_run: int = 1
     next_node: int = 0
+    fence_base: int = 0  # raised at a restore, after which the numbers of runs may be used again
+    incidents: Incidents = field(default_factory=Incidents)
 
 
 class Changes(Struct):

@@ -43,6 +43,9 @@ NODE_KEYS: dict[str, Reader[Any]] = {
     "cordoned": flag,
     "failed_gpus": list_of(integer(0, limits.MAX_GPUS_PER_NODE - 1), limits.MAX_GPUS_PER_NODE),
     "gpu_memory": lambda size: parse_amount("memory", size),
+    "confinement": values.label_value,
+    "admins_only": values.label_value,
+    "max_tasks": integer(1, limits.MAX_INSTANCES),
 }
 
 SETTINGS_KEYS: dict[str, Reader[Any]] = {
@@ -55,6 +58,7 @@ SETTINGS_KEYS: dict[str, Reader[Any]] = {
     "node_timeout": values.positive_duration,
     "brake_for": parse_duration,
     "resize_cost": parse_duration,
+    "paused": flag,
 }
 
 

@@ -58,6 +58,7 @@ JOB_KEYS: dict[str, Reader[Any]] = {
     "groups": list_of(lambda group: read_keys(group, GROUP_KEYS, "name"), limits.MAX_GROUPS),
     "env": values.env,
     "workdir": matching(r".+", "a path", limits.MAX_TEXT),
+    "attached": flag,
     "labels": values.labels,
     "priority": integer(-limits.MAX_PRIORITY, limits.MAX_PRIORITY),
     "preemptible": flag,

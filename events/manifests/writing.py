@@ -99,7 +99,7 @@ _WRITERS: dict[str, Writer] = {
 
 
 def job_manifest(spec: JobSpec) -> Manifest:
-    manifest: Manifest = {"kind": "Job", **_plain(spec)}
+    manifest: Manifest = {"kind": "Job", **_plain(msgspec.structs.replace(spec, run_as=""))}
     for group in manifest["groups"]:
         if group.get("command", [None])[0] == ENTRY_POINT:
             group["args"] = group.pop("command")[1:]
@@ -120,7 +120,7 @@ def pool_manifest(spec: PoolSpec) -> Manifest:
 
 
 def node_manifest(spec: NodeSpec) -> Manifest:
-    return {"kind": "Node", **_plain(msgspec.structs.replace(spec, log_url=""))}
+    return {"kind": "Node", **_plain(msgspec.structs.replace(spec, log_url="", missing_volumes=()))}
 
 
 def settings_manifest(settings: Settings | SettingsChange) -> Manifest:

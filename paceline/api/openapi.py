@@ -6,10 +6,10 @@ from typing import Any, get_args
 import msgspec
 
 from paceline.api.calls import JSON_MEDIA, Route
-from paceline.api.cluster import version
 from paceline.api.problems import STATUS_OF
 from paceline.api.requests import REJECTED_STATUS
 from paceline.api.routes import OPENAPI_PATH, ROUTES
+from paceline.api.status import version
 from paceline.api.wire import (
     HEALTH_PATH,
     NEXT_PAGE_HEADER,

@@ -3,13 +3,15 @@
 A new route also needs a line in `access`, which says who may call it.
 """
 
-from paceline.api import audit, cluster, dry_run, jobs, overview, requests, services, tokens, watch
+from paceline.api import audit, cluster, dry_run, jobs, logs, overview, requests, services, status, tokens, watch
 from paceline.api.calls import Route
+from paceline.api.log_wire import LogPage
 from paceline.api.request_shapes import Request
 from paceline.api.service_wire import Endpoints, Preview, Version
+from paceline.api.status_wire import Status
 from paceline.api.token_wire import Caller, NewToken, TokenView
 from paceline.api.watch_wire import STREAM_MEDIA, Update
-from paceline.api.wire import METRICS_PATH, JournalView, LogPage, SettingsView, Status, Verdict
+from paceline.api.wire import METRICS_PATH, JournalView, SettingsView, Verdict
 from paceline.events.checkpoints import Checkpoint
 from paceline.projections.history import HistoryLine
 from paceline.projections.node_map import NodeMap
@@ -27,7 +29,7 @@ ROUTES = [
     Route("GET", "/v1/jobs/{job}/history", jobs.get_history, list[HistoryLine]),
     Route("GET", "/v1/jobs/{job}/explanation", jobs.explain_job, Explanation),
     Route("GET", "/v1/jobs/{job}/runs", jobs.list_runs, list[RunView]),
-    Route("GET", "/v1/jobs/{job}/runs/{run}/logs", jobs.read_log, LogPage),
+    Route("GET", "/v1/jobs/{job}/runs/{run}/logs", logs.read_log, LogPage),
     Route("GET", "/v1/jobs/{job}/endpoints", services.get_endpoints, Endpoints),
     Route("GET", "/v1/jobs/{job}/rollout", services.get_rollout, RolloutView),
     Route("GET", "/v1/jobs/{job}/versions", services.list_versions, list[Version]),
@@ -42,7 +44,7 @@ ROUTES = [
     Route("GET", "/v1/journal", audit.get_journal, JournalView),
     Route("GET", "/v1/checkpoint", audit.get_checkpoint, Checkpoint),
     Route("GET", "/v1/history", audit.list_history, list[HistoryLine]),
-    Route("GET", "/v1/status", cluster.get_status, Status),
+    Route("GET", "/v1/status", status.get_status, Status),
     Route("GET", "/v1/overview", overview.get_overview, overview.Overview),
     Route("GET", "/v1/map", overview.get_map, NodeMap),
     Route("GET", "/v1/series", overview.get_series, overview.UseOverTime),

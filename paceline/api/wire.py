@@ -1,10 +1,6 @@
 """The bodies of the API's answers, beside the views in `projections.views`."""
 
-from typing import Literal
-
 from msgspec import Struct
-
-from paceline.projections.views import Amounts
 
 HEALTH_PATH, READY_PATH, METRICS_PATH = "/v1/health", "/v1/ready", "/metrics"
 POSITION_HEADER = "Paceline-Seq"
@@ -52,24 +48,6 @@ class Readiness(Struct, kw_only=True):
     reasons: dict[str, str]
 
 
-class Status(Struct, kw_only=True):
-    """`lag` counts the journal offsets that this server has yet to read, and `backlog` the undecided requests."""
-
-    ready: bool
-    reason: str | None
-    version: str
-    cell: str
-    leader: str | None
-    epoch: int
-    seq: int
-    lag: int | None
-    backlog: int | None
-    nodes: dict[str, int]
-    jobs: dict[str, int]
-    capacity: Amounts
-    used: Amounts
-
-
 class JournalView(Struct, kw_only=True):
     """The journal's last entry, and the times of its first and last rounds. With `at`, it ends there."""
 
@@ -91,19 +69,4 @@ class SettingsView(Struct, kw_only=True):
     node_timeout: float
     brake_for: float
     resize_cost: float
-
-
-class LogPiece(Struct):
-    """Bytes that a run wrote, in base64."""
-
-    stream: Literal["stdout", "stderr"]
-    data: bytes
-
-
-class LogPage(Struct, kw_only=True):
-    """Pass `next_offset` back as `offset` until `complete`. `skipped` bytes before these were rotated away."""
-
-    pieces: list[LogPiece]
-    next_offset: int
-    skipped: int
-    complete: bool
+    paused: bool

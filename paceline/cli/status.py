@@ -5,7 +5,7 @@ import time
 
 import click
 
-from paceline.api.wire import Status
+from paceline.api.status_wire import Status
 from paceline.cli import EXIT_NO
 from paceline.cli.flags import as_seconds
 from paceline.cli.output import json_option, print_fields, print_json

@@ -9,9 +9,11 @@ from urllib.parse import quote
 
 import msgspec
 
+from paceline.api.log_wire import LogPage
 from paceline.api.service_wire import Endpoints, Preview, Version
+from paceline.api.status_wire import Status
 from paceline.api.token_wire import Caller, NewToken, TokenView
-from paceline.api.wire import MAX_BATCH, MAX_BODY_BYTES, JournalView, LogPage, SettingsView, Status, Verdict
+from paceline.api.wire import MAX_BATCH, MAX_BODY_BYTES, JournalView, SettingsView, Verdict
 from paceline.client.errors import RejectedError
 from paceline.client.lists import Lists
 from paceline.client.output import Output, OutputReader

@@ -12,6 +12,7 @@ from paceline.processors.core.admit import admit
 from paceline.processors.core.bursts import place_burst
 from paceline.processors.core.entitle import Entitler
 from paceline.processors.core.homes import place_at_home
+from paceline.processors.core.incidents import INCIDENT_HANDLERS
 from paceline.processors.core.lifecycle import expire, meet_deadlines
 from paceline.processors.core.overcommit import overcommit
 from paceline.processors.core.place import Placer
@@ -38,6 +39,7 @@ REPORT_HANDLERS: dict[type, Callable[[World, Any], None]] = {
     i.UsageMeasured: reports.usage_measured,
     i.ProgressReported: pacing.progress_reported,
     i.ScheduleDue: schedule_due,
+    **INCIDENT_HANDLERS,
 }
 
 
@@ -60,7 +62,9 @@ class Core:
         begin_round(self.state, seq, now)
         world.decisions, world.recall = [], recall
         self._take_in(inputs)
-        place_burst(world)
+        paused = self.state.cell.settings.paused
+        if not paused:
+            place_burst(world)
         world.sync()
         due = [self.state.jobs[job] for job in world.timers.take_due(now)]
         for job in due:
@@ -101,6 +105,10 @@ class Core:
     def _schedule(self) -> None:
         """Claims that succeed change who may have what, so the stages run again after them."""
         world = self._world
+        if self.state.cell.settings.paused:
+            self._entitle()
+            world.ledger.pools["review_at"], self._preemptor.wake = NEVER, NEVER
+            return
         for _ in range(MOST_PASSES):
             self._entitle()
             if world.promised and world.loosened:

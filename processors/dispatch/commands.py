@@ -129,6 +129,7 @@ class RoundCommands:
         volumes = self._state.volumes[job.name] if job.spec.type == "stateful" else None
         for launch, alike in by_launch(job, placed.version, live):
             for partition, runs in self._divide(alike):
+                own = [volumes[run.instance] for run in runs] if volumes else []
                 start = StartRuns(
                     launch=launch,
                     runs=_ids(runs),
@@ -136,7 +137,9 @@ class RoundCommands:
                     instances=[run.instance for run in runs],
                     attempts=[run.attempt for run in runs],
                     gpus=[run.gpus for run in runs] if placed.gpus else [],
-                    volumes=[volumes[run.instance].id for run in runs] if volumes else [],
+                    volumes=[volume.id for volume in own],
+                    used_volumes=[each.id for each in own if each.id not in self._state.nodes[each.node].blank_volumes],
+                    fence_base=self._state.cell.fence_base,
                     gang=gang,
                     membership=membership,
                 )

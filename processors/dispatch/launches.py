@@ -46,4 +46,6 @@ def _launch(job: Job, spec: JobSpec, group: Group, override: Override) -> Launch
         readiness=spec.readiness,
         liveness=spec.liveness,
         volume_path=spec.volume_path,
+        confined_as=job.confined_as(spec),
+        attached=spec.attached,
     )

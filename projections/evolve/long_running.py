@@ -41,6 +41,7 @@ def _daemon_pinned(state: State, event: d.DaemonPinned) -> None:
 def _volumes_created(state: State, event: d.VolumesCreated) -> None:
     for volume in event.volumes:
         state.nodes[volume.node].volumes.append(volume)
+        state.nodes[volume.node].blank_volumes.add(volume.id)
         state.volumes.setdefault(volume.name, {})[volume.instance] = volume
         state.changes.nodes.add(volume.node)
 
@@ -49,6 +50,7 @@ def _volumes_created(state: State, event: d.VolumesCreated) -> None:
 def _volumes_deleted(state: State, event: d.VolumesDeleted) -> None:
     for volume in event.volumes:
         state.nodes[volume.node].volumes.remove(volume)
+        state.nodes[volume.node].blank_volumes.discard(volume.id)
         del state.volumes[volume.name][volume.instance]
         if not state.volumes[volume.name]:
             del state.volumes[volume.name]

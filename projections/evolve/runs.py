@@ -1,5 +1,6 @@
 """Folds of runs that start, stop and end."""
 
+from collections.abc import Iterable
 from itertools import repeat
 
 from paceline.events import decisions as d
@@ -18,6 +19,7 @@ from paceline.projections.state import (
     RUNNING,
     SUCCEEDED,
     WAITING,
+    Job,
     Run,
     State,
     Stop,
@@ -86,6 +88,8 @@ def _runs_ended(state: State, event: d.RunsEnded) -> None:
         job.exit_code, job.failure = event.exit_code, event.reason
     elif event.outcome == "succeeded" and job.failure is None:
         job.exit_code = 0
+    if event.exit_code is not None:
+        _note_volumes_used(state, job, ended)
     record_use(state, job, ended, -1)
 
 
@@ -97,6 +101,14 @@ def _runs_ready(state: State, event: d.RunsReady) -> None:
         run.ready, run.ports = event.ready, ports or None
         if event.ready and job.rollout:
             job.rollout.unready_since.pop(run.instance, None)
+    _note_volumes_used(state, job, map(job.runs.__getitem__, event.runs))
+
+
+def _note_volumes_used(state: State, job: Job, runs: Iterable[Run]) -> None:
+    for run in runs if job.spec.type == "stateful" else ():
+        if volume := state.volumes.get(job.name, {}).get(run.instance):
+            state.nodes[volume.node].blank_volumes.discard(volume.id)
+            state.changes.nodes.add(volume.node)
 
 
 @folds

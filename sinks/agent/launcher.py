@@ -74,6 +74,7 @@ class Launcher:
             env=env if launch.image else self._inherited | env,
             workdir=launch.workdir,
             log_size=self._config.retention.log_size,
+            attached=launch.attached,
             limits=self._limits(launch),
             cgroups=self.cgroups,
             user=self._user,

@@ -20,8 +20,9 @@ FRAME_HEADER = struct.Struct("<BBI")  # mark, stream, length
 class OutputLog:
     """Keeps at most `size` bytes, the newest. A run that prints nothing costs no file."""
 
-    def __init__(self, folder: Path, size: int, secrets: Collection[bytes] = ()) -> None:
+    def __init__(self, folder: Path, size: int, secrets: Collection[bytes] = (), attached: bool = False) -> None:
         self._folder = folder
+        self._attached = attached
         self._maskers = {stream: Masker(secrets) for stream in (STDOUT, STDERR)} if secrets else {}
         self._segment_size = size // SEGMENTS_KEPT
         self._starts: list[int] = []

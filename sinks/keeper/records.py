@@ -79,6 +79,7 @@ class Start(TypedDict):
     env: dict[str, str]
     workdir: str | None
     log_size: int
+    attached: bool
     limits: Limits
     cgroups: Cgroups | None
     user: User | None
