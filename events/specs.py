@@ -18,12 +18,15 @@ DAY = 24 * HOUR
 
 CORE = 1000
 DEVICE = 1000
+TASKS_PER_NODE, TASKS_PER_CORE = 512, 8  # by default a node runs the larger of these
+
 ROOT_POOL = "/"
 DEFAULT_POOL = "/default"
 NODE_LABEL = "node"  # every node has this label, with its own name as the value
 GPU_MODEL_LABEL = "gpu-model"
 RACK_LABEL = "rack"
 SINK_LABEL = "paceline/sink"  # on the nodes of the Kubernetes sink, and on the jobs that it submits for pods
+TASK_SLOTS = "task slots"  # counted like a resource; the space keeps manifests from naming it
 ENTRY_POINT = ""  # as the first word of a command, it stands for the image's own entry point
 
 JobType = Literal["batch", "service", "stateful", "daemon", "training"]
@@ -206,6 +209,11 @@ class NodeSpec(Struct, frozen=True, kw_only=True):
     admins_only: str = ""  # why it cannot confine tasks, and so runs only admins' jobs; empty if it can
     max_tasks: int = 0  # 0 leaves it to the node's size
     missing_volumes: tuple[int, ...] = ()  # ids of volumes that should be on it, and are not
+
+    @property
+    def task_slots(self) -> int:
+        """The most tasks that it runs at once."""
+        return self.max_tasks or max(TASKS_PER_NODE, TASKS_PER_CORE * self.resources.get("cpu", 0) // CORE)
 
 
 class Settings(Struct, frozen=True, kw_only=True):

@@ -19,9 +19,10 @@ from paceline.events.specs import (
 )
 from paceline.projections.incidents import Incidents
 from paceline.projections.limit_use import LimitUse
+from paceline.projections.ranges import Ranges
 from paceline.projections.recent_use import RecentUse
 
-# An instance's state is one byte of `Job.slots`, so that a million of them are counted and searched in C.
+# The states of an instance, as `Job.slots` holds them.
 WAITING, RESTING, RUNNING, SUCCEEDED, FAILED, ABSENT = range(6)
 
 
@@ -100,8 +101,8 @@ class Job(Struct, kw_only=True):
     finished: int | None = None
     after: list[int] = []  # the jobs it waits for; empty once it is released
     limit_use: float = 1.0  # the part of its time limit that its owner's jobs had been using when it came
-    slots: bytearray
-    attempts: list[int]  # by instance; it never shrinks, so an attempt number is never used twice
+    slots: Ranges
+    attempts: Ranges  # by instance; it never shrinks, so an attempt number is never used twice
     failures: dict[int, int] = {}
     resting: dict[int, int] = {}  # instance to the end of its backoff
     runs: dict[int, Run] = {}

@@ -63,4 +63,4 @@ def _headway(job: Job) -> tuple[int, ...]:
 
 
 def _attempts(job: Job) -> int:
-    return sum(job.attempts) + job.last_tick
+    return job.attempts.total() + job.last_tick

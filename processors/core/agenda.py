@@ -66,7 +66,7 @@ class Agenda:
         if waiting and not job.after:
             spec = job.spec
             plain = len(spec.groups) == 1 and not (spec.gang or spec.parallelism or is_constrained(spec) or job.ending)
-            key = (spec.pool, selector_of(spec), *spec.groups[0].resources.items()) if plain else job.id
+            key = (spec.pool, selector_of(job), *spec.groups[0].resources.items()) if plain else job.id
             self._revocable_at[job.id] = key, (-spec.priority, job.id)
             insort(self.revocable.setdefault(key, []), (-spec.priority, job.id))
 

@@ -1,6 +1,7 @@
 """What a waiting job asks for next."""
 
 from collections import defaultdict
+from itertools import chain, islice
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -8,6 +9,7 @@ from msgspec import Struct
 from paceline.events.specs import JobSpec
 from paceline.processors.core.columns import Columns
 from paceline.processors.core.tables import GPU, NEVER, Ints
+from paceline.projections.ranges import Ranges
 from paceline.projections.state import ABSENT, RESTING, WAITING, Job, Run, State
 
 
@@ -86,15 +88,7 @@ def waiting_parts(state: State, job: Job, columns: Columns) -> list[Part]:
 
 
 def first_waiting(state: State, job: Job, group: int, count: int) -> list[int]:
-    slots, (first, last) = _unbound_slots(state, job), job.span(group)
-    found: list[int] = []
-    while len(found) < count:
-        first = slots.index(WAITING, first, last)
-        stretch = slots[first : min(last, first + count - len(found))]
-        length = len(stretch) - len(stretch.lstrip(bytes([WAITING])))
-        found += range(first, first + length)
-        first += length
-    return found
+    return list(islice(chain.from_iterable(_unbound_slots(state, job).where(WAITING, *job.span(group))), count))
 
 
 def starts_whole(job: Job) -> bool:
@@ -109,10 +103,9 @@ def homes_of(state: State, job: Job) -> dict[int, str]:
     return {instance: volume.node for instance, volume in volumes.items() if instance < len(job.slots)}
 
 
-def _unbound_slots(state: State, job: Job) -> bytearray:
+def _unbound_slots(state: State, job: Job) -> Ranges:
     if job.spec.type not in ("stateful", "daemon"):
         return job.slots
-    slots = bytearray(job.slots)
-    for instance in homes_of(state, job):
-        slots[instance] = ABSENT
+    slots = job.slots.copy()
+    slots.set(sorted(homes_of(state, job)), ABSENT)
     return slots

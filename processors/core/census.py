@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from paceline.events.units import show_amount
-from paceline.processors.core.tables import ALL_HOLDS, MANY, Flags, Sight
+from paceline.processors.core.tables import ALL_HOLDS, MANY, TASKS, Flags, Sight
 from paceline.processors.core.world import World
 from paceline.projections.state import Job
 
@@ -22,17 +22,21 @@ def take_census(world: World, job: Job, group: int) -> Census:
     need, left = fleet.columns.vector(resources), np.ones(count, bool)
     obstacles: dict[str, int] = {}
 
-    def rule_out(obstacle: str, nodes: Flags) -> None:
-        if found := int((left & nodes).sum()):
+    def rule_out(obstacle: str, which: Flags) -> None:
+        if found := int((left & which).sum()):
             obstacles[obstacle] = found
-        left[nodes] = False
+        left[which] = False
 
-    require, avoid, *_ = selector = labels.selector(spec)
-    rule_out("are lost", np.array([not node.up for node in world.state.nodes.values()], bool))
-    rule_out("are drained or cordoned", np.array([not node.is_open for node in world.state.nodes.values()], bool))
+    nodes = world.state.nodes.values()
+    require, avoid, *_ = selector = labels.selector(job)
+    rule_out("are lost", np.array([not node.up for node in nodes], bool))
+    rule_out("are drained or cordoned", np.array([not node.is_open for node in nodes], bool))
     rule_out(
         "have no container runtime" if selector.some_image else "are only for containers", ~labels.can_run(selector)
     )
+    for cause in sorted({node.spec.admins_only for node in nodes} - {""}) if selector.confined else ():
+        unable = np.array([node.spec.admins_only == cause for node in nodes], bool)
+        rule_out(f"are only for admins' jobs, being unable to confine a user's ({cause.rstrip('.')})", unable)
     for key, values in require:
         rule_out(f"lack the label {key}={'|'.join(values)}", ~labels.has(key, values))
     for key, values in avoid:
@@ -51,6 +55,7 @@ def take_census(world: World, job: Job, group: int) -> Census:
     for resource, amount in sorted(resources.items(), key=lambda item: item[0] != "gpu") if left.any() else ():
         free = fleet.tables.free[:count, fleet.columns.index[resource]]
         rule_out(f"have less than {show_amount(resource, amount)} {resource} free", free < amount)
+    rule_out("have no task slot free", fleet.tables.free[:count, TASKS] < 1)
     caps = left * min(MANY, job.instances)
     unheld = world.fitter.room_by_node(need, caps, Sight(lifted=ALL_HOLDS))
     rule_out("have no device free enough, or their room is promised", unheld == 0)

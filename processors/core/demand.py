@@ -90,11 +90,12 @@ def _smallest_node(world: World, job: Job, group: int) -> tuple[str | None, int]
     if not (fleet.columns.cover(resources) and suits.any()):
         return None, 0
     node = int(np.where(suits, capacity @ fleet.scale, np.inf).argmin())
-    has = world.state.nodes[fleet.names[node]].spec.resources
-    fits = [has[name] // amount for name, amount in resources.items()]
+    spec = world.state.nodes[fleet.names[node]].spec
+    has = spec.resources
+    fits = [spec.task_slots, *(has[name] // amount for name, amount in resources.items())]
     if 0 < resources.get("gpu", 0) < DEVICE:
         fits.append(has["gpu"] // DEVICE * (DEVICE // resources["gpu"]))
-    return fleet.names[node], min(fits, default=MANY)
+    return fleet.names[node], min(fits)
 
 
 def _removable(world: World) -> list[str]:

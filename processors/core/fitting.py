@@ -73,7 +73,7 @@ class Fitter:
         self._zeros = np.zeros(0)
 
     def selector(self, job: Job) -> Selector:
-        return self._fleet.labels.selector(job.spec)
+        return self._fleet.labels.selector(job)
 
     def is_plain(self, job: Job) -> bool:
         """Whether each node's room alone decides where the job fits."""

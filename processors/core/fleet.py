@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paceline.events.specs import DEVICE, NodeSpec
+from paceline.events.specs import DEVICE, TASK_SLOTS, NodeSpec
 from paceline.processors.core import room_kernels, run_kernels
 from paceline.processors.core.columns import Columns
 from paceline.processors.core.labels import Labels
@@ -17,6 +17,7 @@ from paceline.processors.core.tables import (
     NODE,
     RUN,
     STOPPING,
+    TASKS,
     Ints,
     Records,
     Sight,
@@ -95,7 +96,8 @@ class Fleet:
         node = self.index.get(spec.name)
         if node is None:
             node = self._add_node(spec.name)
-        t, capacity = self.tables, self.columns.vector(spec.resources).copy()
+        t = self.tables
+        capacity = np.array(self.columns.amounts(spec.resources | {TASK_SLOTS: spec.task_slots}), np.int64)
         gpus = capacity[GPU] // DEVICE
         failed = [device for device in sorted(set(spec.failed_gpus)) if 0 <= device < gpus]
         self.widest = max(self.widest, int(gpus))
@@ -119,6 +121,7 @@ class Fleet:
         about["kind"] = hash(tuple(amounts))  # of integers, so the same in every process
         if (largest := list(map(max, self.largest, amounts))) != self.largest:
             self.largest, self.scale = largest, 1 / np.array(largest, np.float64)
+        self.scale[TASKS] = 0  # task slots bound a node, but are not packed
         self.labels.set_node(node, spec, is_open)
 
     def use_on_closed_nodes(self, stopping: bool = True) -> Ints | int:

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paceline.events.specs import GPU_MODEL_LABEL, NODE_LABEL, JobSpec, NodeSpec
+from paceline.events.specs import GPU_MODEL_LABEL, NODE_LABEL, NodeSpec
 from paceline.processors.core.pool_tree import lineage
 from paceline.processors.core.tables import MANY, Flags, Ints
-from paceline.projections.state import Pool
+from paceline.projections.state import Job, Pool
 
 Terms = tuple[tuple[str, tuple[str, ...]], ...]
 
@@ -18,9 +18,10 @@ class Selector(NamedTuple):
     tolerations: Terms
     some_image: bool
     all_images: bool
+    confined: bool
 
 
-ANY_PLAIN_NODE = Selector((), (), (), False, False)
+_PLAIN = {confined: Selector((), (), (), False, False, confined) for confined in (False, True)}
 UNLABELLED = 0
 REMEMBERED_SELECTORS = 256
 # Kernels know the first few selectors by a bit each. The rest share a bit that every node has.
@@ -28,12 +29,15 @@ REMEMBERED_SELECTORS = 256
 ANY_NODE_BIT = 52
 
 
-def selector_of(spec: JobSpec, of_pool: Terms = ()) -> Selector:
+def selector_of(job: Job, of_pool: Terms = ()) -> Selector:
+    spec = job.spec
+    confined = bool(job.confined_as(spec))
     if not (spec.require or spec.avoid or spec.tolerations or spec.image or spec.overrides or of_pool):
-        return ANY_PLAIN_NODE
+        return _PLAIN[confined]
     some_image = bool(spec.image or (spec.overrides and any(override.image for override in spec.overrides)))
     require = (*spec.require.items(), *of_pool)
-    return Selector(require, tuple(spec.avoid.items()), tuple(spec.tolerations.items()), some_image, bool(spec.image))
+    avoid, tolerations = tuple(spec.avoid.items()), tuple(spec.tolerations.items())
+    return Selector(require, avoid, tolerations, some_image, bool(spec.image), confined)
 
 
 class Labels:
@@ -45,6 +49,7 @@ class Labels:
         self._specs: list[NodeSpec] = []
         self._open: list[bool] = []
         self._tainted: set[int] = set()
+        self._admins_only: set[int] = set()
         self._columns: dict[str, tuple[Ints, dict[str, int]]] = {}
         self._caps: dict[Selector, Ints] = {}
         self._bits: dict[Selector, int] = {}
@@ -60,15 +65,17 @@ class Labels:
             self._columns.clear()
         self._specs[index], self._open[index] = spec, is_open
         (self._tainted.add if spec.taints else self._tainted.discard)(index)
+        (self._admins_only.add if spec.admins_only else self._admins_only.discard)(index)
         self._caps.clear()
         self._runtimes, self.stale = None, True
 
-    def selector(self, spec: JobSpec) -> Selector:
+    def selector(self, job: Job) -> Selector:
         """The job's own terms, and for GPU work the models that its pools ask for."""
+        spec = job.spec
         if not (self.models_asked and any("gpu" in group.resources for group in spec.groups)):
-            return selector_of(spec)
+            return selector_of(job)
         models = (self._pools[name].spec.gpu_models for name in lineage(spec.pool) if name in self._pools)
-        return selector_of(spec, tuple((GPU_MODEL_LABEL, allowed) for allowed in models if allowed))
+        return selector_of(job, tuple((GPU_MODEL_LABEL, allowed) for allowed in models if allowed))
 
     def can_run(self, selector: Selector) -> Flags:
         """Which nodes can run containers, or plain commands, as the selector needs."""
@@ -93,6 +100,8 @@ class Labels:
     def matching(self, selector: Selector) -> Flags:
         require, avoid, tolerations, *_ = selector
         matches = self.can_run(selector)
+        if selector.confined:
+            matches[list(self._admins_only)] = False
         for key, values in require:
             matches &= self.has(key, values)
         for key, values in avoid:

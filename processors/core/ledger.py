@@ -91,7 +91,7 @@ class Ledger:
         self.pools["lend"][order] = [spec.lend for spec in specs]
         resources, (rows, _, width) = self._fleet.columns.names, self.book.shape
         reservation, limit, waiting = np.zeros((3, rows, width))
-        reservation[order] = [self._fleet.columns.vector(self._hierarchy.reservation(name)) for name in names]
+        reservation[order] = [self._fleet.columns.amounts(self._hierarchy.reservation(name)) for name in names]
         limit[order] = [[spec.limit.get(resource, UNLIMITED) for resource in resources] for spec in specs]
         self.tree = Tree(order, self.pools, reservation, limit, self.book, waiting, np.zeros(width))
         self.shares = Shares(*np.zeros((3, rows, width)))

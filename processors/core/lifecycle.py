@@ -54,7 +54,7 @@ def end_job(world: World, job: Job, state: d.JobState, reason: Reason) -> None:
 def restart_gang(world: World, job: Job, reason: Reason) -> None:
     stop_runs(world, job, job.runs.values(), "stopped", reason)
     if SUCCEEDED in job.slots:
-        done = [instance for instance, slot in enumerate(job.slots) if slot == SUCCEEDED]
+        done = [instance for instances in job.slots.where(SUCCEEDED) for instance in instances]
         world.emit(d.InstancesRequeued(job=job.id, instances=done))
 
 
@@ -108,8 +108,9 @@ def settle(world: World, job: Job) -> None:
     elif spec.gang and (WAITING in slots or RESTING in slots):
         restart_gang(world, job, GANG_RESTART)
     else:
-        leading = [slots[slice(*job.span(index))] for index, group in enumerate(spec.groups) if group.leads]
-        deciding = b"".join(leading) if leading else slots
+        leading = [job.span(index) for index, group in enumerate(spec.groups) if group.leads]
+        states = RUNNING, WAITING, RESTING, FAILED
+        deciding = {each for each in states for span in leading if slots.count(each, *span)} if leading else slots
         if RUNNING in deciding or WAITING in deciding or RESTING in deciding:
             return
         if FAILED in deciding:

@@ -4,11 +4,11 @@ from heapq import nlargest
 
 import numpy as np
 
-from paceline.events.specs import JobSpec
 from paceline.processors.core.fleet import Fleet
 from paceline.processors.core.labels import selector_of
 from paceline.processors.core.score_kernels import MEMO, MEMO_ROWS, Mix, measure_supply
 from paceline.processors.core.tables import CPU, GPU, Floats, grown
+from paceline.projections.state import Job
 
 Shape = tuple[tuple[int, ...], int]  # what an instance needs, and the bit of its selector
 
@@ -31,9 +31,9 @@ class ShapeMix:
         memo, prints = np.zeros(MEMO_ROWS, MEMO), np.zeros((0, 2), np.int64)
         self._mix = Mix(none, none, np.zeros(0, np.int64), np.zeros(0), np.zeros(0), 0, memo, prints)
 
-    def note(self, spec: JobSpec) -> None:
-        bit = self._fleet.labels.bit(selector_of(spec))
-        for group in spec.groups:
+    def note(self, job: Job) -> None:
+        bit = self._fleet.labels.bit(selector_of(job))
+        for group in job.spec.groups:
             shape = tuple(self._fleet.columns.vector(group.resources).tolist()), bit
             self._counts[shape] = self._counts.get(shape, 0) + group.instances
         self._unfaded_jobs += 1

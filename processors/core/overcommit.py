@@ -16,7 +16,7 @@ from paceline.processors.core.promises import start_runs
 from paceline.processors.core.quota import times_within
 from paceline.processors.core.score_kernels import SPREAD, WRONG_KIND
 from paceline.processors.core.share_kernels import UNLIMITED
-from paceline.processors.core.tables import ALL_HOLDS, GPU, MANY, NOBODY, SLACK_COLUMNS, Ints, Sight
+from paceline.processors.core.tables import ALL_HOLDS, GPU, MANY, NOBODY, SLACK_COLUMNS, TASKS, Ints, Sight
 from paceline.processors.core.world import World
 from paceline.projections.state import Job
 
@@ -89,8 +89,9 @@ def _start(world: World, job: Job, share: int) -> bool:
         most = _within_slack_limits(world, ask)
         sized = ask.parts if gang else (ask.parts[0]._replace(size=min(most, ask.parts[0].size)),)
         # Its cpu and memory are given back at once, so only a hold on anything else is in its way.
-        lifted = NOBODY if total(sized)[SLACK_COLUMNS.stop :].any() else ALL_HOLDS
-        keeps_off_gpus = world.state.cell.settings.placement == "tight" and not total(sized)[GPU]
+        amounts = total(sized)
+        lifted = NOBODY if amounts[GPU] or amounts[TASKS + 1 :].any() else ALL_HOLDS
+        keeps_off_gpus = world.state.cell.settings.placement == "tight" and not amounts[GPU]
         bias = np.where(world.fleet.nodes["gpus"] > 0, WRONG_KIND, 0.0) if keeps_off_gpus else None
         with world.slack.as_free_room():
             search = Search(job, sized, gang, Sight(lifted=lifted), SPREAD, 1 if gang else share, bias=bias)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paceline.events.specs import DEVICE
+from paceline.events.specs import CORE, DEVICE
 from paceline.processors.core.compiling import by_reference, inner_kernel, kernel
 from paceline.processors.core.room_kernels import LATER_ROOM, LATER_SLOTS, ROOM, SLOTS, snuggest_devices
-from paceline.processors.core.tables import CPU, GPU, NOBODY, ROUNDING, Floats, Ints, Records, Tables
+from paceline.processors.core.tables import CPU, GPU, NOBODY, ROUNDING, TASKS, Floats, Ints, Records, Tables
 
 BEST_FIT, SPREAD, TIGHT, KEEP_LEAST, NEAREST = range(5)
 
@@ -157,9 +157,12 @@ def least_loss(t: Tables, node: int, need: Ints, mix: Mix) -> tuple[float, int]:
 @inner_kernel
 def score_room(t: Tables, node: int, need: Ints, ends: int, rule: Rule, mix: Mix) -> float:
     """The score, before any bias, of the node that ROOM describes."""
-    about, score = t.nodes[node], 0.0
+    about, score, asks = t.nodes[node], 0.0, False
     for column in range(len(need)):
         left = t.scratch[ROOM, column] - need[column]
+        if column == TASKS:
+            continue
+        asks |= need[column] > 0
         if rule.score == SPREAD:
             score += (t.capacity[node, column] - left) / max(t.capacity[node, column], 1)
         elif rule.score == KEEP_LEAST:
@@ -168,7 +171,10 @@ def score_room(t: Tables, node: int, need: Ints, ends: int, rule: Rule, mix: Mix
             score += max(0, need[column] - t.free[node, column]) * rule.scale[column]
         else:
             score += left * rule.scale[column]
-    if rule.score == TIGHT:
+    if not asks:  # there is nothing to pack, so it goes where the fewest tasks run for the node's size
+        score = (t.capacity[node, TASKS] - t.scratch[ROOM, TASKS] + 1) / max(t.capacity[node, CPU] / CORE, 1.0)
+        score = score / (score + 1) + WRONG_KIND * (rule.score == TIGHT and about.gpus > 0)
+    elif rule.score == TIGHT:
         score = SNUGNESS * score + least_loss(t, node, need, mix)[0] + WRONG_KIND * (about.gpus > 0 and need[GPU] == 0)
     if about.hold_pool != NOBODY and ends <= about.hold_start:
         score += BACKFILL

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from paceline.processors.core.compiling import by_reference, inner_kernel, kernel
-from paceline.processors.core.tables import ROUNDING, Floats, Ints, Records
+from paceline.processors.core.tables import ROUNDING, TASKS, Floats, Ints, Records
 
 # The rows of a leaf pool's book. LEAVING and FIRM (not preemptible) are parts of USED and PROMISED.
 USED, LEAVING, PROMISED, FIRM, WANTED, BOOK_ROWS = range(6)
@@ -121,7 +121,8 @@ def _rank(tree: Tree, shares: Shares, out: Standing, pool: int) -> float:
             ratio = use / entitled if entitled >= 1 else NO_ENTITLEMENT + use / capacity
             if entitled < shares.want[pool, column] - 1e-6:
                 scarce = max(scarce, ratio)
-            plenty = max(plenty, ratio)
+            if column != TASKS:
+                plenty = max(plenty, ratio)
     return scarce if scarce >= 0 else plenty
 
 

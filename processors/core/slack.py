@@ -8,7 +8,7 @@ import numpy as np
 
 from paceline.processors.core.fleet import Fleet
 from paceline.processors.core.pool_tree import lineage
-from paceline.processors.core.tables import SLACK_COLUMNS, Floats, Ints, grown
+from paceline.processors.core.tables import SLACK_COLUMNS, TASKS, Floats, Ints, grown
 from paceline.projections.state import Job, Run, State
 
 MARGIN_ONE_IN = 10  # this part of a node is never counted as slack
@@ -19,13 +19,21 @@ class Slack:
     def __init__(self, state: State, fleet: Fleet) -> None:
         self._state, self._fleet = state, fleet
         self.runs = 0  # revocable ones
-        self.exclusive = np.zeros(len(fleet.columns), np.int64)  # what they take that cannot be overcommitted
+        self._exclusive = np.zeros(len(fleet.columns), np.int64)
         self.by_pool: defaultdict[str, Floats] = defaultdict(lambda: np.zeros(len(fleet.columns)))
         self.changed = True
         self._taken = np.zeros((0, 2), np.int64)
         self._unused = np.zeros((0, 2), np.int64)
         self._stale = {name for name, node in state.nodes.items() if node.usage}
         self._measured = bool(self._stale)
+
+    @property
+    def exclusive(self) -> Ints:
+        """What revocable runs take that cannot be overcommitted. Task slots count only once a node has run out."""
+        taken = self._exclusive.copy()
+        if self.runs and self._fleet.tables.free[: len(self._fleet), TASKS].min() > 0:
+            taken[TASKS] = 0
+        return taken
 
     def count(self, job: Job, runs: Iterable[Run], sign: int) -> None:
         """Runs start (1) or end (-1)."""
@@ -38,7 +46,7 @@ class Slack:
             amounts = sign * self._fleet.columns.vector(job.resources_of(run))
             self.runs += sign
             self._taken[self._fleet.index[run.node]] += amounts[SLACK_COLUMNS]
-            self.exclusive[SLACK_COLUMNS.stop :] += amounts[SLACK_COLUMNS.stop :]
+            self._exclusive[SLACK_COLUMNS.stop :] += amounts[SLACK_COLUMNS.stop :]
             for pool in lineage(job.spec.pool):
                 self.by_pool[pool] += amounts
 

@@ -12,7 +12,7 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Records = NDArray[Any]
 
-CPU, MEMORY, GPU = range(3)  # the first resource columns; named resources follow
+CPU, MEMORY, GPU, TASKS = range(4)  # the first resource columns; named resources follow
 SLACK_COLUMNS = slice(CPU, MEMORY + 1)  # only these are ever overcommitted
 DEVICE_SLOTS = 64
 MANY = 1 << 40  # more instances than any job has

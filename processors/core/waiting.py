@@ -73,7 +73,7 @@ def why_waiting(world: World, account: Account) -> Reason:
 
 def _why_away_from_home(world: World, job: Job) -> Reason:
     homes = homes_of(world.state, job)
-    instance = job.slots.index(WAITING)
+    instance = next(job.slots.where(WAITING)).start
     node = world.state.nodes[homes[instance]]
     if node.is_open:
         return Reason("no_room", f"instance {instance} runs only on {node.spec.name}, which cannot take it now")

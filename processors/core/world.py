@@ -167,7 +167,7 @@ class World:
 
     def _open_account(self, job: Job) -> Account:
         account = self.accounts[job.id] = self._touched[job.id] = Account(job)
-        self.fitter.mix.note(job.spec)
+        self.fitter.mix.note(job)
         self._watch(job, job.spec, True)
         self.agenda.note_change(job)
         return account

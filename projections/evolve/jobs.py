@@ -4,6 +4,7 @@ from paceline.events import decisions as d
 from paceline.events.specs import LONG_RUNNING
 from paceline.projections.evolve.registry import add_slots, changed, folds, settle_waiting, start_waiting
 from paceline.projections.limit_use import OWNERS_KEPT, LimitUse
+from paceline.projections.ranges import Ranges
 from paceline.projections.state import (
     RUNNING,
     WAITING,
@@ -34,8 +35,8 @@ def _job_accepted(state: State, event: d.JobAccepted) -> None:
         submitted=now,
         waiting_since=now,
         after=list(event.after),
-        slots=bytearray(instances),
-        attempts=[0] * instances,
+        slots=Ranges.of(WAITING, instances),
+        attempts=Ranges.of(0, instances),
         parent=event.parent,
     )
     if use := state.pools[spec.pool].limit_use.get(event.owner):
@@ -77,12 +78,10 @@ def _job_scaled(state: State, event: d.JobScaled) -> None:
     if added > 0:
         start_waiting(state, job)
         add_slots(job, added, WAITING)
-        for run in job.runs.values():
-            # An instance that was scaled away may still be stopping when it is wanted again.
-            if run.instance < event.instances:
-                job.slots[run.instance] = RUNNING
+        # An instance that was scaled away may still be stopping when it is wanted again.
+        job.slots.set([run.instance for run in job.runs.values() if run.instance < event.instances], RUNNING)
     else:
-        del job.slots[event.instances :]
+        job.slots.resize(event.instances, WAITING)
         job.resting = {instance: until for instance, until in job.resting.items() if instance < event.instances}
         job.failures = {instance: count for instance, count in job.failures.items() if instance < event.instances}
         if job.rollout:

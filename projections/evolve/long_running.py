@@ -31,7 +31,7 @@ def _daemon_pinned(state: State, event: d.DaemonPinned) -> None:
     for instance, node in zip(event.instances, event.nodes, strict=True):
         for by_instance in (job.homes, job.resting, job.failures, job.rollout.unready_since):
             by_instance.pop(instance, None)
-        job.slots[instance] = WAITING if node else ABSENT
+        job.slots.set([instance], WAITING if node else ABSENT)
         if node:
             job.homes[instance] = node
     settle_waiting(job)

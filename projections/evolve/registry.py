@@ -26,8 +26,8 @@ def changed(state: State, job: int) -> Job:
 
 
 def add_slots(job: Job, count: int, slot: int) -> None:
-    job.slots.extend([slot] * count)
-    job.attempts.extend([0] * (len(job.slots) - len(job.attempts)))
+    job.slots.resize(len(job.slots) + max(0, count), slot)
+    job.attempts.resize(max(len(job.slots), len(job.attempts)), 0)
 
 
 def start_waiting(state: State, job: Job) -> None:

@@ -43,10 +43,12 @@ def _orphans_found(state: State, event: d.OrphansFound) -> None:
 def _runs_placed(state: State, event: d.RunsPlaced) -> None:
     job = changed(state, event.job)
     now, seq, version, number = state.cell.time, state.cell.seq, event.version, event.first_run
-    slots, attempts, own_runs, all_runs, runs_on = job.slots, job.attempts, job.runs, state.runs, state.runs_on
-    for instance, node, gpus in zip(event.instances, event.nodes, event.gpus or repeat(0), strict=False):
-        slots[instance] = RUNNING
-        attempts[instance] = attempt = attempts[instance] + 1
+    own_runs, all_runs, runs_on = job.runs, state.runs, state.runs_on
+    job.slots.set(event.instances, RUNNING)
+    attempts = job.attempts.increment(event.instances)
+    for instance, attempt, node, gpus in zip(
+        event.instances, attempts, event.nodes, event.gpus or repeat(0), strict=False
+    ):
         run = Run(number, event.job, instance, attempt, version, node, gpus, now, seq)
         own_runs[number] = all_runs[number] = runs_on[node][number] = run
         number += 1
@@ -70,15 +72,14 @@ def _runs_stopping(state: State, event: d.RunsStopping) -> None:
 @folds
 def _runs_ended(state: State, event: d.RunsEnded) -> None:
     job = changed(state, event.job)
-    slot, slots, all_runs, runs_on = SLOT_OF[event.then], job.slots, state.runs, state.runs_on
+    slot, size, all_runs, runs_on = SLOT_OF[event.then], len(job.slots), state.runs, state.runs_on
     if slot == WAITING:
         start_waiting(state, job)
     ended = [job.runs.pop(run) for run in event.runs]
     for run in ended:
         del all_runs[run.id], runs_on[run.node][run.id]
-    instances = [run.instance for run in ended if run.instance < len(slots)]
-    for instance in instances:
-        slots[instance] = slot
+    instances = [run.instance for run in ended if run.instance < size]
+    job.slots.set(sorted(instances), slot)
     if event.until is not None:
         job.resting.update(dict.fromkeys(instances, event.until))
     if event.reason and event.reason.code == "update":
@@ -115,6 +116,6 @@ def _note_volumes_used(state: State, job: Job, runs: Iterable[Run]) -> None:
 def _instances_requeued(state: State, event: d.InstancesRequeued) -> None:
     job = changed(state, event.job)
     start_waiting(state, job)
+    job.slots.set(event.instances, WAITING)
     for instance in event.instances:
-        job.slots[instance] = WAITING
         job.resting.pop(instance, None)

@@ -16,9 +16,14 @@ def _size_wanted(state: State, event: d.SizeWanted) -> None:
     job = changed(state, event.job)
     if not job.runs or next(reversed(job.runs.values())).seq != state.cell.seq:  # a wait met only in part goes on
         start_waiting(state, job)
-    job.slots = job.slots.replace(bytes([WAITING]), bytes([ABSENT]))
+    for waiting in list(job.slots.where(WAITING)):
+        job.slots.fill(waiting, ABSENT)
     add_slots(job, event.waiting - job.slots.count(ABSENT), ABSENT)
-    job.slots = job.slots.replace(bytes([ABSENT]), bytes([WAITING]), event.waiting)
+    left = event.waiting
+    for absent in list(job.slots.where(ABSENT)):
+        if left > 0:
+            job.slots.fill(absent[:left], WAITING)
+        left -= len(absent)
     settle_waiting(job)
 
 

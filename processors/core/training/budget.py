@@ -104,7 +104,7 @@ class Budget:
         now = self._world.now
         # Of like jobs the shortest stands for all, since it may backfill the most.
         jobs = sorted(self._jobs, key=lambda job: -latest_end(job, now)) if self._world.holders else self._jobs
-        shapes = {(selector_of(job.spec), *job.spec.groups[0].resources.items()): job for job in jobs}
+        shapes = {(selector_of(job), *job.spec.groups[0].resources.items()): job for job in jobs}
         usable = np.zeros(len(fleet), np.int64)
         for job in shapes.values():
             selector = fitter.selector(job)
