@@ -98,7 +98,9 @@ class Gauge:
         while self._changes and self._changes[-1]["at"] <= now:
             change = self._changes.pop()["usage"]
             self._usage[change["job"]] = change["resources"]["cpu"]
-        self.services_waiting = max(self.services_waiting, sum(not state.by_name[name].runs for name in self._usage))
+        self.services_waiting = max(
+            self.services_waiting, sum(not job.runs for name in self._usage for job in state.by_name[name].values())
+        )
         for node, runs in state.runs_on.items():
             jobs = Counter(run.job for run in runs.values())
             self._demand[node] = sum(self._cores(state, job) * count for job, count in jobs.items())

@@ -40,6 +40,8 @@ class Answered(Struct, frozen=True, kw_only=True):
     code: str = ""
     reason: str = ""
     first_seq: int | None = None
+    changes: list[str] = []  # what an update changed, a line for each key
+    summary: str = ""  # of an invalid request: what is wrong, with none of its values
 
 
 class Measurement(Struct, frozen=True):

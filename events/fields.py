@@ -20,11 +20,14 @@ _FLAGS = {"true": True, "True": True, "TRUE": True, "false": False, "False": Fal
 
 
 class FieldError(InputError):
-    """A wrong value. Its message is the path followed by `problem`, and the path grows as it is passed up."""
+    """A wrong value. Its message is the path followed by `problem`, and the path grows as it is passed up.
 
-    def __init__(self, problem: str, *path: str | int) -> None:
+    `rule` says the same without quoting the value.
+    """
+
+    def __init__(self, problem: str, *path: str | int, rule: str = "is not valid") -> None:
         super().__init__(problem, path)
-        self.problem = problem
+        self.problem, self.rule = problem, rule
 
     def under(self, *keys: str | int) -> Self:
         self.path = (*keys, *self.path)
@@ -59,7 +62,7 @@ def quote(value: object) -> str:
 
 
 def expected(what: str, value: object) -> FieldError:
-    return FieldError(f"must be {what}, but is {quote(value)}.")
+    return FieldError(f"must be {what}, but is {quote(value)}.", rule=f"must be {what}")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -71,7 +74,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def unknown_key(key: object, known: Collection[str]) -> FieldError:
     hint = suggestion(str(key), known) or f" The keys here are: {', '.join(known)}."
-    return FieldError(f"is not a known key.{hint}", str(key))
+    return FieldError(f"is not a known key.{hint}", str(key), rule="is not a known key")
 
 
 def text(value: object) -> str:
@@ -144,7 +147,9 @@ def one_of(*choices: str) -> Reader[str]:
     def read(value: object) -> str:
         if isinstance(value, str) and value in choices:
             return value
-        raise FieldError(expected(listed, value).problem + suggestion(quote(value).strip("'"), choices))
+        raise FieldError(
+            expected(listed, value).problem + suggestion(quote(value).strip("'"), choices), rule=f"must be {listed}"
+        )
 
     return read
 
@@ -208,5 +213,5 @@ def read_keys(value: object, table: Mapping[str, Reader[Any]], *required: str) -
                 raise error.under(key) from None
     for key in required:
         if key not in fields:
-            raise FieldError("is missing.", key)
+            raise FieldError("is missing.", key, rule="is missing")
     return fields

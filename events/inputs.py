@@ -18,13 +18,13 @@ class Request(Struct, frozen=True, kw_only=True):
 
 
 class SubmitJob(Request, frozen=True, kw_only=True):
-    """Create a job, or update the live one of that name."""
+    """Create a job, or update the live one of that name in its pool."""
 
     spec: JobSpec
 
 
 class CancelJob(Request, frozen=True, kw_only=True):
-    """Stop a job, given by name or uid."""
+    """Stop a job, given by name, by pool and name, or by uid."""
 
     job: str
 
@@ -102,14 +102,15 @@ class BadRequest(Request, frozen=True, kw_only=True):
     code: Literal["malformed", "invalid", "too_large", "quarantined"]
     reason: str
     job: str = ""
+    summary: str = ""  # what is wrong, with none of the request's values
 
 
 class RunsExited(Struct, frozen=True, kw_only=True):
     """A sink's report that runs are over, as columns. Repeats are harmless.
 
     A cause is `exited` (by itself), `stopped` (it was told to), `unstartable`, `unhealthy`,
-    `out_of_memory` or `vanished` (no exit code survived). Death by a signal is 128 plus its number;
-    -1 means no exit code.
+    `out_of_memory`, `volume_missing` or `vanished` (no exit code survived). Death by a signal is
+    128 plus its number; -1 means no exit code.
     """
 
     runs: list[int]

@@ -1,9 +1,13 @@
-"""What publishers read on the outcomes topic: JSON, keyed by job name."""
+"""What publishers read on the outcomes topic: JSON, keyed by job name.
+
+Every publisher reads every outcome, so none quotes a manifest.
+"""
 
 import msgspec
 from msgspec import Struct
 
 from paceline.events.decisions import Answered
+from paceline.events.redaction import public_answer
 
 
 class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -42,7 +46,7 @@ def outcome_of(answer: Answered, seq: int) -> Outcome:
         volume=answer.name if answer.kind == "volume" else None,
         state=answer.state,
         code=answer.code or None,
-        reason=answer.reason or None,
+        reason=public_answer(answer) or None,
     )
 
 

@@ -9,7 +9,17 @@ import msgspec
 from msgspec import Struct
 
 from paceline.events import limits
-from paceline.events.fields import ContradictionError, FieldError, Reader, integer, matching, one_of, quote, read_keys
+from paceline.events.fields import (
+    ContradictionError,
+    FieldError,
+    Reader,
+    integer,
+    matching,
+    one_of,
+    quote,
+    read_keys,
+    show_path,
+)
 from paceline.events.inputs import (
     BadRequest,
     CancelJob,
@@ -28,6 +38,8 @@ from paceline.events.inputs import (
 )
 from paceline.events.json_text import DECODER
 from paceline.events.manifests import parse_manifest, parse_settings, provisions, values
+from paceline.events.manifests.cluster import POOL_KEYS, SETTINGS_KEYS
+from paceline.events.manifests.jobs import JOB_KEYS
 from paceline.events.manifests.writing import stated_fields
 from paceline.events.specs import HOUR, JobSpec, PoolSpec
 from paceline.events.units import parse_duration
@@ -65,8 +77,8 @@ def _rollout(value: object) -> SteerRollout:
 
 def _delete_volumes(value: object) -> DeleteVolumes:
     if isinstance(value, dict):
-        return DeleteVolumes(**read_keys(value, _INSTANCE_KEYS | {"job": values.name}, "job"))
-    return DeleteVolumes(job=values.name(value))
+        return DeleteVolumes(**read_keys(value, _INSTANCE_KEYS, "job"))
+    return DeleteVolumes(job=values.job_reference(value))
 
 
 def _drain(value: object) -> DrainNode:
@@ -97,6 +109,10 @@ ACTIONS: dict[str, Reader[RequestEvent]] = {
     "remove_node": lambda node: RemoveNode(node=values.name(node)),
 }
 _REQUEST_KEYS: dict[str, Reader[Any]] = {"id": _request_id, "owner": values.owner, **ACTIONS}
+_OWN_KEYS = {
+    *(*_REQUEST_KEYS, *_SCALE_KEYS, *_INSTANCE_KEYS, *_ROLLOUT_KEYS, "node", "deadline", "notice"),
+    *(*JOB_KEYS, *POOL_KEYS, *SETTINGS_KEYS, "cpu", "memory", "gpu", "disk"),
+}
 
 
 def parse_request(raw: bytes) -> RequestEvent:
@@ -115,7 +131,18 @@ def parse_request(raw: bytes) -> RequestEvent:
     try:
         return _read(document)
     except FieldError as error:
-        return _bad("invalid", str(error) if error.path else f"The request {error.problem}", document, raw)
+        bad = _bad("invalid", str(error) if error.path else f"The request {error.problem}", document, raw)
+        return msgspec.structs.replace(bad, summary=_summary(error))
+
+
+def _summary(error: FieldError) -> str:
+    """The path as far as it is made of Paceline's own keys. Those that a user chose are part of the manifest."""
+    shown: list[str | int] = []
+    for key in error.path:
+        if isinstance(key, str) and (key not in _OWN_KEYS or shown[-1:] == ["env"]):
+            return f"an entry of {show_path(tuple(shown)) or 'the request'} {error.rule}."
+        shown.append(key)
+    return f"{show_path(tuple(shown)) or 'the request'} {error.rule}."
 
 
 def _decode_avro(raw: bytes) -> Any:
@@ -136,7 +163,8 @@ def _read(document: dict[str, Any]) -> RequestEvent:
     fields = read_keys(document, _REQUEST_KEYS)
     request_id, owner = fields.pop("id", ""), fields.pop("owner", "")
     if len(fields) != 1:
-        raise FieldError(f"needs exactly one of {', '.join(ACTIONS)}, but has {' and '.join(fields) or 'none'}.")
+        rule = f"needs exactly one of {', '.join(ACTIONS)}, but has {' and '.join(fields) or 'none'}"
+        raise FieldError(f"{rule}.", rule=rule)
     event: RequestEvent = fields.popitem()[1]
     content = msgspec.json.encode([type(event).__name__, owner, _content(event)], order="sorted")
     return msgspec.structs.replace(event, id=request_id, owner=owner, digest=_digest(content))
@@ -172,7 +200,11 @@ def _or_empty(read: Reader[str], value: object) -> str:
 def _named_job(document: dict[str, Any]) -> object:
     manifest = document.get("apply")
     if isinstance(manifest, dict):
-        return None if manifest.get("kind") in ("Pool", "Settings") else manifest.get("name")
+        return (
+            None
+            if manifest.get("kind") in ("Pool", "Settings")
+            else manifest.get("name") or manifest.get("generate_name")
+        )
     action = next((document[key] for key in _JOB_ACTIONS if document.get(key) is not None), None)
     return action.get("job") if isinstance(action, dict) else action
 

@@ -146,6 +146,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     volume_path: str = ""  # where a stateful instance's container sees its volume
     training: Training | None = None  # set exactly when the type is `training`
     attached: bool = False  # a reader follows its output, so its tasks wait rather than lose any
+    generate_name: bool = False  # in a request: `name` is only the start of a name
     run_as: str = ""  # set at admission: the principal whose rights its tasks have, if not the job's own
 
     @property
@@ -169,6 +170,13 @@ class JobSpec(Struct, frozen=True, kw_only=True):
         return self.groups[self.group_index(instance)]
 
 
+class JobDefaults(Struct, frozen=True, kw_only=True):
+    """What a pool's jobs get for what they leave out."""
+
+    resources: Resources = {}
+    time_limit: int | None = None
+
+
 class PoolSpec(Struct, frozen=True, kw_only=True):
     """A pool. A resource that a limit does not name is unlimited."""
 
@@ -188,6 +196,8 @@ class PoolSpec(Struct, frozen=True, kw_only=True):
     managers: tuple[str, ...] = ()
     delegates: tuple[str, ...] = ()  # who may name another owner
     tolerates: tuple[str, ...] = ()  # the taint keys that its users' jobs may tolerate
+    defaults: JobDefaults = JobDefaults()
+    max_time_limit: int | None = None
 
 
 class NodeSpec(Struct, frozen=True, kw_only=True):
@@ -228,6 +238,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     brake_for: int = 5 * MINUTE  # how long the work of nodes that fall silent together is left alone; 0 is no brake
     resize_cost: int = 0
     paused: bool = False  # nothing is started
+    max_live_jobs: int = 50_000  # of each principal
+    max_stored_bytes: int = 128 << 20  # of the manifests of each principal's live jobs
 
 
 class SettingsChange(Struct, frozen=True, kw_only=True):
@@ -242,6 +254,8 @@ class SettingsChange(Struct, frozen=True, kw_only=True):
     brake_for: int | None = None
     resize_cost: int | None = None
     paused: bool | None = None
+    max_live_jobs: int | None = None
+    max_stored_bytes: int | None = None
 
 
 def parent_pool(name: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from paceline.events import decisions as d
+from paceline.events.redaction import may_quote_manifest
 from paceline.events.specs import SECOND
 from paceline.events.units import show_duration, show_resources
 from paceline.projections.state import Job, State
@@ -22,13 +23,19 @@ class HistoryLine(Struct, kw_only=True, omit_defaults=True):
     job: str | None = None  # its uid, in the history of a node, pool or principal
 
 
+def rejection(answer: d.Answered) -> d.Reason | None:
+    return d.Reason(answer.code, answer.reason) if may_quote_manifest(answer) else None
+
+
 def history_lines(state: State, event: d.Decision) -> Iterator[tuple[int, HistoryLine]]:
     """Pairs of a job's number and a line. Call it just before `evolve`, while the runs that end are still known."""
     seq, time = state.cell.seq, state.cell.time / SECOND
     match event:
         case d.Answered(kind="job", first_seq=None, change=change) if event.uid and change != "created":
             text = f"{event.principal} asked to {event.action} it" + (f": {event.reason}" if event.reason else "")
-            line = HistoryLine(seq=seq, time=time, event="requested", text=text, principal=event.principal)
+            line = HistoryLine(
+                seq=seq, time=time, event="requested", text=text, principal=event.principal, reason=rejection(event)
+            )
             yield int(event.uid.rpartition("@")[2]), line
         case d.JobAccepted(spec=spec):
             asks = " + ".join(f"{group.instances} x ({show_resources(group.resources)})" for group in spec.groups)
@@ -42,7 +49,7 @@ def history_lines(state: State, event: d.Decision) -> Iterator[tuple[int, Histor
             yield from ((job, line) for job in event.jobs)
         case d.ProgressMeasured() | d.SizeWanted() | d.Paced(resized=False):
             return
-        case d.RunsStopping(reason=reason) if claimant := state.find_job(reason.claimant):
+        case d.RunsStopping(reason=reason) if claimant := state.job_with_uid(reason.claimant):
             name, text = _describe(state.jobs[event.job], event, state.cell.time)
             line = HistoryLine(seq=seq, time=time, event=name, text=text, principal=claimant.principal, reason=reason)
             yield event.job, line

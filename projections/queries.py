@@ -1,6 +1,7 @@
 """Reading the projections, and waiting for them to move."""
 
 import asyncio
+import copy
 import heapq
 from bisect import bisect_left, bisect_right
 from collections.abc import Awaitable, Callable, Collection, Hashable, Iterator
@@ -19,10 +20,12 @@ from paceline.projections.filters import JobFilter
 from paceline.projections.history import HistoryLine
 from paceline.projections.keyframes import Keyframes
 from paceline.projections.moment import PRESENT, Moment, check_within
+from paceline.projections.names import Namesake, choose, job_number, parse_reference
 from paceline.projections.past import fold_until
 from paceline.projections.series import Series
 from paceline.projections.state import Job, State
-from paceline.projections.store import PLACE_SIZE, Observer, Projection, job_number, place_of
+from paceline.projections.store import PLACE_SIZE, Observer, Projection, place_of
+from paceline.projections.viewers import JOURNAL_HOLDER, STRANGER, Viewer
 from paceline.projections.views import JobView, NodeView, RunView, job_view, node_view, run_view
 
 T = TypeVar("T")
@@ -38,10 +41,10 @@ class Page(Struct, Generic[T]):
 
 
 class Listing:
-    """Queries of a projection as it stands. A name means the latest job to bear it."""
+    """Queries of a projection as it stands. A bare name that could mean several jobs raises `AmbiguousNameError`."""
 
-    def __init__(self, projection: Projection) -> None:
-        self._projection = projection
+    def __init__(self, projection: Projection, viewer: Viewer = JOURNAL_HOLDER) -> None:
+        self._projection, self.viewer = projection, viewer
         self._moments: dict[Moment, Listing] = {}
         self._travelling = asyncio.Lock()
 
@@ -57,6 +60,11 @@ class Listing:
     def keyframes(self) -> Keyframes:
         return self._projection.keyframes
 
+    def seen_by(self, viewer: Viewer) -> "Listing":
+        listing = copy.copy(self)
+        listing.viewer = viewer
+        return listing
+
     async def at(self, bus: Bus, moment: Moment) -> "Listing":
         """The same queries, of the past. Raises `InputError` for a moment that the journal does not reach."""
         check_within(moment, self.keyframes.began, self.position.seq)
@@ -67,7 +75,7 @@ class Listing:
             self._moments[moment] = past
             if len(self._moments) > _MOMENTS_KEPT:
                 del self._moments[next(iter(self._moments))]
-        return past
+        return past.seen_by(self.viewer)
 
     async def _travel(self, bus: Bus, moment: Moment) -> "Listing":
         state, position = self.keyframes.before(moment)
@@ -89,7 +97,8 @@ class Listing:
         sources = [self._live_jobs(start, newest_first)]
         if not live_only:
             sources.append(projection.past_jobs_before(start) if newest_first else projection.past_jobs(start))
-        return ((place.hex(), view) for place, view in heapq.merge(*sources, key=itemgetter(0), reverse=newest_first))
+        rows = heapq.merge(*sources, key=itemgetter(0), reverse=newest_first)
+        return ((place.hex(), self.viewer.job(view)) for place, view in rows)
 
     def _live_jobs(self, after: bytes, newest_first: bool) -> Iterator[tuple[bytes, JobView]]:
         numbers = list(self.state.jobs)
@@ -99,12 +108,35 @@ class Listing:
             numbers = numbers[bisect_right(numbers, after, key=place_of) :]
         return ((place_of(number), job_view(self.state.jobs[number])) for number in numbers)
 
+    def namesakes(self, name: str) -> list[Namesake]:
+        return self.state.namesakes(name) + self._projection.namesakes(name)
+
+    def _find(self, written: str) -> tuple[int, ...] | None:
+        reference = parse_reference(written)
+        if reference.uid:
+            return job_number(reference.uid) or 0, 0, 0
+        chosen = choose(reference, self.namesakes(reference.name), self.viewer.name)
+        return chosen and chosen.order
+
     def live_job(self, reference: str) -> Job | None:
-        return self.state.find_job(reference)
+        if job_number(reference):
+            return self.state.job_with_uid(reference)
+        view = self.job(reference)
+        return self.state.job_with_uid(view.uid) if view and view.uid else None
 
     def job(self, reference: str) -> JobView | None:
-        live = self.live_job(reference)
-        return job_view(live) if live else self._projection.past_job(reference)
+        view = self._job_at(order) if (order := self._find(reference)) else None
+        return view if view and ("@" not in reference or view.uid == reference) else None
+
+    def last_rejected(self, name: str) -> JobView | None:
+        latest = max((each for each in self._projection.namesakes(name) if not each.uid), default=None)
+        return self._job_at(latest.order) if latest else None
+
+    def _job_at(self, order: tuple[int, ...]) -> JobView | None:
+        number, rejected_in, _ = order
+        live = None if rejected_in else self.state.jobs.get(number)
+        view = job_view(live) if live else self._projection.past_job(order)
+        return view and self.viewer.job(view)
 
     def runs(self, reference: str, last: int | None = None) -> list[RunView] | None:
         """With `last`, only that many: the latest to start of the live ones, and then the latest to end."""
@@ -119,7 +151,7 @@ class Listing:
         if number := job_number(job.uid or ""):
             if live := self.state.jobs.get(number):
                 yield from (run_view(job.name, run) for run in reversed(live.runs.values()))
-            yield from self._projection.ended_runs(number, job.name, newest_first=True)
+            yield from self._projection.ended_runs(number, job.name, self.viewer.is_insider(job), newest_first=True)
 
     def run(self, reference: str, run: int) -> RunView | None:
         live = self.live_job(reference)
@@ -130,7 +162,7 @@ class Listing:
 
     def _runs_of(self, job: JobView) -> Iterator[RunView]:
         if number := job_number(job.uid or ""):
-            yield from self._projection.ended_runs(number, job.name)
+            yield from self._projection.ended_runs(number, job.name, self.viewer.is_insider(job))
             if live := self.state.jobs.get(number):
                 yield from (run_view(job.name, run) for run in live.runs.values())
 
@@ -139,8 +171,11 @@ class Listing:
         if job is None:
             return None
         if number := job_number(job.uid or ""):
-            return self._projection.history(number, last)
-        return self._projection.rejection(job.name)
+            lines = self._projection.history(number, last)
+        else:
+            lines = self._projection.rejection(self._find(reference) or ())
+        is_insider = self.viewer.is_insider(job)
+        return [self.viewer.line(line, is_insider) for line in lines]
 
     def nodes(self) -> list[NodeView]:
         """In order of name."""
@@ -159,11 +194,12 @@ class Listing:
 class Queries(Listing):
     """Queries of a projection that follows the journal. No wait has a timeout of its own.
 
-    `barrier` returns once all that the journal had committed at its call is folded.
+    `barrier` returns once all that the journal had committed at its call is folded. Callers share it, so it
+    shows what a stranger may see: use `seen_by`.
     """
 
     def __init__(self, projection: Projection, barrier: Callable[[], Awaitable[None]]) -> None:
-        super().__init__(projection)
+        super().__init__(projection, STRANGER)
         self.barrier = barrier
         self._waiting: dict[Hashable, set[asyncio.Future[None]]] = {}
 
@@ -205,12 +241,9 @@ class Queries(Listing):
             await self._wait_for((principal, request))
         return found
 
-    async def ended(self, reference: str) -> JobView | None:
-        """Wait for the end of the job that the reference means now."""
-        if live := self.live_job(reference):
-            reference = live.uid
-            await self._wait_for(reference)
-        return self.job(reference)
+    async def ended(self, uid: str) -> None:
+        if self.state.job_with_uid(uid):
+            await self._wait_for(uid)
 
     async def _wait_for(self, subject: Hashable) -> None:
         woken: asyncio.Future[None] = asyncio.get_running_loop().create_future()

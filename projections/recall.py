@@ -11,6 +11,7 @@ from msgspec import Struct
 from paceline.events.decisions import Answered, JobState, Measurement
 from paceline.events.inputs import CancelJob, Input, ReleaseInstance, Request, ScaleJob, SteerRollout, SubmitJob
 from paceline.events.specs import DAY
+from paceline.projections.names import Namesake, Reference, job_number, parse_reference
 from paceline.projections.state import Job
 
 REQUEST_MEMORY = 7 * DAY
@@ -27,23 +28,38 @@ class FirstAnswer(Struct, frozen=True, array_like=True):
 class EndedJob(Struct, frozen=True, array_like=True):
     uid: str
     state: JobState
+    pool: str
+    principal: str
+    owner: str
     lessons: list[Measurement] = []
+
+    @property
+    def namesake(self) -> Namesake:
+        return Namesake((job_number(self.uid) or 0, 0, 0), self.uid, self.pool, self.principal, self.owner, False)
 
 
 class Recall(Struct):
     """The core adds to this as it decides, so that later inputs of the round see the earlier ones."""
 
     answers: dict[RequestKey, FirstAnswer] = {}
-    ended: dict[str, EndedJob] = {}  # by uid, and by name for the latest job to bear it
+    ended: dict[str, list[EndedJob]] = {}  # by uid; and by name, the latest of each pool, principal and owner
 
     def note_answer(self, answer: Answered, seq: int, time: int) -> None:
         if is_first_answer(answer):
             self.answers[answer.principal, answer.request] = FirstAnswer(seq, time, answer)
 
     def note_end(self, job: Job) -> None:
-        self.ended[job.name] = self.ended[job.uid] = EndedJob(
-            job.uid, job.state, job.pace.measurements if job.pace else []
-        )
+        lessons = job.pace.measurements if job.pace else []
+        end = EndedJob(job.uid, job.state, job.spec.pool, job.principal, job.owner, lessons)
+        others = [
+            each
+            for each in self.ended.get(job.name, ())
+            if (each.pool, each.principal, each.owner) != (end.pool, end.principal, end.owner)
+        ]
+        self.ended[job.uid], self.ended[job.name] = [end], [*others, end]
+
+    def ended_as(self, reference: Reference) -> list[EndedJob]:
+        return self.ended.get(reference.uid or reference.name, [])
 
 
 def is_first_answer(answer: Answered) -> bool:
@@ -63,4 +79,4 @@ def wanted(inputs: Iterable[Input]) -> tuple[set[RequestKey], set[str]]:
             jobs.update(event.spec.after, [event.spec.name] if event.spec.training else [])
         elif isinstance(event, CancelJob | ScaleJob | SteerRollout | ReleaseInstance):
             jobs.add(event.job)
-    return requests, jobs
+    return requests, {each.uid or each.name for each in map(parse_reference, jobs)}

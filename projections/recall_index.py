@@ -16,7 +16,7 @@ _MOST_FORGOTTEN_AT_ONCE = 100_000
 
 _pack = msgspec.msgpack.Encoder().encode
 _unpack_answer = msgspec.msgpack.Decoder(FirstAnswer).decode
-_unpack_ended = msgspec.msgpack.Decoder(EndedJob).decode
+_unpack_ended = msgspec.msgpack.Decoder(list[EndedJob]).decode
 
 
 def recall_layout() -> str:
@@ -33,12 +33,15 @@ class RecallIndex:
         get = self._store.get
         return Recall(
             answers={key: _unpack_answer(row) for key in requests if (row := get(_ANSWERS + _pack(key)))},
-            ended={job: _unpack_ended(row) for job in jobs if (row := get(_ENDED + job.encode()))},
+            ended=self._ended(jobs),
         )
 
-    def note(self, seq: int, time: int, decisions: Iterable[Decision], ended: Iterable[Job]) -> None:
+    def _ended(self, jobs: Iterable[str]) -> dict[str, list[EndedJob]]:
+        return {job: _unpack_ended(row) for job in jobs if (row := self._store.get(_ENDED + job.encode()))}
+
+    def note(self, seq: int, time: int, decisions: Iterable[Decision], ended: list[Job]) -> None:
         """Add what one round answered and ended."""
-        news = Recall()
+        news = Recall(ended=self._ended({job.name for job in ended}))
         for decision in decisions:
             if isinstance(decision, Answered):
                 news.note_answer(decision, seq, time)

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from paceline.events.redaction import public_reason
+from paceline.projections.names import parse_reference
 from paceline.projections.state import Job, Rollout, Run, State
 
 
@@ -36,11 +38,13 @@ class RolloutView(Struct, kw_only=True):
 
 
 class VolumeView(Struct, kw_only=True):
-    """`in use` has a live job, `retained` has none or was scaled away, and `unreachable` is on a lost node."""
+    """`in use` has a live job, `retained` has none or was scaled away, `unreachable` is on a lost node, and
+    `missing` is gone from its node.
+    """
 
     job: str
     instance: int
-    state: Literal["in use", "retained", "unreachable"]
+    state: Literal["in use", "retained", "unreachable", "missing"]
     node: str
     pool: str
 
@@ -74,23 +78,26 @@ def rollout_view(job: Job, rollout: Rollout, outdated: list[Run]) -> RolloutView
         ready=ready,
         updated=ready - sum(run.is_available for run in outdated),
         outdated=len(outdated),
-        reason=reason.text if reason else None,
+        reason=public_reason(reason).text if reason else None,
         failure=rollout.failure.text if rollout.failure else None,
     )
 
 
-def volume_views(state: State) -> list[VolumeView]:
-    views = []
-    for name, volumes in sorted(state.volumes.items()):
-        job = state.by_name.get(name)
+def volume_views(state: State, job_name: str = "") -> list[VolumeView]:
+    views, wanted = [], parse_reference(job_name)
+    for (pool, name), volumes in sorted(state.volumes.items(), key=lambda item: item[0][::-1]):
+        if wanted.name not in ("", name) or wanted.pool not in ("", pool):
+            continue
+        job = state.job_named(pool, name)
         instances = job.instances if job and job.spec.type == "stateful" else 0
         for instance, volume in sorted(volumes.items()):
             use: Literal["in use", "retained"] = "in use" if instance < instances else "retained"
+            node = state.nodes[volume.node]
             views.append(
                 VolumeView(
                     job=name,
                     instance=instance,
-                    state=use if state.nodes[volume.node].up else "unreachable",
+                    state="unreachable" if not node.up else "missing" if node.lacks(volume) else use,
                     node=volume.node,
                     pool=volume.pool,
                 )

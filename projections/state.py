@@ -19,6 +19,7 @@ from paceline.events.specs import (
 )
 from paceline.projections.incidents import Incidents
 from paceline.projections.limit_use import LimitUse
+from paceline.projections.names import Namesake, job_number
 from paceline.projections.ranges import Ranges
 from paceline.projections.recent_use import RecentUse
 
@@ -57,12 +58,17 @@ class Run(Struct, gc=False, array_like=True):
 class Rollout(Struct, kw_only=True):
     """Where a long-running job's update stands."""
 
-    good: int | None = None  # the last version that came up whole
+    proven: list[int] = []  # the latest versions that came up whole and were not rolled back, oldest first
     paused: bool = False
     restart_below: int = 0  # runs with a lower number are outdated, whatever their version
     done: bool = False
     failure: Reason | None = None  # why the latest update rolled back by itself
     unready_since: dict[int, int] = {}  # by instance, since the update reached it
+
+    @property
+    def good(self) -> int | None:
+        """The last version that came up whole."""
+        return self.proven[-1] if self.proven else None
 
 
 class Pace(Struct, kw_only=True):
@@ -189,6 +195,9 @@ class Node(Struct, kw_only=True):
     def is_open(self) -> bool:
         return self.up and self.drain_deadline is None and not self.spec.cordoned
 
+    def lacks(self, volume: Volume) -> bool:
+        return volume.id in self.spec.missing_volumes
+
 
 class Pool(Struct, kw_only=True):
     spec: PoolSpec
@@ -227,10 +236,10 @@ class State(Struct, kw_only=True):
     pools: dict[str, Pool] = field(
         default_factory=lambda: {name: Pool(spec=PoolSpec(name=name)) for name in (ROOT_POOL, DEFAULT_POOL)}
     )
-    by_name: dict[str, Job] = {}
+    by_name: dict[str, dict[str, Job]] = {}  # and then by pool
     runs: dict[int, Run] = {}
     runs_on: dict[str, dict[int, Run]] = {}
-    volumes: dict[str, dict[int, Volume]] = {}  # by job name and instance
+    volumes: dict[tuple[str, str], dict[int, Volume]] = {}  # by pool and job name, and then by instance
     scheduled: dict[int, Job] = {}  # the jobs that have a schedule
     changes: Changes = field(default_factory=Changes)
 
@@ -242,10 +251,10 @@ class State(Struct, kw_only=True):
             state.nodes[node.spec.name] = node
             state.runs_on[node.spec.name] = {}
             for volume in node.volumes:
-                state.volumes.setdefault(volume.name, {})[volume.instance] = volume
+                state.volumes.setdefault((volume.pool, volume.name), {})[volume.instance] = volume
         by_node = {name: (name, runs) for name, runs in state.runs_on.items()}
         for job in sorted(jobs, key=lambda job: job.id):
-            state.jobs[job.id] = state.by_name[job.name] = job
+            state.add_job(job)
             state.runs.update(job.runs)
             if job.spec.schedule:
                 state.scheduled[job.id] = job
@@ -258,7 +267,27 @@ class State(Struct, kw_only=True):
         changes, self.changes = self.changes, Changes()
         return changes
 
-    def find_job(self, reference: str) -> Job | None:
-        """The live job with this name or uid."""
-        job = self.by_name.get(reference.partition("@")[0])
-        return job if job and ("@" not in reference or job.uid == reference) else None
+    def add_job(self, job: Job) -> None:
+        self.jobs[job.id] = job
+        self.by_name.setdefault(job.name, {})[job.spec.pool] = job
+
+    def drop_name(self, job: Job) -> None:
+        del self.by_name[job.name][job.spec.pool]
+        if not self.by_name[job.name]:
+            del self.by_name[job.name]
+
+    def job_named(self, pool: str, name: str) -> Job | None:
+        return self.by_name[name].get(pool) if name in self.by_name else None
+
+    def job_with_uid(self, uid: str) -> Job | None:
+        job = self.jobs.get(job_number(uid) or 0)
+        return job if job and job.uid == uid else None
+
+    def namesakes(self, name: str) -> list[Namesake]:
+        """The live ones."""
+        jobs = self.by_name.get(name, {}).values()
+        return [Namesake((job.id, 0, 0), job.uid, job.spec.pool, job.principal, job.owner, True) for job in jobs]
+
+    def volumes_of(self, job: Job) -> dict[int, Volume]:
+        """By instance. They include those that an earlier job of its name and pool left."""
+        return self.volumes.get((job.spec.pool, job.name), {}) if job.spec.type == "stateful" else {}

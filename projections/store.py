@@ -14,16 +14,18 @@ import msgspec
 from paceline.events import decisions as d
 from paceline.events.bus.base import Bus
 from paceline.events.journal import Position, Round
+from paceline.events.redaction import public_reason
 from paceline.events.specs import SECOND
-from paceline.projections.history import HistoryLine, history_lines
+from paceline.projections.history import HistoryLine, history_lines, rejection
 from paceline.projections.keyframes import Keyframe, Keyframes
+from paceline.projections.names import Namesake
 from paceline.projections.series import Sample, Series
 from paceline.projections.snapshots import Snapshots, layout_of
 from paceline.projections.state import Changes, Job, Run, State
 from paceline.projections.views import JobView, RunView, job_view, run_view
 
 _PAST_JOB = b"j"  # + place: a JobView
-_NAME = b"n"  # + name + round and decision, latest first: the place of a past job that bore it
+_NAME = b"n"  # + name + pool, principal and owner + round and decision, latest first: a past job's place and uid
 _REJECTION = b"x"  # + place: the history of a rejected job
 _HISTORY = b"h"  # + job + round: that round's lines
 _ENDED_RUNS = b"r"  # + job + round + decision: the event that ended some runs, its time, and the runs
@@ -31,6 +33,7 @@ _ANSWER = b"a"  # + principal + request id + digest: the round, and the answer
 
 _NUMBER = struct.Struct(">Q")
 _PLACE = struct.Struct(">QQI")
+_AGE = struct.Struct(">QQ")
 PLACE_SIZE = _PLACE.size
 _LAST = (1 << 64) - 1
 
@@ -38,6 +41,8 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode_job = msgspec.msgpack.Decoder(JobView).decode
 _decode_lines = msgspec.msgpack.Decoder(list[HistoryLine]).decode
 _decode_runs = msgspec.msgpack.Decoder(tuple[d.RunsEnded, int, list[Run]]).decode
+_decode_named = msgspec.msgpack.Decoder(tuple[bytes, str]).decode
+_decode_whose = msgspec.msgpack.Decoder(tuple[str, str, str]).decode
 _decode_answer = msgspec.msgpack.Decoder(tuple[int, d.Answered]).decode
 
 
@@ -123,7 +128,8 @@ class Projection:
                 key = _ENDED_RUNS + _PLACE.pack(event.job, state.cell.seq, self._index)
                 put(key, _encode((msgspec.structs.replace(event, runs=[]), state.cell.time, runs)))
             case d.JobEnded():
-                put(self._name_key(state.jobs[event.job].name, self._index), place_of(event.job))
+                job = state.jobs[event.job]
+                self._keep_name(job.name, (job.spec.pool, job.principal, job.owner), place_of(job.id), job.uid)
             case d.Answered():
                 if event.request:
                     key = _answer_prefix(event.principal, event.request) + _encode(event.digest)
@@ -144,17 +150,35 @@ class Projection:
         )
         place = _PLACE.pack(cell.next_job - 1, cell.seq, self._index)
         self.snapshots.put(_PAST_JOB + place, _encode(view))
-        self.snapshots.put(self._name_key(answer.name, self._index), place)
+        self._keep_name(answer.name, ("", answer.principal, answer.principal), place, "")
         line = HistoryLine(
-            seq=cell.seq, time=view.submitted, event="rejected", text=answer.reason, principal=answer.principal
+            seq=cell.seq,
+            time=view.submitted,
+            event="rejected",
+            text=answer.reason,
+            principal=answer.principal,
+            reason=rejection(answer),
         )
         self.snapshots.put(_REJECTION + place, _encode([line]))
 
-    def _name_key(self, name: str, index: int = _LAST) -> bytes:
-        return _name_prefix(name) + _NUMBER.pack(_LAST - self.state.cell.seq) + _NUMBER.pack(_LAST - index)
+    def _keep_name(self, name: str, whose: tuple[str, str, str], place: bytes, uid: str) -> None:
+        key = _name_prefix(name) + _encode(whose) + _AGE.pack(_LAST - self.state.cell.seq, _LAST - self._index)
+        self.snapshots.put(key, _encode((place, uid)))
 
-    def _latest_bearer(self, name: str) -> bytes | None:
-        return next((place for _, place in self.snapshots.scan(_name_prefix(name), self._name_key(name))), None)
+    def namesakes(self, name: str) -> list[Namesake]:
+        """Of the ended and rejected jobs of this name, the latest of each pool, principal and owner."""
+        self.save()
+        prefix, found = _name_prefix(name), []
+        start, present = prefix, _AGE.pack(_LAST - self.state.cell.seq, 0)
+        while row := next(self.snapshots.scan(prefix, start), None):
+            group, age = row[0][: -_AGE.size], row[0][-_AGE.size :]
+            if age < present:
+                start = group + present
+                continue
+            place, uid = _decode_named(row[1])
+            found.append(Namesake(_PLACE.unpack(place), uid, *_decode_whose(group[len(prefix) :]), False))
+            start = group + _AGE.pack(_LAST, _LAST) + b"\0"
+        return found
 
     def _is_past(self, place: bytes) -> bool:
         job, rejected_in, _ = _PLACE.unpack(place)
@@ -187,18 +211,20 @@ class Projection:
             if self._is_past(place := key[len(_PAST_JOB) :]):
                 yield place, _decode_job(value)
 
-    def past_job(self, reference: str) -> JobView | None:
+    def past_job(self, order: tuple[int, ...]) -> JobView | None:
+        """By the parts of its place."""
         self.save()
-        number = job_number(reference)
-        place = place_of(number) if number else self._latest_bearer(reference)
-        row = self.snapshots.get(_PAST_JOB + place) if place and self._is_past(place) else None
-        view = _decode_job(row) if row else None
-        return view if view and reference in (view.name, view.uid) else None
+        place = _PLACE.pack(*order)
+        row = self.snapshots.get(_PAST_JOB + place) if self._is_past(place) else None
+        return _decode_job(row) if row else None
 
-    def ended_runs(self, job: int, name: str, newest_first: bool = False) -> Iterator[RunView]:
+    def ended_runs(self, job: int, name: str, whole: bool, newest_first: bool = False) -> Iterator[RunView]:
+        """Without `whole`, no reason quotes the job's manifest."""
         self.save()
         for value in self._rows_so_far(_ENDED_RUNS, job, newest_first):
             event, time, runs = _decode_runs(value)
+            if event.reason and not whole:
+                event = msgspec.structs.replace(event, reason=public_reason(event.reason))
             yield from (run_view(name, run, event, time) for run in runs)
 
     def history(self, job: int, last: int | None = None) -> list[HistoryLine]:
@@ -208,9 +234,9 @@ class Projection:
             return [line for row in rows for line in _decode_lines(row)]
         return list(islice((line for row in rows for line in reversed(_decode_lines(row))), last))[::-1]
 
-    def rejection(self, name: str) -> list[HistoryLine]:
+    def rejection(self, order: tuple[int, ...]) -> list[HistoryLine]:
         self.save()
-        row = self.snapshots.get(_REJECTION + (self._latest_bearer(name) or b""))
+        row = self.snapshots.get(_REJECTION + _PLACE.pack(*order))
         return _decode_lines(row) if row else []
 
     def answers(self, principal: str, request: str) -> list[tuple[int, d.Answered]]:
@@ -224,12 +250,6 @@ async def open_projection(bus: Bus, folder: Path) -> AsyncIterator[Projection]:
     layout = layout_of(JobView, HistoryLine, d.RunsEnded, d.Answered, Sample, Keyframe)
     with closing(await Snapshots.open(folder, bus, layout)) as snapshots:
         yield Projection(snapshots)
-
-
-def job_number(reference: str) -> int | None:
-    """The number in a uid; None for a name."""
-    _, at, digits = reference.rpartition("@")
-    return int(digits) if at and digits.isascii() and digits.isdigit() and len(digits) < 19 else None
 
 
 def _name_prefix(name: str) -> bytes:

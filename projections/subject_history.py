@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from paceline.events import decisions as d
 from paceline.events.bus.base import Bus
 from paceline.events.manifests.writing import pool_manifest
+from paceline.events.redaction import may_quote_manifest
 from paceline.events.specs import SECOND, PoolSpec, job_uid
 from paceline.events.units import show_duration, show_resources
 from paceline.projections.filters import is_within
@@ -17,6 +18,7 @@ from paceline.projections.moment import Moment, check_within
 from paceline.projections.past import fold_until, folding, rounds_until
 from paceline.projections.queries import Listing, Page
 from paceline.projections.state import Job, State
+from paceline.projections.viewers import Viewer
 
 ROUNDS_A_PAGE = 20_000
 
@@ -41,9 +43,18 @@ async def subject_history(
             if len(lines) >= limit or whole.seq > position.seq + ROUNDS_A_PAGE:
                 return Page(lines, str(whole.seq))
             for decision in folding(state, whole):
-                lines += describe(state, decision, subject.name)
+                lines += (
+                    _shown(listing.viewer, state, decision, line) for line in describe(state, decision, subject.name)
+                )
             state.take_changes()
     return Page(lines)
+
+
+def _shown(viewer: Viewer, state: State, event: d.Decision, line: HistoryLine) -> HistoryLine:
+    if isinstance(event, d.Answered) and not may_quote_manifest(event):
+        return line
+    job = state.jobs.get(getattr(event, "job", 0))
+    return viewer.line(line, job is not None and viewer.may_read_manifest(job.principal, job.owner, job.spec.pool))
 
 
 def _line(state: State, event: str, text: str) -> HistoryLine:
@@ -71,7 +82,7 @@ def _asked_about(state: State, answer: d.Answered) -> Job | None:
     """The job that a request changed or tried to. A cancellation's answer may follow the job's end."""
     if not answer.uid or answer.change == "created":  # which has the line `submitted`
         return None
-    return state.find_job(answer.uid) or next(
+    return state.job_with_uid(answer.uid) or next(
         (job for job in reversed(state.changes.ended) if job.uid == answer.uid), None
     )
 
@@ -79,7 +90,7 @@ def _asked_about(state: State, answer: d.Answered) -> Job | None:
 def _parties(state: State, event: d.Decision) -> list[Job]:
     """The job that a decision is about, and the one for which it is evicted."""
     job = state.jobs.get(getattr(event, "job", 0))
-    claimant = state.find_job(event.reason.claimant) if isinstance(event, d.RunsStopping) else None
+    claimant = state.job_with_uid(event.reason.claimant) if isinstance(event, d.RunsStopping) else None
     return [each for each in (job, claimant) if each]
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from paceline.events.decisions import JobState, Reason, RunOutcome, RunsEnded
+from paceline.events.redaction import public_reason
 from paceline.events.specs import SECOND, Resources, Training, device_numbers
 from paceline.events.units import json_resources
 from paceline.projections.state import FAILED, RESTING, SUCCEEDED, WAITING, Job, Node, Pace, Run, State
@@ -69,7 +70,10 @@ class JobView(Struct, kw_only=True):
 
 
 class NodeView(Struct, kw_only=True):
-    """`isolation` and `runtime` are empty where limits are not enforced, and where containers cannot run."""
+    """`isolation` and `runtime` are empty where limits are not enforced, and where containers cannot run.
+
+    `confinement` says what keeps users' tasks apart, and `admins_only` why nothing can.
+    """
 
     name: str
     state: NodeState
@@ -82,6 +86,9 @@ class NodeView(Struct, kw_only=True):
     address: str
     runtime: str = ""
     isolation: str = ""
+    confinement: str = ""
+    admins_only: str = ""
+    max_tasks: int = 0
     failed_gpus: list[int] = []
     gpu_memory: int = 0
     usage: Amounts | None = None  # as last measured, without revocable work
@@ -113,6 +120,9 @@ class PoolView(Struct, kw_only=True):
     policy: str = "elastic-fifo"
     slack_limit: Amounts = {}
     revocable: Amounts = {}
+    default_resources: Amounts = {}
+    default_time_limit: float | None = None
+    max_time_limit: float | None = None
 
 
 class Demand(Struct, kw_only=True):
@@ -207,8 +217,11 @@ def _add_training(view: JobView, pace: Pace, training: Training) -> None:
 
 
 def run_view(job_name: str, run: Run, ended: RunsEnded | None = None, end: int | None = None) -> RunView:
-    """A live run, or with `ended` and `end`, the event that ended it and that event's time."""
-    reason = ended.reason if ended else run.stop.reason if run.stop else None
+    """A live run, or with `ended` and `end`, the event that ended it and that event's time.
+
+    Everyone sees a live run alike, so why it is being stopped never quotes the manifest.
+    """
+    reason = ended.reason if ended else public_reason(run.stop.reason) if run.stop else None
     return RunView(
         id=run.id,
         job=job_name,
@@ -242,6 +255,9 @@ def node_view(state: State, node: Node) -> NodeView:
         address=spec.address,
         runtime=spec.runtime,
         isolation=spec.isolation,
+        confinement=spec.confinement,
+        admins_only=spec.admins_only,
+        max_tasks=spec.task_slots,
         failed_gpus=list(spec.failed_gpus),
         gpu_memory=spec.gpu_memory,
         usage=json_resources({"cpu": usage.cpu, "memory": usage.memory, "gpu": usage.gpu}) if usage else None,

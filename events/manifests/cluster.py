@@ -3,12 +3,43 @@
 from typing import Any, get_args
 
 from paceline.events import limits
-from paceline.events.fields import ContradictionError, Reader, flag, integer, list_of, number, one_of, read_keys
+from paceline.events.fields import (
+    ContradictionError,
+    Reader,
+    flag,
+    integer,
+    list_of,
+    mapping,
+    number,
+    one_of,
+    read_keys,
+)
 from paceline.events.manifests import placement, values
 from paceline.events.manifests.spelling import respelled
 from paceline.events.principals import listed_principal
-from paceline.events.specs import NODE_LABEL, NodeSpec, Placement, Policy, PoolOrder, PoolSpec, SettingsChange
+from paceline.events.specs import (
+    NODE_LABEL,
+    JobDefaults,
+    NodeSpec,
+    Placement,
+    Policy,
+    PoolOrder,
+    PoolSpec,
+    SettingsChange,
+)
 from paceline.events.units import parse_amount, parse_duration
+
+_RESOURCES = ("cpu", "memory", "gpu", "disk")
+
+
+def _defaults(value: object) -> JobDefaults:
+    """`{cpu: 1}` is short for `{resources: {cpu: 1}}`."""
+    short = {key: amount for key, amount in mapping(value).items() if key in _RESOURCES}
+    keys: dict[str, Reader[Any]] = {"resources": values.instance_resources, "time_limit": values.positive_duration}
+    fields = read_keys(value, keys | dict.fromkeys(_RESOURCES, lambda amount: amount))
+    resources = values.instance_resources(short) | fields.get("resources", {})
+    return JobDefaults(resources=resources, time_limit=fields.get("time_limit"))
+
 
 POOL_KEYS: dict[str, Reader[Any]] = {
     "kind": one_of("Pool"),
@@ -28,6 +59,8 @@ POOL_KEYS: dict[str, Reader[Any]] = {
     "managers": list_of(listed_principal),
     "delegates": list_of(listed_principal),
     "tolerates": list_of(values.label_key),
+    "defaults": _defaults,
+    "max_time_limit": values.positive_duration,
 }
 
 NODE_KEYS: dict[str, Reader[Any]] = {
@@ -59,6 +92,8 @@ SETTINGS_KEYS: dict[str, Reader[Any]] = {
     "brake_for": parse_duration,
     "resize_cost": parse_duration,
     "paused": flag,
+    "max_live_jobs": integer(1, 2**31 - 1),
+    "max_stored_bytes": lambda size: parse_amount("memory", size),
 }
 
 
@@ -71,7 +106,10 @@ def _fields(manifest: object, table: dict[str, Reader[Any]], *required: str) -> 
 def parse_pool(manifest: object) -> PoolSpec:
     with respelled(manifest, {"gpu_models": "gpu_model"}) as written:
         fields = _fields(written, POOL_KEYS, "name")
-    return PoolSpec(gpu_models=fields.pop("gpu_model", ()), **fields)
+    pool = PoolSpec(gpu_models=fields.pop("gpu_model", ()), **fields)
+    if pool.max_time_limit and (pool.defaults.time_limit or 0) > pool.max_time_limit:
+        raise ContradictionError("is longer than max_time_limit.", "defaults", "time_limit")
+    return pool
 
 
 def parse_node(manifest: object) -> NodeSpec:

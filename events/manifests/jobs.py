@@ -49,6 +49,7 @@ GROUP_KEYS: dict[str, Reader[Any]] = {
 JOB_KEYS: dict[str, Reader[Any]] = {
     "kind": one_of("Job"),
     "name": values.name,
+    "generate_name": values.name_prefix,
     "type": one_of(*get_args(JobType)),
     "pool": values.pool_name,
     "instances": _count,
@@ -102,6 +103,7 @@ _ALIASES = {
     **dict.fromkeys(("liveness", "livenessProbe"), "liveness_probe"),
     **dict.fromkeys(("timezone", "timeZone"), "time_zone"),
     "concurrencyPolicy": "concurrency_policy",
+    "generateName": "generate_name",
     "maxUnavailable": "max_unavailable",
     "gpu_models": "gpu_model",
 }
@@ -109,7 +111,7 @@ _ALIASES = {
 
 def parse_job(manifest: object, *, needs_command: bool = True) -> JobSpec:
     with respelled(manifest, _ALIASES) as written:
-        spec = _job(read_keys(written, JOB_KEYS, "name"))
+        spec = _job(read_keys(written, JOB_KEYS))
     if needs_command and spec.image is None:
         _check_commands(spec.groups)
     _check_totals(spec)
@@ -121,6 +123,7 @@ def parse_job(manifest: object, *, needs_command: bool = True) -> JobSpec:
 
 def _job(fields: dict[str, Any]) -> JobSpec:
     fields.pop("kind", None)
+    _take_name(fields)
     job_type = fields.get("type", "batch")
     job_types.check_keys(fields)
     job_types.drop_unused(fields)
@@ -141,6 +144,16 @@ def _job(fields: dict[str, Any]) -> JobSpec:
         job_type, revocable=fields.get("revocable", False), has_ports=bool(fields.get("ports"))
     )
     return JobSpec(**defaults | fields)
+
+
+def _take_name(fields: dict[str, Any]) -> None:
+    if "generate_name" not in fields:
+        if "name" not in fields:
+            raise FieldError("is missing.", "name", rule="is missing")
+    elif "name" in fields:
+        raise ContradictionError("makes a name, so the job cannot have `name` too.", "generate_name")
+    else:
+        fields["name"], fields["generate_name"] = fields["generate_name"], True
 
 
 def _take_range(fields: dict[str, Any]) -> None:
@@ -208,7 +221,9 @@ def _check_commands(groups: tuple[Group, ...]) -> None:
     for index, group in enumerate(groups):
         if not group.command or group.command[0] == ENTRY_POINT:
             path = ("groups", index, "command") if group.name else ("command",)
-            raise FieldError("is missing. Give a list to run as it is, or a string to run in sh.", *path)
+            raise FieldError(
+                "is missing. Give a list to run as it is, or a string to run in sh.", *path, rule="is missing"
+            )
 
 
 def _check_totals(spec: JobSpec) -> None:

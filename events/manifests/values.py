@@ -27,7 +27,12 @@ _MISNAMED = {
 }
 
 name = matching(_NAME, _NAME_RULE, limits.MAX_NAME)
-job_reference = matching(rf"{_NAME}(@[0-9]+)?", "a job's name or uid", limits.MAX_NAME + _UID_SUFFIX_LENGTH)
+name_prefix = matching(_NAME, _NAME_RULE, limits.MAX_NAME - _UID_SUFFIX_LENGTH)
+job_reference = matching(
+    rf"{_NAME}@[0-9]+|(/?({_NAME}/)+)?{_NAME}",
+    "a job's name, its uid, or POOL/NAME",
+    limits.MAX_LABEL_VALUE + limits.MAX_NAME,
+)
 owner = matching(r"[^\x00-\x1f\x7f]*", "one line of text", limits.MAX_NAME)
 label_key = matching(
     r"[A-Za-z0-9_][A-Za-z0-9._/-]*", "a key of ASCII letters, digits, '.', '_', '-' and '/'", limits.MAX_NAME

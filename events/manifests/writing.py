@@ -82,12 +82,14 @@ _KEYS = {
 }
 _WRITERS: dict[str, Writer] = {
     **dict.fromkeys(("resources", "reservation", "limit", "user_limit", "slack_limit"), _amounts),
-    **dict.fromkeys(("time_limit", "queue_timeout", "stop_grace", "ready_timeout"), manifest_duration),
+    **dict.fromkeys(
+        ("time_limit", "queue_timeout", "stop_grace", "ready_timeout", "max_time_limit"), manifest_duration
+    ),
     **dict.fromkeys(("initial_delay", "period", "timeout", "brake_for", "resize_cost"), manifest_duration),
     **dict.fromkeys(("readiness", "liveness"), _probe),
     "schedule": _schedule,
     "training": _training,
-    "gpu_memory": lambda size: manifest_amount("memory", size),
+    **dict.fromkeys(("gpu_memory", "max_stored_bytes"), lambda size: manifest_amount("memory", size)),
     **dict.fromkeys(("preempt_after", "hold_after", "heartbeat_interval", "node_timeout"), manifest_duration),
     "tolerations": lambda selector: [
         {"key": key, "operator": "Exists"} if value is None else {"key": key, "operator": "Equal", "value": value}
@@ -100,6 +102,8 @@ _WRITERS: dict[str, Writer] = {
 
 def job_manifest(spec: JobSpec) -> Manifest:
     manifest: Manifest = {"kind": "Job", **_plain(msgspec.structs.replace(spec, run_as=""))}
+    if spec.generate_name:
+        manifest["generate_name"] = manifest.pop("name")
     for group in manifest["groups"]:
         if group.get("command", [None])[0] == ENTRY_POINT:
             group["args"] = group.pop("command")[1:]

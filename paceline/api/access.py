@@ -1,5 +1,7 @@
 """Which roles may call each route. One that is not listed here is closed to all."""
 
+from collections.abc import Callable
+
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
@@ -7,7 +9,6 @@ from paceline.api.auth import GATE, PRINCIPAL
 from paceline.api.calls import Call
 from paceline.api.problems import CallError
 from paceline.events.specs import ROOT_POOL
-from paceline.processors.core import rights
 from paceline.projections.views import JobView
 
 ANONYMOUS = "anonymous"
@@ -87,19 +88,14 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 
 def check_may_read_output(call: Call, job: JobView) -> None:
-    """Output can hold anything, and is no part of the record that auditors check."""
-    _check_is_insider(call, job, "output")
+    _check(call.may_read_output, job, "output")
 
 
 def check_may_read_manifest(call: Call, job: JobView) -> None:
-    """Auditors may, since the journal shows them the same."""
-    if call.principal.role != "auditor":
-        _check_is_insider(call, job, "manifest")
+    _check(call.may_read_manifest, job, "manifest")
 
 
-def _check_is_insider(call: Call, job: JobView, what: str) -> None:
-    who, state = call.principal, call.queries.state
-    is_owner = who.role == "user" and who.name == job.owner
-    if not (is_owner or rights.controls(state, who, job.principal, job.pool or ROOT_POOL)):
+def _check(may_read: Callable[[str, str, str], bool], job: JobView, what: str) -> None:
+    if not may_read(job.principal, job.owner, job.pool or ROOT_POOL):
         reason = f"The {what} of {job.name} is for its submitter, its owner, its pool's managers and admins."
         raise CallError("forbidden", reason)

@@ -50,4 +50,4 @@ async def list_history(call: Call, params: HistoryParams) -> Page[HistoryLine]:
     since = parse_moment(params.after, "after") if params.after else parse_moment(params.since or None, "since")
     until = parse_moment(params.until or None, "until")
     await call.catch_up()
-    return await subject_history(call.queries, call.bus, named[0], since, until, params.limit)
+    return await subject_history(call.listing, call.bus, named[0], since, until, params.limit)

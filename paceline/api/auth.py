@@ -41,6 +41,7 @@ class Allowance:
 
 PRINCIPAL = web.RequestKey("principal", Principal)
 ALLOWANCE = web.RequestKey("allowance", Allowance)
+DEFAULT_POOL = web.RequestKey("default_pool", str)
 _LEASE = web.RequestKey("lease", asyncio.Timeout)
 
 
@@ -64,6 +65,7 @@ class Gate:
             return
         token = await self._check(request, secret, digest)
         request[PRINCIPAL] = Principal(token.principal, token.role)
+        request[DEFAULT_POOL] = token.pool or ""
         lease = request[_LEASE] = asyncio.timeout(token.expires and token.expires - time.time())
         try:
             async with lease:

@@ -15,8 +15,10 @@ from paceline.events.bus.base import Bus
 from paceline.events.fields import FieldError, Reader, quote, suggestion
 from paceline.events.manifests.values import pool_name
 from paceline.events.principals import Principal
+from paceline.processors.core import rights
 from paceline.projections.moment import parse_moment
 from paceline.projections.queries import Listing, Queries
+from paceline.projections.viewers import Viewer
 from paceline.projections.views import JobView
 from paceline.sinks.logs.fetch import LogFetcher
 
@@ -47,6 +49,20 @@ class Call(NamedTuple):
     bus: Bus
     logs: LogFetcher
 
+    @property
+    def listing(self) -> Listing:
+        """The projections as the caller may see them."""
+        return self.queries.seen_by(Viewer(self.principal.name, self.may_read_manifest))
+
+    def may_read_manifest(self, principal: str, owner: str, pool: str) -> bool:
+        """Auditors may, since the journal shows them the same."""
+        return self.principal.role == "auditor" or self.may_read_output(principal, owner, pool)
+
+    def may_read_output(self, principal: str, owner: str, pool: str) -> bool:
+        """Output can hold anything, and is no part of the record that auditors check."""
+        who = self.principal
+        return (who.role == "user" and who.name == owner) or rights.controls(self.queries.state, who, principal, pool)
+
     async def catch_up(self) -> None:
         """Makes a read reflect all that was acknowledged before it, through any replica."""
         try:
@@ -60,7 +76,7 @@ class Call(NamedTuple):
         """The projections as of a position or a time; with neither, as they are now."""
         moment = parse_moment(at or None, "at")
         await self.catch_up()
-        listing = await self.queries.at(self.bus, moment)
+        listing = await self.listing.at(self.bus, moment)
         self.request[REFLECTED] = listing.position.seq
         return listing
 
@@ -75,7 +91,7 @@ class Call(NamedTuple):
         return answer
 
     def job(self, reference: str) -> JobView:
-        return existing(self.queries.job(reference), "job", reference)
+        return existing(self.listing.job(reference), "job", reference)
 
 
 class Route(NamedTuple):

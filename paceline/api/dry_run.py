@@ -16,6 +16,7 @@ from paceline.events.manifests import job_manifest, pool_manifest, settings_mani
 from paceline.events.principals import Principal
 from paceline.events.specs import JobSpec
 from paceline.processors.core.engine import Core
+from paceline.processors.core.pool_defaults import with_defaults
 from paceline.processors.core.rights import controls
 from paceline.projections.recall import EndedJob, Recall, wanted
 from paceline.projections.state import Job, State
@@ -33,10 +34,12 @@ async def dry_run(call: Call, params: Params) -> list[Preview]:
 def _recall(call: Call, requests: list[RequestEvent]) -> Recall:
     """Ended jobs only: a dry run is judged afresh, whatever its id."""
     recall = Recall()
-    for reference in wanted(map(Input, requests))[1]:
-        job = call.queries.job(reference)
-        if job and job.uid and job.finished is not None:
-            recall.ended[reference] = EndedJob(job.uid, job.state)
+    for key in wanted(map(Input, requests))[1]:
+        uids = [key] if "@" in key else [each.uid for each in call.listing.namesakes(key) if each.uid]
+        jobs = [job for job in map(call.listing.job, uids) if job and job.finished is not None]
+        recall.ended[key] = [
+            EndedJob(job.uid or "", job.state, job.pool or "", job.principal, job.owner) for job in jobs
+        ]
     return recall
 
 
@@ -47,21 +50,27 @@ def _rehearse(state: State, requests: list[RequestEvent], who: Principal, recall
         before = _manifest(state, request, who)
         decisions = core.decide(state.cell.seq + 1, now, [Input(request, who.name, role=who.role)], recall)
         answer = next(each for each in decisions if isinstance(each, Answered))
-        job = state.find_job(answer.uid) if answer.uid and answer.state != "rejected" else None
+        job = state.job_with_uid(answer.uid) if answer.uid and answer.state != "rejected" else None
         previews.append(
             Preview(
                 verdict=verdict_of(seq, answer),
                 before=before,
-                after=job_manifest(request.spec) if isinstance(request, SubmitJob) else _manifest(state, request, who),
+                after=_after(state, request, who),
                 waits=job.why_waiting.text if job and job.why_waiting else None,
             )
         )
     return previews
 
 
+def _after(state: State, request: RequestEvent, who: Principal) -> dict[str, Any] | None:
+    if isinstance(request, SubmitJob):
+        return job_manifest(request.spec if request.spec.schedule else with_defaults(state, request.spec))
+    return _manifest(state, request, who)
+
+
 def _manifest(state: State, request: RequestEvent, who: Principal) -> dict[str, Any] | None:
     """What the state holds of the thing that the request applies, unless that is a job of another's."""
-    if isinstance(request, SubmitJob) and (job := state.by_name.get(request.spec.name)):
+    if isinstance(request, SubmitJob) and (job := state.job_named(request.spec.pool, request.spec.name)):
         return job_manifest(_as_scaled(job)) if controls(state, who, job.principal, job.spec.pool) else None
     if isinstance(request, SetPool) and (pool := state.pools.get(request.spec.name)):
         return pool_manifest(pool.spec)

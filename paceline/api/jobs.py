@@ -45,7 +45,7 @@ class JobsParams(JobFilterParams):
 
 
 class JobParams(Params):
-    job: Annotated[str, Meta(description="A uid, or a name, which means the latest job to bear it.")]
+    job: Annotated[str, Meta(description="A uid, a name, or POOL/NAME as `%2Fml%2Fetl`.")]
 
 
 class JobAtParams(JobParams):
@@ -90,8 +90,8 @@ async def explain_job(call: Call, params: ExplainParams) -> Explanation:
     listing = await call.view(params.at)
     view = existing(listing.job(params.job), "job", params.job)
     if (uid := view.uid) and view.finished is None:
-        now = 0 if params.at else time.time_ns() // 1000
-        if live := await call.survey(listing, lambda survey: survey.explain(uid, now), may_lag=params.may_lag):
+        now, whole = 0 if params.at else time.time_ns() // 1000, listing.viewer.is_insider(view)
+        if live := await call.survey(listing, lambda survey: survey.explain(uid, whole, now), may_lag=params.may_lag):
             job = listing.live_job(uid)
             return _with_next_ticks(live, job.spec.schedule, job.last_tick) if job and job.spec.schedule else live
         # It ended meanwhile, or is newer than a survey that was allowed to lag.

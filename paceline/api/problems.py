@@ -10,6 +10,7 @@ from aiohttp.typedefs import Handler
 from paceline.api.wire import MAX_BODY_BYTES, Problem
 from paceline.events.bus.base import BusError
 from paceline.events.errors import InputError, PacelineError
+from paceline.projections.names import AmbiguousNameError
 from paceline.projections.snapshots import StoreError
 
 log = structlog.get_logger()
@@ -23,6 +24,7 @@ STATUS_OF = {
     "no_log": 404,
     "method_not_allowed": 405,
     "conflict": 409,
+    "ambiguous": 409,
     "too_large": 413,
     "rate_limited": 429,
     "internal": 500,
@@ -55,6 +57,8 @@ async def problems_as_json(request: web.Request, handler: Handler) -> web.Stream
         problem = error.problem
         if error.retry_after:
             headers["Retry-After"] = str(error.retry_after)
+    except AmbiguousNameError as error:
+        problem = Problem(code="ambiguous", reason=f"{error}.")
     except InputError as error:
         problem = Problem(code="invalid", reason=str(error))
     except (BusError, StoreError) as error:

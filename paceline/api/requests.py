@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta
 
-from paceline.api.auth import ALLOWANCE
+from paceline.api.auth import ALLOWANCE, DEFAULT_POOL
 from paceline.api.calls import Call, Params
 from paceline.api.problems import CallError, json_response
 from paceline.api.wire import MAX_BATCH, MAX_WAIT_SECONDS, Verdict
@@ -19,6 +19,8 @@ from paceline.events.decisions import Answered
 from paceline.events.inputs import BadRequest, CancelJob, RequestEvent, SubmitJob
 from paceline.events.limits import MAX_REQUEST_BYTES
 from paceline.events.requests import parse_request
+from paceline.processors.core.lifecycle import unconfirmed_stop
+from paceline.projections.names import parse_reference
 
 Prepared = tuple[bytes, RequestEvent]
 
@@ -28,6 +30,7 @@ REJECTED_STATUS = 422
 _ListHead = msgspec.defstruct(
     "_ListHead", [(f"item{index}", msgspec.Raw, msgspec.Raw()) for index in range(MAX_BATCH + 1)], array_like=True
 )
+_decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _MAY_STILL_APPLY = "It may still be applied: send it again with the same id to get its verdict."
 
 
@@ -64,7 +67,20 @@ async def read_requests(call: Call) -> tuple[list[Prepared], bool]:
     items = _split(body) if is_list else [body]
     if allowance := call.request.get(ALLOWANCE):
         allowance.charge(max(len(items) - 1, 0))
+    if pool := call.request.get(DEFAULT_POOL):
+        items = [_in_pool(item, pool) for item in items]
     return [_prepare(item, f"Item {index}: " if is_list else "") for index, item in enumerate(items)], is_list
+
+
+def _in_pool(raw: bytes, pool: str) -> bytes:
+    """A job that names no pool goes to its token's. The journal then holds the request as it was meant."""
+    if not isinstance(parse_request(raw), SubmitJob) or not raw.lstrip().startswith(b"{"):
+        return raw
+    request = _decode_object(raw)
+    manifest = _decode_object(request["apply"])
+    if bytes(manifest.get("pool", b"null")) != b"null":
+        return raw
+    return msgspec.json.encode(request | {"apply": manifest | {"pool": pool}})
 
 
 def _split(body: bytes) -> list[bytes]:
@@ -91,7 +107,7 @@ def _prepare(raw: bytes, place: str) -> Prepared:
 
 def _with_new_id(raw: bytes) -> bytes | None:
     try:
-        fields = msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
+        fields = _decode_object(raw)
     except (ValueError, RecursionError):
         return None
     if bytes(fields.get("id", b"null")) not in (b"null", b'""'):
@@ -129,16 +145,19 @@ def _stages(requests: list[Prepared]) -> Iterator[list[Prepared]]:
             yield stage
             stage, cancelled = [], set()
         elif isinstance(event, CancelJob):
-            cancelled.add(event.job.partition("@")[0])
+            cancelled.add(parse_reference(event.job).name)
         stage.append((raw, event))
     yield stage
 
 
 def _stopping_namesake(call: Call, requests: list[Prepared]) -> str | None:
-    """The uid of a job that is ending, and whose name one of these asks for. The core would refuse that one."""
+    """The uid of a job that is ending, and whose name one of these asks for. The core would refuse that one.
+
+    It is no use to wait for a run on a lost node, and the refusal says what to do about it.
+    """
     for _, event in requests:
-        job = call.queries.live_job(event.spec.name) if isinstance(event, SubmitJob) else None
-        if job and job.ending and not call.queries.answer(call.principal.name, event.id):
+        job = call.queries.state.job_named(event.spec.pool, event.spec.name) if isinstance(event, SubmitJob) else None
+        if job and job.ending and not (unconfirmed_stop(job) or call.queries.answer(call.principal.name, event.id)):
             return job.uid
     return None
 
@@ -166,4 +185,5 @@ def verdict_of(seq: int, answer: Answered) -> Verdict:
         change=answer.change or None,
         code=answer.code or None,
         reason=answer.reason or None,
+        changes=answer.changes,
     )

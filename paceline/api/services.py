@@ -29,7 +29,7 @@ class EndpointsParams(JobParams):
 
 
 class VolumesParams(Params):
-    job: Annotated[str, Meta(description="Only the volumes under this job name.")] = ""
+    job: Annotated[str, Meta(description="Only the volumes under this job name, or POOL/NAME.")] = ""
     at: At = ""
 
 
@@ -45,7 +45,7 @@ async def get_endpoints(call: Call, params: EndpointsParams) -> Endpoints:
 
 
 def _endpoints(call: Call, reference: str) -> Endpoints:
-    job = call.queries.live_job(reference)
+    job = call.listing.live_job(reference)
     uid = job.uid if job else call.job(reference).uid
     found = endpoint_views(call.queries.state, job) if job else []
     tag = hashlib.blake2b(msgspec.json.encode([uid, job is None, found]), digest_size=8).hexdigest()
@@ -54,7 +54,7 @@ def _endpoints(call: Call, reference: str) -> Endpoints:
 
 async def _live_job(call: Call, reference: str) -> Job:
     await call.catch_up()
-    if job := call.queries.live_job(reference):
+    if job := call.listing.live_job(reference):
         return job
     ended = call.job(reference)
     raise CallError("not_found", f"{ended.name} is no longer live: its state is {ended.state}.")
@@ -89,5 +89,4 @@ async def list_versions(call: Call, params: JobParams) -> list[Version]:
 
 async def list_volumes(call: Call, params: VolumesParams) -> list[VolumeView]:
     """List the volumes of stateful jobs, live or ended."""
-    state = (await call.view(params.at)).state
-    return [volume for volume in volume_views(state) if params.job in ("", volume.job)]
+    return volume_views((await call.view(params.at)).state, params.job)

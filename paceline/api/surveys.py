@@ -70,12 +70,12 @@ class Survey:
         conditions = Counter(plot.condition for plot in self.atlas.plots)
         return {"ready": conditions["ready"], "closed": conditions["closed"], "lost": conditions["lost"]}
 
-    def explain(self, uid: str, now: int = 0) -> Explanation | None:
+    def explain(self, uid: str, whole: bool, now: int = 0) -> Explanation | None:
         """An idle cell has no rounds, so `now` may be long after the state's own time."""
-        job, world, cell = self.state.find_job(uid), self.world, self.state.cell
+        job, world, cell = self.state.job_with_uid(uid), self.world, self.state.cell
         then, cell.time = cell.time, max(cell.time, now)
         try:
-            return explain_live(world, job) if job else None
+            return explain_live(world, job, whole) if job else None
         finally:
             cell.time = then
 
@@ -94,7 +94,7 @@ class Surveyor:
         """The answer, and what it reflects. With `may_lag`, that may be a little before the present in a large cell."""
         seq = listing.position.seq
         async with self._turn:
-            survey = self._of_present(seq, may_lag) if listing is self._present else self._of_past(listing)
+            survey = self._of_present(seq, may_lag) if listing.state is self._present.state else self._of_past(listing)
 
             def answer() -> T:
                 began, collecting = time.thread_time(), gc.isenabled()

@@ -34,6 +34,7 @@ class Created(Struct, frozen=True, kw_only=True, tag="created"):
     expires: float | None
     by: str
     time: float
+    pool: str | None = None
 
 
 class Revoked(Struct, frozen=True, kw_only=True, tag="revoked"):

@@ -20,6 +20,7 @@ class TokenView(Struct, kw_only=True):
     expires: float | None
     revoked: float | None
     revoked_by: str | None
+    pool: str | None = None
 
 
 class NewToken(TokenView, kw_only=True):
@@ -29,7 +30,8 @@ class NewToken(TokenView, kw_only=True):
 
 
 class Caller(Struct):
-    """Whom a token stands for."""
+    """Whom a token stands for, and where its jobs go if they name no pool."""
 
     name: str
     role: Role
+    pool: str | None = None

@@ -7,8 +7,8 @@ import msgspec
 import structlog
 from msgspec import Meta
 
-from paceline.api.auth import GATE
-from paceline.api.calls import Call, Params, read_parameter
+from paceline.api.auth import DEFAULT_POOL, GATE
+from paceline.api.calls import Call, Params, pool_parameter, read_parameter
 from paceline.api.problems import CallError
 from paceline.api.token_book import Created, Revoked, Token, TokenBook, digest_of, new_secret
 from paceline.api.token_wire import Caller, NewToken, TokenView
@@ -29,11 +29,12 @@ class CreateParams(TokenParams):
     role: TokenRole = "user"
     expires_in: Annotated[float, Meta(gt=0, le=MAX_DURATION // SECOND, description="Seconds.")] | None = None
     rate: Annotated[float, Meta(ge=0.001, le=1e9, description="Calls a second, on each API replica.")] | None = None
+    pool: Annotated[str, Meta(description="Where its jobs go if they name no pool.")] = ""
 
 
 async def whoami(call: Call, params: Params) -> Caller:
     """Say whom the caller's token stands for."""
-    return Caller(*call.principal)
+    return Caller(*call.principal, call.request.get(DEFAULT_POOL) or None)
 
 
 async def list_tokens(call: Call, params: Params) -> list[TokenView]:
@@ -47,6 +48,9 @@ async def create_token(call: Call, params: CreateParams) -> NewToken:
     principal = read_parameter(principal_name, params.principal or name, "principal")
     if principal in RESERVED_NAMES:
         raise CallError("invalid", f"The principal {principal} is the server's own. Choose another.")
+    pool = pool_parameter(params.pool) if params.pool else None
+    if pool and pool not in (pools := (await call.view("")).state.pools):
+        raise CallError("not_found", f"There is no pool {pool}.{suggestion(pool, pools)}")
     book, secret, now = await _book(call), new_secret(), time.time()
     created = Created(
         digest=digest_of(secret),
@@ -57,6 +61,7 @@ async def create_token(call: Call, params: CreateParams) -> NewToken:
         expires=params.expires_in and now + params.expires_in,
         by=call.principal.name,
         time=now,
+        pool=pool,
     )
     if not book.is_taken(name):
         await book.record(created)
@@ -93,6 +98,7 @@ def _view(token: Token) -> TokenView:
         role=created.role,
         state="revoked" if revoked else "expired" if token.has_expired(time.time()) else "active",
         rate=created.rate,
+        pool=created.pool,
         created=created.time,
         created_by=created.by,
         expires=created.expires,

@@ -57,11 +57,11 @@ class _Subject(NamedTuple, Generic[T]):
 
 async def watch_jobs(call: Call, params: WatchJobsParams) -> web.StreamResponse:
     """Watch jobs. The key of a job is its uid, or its name if it was rejected."""
-    queries, wanted = call.queries, params.wanted
+    queries, listing, wanted = call.queries, call.listing, params.wanted
     subject = _Subject[JobView](
         news=JobNews(queries.state),
-        search=lambda after: search_jobs(queries, wanted, after, ROWS_AT_A_TIME),
-        look_up=queries.job,
+        search=lambda after: search_jobs(listing, wanted, after, ROWS_AT_A_TIME),
+        look_up=lambda key: listing.job(key) if "@" in key else listing.last_rejected(key),
         matches=wanted.matches,
         key=lambda job: job.uid or job.name,
         is_final=lambda job: job.finished is not None,

@@ -25,6 +25,7 @@ class Verdict(Struct, kw_only=True, omit_defaults=True):
     change: str | None = None
     code: str | None = None
     reason: str | None = None
+    changes: list[str] = []  # what an update changed
 
 
 class Problem(Struct, kw_only=True, omit_defaults=True):
@@ -70,3 +71,5 @@ class SettingsView(Struct, kw_only=True):
     brake_for: float
     resize_cost: float
     paused: bool
+    max_live_jobs: int
+    max_stored_bytes: int

@@ -74,7 +74,7 @@ class JournalReader:
         return self._ask(explain)
 
     def volumes(self, job: str | None = None) -> list[VolumeView]:
-        return [each for each in self._ask(lambda listing: volume_views(listing.state)) if job in (None, each.job)]
+        return self._ask(lambda listing: volume_views(listing.state, job or ""))
 
     def nodes(self) -> list[NodeView]:
         return self._ask(Listing.nodes)

@@ -129,7 +129,9 @@ def restart(job: str, as_json: bool) -> None:
 
 @rollout.command()
 @job_argument
-@click.option("--to-version", type=click.IntRange(1), metavar="N", help="Default: the last good version.")
+@click.option(
+    "--to-version", type=click.IntRange(1), metavar="N", help="Default: the latest other one that came up whole."
+)
 @json_option
 def undo(job: str, to_version: int | None, as_json: bool) -> None:
     """Roll JOB back to an earlier version."""

@@ -103,6 +103,8 @@ def _node_notes(node: NodeView, now: float) -> Iterator[str]:
         yield f"{'reclaimed' if node.reclaimed else 'deadline'} in {show_seconds((node.drain_deadline - now) // 1)}"
     if node.written_off_at is not None:
         yield f"its runs count as lost in {show_seconds((node.written_off_at - now) // 1)}"
+    if node.admins_only:
+        yield f"admins only: {node.admins_only}"
     if node.failed_gpus:
         yield f"failed gpus: {','.join(map(str, node.failed_gpus))}"
 

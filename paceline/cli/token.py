@@ -22,12 +22,19 @@ def token() -> None:
 @click.option("--role", type=click.Choice(get_args(TokenRole)), default="user", show_default=True)
 @click.option("--expires", metavar="TIME", callback=as_seconds, help="How long it lasts, such as 30d. Default: no end.")
 @click.option("--rate", type=float, metavar="N", help="The most calls a second. Default: no limit.")
+@click.option("--pool", metavar="POOL", help="Where its jobs go if they name no pool. Default: /default.")
 @json_option
 def create(
-    name: str, principal: str | None, role: TokenRole, expires: float | None, rate: float | None, as_json: bool
+    name: str,
+    principal: str | None,
+    role: TokenRole,
+    expires: float | None,
+    rate: float | None,
+    pool: str | None,
+    as_json: bool,
 ) -> None:
     """Create a token and print it. It cannot be shown again."""
-    made = Client().create_token(name, principal=principal, role=role, expires_in=expires, rate=rate)
+    made = Client().create_token(name, principal=principal, role=role, expires_in=expires, rate=rate, pool=pool)
     if as_json:
         print_json(made)
     else:
@@ -44,13 +51,14 @@ def list_tokens(as_json: bool) -> None:
         print_json(tokens)
         return
     print_table(
-        ["name", "principal", "role", "state", "rate", "created", "expires", "revoked"],
+        ["name", "principal", "role", "state", "pool", "rate", "created", "expires", "revoked"],
         [
             [
                 each.name,
                 each.principal,
                 each.role,
                 each.state,
+                each.pool,
                 each.rate and f"{each.rate:g}/s",
                 _when(each.created, each.created_by),
                 _when(each.expires),

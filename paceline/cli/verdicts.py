@@ -19,6 +19,8 @@ def report(verdicts: list[Verdict], as_json: bool, place_of: Callable[[int], str
             tell(f"{place_of(index)}: {describe(verdict)}" if place_of else describe(verdict))
         elif not as_json:
             say(f"{_subject(verdict)} {did}" if did and verdict.change == "updated" else describe(verdict))
+            for change in verdict.changes:
+                say(f"  {change}")
     exit_if_rejected(verdicts)
 
 

@@ -33,6 +33,7 @@ from paceline.simulator.training import Trainings
 from paceline.simulator.usage import RealUsage
 
 PRINCIPAL = "simulator"
+QUOTAS, UNLIMITED = ("max_live_jobs", "max_stored_bytes"), 1 << 62
 # Holds lapse and return for ever behind an endless task. Once a whole turn of that has let nothing start, it is over.
 STILL_FOR = 3 * HOUR
 ROUNDS_BETWEEN_PROGRESS = 64
@@ -63,6 +64,8 @@ class Simulation:
         scenario, state = self._scenario, self.core.state
         # Unless it asks for the brake, a scenario that fails many nodes at once means them to be gone.
         settings = replace(scenario.settings, brake_for=scenario.settings.brake_for or 0)
+        # One principal submits for all.
+        settings = replace(settings, **{key: getattr(settings, key) or UNLIMITED for key in QUOTAS})
         setup: list[InputEvent] = [Configure(change=settings), *(SetPool(spec=pool) for pool in scenario.pools)]
         events: list[InputEvent] = [*self._nodes.join(scenario.nodes, 0), *setup]
         now: int | None = 0
@@ -120,7 +123,7 @@ class Simulation:
         decisions = self.core.decide(state.cell.seq + 1, now, inputs, self._recall)
         for decision in decisions:
             self._recorder.record(now, decision)
-        self._tasks.obey(now, decisions)
+        self._tasks.obey(now, events, decisions)
         for job in state.take_changes().ended:
             self._recorder.record_job(job)
         if events != [Wake()] or any(isinstance(decision, d.RunsPlaced) for decision in decisions):

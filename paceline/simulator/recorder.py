@@ -7,6 +7,7 @@ from itertools import repeat
 from paceline.events import decisions as d
 from paceline.events.specs import device_numbers
 from paceline.events.units import json_seconds
+from paceline.projections.names import job_number
 from paceline.projections.state import Job, State
 from paceline.simulator.report import JobReport, Report, RunReport, summarise
 from paceline.simulator.scenario import Scenario
@@ -24,6 +25,7 @@ class Recorder:
         self._runs: list[RunReport] = []  # run n is at n - 1
         self._refused: list[str] = []
         self._names: dict[int, str] = {}
+        self._pools: dict[str, str] = {}  # of the first job to bear each name; one in another pool is POOL/NAME
         self._submissions: Counter[str] = Counter()
         # A report counts every submission as a version, and the core only those that change something.
         self._versions: dict[tuple[int, int], int] = {}
@@ -41,7 +43,8 @@ class Recorder:
             case d.RunsEnded():
                 self.end_runs(now, event.runs, event.outcome)
             case d.JobAccepted() | d.JobUpdated():
-                name = self._names[event.job] = event.spec.name
+                name, pool = event.spec.name, event.spec.pool
+                name = self._names[event.job] = name if self._pools.setdefault(name, pool) == pool else f"{pool}/{name}"
                 self._versions.setdefault((event.job, getattr(event, "version", 1)), self._submissions[name] + 1)
                 self._jobs.setdefault(name, JobReport("pending", time, None, None))
             case d.Answered():
@@ -56,7 +59,7 @@ class Recorder:
                 run.end, run.outcome = time, outcome
 
     def record_job(self, job: Job) -> None:
-        report, reason = self._jobs[job.name], job.end.reason if job.end else job.why_waiting
+        report, reason = self._jobs[self._names[job.id]], job.end.reason if job.end else job.why_waiting
         report.state, report.reason = job.state, reason.text if reason else None
         if report.started is None and job.started is not None:
             report.started = self._seconds(job.started)
@@ -69,7 +72,7 @@ class Recorder:
 
     def _answered(self, time: float, answer: d.Answered) -> None:
         is_submission = (answer.action, answer.kind) == ("apply", "job")
-        self._submissions[answer.name] += is_submission
+        self._submissions[self._names.get(job_number(answer.uid) or 0, answer.name)] += is_submission
         if answer.state != "rejected":
             return
         if is_submission and answer.name not in self._jobs:

@@ -131,7 +131,12 @@ def _submit(value: object) -> Submit | BadRequest:
     try:
         return Submit(SubmitJob(spec=parse_job(manifest, needs_command=False), owner=owner), truths)
     except ContradictionError as error:
-        return BadRequest(code="invalid", reason=str(error), job=values.name(manifest["name"]), owner=owner)
+        return BadRequest(
+            code="invalid",
+            reason=str(error),
+            job=values.name(manifest.get("name") or manifest["generate_name"]),
+            owner=owner,
+        )
 
 
 def _nodes(value: object) -> list[NodeSpec]:

@@ -5,7 +5,7 @@ from heapq import heappop, heappush
 from typing import Literal
 
 from paceline.events import decisions as d
-from paceline.events.inputs import InputEvent, RunsChecked, RunsExited
+from paceline.events.inputs import InputEvent, Request, RunsChecked, RunsExited
 from paceline.events.specs import LONG_RUNNING, JobSpec
 from paceline.projections.state import State
 from paceline.simulator.scenario import Submit
@@ -23,7 +23,7 @@ class Tasks:
 
     def __init__(self, state: State, trainings: Trainings, usage: RealUsage | None) -> None:
         self._state, self._trainings, self._usage = state, trainings, usage
-        self._submitted: dict[int, tuple[Truth, ...]] = {}  # by the id of the spec, which the scenario keeps alive
+        self._submitted: dict[int, tuple[Truth, ...]] = {}  # by the id of the request, which the scenario keeps alive
         self._versions: dict[tuple[int, int], tuple[JobSpec, tuple[Truth, ...]]] = {}
         self._for_copies: dict[int, tuple[Truth, ...]] = {}  # by the job that has the schedule
         self._agenda: list[tuple[int, int, Happening, list[int], Truth]] = []  # a heap, by time and then first run
@@ -35,14 +35,19 @@ class Tasks:
         self._regrouped: set[int] = set()
 
     def learn(self, submit: Submit) -> None:
-        self._submitted[id(submit.request.spec)] = submit.truths
+        self._submitted[id(submit.request)] = submit.truths
 
     def truths_of(self, job: int, version: int) -> tuple[Truth, ...]:
         return self._versions[job, version][1]
 
-    def obey(self, now: int, decisions: list[d.Decision]) -> None:
+    def obey(self, now: int, inputs: list[InputEvent], decisions: list[d.Decision]) -> None:
+        # What a request causes comes just before its answer.
+        submitted = (self._submitted.get(id(each)) for each in inputs if isinstance(each, Request))
+        truths = next(submitted, None)
         for event in decisions:
             match event:
+                case d.Answered():
+                    truths = next(submitted, None)
                 case d.RunsPlaced():
                     self._start(now, event)
                 case d.RunsEnded():
@@ -50,9 +55,9 @@ class Tasks:
                 case d.RunsStopping():
                     self._stopping += (run for run in event.runs if run not in self._dead)
                 case d.JobAccepted():
-                    self._accept(event)
+                    self._accept(event, truths or ())
                 case d.JobUpdated():
-                    self._update(event)
+                    self._update(event, truths)
         while self._regrouped:
             self._regroup(self._regrouped.pop(), now)
 
@@ -101,8 +106,8 @@ class Tasks:
         live, dead = self._state.runs, self._dead
         return [run for run in runs if run in live and not live[run].stop and run not in dead]
 
-    def _accept(self, event: d.JobAccepted) -> None:
-        truths = self._submitted[id(event.spec)] if event.parent is None else self._for_copies[event.parent]
+    def _accept(self, event: d.JobAccepted, submitted: tuple[Truth, ...]) -> None:
+        truths = submitted if event.parent is None else self._for_copies[event.parent]
         self._versions[event.job, 1] = event.spec, truths
         if event.spec.schedule:
             self._for_copies[event.job] = truths
@@ -110,10 +115,10 @@ class Tasks:
             self._training.add(event.job)
             self._trainings.admit(event.job, event.spec, truths[0])
 
-    def _update(self, event: d.JobUpdated) -> None:
+    def _update(self, event: d.JobUpdated, submitted: tuple[Truth, ...] | None) -> None:
         if (event.job, event.version) not in self._versions:
             # Scaling a training job makes a version that nobody submitted.
-            truths = self._submitted.get(id(event.spec)) or self.truths_of(event.job, event.version - 1)
+            truths = submitted or self.truths_of(event.job, event.version - 1)
             self._versions[event.job, event.version] = event.spec, truths
         if event.spec.schedule:
             self._for_copies[event.job] = self.truths_of(event.job, event.version)

@@ -32,7 +32,7 @@ class RealUsage:
 
     def restate(self, name: str, usage: Resources) -> None:
         self._stated[name] = self._stated.get(name, {}) | usage
-        if job := self._state.find_job(name):
+        for job in self._state.by_name.get(name, {}).values():
             self.stale.update(run.node for run in job.runs.values())
 
     def measure(self, down: set[str]) -> list[UsageMeasured]:

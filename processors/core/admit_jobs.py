@@ -1,14 +1,18 @@
 """Admission of jobs, and of changes to them."""
 
+from collections.abc import Sequence
+from itertools import count
+
 from msgspec.structs import replace
 
 from paceline.events import decisions as d
 from paceline.events.decisions import Reason
 from paceline.events.inputs import CancelJob, ScaleJob, SubmitJob
-from paceline.events.limits import MAX_TOTAL_AMOUNT
-from paceline.events.specs import JobSpec, Resources
-from paceline.events.units import show_amount
+from paceline.events.principals import ADMIN, RESERVED_NAMES, Principal
+from paceline.events.specs import JobSpec
 from paceline.processors.core.availability import outdated_runs
+from paceline.processors.core.changes import changed_job_keys
+from paceline.processors.core.job_checks import check_holdings, check_limits, check_pool, check_volumes
 from paceline.processors.core.lifecycle import (
     dependency_failed,
     end_job,
@@ -16,55 +20,116 @@ from paceline.processors.core.lifecycle import (
     restart_gang,
     settle,
     stop_runs,
+    unconfirmed_stop,
 )
-from paceline.processors.core.pool_tree import lineage
-from paceline.processors.core.refusal import Grant, Refusal, did_you_mean
+from paceline.processors.core.pool_defaults import with_defaults
+from paceline.processors.core.references import find_dependency, find_job, live_job
+from paceline.processors.core.refusal import Grant, Refusal
+from paceline.processors.core.rights import is_admin_in
 from paceline.processors.core.world import World
+from paceline.projections.names import Reference
+from paceline.projections.recall import EndedJob
 from paceline.projections.state import Job
 
 FIXED_FOR_LIFE = ("type", "gang", "after", "revocable")
 
 
-def submit(world: World, request: SubmitJob, principal: str, parent: int | None = None) -> Grant:
+def submit(world: World, request: SubmitJob, who: Principal) -> Grant:
     spec, state = request.spec, world.state
-    if spec.name in state.by_name:
-        return _update(world, state.by_name[spec.name], spec)
-    _check_pool(world, spec, "")
-    check_limits(world, spec, "")
-    _check_volumes(world, spec, "")
-    live, doom = _resolve_dependencies(world, spec)
-    number, namesake = state.cell.next_job, world.recall.ended.get(spec.name) if spec.training else None
+    if spec.generate_name:
+        names = (f"{spec.name}{number}" for number in count(state.cell.next_job))
+        spec = replace(
+            spec,
+            name=next(name for name in names if name not in state.by_name and (spec.pool, name) not in state.volumes),
+            generate_name=False,
+        )
+    job = state.job_named(spec.pool, spec.name)
+    if (run_as := _run_as(world, spec, who, job)) != spec.run_as:
+        spec = replace(spec, run_as=run_as)
+    if job:
+        return _update(world, job, spec if spec.schedule else with_defaults(state, spec))
+    return granted(accept(world, spec, who.name, request.owner or who.name, request.id), "created")
+
+
+def accept(
+    world: World,
+    spec: JobSpec,
+    principal: str,
+    owner: str,
+    request: str,
+    parent: int | None = None,
+    replaces: Sequence[Job] = (),
+) -> Job:
+    """A schedule keeps its manifest as it is, and each copy gets the defaults of its own time."""
+    state = world.state
+    check_pool(world, spec)
+    whole = with_defaults(state, spec)
+    check_limits(world, whole, "")
+    check_holdings(world, whole, principal, "")
+    if spec.type == "stateful":
+        check_volumes(world, spec, principal)
+    earlier = [find_dependency(world, name, principal, owner, spec.pool) for name in spec.after]
+    number = state.cell.next_job
     world.emit(
         d.JobAccepted(
             job=number,
-            spec=spec,
-            owner=request.owner or principal,
+            spec=spec if spec.schedule else whole,
+            owner=owner,
             principal=principal,
-            request=request.id,
-            after=live,
+            request=request,
+            after=list(dict.fromkeys(each.id for each in (*earlier, *replaces) if isinstance(each, Job))),
             parent=parent,
-            lessons=namesake.lessons if namesake else [],
+            lessons=_lessons(world, spec, principal) if spec.training else [],
         )
     )
     job = state.jobs[number]
-    if doom:
-        end_job(world, job, "cancelled", doom)
-    return granted(job, "created")
+    for name, each in zip(spec.after, earlier, strict=True):
+        if isinstance(each, EndedJob) and each.state != "succeeded" and not job.end:
+            end_job(world, job, "cancelled", dependency_failed(name, each.state))
+    return job
 
 
-def cancel(world: World, request: CancelJob, principal: str) -> Grant:
-    job, ended = world.state.find_job(request.job), world.recall.ended.get(request.job)
-    if job is None and ended:
-        return Grant(ended.uid.partition("@")[0], "unchanged", ended.state, ended.uid)
-    job = job or live_job(world, request.job)
+def _lessons(world: World, spec: JobSpec, principal: str) -> list[d.Measurement]:
+    ended = world.recall.ended_as(Reference("", spec.name, ""))
+    return next((each.lessons for each in reversed(ended) if each.principal == principal), [])
+
+
+def _run_as(world: World, spec: JobSpec, who: Principal, job: Job | None) -> str:
+    """Tasks have the rights of whoever wrote what they run, though an admin's edit gives a user's job no more."""
+    is_admin = is_admin_in(world.state, who, spec.pool)
+    if job is None or (is_admin and who.name == job.principal):
+        return ADMIN.name if is_admin and who.name not in RESERVED_NAMES else ""
+    if is_admin or not _changes_in_what_runs(job.spec, spec):
+        return job.spec.run_as
+    return "" if who.name == job.principal else who.name
+
+
+def _changes_in_what_runs(old: JobSpec, new: JobSpec) -> list[str]:
+    def parts(spec: JobSpec) -> dict[str, object]:
+        probes = [probe.command if probe else () for probe in (spec.readiness, spec.liveness)]
+        return {
+            "command": [group.command for group in spec.groups],
+            "env": [spec.env, *(group.env for group in spec.groups)],
+            "probe command": probes,
+            **{key: getattr(spec, key) for key in ("image", "workdir", "secrets", "overrides")},
+        }
+
+    before, after = parts(old), parts(new)
+    return [key for key in before if before[key] != after[key]]
+
+
+def cancel(world: World, request: CancelJob, who: Principal) -> Grant:
+    job = find_job(world, request.job, who.name, request.owner) or live_job(world, request.job, who.name, request.owner)
+    if isinstance(job, EndedJob):
+        return Grant(job.uid.partition("@")[0], "unchanged", job.state, job.uid)
     if job.ending:
         return granted(job, "unchanged")
-    end_job(world, job, "cancelled", Reason("cancelled", f"it was cancelled by {request.owner or principal}"))
+    end_job(world, job, "cancelled", Reason("cancelled", f"it was cancelled by {request.owner or who.name}"))
     return granted(job, "cancelled")
 
 
-def scale(world: World, request: ScaleJob, principal: str) -> Grant:
-    job = live_job(world, request.job)
+def scale(world: World, request: ScaleJob, who: Principal) -> Grant:
+    job = live_job(world, request.job, who.name, request.owner)
     check_not_ending(job)
     if job.spec.schedule or job.spec.type == "daemon":
         kind = (
@@ -94,18 +159,10 @@ def granted(job: Job, change: str) -> Grant:
     return Grant(job.name, change, job.state, job.uid)
 
 
-def live_job(world: World, reference: str) -> Job:
-    job, ended = world.state.find_job(reference), world.recall.ended.get(reference)
-    if job:
-        return job
-    if ended:
-        raise Refusal("job_ended", f"{reference} has already ended as {ended.state}", ended.uid)
-    raise Refusal("unknown_job", f"there is no job {reference}.{did_you_mean(reference, world.state.by_name)}")
-
-
 def check_not_ending(job: Job) -> None:
     if job.ending:
-        raise Refusal("job_ending", f"{job.name} is stopping. Try again once it has ended", job.uid)
+        hint = unconfirmed_stop(job) or "Try again once it has ended"
+        raise Refusal("job_ending", f"{job.name} is stopping. {hint.rstrip('.')}", job.uid)
 
 
 def _update(world: World, job: Job, spec: JobSpec) -> Grant:
@@ -114,20 +171,21 @@ def _update(world: World, job: Job, spec: JobSpec) -> Grant:
     resized = spec.has_own_size and spec.instances != job.instances
     if spec == old and not resized:
         return granted(job, "unchanged")
+    if not (job.rollout or old.schedule) and (others := _changes_in_what_runs(old, spec)):
+        reason = f"a live job in {old.pool} is called {job.name}, and has another {' and '.join(others)}"
+        raise Refusal("name_taken", f"{reason}. Wait for its end, cancel it, or use `generate_name`", job.uid)
     fixed = [key for key in FIXED_FOR_LIFE if getattr(spec, key) != getattr(old, key)]
     if _layout(spec) != _layout(old):
         fixed.append("groups (but for the size of the last)")
     if (spec.schedule is None) != (old.schedule is None):
         fixed.append("whether it has a schedule")
-    if spec.pool != old.pool and job.runs:
-        fixed.append("pool")
     if fixed:
         reason = f"{', '.join(fixed)} cannot change while {job.name} lives. Cancel it first, or use another name"
         raise Refusal("fixed_field", reason, job.uid)
-    if spec.pool != old.pool:
-        _check_pool(world, spec, job.uid)
-        _check_volumes(world, spec, job.uid)
-    check_limits(world, spec, job.uid)
+    check_limits(world, with_defaults(world.state, spec), job.uid)
+    check_holdings(world, spec, job.principal, job.uid)
+    changes = changed_job_keys(old, spec)
+    changes += ["instances"] * (resized and "instances" not in changes)
     release_room(world, job)
     if spec != old:
         world.emit(d.JobUpdated(job=job.id, version=job.newest_version + 1, spec=spec))
@@ -135,7 +193,7 @@ def _update(world: World, job: Job, spec: JobSpec) -> Grant:
         stop_runs(world, job, outdated_runs(job), "stopped", Reason("update", f"version {job.version} replaces it"))
     if resized:
         _resize(world, job, spec.instances)
-    return granted(job, "updated")
+    return granted(job, "updated")._replace(changes=changes)
 
 
 def _layout(spec: JobSpec) -> tuple[object, ...]:
@@ -151,61 +209,3 @@ def _resize(world: World, job: Job, instances: int) -> None:
     else:
         stop_runs(world, job, [run for run in job.runs.values() if run.instance >= instances], "stopped", reason)
     settle(world, job)
-
-
-def _check_pool(world: World, spec: JobSpec, uid: str) -> None:
-    pools, children = world.state.pools, world.hierarchy.children.get(spec.pool)
-    if spec.pool not in pools:
-        raise Refusal("unknown_pool", f"there is no pool {spec.pool}.{did_you_mean(spec.pool, sorted(pools))}", uid)
-    if children:
-        reason = f"{spec.pool} has pools under it, so it takes no jobs. Use one such as {min(children)}"
-        raise Refusal("pool_has_children", reason, uid)
-    for name in lineage(spec.pool):
-        if pools[name].spec.stopped:
-            raise Refusal("pool_stopped", f"{name} is stopped, and takes no new jobs", uid)
-
-
-def check_limits(world: World, spec: JobSpec, uid: str) -> None:
-    whole: Resources = {}
-    for group in spec.groups:
-        size = spec.training.min_instances if spec.training else group.instances
-        for resource, amount in group.resources.items():
-            whole[resource] = whole.get(resource, 0) + amount * size
-    if max(whole.values(), default=0) > MAX_TOTAL_AMOUNT:
-        raise Refusal("too_large", f"{spec.instances} instances of this size are more than any cluster has", uid)
-    subject = "the gang" if spec.gang else "its minimum" if spec.training else "an instance"
-    units: list[Resources] = [whole] if spec.gang or spec.training else [group.resources for group in spec.groups]
-    for name in lineage(spec.pool):
-        pool = world.state.pools[name].spec
-        firm = ("limit", pool.limit), ("limit per owner", pool.user_limit)
-        for kind, limits in [("slack limit", pool.slack_limit)] if spec.revocable else firm:
-            for resource, most in limits.items():
-                needed = max(unit.get(resource, 0) for unit in units)
-                if needed > most:
-                    reason = (
-                        f"{subject} needs {show_amount(resource, needed)} {resource}, "
-                        f"and the {kind} of {name} is {show_amount(resource, most)}"
-                    )
-                    raise Refusal("over_limit", reason, uid)
-
-
-def _check_volumes(world: World, spec: JobSpec, uid: str) -> None:
-    for volume in world.state.volumes.get(spec.name, {}).values() if spec.type == "stateful" else ():
-        if volume.pool != spec.pool:
-            reason = f"the volumes of {spec.name} belong to {volume.pool}. Use that pool, or delete them"
-            raise Refusal("volume_in_other_pool", reason, uid)
-
-
-def _resolve_dependencies(world: World, spec: JobSpec) -> tuple[list[int], Reason | None]:
-    """The live jobs that this one must wait for, and why it can never start, if that is so."""
-    live, doom = {}, None
-    for reference in spec.after:
-        job, ended = world.state.find_job(reference), world.recall.ended.get(reference)
-        if job:
-            live[job.id] = job
-        elif ended is None:
-            reason = f"`after` names {reference}, and there is no such job."
-            raise Refusal("unknown_dependency", reason + did_you_mean(reference, world.state.by_name))
-        elif ended.state != "succeeded":
-            doom = dependency_failed(reference, ended.state)
-    return list(live), doom

@@ -2,13 +2,14 @@
 
 from paceline.events import decisions as d
 from paceline.events.inputs import DrainNode, RemoveNode, UndrainNode
+from paceline.events.principals import Principal
 from paceline.processors.core.nodes import give_up_on, release_room_on, runs_on
 from paceline.processors.core.refusal import Grant, Refusal, did_you_mean
 from paceline.processors.core.world import World
 from paceline.projections.state import Node
 
 
-def drain(world: World, request: DrainNode, principal: str) -> Grant:
+def drain(world: World, request: DrainNode, who: Principal) -> Grant:
     node, deadline = _node(world, request.node), world.now + request.notice
     if node.reclaimed and node.drain_deadline is not None:  # the machine goes then, whatever anyone asks
         deadline = min(deadline, node.drain_deadline)
@@ -17,14 +18,14 @@ def drain(world: World, request: DrainNode, principal: str) -> Grant:
     return Grant(request.node, "updated")
 
 
-def undrain(world: World, request: UndrainNode, principal: str) -> Grant:
+def undrain(world: World, request: UndrainNode, who: Principal) -> Grant:
     if _node(world, request.node).drain_deadline is None:
         return Grant(request.node, "unchanged")
     world.emit(d.NodeDraining(node=request.node, deadline=None))
     return Grant(request.node, "updated")
 
 
-def remove(world: World, request: RemoveNode, principal: str) -> Grant:
+def remove(world: World, request: RemoveNode, who: Principal) -> Grant:
     node, name = _node(world, request.node), request.node
     if node.up:
         raise Refusal("node_is_up", f"{name} is still heard from. Drain it, stop its agent, and wait until it is lost")

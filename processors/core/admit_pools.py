@@ -2,21 +2,30 @@
 
 from collections import Counter
 
+from msgspec.structs import replace
+
 from paceline.events import decisions as d
 from paceline.events.inputs import DeletePool, SetPool
-from paceline.events.specs import DEFAULT_POOL, ROOT_POOL, PoolSpec, Resources
+from paceline.events.manifests.writing import pool_manifest
+from paceline.events.principals import EVERYONE, Principal
+from paceline.events.specs import DEFAULT_POOL, ROOT_POOL, PoolSpec, Resources, parent_pool
 from paceline.events.units import show_amount
+from paceline.processors.core import rights
+from paceline.processors.core.changes import changed_values
+from paceline.processors.core.lifecycle import release_room
+from paceline.processors.core.pool_defaults import with_defaults
 from paceline.processors.core.pool_tree import lineage
 from paceline.processors.core.refusal import Grant, Refusal, did_you_mean
 from paceline.processors.core.world import World
+from paceline.projections.state import WAITING
 
 
-def set_pool(world: World, request: SetPool, principal: str) -> Grant:
+def set_pool(world: World, request: SetPool, who: Principal) -> Grant:
     spec, pools = request.spec, world.state.pools
     if spec.name == ROOT_POOL:
         raise Refusal("invalid", "/ is the whole cluster, and cannot be changed")
-    old = pools.get(spec.name)
-    if old and old.spec == spec:
+    old = pools[spec.name].spec if spec.name in pools else None
+    if old == spec:
         return Grant(spec.name, "unchanged")
     above = lineage(spec.name)[1:]
     for name in above:
@@ -24,14 +33,51 @@ def set_pool(world: World, request: SetPool, principal: str) -> Grant:
             reason = f"{name} has {_jobs(world.jobs_in[name])}, so it cannot have pools under it until they end"
             raise Refusal("pool_has_jobs", reason)
     _check_reservations(world, spec)
+    if old:
+        _check_access(world, old, spec)
     for name in reversed(above):
         if name not in pools:
             world.emit(d.PoolSet(spec=PoolSpec(name=name)))
     world.emit(d.PoolSet(spec=spec))
-    return Grant(spec.name, "updated" if old else "created")
+    if old is None:
+        return Grant(spec.name, "created")
+    if _limited(spec) != _limited(old):
+        _charge_waiting_jobs(world, spec.name)
+    return Grant(spec.name, "updated", changes=changed_values(pool_manifest(old), pool_manifest(spec)))
 
 
-def delete_pool(world: World, request: DeletePool, principal: str) -> Grant:
+def _check_access(world: World, old: PoolSpec, new: PoolSpec) -> None:
+    """A manifest replaces the whole pool, so a list that it forgets must not open the pool."""
+    parent = parent_pool(new.name)
+    inherited = rights.submitters_of(world.state, parent)
+    if old.submitters is not None and new.submitters is None:
+        gaining = [] if EVERYONE in old.submitters else [name for name in inherited if name not in old.submitters]
+        if gaining:
+            who = "every user" if EVERYONE in gaining else gaining[0]
+            reason = f"{new.name} has `submitters`, and without them {who} could submit to it. Give the list again"
+            raise Refusal("widens_access", f'{reason}, or write `submitters: ["*"]` to open it to all')
+    was_guarded, guards = rights.is_guarded(old), (new, *rights.specs_over(world.state, parent))
+    if was_guarded and not any(map(rights.is_guarded, guards)):
+        reason = f"without its lists of principals, whoever writes the shared topic would be an admin in {new.name}"
+        raise Refusal("widens_access", f'{reason}. Give them again, or write `submitters: ["*"]`')
+
+
+def _limited(pool: PoolSpec) -> tuple[object, ...]:
+    return pool.limit.keys(), pool.user_limit.keys(), pool.slack_limit.keys()
+
+
+def _charge_waiting_jobs(world: World, pool: str) -> None:
+    """Batch instances that have yet to start get the default ask too, or they would pass a new limit."""
+    for job in list(world.state.jobs.values()):
+        spec = job.spec
+        if spec.type == "batch" and pool in lineage(spec.pool) and not (spec.schedule or job.ending):
+            groups = with_defaults(world.state, spec).groups
+            if groups != spec.groups and (WAITING in job.slots or job.resting):
+                release_room(world, job)
+                world.emit(d.JobUpdated(job=job.id, version=job.newest_version + 1, spec=replace(spec, groups=groups)))
+
+
+def delete_pool(world: World, request: DeletePool, who: Principal) -> Grant:
     name, children = request.pool, world.hierarchy.children.get(request.pool)
     if name not in world.state.pools:
         raise Refusal("unknown_pool", f"there is no pool {name}.{did_you_mean(name, sorted(world.state.pools))}")

@@ -3,17 +3,21 @@
 from paceline.events import decisions as d
 from paceline.events.decisions import Reason
 from paceline.events.inputs import DeleteVolumes, ReleaseInstance, SteerRollout
-from paceline.processors.core.admit_jobs import check_limits, check_not_ending, granted, live_job
+from paceline.events.principals import Principal
+from paceline.processors.core.admit_jobs import check_not_ending, granted
+from paceline.processors.core.job_checks import check_limits
 from paceline.processors.core.lifecycle import stop_runs
 from paceline.processors.core.nodes import give_up_on
+from paceline.processors.core.references import find_volumes, live_job
 from paceline.processors.core.refusal import Grant, Refusal, did_you_mean
 from paceline.processors.core.rollout import roll_back
 from paceline.processors.core.world import World
+from paceline.projections.names import parse_reference
 from paceline.projections.state import Job, Rollout
 
 
-def steer_rollout(world: World, request: SteerRollout, principal: str) -> Grant:
-    job = live_job(world, request.job)
+def steer_rollout(world: World, request: SteerRollout, who: Principal) -> Grant:
+    job = live_job(world, request.job, who.name, request.owner)
     check_not_ending(job)
     if job.rollout is None:
         raise Refusal("invalid", f"{job.name} is no service, stateful job or daemon, so it has no rollout", job.uid)
@@ -22,7 +26,7 @@ def steer_rollout(world: World, request: SteerRollout, principal: str) -> Grant:
         if version == job.version:
             return granted(job, "unchanged")
         check_limits(world, job.specs[version], job.uid)
-        roll_back(world, job, version, Reason("rollback", f"{request.owner or principal} rolled it back"))
+        roll_back(world, job, version, Reason("rollback", f"{request.owner or who.name} rolled it back"))
     elif request.action == "restart":
         world.emit(d.RolloutChanged(job=job.id, change="restarted"))
     elif job.rollout.paused != (request.action == "pause"):
@@ -33,27 +37,25 @@ def steer_rollout(world: World, request: SteerRollout, principal: str) -> Grant:
 
 
 def _version_to_restore(job: Job, rollout: Rollout, asked: int | None) -> int:
-    """Unless one is asked for: the last good version, or if that is the current one, the one before it."""
+    """Unless one is asked for: the latest other version that came up whole."""
     known = [version for version, spec in sorted(job.specs.items()) if spec.pool == job.spec.pool]
-    earlier = [version for version in known if version < job.version]
-    if asked is None and rollout.good in known and rollout.good != job.version:
-        return rollout.good
-    if asked is None and earlier:
-        return earlier[-1]
+    proven = [version for version in rollout.proven if version != job.version and version in known]
+    if asked is None and proven:
+        return proven[-1]
     if asked is not None and asked in known:
         return asked
-    wanted = "earlier version" if asked is None else f"version {asked}"
+    wanted = "earlier version that came up whole" if asked is None else f"version {asked}"
     raise Refusal("unknown_version", f"{job.name} has no {wanted}. It has {', '.join(map(str, known))}", job.uid)
 
 
-def release_instance(world: World, request: ReleaseInstance, principal: str) -> Grant:
-    job, nodes = live_job(world, request.job), world.state.nodes
+def release_instance(world: World, request: ReleaseInstance, who: Principal) -> Grant:
+    job, nodes = live_job(world, request.job, who.name, request.owner), world.state.nodes
     runs = [run for run in job.runs.values() if run.instance == request.instance]
-    volume = world.state.volumes.get(job.name, {}).get(request.instance) if job.spec.type == "stateful" else None
+    volume = None if job.ending else world.state.volumes_of(job).get(request.instance)
     node = nodes[volume.node] if volume else nodes[runs[0].node] if runs else None
     if node is None:
         raise Refusal("not_bound", f"instance {request.instance} of {job.name} is not waiting for any node", job.uid)
-    if node.is_open or (node.up and not volume):
+    if node.up and not (volume and (node.lacks(volume) or not node.is_open)):
         reason = f"instance {request.instance} of {job.name} is on {node.spec.name}, which is not lost"
         raise Refusal(
             "node_is_up", reason + (". To give up its volume there, drain the node first" * bool(volume)), job.uid
@@ -61,27 +63,28 @@ def release_instance(world: World, request: ReleaseInstance, principal: str) -> 
     if volume:
         world.emit(d.VolumesDeleted(volumes=[volume], erase=False))
     if node.up:
-        stop_runs(world, job, runs, "stopped", Reason("released", f"{request.owner or principal} released it"))
+        stop_runs(world, job, runs, "stopped", Reason("released", f"{request.owner or who.name} released it"))
     else:
         give_up_on(world, runs)
     return granted(job, "updated")
 
 
-def delete_volumes(world: World, request: DeleteVolumes, principal: str) -> Grant:
-    name, state = request.job.partition("@")[0], world.state
+def delete_volumes(world: World, request: DeleteVolumes, who: Principal) -> Grant:
+    name, state = parse_reference(request.job).name, world.state
     volumes = [
-        each for _, each in sorted(state.volumes.get(name, {}).items()) if request.instance in (None, each.instance)
+        each
+        for _, each in sorted(find_volumes(state, request.job, who.name).items())
+        if request.instance in (None, each.instance)
     ]
     if not volumes:
         which = "" if request.instance is None else f" for instance {request.instance}"
-        raise Refusal(
-            "unknown_volume", f"{name} has no volume{which}.{did_you_mean(name, sorted(state.volumes.keys() - {name}))}"
-        )
-    job = state.by_name.get(name)
+        others = sorted({other for _, other in state.volumes} - {name})
+        raise Refusal("unknown_volume", f"{name} has no volume{which}.{did_you_mean(name, others)}")
+    job = state.job_named(volumes[0].pool, name)
     if job and job.spec.type == "stateful":
-        in_use = {*range(job.instances), *(run.instance for run in job.runs.values())}
+        in_use = {run.instance for run in job.runs.values()}
         for volume in volumes:
-            if volume.instance in in_use:
+            if volume.instance < job.instances or volume.instance in in_use:
                 raise Refusal(
                     "volume_in_use", f"instance {volume.instance} of {name} uses it. Cancel or scale the job first"
                 )

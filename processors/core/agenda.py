@@ -24,7 +24,7 @@ class Agenda:
         self.revocable_changed = False
         self._revocable_at: dict[int, tuple[Hashable, tuple[int, int]]] = {}
 
-    def note_job(self, job: Job, old_pool: str) -> None:
+    def note_job(self, job: Job) -> None:
         spec, live = job.spec, job.end is None
         if job.rollout:
             _keep(self.unreconciled, job, live)
@@ -33,8 +33,6 @@ class Agenda:
             _keep(self.moving, job, live and job.id in self.moving)
         elif job.pace:
             _keep(self.unpaced, job, live)
-            if old_pool != spec.pool:
-                self.training[old_pool].pop(job.id, None)
             _keep(self.training[spec.pool], job, live)
         if spec.revocable:
             self._file_revocable(job, live and WAITING in job.slots)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from paceline.events.specs import JobSpec
+from paceline.events.specs import Affinity, JobSpec
 from paceline.processors.core.columns import Columns
 from paceline.processors.core.tables import GPU, NEVER, Ints
+from paceline.projections.names import parse_reference
 from paceline.projections.ranges import Ranges
 from paceline.projections.state import ABSENT, RESTING, WAITING, Job, Run, State
 
@@ -69,6 +70,18 @@ def is_constrained(spec: JobSpec) -> bool:
     return bool(spec.max_per or spec.within or spec.affinity or spec.anti_affinity)
 
 
+def meant(state: State, job: Job, rule: Affinity) -> list[Job]:
+    """The live jobs that a job's affinity rule names. A bare name means its principal's own, if there are any."""
+    pool, name, uid = parse_reference(rule.job)
+    named = [
+        other
+        for its_pool, other in sorted(state.by_name.get(name, {}).items())
+        if pool in ("", its_pool) and uid in ("", other.uid)
+    ]
+    own = [other for other in named if other.principal == job.principal]
+    return [other for other in own if other.spec.pool == job.spec.pool] or own or named
+
+
 def waiting_parts(state: State, job: Job, columns: Columns) -> list[Part]:
     """The instances that would start if any node had room; for a gang, largest members first."""
     spec = job.spec
@@ -99,7 +112,7 @@ def homes_of(state: State, job: Job) -> dict[int, str]:
     """The instances that can run on one node only."""
     if job.spec.type != "stateful":
         return job.homes
-    volumes = state.volumes.get(job.name, {})
+    volumes = state.volumes_of(job)
     return {instance: volume.node for instance, volume in volumes.items() if instance < len(job.slots)}
 
 

@@ -15,8 +15,8 @@ def next_deadline(job: Job, state: State, queued: bool) -> int:
         due = min(due, limit)
         if len(job.specs) == 1:
             break
-    due = min(due, expiry(job, state.cell.time))
-    if job.rollout:
+    due = min(due, expiry(job, state))
+    if job.rollout and not state.cell.settings.paused:
         due = min(due, rollback_time(job))
     if job.spec.type == "stateful" and WAITING in job.slots:  # it claims room on its own node outside the queue
         ripe_at = job.waiting_since + state.cell.settings.preempt_after
@@ -32,12 +32,14 @@ def next_deadline(job: Job, state: State, queued: bool) -> int:
     return due
 
 
-def expiry(job: Job, now: int) -> int:
+def expiry(job: Job, state: State) -> int:
     """When its queue timeout ends its wait. A job whose room is already being vacated may wait for that."""
-    timeout, kept = job.spec.queue_timeout, job.kept
-    if timeout is None or job.started is not None:
+    timeout, kept, now = job.spec.queue_timeout, job.kept, state.cell.time
+    if timeout is None or job.started is not None or job.spec.schedule or state.cell.settings.paused:
         return NEVER
     vacating = kept and (kept.kind == "promise" or (kept.start is not None and kept.start <= now))
+    if job.parent is not None:  # the wait for the copy that it replaces does not count
+        return NEVER if vacating or job.after else job.waiting_since + timeout
     return NEVER if vacating else job.submitted + timeout
 
 

@@ -1,11 +1,13 @@
 """Says why a job waits or where it ran, and what would change that."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from paceline.events.decisions import Reason
+from paceline.events.redaction import public_reason
 from paceline.events.units import json_resources, show_duration, show_resources
 from paceline.processors.core import quota
 from paceline.processors.core.asks import Ask, total, waiting_parts
@@ -14,11 +16,12 @@ from paceline.processors.core.claims import Claim
 from paceline.processors.core.course import describe_course
 from paceline.processors.core.grounds import whole_entitlements
 from paceline.processors.core.lane_kernels import LIVE, NO_ROOM
+from paceline.processors.core.lifecycle import unconfirmed_stop
 from paceline.processors.core.waiting import blocked_by, show_ask, why_waiting
 from paceline.processors.core.world import World
 from paceline.projections.history import show_instances, show_nodes
 from paceline.projections.state import WAITING, Job
-from paceline.projections.views import Explanation, JobView, RunView, run_view
+from paceline.projections.views import Explanation, JobView, RunView
 
 REMEDIES = {
     "pool_limit": "It starts when work in that pool ends, or the limit is raised.",
@@ -29,12 +32,18 @@ REMEDIES = {
 SINGULAR = {"are": "is", "have": "has", "lack": "lacks"}
 
 
-def explain_live(world: World, job: Job) -> Explanation:
+def explain_live(world: World, job: Job, whole: bool = True) -> Explanation:
+    """Without `whole`, nothing in it quotes the job's manifest."""
+
+    def show(reason: Reason) -> str:
+        return (reason if whole else public_reason(reason)).text
+
     facts: dict[str, Any] = {}
-    lines = _running_lines(world, job)
+    lines = _running_lines(world, job, show)
     code = job.ending.reason.code if job.ending else None
     if job.ending:
-        lines.append(f"It will end as {job.ending.state} once its runs have stopped: {job.ending.reason.text}.")
+        lines.append(f"It will end as {job.ending.state} once its runs have stopped: {show(job.ending.reason)}.")
+        lines += filter(None, [unconfirmed_stop(job)])
     elif WAITING in job.slots and not (job.pace and job.runs):
         code, waiting = _waiting_lines(world, job, facts)
         lines = waiting + lines
@@ -43,7 +52,7 @@ def explain_live(world: World, job: Job) -> Explanation:
         lines.append(f"{show_duration(world.now - eviction.since)} ago it was {eviction.reason.text}.")
     if job.resting and not job.ending:
         code, rest = code or "backoff", max(0, min(job.resting.values()) - world.now)
-        cause = f": {job.failure.text}" if job.failure else ""
+        cause = f": {show(job.failure)}" if job.failure else ""
         lines.append(
             f"{show_instances(sorted(job.resting))} of {job.name} failed{cause}. Next try in {show_duration(rest)}."
         )
@@ -63,14 +72,14 @@ def explain_ended(job: JobView, runs: list[RunView]) -> Explanation:
     return Explanation(job=job.name, uid=job.uid, state=job.state, code=job.code, lines=lines, facts=facts)
 
 
-def _running_lines(world: World, job: Job) -> list[str]:
+def _running_lines(world: World, job: Job, show: Callable[[Reason], str]) -> list[str]:
     runs = [run for run in job.runs.values() if not run.stop]
     lines = []
     if runs:
         since = show_duration(world.now - runs[0].started)
         where = show_nodes([run.node for run in runs])
         lines.append(f"{job.name} has run {show_instances([run.instance for run in runs])} on {where} for {since}.")
-    stopping = Counter(run_view(job.name, run).reason for run in job.runs.values() if run.stop)
+    stopping = Counter(show(run.stop.reason) for run in job.runs.values() if run.stop)
     return lines + [
         f"{count} of its runs {'are' if count > 1 else 'is'} stopping: {why}." for why, count in stopping.items()
     ]
@@ -80,10 +89,10 @@ def _waiting_lines(world: World, job: Job, facts: dict[str, Any]) -> tuple[str, 
     account, spec = world.accounts[job.id], job.spec
     parts = [] if spec.revocable else waiting_parts(world.state, job, world.fleet.columns)
     waited = show_duration(world.now - job.waiting_since)
-    if not parts:
+    if not parts or world.state.cell.settings.paused:
         reason = why_waiting(world, account)
         live = [world.state.jobs[earlier].name for earlier in job.after if earlier in world.state.jobs]
-        text = f"it starts once {', '.join(live)} succeeded" if live else reason.text
+        text = f"it starts once {', '.join(live)} succeeded" if live and spec.after else reason.text
         return reason.code, [f"{job.name} has waited {waited}: {text}."]
     ask = account.tickets[0].ask if account.tickets else Ask(job, tuple(parts if spec.gang else parts[:1]), spec.gang)
     more = "" if spec.gang or ask.parts[0].size == 1 else f"{ask.parts[0].size} instances of "

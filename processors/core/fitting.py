@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from paceline.events.specs import NODE_LABEL, Affinity, Placement
 from paceline.processors.core import fit_kernels, room_kernels, run_kernels
-from paceline.processors.core.asks import Part, homes_of, is_constrained, total
+from paceline.processors.core.asks import Part, homes_of, is_constrained, meant, total
 from paceline.processors.core.fit_kernels import Bounds, Work
 from paceline.processors.core.fleet import Fleet
 from paceline.processors.core.labels import UNLABELLED, Selector
@@ -159,9 +159,6 @@ class Fitter:
         own = self._own_nodes(job, whole, sight, with_promised)
         return self._spread_bounds(job, self._near_and_away(job, caps, sight), own)
 
-    def nodes_of(self, job: Job | None) -> Ints:
-        return self._fleet.indexes(run.node for run in job.runs.values()) if job else np.zeros(0, np.int64)
-
     def _own_nodes(self, job: Job, whole: bool, sight: Sight, with_promised: bool) -> Ints:
         """Where the job is, is promised to be, or has volumes. None of it matters to a gang, or on an empty cluster."""
         if whole or sight.horizon == NEVER:
@@ -172,20 +169,22 @@ class Fitter:
 
     def _near_and_away(self, job: Job, caps: Ints, sight: Sight) -> Ints:
         for rule in job.spec.affinity:
-            caps = caps * self._beside(self._state.find_job(rule.job), rule)
+            near = meant(self._state, job, rule)
+            caps = caps * self._beside(near if len(near) == 1 else [], rule)
         if sight.horizon == NEVER:
             return caps
         for rule in job.spec.anti_affinity:
-            caps = caps * ~self._beside(self._state.find_job(rule.job), rule)
+            caps = caps * ~self._beside(meant(self._state, job, rule), rule)
         for other in map(self._state.jobs.__getitem__, self.watchers.get(job.name, ())):
             for rule in other.spec.anti_affinity:
-                if rule.job in (job.name, job.uid):
-                    caps = caps * ~self._beside(other, rule)
+                if any(each.id == job.id for each in meant(self._state, other, rule)):
+                    caps = caps * ~self._beside([other], rule)
         return caps
 
-    def _beside(self, other: Job | None, rule: Affinity) -> Ints:
+    def _beside(self, others: list[Job], rule: Affinity) -> Ints:
+        nodes = self._fleet.indexes(run.node for other in others for run in other.runs.values())
         domains = self._fleet.labels.domains(rule.topology)
-        return np.isin(domains, domains[self.nodes_of(other)]) & (domains != UNLABELLED)  # type: ignore[no-any-return]
+        return np.isin(domains, domains[nodes]) & (domains != UNLABELLED)  # type: ignore[no-any-return]
 
     def _spread_bounds(self, job: Job, caps: Ints, own: Ints) -> Bounds:
         if not job.spec.max_per:

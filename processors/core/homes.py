@@ -47,10 +47,12 @@ def _place(world: World, job: Job) -> Blocked:
     rooms: dict[int, Room] = {}
     started: list[tuple[int, str, int]] = []
     blocked: Blocked = []
-    claiming = _may_claim(world, job)
+    claiming, volumes = _may_claim(world, job), world.state.volumes_of(job)
     for instance, name in sorted(homes_of(world.state, job).items()):
         node, resources = fleet.index.get(name), spec.group_of(instance).resources
         if job.slots[instance] != WAITING or node is None or not (caps[node] and fleet.columns.cover(resources)):
+            continue
+        if instance in volumes and world.state.nodes[name].lacks(volumes[instance]):
             continue
         need = fleet.columns.vector(resources)
         if not quota.times_within(need, allowance):

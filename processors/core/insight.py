@@ -15,7 +15,7 @@ from paceline.processors.core.share_kernels import USED
 from paceline.processors.core.tables import ROUNDING, Floats
 from paceline.processors.core.world import World
 from paceline.projections.state import Job, State
-from paceline.projections.views import Amounts, Autoscaling, Explanation, PoolView
+from paceline.projections.views import Amounts, Autoscaling, Explanation, PoolView, seconds
 
 __all__ = ["autoscaling", "explain", "explain_ended", "pool_views", "pools_of", "survey"]
 
@@ -78,6 +78,9 @@ def pools_of(world: World) -> list[PoolView]:
                 tolerates=spec.tolerates,
                 policy=spec.policy,
                 slack_limit=json_resources(spec.slack_limit),
+                default_resources=json_resources(spec.defaults.resources),
+                default_time_limit=seconds(spec.defaults.time_limit),
+                max_time_limit=seconds(spec.max_time_limit),
                 revocable=amounts(world.slack.by_pool[name]),
             )
         )

@@ -46,9 +46,21 @@ def end_job(world: World, job: Job, state: d.JobState, reason: Reason) -> None:
         release_room(world, job)
         world.emit(d.JobEnding(job=job.id, state=state, reason=reason))
         stop_runs(world, job, job.runs.values(), "stopped", reason)
-        if out_of_reach := [run for run in job.runs.values() if not world.state.nodes[run.node].up]:
+        out_of_reach = [run for run in job.runs.values() if run.cut_off]
+        if out_of_reach and job.spec.on_lost != "wait":
             lose_runs(world, job, out_of_reach, reason)
             settle(world, job)
+
+
+def unconfirmed_stop(job: Job) -> str:
+    """A sentence on a run that was told to stop, and whose node is lost. Empty if there is none."""
+    run = next((run for run in job.runs.values() if run.stop and run.cut_off), None)
+    if run is None:
+        return ""
+    return (
+        f"Instance {run.instance} may still run on {run.node}, which is lost. "
+        f"Once it surely does not, run `paceline release {job.uid} {run.instance}`."
+    )
 
 
 def restart_gang(world: World, job: Job, reason: Reason) -> None:
@@ -143,7 +155,7 @@ def meet_deadlines(world: World, job: Job) -> None:
 
 def expire(world: World, job: Job) -> bool:
     """Called after placement, so that a timeout of 0 means now or never."""
-    if expiry(job, world.now) <= world.now and not job.end:
+    if expiry(job, world.state) <= world.now and not job.end:
         timeout = job.spec.queue_timeout or 0
         text = f"it did not start within its queue timeout of {show_duration(timeout)}"
         end_job(world, job, "expired", Reason("queue_timeout", text, {"queue_timeout": timeout}))
@@ -172,7 +184,7 @@ def _finish(world: World, job: Job, state: d.JobState, reason: Reason | None) ->
         world.emit(d.JobEnded(job=job.id, state=state, exit_code=exit_code, reason=reason))
         world.recall.note_end(job)
         for later in map(world.state.jobs.get, world.dependents.pop(job.id, ())):
-            if later and state != "succeeded":
+            if later and state != "succeeded" and later.parent is None:  # a copy only waits for those it replaces
                 ending.append((later, "cancelled", dependency_failed(job.name, state)))
             elif later and not any(earlier in world.state.jobs for earlier in later.after):
                 world.emit(d.JobReleased(job=later.id))

@@ -58,7 +58,7 @@ def write_off(world: World, names: list[str]) -> None:
         world.emit(d.NodesLost(nodes=names))
         jobs = world.state.jobs
         runs = (run for name in names for run in runs_on(world, name))
-        give_up_on(world, [run for run in runs if jobs[run.job].spec.on_lost != "wait" or jobs[run.job].ending])
+        give_up_on(world, [run for run in runs if jobs[run.job].spec.on_lost != "wait"])
 
 
 def give_up_on(world: World, runs: list[Run]) -> None:

@@ -8,6 +8,7 @@ from paceline.events.decisions import Volume
 from paceline.events.principals import Principal
 from paceline.events.specs import JobSpec
 from paceline.processors.core import permit_pools, rights
+from paceline.processors.core.references import find_job, find_volumes
 from paceline.processors.core.refusal import Refusal
 from paceline.processors.core.world import World
 from paceline.projections.state import Job, State
@@ -28,7 +29,7 @@ def _for_admins(world: World, request: i.Request, who: Principal) -> None:
 
 def _submit(world: World, request: i.SubmitJob, who: Principal) -> None:
     state, spec = world.state, request.spec
-    job = state.by_name.get(spec.name)
+    job = None if spec.generate_name else state.job_named(spec.pool, spec.name)
     uid = job.uid if job else ""
     if job:
         _check_controls(state, who, job)
@@ -36,18 +37,16 @@ def _submit(world: World, request: i.SubmitJob, who: Principal) -> None:
         return
     _check_may_submit(state, who, spec.pool, uid)
     _check_owner(state, who, request.owner, spec.pool, uid)
-    if job and job.spec.pool != spec.pool:  # the job keeps its owner, who would now be charged there
-        _check_owner(state, who, job.owner, spec.pool, uid)
     _check_grants(state, who, spec, uid)
     if job is None and spec.type == "stateful":
-        for volume in state.volumes.get(spec.name, {}).values():
+        for volume in state.volumes.get((spec.pool, spec.name), {}).values():
             _check_controls_volume(state, who, volume)
 
 
 def _change(
     world: World, request: i.CancelJob | i.ScaleJob | i.SteerRollout | i.ReleaseInstance, who: Principal
 ) -> None:
-    if job := world.state.find_job(request.job):
+    if isinstance(job := find_job(world, request.job, who.name, request.owner), Job):
         _check_controls(world.state, who, job)
         _check_owner(world.state, who, request.owner, job.spec.pool, job.uid)
         if _starts_work(request, job):
@@ -62,7 +61,7 @@ def _starts_work(request: i.Request, job: Job) -> bool:
 
 
 def _delete_volumes(world: World, request: i.DeleteVolumes, who: Principal) -> None:
-    for instance, volume in sorted(world.state.volumes.get(request.job.partition("@")[0], {}).items()):
+    for instance, volume in sorted(find_volumes(world.state, request.job, who.name).items()):
         if request.instance in (None, instance):
             _check_controls_volume(world.state, who, volume)
             _check_owner(world.state, who, request.owner, volume.pool, "")

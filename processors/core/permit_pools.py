@@ -61,9 +61,10 @@ def _gains(old: PoolSpec, new: PoolSpec) -> Iterator[str]:
         yield "share"
     if old.lend and not new.lend:
         yield "lend"
-    most = old.max_running_jobs
-    if most is not None and (new.max_running_jobs is None or new.max_running_jobs > most):
-        yield "max_running_jobs"
+    for key in ("max_running_jobs", "max_time_limit"):
+        most, asked = getattr(old, key), getattr(new, key)
+        if most is not None and (asked is None or asked > most):
+            yield key
     if old.gpu_models and (not new.gpu_models or set(new.gpu_models) - set(old.gpu_models)):
         yield "gpu_model"
 

@@ -25,7 +25,7 @@ def start_runs(world: World, job: Job, spots: list[Spot], rule: str) -> None:
 
 def record_runs(world: World, job: Job, instances: list[int], nodes: list[str], gpus: list[int], rule: str) -> None:
     if job.spec.type == "stateful":
-        known, first = world.state.volumes.get(job.name, {}), world.state.cell.next_run
+        known, first = world.state.volumes_of(job), world.state.cell.next_run
         volumes = [
             d.Volume(id=run, name=job.name, instance=instance, pool=job.spec.pool, node=node, principal=job.principal)
             for run, (instance, node) in enumerate(zip(instances, nodes, strict=True), first)

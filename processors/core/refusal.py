@@ -21,6 +21,7 @@ class Grant(NamedTuple):
     change: str
     state: str = "applied"
     uid: str = ""
+    changes: list[str] = []  # noqa: RUF012
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -88,6 +88,8 @@ def _judge(job: Job, run: Run, exit_: Exit) -> tuple[d.RunOutcome, Reason | None
         return "succeeded", None
     if job.pace and cause == "exited" and code in KILLED_FROM_OUTSIDE:
         return "lost", Reason("killed", f"it was killed by signal {code - 128}")
+    if cause == "volume_missing":  # a failure, so that it rests until its node has said which volumes it lacks
+        return "failed", Reason(cause, f"its volume is missing from {run.node}")
     if cause in ("vanished", "stopped"):
         return "lost", Reason(cause, message[:MAX_REASON] or "its node no longer runs it")
     return "failed", Reason(cause, message[:MAX_REASON] or _describe_exit(code))

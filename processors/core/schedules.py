@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from paceline.events import decisions as d
 from paceline.events.decisions import Reason
-from paceline.events.inputs import ScheduleDue, SubmitJob
+from paceline.events.inputs import ScheduleDue
 from paceline.events.limits import MAX_NAME
-from paceline.processors.core.admit_jobs import submit
+from paceline.processors.core.admit_jobs import accept
 from paceline.processors.core.lifecycle import end_job
 from paceline.processors.core.refusal import Refusal
 from paceline.processors.core.world import World
@@ -29,13 +29,14 @@ def _start_copy(world: World, job: Job, label: str) -> Reason | None:
         return Reason("dependencies", f"it starts after {', '.join(spec.after)}")
     if copies and spec.schedule.overlap == "forbid":
         return Reason("overlap", f"{copies[0].name} has not ended")
-    if name in world.state.by_name:
+    if world.state.job_named(spec.pool, name):
         return Reason("name_taken", f"a live job is already called {name}")
+    replaced = copies if spec.schedule.overlap == "replace" else []
+    copy = replace(spec, name=name, schedule=None, after=())
     try:
-        request = SubmitJob(id=job.request, owner=job.owner, spec=replace(spec, name=name, schedule=None, after=()))
-        submit(world, request, job.principal, parent=job.id)
+        accept(world, copy, job.principal, job.owner, job.request, job.id, replaced)
     except Refusal as refusal:
         return Reason(refusal.code, refusal.reason)
-    for copy in copies if spec.schedule.overlap == "replace" else ():
-        end_job(world, copy, "cancelled", Reason("replaced", f"{name} replaces it"))
+    for earlier in reversed(replaced):  # a later one may be waiting for an earlier one, and must not start
+        end_job(world, earlier, "cancelled", Reason("replaced", f"{name} replaces it"))
     return None

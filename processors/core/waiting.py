@@ -52,7 +52,10 @@ def show_ask(job: Job, ask: Ask | None = None) -> str:
 def why_waiting(world: World, account: Account) -> Reason:
     job, spec = account.job, account.job.spec
     if job.after:
-        return Reason("dependencies", f"it starts after {', '.join(spec.after)}")
+        earlier = ", ".join(spec.after) or "the copy that it replaces has stopped"
+        return Reason("dependencies", f"it starts after {earlier}")
+    if world.state.cell.settings.paused:
+        return Reason("paused", "the cell is paused, and starts nothing until an admin runs `paceline resume`")
     if job.promise:
         return Reason("room_promised", "its room is being freed: runs in its way are stopping")
     if account.tickets:
@@ -62,6 +65,8 @@ def why_waiting(world: World, account: Account) -> Reason:
         return Reason("no_slack", f"no node has {show_ask(job)} free or unused, or its pool is at its slack limit")
     if job.rollout and not waiting_parts(world.state, job, world.fleet.columns):
         return _why_away_from_home(world, job)
+    if account.reach_keys and _lacks_confinement(world, job):
+        return Reason("no_fit", "no node that it may use can confine a user's job")
     if account.reach_keys and not any(group.resources for group in spec.groups):
         return Reason("no_fit", "no open node meets its constraints, or runs its kind of task")
     if account.reach_keys:
@@ -71,10 +76,18 @@ def why_waiting(world: World, account: Account) -> Reason:
     return Reason("parallelism", f"it may run {spec.parallelism} at once", {"parallelism": spec.parallelism or 0})
 
 
+def _lacks_confinement(world: World, job: Job) -> bool:
+    labels, selector = world.fleet.labels, world.fitter.selector(job)
+    return not labels.caps(selector).any() and bool(labels.caps(selector._replace(confined=False)).any())
+
+
 def _why_away_from_home(world: World, job: Job) -> Reason:
     homes = homes_of(world.state, job)
     instance = next(job.slots.where(WAITING)).start
     node = world.state.nodes[homes[instance]]
+    if (volume := world.state.volumes_of(job).get(instance)) and node.lacks(volume):
+        text = f"the volume of instance {instance} is missing from {node.spec.name}. Put it back there"
+        return Reason("volume_missing", f"{text}, or start on an empty one with `release`")
     if node.is_open:
         return Reason("no_room", f"instance {instance} runs only on {node.spec.name}, which cannot take it now")
     trouble = "closed to new work" if node.up else "lost"

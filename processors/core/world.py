@@ -13,12 +13,13 @@ from paceline.events import decisions as d
 from paceline.events.specs import JobSpec
 from paceline.processors.core.accounts import Account, Kept
 from paceline.processors.core.agenda import Agenda
-from paceline.processors.core.asks import homes_of
+from paceline.processors.core.asks import homes_of, meant
 from paceline.processors.core.columns import Columns
 from paceline.processors.core.deadlines import next_deadline
 from paceline.processors.core.filing import Filing
 from paceline.processors.core.fitting import Fitter
 from paceline.processors.core.fleet import Fleet
+from paceline.processors.core.holdings import Holdings
 from paceline.processors.core.labels import Labels
 from paceline.processors.core.ledger import Ledger
 from paceline.processors.core.pool_tree import PoolTree
@@ -27,6 +28,7 @@ from paceline.processors.core.slack import Slack
 from paceline.processors.core.tables import NEVER, NOBODY, STOPPING, Floats, Ints
 from paceline.processors.core.timers import Timers
 from paceline.projections.evolve import evolve
+from paceline.projections.names import parse_reference
 from paceline.projections.recall import Recall
 from paceline.projections.state import Job, Node, State
 
@@ -49,6 +51,9 @@ class World:
         for job in state.jobs.values():
             if job.parent is not None:
                 self.copies[job.parent][job.id] = job
+        self.holdings = Holdings()
+        for job in state.jobs.values():
+            self.holdings.count(job, 1)
         self.agenda = Agenda()
         self.restraint = Restraint()
         self._touched: dict[int, Account] = {}
@@ -176,12 +181,13 @@ class World:
         if not (spec.affinity or spec.anti_affinity):
             return
         watchers = self.fitter.watchers
-        for name in dict.fromkeys(rule.job.partition("@")[0] for rule in spec.affinity + spec.anti_affinity):
+        for name in dict.fromkeys(parse_reference(rule.job).name for rule in spec.affinity + spec.anti_affinity):
             (watchers[name].add if watching else watchers[name].discard)(job.id)
             if not watchers[name]:
                 del watchers[name]
-            if name in self.state.by_name and self.state.by_name[name].id in self.accounts:
-                self.touch(self.state.by_name[name])
+            for other in self.state.by_name.get(name, {}).values():
+                if other.id in self.accounts:
+                    self.touch(other)
 
     def _index_before(self, event: d.Decision) -> None:
         number = getattr(event, "job", None)
@@ -209,6 +215,8 @@ class World:
         elif isinstance(event, d.JobUpdated | d.JobEnded):
             self._watch(job, job.spec, False)
             self.jobs_in[job.spec.pool] -= 1
+            self.holdings.count(job, -1)
+            self._touch_neighbours(job)
 
     def _index_after(self, event: d.Decision) -> None:
         state = self.state
@@ -222,6 +230,8 @@ class World:
             case d.JobAccepted():
                 self._open_account(state.jobs[event.job])
                 self.jobs_in[event.spec.pool] += 1
+                self.holdings.count(state.jobs[event.job], 1)
+                self._touch_neighbours(state.jobs[event.job])
                 for earlier in event.after:
                     self.dependents[earlier].append(event.job)
                 if event.parent is not None:
@@ -230,6 +240,7 @@ class World:
                 job = state.jobs[event.job]
                 self.fleet.tables.runs["priority"][self.fleet.slots(job.runs)] = job.spec.priority
                 self.jobs_in[job.spec.pool] += 1
+                self.holdings.count(job, 1)
                 self._watch(job, job.spec, True)
                 self.agenda.note_change(job)
             case d.RoomKept():
@@ -246,8 +257,9 @@ class World:
             case d.NodeRemoved() if len(self.fleet) > 2 * len(self.state.nodes):
                 self._build()
             case d.VolumesDeleted():
-                for job in filter(None, map(self.state.by_name.get, {volume.name: 0 for volume in event.volumes})):
-                    self.touch(job)
+                for volume in event.volumes:
+                    if job := self.state.job_named(volume.pool, volume.name):
+                        self.touch(job)
             case d.NodesJoined():
                 self._set_nodes([spec.name for spec in event.nodes])
             case d.NodesLost():
@@ -260,6 +272,7 @@ class World:
                 self.hierarchy.remove(event.pool)
                 self._pools_changed = True
             case d.SettingsChanged():
+                self._touched |= self.accounts  # a pause changes their deadlines, and why they wait
                 self._pools_changed = True
 
     def _set_nodes(self, names: list[str]) -> None:
@@ -271,6 +284,8 @@ class World:
             self._set_node(node)
         self.slack.remeasure(names)
         self.agenda.note_nodes(self.state, names)
+        for job in self.agenda.homebound.values():  # why each waits depends on its nodes
+            self.touch(job)
         self._nodes_changed = self.loosened = True
         self.version += 1
 
@@ -284,9 +299,8 @@ class World:
         """Those who go near or away from this job may now have other nodes to choose from."""
         if self.fitter.watchers:
             others = [self.state.jobs[other] for other in sorted(self.fitter.watchers.get(job.name, ()))]
-            for other in (*others, *(self.state.find_job(rule.job) for rule in job.spec.anti_affinity)):
-                if other:
-                    self.touch(other)
+            for other in (*others, *(each for rule in job.spec.anti_affinity for each in meant(self.state, job, rule))):
+                self.touch(other)
 
     def _configure_pools(self) -> None:
         self._pools_changed, self.loosened = False, True
@@ -314,15 +328,13 @@ class World:
     def _sync_job(self, account: Account) -> None:
         job = account.job
         self.version += 1
-        self.agenda.note_job(job, account.pool)
+        self.agenda.note_job(job)
         if job.spec.type in ("stateful", "daemon"):
             self.loosened |= account.save_room(homes_of(self.state, job), self.fleet)
-        if job.end or account.pool != job.spec.pool:  # only a job with nothing running moves
+        if job.end:
             self.filing.withdraw(account)
             if account.book is not None:
                 self._post(account, None)
-            account.pool = job.spec.pool
-        if job.end:
             del self.accounts[job.id]
             self.untold.pop(job.id, None)
             self.timers.set(job.id, NEVER)

@@ -68,6 +68,7 @@ class RoundCommands:
             case d.NodesJoined():
                 for node in event.nodes:
                     self._orders[self._partition_of(node.name)] += [node.name, *self._erasures.of(node.name)]
+                    self._repeat_stops(node.name)
             case d.SettingsChanged() if event.settings.heartbeat_interval != self._interval:
                 for partition in range(self._partitions):
                     self._orders.setdefault(partition, [])
@@ -102,6 +103,12 @@ class RoundCommands:
                 stop = StopRuns(runs=_ids(runs), nodes=_nodes(runs), grace=job.spec.stop_grace, delay=delay)
                 self._orders[partition].append(stop)
 
+    def _repeat_stops(self, node: str) -> None:
+        """A node that was away for long may never have read them."""
+        for _, run in sorted(self._state.runs_on.get(node, {}).items()):
+            if run.stop and run.cut_off:
+                self._stop(self._state.jobs[run.job], [run.id])
+
     def _note_ready(self, event: d.RunsReady) -> None:
         for partition, runs in self._divide(self._state.runs[run] for run in event.runs):
             self._orders[partition].append(NoteReady(runs=_ids(runs), nodes=_nodes(runs), ready=event.ready))
@@ -126,7 +133,7 @@ class RoundCommands:
         if job is None or not live:
             return
         gang = self._gang(job) if job.specs[placed.version].gang and not membership else None
-        volumes = self._state.volumes[job.name] if job.spec.type == "stateful" else None
+        volumes = self._state.volumes_of(job)
         for launch, alike in by_launch(job, placed.version, live):
             for partition, runs in self._divide(alike):
                 own = [volumes[run.instance] for run in runs] if volumes else []

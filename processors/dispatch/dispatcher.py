@@ -20,6 +20,7 @@ from paceline.events.specs import SECOND
 from paceline.processors.dispatch.audit import Audit
 from paceline.processors.dispatch.commands import Order, RoundCommands, pack
 from paceline.processors.dispatch.erasures import Erasures
+from paceline.processors.dispatch.followers import Followers
 from paceline.processors.dispatch.herald import Herald
 from paceline.processors.dispatch.members import Memberships
 from paceline.processors.dispatch.outcomes import RoundOutcomes
@@ -64,7 +65,7 @@ class Dispatcher:
         commands = RoundCommands(
             state, self._ports, self._members, self._erasures, topics.node_partitions, self._partition_of
         )
-        outcomes = RoundOutcomes(state)
+        outcomes = RoundOutcomes(state, Followers(self._store))
 
         def see(event: Decision) -> None:
             commands.see(event)

@@ -2,25 +2,33 @@
 
 from paceline.events import decisions as d
 from paceline.events.outcomes import Outcome, outcome_of
+from paceline.events.redaction import public_text
 from paceline.events.specs import SINK_LABEL
+from paceline.processors.dispatch.followers import Followers
+from paceline.projections.names import job_number
 from paceline.projections.state import Job, State
 
 
 class RoundOutcomes:
     """Shown each decision just before it is folded. A job's state counts only as it is when the round is over."""
 
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, state: State, followers: Followers) -> None:
+        self._state, self._followers = state, followers
+        self._ended: list[tuple[Job, str]] = []  # with the id of each request that follows it
         self._answers: list[Outcome] = []
         self._waits: list[tuple[Job, d.Reason]] = []
         self._told: dict[int, tuple[Job, str]] = {}  # the state that each job's submitter last heard of
 
     def see(self, event: d.Decision) -> None:
+        if isinstance(event, d.JobEnded):
+            self._ended += [(self._state.jobs[event.job], request) for request in self._followers.take(event.job)]
         match event:
             case d.Answered():
                 self._answers.append(outcome_of(event, self._state.cell.seq))
                 if event.change == "created" and event.first_seq is None and event.uid:
                     self._told_at_birth(event)
+                elif event.request and event.first_seq is None and event.state in ("pending", "running"):
+                    self._followers.add(job_number(event.uid) or 0, event.request)
             case d.JobsWaiting():
                 # Only a sink is told, since it must pass the reason on to the pods that its job stands for.
                 jobs = map(self._state.jobs.__getitem__, event.jobs)
@@ -37,16 +45,17 @@ class RoundOutcomes:
     def finish(self) -> list[Outcome]:
         changed = [job for job, told in self._told.values() if job.state != told]
         news = [(job, job.end.reason if job.end else None) for job in changed]
-        return self._answers + [self._change(job, reason) for job, reason in news + self._waits]
+        last = [self._change(job, job.end.reason if job.end else None, request) for job, request in self._ended]
+        return self._answers + [self._change(job, reason, job.request) for job, reason in news + self._waits] + last
 
-    def _change(self, job: Job, reason: d.Reason | None) -> Outcome:
+    def _change(self, job: Job, reason: d.Reason | None, request: str) -> Outcome:
         return Outcome(
             seq=self._state.cell.seq,
-            request=job.request or None,
+            request=request or None,
             job=job.name,
             uid=job.uid,
             state=job.state,
             exit_code=job.end.exit_code if job.end else None,
             code=reason.code if reason else None,
-            reason=reason.text if reason else None,
+            reason=public_text(reason.code, reason.text) if reason else None,
         )

@@ -26,7 +26,7 @@ def _answered(state: State, event: d.Answered) -> None:
 def _job_accepted(state: State, event: d.JobAccepted) -> None:
     now, spec = state.cell.time, event.spec
     instances = spec.instances if spec.has_own_size else 0
-    job = state.jobs[event.job] = state.by_name[spec.name] = Job(
+    job = Job(
         id=event.job,
         specs={1: event.spec},
         owner=event.owner,
@@ -39,6 +39,7 @@ def _job_accepted(state: State, event: d.JobAccepted) -> None:
         attempts=Ranges.of(0, instances),
         parent=event.parent,
     )
+    state.add_job(job)
     if use := state.pools[spec.pool].limit_use.get(event.owner):
         job.limit_use = use.expected
     if spec.schedule:
@@ -56,14 +57,16 @@ def _job_updated(state: State, event: d.JobUpdated) -> None:
     job = changed(state, event.job)
     in_use, old_schedule = {run.version for run in job.runs.values()}, job.spec.schedule
     if job.rollout:
-        in_use.update(sorted(job.specs)[-VERSIONS_KEPT:], [job.rollout.good or 0])
+        in_use.update(sorted(job.specs)[-VERSIONS_KEPT:], job.rollout.proven[-2:])
         job.rollout.done, job.rollout.unready_since = False, {}
         job.rollout.failure = event.reason if event.reason and event.reason.code == "ready_timeout" else None
+    state.drop_name(job)  # in a journal of format 1, an update may move a job to another pool
     job.specs = {version: spec for version, spec in job.specs.items() if version in in_use}
     if event.spec.schedule != old_schedule:
         job.last_tick = state.cell.time
     job.specs[event.version] = event.spec
     job.version, job.newest_version = event.version, max(event.version, job.newest_version)
+    state.add_job(job)
 
 
 @folds
@@ -111,7 +114,8 @@ def _job_ending(state: State, event: d.JobEnding) -> None:
 def _job_ended(state: State, event: d.JobEnded) -> None:
     job = changed(state, event.job)
     job.end, job.finished, job.why_waiting = event, state.cell.time, None
-    del state.jobs[job.id], state.by_name[job.name]
+    del state.jobs[job.id]
+    state.drop_name(job)
     state.scheduled.pop(job.id, None)
     state.changes.ended.append(job)
     _record_limit_use(state, job)

@@ -14,7 +14,8 @@ def _rollout_changed(state: State, event: d.RolloutChanged) -> None:
     job = changed(state, event.job)
     assert job.rollout
     if event.change == "completed":
-        job.rollout.good, job.rollout.done = job.version, True
+        earlier = [version for version in job.rollout.proven if version < job.version and version in job.specs]
+        job.rollout.proven, job.rollout.done = [*earlier, job.version], True
     elif event.change == "restarted":
         job.rollout.restart_below, job.rollout.done, job.rollout.failure = state.cell.next_run, False, None
     else:
@@ -42,7 +43,7 @@ def _volumes_created(state: State, event: d.VolumesCreated) -> None:
     for volume in event.volumes:
         state.nodes[volume.node].volumes.append(volume)
         state.nodes[volume.node].blank_volumes.add(volume.id)
-        state.volumes.setdefault(volume.name, {})[volume.instance] = volume
+        state.volumes.setdefault((volume.pool, volume.name), {})[volume.instance] = volume
         state.changes.nodes.add(volume.node)
 
 
@@ -51,7 +52,7 @@ def _volumes_deleted(state: State, event: d.VolumesDeleted) -> None:
     for volume in event.volumes:
         state.nodes[volume.node].volumes.remove(volume)
         state.nodes[volume.node].blank_volumes.discard(volume.id)
-        del state.volumes[volume.name][volume.instance]
-        if not state.volumes[volume.name]:
-            del state.volumes[volume.name]
+        del state.volumes[volume.pool, volume.name][volume.instance]
+        if not state.volumes[volume.pool, volume.name]:
+            del state.volumes[volume.pool, volume.name]
         state.changes.nodes.add(volume.node)

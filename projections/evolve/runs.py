@@ -107,7 +107,7 @@ def _runs_ready(state: State, event: d.RunsReady) -> None:
 
 def _note_volumes_used(state: State, job: Job, runs: Iterable[Run]) -> None:
     for run in runs if job.spec.type == "stateful" else ():
-        if volume := state.volumes.get(job.name, {}).get(run.instance):
+        if volume := state.volumes_of(job).get(run.instance):
             state.nodes[volume.node].blank_volumes.discard(volume.id)
             state.changes.nodes.add(volume.node)
 

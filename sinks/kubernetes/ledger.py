@@ -56,8 +56,13 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     ready: bool | None = False  # as the journal has it; None is unknown
 
     @property
-    def job(self) -> str:
+    def job_name(self) -> str:
         return self.uid.partition("@")[0]
+
+    @property
+    def job(self) -> str:
+        """What its job is filed under. A stand-in's name is unique, but other jobs may share theirs across pools."""
+        return self.uid if self.kind == "own" else self.job_name
 
     @property
     def is_live(self) -> bool:
@@ -125,7 +130,7 @@ class Ledger:
         db.executescript("pragma journal_mode = wal; pragma synchronous = normal")
         self.runs: Table[int, Run] = Table(db, "runs", Run)
         self.stand_ins: Table[str, StandIn] = Table(db, "stand_ins", StandIn)
-        self.memberships: Table[str, Membership] = Table(db, "memberships", Membership)  # by the job's name
+        self.memberships: Table[str, Membership] = Table(db, "memberships", Membership)  # by the job's uid
         self.nodes: Table[str, bool] = Table(db, "nodes", bool)  # those that the journal may know from this sink
         self._positions: Table[int, Position] = Table(db, "positions", Position)
         self.position = self._positions.setdefault(0, Position())

@@ -156,6 +156,9 @@ class Orders:
     def _start(self, start: StartRuns, row: int) -> None:
         launch, gpus = start.launch, start.gpus[row] if start.gpus else 0
         kind = _KINDS.get(launch.env.get(KIND_VARIABLE), "own")
+        stand_in = self._ledger.stand_ins.get(launch.job)
+        if stand_in and stand_in.manifest and stand_in.manifest["pool"] != launch.pool:
+            kind = "own"  # a namesake in another pool has no say over the stand-in's pods
         if start.runs[row] in self._ledger.runs:
             return
         run = Run(

@@ -36,7 +36,7 @@ def need_of(launch: Launch) -> Resources:
 
 def pod_name(run: Run, start: Assignment, cell: str) -> str:
     """Always the same for one run, so that the API server refuses a second pod."""
-    job = re.sub(r"[^a-z0-9]+", "-", run.job.lower())[:40].strip("-") or "job"
+    job = re.sub(r"[^a-z0-9]+", "-", run.job_name.lower())[:40].strip("-") or "job"
     return f"{job}-{start.instance}-{hashlib.sha256(f'{cell} {run.id}'.encode()).hexdigest()[:10]}"
 
 
@@ -79,7 +79,7 @@ def pod_for(run: Run, start: Assignment, node: Node, cell: str) -> Body:
         "livenessProbe": launch.liveness and _probe(launch.liveness, run, env),
         "securityContext": {"allowPrivilegeEscalation": False},
     }
-    labels = {f"{PREFIX}job": run.job[:63].strip("._-"), f"{PREFIX}instance": str(start.instance)}
+    labels = {f"{PREFIX}job": run.job_name[:63].strip("._-"), f"{PREFIX}instance": str(start.instance)}
     return {
         "apiVersion": "v1",
         "kind": "Pod",

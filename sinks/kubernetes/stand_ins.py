@@ -40,7 +40,11 @@ class StandIns(Listener):
         self._context.stand_in_changed(stand_in)
 
     def submit(self, stand_in: StandIn, manifest: Manifest) -> None:
-        if manifest != stand_in.manifest and not (stand_in.request or stand_in.withdrawn or stand_in.ended):
+        if manifest == stand_in.manifest or stand_in.request or stand_in.withdrawn or stand_in.ended:
+            return
+        if stand_in.uid and stand_in.manifest and stand_in.manifest["pool"] != manifest["pool"]:
+            self.withdraw(stand_in)  # in another pool it would be another job
+        else:
             stand_in.manifest = manifest
             self._ask(stand_in)
 

@@ -233,7 +233,7 @@ def run_engine(engine: Broken, file: Path) -> Path:
             case i.SetPool() | d.PoolSet():
                 return replace(event, spec=pools.get(event.spec.name, event.spec))
             case i.SubmitJob() | d.JobAccepted():
-                return replace(event, spec=jobs[event.spec.name])
+                return replace(event, spec=replace(jobs[event.spec.name], run_as=event.spec.run_as))
             case i.Configure():
                 return replace(event, change=replace(event.change, **dict(stated_fields(true.settings))))
             case d.SettingsChanged():

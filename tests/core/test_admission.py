@@ -38,7 +38,7 @@ def test_a_name_means_the_latest_job_to_bear_it(bench):
 
 def test_an_update_leaves_running_batch_instances_alone(bench):
     bench.submit(name="a", instances=2, resources={"cpu": 4})
-    assert bench.submit(name="a", instances=2, resources={"cpu": 4}, env={"V": "2"}).change == "updated"
+    assert bench.submit(name="a", instances=2, resources={"cpu": 3}).change == "updated"
     assert [run.version for run in bench.runs("a")] == [1]
     bench.exit("a")
     assert [run.version for run in bench.runs("a")] == [2]

@@ -75,7 +75,7 @@ def test_in_any_tree_it_starts_no_job_that_the_queue_would_hold_back(monkeypatch
         pools, leaves = random_tree(rng)
         bench.round(*(i.SetPool(spec=bench.pool_spec(**pool)) for pool in pools))
         bench.round(*mixed_jobs(rng, leaves))
-        return {name: len(job.runs) for name, job in bench.state.by_name.items()}
+        return {job.name: len(job.runs) for job in bench.state.jobs.values()}
 
     direct, through_queue = both_ways(monkeypatch, play)
     assert direct == through_queue

@@ -175,7 +175,7 @@ async def test_the_index_recalls_first_answers_and_ended_jobs(embedded_bus: Bus,
     with closing(await Snapshots.open(tmp_path, embedded_bus)) as store:
         recall = RecallIndex(store).look_up(asking("r1", "r2") + asking("r1", principal="bio"))
     assert {key: first.seq for key, first in recall.answers.items()} == {("ads", "r1"): 4}
-    assert {name: ended.state for name, ended in recall.ended.items()} == {"brief": "cancelled"}
+    assert {name: ended.state for name, (ended,) in recall.ended.items()} == {"brief": "cancelled"}
 
 
 async def test_answers_are_forgotten_after_a_week_unless_given_anew(embedded_bus: Bus, tmp_path: Path) -> None:

@@ -159,7 +159,7 @@ async def test_outcomes_have_the_shape_of_the_contract(embedded_bus: Bus, tmp_pa
             "job": "bad",
             "state": "rejected",
             "code": "unknown_pool",
-            "reason": "no such pool",
+            "reason": "there is no such pool",
         },
     ]
     assert [each.key for each in await records_of(embedded_bus, embedded_bus.topics.outcomes)] == [b"etl"] * 4 + [

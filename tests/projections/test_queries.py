@@ -14,6 +14,7 @@ from paceline.projections.filters import JobFilter, NodeFilter
 from paceline.projections.queries import Queries
 from paceline.projections.search import search_jobs, search_nodes
 from paceline.projections.store import open_projection
+from paceline.projections.viewers import JOURNAL_HOLDER
 from tests.support.scripted import (
     ScriptedJournal,
     answer,
@@ -121,7 +122,7 @@ def test_runs_and_history_span_ended_and_live(queries: Queries) -> None:
         "run succeeded",
         "succeeded",
     ]
-    assert [(line.seq, line.text) for line in queries.history("bad") or []] == [(4, "no such pool")]
+    assert [(line.seq, line.text) for line in queries.seen_by(JOURNAL_HOLDER).history("bad")] == [(4, "no such pool")]
     assert (queries.runs("bad"), queries.runs("nobody"), queries.history("nobody")) == ([], None, None)
 
 
@@ -144,7 +145,7 @@ async def test_waits_end_with_the_round_that_they_wait_for(
     projector: Projector, journal: ScriptedJournal, queries: Queries
 ) -> None:
     since = queries.position.seq
-    ended = asyncio.create_task(queries.ended("etl"))
+    ended = asyncio.create_task(queries.ended("etl@3"))
     answered = asyncio.create_task(queries.answered("admin", "r3", digest="new", since=since))
     reached = asyncio.create_task(queries.reached(since + 2))
     await journal.write(answer("r3", "etl", "rejected", code="id_reused", digest="other"))
@@ -154,7 +155,8 @@ async def test_waits_end_with_the_round_that_they_wait_for(
     refusal = answer("r3", "etl", "rejected", code="id_reused", digest="new")
     seq = await journal.write(d.JobEnded(job=3, state="cancelled"), *submitted(4, "etl"), refusal)
     await projector.feed.read_to_end()
-    job = await ended
+    await ended
+    job = queries.job("etl@3")
     assert job is not None
     assert (job.uid, job.state) == ("etl@3", "cancelled")
     assert await answered == (seq, refusal)

@@ -40,7 +40,7 @@ class Story:
         self.ask(apply={"kind": "Job", "name": name, "command": "true", "resources": {"cpu": cpu}, **manifest})
 
     def runs(self, name):
-        return list(self.state.by_name[name].runs)
+        return [run for job in self.state.by_name[name].values() for run in job.runs]
 
     def exit(self, runs, cause="exited", code=0):
         count = len(runs)
@@ -97,7 +97,7 @@ def _long_running(story):
     story.submit("db", type="stateful", require={"node": ["n1", "n2"]})
     story.round(i.UsageMeasured(seq=story.state.cell.seq, nodes=["n1"], cpu=[100], memory=[1 << 20], gpu=[0]))
     story.submit("filler", revocable=True)
-    home = story.state.volumes["db"][0].node
+    home = story.state.volumes["/default", "db"][0].node
     story.round(i.NodesSilent(nodes=[home]))
     story.ask(release={"job": "db", "instance": 0})
     story.ask(remove_node=home)

@@ -143,7 +143,8 @@ def test_only_the_trusted_name_another_owner(ask: Cell) -> None:
     assert ask("app", job(), owner="bio") == ask("svc", job(pool="/default"), owner="bio") == "owner_not_allowed"
     for who in "svc", "mlops", "root":
         assert ask(who, job(who), owner="zed") == "ok"
-        assert (ask.state.by_name[who].owner, ask.state.by_name[who].principal) == ("zed", who)
+        (made,) = ask.state.by_name[who].values()
+        assert (made.owner, made.principal) == ("zed", who)
     assert ask("app", job(), owner="app") == "ok"
     assert ask("app", {"cancel": "j"}, owner="bio") == "owner_not_allowed"
 
@@ -151,7 +152,8 @@ def test_only_the_trusted_name_another_owner(ask: Cell) -> None:
 def test_an_owner_cannot_be_carried_into_another_pool(ask: Cell) -> None:
     waiting = {"require": {"zone": "none"}}
     assert ask("svc", job(**waiting), owner="zed") == "ok"
-    assert ask("svc", job(pool="/default", **waiting)) == "owner_not_allowed"
+    assert ask("svc", job(pool="/default", **waiting)) == "ok"
+    assert {pool: each.owner for pool, each in ask.state.by_name["j"].items()} == {"/ml/a": "zed", "/default": "svc"}
     assert ask("svc", job(pool="/ml/b", **waiting)) == "not_submitter"
 
 

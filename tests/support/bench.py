@@ -15,12 +15,12 @@ class Bench:
 
     def __init__(self, nodes, **settings):
         self.state, self.now, self.decisions = State(), SECOND, []
-        self.core, self._recall, self._auditor = Core(self.state), Recall(), Auditor()
+        self.core, self.recall, self._auditor = Core(self.state), Recall(), Auditor()
         self.round(i.Configure(change=parse_settings(settings)), i.NodesUp(nodes=[parse_node(node) for node in nodes]))
 
-    def round(self, *events):
-        inputs = [i.Input(event, "admin") for event in events]
-        self.decisions = self.core.decide(self.state.cell.seq + 1, self.now, inputs, self._recall)
+    def round(self, *events, user=None):
+        inputs = [i.Input(event, user or "admin", role="user" if user else "admin") for event in events]
+        self.decisions = self.core.decide(self.state.cell.seq + 1, self.now, inputs, self.recall)
         self._auditor(self.state, inputs, self.decisions)
         return self.decisions
 
@@ -31,22 +31,23 @@ class Bench:
     def of(self, kind):
         return [decision for decision in self.decisions if isinstance(decision, kind)]
 
-    def request(self, event):
-        self.round(event)
+    def request(self, event, user=None):
+        self.round(event, user=user)
         return self.of(d.Answered)[0]
 
     @staticmethod
     def submission(id="", digest="", **manifest):  # noqa: A002
         return i.SubmitJob(id=id, digest=digest, spec=parse_job(manifest, needs_command=False))
 
-    def submit(self, **manifest):
-        return self.request(self.submission(**manifest))
+    def submit(self, user=None, **manifest):
+        return self.request(self.submission(**manifest), user)
 
     def pool(self, **manifest):
         return self.request(i.SetPool(spec=parse_pool(manifest)))
 
     def job(self, name):
-        return self.state.by_name[name]
+        (job,) = self.state.by_name[name].values()
+        return job
 
     def runs(self, name):
         return list(self.job(name).runs.values())

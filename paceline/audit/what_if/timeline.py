@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple
+from itertools import product
+from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
 
@@ -11,8 +12,10 @@ from paceline.events import decisions as d
 from paceline.events import inputs as i
 from paceline.events.journal import Round
 from paceline.events.manifests.writing import stated_fields
-from paceline.events.specs import JobSpec, Settings, SettingsChange, job_uid
+from paceline.events.specs import Affinity, JobSpec, Settings, SettingsChange, job_uid
 from paceline.events.units import json_seconds
+from paceline.projections.names import parse_reference
+from paceline.simulator.engine import QUOTAS, UNLIMITED
 from paceline.simulator.scenario import Action, NextRound, Scenario, Step, Submit
 from paceline.simulator.truth import Truth
 
@@ -27,6 +30,10 @@ _NOT_ALLOWED = (
     "not_manager",
     "owner_not_allowed",
     "needs_grant",
+    "over_quota",
+    "ambiguous",
+    "unknown_dependency",
+    "unknown_job",
 )
 _UNREAD = ("id_reused", "malformed", "invalid", "too_large", "quarantined")
 
@@ -49,9 +56,11 @@ class Timeline:
         self._changes = changes
         self._pools = {pool.name for pool in changes.pools}
         self._nodes = {node.name for node in changes.nodes}
-        self._settings = dict(stated_fields(changes.settings))
+        self._settings: dict[str, Any] = dict.fromkeys(QUOTAS, UNLIMITED) | dict(stated_fields(changes.settings))
         self._steps: list[tuple[int, Action | _Submission]] = []
-        self._aliases: dict[str, str] = {}  # by uid, and by name for the latest to bear it
+        self._jobs: dict[str, JobSpec] = {}  # by uid: its pool, alias and `after`, and no more
+        # The latest job as POOL/ALIAS: by name, and by name with its principal, its pool or both.
+        self._latest: dict[tuple[str, str, str], str] = {}
         self._now: int | None = None
         self._quiet_rounds = 0  # of this instant, since its last step
 
@@ -102,31 +111,49 @@ class Timeline:
         match request:
             case i.SubmitJob(spec=spec):
                 if answer.change == "created":
-                    again = spec.name in self._aliases and spec.type == "batch" and not spec.schedule
-                    alias = answer.uid.replace("@", ALIAS) if again else spec.name
-                    after = tuple(map(self._alias, spec.after))
-                    self._aliases[spec.name] = self._aliases[answer.uid] = alias
-                    spec = replace(spec, after=after)
+                    self._name(spec, answer.uid, principal)
                 self.counts["updates"] += answer.change == "updated"
-                return _Submission(replace(request, spec=self._aliased(spec, answer.uid)), answer.uid, version)
+                return _Submission(
+                    replace(request, spec=self._aliased(spec, answer.uid, principal)), answer.uid, version
+                )
             case i.CancelJob() | i.ScaleJob() | i.SteerRollout() | i.ReleaseInstance():
-                return replace(request, job=self._alias(request.job))
+                return replace(request, job=self._alias(answer.uid, principal, ""))
+            case i.DeleteVolumes():
+                return replace(request, job=self._alias(request.job, principal, ""))
             case i.SetPool() | i.DeletePool():
                 return None if answer.name in self._pools else request
             case i.Configure():
                 return replace(request, change=replace(request.change, **dict.fromkeys(self._settings)))
         return request
 
-    def _alias(self, reference: str) -> str:
-        return self._aliases.get(reference) or reference.partition("@")[0]
+    def _name(self, spec: JobSpec, uid: str, principal: str) -> None:
+        name = uid.partition("@")[0]
+        again = (name, "", "") in self._latest and spec.type == "batch" and not spec.schedule
+        after = tuple(self._alias(each, principal, spec.pool) for each in spec.after)
+        job = self._jobs[uid] = JobSpec(name=uid.replace("@", ALIAS) if again else name, pool=spec.pool, after=after)
+        for key in product([name], ("", principal), ("", spec.pool)):
+            self._latest[key] = f"{job.pool}/{job.name}"
 
-    def _aliased(self, spec: JobSpec, uid: str) -> JobSpec:
+    def _alias(self, written: str, principal: str, own_pool: str) -> str:
+        """The simulator is one principal, so each job that is known is named with its pool."""
+        pool, name, uid = parse_reference(written)
+        if job := self._jobs.get(uid):
+            return f"{job.pool}/{job.name}"
+        keys = [(name, "", pool)] if pool else [(name, principal, own_pool), (name, principal, ""), (name, "", "")]
+        return next((self._latest[key] for key in keys if key in self._latest), written.partition("@")[0])
+
+    def _aliased(self, spec: JobSpec, uid: str, principal: str) -> JobSpec:
+        def rules(written: tuple[Affinity, ...]) -> tuple[Affinity, ...]:
+            return tuple(replace(rule, job=self._alias(rule.job, principal, spec.pool)) for rule in written)
+
+        job = self._jobs.get(uid)
         return replace(
             spec,
-            name=self._aliases.get(uid, spec.name),
-            after=tuple(name if ALIAS in name or name == spec.name else self._alias(name) for name in spec.after),
-            affinity=tuple(replace(rule, job=self._alias(rule.job)) for rule in spec.affinity),
-            anti_affinity=tuple(replace(rule, job=self._alias(rule.job)) for rule in spec.anti_affinity),
+            name=job.name if job else spec.name,
+            generate_name=spec.generate_name and not job,
+            after=job.after if job else tuple(self._alias(each, principal, spec.pool) for each in spec.after),
+            affinity=rules(spec.affinity),
+            anti_affinity=rules(spec.anti_affinity),
         )
 
 
