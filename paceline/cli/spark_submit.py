@@ -8,6 +8,7 @@ import click
 from paceline.cli.output import tell
 from paceline.client import Client
 from paceline.spark.arguments import translate
+from paceline.spark.authentication import authenticating
 from paceline.spark.installation import cluster_manager, find_spark
 from paceline.spark.pools import chosen_pool
 
@@ -24,7 +25,7 @@ class Verbatim(click.Command):
 def spark_submit(arguments: tuple[str, ...]) -> None:
     """Run a Spark application, with executors that grow and shrink with its backlog inside a pool.
 
-    It takes the options of Spark's own spark-submit, and --pool, whose default is /default. The driver runs here, and
+    It takes the options of Spark's own spark-submit, and --pool, whose default is the token's pool. The driver runs here, and
     the command exits with its code. Spark is the one in SPARK_HOME, or else the installed pyspark; the nodes need it
     at the same path.
     """
@@ -39,4 +40,5 @@ def spark_submit(arguments: tuple[str, ...]) -> None:
         tell(f"paceline: running on Paceline, in place of --master {submission.replaced_master}.")
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, which Spark's scripts would inherit
     program = str(spark.home / "bin/spark-submit")
-    os.execve(program, [program, *submission.arguments], spark.driver_env(manager))
+    with authenticating(spark.driver_env(manager)) as env:
+        os.execve(program, [program, *submission.arguments], env)

@@ -23,7 +23,7 @@ from paceline.spark.roster import Roster
 
 
 def _admit(client: Client, app: Application) -> ExecutorJobs:
-    jobs = ExecutorJobs(app, chosen_pool(app.conf, client))
+    jobs = ExecutorJobs(app, chosen_pool(app.conf, client), client.whoami().pool)
     (preview,) = client.dry_run([{"apply": jobs.manifest("0")}])
     if preview.verdict.state == "rejected":
         raise RefusedError(f"Paceline refuses the application's executors: {preview.verdict.reason}")

@@ -12,6 +12,7 @@ from paceline.events.fields import FieldError
 from paceline.events.manifests import parse_job
 from paceline.events.specs import DEFAULT_POOL, NODE_LABEL
 from paceline.files import read_documents
+from paceline.spark.authentication import made_secret
 from paceline.spark.messages import Application
 
 APP_LABEL = "spark-app"
@@ -43,15 +44,15 @@ exec "$SPARK_HOME/bin/spark-class" org.apache.spark.executor.CoarseGrainedExecut
 class ExecutorJobs:
     """Makes an application's manifests. `withheld` names the settings that are kept out of the journal."""
 
-    def __init__(self, app: Application, pool: str | None) -> None:
+    def __init__(self, app: Application, pool: str | None, tokens_pool: str | None = None) -> None:
         self.id = f"spark-{re.sub('[^A-Za-z0-9]+', '-', app.name)[:32].strip('-') or 'app'}-{os.urandom(4).hex()}"
         names = [*app.env, *app.startup_conf, *map(_property_name, app.java_options)]
         self.withheld = sorted(set(filter(_SECRET_NAMES.search, names)))
         self._app = app
         self._template = _read_template(app.conf.get(TEMPLATE_KEY))
-        self.pool: str = pool or self._template.get("pool") or DEFAULT_POOL
+        self.pool: str = pool or self._template.get("pool") or tokens_pool or DEFAULT_POOL
         spec = parse_job(self.manifest("0"))
-        given = {secret.env for secret in spec.secrets}
+        given = {secret.env for secret in spec.secrets} | ({_AUTH_VARIABLE} if made_secret(app.conf) else set())
         if app.conf.get("spark.authenticate", "").strip().lower() == "true" and _AUTH_VARIABLE not in given:
             raise InputError(
                 "With spark.authenticate, executors need the secret, and it must stay out of the journal. Put it on "
@@ -97,6 +98,7 @@ class ExecutorJobs:
             "SPARK_LIBRARY_PATH": app.conf.get("spark.executor.extraLibraryPath"),
             "SPARK_EXECUTOR_CLASSPATH": app.conf.get("spark.executor.extraClassPath"),
             **{name: value for name, value in app.env.items() if name not in self.withheld},
+            _AUTH_VARIABLE: made_secret(app.conf),
             "SPARK_EXECUTOR_MEMORY": f"{app.heap}m",
             "SPARK_EXECUTOR_OPTS": shlex.join(it for it in options if _property_name(it) not in self.withheld),
         }

@@ -236,6 +236,9 @@ def run_engine(engine: Broken, file: Path) -> Path:
                 return replace(event, spec=replace(jobs[event.spec.name], run_as=event.spec.run_as))
             case i.Configure():
                 return replace(event, change=replace(event.change, **dict(stated_fields(true.settings))))
+            case d.Answered(kind="settings"):
+                changes = [line.replace("spread", true.settings.placement or "spread") for line in event.changes]
+                return replace(event, changes=changes)
             case d.SettingsChanged():
                 return replace(event, settings=replace(event.settings, **dict(stated_fields(true.settings))))
         return event

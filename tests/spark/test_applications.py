@@ -108,6 +108,9 @@ def test_executors_follow_the_backlog_and_the_answer_survives_a_preemption(app, 
     app.start("--master", "yarn", "--queue", "daily", conf=conf)
     app.until(lambda: app.executors("running"), "one executor runs")
     assert [job.pool for job in app.executors()] == ["/etl/daily"]
+    env = client.versions(app.executors()[0].uid)[0].manifest["env"]
+    assert "-Dspark.authenticate=true" in env["SPARK_EXECUTOR_OPTS"]
+    assert not any(env["_SPARK_AUTH_SECRET"] in word for process in app.processes() for word in process.cmdline())
 
     app.allow("begin")
     app.until(lambda: len({task.read_text() for task in app.folder.glob("task-*")} - {""}) == 3, "three have tasks")
