@@ -6,7 +6,7 @@ from typing import BinaryIO, ClassVar
 
 import msgspec
 
-from paceline.audit.ledger import JobRecord, Ledger, RunRecord
+from paceline.audit.ledger import JobRecord, Ledger, RunRecord, current_until
 from paceline.events.bus.base import Bus
 from paceline.events.decisions import Answered, Reason
 from paceline.events.journal import Round
@@ -127,13 +127,13 @@ TABLES: dict[str, type[Table]] = {"runs": Runs, "jobs": Jobs, "requests": Reques
 
 async def export(bus: Bus, name: str, format_name: str, stream: BinaryIO, progress: Progress | None = None) -> int:
     """Write a table as the journal is read, and give the number of rows."""
-    table, now, count = TABLES[name](), 0, 0
+    table, now, count = TABLES[name](), current_until(bus), 0
     rows: list[Row] = []
     with closing(open_table(stream, format_name, table.columns)) as writer:
         async with aclosing(read_rounds(bus, progress=progress)) as rounds:
             async for whole in rounds:
                 rows += table.rows(whole)
-                now = whole.time
+                now = max(now, whole.time)
                 if len(rows) >= ROWS_A_WRITE:
                     writer.write(rows)
                     rows, count = [], count + len(rows)

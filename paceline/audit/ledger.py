@@ -3,11 +3,23 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import repeat
+from time import time_ns
 
 from msgspec import Struct
 
 from paceline.events import decisions as d
+from paceline.events.bus.archive import ArchiveBus
+from paceline.events.bus.base import Bus
 from paceline.events.specs import JobSpec, Resources, job_uid
+
+
+def current_until(bus: Bus) -> int:
+    """The time up to which a journal that is read from now on is current, however long ago its last round was.
+
+    A run holds its resources until a round ends it, and a round bears the time at which it is decided. So a cell's
+    silence means that nothing has changed, even while no scheduler runs. An archive says nothing past its last round.
+    """
+    return 0 if isinstance(bus, ArchiveBus) else time_ns() // 1000
 
 
 class JobRecord(Struct, kw_only=True):

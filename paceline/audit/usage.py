@@ -1,13 +1,15 @@
 """What was held, in resource-seconds. A run holds all that it asked for, from its placement until its end is known."""
 
+import asyncio
+import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import aclosing
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from paceline.audit.ledger import Ledger, RunRecord
+from paceline.audit.ledger import Ledger, RunRecord, current_until
 from paceline.events.bus.base import Bus
 from paceline.events.errors import InputError
 from paceline.events.journal_reader import Progress, read_rounds
@@ -17,15 +19,27 @@ from paceline.projections.moment import PRESENT, Moment, as_datetime, check_with
 
 Period = Literal["hour", "day", "week", "month"]
 _FIRST_MONDAY = 4 * DAY
+COMMIT_TIME = 5 * SECOND  # allowed for a round to reach the journal, and for the leader's clock to lag
 
 
 class UsageRow(Struct, kw_only=True, omit_defaults=True):
-    """`period` is when it begins. `used` is in core-seconds, byte-seconds, device-seconds or count-seconds."""
+    """`period` is when it begins. `used` is in core-seconds, byte-seconds, device-seconds or count-seconds.
+
+    An `open` row is for a period or a window that ends later than the journal can vouch for, so it may still change.
+    """
 
     period: str | None = None
     pool: str | None = None
     owner: str | None = None
     used: dict[str, float]
+    open: bool = False
+
+
+class Usage(NamedTuple):
+    """`open_from` is the time past which the journal cannot vouch, if the window or a period ends after it."""
+
+    rows: list[UsageRow]
+    open_from: int | None
 
 
 def period_around(time: int, period: Period) -> tuple[int, int]:
@@ -63,14 +77,24 @@ class Meter:
                 for resource, amount in run.resources.items():
                     held[resource] += amount * length * len(batch)
 
-    def rows(self) -> list[UsageRow]:
+    def rows(self, closed: int | None = None, until: int | None = None) -> list[UsageRow]:
+        """A row is open if it ends after `closed`. It ends with its period, or at `until` if that is sooner."""
         return [
             UsageRow(
-                period=rfc3339(period) if self._period else None, pool=pool or None, owner=owner or None, used=used
+                period=rfc3339(period) if self._period else None,
+                pool=pool or None,
+                owner=owner or None,
+                used=used,
+                open=closed is not None and self._end(period, until) > closed,
             )
             for (period, pool, owner), held in sorted(self._held.items())
             if (used := resource_seconds(held))
         ]
+
+    def _end(self, period: int, until: int | None) -> int:
+        """0 for a running total, which claims no end."""
+        ends = (period_around(period, self._period)[1] if self._period else None, until)
+        return min((end for end in ends if end is not None), default=0)
 
     def _pieces(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         while start < end:
@@ -81,25 +105,32 @@ class Meter:
 
 async def measure_usage(
     bus: Bus, meter: Meter, since: Moment = PRESENT, until: Moment = PRESENT, progress: Progress | None = None
-) -> list[UsageRow]:
-    """Live runs count up to the journal's last round, since it does not say what became of them."""
+) -> Usage:
+    """Live runs count to the end of the window, or else to the present. An archive's present is its last round."""
     if since.time is not None and until.time is not None and since.time > until.time:
         raise InputError(f"--since {since} is past --until.")
-    ledger, start, began, now, entries = Ledger(), since.time, None, 0, 0
+    if until.time is not None and 0 <= (age := current_until(bus) - until.time) < COMMIT_TIME:
+        await asyncio.sleep((COMMIT_TIME - age) / SECOND)
+    current, present = current_until(bus), time.time_ns() // 1000
+    ledger, start, began, reached, entries, end = Ledger(), since.time, None, 0, 0, until.time
     async with aclosing(read_rounds(bus, progress=progress)) as rounds:
         async for whole in rounds:
             began, entries = whole.time if began is None else began, whole.position.seq
             if until.precedes(whole.seq, whole.time):
-                now = now if until.time is None else until.time
+                reached = reached if end is None else end
                 break
-            now = whole.time
-            if start is None and not since.follows(entries, now):
-                start = now
-            ended, _ = ledger.take(now, whole.decisions)
+            reached = whole.time
+            if start is None and not since.follows(entries, reached):
+                start = reached
+            ended, _ = ledger.take(reached, whole.decisions)
             if start is not None:
-                meter.add(ended, start, now)
+                meter.add(ended, start, reached)
     check_within(until, began, entries)
-    if start is None and since != PRESENT:
+    end = reached if until.seq is not None else end
+    counted = max(reached, current) if end is None else min(end, max(reached, present))
+    if since != PRESENT and (start is None or (end is None and start > counted)):
         raise InputError(f"--since {since} is past {'the end of the journal' if until == PRESENT else '--until'}.")
-    meter.add(ledger.runs.values(), start or 0, now)
-    return meter.rows()
+    meter.add(ledger.runs.values(), start or 0, counted)
+    closed = max(reached, current - COMMIT_TIME)
+    rows = meter.rows(closed, end)
+    return Usage(rows, closed if (end or 0) > closed or any(row.open for row in rows) else None)

@@ -15,7 +15,7 @@ from paceline.cli.past import source_options, take_source
 from paceline.cli.show import in_order
 from paceline.events.errors import InputError
 from paceline.events.units import BYTE_RESOURCES
-from paceline.projections.moment import parse_moment
+from paceline.projections.moment import parse_moment, rfc3339
 from paceline.sinks.exports import FORMATS
 
 _GIB = 1 << 30
@@ -30,21 +30,33 @@ _GROUPS = ("pool", "owner")
 @source_options
 @json_option
 def usage(by: str, period: Period | None, since: str | None, until: str | None, as_json: bool, **flags: Any) -> None:
-    """Sum what runs held, in resource-seconds, from the journal alone."""
+    """Sum what runs held, in resource-seconds, from the journal alone. A figure that may change is marked open."""
     groups = [] if by == "total" else list(dict.fromkeys(by.split(",")))
     if not set(groups) <= set(_GROUPS):
         raise InputError(f"--by takes pool, owner, pool,owner or total, but got {by!r}.")
     start, end = parse_moment(since, "--since"), parse_moment(until, "--until")
+    source = take_source(flags)
     with progress("Reading the journal") as done:
-        rows = take_source(flags).read(lambda bus: measure_usage(bus, Meter(groups, period), start, end, done))
+        rows, open_from = source.read(lambda bus: measure_usage(bus, Meter(groups, period), start, end, done))
+    if open_from is not None:
+        limit = "The archive ends at" if source.archive else "The journal is settled only up to"
+        tell(f"{limit} {rfc3339(open_from)}. Figures that reach past that are open, and may change.")
     if as_json:
         print_json(rows)
         return
     keys = ["period"] * bool(period) + groups
     resources = in_order(resource for row in rows for resource in row.used)
+    marks = ["state"] * (open_from is not None)
     print_table(
-        [*keys, *map(seconds_title, resources)],
-        [[*(getattr(row, key) for key in keys), *(show_used(name, row.used) for name in resources)] for row in rows],
+        [*keys, *map(seconds_title, resources), *marks],
+        [
+            [
+                *(getattr(row, key) for key in keys),
+                *(show_used(name, row.used) for name in resources),
+                *("open" if row.open else "closed" for _ in marks),
+            ]
+            for row in rows
+        ],
     )
 
 

@@ -177,6 +177,23 @@ def test_usage_by_pool_owner_and_span() -> None:
     ]
 
 
+def test_an_archive_that_ends_inside_a_window_counts_its_live_runs_and_marks_the_figure_open() -> None:
+    timeline = [submit(3000, "long", 9000, cpu=0.5), submit(4000, "short", 10, cpu=1)]
+    record({"nodes": [{"name": "n", "resources": {"cpu": 2}}], "timeline": timeline}, Path("whole"))
+    paceline("archive early --archive whole --at 1970-01-01T01:30:00Z")
+    window = "--by total --since 1970-01-01T01:20:00Z --until 1970-01-01T02:00:00Z"
+    assert ask(f"usage --archive whole {window}") == [{"used": {"cpu": 1200}}]
+    assert ask(f"usage --archive early {window}") == [{"used": {"cpu": 1200}, "open": True}]
+    told = paceline(f"usage --archive early {window}")
+    assert told.stdout.split()[-2:] == ["1,200", "open"]
+    assert "The archive ends at 1970-01-01T01:06:50Z" in told.stderr
+    assert ask("usage --archive early --by total --period hour") == [
+        ask("usage --archive whole --by total --period hour")[0],
+        {"period": "1970-01-01T01:00:00Z", "used": {"cpu": 205 + 10}, "open": True},
+    ]
+    assert "past the end of the journal" in paceline("usage --archive early --since 1970-01-01T01:20:00Z", 2).stderr
+
+
 def test_owners_of_like_jobs_that_run_together_are_each_charged_their_own() -> None:
     timeline = [submit(0, f"{owner}-job", 10, owner=owner) for owner in ("etl-team", "ml-team")]
     record({"nodes": [{"name": "n", "resources": {"cpu": 2}}], "timeline": timeline}, Path("alike"))
