@@ -11,15 +11,20 @@ from paceline.api.jobs import JobParams
 from paceline.api.log_wire import LogPage, LogPiece
 from paceline.api.problems import CallError
 from paceline.events.errors import PacelineError
+from paceline.projections.views import RunView
+from paceline.sinks.keeper.output_index import LONGEST_HOLD
 from paceline.sinks.logs.reader import NoSuchLogError
 
 _START_POLL_SECONDS = 0.02
+_HOLD = "For the submitter of an `attached` job: seconds for which the task waits rather than lose unread output."
 
 
 class LogParams(JobParams):
     run: Annotated[int, Meta(description="The run's `id`.")]
     offset: Annotated[int, Meta(ge=0, le=2**62, description="The `next_offset` of the page before.")] = 0
     wait: Annotated[float, Meta(ge=0, le=30, description="Seconds to wait for new output.")] = 0
+    hold: Annotated[float, Meta(ge=0, le=LONGEST_HOLD, description=_HOLD)] | None = None
+    read: Annotated[bool, Meta(description="False only renews the `hold`, and gives the offset that it is at.")] = True
 
 
 async def read_log(call: Call, params: LogParams) -> LogPage:
@@ -27,9 +32,27 @@ async def read_log(call: Call, params: LogParams) -> LogPage:
     await call.catch_up()
     job = call.job(params.job)
     check_may_read_output(call, job)
-    run = call.queries.run(job.uid or job.name, params.run)
+    if params.hold is not None and call.principal.name != job.principal:
+        raise CallError("forbidden", f"Only {job.principal}, who submitted {job.name}, may hold its output.")
+    run = call.queries.run(job.uid, params.run) if job.uid else None
     if run is None:
         raise CallError("not_found", f"{job.name} has no run {params.run}.")
+    try:
+        return await _read_from_node(call, run, params)
+    except CallError:
+        if _was_unstartable(call, job.uid or "", run):
+            return LogPage(pieces=[], next_offset=params.offset, skipped=0, complete=True)
+        raise
+
+
+def _was_unstartable(call: Call, uid: str, run: RunView) -> bool:
+    """Such a run wrote nothing, so nothing is missing even if its node cannot say so."""
+    history = call.queries.history(uid) if run.outcome == "failed" else None
+    reasons = (line.reason for line in history or () if line.reason and line.time == run.end)
+    return any((reason.code, reason.text) == ("unstartable", run.reason) for reason in reasons)
+
+
+async def _read_from_node(call: Call, run: RunView, params: LogParams) -> LogPage:
     if run.node not in call.queries.state.nodes:
         raise CallError("no_log", f"{run.node} has been removed, and the output of run {run.id} with it.")
     node = call.queries.state.nodes[run.node].spec
@@ -44,17 +67,29 @@ async def read_log(call: Call, params: LogParams) -> LogPage:
                 run=run.id,
                 offset=params.offset,
                 wait=max(deadline - clock(), 0),
+                hold=params.hold,
+                read=params.read,
             )
         except NoSuchLogError:
             if run.state == "ended":
-                raise CallError("no_log", f"{node.name} keeps no output of run {run.id}.") from None
+                reason = (
+                    f"{node.name} keeps no output of run {run.id}: it was cleared away, or the run never got there."
+                )
+                raise CallError("no_log", reason) from None
             if clock() >= deadline:
                 return LogPage(pieces=[], next_offset=params.offset, skipped=0, complete=False)
             await asyncio.sleep(_START_POLL_SECONDS)
         except PacelineError as error:
             raise CallError("node_unreachable", str(error)) from None
         else:
-            pieces = [LogPiece(piece.stream, piece.data) for piece in chunk.pieces]
             # A run that was lost with its node may never mark the end of its log.
-            complete = chunk.complete or (run.state == "ended" and not pieces)
-            return LogPage(pieces=pieces, next_offset=chunk.next_offset, skipped=chunk.skipped, complete=complete)
+            abandoned = params.read and run.state == "ended" and not (chunk.pieces or chunk.complete)
+            return LogPage(
+                pieces=[LogPiece(piece.stream, piece.data) for piece in chunk.pieces],
+                next_offset=chunk.next_offset,
+                skipped=chunk.skipped,
+                complete=chunk.complete or abandoned,
+                rotated=chunk.rotated,
+                dropped=chunk.dropped,
+                cut_off=chunk.cut_off or abandoned,
+            )

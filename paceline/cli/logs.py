@@ -3,10 +3,12 @@
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from typing import BinaryIO
 
 import click
 import msgspec
 
+from paceline.cli import EXIT_NO
 from paceline.cli.output import json_option, tell
 from paceline.client import Client, Output
 from paceline.events.errors import InputError
@@ -25,33 +27,54 @@ def logs(job: str, follow: bool, instance: int | None, as_json: bool) -> None:
     """Print what JOB's runs wrote to standard output and error, earlier attempts included.
 
     With several instances, each line starts with its instance's number. --json prints an object for each line.
+    Exits 1 if any output is missing.
     """
     client = Client()
     view = client.job(job)
-    reference = view.uid or job
-    if instance is not None and instance >= view.instances and instance not in {r.instance for r in client.runs(job)}:
-        raise InputError(f"--instance is {instance}, but {view.name} has {view.instances}, numbered from 0.")
-    if view.started is None and not follow:
+    if view.started is None and not (follow and view.uid):
         tell(f"{view.name} has not run: it is {view.state}.")
-    pieces = without_notes(client.logs(reference, instance=instance, follow=follow))
+    if view.uid is None:
+        return
+    if (
+        instance is not None
+        and instance >= view.instances
+        and all(r.instance != instance for r in client.runs(view.uid))
+    ):
+        raise InputError(f"--instance is {instance}, but {view.name} has {view.instances}, numbered from 0.")
+    notes = Notes()
+    pieces = notes.take_from(client.logs(view.uid, instance=instance, follow=follow))
     if as_json:
         chunks: Iterable[bytes] = map(_as_json, whole_lines(pieces))
     else:
         chunks = (piece.data for piece in (numbered(pieces) if view.instances > 1 and instance is None else pieces))
     on_terminal = sys.stdout.isatty()
     for chunk in chunks:
-        sys.stdout.buffer.write(_TERMINAL_CONTROL.sub("\ufffd".encode(), chunk) if on_terminal else chunk)
+        write_all(sys.stdout.buffer, _TERMINAL_CONTROL.sub("\ufffd".encode(), chunk) if on_terminal else chunk)
         if follow:
             sys.stdout.buffer.flush()
+    if notes.missing:
+        sys.exit(EXIT_NO)
 
 
-def without_notes(pieces: Iterable[Output]) -> Iterator[Output]:
-    """Notes go to standard error as they come."""
-    for piece in pieces:
-        if piece.stream == "note":
-            tell(f"paceline: instance {piece.run.instance}: {piece.data.decode()}")
-        else:
-            yield piece
+def write_all(stream: BinaryIO, data: bytes) -> None:
+    """An unbuffered stream takes only a part if a signal comes meanwhile, such as that of Ctrl-Z."""
+    while data:
+        data = data[stream.write(data) :]
+
+
+class Notes:
+    """Prints notes on standard error as they come, and remembers whether output is `missing`."""
+
+    def __init__(self) -> None:
+        self.missing = False
+
+    def take_from(self, pieces: Iterable[Output]) -> Iterator[Output]:
+        for piece in pieces:
+            if piece.stream == "note":
+                self.missing |= piece.missing
+                tell(f"paceline: instance {piece.run.instance}: {piece.data.decode()}")
+            else:
+                yield piece
 
 
 def whole_lines(pieces: Iterable[Output]) -> Iterator[Output]:

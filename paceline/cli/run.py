@@ -1,7 +1,6 @@
 """`run`: a job that behaves like a local command."""
 
 import os
-import re
 import signal
 import sys
 from contextlib import suppress
@@ -11,21 +10,22 @@ from typing import Any
 import click
 
 from paceline.cli import EXIT_NO
+from paceline.cli.attachment import HOLD_SECONDS, Attachment
 from paceline.cli.flags import pairs, resource_options, take_resources
 from paceline.cli.job import describe
-from paceline.cli.logs import numbered, without_notes
+from paceline.cli.local_node import only_node_is_here
+from paceline.cli.logs import Notes, numbered, write_all
 from paceline.cli.output import say, tell
-from paceline.client import ApiError, Client, JobView, RejectedError
+from paceline.client import Client, JobView, RejectedError, Verdict
 from paceline.events.errors import PacelineError
 from paceline.events.manifests import parse_job
-from paceline.server.folder import DataFolder, default_data_folder
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, metavar="-- COMMAND...")
-@click.option("--name", metavar="NAME", help="The job's name. Default: made from the command.")
+@click.option("--name", metavar="NAME", help="The job's name. Default: run- and random digits.")
 @click.option("--pool", metavar="POOL", help="Default: /default.")
 @click.option("--image", metavar="IMAGE", help="Run in a container. The command then defaults to the image's own.")
 @resource_options
@@ -38,38 +38,42 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 @click.option("--queue-timeout", metavar="TIME", help="Give up if not started by then; 0 is now or never.")
 @click.option("-e", "--env", multiple=True, metavar="KEY=VALUE", help="A variable for the task. Repeatable.")
 @click.option("--require", multiple=True, metavar="LABEL=VALUE", help="Only on nodes with this label. Repeatable.")
-@click.option("--workdir", metavar="DIR", help="Default: this directory, if this machine is the only node.")
+@click.option(
+    "--workdir", metavar="DIR", help="Default: this directory, for an admin if this machine is the only node."
+)
 @click.option("-d", "--detach", is_flag=True, help="Print the job's name and return at once.")
 def run(command: tuple[str, ...], detach: bool, **flags: Any) -> None:
     """Run a command as a job, stream its output, and exit with its code. Ctrl-C cancels the job.
 
     A single argument with spaces in it runs in sh. A resource that is not named is not asked for.
+    The task waits for a slow reader. If output is missing all the same, the exit code is not 0.
     """
     if not (command or flags["image"]):
         raise click.UsageError("Give a command after --, or an --image that has its own.")
     manifest = _manifest(command, flags)
     client = Client()
     if flags["name"]:
-        _refuse_live_name(client, flags["name"])
-    if not {"workdir", "image"} & manifest.keys() and _only_node_is_here(client):
-        manifest["workdir"] = str(Path.cwd())
+        _refuse_live_name(client, flags["name"], parse_job(manifest).pool)
+    workdir = Path(manifest.get("workdir", "."))
+    if not ("image" in manifest or workdir.is_absolute()) and only_node_is_here(client):
+        manifest["workdir"] = str(workdir.absolute())
     if detach:
-        say(client.apply(manifest).job or "")
-    else:
-        sys.exit(Foreground(client).run(manifest))
+        say(_submit(client, manifest).job or "")
+        return
+    with Attachment() as attachment:
+        code = Foreground(client, attachment).run(manifest | {"attached": True})
+    sys.exit(code)
 
 
 def _manifest(command: tuple[str, ...], flags: dict[str, Any]) -> dict[str, Any]:
     is_shell_line = len(command) == 1 and len(command[0].split()) > 1 and not os.access(command[0], os.X_OK)
-    words = command[0].split() if is_shell_line else command or [flags["image"]]
-    program = Path(words[0]).name
     required: dict[str, list[str]] = {}
     for pair in flags.pop("require"):
         for label, value in pairs([pair], "--require").items():
             required.setdefault(label, []).append(value)
     manifest = {
         "kind": "Job",
-        "name": f"{re.sub('[^A-Za-z0-9]+', '-', program)[:32].strip('-') or 'run'}-{os.urandom(3).hex()}",
+        "name": f"run-{os.urandom(4).hex()}",  # names are public, and commands are not
         "command": command[0] if is_shell_line else list(command) or None,
         "resources": take_resources(flags),
         "env": pairs(flags.pop("env"), "--env"),
@@ -80,29 +84,32 @@ def _manifest(command: tuple[str, ...], flags: dict[str, Any]) -> dict[str, Any]
     return manifest
 
 
-def _refuse_live_name(client: Client, name: str) -> None:
+def _refuse_live_name(client: Client, name: str, pool: str) -> None:
     """Applying under a live job's name would update that job."""
-    try:
-        job = client.job(name)
-    except ApiError as error:
-        if error.code == "not_found":
-            return
-        raise
-    if job.finished is None:
-        raise PacelineError(f"A job named {name} is already {job.state}. Choose another --name, or cancel it first.")
+    for job in client.jobs(states=("pending", "running"), pool=pool, text=name):
+        if (job.name, job.pool) == (name, pool):
+            raise _name_taken(name, job.state)
 
 
-def _only_node_is_here(client: Client) -> bool:
-    if os.environ.get("PACELINE_URL") or not DataFolder(default_data_folder()).agent.is_dir():
-        return False
-    return client.status().nodes["ready"] <= 1
+def _submit(client: Client, manifest: dict[str, Any]) -> Verdict:
+    """A job that took the name a moment ago is not this command's to follow, or to cancel."""
+    verdict = client.apply(manifest)
+    if verdict.change != "created":
+        raise _name_taken(manifest["name"], verdict.state)
+    return verdict
+
+
+def _name_taken(name: str, state: str) -> PacelineError:
+    return PacelineError(f"A job named {name} is already {state}. Choose another --name, or cancel it first.")
 
 
 class Foreground:
     """Ties a job to this process: the first signal cancels it and waits for its end, and a second leaves."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, attachment: Attachment) -> None:
         self._client = client
+        self._attachment = attachment
+        self._notes = Notes()
         self._uid = ""
         self._signal = 0
         self._told_reason: str | None = None
@@ -112,7 +119,8 @@ class Foreground:
             # nohup asks that a hang-up change nothing.
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._on_signal)
-        self._uid = self._client.apply(manifest).uid or ""
+        self._uid = _submit(self._client, manifest).uid or ""
+        self._attachment.attach(self._uid)
         if self._signal:
             self._cancel()
         try:
@@ -120,18 +128,27 @@ class Foreground:
         except BrokenPipeError:
             self._cancel()
             raise
+        except PacelineError:
+            tell(f"paceline: the rest of the output is missing. The job may go on: see `paceline logs {self._uid}`.")
+            raise
         job = self._client.job(self._uid)
         if job.state == "succeeded":
-            return 0
+            if self._notes.missing:
+                tell(f"paceline: {job.name} succeeded, but some of its output is missing.")
+            return EXIT_NO if self._notes.missing else 0
         tell(f"paceline: {describe(job)}")
         return 128 + self._signal if self._signal else job.exit_code or EXIT_NO
 
     def _stream(self, is_numbered: bool) -> None:
-        pieces = without_notes(self._client.logs(self._uid, follow=True, on_wait=self._tell_why))
-        for piece in numbered(pieces) if is_numbered else pieces:
-            target = sys.stdout.buffer if piece.stream == "stdout" else sys.stderr.buffer
-            target.write(piece.data)
-            target.flush()
+        output = self._client.logs(self._uid, follow=True, hold=HOLD_SECONDS, on_wait=self._tell_why)
+        pieces = self._notes.take_from(output)
+        # With a buffer, a second Ctrl-C would not leave before a stalled reader had taken what is in it.
+        with (
+            open(sys.stdout.fileno(), "wb", buffering=0, closefd=False) as stdout,
+            open(sys.stderr.fileno(), "wb", buffering=0, closefd=False) as stderr,
+        ):
+            for piece in numbered(pieces) if is_numbered else pieces:
+                write_all(stdout if piece.stream == "stdout" else stderr, piece.data)
 
     def _tell_why(self, job: JobView) -> None:
         if job.reason and job.reason != self._told_reason:

@@ -37,7 +37,7 @@ class Client(Lists):
 
     With no arguments it reads PACELINE_URL and PACELINE_TOKEN, or else the data folder of a local
     `paceline up`. A server that goes away is tried again for `retry_for` seconds, and no retry ever
-    applies a request twice. Wherever a job is named, its uid works too.
+    applies a request twice. Wherever a job is named, its uid or `POOL/NAME` works too.
     """
 
     def __init__(
@@ -102,6 +102,10 @@ class Client(Lists):
         """Change the named settings and leave the others."""
         return self._request("configure", dict(settings), request_id)
 
+    def resume(self, *, request_id: str | None = None) -> Verdict:
+        """Let a paused cell, such as one that was restored, start runs."""
+        return self.configure({"paused": False}, request_id=request_id)
+
     def steer(
         self,
         job: str,
@@ -146,10 +150,11 @@ class Client(Lists):
         role: TokenRole = "user",
         expires_in: float | None = None,
         rate: float | None = None,
+        pool: str | None = None,
     ) -> NewToken:
         """The answer's `token` is never shown again. If that answer is lost, a retry fails with `conflict`."""
         query = {"name": name, "principal": principal, "role": role, "expires_in": expires_in, "rate": rate}
-        return self._transport.call("/v1/tokens", query, b"").decode(NewToken)
+        return self._transport.call("/v1/tokens", query | {"pool": pool}, b"").decode(NewToken)
 
     def revoke_token(self, name: str) -> TokenView:
         return self._transport.call(_path("tokens", name) + "/revoke", {}, b"").decode(TokenView)
@@ -250,16 +255,23 @@ class Client(Lists):
         *,
         instance: int | None = None,
         follow: bool = False,
+        hold: float | None = None,
         on_wait: Callable[[JobView], None] | None = None,
     ) -> Iterator[Output]:
-        """What the job's runs wrote. With `follow` it goes on until the job ends, calling `on_wait` while it waits."""
-        reader = OutputReader(self, self.job(job), instance)
+        """What the job's runs wrote. With `follow` it goes on until the job ends, calling `on_wait` while it waits.
+
+        Output is whole unless a piece has `missing` set. With `hold`, the tasks of an `attached` job wait for this
+        reader rather than lose output, for up to that many seconds after each read.
+        """
+        reader = OutputReader(self, self.job(job), instance, hold)
         return reader.follow(on_wait) if follow else reader.so_far()
 
-    def read_log(self, job: str, run: int, *, offset: int = 0, wait: float = 0) -> LogPage:
-        """One page of a run's output, waiting up to `wait` seconds for news."""
-        path = f"{_path('jobs', job)}/runs/{run}/logs"
-        return self._transport.call(path, {"offset": offset, "wait": wait}, wait=wait).decode(LogPage)
+    def read_log(
+        self, job: str, run: int, *, offset: int = 0, wait: float = 0, hold: float | None = None, read: bool = True
+    ) -> LogPage:
+        """One page of a run's output, waiting up to `wait` seconds for news. Without `read` it only renews `hold`."""
+        query = {"offset": offset, "wait": wait, "hold": hold, "read": None if read else "false"}
+        return self._transport.call(f"{_path('jobs', job)}/runs/{run}/logs", query, wait=wait).decode(LogPage)
 
     def _request(self, action: str, content: object, request_id: str | None) -> Verdict:
         (verdict,) = self.send([{"id": request_id, action: content}])

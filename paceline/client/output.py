@@ -1,10 +1,14 @@
 """Follows the output of a job's runs, as they come and go."""
 
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
+from paceline.api.log_wire import LogPage
 from paceline.client.errors import ApiError
 from paceline.projections.views import JobView, RunView
 
@@ -12,68 +16,134 @@ if TYPE_CHECKING:
     from paceline.client.calls import Client
 
 _LOOK_AGAIN_SECONDS = 0.25
+_NODE_PATIENCE = 30.0  # seconds for which a follower tries a node that holds an ended run's output, unless it is lost
 
 
 class Output(Struct, frozen=True):
-    """Bytes that a run wrote, in pieces of any size. A `note` is Paceline's own, on output that is missing."""
+    """Bytes that a run wrote, in pieces of any size. A `note` is Paceline's own.
+
+    A note with `missing` reports output that this reader will not get: `missing_bytes` of it, if that is known.
+    Any other note only says why output is delayed.
+    """
 
     run: RunView
     stream: Literal["stdout", "stderr", "note"]
     data: bytes
+    missing: bool = False
+    missing_bytes: int | None = None
+
+
+class _Place(Struct):
+    """How far one run's log is read. `passed` counts the bytes before `offset`, those rotated away included."""
+
+    offset: int = 0
+    passed: int = 0
+    dropped: int = 0
+    finished: bool = False
+    unreachable_since: float | None = None
 
 
 class OutputReader:
-    def __init__(self, client: "Client", job: JobView, instance: int | None) -> None:
+    def __init__(self, client: "Client", job: JobView, instance: int | None, hold: float | None = None) -> None:
         self._client = client
         self._job = job
-        self._reference = job.uid or job.name
+        self._uid = job.uid or ""
         self._instance = instance
-        self._offsets: dict[int, int] = {}
-        self._finished: set[int] = set()
-        self._unreachable: set[int] = set()
+        self._hold = hold
+        self._places: defaultdict[int, _Place] = defaultdict(_Place)
 
     def so_far(self) -> Iterator[Output]:
         for run in self._unfinished():
-            while pieces := self._read(run, wait=0):
+            while not self._places[run.id].finished and (pieces := self._read(run, wait=0, following=False)):
                 yield from pieces
 
     def follow(self, on_wait: Callable[[JobView], None] | None) -> Iterator[Output]:
         """Until the job has ended and all is read. Runs are listed after the job, so none can be missed."""
         job = self._job
-        while (runs := self._unfinished()) or job.finished is None:
+        while (runs := _in_turn(self._unfinished())) or job.finished is None:
             # A lone run is polled on its node, where news arrive at once.
             wait = _LOOK_AGAIN_SECONDS if len(runs) == 1 else 0
-            pieces = [piece for run in runs for piece in self._read(run, wait)]
-            yield from pieces
-            if not pieces:
-                polled = wait and runs[0].id not in self._unreachable
-                job = self._client.poll(self._reference, 0 if polled else _LOOK_AGAIN_SECONDS)
+            news = False
+            for run in runs:
+                pieces = self._read(run, wait, following=True)
+                news |= bool(pieces)
+                yield from pieces
+            if not news:
+                delayed = any(self._places[run.id].unreachable_since for run in runs)
+                job = self._client.poll(self._uid, 0 if wait and not delayed else _LOOK_AGAIN_SECONDS)
+                if delayed and job.finished is not None:
+                    time.sleep(_LOOK_AGAIN_SECONDS)  # polling an ended job does not wait
                 if on_wait and job.state == "pending":
                     on_wait(job)
 
     def _unfinished(self) -> list[RunView]:
-        runs = self._client.runs(self._reference)
-        return [run for run in runs if run.id not in self._finished and self._instance in (None, run.instance)]
+        runs = self._client.runs(self._uid) if self._uid else []
+        return [run for run in runs if not self._places[run.id].finished and self._instance in (None, run.instance)]
 
-    def _read(self, run: RunView, wait: float) -> list[Output]:
-        if run.id in self._finished:
-            return []
+    def _read(self, run: RunView, wait: float, following: bool) -> list[Output]:
+        place = self._places[run.id]
         try:
-            page = self._client.read_log(self._reference, run.id, offset=self._offsets.get(run.id, 0), wait=wait)
+            page = self._client.read_log(self._uid, run.id, offset=place.offset, wait=wait, hold=self._hold)
         except ApiError as error:
             if error.code not in ("no_log", "node_unreachable"):
                 raise
-            if run.state == "ended":
-                self._finished.add(run.id)
-            if run.id in self._unreachable:
-                return []
-            self._unreachable.add(run.id)
-            return [Output(run, "note", error.reason.encode())]
-        self._unreachable.discard(run.id)
-        self._offsets[run.id] = page.next_offset
-        if page.complete:
-            self._finished.add(run.id)
-        pieces = [Output(run, piece.stream, piece.data) for piece in page.pieces]
-        if page.skipped:
-            pieces.insert(0, Output(run, "note", f"{page.skipped} bytes of output were rotated away.".encode()))
+            if following and error.code == "node_unreachable" and self._may_come_back(run):
+                is_news = place.unreachable_since is None
+                place.unreachable_since = place.unreachable_since or time.monotonic()
+                return [Output(run, "note", f"Output is delayed: {error.reason}".encode())] * is_news
+            place.finished = True
+            extent = f"Any output after its first {place.passed:,} bytes" if place.passed else "Any output"
+            return [_missing(run, None, f"{extent} is missing: {error.reason}")]
+        pieces = _take(run, page, place, following)
+        if page.complete and page.pieces and self._hold:  # so that the node may clear the log away
+            self._release(run, page.next_offset)
         return pieces
+
+    def _may_come_back(self, run: RunView) -> bool:
+        """An agent that restarts is away for a moment. A live run on a node that stays away ends as lost."""
+        since = self._places[run.id].unreachable_since
+        if run.state != "ended":
+            return True
+        if since is not None and time.monotonic() - since > _NODE_PATIENCE:
+            return False
+        return any(node.name == run.node and node.state != "lost" for node in self._client.nodes(text=run.node))
+
+    def _release(self, run: RunView, end: int) -> None:
+        with suppress(ApiError):  # the hold lapses by itself
+            self._client.read_log(self._uid, run.id, offset=end, hold=0, read=False)
+
+
+def _in_turn(runs: list[RunView]) -> list[RunView]:
+    """A retry's output waits until that of the attempt before it is read."""
+    due, busy = [], set()
+    for run in runs:
+        if run.instance not in busy:
+            due.append(run)
+        if run.state == "ended":
+            busy.add(run.instance)
+    return due
+
+
+def _take(run: RunView, page: LogPage, place: _Place, following: bool) -> list[Output]:
+    """The page's pieces, between notes on what is missing before and after them."""
+    place.offset, place.finished, place.unreachable_since = page.next_offset, page.complete, None
+    output = []
+    if page.skipped:
+        size = page.rotated - place.passed if page.rotated else page.skipped
+        output.append(_missing(run, size, f"{size:,} bytes of output were rotated away, past the node's --log-size."))
+        place.passed += size
+    output += (Output(run, piece.stream, piece.data) for piece in page.pieces)
+    place.passed += sum(len(piece.data) for piece in page.pieces)
+    # While the disk stays full, every poll would bring a note.
+    if (size := page.dropped - place.dropped) > 0 and (page.pieces or page.complete or not following):
+        output.append(_missing(run, size, f"{size:,} bytes of output were dropped: the disk of {run.node} was full."))
+        place.dropped = page.dropped
+    if page.cut_off:
+        cause = "its node was lost or restarted, its keeper died, or its log broke off"
+        text = f"Any output after its first {place.passed:,} bytes is missing: run {run.id} was cut off ({cause})."
+        output.append(_missing(run, None, text))
+    return output
+
+
+def _missing(run: RunView, size: int | None, text: str) -> Output:
+    return Output(run, "note", text.encode(), missing=True, missing_bytes=size)

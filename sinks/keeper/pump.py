@@ -13,10 +13,11 @@ BYTES_PER_SECOND = 32 * 1024 * 1024
 _BURST_SECONDS = 0.05
 _SMALLEST_CHARGE = 16 * 1024  # a flood of tiny writes costs time, not bytes
 _SHORTEST_PAUSE = 0.002
+_FULL_LOG_PAUSE = 0.05
 
 
 class Pump:
-    """A task that writes too fast is not read for a moment, so that it waits and loses nothing."""
+    """A task that writes too fast, for the node or for its reader, is not read for a moment. So it waits."""
 
     def __init__(
         self, pipes: dict[int, int], log: OutputLog, selector: selectors.BaseSelector, paused: dict["Pump", float]
@@ -51,6 +52,9 @@ class Pump:
     def _on_readable(self, pipe: int) -> None:
         if self in self._paused:
             return
+        if self._log.is_full():
+            self._pause(time.monotonic() + _FULL_LOG_PAUSE)
+            return
         try:
             data = os.read(pipe, MAX_FRAME)
         except BlockingIOError:
@@ -67,8 +71,11 @@ class Pump:
         now = time.monotonic()
         self._paid_until = max(self._paid_until, now - _BURST_SECONDS) + max(size, _SMALLEST_CHARGE) / BYTES_PER_SECOND
         if self._paid_until > now:
-            self._unregister()
-            self._paused[self] = max(self._paid_until, now + _SHORTEST_PAUSE)
+            self._pause(max(self._paid_until, now + _SHORTEST_PAUSE))
+
+    def _pause(self, until: float) -> None:
+        self._unregister()
+        self._paused[self] = until
 
     def _unregister(self) -> None:
         for pipe in self._pipes:

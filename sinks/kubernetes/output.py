@@ -3,7 +3,6 @@
 import asyncio
 import shutil
 import time
-from contextlib import closing
 from pathlib import Path
 
 import structlog
@@ -59,24 +58,28 @@ class Output:
 
     async def _copy(self, cell: str, run: int, folder: Path) -> KubernetesError | None:
         """The API knows no offsets, so a stream that breaks is read again from its start."""
-        copied = 0
+        output, copied, whole, finished = OutputLog(folder, self._retention.log_size), 0, True, False
         try:
-            with closing(OutputLog(folder, self._retention.log_size)) as output:
-                while pod := self._pods.pod_of(cell, run):
-                    if _has_started(pod):
-                        copied = await self._copy_stream(pod, output, copied)
-                    if pod.has_ended:
-                        break
-                    await asyncio.sleep(_POLL)
-            (folder / ENDED).touch()
+            while pod := self._pods.pod_of(cell, run):
+                if _has_started(pod):
+                    copied, whole = await self._copy_stream(pod, output, copied)
+                if pod.has_ended and whole:
+                    break
+                await asyncio.sleep(_POLL)
+            finished = whole
         except KubernetesError as error:
             return error
+        finally:
+            output.close(finished)
+        try:
+            (folder / ENDED).touch()
         except OSError as error:
             return KubernetesError(507, f"its copy cannot be saved: {error.strerror}")
         del self._copies[folder.name]
         return None
 
-    async def _copy_stream(self, pod: Pod, output: OutputLog, copied: int) -> int:
+    async def _copy_stream(self, pod: Pod, output: OutputLog, copied: int) -> tuple[int, bool]:
+        """How much is copied by now, and whether the stream was read to its end."""
         read = 0
         try:
             async with self._api.stream(f"{pod.path}/log", {"container": CONTAINER, "follow": "true"}, None) as chunks:
@@ -86,7 +89,8 @@ class Output:
         except KubernetesError as error:
             if not read and error.status != 404:
                 raise
-        return max(copied, read)
+            return max(copied, read), False
+        return max(copied, read), True
 
 
 def _has_started(pod: Pod) -> bool:

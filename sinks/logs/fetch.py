@@ -28,15 +28,26 @@ class LogFetcher:
         self._session: aiohttp.ClientSession | None = None
 
     async def read(
-        self, *, node: str, log_url: str, cell: str, run: int, offset: int = 0, wait: float = 0.0
+        self,
+        *,
+        node: str,
+        log_url: str,
+        cell: str,
+        run: int,
+        offset: int = 0,
+        wait: float = 0.0,
+        hold: float | None = None,
+        read: bool = True,
     ) -> LogChunk:
-        """Output from `offset` on. If there is none yet, wait up to `wait` seconds for some."""
+        """Output from `offset` on, as `wait_for_log` gives it."""
         if node in self._local:
-            return await wait_for_log(run_folder(self._local[node], cell, run), offset, wait)
+            return await wait_for_log(run_folder(self._local[node], cell, run), offset, wait, hold, read)
         if not log_url:
             raise PacelineError(f"node {node} does not serve the output of its tasks")
+        query = {"offset": str(offset), "wait": str(wait), "read": str(read).lower()}
+        query |= {} if hold is None else {"hold": str(hold)}
         try:
-            status, body = await self._get(f"{log_url}/v1/logs/{quote(cell, safe='')}/{run}", offset, wait)
+            status, body = await self._get(f"{log_url}/v1/logs/{quote(cell, safe='')}/{run}", query, wait)
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = str(error) or "it did not answer in time"
             raise PacelineError(f"cannot read output from node {node} at {log_url}: {cause}") from error
@@ -47,14 +58,13 @@ class LogFetcher:
             await self._session.close()
             self._session = None
 
-    async def _get(self, url: str, offset: int, wait: float) -> tuple[int, bytes]:
+    async def _get(self, url: str, query: Mapping[str, str], wait: float) -> tuple[int, bytes]:
         self._session = self._session or aiohttp.ClientSession(
             headers={"Authorization": authorization(self._token)},
             # With a limit, long polls would queue behind each other.
             connector=aiohttp.TCPConnector(limit=0, ssl=self._trust or True),
         )
         timeout = aiohttp.ClientTimeout(total=min(wait, LONGEST_WAIT) + _ANSWER_TIMEOUT)
-        query = {"offset": str(offset), "wait": str(wait)}
         async with self._session.get(url, params=query, timeout=timeout, allow_redirects=False) as response:
             return response.status, await response.read()
 

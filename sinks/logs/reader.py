@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from paceline.events.errors import InputError, PacelineError
 from paceline.sinks.keeper.output import FRAME_HEADER, FRAME_MARK, MAX_FRAME, SEGMENT_PREFIX, STDERR, STDOUT
-from paceline.sinks.keeper.records import ENDED
+from paceline.sinks.keeper.output_index import Totals, read_hold, read_totals, renew_hold
+from paceline.sinks.keeper.records import ENDED, read_ended, read_started
 
 CHUNK_SIZE = 1024 * 1024
 LONGEST_WAIT = 30.0
@@ -31,12 +32,15 @@ class Piece(Struct, frozen=True):
 
 
 class LogChunk(Struct, frozen=True, kw_only=True):
-    """`skipped` is how much of the log was rotated away before `pieces`; `complete` means nothing will follow."""
+    """The fields are those of the API's `LogPage`."""
 
     pieces: list[Piece]
     next_offset: int
     skipped: int
     complete: bool
+    rotated: int = 0
+    dropped: int = 0
+    cut_off: bool = False
 
 
 def read_log(folder: Path, offset: int = 0) -> LogChunk:
@@ -54,8 +58,19 @@ def read_log(folder: Path, offset: int = 0) -> LogChunk:
                 raise
 
 
-async def wait_for_log(folder: Path, offset: int = 0, wait: float = 0.0) -> LogChunk:
-    """Like `read_log`, but waits up to `wait` seconds for the run to appear, print or end."""
+async def wait_for_log(
+    folder: Path, offset: int = 0, wait: float = 0.0, hold: float | None = None, read: bool = True
+) -> LogChunk:
+    """Like `read_log`, but waits up to `wait` seconds for the run to appear, print or end.
+
+    With `hold`, the log keeps all from `offset` on for that many seconds. Without `read`, the chunk only says where
+    the hold is, and whether that is the log's end.
+    """
+    if hold is not None and offset >= 0:
+        renew_hold(folder, offset, hold)
+    if not read:
+        held, totals = read_hold(folder).offset, read_totals(folder) or Totals()
+        return LogChunk(pieces=[], next_offset=held, skipped=0, complete=0 <= totals.end <= held)
     deadline = time.monotonic() + min(wait, LONGEST_WAIT)
     pause, longest_pause = _POLL_INTERVALS
     while time.monotonic() < deadline:
@@ -83,18 +98,36 @@ def _segment_starts(folder: Path) -> list[int]:
 
 
 def _read_segment(folder: Path, starts: list[int], offset: int, ended: bool) -> LogChunk:
-    if not starts:
-        return LogChunk(pieces=[], next_offset=offset, skipped=0, complete=ended)
-    begin = max(offset, starts[0])
-    start = max(start for start in starts if start <= begin)
-    with (folder / f"{SEGMENT_PREFIX}{start}").open("rb") as file:
-        if begin - start > file.seek(0, 2):
-            raise _bad_offset(offset)
-        file.seek(begin - start)
-        data = file.read(CHUNK_SIZE)
+    """The index is read after the listing, so it accounts for every segment that was rotated away before it."""
+    index = read_totals(folder)
+    totals = index or Totals()
+    first = max([totals.first, *starts[:1]])
+    begin = max(offset, first)
+    start = max([first, *(start for start in starts if start <= begin)])
+    data = b""
+    if starts:
+        with (folder / f"{SEGMENT_PREFIX}{start}").open("rb") as file:
+            if begin - start > file.seek(0, 2):
+                raise _bad_offset(offset)
+            file.seek(begin - start)
+            data = file.read(CHUNK_SIZE)
     pieces, used = _parse_frames(data, offset)
-    complete = ended and start == starts[-1] and len(data) < CHUNK_SIZE
-    return LogChunk(pieces=pieces, next_offset=begin + used, skipped=begin - offset, complete=complete)
+    whole = 0 <= totals.end <= begin + used
+    complete = whole or (ended and start >= max(starts, default=0) and len(data) < CHUNK_SIZE)
+    return LogChunk(
+        pieces=pieces,
+        next_offset=begin + used,
+        skipped=begin - offset,
+        complete=complete,
+        rotated=totals.rotated + first - totals.first,  # what the index has not counted includes the frames' headers
+        dropped=totals.dropped,
+        cut_off=complete and not whole and (index is not None or _vanished_while_running(folder)),
+    )
+
+
+def _vanished_while_running(folder: Path) -> bool:
+    started, ended = read_started(folder), read_ended(folder)
+    return bool(started and started["pid"] and ended and ended["cause"] == "vanished")
 
 
 def _parse_frames(data: bytes, offset: int) -> tuple[list[Piece], int]:

@@ -1,4 +1,4 @@
-"""Serves an agent's logs to the API: `GET /v1/logs/{cell}/{run}?offset=N&wait=SECONDS`, with a bearer token."""
+"""Serves an agent's logs to the API: `GET /v1/logs/{cell}/{run}`, with a bearer token and `wait_for_log`'s options."""
 
 import hmac
 import ssl
@@ -47,13 +47,15 @@ async def serve_logs(
 async def _answer(agent_folder: Path, request: web.Request, fetch: Fetch | None) -> web.Response:
     try:
         offset, wait = int(request.query.get("offset", 0)), float(request.query.get("wait", 0))
+        hold = float(request.query["hold"]) if "hold" in request.query else None
     except ValueError:
-        return web.Response(status=400, text="offset must be a whole number, and wait a number of seconds")
+        return web.Response(status=400, text="offset must be a whole number, and wait and hold numbers of seconds")
+    read = request.query.get("read") != "false"
     cell, run = request.match_info["cell"], int(request.match_info["run"])
     try:
         if fetch:
             await fetch(cell, run)
-        chunk = await wait_for_log(run_folder(agent_folder, cell, run), offset, wait)
+        chunk = await wait_for_log(run_folder(agent_folder, cell, run), offset, wait, hold, read)
     except NoSuchLogError as error:
         return web.Response(status=404, text=str(error))
     except InputError as error:

@@ -1,6 +1,7 @@
 """Output: its order, its cap, and reading it here and over HTTP."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,8 @@ import pytest
 from paceline.events.errors import InputError, PacelineError
 from paceline.sinks.agent.config import MIB, AgentConfig, Retention
 from paceline.sinks.keeper.output import STDOUT, OutputLog
+from paceline.sinks.keeper.output_index import INDEX, is_held, renew_hold
+from paceline.sinks.keeper.records import ENDED
 from paceline.sinks.logs.fetch import LogFetcher
 from paceline.sinks.logs.reader import NoSuchLogError, Piece, read_log
 from tests.support.node import NODE, Node, Result
@@ -82,6 +85,61 @@ async def test_a_flood_is_capped_and_holds_up_no_other_task(idle_node: Node) -> 
     await node.result(1)
     assert MIB // 2 < sum(path.stat().st_size for path in node.run_folder(1).glob("output.*")) <= MIB
     assert node.output(1).endswith("the end\n")
+
+
+async def test_an_attached_task_waits_for_its_reader_until_the_hold_lapses(
+    idle_node: Node, fetcher: LogFetcher
+) -> None:
+    node = idle_node
+    agent = await node.start_agent(log_port=0, log_token="secret", retention=Retention(log_size=MIB))
+    read = partial(fetcher.read, node=NODE, log_url=agent.spec.log_url, cell=node.cell, run=1)
+    await node.start(1, "head -c 9000000 /dev/zero", attached=True)
+    offset = taken = 0
+    while taken < 3 * MIB:
+        await eventually(lambda: len(list(node.run_folder(1).glob("output.[0-9]*"))) == 5)
+        await node.some_heartbeats(1)
+        assert sum(path.stat().st_size for path in node.run_folder(1).glob("output.*")) < 1.1 * MIB
+        assert (await read(offset=offset)).skipped == 0, "a read without a hold lets nothing go"
+        for _ in range(4):
+            chunk = await read(offset=offset, hold=300)
+            assert chunk.skipped == 0
+            offset, taken = chunk.next_offset, taken + sum(len(piece.data) for piece in chunk.pieces)
+    assert await node.reports_of(1) == []
+    await read(hold=0.2, read=False)
+    assert await node.result(1) == Result("exited", 0)
+    assert (await read()).rotated + len(node.output(1)) == 9_000_000
+
+
+def test_an_ended_runs_log_is_held_until_it_is_read_to_its_end(tmp_path: Path) -> None:
+    log = OutputLog(tmp_path, MIB, attached=True)
+    log.append(STDOUT, b"unread")
+    log.close()
+    assert is_held(tmp_path)
+    renew_hold(tmp_path, read_log(tmp_path).next_offset, 300)
+    assert not is_held(tmp_path)
+
+
+def test_a_log_that_a_power_failure_shortened_is_cut_off(tmp_path: Path) -> None:
+    log = OutputLog(tmp_path, MIB)
+    log.append(STDOUT, b"one")
+    log.append(STDOUT, b"two")
+    log.close()
+    (tmp_path / ENDED).touch()
+    assert (read_log(tmp_path).complete, read_log(tmp_path).cut_off) == (True, False)
+    os.truncate(tmp_path / "output.0", 9)
+    chunk = read_log(tmp_path)
+    assert (chunk.pieces, chunk.complete, chunk.cut_off) == ([Piece("stdout", b"one")], True, True)
+
+
+def test_a_log_without_an_index_is_read_and_shows_what_was_rotated_away(tmp_path: Path) -> None:
+    log = OutputLog(tmp_path, MIB)
+    log.append(STDOUT, bytes(2 * MIB))
+    log.close()
+    exact = read_log(tmp_path)
+    (tmp_path / INDEX).unlink()
+    chunk = read_log(tmp_path)
+    assert (chunk.pieces, chunk.skipped, chunk.cut_off) == (exact.pieces, exact.skipped, False)
+    assert chunk.rotated == pytest.approx(exact.rotated, rel=0.001)
 
 
 def test_a_frame_that_is_half_written_is_left_for_the_next_read(tmp_path: Path) -> None:

@@ -58,7 +58,12 @@ async function read({ job, run }, follower) {
     }
     if (isAtEnd) log.scrollTop = log.scrollHeight;
     isCut ||= page.skipped > 0;
-    note(follower, isCut ? "Only the end is shown." : size ? "" : page.complete ? "It wrote nothing." : "Nothing yet.");
+    const gaps = [
+      isCut && "Only the end is shown.",
+      page.dropped && `${page.dropped.toLocaleString("en")} bytes were dropped on a full disk.`,
+      page.cut_off && "The run was cut off, so its last output may be missing.",
+    ].filter(Boolean);
+    note(follower, gaps.join(" ") || (size ? "" : page.complete ? "It wrote nothing." : "Nothing yet."));
     if (page.complete) return;
     if (page.next_offset - offset < 4096) await pause(500);
     offset = page.next_offset;

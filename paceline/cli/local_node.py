@@ -1,0 +1,34 @@
+"""Whether a task can start in the caller's directory."""
+
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from paceline.client import Client
+from paceline.server.folder import DataFolder, default_data_folder
+
+
+def only_node_is_here(client: Client) -> bool:
+    """Whether the caller is an admin, whose tasks are not confined, and no node exists but that of the local server.
+
+    A node that is lost or closed counts too, since it may be back by the time that the job is placed.
+    """
+    folder = DataFolder(default_data_folder())
+    if os.environ.get("PACELINE_URL") or not _server_has_agent(folder) or client.whoami().role != "admin":
+        return False
+    return {node.name for node in client.nodes_page(limit=2).items} <= {_node_name(folder.agent)}
+
+
+def _server_has_agent(folder: DataFolder) -> bool:
+    """An earlier server may have left the agent's folder behind. Each lock holds the id of its last process."""
+    try:
+        return (folder.path / "lock").read_text().strip() == (folder.agent / "agent.lock").read_text().strip()
+    except OSError:
+        return False
+
+
+def _node_name(agent_folder: Path) -> str | None:
+    with closing(sqlite3.connect(f"{(agent_folder / 'ledger.sqlite').as_uri()}?mode=ro", uri=True)) as ledger:
+        row = ledger.execute("select json_extract(cast(body as text), '$.node') from ledger").fetchone()
+    return row[0] if row else None
