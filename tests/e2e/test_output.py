@@ -168,7 +168,7 @@ def test_a_default_name_shows_nothing_of_the_command(cell):
 def test_a_relative_workdir_is_the_callers_only_for_an_admin_on_the_only_node(cell, client):
     def workdir(*flags, **env):
         done = subprocess.run(
-            [*PACELINE, "run", "--detach", *flags, "true"],
+            [*PACELINE, "run", "--detach", "--cpu", "64", *flags, "true"],
             env=cell.env | {"PACELINE_DATA": str(cell.front.data)} | env,
             cwd=cell.root,
             capture_output=True,
