@@ -9,15 +9,13 @@ from paceline.client import Client
 from paceline.server.folder import DataFolder, default_data_folder
 
 
-def only_node_is_here(client: Client) -> bool:
-    """Whether the caller is an admin, whose tasks are not confined, and no node exists but that of the local server.
-
-    A node that is lost or closed counts too, since it may be back by the time that the job is placed.
-    """
+def local_node(client: Client) -> str | None:
+    """The local server's node, if no other is ready and the caller is an admin, whose tasks are not confined."""
     folder = DataFolder(default_data_folder())
     if os.environ.get("PACELINE_URL") or not _server_has_agent(folder) or client.whoami().role != "admin":
-        return False
-    return {node.name for node in client.nodes_page(limit=2).items} <= {_node_name(folder.agent)}
+        return None
+    here = _node_name(folder.agent)
+    return here if {node.name for node in client.nodes_page(states=["ready"], limit=2).items} <= {here} else None
 
 
 def _server_has_agent(folder: DataFolder) -> bool:

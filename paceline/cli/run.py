@@ -13,12 +13,14 @@ from paceline.cli import EXIT_NO
 from paceline.cli.attachment import HOLD_SECONDS, Attachment
 from paceline.cli.flags import pairs, resource_options, take_resources
 from paceline.cli.job import describe
-from paceline.cli.local_node import only_node_is_here
+from paceline.cli.local_node import local_node
 from paceline.cli.logs import Notes, numbered, write_all
 from paceline.cli.output import say, tell
 from paceline.client import Client, JobView, RejectedError, Verdict
 from paceline.events.errors import PacelineError
 from paceline.events.manifests import parse_job
+from paceline.events.manifests.values import pool_name
+from paceline.events.specs import DEFAULT_POOL, NODE_LABEL
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -26,7 +28,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, metavar="-- COMMAND...")
 @click.option("--name", metavar="NAME", help="The job's name. Default: run- and random digits.")
-@click.option("--pool", metavar="POOL", help="Default: /default.")
+@click.option("--pool", metavar="POOL", help="Default: the token's pool, or /default.")
 @click.option("--image", metavar="IMAGE", help="Run in a container. The command then defaults to the image's own.")
 @resource_options
 @click.option("--revocable", is_flag=True, help="Also run on what others hold but do not use, and give way at once.")
@@ -45,7 +47,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 def run(command: tuple[str, ...], detach: bool, **flags: Any) -> None:
     """Run a command as a job, stream its output, and exit with its code. Ctrl-C cancels the job.
 
-    A single argument with spaces in it runs in sh. A resource that is not named is not asked for.
+    A single argument with spaces in it runs in sh. A resource that is not named comes from the pool's defaults.
     The task waits for a slow reader. If output is missing all the same, the exit code is not 0.
     """
     if not (command or flags["image"]):
@@ -53,10 +55,11 @@ def run(command: tuple[str, ...], detach: bool, **flags: Any) -> None:
     manifest = _manifest(command, flags)
     client = Client()
     if flags["name"]:
-        _refuse_live_name(client, flags["name"], parse_job(manifest).pool)
+        _refuse_live_name(client, flags["name"], pool_name(flags["pool"] or client.whoami().pool or DEFAULT_POOL))
     workdir = Path(manifest.get("workdir", "."))
-    if not ("image" in manifest or workdir.is_absolute()) and only_node_is_here(client):
+    if not ("image" in manifest or workdir.is_absolute()) and (node := local_node(client)):
         manifest["workdir"] = str(workdir.absolute())
+        manifest["require"].setdefault(NODE_LABEL, [node])  # another node may be back before the job is placed
     if detach:
         say(_submit(client, manifest).job or "")
         return

@@ -25,9 +25,9 @@ class Verbatim(click.Command):
 def spark_submit(arguments: tuple[str, ...]) -> None:
     """Run a Spark application, with executors that grow and shrink with its backlog inside a pool.
 
-    It takes the options of Spark's own spark-submit, and --pool, whose default is the token's pool. The driver runs here, and
-    the command exits with its code. Spark is the one in SPARK_HOME, or else the installed pyspark; the nodes need it
-    at the same path.
+    It takes the options of Spark's own spark-submit, and --pool, whose default is the token's pool. The driver runs
+    here, and the command exits with its code. Spark is the one in SPARK_HOME, or else the installed pyspark; the nodes
+    need it at the same path.
     """
     submission = translate(arguments)
     spark = find_spark()

@@ -51,18 +51,18 @@ def list_tokens(as_json: bool) -> None:
         print_json(tokens)
         return
     print_table(
-        ["name", "principal", "role", "state", "pool", "rate", "created", "expires", "revoked"],
+        ["name", "principal", "role", "state", "rate", "created", "expires", "revoked", "pool"],
         [
             [
                 each.name,
                 each.principal,
                 each.role,
                 each.state,
-                each.pool,
                 each.rate and f"{each.rate:g}/s",
                 _when(each.created, each.created_by),
                 _when(each.expires),
                 _when(each.revoked, each.revoked_by),
+                each.pool,
             ]
             for each in tokens
         ],

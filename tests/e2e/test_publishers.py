@@ -76,7 +76,8 @@ def test_a_refusal_says_why(kcat: Kcat) -> None:
     (refusal,) = kcat.wait_for("order-83", "rejected")
     assert refusal.keys() == {"seq", "request", "job", "state", "code", "reason"}
     assert (refusal["job"], refusal["code"]) == ("bad", "unknown_pool")
-    assert "/nowhere" in refusal["reason"]
+    assert refusal["reason"] == "there is no such pool"
+    assert "/nowhere" in kcat.cluster.run("explain", "bad")
 
 
 @pytest.mark.parametrize("codec", ["none", "gzip", "snappy", "lz4", "zstd"])

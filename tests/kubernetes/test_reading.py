@@ -2,6 +2,7 @@
 
 import json
 import random
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -149,7 +150,9 @@ def test_the_scheduler_allows_a_pods_job_on_just_the_nodes_that_suit_the_pod():
                 index, NodeSpec(name=each.metadata.name, labels=each.labels, taints=each.taints, runtime="k"), True
             )
         admitted = [wanted.admits(each) for each in nodes]
-        assert core.matching(selector_of(job)).tolist() == admitted, wanted
+        assert (
+            core.matching(selector_of(SimpleNamespace(spec=job, confined_as=lambda spec: ""))).tolist() == admitted
+        ), wanted
         for verdict in admitted:
             counts[verdict] += 1
     assert min(counts.values()) > 300

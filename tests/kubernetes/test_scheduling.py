@@ -221,7 +221,7 @@ def test_a_pod_that_is_not_queued_says_why_and_starts_once_that_is_mended(site):
     assert "cannot honour required pod affinity" in site.waits("near", "Unsupported")
     assert "cannot honour required pod affinity" in site.event("near", "FailedScheduling")
     assert site.waits("typo", "Invalid") == "paceline/pol is not a known key. Did you mean pool?"
-    assert "there is no pool" in site.waits("homeless", "Rejected")
+    assert "there is no such pool" in site.waits("homeless", "Rejected")
     assert f"{site.name}@kubernetes is not among the `submitters`" in site.waits("outsider", "Rejected")
     assert "would pass its limit of 1 cpu" in site.waits("second", "Queued")
     assert list(site.running()) == ["first"]
@@ -290,7 +290,9 @@ def test_a_job_with_an_image_runs_as_pods(site):
     for name in again:
         site.actors.end(site.pods(job, JOBS_NAMESPACE)[name])
     site.job_is("gang", "succeeded")
-    assert f"output of {again[0]}" in site.cell.run("logs", job)
+    told = site.cell.attempt("logs", job)
+    assert f"output of {again[0]}" in told.stdout
+    assert (told.returncode, "is missing" in told.stderr) == (1, True), "a pod that is stopped goes with its log"
 
 
 def test_a_service_is_ready_with_its_pod_and_what_cannot_run_fails_with_the_cause(site):

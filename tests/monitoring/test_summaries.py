@@ -166,7 +166,7 @@ async def test_a_survey_is_shared_until_the_position_moves(scripted: Cell) -> No
     await scripted.write(*submitted(2, "high", 2, priority=5))
     first, _ = await surveyor.ask(queries, lambda survey: survey)
     for _ in range(2):
-        explained, _ = await surveyor.ask(queries, lambda survey: survey.explain("high@2"))
+        explained, _ = await surveyor.ask(queries, lambda survey: survey.explain("high@2", whole=True))
         assert explained == insight.explain(queries.state, queries.state.jobs[2])
     assert (await surveyor.ask(queries, lambda survey: survey))[0] is first
     assert first.pools == insight.pool_views(queries.state)

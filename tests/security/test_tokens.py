@@ -131,7 +131,9 @@ def test_output_and_manifests_are_for_insiders(secured: Any, login: Login) -> No
         assert insider.versions("diary")[0].manifest["env"] == {"WORD": "private"}
     assert refusal(bio.read_log, "diary", run) == refusal(eye.read_log, "diary", run) == "forbidden"
     assert (refusal(bio.versions, "diary"), len(eye.versions("diary"))) == ("forbidden", 1)
-    previews = bio.dry_run({"id": "same", "apply": job("diary", command)} for command in ("true", "false"))
+    previews = bio.dry_run(
+        {"id": "same", "apply": job("diary", command, pool="/private")} for command in ("true", "false")
+    )
     assert [(each.verdict.code, each.before) for each in previews] == [("not_yours", None), ("id_reused", None)]
     svc.cancel("diary")
 

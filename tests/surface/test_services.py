@@ -229,6 +229,6 @@ def test_the_other_examples_apply(paceline: Command, client: Client) -> None:
 def test_run_needs_a_command_or_an_image(paceline: Command, client: Client) -> None:
     assert "Give a command" in paceline("run", code=2).stderr
     name = paceline("run", "--detach", "--image", "local/tool:1", "--require", "node=elsewhere").stdout.strip()
-    assert name.startswith("tool-1-")
+    assert name.startswith("run-")
     (version,) = client.versions(name)
     assert (version.manifest["image"], {"command", "workdir"} & version.manifest.keys()) == ("local/tool:1", set())
