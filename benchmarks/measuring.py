@@ -18,6 +18,7 @@ from paceline.cli.output import print_table
 from paceline.events.decisions import Decision
 from paceline.events.errors import PacelineError
 from paceline.events.inputs import Input, InputEvent
+from paceline.events.principals import ADMIN
 from paceline.processors.core.engine import Core, warm_up
 from paceline.projections.recall import Recall
 from paceline.projections.state import State
@@ -32,7 +33,7 @@ class Driver:
         self.took = 0.0  # by the last round
 
     def decide(self, now: int, events: Sequence[InputEvent]) -> list[Decision]:
-        inputs, began = [Input(event) for event in events], time.process_time()
+        inputs, began = [Input(event, ADMIN.name) for event in events], time.process_time()
         decisions = self.core.decide(self.state.cell.seq + 1, now, inputs, Recall())
         self.state.take_changes()
         self.core.next_wake()

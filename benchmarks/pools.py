@@ -11,8 +11,8 @@ import numpy as np
 from benchmarks.measuring import Driver, report
 from benchmarks.workloads import mixed_jobs, mixed_nodes, submitted_at_once
 from paceline.events.decisions import RunsStopping
-from paceline.events.inputs import InputEvent, NodesUp, RunsExited, SetPool, Wake
-from paceline.events.specs import SECOND
+from paceline.events.inputs import Configure, InputEvent, NodesUp, RunsExited, SetPool, Wake
+from paceline.events.specs import SECOND, SettingsChange
 from paceline.simulator.scenario import Submit, parse_scenario
 
 NODES = 1000
@@ -44,6 +44,7 @@ def _full_cluster(fan_out: tuple[int, ...], jobs: int, instances: int) -> tuple[
     requests: list[InputEvent] = [step.action.request for step in scenario.timeline if isinstance(step.action, Submit)]
     driver, now = Driver(), SECOND
     driver.decide(0, [NodesUp(nodes=list(scenario.nodes)), *(SetPool(spec=pool) for pool in scenario.pools)])
+    driver.decide(0, [Configure(change=SettingsChange(max_live_jobs=len(requests)))])
     driver.decide(0, requests[: len(running)])
     driver.decide(now, requests[len(running) :])
     settings = driver.state.cell.settings

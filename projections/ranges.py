@@ -85,11 +85,18 @@ class Ranges(Struct, array_like=True, gc=False):
         ends[low : high + 1], values[low : high + 1] = new_ends, new_values
 
     def set(self, indexes: list[int], value: int) -> None:
+        """No index may come twice, here or in `increment`."""
+        if self.ends == [len(indexes)]:  # all of them, as for most jobs
+            self.values[0] = value
+            return
         for each in _consecutive(indexes):
             self.fill(each, value)
 
     def increment(self, indexes: list[int]) -> list[int]:
         """Add one at each of these indexes, and give the new values in the same order."""
+        if self.ends == [len(indexes)]:
+            self.values[0] += 1
+            return self.values * len(indexes)
         found: list[int] = []
         for each in _consecutive(indexes):
             first = each.start

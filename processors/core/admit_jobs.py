@@ -65,7 +65,7 @@ def accept(
     check_pool(world, spec)
     whole = with_defaults(state, spec)
     check_limits(world, whole, "")
-    check_holdings(world, whole, principal, "")
+    check_holdings(world, principal, "")
     if spec.type == "stateful":
         check_volumes(world, spec, principal)
     earlier = [find_dependency(world, name, principal, owner, spec.pool) for name in spec.after]
@@ -183,7 +183,7 @@ def _update(world: World, job: Job, spec: JobSpec) -> Grant:
         reason = f"{', '.join(fixed)} cannot change while {job.name} lives. Cancel it first, or use another name"
         raise Refusal("fixed_field", reason, job.uid)
     check_limits(world, with_defaults(world.state, spec), job.uid)
-    check_holdings(world, spec, job.principal, job.uid)
+    check_holdings(world, job.principal, job.uid)
     changes = changed_job_keys(old, spec)
     changes += ["instances"] * (resized and "instances" not in changes)
     release_room(world, job)

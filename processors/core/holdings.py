@@ -18,7 +18,7 @@ def _size(spec: JobSpec) -> int:
 _EMPTY = _size(JobSpec(name="", groups=(Group(),)))
 
 
-def stored_bytes(spec: JobSpec) -> int:
+def _stored_bytes(spec: JobSpec) -> int:
     """What a manifest takes beyond what every job does."""
     return max(0, _size(spec) - _EMPTY)
 
@@ -27,10 +27,16 @@ class Holdings:
     def __init__(self) -> None:
         self.jobs: Counter[str] = Counter()
         self.stored: Counter[str] = Counter()
+        self._of_job: dict[int, int] = {}
 
-    def count(self, job: Job, sign: int) -> None:
-        """Add a job with all its versions (1), or take it away (-1)."""
-        self.jobs[job.principal] += sign
-        self.stored[job.principal] += sign * sum(map(stored_bytes, job.specs.values()))
+    def add(self, job: Job) -> None:
+        """With all its versions."""
+        stored = self._of_job[job.id] = sum(map(_stored_bytes, job.specs.values()))
+        self.jobs[job.principal] += 1
+        self.stored[job.principal] += stored
+
+    def remove(self, job: Job) -> None:
+        self.jobs[job.principal] -= 1
+        self.stored[job.principal] -= self._of_job.pop(job.id)
         if not self.jobs[job.principal]:
             del self.jobs[job.principal], self.stored[job.principal]

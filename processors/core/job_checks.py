@@ -3,7 +3,6 @@
 from paceline.events.limits import MAX_TOTAL_AMOUNT
 from paceline.events.specs import JobSpec, Resources
 from paceline.events.units import show_amount, show_duration
-from paceline.processors.core.holdings import stored_bytes
 from paceline.processors.core.pool_tree import lineage
 from paceline.processors.core.refusal import Refusal, did_you_mean
 from paceline.processors.core.world import World
@@ -58,13 +57,13 @@ def check_volumes(world: World, spec: JobSpec, principal: str) -> None:
             raise Refusal("volume_in_other_pool", reason)
 
 
-def check_holdings(world: World, spec: JobSpec, principal: str, uid: str) -> None:
-    """With a `uid`, the manifest is a new version of that job."""
+def check_holdings(world: World, principal: str, uid: str) -> None:
+    """With a `uid`, the request is for a new version of that job."""
     settings, holdings = world.state.cell.settings, world.holdings
     if not uid and holdings.jobs[principal] >= settings.max_live_jobs:
         reason = f"{principal} has {holdings.jobs[principal]:,} live jobs, the most that `max_live_jobs` allows"
         raise Refusal("over_quota", f"{reason}. Let some end, or use one job of many instances")
-    if holdings.stored[principal] + stored_bytes(spec) > settings.max_stored_bytes:
+    if holdings.stored[principal] >= settings.max_stored_bytes:
         most = show_amount("memory", settings.max_stored_bytes)
-        reason = f"the manifests of the live jobs of {principal} would take more than `max_stored_bytes`, {most}"
+        reason = f"the manifests of the live jobs of {principal} have reached `max_stored_bytes`, {most}"
         raise Refusal("over_quota", f"{reason}. Let some end, or keep large inputs in files", uid)

@@ -53,7 +53,7 @@ class World:
                 self.copies[job.parent][job.id] = job
         self.holdings = Holdings()
         for job in state.jobs.values():
-            self.holdings.count(job, 1)
+            self.holdings.add(job)
         self.agenda = Agenda()
         self.restraint = Restraint()
         self._touched: dict[int, Account] = {}
@@ -215,7 +215,7 @@ class World:
         elif isinstance(event, d.JobUpdated | d.JobEnded):
             self._watch(job, job.spec, False)
             self.jobs_in[job.spec.pool] -= 1
-            self.holdings.count(job, -1)
+            self.holdings.remove(job)
             self._touch_neighbours(job)
 
     def _index_after(self, event: d.Decision) -> None:
@@ -230,7 +230,7 @@ class World:
             case d.JobAccepted():
                 self._open_account(state.jobs[event.job])
                 self.jobs_in[event.spec.pool] += 1
-                self.holdings.count(state.jobs[event.job], 1)
+                self.holdings.add(state.jobs[event.job])
                 self._touch_neighbours(state.jobs[event.job])
                 for earlier in event.after:
                     self.dependents[earlier].append(event.job)
@@ -240,7 +240,7 @@ class World:
                 job = state.jobs[event.job]
                 self.fleet.tables.runs["priority"][self.fleet.slots(job.runs)] = job.spec.priority
                 self.jobs_in[job.spec.pool] += 1
-                self.holdings.count(job, 1)
+                self.holdings.add(job)
                 self._watch(job, job.spec, True)
                 self.agenda.note_change(job)
             case d.RoomKept():

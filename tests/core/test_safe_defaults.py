@@ -118,7 +118,7 @@ def test_each_principal_has_a_quota_of_jobs_and_of_bytes(bench):
     assert [bench.submit("ann", name=name).code for name in "abc"] == ["", "", "over_quota"]
     large = {"env": {f"V{number}": "x" * 100_000 for number in range(4)}, "type": "service"}
     assert bench.submit("bob", name="big", **large).code == ""
-    assert [bench.submit("bob", name="big", priority=n, **large).code for n in (1, 2)] == ["", "over_quota"]
+    assert [bench.submit("bob", name="big", priority=n, **large).code for n in (1, 2, 3)] == ["", "", "over_quota"]
     bench.exit("a")
     assert bench.submit("ann", name="c").code == ""
 
