@@ -1,5 +1,6 @@
 """The flags that say how a node runs its tasks, and what it keeps of them."""
 
+import os
 import re
 from collections.abc import Callable
 from functools import partial
@@ -8,9 +9,11 @@ from typing import Any
 
 import click
 
-from paceline.cli.flags import options
+from paceline.cli.flags import options, pairs
 from paceline.events.errors import InputError
 from paceline.events.fields import FieldError
+from paceline.events.limits import MAX_INSTANCES
+from paceline.events.principals import RESERVED_NAMES
 from paceline.events.units import parse_amount, parse_duration
 from paceline.sinks.agent.config import Retention, TaskOptions
 
@@ -18,7 +21,26 @@ _TASKS, _KEPT = TaskOptions(), Retention()
 _size = partial(parse_amount, "disk")
 
 node_options = options(
-    click.option("--user", metavar="NAME", default="", help="Run tasks as this user. The agent must be root."),
+    click.option("--user", metavar="NAME", default="", help="Run admins' jobs as this user. The agent must be root."),
+    click.option(
+        "--account",
+        multiple=True,
+        metavar="PRINCIPAL=USER",
+        help="Run a principal's jobs as this account, and not under a uid of their own. Repeatable.",
+    ),
+    click.option(
+        "--share",
+        multiple=True,
+        metavar="PATH[:rw]",
+        help="Let users' jobs read this path, which would be hidden, or with :rw write it too. Repeatable.",
+    ),
+    click.option(
+        "--max-tasks",
+        type=click.IntRange(0, MAX_INSTANCES),
+        default=0,
+        metavar="N",
+        help="Tasks at once on this node. Default: 512, or 8 for each core if that is more.",
+    ),
     click.option("--cgroups/--no-cgroups", default=True, help="Enforce limits where the machine allows. Default: on."),
     click.option("--cpu-quota", is_flag=True, help="Hold each task to the cpu that it asks for, even on an idle node."),
     click.option(
@@ -67,8 +89,23 @@ def take_task_options(flags: dict[str, Any]) -> TaskOptions:
     ports = re.fullmatch(r"([0-9]{1,5})-([0-9]{1,5})", written)
     if not (ports and 0 < int(ports[1]) <= int(ports[2]) < 1 << 16):
         raise InputError(f"--task-ports takes a rising range within 1-65535, such as 10000-19999, but got {written!r}.")
-    same = {name: flags.pop(name) for name in ("user", "cgroups", "cpu_quota", "max_processes", "runtime", "secrets")}
-    return TaskOptions(ports=(int(ports[1]), int(ports[2])), **same)
+    accounts = pairs(flags.pop("account"), "--account")
+    if admins := accounts.keys() & RESERVED_NAMES:
+        raise InputError(f"--account names {min(admins)}, but is for users. For admins' jobs, give --user.")
+    same = ("user", "cgroups", "cpu_quota", "max_processes", "max_tasks", "runtime", "secrets")
+    return TaskOptions(
+        ports=(int(ports[1]), int(ports[2])),
+        accounts=accounts,
+        shared=dict(map(_shared, flags.pop("share"))),
+        **{name: flags.pop(name) for name in same},
+    )
+
+
+def _shared(written: str) -> tuple[Path, bool]:
+    path = written.removesuffix(":rw").removesuffix(":ro")
+    if not os.path.exists(path):  # noqa: PTH110 - to a Path, no text is the current folder
+        raise InputError(f"--share is {written!r}, but there is no {path!r}. It takes PATH, or PATH:rw.")
+    return Path(os.path.abspath(path)), written.endswith(":rw")  # noqa: PTH100 - links stay, and `..` goes
 
 
 def take_retention(flags: dict[str, Any]) -> Retention:

@@ -6,6 +6,7 @@ import socket
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -106,6 +107,7 @@ class Roles:
         self._folder.prepare_for_tasks(as_other_user=bool(config.tasks.user))
         agent_config = AgentConfig(
             folder=self._folder.agent,
+            private=self._private_files(),
             name=self._node,
             resources=config.resources,
             labels=config.labels,
@@ -124,6 +126,14 @@ class Roles:
             await agent.ready.wait()
             self._monitor.obstacles["agent"] = lambda: None
             started.set()
+
+    def _private_files(self) -> tuple[Path, ...]:
+        config = self._config
+        keys = [config.tls.key, config.tls.cert, config.kubeconfig]  # a certificate's file may hold its key
+        if config.broker:
+            kafka = KafkaSettings.from_env(config.broker)
+            keys += [kafka.ssl_keyfile, kafka.ssl_certfile]
+        return (self._folder.path, *(Path(key) for key in keys if key))
 
     async def _kubernetes(self, started: asyncio.Event) -> None:
         from paceline.sinks.kubernetes.config import SinkConfig

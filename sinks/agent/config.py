@@ -31,7 +31,10 @@ class TaskOptions(Struct, frozen=True, kw_only=True):
     cgroups: bool = True
     cpu_quota: bool = False
     max_processes: int = 4096  # threads count too
-    user: str = ""
+    max_tasks: int = 0  # 0 leaves it to the scheduler
+    user: str = ""  # for admins' jobs
+    accounts: dict[str, str] = {}  # by principal, for users' jobs
+    shared: dict[Path, bool] = {}  # what else those see, and whether they may write it
     runtime: str = "none"
     secrets: Path | None = None
     ports: tuple[int, int] = (10_000, 19_999)  # below those of gangs
@@ -41,6 +44,7 @@ class AgentConfig(Struct, frozen=True, kw_only=True):
     """`resources` replace what the agent finds, and 0 hides one. With no `log_port` it serves no HTTP."""
 
     folder: Path
+    private: tuple[Path, ...] = ()  # the server's other files, which no user's job may see
     name: str = field(default_factory=socket.gethostname)
     resources: Resources = {}
     labels: dict[str, str] = {}

@@ -13,11 +13,13 @@ from paceline.events.specs import device_numbers
 from paceline.sinks.agent.membership import training_variables
 from paceline.sinks.agent.plan import Assignment
 from paceline.sinks.keeper.records import MARKER, PROGRESS
+from paceline.sinks.run_folders import parse_folder_name
 
 INHERITED = frozenset(
     {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ", "TMPDIR", "LD_LIBRARY_PATH"}
     | {f"LC_{part}" for part in ("ALL", "COLLATE", "CTYPE", "MESSAGES", "MONETARY", "NUMERIC", "TIME")}
 )
+OF_THE_AGENTS_USER = frozenset({"HOME", "USER", "LOGNAME", "SHELL", "TMPDIR"})
 _PORT_PREFIXES = ("PORT_", "PACELINE_PORT_")
 _REFERENCE = re.compile(r"(\$?)\$\(([^()$]+)\)")
 
@@ -51,6 +53,7 @@ class TaskEnvironment:
             "PACELINE_INSTANCE": str(run.instance),
             "PACELINE_INSTANCES": str(run.membership.size if run.membership else launch.instances),
             "PACELINE_ATTEMPT": str(run.attempt),
+            "PACELINE_FENCE": str(run.fence_base + parse_folder_name(folder.name)[1]),
             "PACELINE_NODE": self._node,
             "PACELINE_ADDRESS": self._address,
             "PACELINE_PROGRESS": str(folder / PROGRESS),

@@ -1,8 +1,7 @@
-"""Finds what this machine lets the agent confine tasks with: cgroups, and an unprivileged user."""
+"""Finds the cgroups that the agent may limit tasks with, and opens its folder to the `--user` of admins' jobs."""
 
 import errno
 import os
-import pwd
 import re
 import stat
 from collections.abc import Iterator
@@ -85,22 +84,6 @@ def _try(base: Cgroups) -> None:
     parent, lock = new_parent(Cgroup(base))
     parent.remove()
     os.close(lock)
-
-
-def find_user(name: str) -> tuple[User | None, dict[str, str]]:
-    """The account, by name or number, and the variables that name it. No name means the agent's own."""
-    if not name:
-        return None, {}
-    try:
-        entry = pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)
-    except (KeyError, OverflowError):
-        raise InputError(f"--user is {name}, but this machine has no such user.") from None
-    if entry.pw_uid == 0:
-        raise InputError(f"--user is {name}, which is root. Name an unprivileged user, or leave the flag out.")
-    if os.geteuid() != 0:
-        raise InputError(f"--user is {name}, but only an agent that runs as root can start tasks as another user.")
-    user = User(uid=entry.pw_uid, gid=entry.pw_gid, groups=os.getgrouplist(entry.pw_name, entry.pw_gid))
-    return user, {"HOME": entry.pw_dir, "USER": entry.pw_name, "LOGNAME": entry.pw_name}
 
 
 def admit_user(folder: Path, user: User | None, passages: tuple[str, ...]) -> None:

@@ -6,6 +6,7 @@ import shutil
 import stat
 import time
 from collections.abc import Collection
+from itertools import product
 from pathlib import Path
 
 import structlog
@@ -14,7 +15,7 @@ from msgspec import Struct
 from paceline.events.specs import SECOND
 from paceline.sinks.agent.config import Retention
 from paceline.sinks.agent.volumes import ERASED
-from paceline.sinks.keeper.records import ENDED, RUNS, WORK
+from paceline.sinks.keeper.records import ENDED, HOME, RUNS, TMP, WORK
 
 log = structlog.get_logger(__name__)
 
@@ -58,8 +59,8 @@ class Janitor:
     def _shrink(self, names: list[str]) -> None:
         """Working folders go before any log does."""
         excess = sum(self._remains[name].size for name in names) - self._retention.size
-        for name in names:
-            work = self._runs / name / WORK
+        for name, part in product(names, (TMP, HOME, WORK)):
+            work = self._runs / name / part
             if excess > 0 and work.exists():
                 self._discard(work)
                 remains, size = self._remains[name], _disk_use(work.parent)

@@ -14,11 +14,12 @@ from typing import Any
 import structlog
 
 from paceline.events.errors import PacelineError
+from paceline.sinks.agent.open_files import GIVEN_LIMIT
 from paceline.sinks.keeper import records
 from paceline.sinks.keeper.records import PROTOCOL, SOCKET, Check, Ended, Request, Sync, Watch
 
 KEEPER_LOG = "keeper.log"
-_BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from keeper.server import main; main()  # paceline keeper"
+_BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from keeper.{} import main; main()  # paceline keeper"
 _START_TIMEOUT = 60.0
 _LONGEST_LINE = 64 * 1024 * 1024
 
@@ -35,6 +36,7 @@ class KeeperLink:
     ) -> None:
         self.live: set[str] = set()  # the run folders whose end is still to be heard
         self.connected = asyncio.Event()
+        self.is_outdated = False  # the keeper is of an earlier protocol
         self._folder = folder
         self._on_running, self._on_ended = on_running, on_ended
         self._checks: dict[int, asyncio.Future[str]] = {}
@@ -73,6 +75,8 @@ class KeeperLink:
             try:
                 while (line := await reader.readline()).endswith(b"\n"):
                     self._handle(json.loads(line), writer)
+                    if self._can_replace_keeper():
+                        break  # with no tasks and no agent, it ends
             except ConnectionError:
                 pass
             finally:
@@ -80,8 +84,12 @@ class KeeperLink:
                 writer.close()
             if not (self._folder / SOCKET).exists():
                 raise PacelineError(f"The agent's folder {self._folder} was deleted, so its tasks are being stopped.")
-            log.warning("lost the keeper; any tasks that it had will be killed and reported as vanished")
+            if not self._can_replace_keeper():
+                log.warning("lost the keeper; any tasks that it had will be killed and reported as vanished")
             await asyncio.sleep(0.1)
+
+    def _can_replace_keeper(self) -> bool:
+        return self.is_outdated and not (self.live or self._unanswered)
 
     def _handle(self, message: dict[str, Any], writer: asyncio.StreamWriter) -> None:
         if message["op"] == "ended":
@@ -107,7 +115,7 @@ class KeeperLink:
             )
         writer.write(self._unanswered + _lines([Watch(op="watch", folder=name) for name in self.live]))
         self.live.update(hello["live"])
-        self._writer = writer
+        self._writer, self.is_outdated = writer, hello["protocol"] < PROTOCOL
         self.connected.set()
 
     async def _connect(self) -> Connection:
@@ -129,14 +137,23 @@ class KeeperLink:
             os.close(folder)
 
 
+def keeper_command(module: str, *arguments: str) -> list[str]:
+    package = str(Path(records.__file__).parents[1])
+    return [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP.format(module), package, *arguments]
+
+
+def keeper_variables() -> dict[str, str]:
+    """Next to none, because an admin's task can read its parent's."""
+    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+
+
 def _start_keeper(folder: Path) -> None:
-    """It gets next to no environment, because a task can read its parent's."""
     (folder / KEEPER_LOG).touch(0o600)
     with (folder / KEEPER_LOG).open("ab") as output:
         status = subprocess.call(
-            [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP, Path(records.__file__).parents[1]],
+            keeper_command("server", str(GIVEN_LIMIT[0])),
             cwd=folder,
-            env={name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
+            env=keeper_variables(),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -1,7 +1,7 @@
 """Turns an assignment into what the keeper needs to start it, or into the reason why it cannot start."""
 
 import os
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import msgspec
 
@@ -9,17 +9,20 @@ from paceline.events.commands import Launch
 from paceline.events.errors import PacelineError
 from paceline.events.specs import CORE, NodeSpec, Probe
 from paceline.sinks.agent import isolation
+from paceline.sinks.agent.accounts import find_account
 from paceline.sinks.agent.config import AgentConfig
+from paceline.sinks.agent.confinement import Confinement
 from paceline.sinks.agent.disk import is_full
-from paceline.sinks.agent.environment import TaskEnvironment, expand, inherited, port_variables
+from paceline.sinks.agent.environment import OF_THE_AGENTS_USER, TaskEnvironment, expand, inherited, port_variables
 from paceline.sinks.agent.membership import MEMBERS
 from paceline.sinks.agent.notes import Note
 from paceline.sinks.agent.plan import Assignment
 from paceline.sinks.agent.ports import Ports, is_free
+from paceline.sinks.agent.relay import needs_relay, relay_command, through_relay
 from paceline.sinks.agent.runtime import Mount, find_runtime
 from paceline.sinks.agent.secrets import resolve_secrets
-from paceline.sinks.agent.volumes import VOLUMES, volume_folder
-from paceline.sinks.keeper.records import RUNS, SECRETS, Limits, Refuse, Start
+from paceline.sinks.agent.volumes import VOLUMES, MissingVolumes, volume_folder
+from paceline.sinks.keeper.records import RUNS, SECRETS, VOLUME_MISSING, WORK, Limits, Refuse, Start
 from paceline.sinks.run_folders import parse_folder_name
 
 _LEAST_CPU = CORE // 10  # the weight of a task that asks for none
@@ -31,7 +34,10 @@ class Launcher:
     def __init__(self, config: AgentConfig, node: NodeSpec, gpus: list[str]) -> None:
         self._config, self._options = config, config.tasks
         options = config.tasks
-        self._user, account = isolation.find_user(options.user)
+        account = find_account(options.user, "--user") if options.user else None
+        self._user = account.user if account else None
+        self.confinement = Confinement(config)
+        self.missing_volumes = MissingVolumes()
         isolation.refuse_open_secrets(options.secrets, self._user)
         isolation.admit_user(config.folder, self._user, (RUNS, VOLUMES, MEMBERS))
         self.cgroups = isolation.find_cgroups() if options.cgroups else None
@@ -39,29 +45,39 @@ class Launcher:
         self.ports = Ports(*options.ports)
         self._environment = TaskEnvironment(node.name, node.address, gpus)
         self._node_cpu = node.resources.get("cpu", CORE)
-        self._inherited = inherited({**os.environ, **account})
+        self._inherited = inherited({**os.environ, **(account.variables if account else {})})
+        self._impersonal = {name: value for name, value in self._inherited.items() if name not in OF_THE_AGENTS_USER}
 
-    def request(self, name: str, run: Assignment) -> Start | Refuse:
+    def request(self, name: str, run: Assignment, for_outdated_keeper: bool = False) -> Start | Refuse:
         if is_full(self._config.folder):  # it was placed before the cordon; as a loss, this costs no retry
             return Refuse(op="refuse", folder=name, cause="vanished", message="the node's disk is full")
         try:
             if run.gang and not is_free(port := run.gang.ports[run.instance], or_closing=True):
                 # As a loss, this costs no retry, and the gang starts again with other ports.
                 return Refuse(op="refuse", folder=name, cause="vanished", message=f"its port {port} was taken")
-            return self._start(name, run)
-        except (PacelineError, OSError) as error:
+            if run.volume is not None and run.volume_used and not (volume := self._volume(name, run)).is_dir():
+                self.missing_volumes.add(run.volume, volume)
+                return Refuse(op="refuse", folder=name, cause=VOLUME_MISSING["cause"], message=f"{volume} is missing")
+            return self._start(name, run, for_outdated_keeper)
+        except (PacelineError, OSError, ValueError) as error:
             return Refuse(op="refuse", folder=name, cause="unstartable", message=str(error))
 
-    def _start(self, name: str, run: Assignment) -> Start:
+    def _volume(self, name: str, run: Assignment) -> Path:
+        assert run.volume is not None
+        return volume_folder(self._config.folder, parse_folder_name(name)[0], run.launch.job, run.instance, run.volume)
+
+    def _start(self, name: str, run: Assignment, for_outdated_keeper: bool) -> Start:
         launch, folder = run.launch, self._config.folder / RUNS / name
         cell, _ = parse_folder_name(name)
+        user = self.confinement.user(launch.confined_as) if launch.confined_as else self._user
+        subfolder = _subfolder(launch)
         secrets = resolve_secrets(self._options.secrets, launch.pool, launch.secrets)
         ports = self.ports.assign(name, launch.ports)
         provided = port_variables(ports)
         exclusive = [f"instance {cell} {launch.uid} {run.instance}"]
         volume = None
         if run.volume is not None:
-            volume = str(volume_folder(self._config.folder, cell, launch.job, run.instance, run.volume))
+            volume = str(self._volume(name, run))
             provided["PACELINE_VOLUME"] = (launch.image and launch.volume_path) or volume
             exclusive.append(volume)
         if secrets["files"]:
@@ -71,21 +87,31 @@ class Launcher:
             op="start",
             folder=name,
             command=list(expand(launch.command, env)),
-            env=env if launch.image else self._inherited | env,
-            workdir=launch.workdir,
+            env=env if launch.image else (self._impersonal if launch.confined_as else self._inherited) | env,
+            workdir=launch.workdir if subfolder is None else None,
+            subfolder=subfolder,
             log_size=self._config.retention.log_size,
             attached=launch.attached,
             limits=self._limits(launch),
             cgroups=self.cgroups,
-            user=self._user,
+            user=user,
+            sandbox=None,
             secrets=secrets,
             volume=volume,
+            volume_used=run.volume_used,
             container=None,
             exclusive=exclusive,
             announce=launch.checked,
-            note=msgspec.to_builtins(self._note(run, folder, ports, env)),
+            note=None,
         )
-        return self._contain(start, launch.image, run) if launch.image else start
+        members = self._config.folder / MEMBERS / name if run.membership else None
+        if launch.image:
+            start = self._contain(start, launch.image, run, members)
+        elif launch.confined_as:
+            start = self.confinement.confine(start, launch.confined_as, members)
+        relayed = for_outdated_keeper and needs_relay(start)
+        start["note"] = msgspec.to_builtins(self._note(run, folder, ports, env, relayed))
+        return through_relay(start) if relayed else start
 
     def _limits(self, launch: Launch) -> Limits:
         cpu = launch.resources.get("cpu", 0)
@@ -98,19 +124,22 @@ class Launcher:
             revocable=launch.revocable,
         )
 
-    def _contain(self, start: Start, image: str, run: Assignment) -> Start:
+    def _contain(self, start: Start, image: str, run: Assignment, members: Path | None) -> Start:
         if self.runtime is None:
             raise PacelineError(f"the node has no container runtime for {image}")
         env, mounts = start["env"], []
         if start["volume"]:
             mounts.append(Mount(start["volume"], env["PACELINE_VOLUME"], writable=True))
-        if run.membership:
-            members = str(self._config.folder / MEMBERS / start["folder"])
-            mounts.append(Mount(members, members))
+        if members:
+            mounts.append(Mount(str(members), str(members)))
+        if start["subfolder"] is not None:
+            work = str(self._config.folder / RUNS / start["folder"] / WORK)
+            mounts.append(Mount(work, work, writable=True))
         host = env["PACELINE_NAME"] if start["volume"] else ""
-        return self.runtime.contain(start, image, mounts, self._environment.devices(run), host)
+        gpus = self._environment.devices(run)
+        return self.runtime.contain(start, image, mounts, gpus, host, confined=bool(run.launch.confined_as))
 
-    def _note(self, run: Assignment, folder: Path, ports: dict[str, int], env: dict[str, str]) -> Note:
+    def _note(self, run: Assignment, folder: Path, ports: dict[str, int], env: dict[str, str], relayed: bool) -> Note:
         launch = run.launch
         runtime = self.runtime if launch.image else None
 
@@ -120,7 +149,11 @@ class Launcher:
             if probe.kind != "exec":
                 return msgspec.structs.replace(probe, port=_port_number(probe.port, ports))
             command = expand(probe.command, env)
-            return msgspec.structs.replace(probe, command=runtime.inside(folder, command) if runtime else command)
+            if runtime:
+                command = runtime.inside(folder, command)
+            elif relayed:
+                command = (*relay_command("check", folder), *command)
+            return msgspec.structs.replace(probe, command=command)
 
         return Note(
             resources=launch.resources,
@@ -133,6 +166,20 @@ class Launcher:
             stop_delay=launch.stop_delay,
             stop_grace=launch.stop_grace,
         )
+
+
+def _subfolder(launch: Launch) -> str | None:
+    """Where below the run's own working folder it starts, if it does. With no `workdir`, an image says where."""
+    if launch.workdir is None:
+        return None if launch.image else ""
+    if launch.workdir.startswith("/"):
+        return None
+    parts = PurePosixPath(os.path.normpath(launch.workdir)).parts
+    if ".." in parts:
+        raise PacelineError(
+            f"its workdir is {launch.workdir!r}, which leads out of the run's own folder. Give an absolute path instead"
+        )
+    return "/".join(parts)
 
 
 def _port_number(port: str, ports: dict[str, int]) -> str:

@@ -12,7 +12,7 @@ import structlog
 from paceline.events.bus.base import Bus
 from paceline.events.errors import PacelineError
 from paceline.events.specs import NodeSpec
-from paceline.sinks.agent import isolation
+from paceline.sinks.agent import isolation, open_files
 from paceline.sinks.agent.config import AgentConfig
 from paceline.sinks.agent.disk import watch_disk
 from paceline.sinks.agent.environment import host_and_port
@@ -61,8 +61,14 @@ class Agent:
             launcher = await asyncio.to_thread(Launcher, config, self.spec, gpus.names)
             runtime = launcher.runtime.kind if launcher.runtime else ""
             self.spec = msgspec.structs.replace(
-                self.spec, runtime=runtime, isolation=isolation.describe(launcher.cgroups)
+                self.spec,
+                runtime=runtime,
+                isolation=isolation.describe(launcher.cgroups),
+                confinement=launcher.confinement.method,
+                admins_only=launcher.confinement.obstacle,
+                max_tasks=open_files.task_bound(config.tasks.max_tasks, self.spec.resources.get("cpu", 0)),
             )
+            open_files.raise_limit()
             runs = NodeRuns(config.folder, store, launcher, self.spec.address)
             stack.callback(runs.health.close)
             try:
@@ -82,6 +88,7 @@ class Agent:
             await until_done(lambda: refuse_namesake(self._bus, name))
         group.create_task(runs.keeper.run())
         inbox, outbox = Inbox(self._bus, name), Outbox(self._bus, self.spec, runs)
+        runs.missing_volumes.on_change = lambda numbers: outbox.amend(missing_volumes=numbers)
         # No heartbeat before this: one could bring work, which a new folder would take for history.
         backlog = await until_done(lambda: inbox.backlog(runs.ledger, boot))
         await runs.resume(backlog, inbox.offset, name, boot)
@@ -89,6 +96,7 @@ class Agent:
         for duty in (outbox.heartbeats(), outbox.inventories(), outbox.results(), outbox.findings()):
             group.create_task(duty)
         group.create_task(self._clean_up(runs))
+        group.create_task(runs.missing_volumes.watch())
         meter = UsageMeter(self._config.folder, self.spec, runs, self._gpus)
         group.create_task(meter.run(outbox.send_usage))
         group.create_task(self._gpus.watch(lambda failed: outbox.amend(failed_gpus=failed)))

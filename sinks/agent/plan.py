@@ -27,6 +27,8 @@ class Assignment(Struct, frozen=True, kw_only=True):
     gang: Gang | None
     volume: int | None = None
     membership: Membership | None = None
+    volume_used: bool = False  # it may hold data, and so must not be made anew
+    fence_base: int = 0
 
 
 class Plan:
@@ -98,4 +100,6 @@ def _assignment(start: StartRuns, row: int) -> Assignment:
         gang=start.gang,
         volume=start.volumes[row] if start.volumes else None,
         membership=start.membership,
+        volume_used=bool(start.volumes) and start.volumes[row] in start.used_volumes,
+        fence_base=start.fence_base,
     )

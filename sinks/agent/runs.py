@@ -34,6 +34,7 @@ class NodeRuns:
         self.erased = asyncio.Event()  # there are volumes for the janitor
         self.changed = asyncio.Event()  # there may be new results
         self.members = MembershipFiles(folder)
+        self.missing_volumes = launcher.missing_volumes
         self._folder = folder
         self._store = store
         self._launcher = launcher
@@ -92,11 +93,15 @@ class NodeRuns:
         for run, grace in plan.stops.items():
             stops.append(stop_request(folder_name(cell, run), grace / SECOND, plan.delays[run] / SECOND))
         requests: list[Request] = [*stops]
-        requests += [self._launcher.request(folder_name(cell, run), each) for run, each in plan.starts.items()]
+        if cell != self.ledger.applied.cell:
+            self.missing_volumes.discard(self.missing_volumes.numbers)
+        for run, each in plan.starts.items():
+            requests.append(self._launcher.request(folder_name(cell, run), each, self.keeper.is_outdated))
         self.members.apply(plan, names)
         if requests:
             await self.keeper.ask(requests)
         self.health.drop({stop["folder"] for stop in stops})
+        self.missing_volumes.discard(volume.id for volume in plan.erasures)
         for volume in plan.erasures:
             if volumes.erase(self._folder, cell, volume):
                 self.erased.set()
@@ -133,7 +138,8 @@ class NodeRuns:
             self.health.watch(name, found[1], since)
 
     def _on_ended(self, name: str, ended: Ended) -> None:
-        log.debug("run ended", folder=name, **ended)
+        # Not the message, which may quote the job's manifest.
+        log.debug("run ended", folder=name, cause=ended["cause"], exit_code=ended["exit_code"])
         self._launcher.ports.release(name)
         self.health.drop([name])
         self._ended[name] = ended

@@ -17,8 +17,18 @@ from msgspec import Struct
 
 from paceline.events.errors import InputError, PacelineError
 from paceline.events.specs import ENTRY_POINT
+from paceline.sinks.agent.open_files import GIVEN_LIMIT
 from paceline.sinks.keeper.cgroups import cpu_shares
-from paceline.sinks.keeper.records import ENV_FILE, FIRST_TO_BE_KILLED, MARKER, OUT, Container, Limits, Start
+from paceline.sinks.keeper.records import (
+    ENV_FILE,
+    FIRST_TO_BE_KILLED,
+    MARKER,
+    OUT,
+    Container,
+    Limits,
+    Start,
+    starting_folder,
+)
 
 KINDS = ("podman", "docker")
 _TRIAL_TIMEOUT = 30.0
@@ -49,7 +59,9 @@ class Runtime(Struct, frozen=True, kw_only=True):
     own_cgroups: bool
     init: bool
 
-    def contain(self, start: Start, image: str, mounts: Sequence[Mount], gpus: Sequence[str], host: str) -> Start:
+    def contain(
+        self, start: Start, image: str, mounts: Sequence[Mount], gpus: Sequence[str], host: str, confined: bool
+    ) -> Start:
         """The same run, in a container."""
         if not _IMAGE.fullmatch(image) or _LOCAL_FILES.match(image):
             raise PacelineError(f"its image is {image!r}, which is not the name of an image")
@@ -60,6 +72,7 @@ class Runtime(Struct, frozen=True, kw_only=True):
             f"--name={name}",
             *self.confinement(start["limits"]),
             *_identity(start, host),
+            *(self._least_rights(start) if confined else []),
             *_variables(start, len(gpus)),
             *map(_mount, (Mount(folder, folder), Mount(f"{folder}/{OUT}", f"{folder}/{OUT}", writable=True), *mounts)),
             *self._devices(gpus),
@@ -112,6 +125,13 @@ class Runtime(Struct, frozen=True, kw_only=True):
         if limits["quota"]:
             yield f"--cpus={max(limits['cpu'], 10) / 1000}"
 
+    def _least_rights(self, start: Start) -> Iterator[str]:
+        """An unprivileged agent's podman maps root to the agent's user. Docker's root is the machine's."""
+        if start["user"] or self.kind == "docker":
+            yield "--cap-drop=all"
+        if not start["user"] and self.kind == "docker":
+            yield f"--user={os.geteuid()}:{os.getegid()}"
+
     def _name(self, folder: str) -> str:
         return f"paceline-{folder.rpartition('.')[2]}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
 
@@ -124,8 +144,8 @@ class Runtime(Struct, frozen=True, kw_only=True):
 def _identity(start: Start, host: str) -> Iterator[str]:
     if user := start["user"]:
         yield f"--user={user['uid']}:{user['gid']}"
-    if start["workdir"] is not None:
-        yield f"--workdir={start['workdir']}"
+    if workdir := starting_folder(start):
+        yield f"--workdir={workdir}"
     if _HOST_NAME.fullmatch(host):
         yield f"--hostname={host}"
 
@@ -152,7 +172,7 @@ def _mount(mount: Mount) -> str:
 def _own_ulimits() -> Iterator[str]:
     """What a plain task gets. Podman's defaults are higher than a confined root may set."""
     pids = int(Path("/proc/sys/kernel/pid_max").read_text())
-    yield "--ulimit=nofile={}:{}".format(*resource.getrlimit(resource.RLIMIT_NOFILE))
+    yield "--ulimit=nofile={}:{}".format(*GIVEN_LIMIT)
     soft, hard = (pids if limit < 0 else min(limit, pids) for limit in resource.getrlimit(resource.RLIMIT_NPROC))
     yield f"--ulimit=nproc={soft}:{hard}"
 

@@ -1,6 +1,9 @@
 """Where volumes are on a node. Nothing but an order to erase one ever removes it."""
 
+import asyncio
+import os
 import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from urllib.parse import quote
 
@@ -10,12 +13,40 @@ from paceline.events.commands import EraseVolume
 
 VOLUMES = "volumes"
 ERASED = f"{VOLUMES}/.erased"  # beside them, since they may be on a disk of their own
+_LOOK_EVERY = 1.0  # seconds
 
 log = structlog.get_logger(__name__)
 
 
+class MissingVolumes:
+    """The volumes that a run was refused for. A new agent knows of none, and finds each again at its next start."""
+
+    def __init__(self) -> None:
+        self._folders: dict[int, Path] = {}
+        self.on_change: Callable[[tuple[int, ...]], None] = lambda numbers: None
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        return tuple(sorted(self._folders))
+
+    def add(self, number: int, folder: Path) -> None:
+        if number not in self._folders:
+            log.error("a volume is missing, so its instance waits", volume=number, path=str(folder))
+            self._folders[number] = folder
+            self.on_change(self.numbers)
+
+    def discard(self, numbers: Iterable[int]) -> None:
+        if [self._folders.pop(number) for number in numbers if number in self._folders]:
+            self.on_change(self.numbers)
+
+    async def watch(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_EVERY)
+            self.discard([number for number, folder in self._folders.items() if os.path.isdir(folder)])  # noqa: PTH112
+
+
 def volume_folder(agent_folder: Path, cell: str, job: str, instance: int, number: int) -> Path:
-    """A new journal numbers its volumes afresh, so each has its own folder."""
+    """A new journal numbers its volumes afresh, so each has its own folder. Jobs may share a name, but no id."""
     return agent_folder / VOLUMES / _part(cell) / _part(job) / f"{instance}.{number}"
 
 

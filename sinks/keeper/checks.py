@@ -1,4 +1,4 @@
-"""Probe commands. Each runs as its task does: as the same user, with the same variables and limits."""
+"""Probe commands. Each runs as its task does: as the same user, with the same variables, limits and namespaces."""
 
 import contextlib
 import math
@@ -33,7 +33,7 @@ class Checks:
             self._on_checked(check["number"], "the run is over")
             return
         try:
-            pid = spawn_check(check["command"], task.start, task.workdir, task.cgroup)
+            pid = spawn_check(check["command"], task.start, task.cgroup, task.pid)
         except OSError as error:
             self._on_checked(check["number"], f"the node cannot start a process: {error.strerror}")
             return

@@ -9,13 +9,14 @@ import os
 from pathlib import Path
 from typing import Literal, TypedDict
 
-PROTOCOL = 1
+PROTOCOL = 2
 SOCKET = "keeper.sock"
 RUNS = "runs"
 STARTED = "started"
 ENDED = "ended"
-PROGRESS = "progress"
 WORK = "work"
+HOME = "home"
+TMP = "tmp"
 OUT = "out"  # what the task writes for the agent to read
 PROGRESS = f"{OUT}/progress"
 SECRETS = "secrets"
@@ -48,6 +49,35 @@ class User(TypedDict):
     groups: list[int]
 
 
+MountKind = Literal["read", "write", "link", "empty", "closed", "hide", "memory", "terminals"]
+
+
+class Mount(TypedDict):
+    """What a confined task finds at `target`.
+
+    `read` and `write` bind `source`, if it exists, and `link` points to it. `empty` is a read-only
+    folder, and `closed` one that cannot be listed. `hide` closes what is there, if anything is.
+    `memory` is a writable tmpfs, and `terminals` a devpts.
+    """
+
+    kind: MountKind
+    source: str
+    target: str
+
+
+class Sandbox(TypedDict):
+    """`mounts` go over the machine's tree, in order. `names` has a line to put first in /etc/passwd and /etc/group.
+
+    In a user namespace the tree starts empty, and `uid` and `gid` are only what the task calls the agent's.
+    """
+
+    user_namespace: bool
+    uid: int
+    gid: int
+    names: dict[str, str]
+    mounts: list[Mount]
+
+
 class Secrets(TypedDict):
     """Values by variable and by path, decoded as file names are. They are never part of a record."""
 
@@ -67,8 +97,9 @@ class Container(TypedDict):
 
 
 class Start(TypedDict):
-    """Start a run, unless it was ever claimed. `folder` is its name under RUNS; no `workdir` means its WORK.
+    """Start a run, unless it was ever claimed. `folder` is its name under RUNS.
 
+    It starts in `workdir`, or else in `subfolder` of its WORK, which is made. A used volume is never made.
     It waits while a live run has any name in `exclusive`. Its cgroup goes below `cgroups`. With
     `announce`, the agent is told when the command is running. `note` is kept for later agents.
     """
@@ -78,13 +109,16 @@ class Start(TypedDict):
     command: list[str]
     env: dict[str, str]
     workdir: str | None
+    subfolder: str | None
     log_size: int
     attached: bool
     limits: Limits
     cgroups: Cgroups | None
     user: User | None
+    sandbox: Sandbox | None
     secrets: Secrets
     volume: str | None
+    volume_used: bool
     container: Container | None
     exclusive: list[str]
     announce: bool
@@ -157,12 +191,24 @@ class Ended(TypedDict):
     message: str
 
 
+VOLUME_MISSING = Ended(
+    cause="volume_missing", exit_code=-1, message="the folder of its volume is missing from the node"
+)
+
+
 def without_exit(cause: str, message: str) -> Ended:
     return Ended(cause=cause, exit_code=-1, message=message)
 
 
 def stop_request(folder: str, grace: float, delay: float = 0.0, cause: str = "stopped", message: str = "") -> Stop:
     return Stop(op="stop", folder=folder, delay=delay, grace=grace, cause=cause, message=message)
+
+
+def starting_folder(start: Start) -> str | None:
+    """None leaves it to a container's image."""
+    if start["subfolder"] is None:
+        return start["workdir"]
+    return str(Path(start["env"][MARKER], WORK, start["subfolder"]))
 
 
 def secret_values(start: Start) -> list[bytes]:

@@ -8,13 +8,15 @@ import os
 import selectors
 import signal
 import socket
+import sys
 import time
 from collections import deque
 from pathlib import Path
 
+from .linux import become_subreaper
 from .records import PROTOCOL, RUNS, SOCKET, Request, stop_request, without_exit
 from .recovery import settle_abandoned_runs
-from .spawn import become_subreaper, raise_file_limit
+from .spawn import raise_file_limit, reset_signals
 from .tasks import Tasks
 
 LOCK = "keeper.lock"
@@ -157,9 +159,9 @@ def main() -> None:
     listener = _listen()
     if os.fork():
         os._exit(0)
-    _reset_signals()
+    reset_signals()
     become_subreaper()
-    raise_file_limit()
+    raise_file_limit(of_tasks=int(sys.argv[2]))
     gc.freeze()
     Keeper(listener, lock).serve()
 
@@ -172,10 +174,3 @@ def _listen() -> socket.socket:
     listener.listen()
     listener.setblocking(False)
     return listener
-
-
-def _reset_signals() -> None:
-    """Tasks would inherit whatever Python, nohup or the agent's shell has ignored or blocked."""
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-        signal.signal(number, signal.SIG_DFL)

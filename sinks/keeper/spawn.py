@@ -5,23 +5,23 @@ becomes the task. Orphans then stay inside the task's own tree, however they det
 """
 
 import contextlib
-import ctypes
 import errno
 import os
 import resource
+import signal
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from . import container
+from . import container, sandbox
 from .cgroups import Cgroup
-from .records import FIRST_TO_BE_KILLED, Start
+from .linux import become_subreaper
+from .records import FIRST_TO_BE_KILLED, MARKER, Start, starting_folder
+from .workspace import finish_furnishing
 
 NOT_RUNNABLE = 126
 NOT_FOUND = 127
-_PR_SET_CHILD_SUBREAPER = 36
-_INHERITED_FILE_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)
-_prctl = ctypes.CDLL(None).prctl
-_prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
+_file_limit_of_tasks = list(resource.getrlimit(resource.RLIMIT_NOFILE))
+_UNSEEN = ". A user's job sees only part of the node; an admin can add a folder with the agent's --share"
 
 
 class Child(NamedTuple):
@@ -33,17 +33,26 @@ class Child(NamedTuple):
     failure: int
 
 
-def become_subreaper() -> None:
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-
-
-def raise_file_limit() -> None:
-    """The keeper holds up to four files for each task. Tasks get the original limit back."""
-    hard = _INHERITED_FILE_LIMIT[1]
+def raise_file_limit(of_tasks: int) -> None:
+    """The keeper holds up to four files for each task."""
+    hard = _file_limit_of_tasks[1]
+    _file_limit_of_tasks[0] = min(of_tasks, hard)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
-def spawn(start: Start, workdir: str, cgroup: Cgroup | None) -> Child:
+def _lower_file_limit() -> None:
+    soft, hard = _file_limit_of_tasks
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def reset_signals() -> None:
+    """Tasks would inherit whatever Python, nohup or the agent's shell has ignored or blocked."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
+
+
+def spawn(start: Start, cgroup: Cgroup | None) -> Child:
     readers: list[int] = []
     writers: list[int] = []
     try:
@@ -54,7 +63,11 @@ def spawn(start: Start, workdir: str, cgroup: Cgroup | None) -> Child:
             os.set_blocking(reader, False)
         pid = os.fork()
         if pid == 0:
-            _become_task(start, workdir, cgroup, *writers)
+            try:
+                _detach(*writers[:2])
+                become_task(start, cgroup, writers[2])
+            finally:
+                os._exit(NOT_RUNNABLE)
     except OSError:
         _close(readers)
         raise
@@ -63,33 +76,51 @@ def spawn(start: Start, workdir: str, cgroup: Cgroup | None) -> Child:
     return Child(pid, *readers)
 
 
-def spawn_check(command: list[str], start: Start, workdir: str, cgroup: Cgroup | None) -> int:
+def spawn_check(command: list[str], start: Start, cgroup: Cgroup | None, main: int) -> int:
     if pid := os.fork():
         return pid
     exit_code = NOT_RUNNABLE
     try:
         nowhere = os.open(os.devnull, os.O_WRONLY)
         _detach(nowhere, nowhere)
-        exit_code, _ = _run(command, start, workdir, cgroup)
+        exit_code = become_check(command, start, cgroup, main)
     finally:
         os._exit(exit_code)
 
 
-def _become_task(start: Start, workdir: str, cgroup: Cgroup | None, stdout: int, stderr: int, failure: int) -> NoReturn:
+def become_task(start: Start, cgroup: Cgroup | None, failure: int) -> NoReturn:
     exit_code, reason = NOT_RUNNABLE, ""
     try:
-        try:
-            _detach(stdout, stderr)
-            if start["container"]:
-                container.close_other_files(keep=failure)
-                reason = container.prepare(start["container"], cgroup)
-            if not reason:
-                exit_code, reason = _run(start["command"], start, workdir, cgroup)
-        except (OSError, ValueError) as error:
-            reason = f"the node cannot set the task up: {error}"
-        os.write(failure, reason.encode(errors="replace")[:1000])
-    finally:
-        os._exit(exit_code)
+        # A `workdir` of /proc/self/fd/N would lead through any folder that is still open.
+        container.close_other_files(keep=failure)
+        finish_furnishing(Path(start["env"][MARKER]), start)
+        _lower_file_limit()
+        if start["container"]:
+            reason = container.prepare(start["container"], cgroup)
+        else:
+            _limit(start, cgroup)
+            if start["sandbox"]:
+                sandbox.enter(start["sandbox"])
+            if user := start["user"]:  # only a pipe's owner may open it again, as /dev/stdout
+                os.fchown(1, user["uid"], -1)
+                os.fchown(2, user["uid"], -1)
+        if not reason:
+            exit_code, reason = _run(start["command"], start)
+    except (OSError, ValueError, RecursionError) as error:
+        reason = f"the node cannot set the task up: {error}"
+    os.write(failure, reason.encode(errors="replace")[:1000])
+    os._exit(exit_code)
+
+
+def become_check(command: list[str], start: Start, cgroup: Cgroup | None, main: int) -> int:
+    """Returns only if it fails. `main` is the pid by which the keeper knows the task."""
+    container.close_other_files()
+    _lower_file_limit()
+    if not start["container"]:
+        _limit(start, cgroup)
+    if start["sandbox"]:
+        sandbox.join(start["sandbox"], main)
+    return _run(command, start)[0]
 
 
 def _detach(stdout: int, stderr: int) -> None:
@@ -97,18 +128,24 @@ def _detach(stdout: int, stderr: int) -> None:
     become_subreaper()
     os.dup2(stdout, 1)
     os.dup2(stderr, 2)
-    resource.setrlimit(resource.RLIMIT_NOFILE, _INHERITED_FILE_LIMIT)
 
 
-def _run(command: list[str], start: Start, workdir: str, cgroup: Cgroup | None) -> tuple[int, str]:
+def _run(command: list[str], start: Start) -> tuple[int, str]:
     """Returns only if it fails. A runtime keeps the agent's rights, so it must get none of the job's variables."""
     if start["container"]:
-        return _enter(workdir) or _execute(command, start["container"]["env"])
-    _confine(start, cgroup)
-    return _enter(workdir) or _execute(command, start["env"] | start["secrets"]["env"])
+        return _enter("/") or _execute(command, start["container"]["env"])
+    if user := start["user"]:
+        os.setgroups(user["groups"])
+        os.setgid(user["gid"])
+        os.setuid(user["uid"])
+    if start["sandbox"]:
+        sandbox.restrict(start["sandbox"])
+    if problem := _enter(starting_folder(start) or "/"):
+        return problem[0], problem[1] + (_UNSEEN if start["sandbox"] else "")
+    return _execute(command, start["env"] | start["secrets"]["env"])
 
 
-def _confine(start: Start, cgroup: Cgroup | None) -> None:
+def _limit(start: Start, cgroup: Cgroup | None) -> None:
     revocable = start["limits"]["revocable"]
     if cgroup:
         cgroup.enter()
@@ -119,10 +156,6 @@ def _confine(start: Start, cgroup: Cgroup | None) -> None:
         with contextlib.suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
             Path("/proc/self/autogroup").write_text("19")  # where sessions are weighed against each other
-    if user := start["user"]:
-        os.setgroups(user["groups"])
-        os.setgid(user["gid"])
-        os.setuid(user["uid"])
 
 
 def _enter(workdir: str) -> tuple[int, str] | None:

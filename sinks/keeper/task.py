@@ -15,16 +15,16 @@ from .tree import Family, is_container_init, send_signal
 
 LEFTOVER_GRACE = 1.0  # seconds, for what a main process leaves behind when it exits by itself
 _RUNTIME_GRACE = 5.0  # for a container runtime to tidy up
+_ORPHAN_SEARCH = 0.25  # the keeper hears of no exit inside a sandbox, so it looks this often
 _KILLED = 128 + signal.SIGKILL
 _MIB = 1024 * 1024
 
 
 class Task:
-    def __init__(self, start: Start, workdir: str, cgroup: Cgroup | None, child: Child, pump: Pump) -> None:
+    def __init__(self, start: Start, cgroup: Cgroup | None, child: Child, pump: Pump) -> None:
         self.start = start
         self.folder = start["folder"]
         self.marker = start["env"][MARKER]
-        self.workdir = workdir
         self.cgroup = cgroup
         self.pid = child.pid
         self.failure = child.failure
@@ -39,7 +39,9 @@ class Task:
         self._pump = pump
 
     def next_due(self, now: float) -> float:
-        return self._warn_at if self._warn_at > now else self.deadline
+        if self._warn_at > now:
+            return self._warn_at
+        return min(self.deadline, now + _ORPHAN_SEARCH) if self.start["sandbox"] else self.deadline
 
     def stop(self, stop: Stop) -> None:
         """A repeat may bring the signals forward, but never puts them off."""
@@ -111,6 +113,9 @@ class Task:
             # A runtime and its init each pass a signal on, so only one link in that chain may be sent it.
             inits = [pid for pid in family.trees(roots) if is_container_init(pid)]
             return [] if self.warned else inits[:1] or roots
+        if self.start["sandbox"]:
+            # There the task and its orphans are the children of process 1.
+            roots = [child for pid in family.trees(roots) if is_container_init(pid) for child in family.children(pid)]
         unwarned = family.trees(root for root in roots if root not in self.warned)
         return [pid for pid in unwarned if pid not in self.warned]
 

@@ -115,11 +115,14 @@ class Tasks:
         cgroup = None
         try:
             folder.mkdir(exist_ok=True)
-            workdir = furnish(folder, start)
+            if start["volume_used"] and not Path(start["volume"] or "").is_dir():
+                self._record(name, records.VOLUME_MISSING)
+                return
+            furnish(folder, start)
             if start["cgroups"]:
                 cgroup = self._parents.group_for(f"run-{name}", start["cgroups"], start["limits"])
-            child = spawn(start, workdir, cgroup)
-        except OSError as error:
+            child = spawn(start, cgroup)
+        except (OSError, ValueError) as error:
             remove_secrets(folder)
             if cgroup:
                 cgroup.remove()
@@ -127,7 +130,7 @@ class Tasks:
             return
         log = OutputLog(folder, start["log_size"], records.secret_values(start), start.get("attached", False))
         pump = Pump({child.stdout: STDOUT, child.stderr: STDERR}, log, self._selector, self._paused)
-        task = self.live[name] = self._mains[child.pid] = Task(start, workdir, cgroup, child, pump)
+        task = self.live[name] = self._mains[child.pid] = Task(start, cgroup, child, pump)
         self._taken.update(start["exclusive"])
         self._write_started(start, child.pid, cgroup)
         if start["announce"]:

@@ -1,30 +1,40 @@
 """What a run finds on disk when it starts. The run's folder is the keeper's; the task owns only what is given to it."""
 
+import contextlib
 import os
 import shutil
+import stat
 from pathlib import Path
 
-from .records import ENV_FILE, OUT, SECRETS, WORK, Start, User
+from .records import ENV_FILE, HOME, OUT, SECRETS, TMP, WORK, Start, User
+
+_HOLDER = "user.paceline.holder"  # an attribute of a volume: the uid to which all of it was last given
 
 
-def furnish(folder: Path, start: Start) -> str:
-    """Returns where the run's first process is to start."""
+def furnish(folder: Path, start: Start) -> None:
     user, secrets = start["user"], start["secrets"]
     in_container = start["container"] is not None
     _give(folder / OUT, user, in_container)
-    if volume := start["volume"]:
-        Path(volume).parent.mkdir(parents=True, exist_ok=True)
-        _give(Path(volume), user, in_container)
     for name, value in secrets["files"].items():
         _write_secret(folder / SECRETS / name, value, user, in_container)
-    if in_container:
-        if secrets["env"]:
-            _write(folder / ENV_FILE, "".join(f"{name}={value}\n" for name, value in secrets["env"].items()), 0o600)
-        return "/"
-    if start["workdir"] is not None:
-        return start["workdir"]
-    _give(folder / WORK, user, in_container)
-    return f"{folder}/{WORK}"
+    if in_container and secrets["env"]:
+        _write(folder / ENV_FILE, "".join(f"{name}={value}\n" for name, value in secrets["env"].items()), 0o600)
+    if start["volume"] and not start["volume_used"]:
+        Path(start["volume"]).parent.mkdir(parents=True, exist_ok=True)
+        Path(start["volume"]).mkdir(mode=0o700, exist_ok=True)
+
+
+def finish_furnishing(folder: Path, start: Start) -> None:
+    """The part that may take long, and so is left to the run's own process."""
+    user, in_container = start["user"], start["container"] is not None
+    if start["subfolder"] is not None:
+        level = folder
+        for name in (WORK, *Path(start["subfolder"]).parts):
+            _give(level := level / name, user, in_container)
+    for name in (HOME, TMP) if start["sandbox"] else ():
+        _give(folder / name, user, in_container)
+    if start["volume"]:
+        _hand_over(Path(start["volume"]), user, in_container)
 
 
 def remove_secrets(folder: Path) -> None:
@@ -33,12 +43,38 @@ def remove_secrets(folder: Path) -> None:
 
 
 def _give(folder: Path, user: User | None, in_container: bool) -> None:
-    """An image may name any user. With none configured the agent's folder is private, so open modes expose nothing."""
     folder.mkdir(mode=0o700, exist_ok=True)
+    _open_to(folder, user, in_container)
+
+
+def _open_to(folder: Path, user: User | None, in_container: bool) -> None:
+    """An image may name any user. With none configured the agent's folder is private, so open modes expose nothing."""
     if user:
         os.chown(folder, user["uid"], user["gid"])
     elif in_container:
         folder.chmod(0o777)
+
+
+def _hand_over(volume: Path, user: User | None, in_container: bool) -> None:
+    """The run before may have had another user. File systems without attributes are gone through every time."""
+    if user is None:
+        with contextlib.suppress(OSError):
+            os.removexattr(volume, _HOLDER)
+        _open_to(volume, user, in_container)
+        return
+    holder, before = str(user["uid"]).encode(), volume.stat().st_uid
+    with contextlib.suppress(OSError):
+        if before == user["uid"] and os.getxattr(volume, _HOLDER) == holder:
+            return
+    for _, folders, files, level in os.fwalk(f"{volume}/."):
+        for name in folders + files:
+            found = os.stat(name, dir_fd=level, follow_symlinks=False)
+            # A hard link to somebody else's file must not make that file the user's.
+            if found.st_nlink == 1 or found.st_uid == before or stat.S_ISDIR(found.st_mode):
+                os.chown(name, user["uid"], user["gid"], dir_fd=level, follow_symlinks=False)
+    _open_to(volume, user, in_container)
+    with contextlib.suppress(OSError):
+        os.setxattr(volume, _HOLDER, holder)
 
 
 def _write_secret(path: Path, value: str, user: User | None, in_container: bool) -> None:

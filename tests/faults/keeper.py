@@ -7,6 +7,7 @@ import asyncio
 import json
 from dataclasses import dataclass
 from itertools import groupby
+from pathlib import Path
 
 from paceline.sinks.keeper.records import PROTOCOL
 from tests.faults.loop import PROCESS
@@ -98,6 +99,8 @@ class Keeper:
             if all(set(task.start["exclusive"]).isdisjoint(start["exclusive"]) for task in self.live.values()):
                 task = self.live[name] = Task(self.node, self.waiting.pop(name), self._time())
                 self.tasks.append(task)
+                if start["volume"]:  # the agent looks for it
+                    Path(start["volume"]).mkdir(parents=True, exist_ok=True)
                 self._announce(task)
                 if start["command"][0] == "work":
                     fails = int(start["env"]["PACELINE_ATTEMPT"]) <= int(start["command"][2])

@@ -1,0 +1,30 @@
+"""The limit on open files, which bounds how many tasks a node can run."""
+
+import resource
+
+from paceline.events.errors import InputError
+from paceline.events.specs import CORE
+
+GIVEN_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)  # what the agent was started with, and its tasks get
+_FOR_EACH_TASK = 4  # in the keeper: three pipes and a log
+_SPARE = 64
+_DEFAULT_TASKS, _DEFAULT_TASKS_PER_CORE = 512, 8  # what the scheduler allows a node that states no bound
+
+
+def raise_limit() -> None:
+    """Every task's probes may be waiting on sockets at once."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def task_bound(asked: int, millicores: int) -> int:
+    """What the node states: 0 unless it was asked for a bound, or has too few files for the default."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    possible = max((hard - _SPARE) // _FOR_EACH_TASK, 1)
+    if asked > possible:
+        raise InputError(
+            f"--max-tasks is {asked}, which takes {asked * _FOR_EACH_TASK + _SPARE} open files, but the agent may "
+            f"have {hard}. Raise its hard limit (`ulimit -Hn`, or LimitNOFILE under systemd), or lower the flag."
+        )
+    default = max(_DEFAULT_TASKS, _DEFAULT_TASKS_PER_CORE * millicores // CORE)
+    return asked or (possible if possible < default else 0)

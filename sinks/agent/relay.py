@@ -1,0 +1,46 @@
+"""Starts for a keeper of protocol 1, which outlives an upgrade for as long as its tasks do.
+
+It would ignore a sandbox, so its command is the relay, which sets the run up and becomes the task.
+The relay has the agent's rights at first, so it gets none of the job's variables.
+"""
+
+import json
+from pathlib import Path
+
+from paceline.sinks.agent.keeper_link import keeper_command, keeper_variables
+from paceline.sinks.keeper.records import MARKER, SECRETS, Secrets, Start
+
+_FILES = ".relay"  # among the run's secrets, which the keeper masks in its output, and deletes at its end
+
+
+def needs_relay(start: Start) -> bool:
+    """Of a container, that keeper does all but make its working folder and hand its volume over."""
+    makes_subfolder = start["subfolder"] is not None if start["container"] else bool(start["subfolder"])
+    return bool(start["sandbox"] or makes_subfolder or (start["volume"] and start["user"]))
+
+
+def relay_command(step: str, folder: str | Path) -> list[str]:
+    return keeper_command("relay", step, f"{folder}/{SECRETS}/{_FILES}/start")
+
+
+def through_relay(start: Start) -> Start:
+    folder, secrets = start["env"][MARKER], start["secrets"]
+    if container := start["container"]:
+        public = {"user": start["user"], "subfolder": start["subfolder"], "volume": start["volume"]}
+        arguments = json.dumps(public | {"env": {MARKER: folder}, "container": {}, "sandbox": None})
+        prepare = [keeper_command("relay", "furnish", arguments), *container["prepare"]]
+        return {**start, "container": {**container, "prepare": prepare}}
+    values = [*secrets["env"].values(), *secrets["files"].values()]
+    files = {f"{_FILES}/{number}": value for number, value in enumerate(values)}
+    return {
+        **start,
+        "command": relay_command("task", folder),
+        "env": keeper_variables() | {MARKER: folder},
+        "workdir": "/",
+        "subfolder": None,
+        "user": None,
+        "sandbox": None,
+        "volume": None,
+        "volume_used": False,
+        "secrets": Secrets(env={}, files=files | {f"{_FILES}/start": json.dumps(start)}),
+    }
