@@ -18,9 +18,12 @@ x-role: &role
   environment:
     PACELINE_BROKER: kafka:19092
 
-# A task can read its agent's environment, so agents get only the token that opens task output.
+# An admin's task can read its agent's environment, so agents get only the token that opens task output.
 x-agent: &agent
   <<: *role
+  # Docker's defaults forbid the user namespace, the mounts and the /proc with which an agent confines users' jobs.
+  security_opt: [seccomp=unconfined, apparmor=unconfined, systempaths=unconfined, no-new-privileges=true]
+  cap_drop: [ALL]
   environment: &agent-environment
     PACELINE_BROKER: kafka:19092
     PACELINE_LOG_TOKEN: ${PACELINE_LOG_TOKEN:?set PACELINE_LOG_TOKEN to a second long random text}

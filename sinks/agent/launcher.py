@@ -7,6 +7,7 @@ import msgspec
 
 from paceline.events.commands import Launch
 from paceline.events.errors import PacelineError
+from paceline.events.limits import MAX_NESTING
 from paceline.events.specs import CORE, NodeSpec, Probe
 from paceline.sinks.agent import isolation
 from paceline.sinks.agent.accounts import find_account
@@ -179,6 +180,8 @@ def _subfolder(launch: Launch) -> str | None:
         raise PacelineError(
             f"its workdir is {launch.workdir!r}, which leads out of the run's own folder. Give an absolute path instead"
         )
+    if len(parts) > MAX_NESTING:
+        raise PacelineError(f"its workdir is {len(parts)} folders deep, but a relative one may be {MAX_NESTING}")
     return "/".join(parts)
 
 

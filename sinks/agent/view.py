@@ -28,7 +28,7 @@ _DEVICE_LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx"} | {
 _FROM_RUN = ("/run/nscd", "/run/nvidia-persistenced", "/run/opengl-driver", "/run/current-system")
 _SETTINGS = ("/etc", "/opt", "/usr/local/etc")
 _SETTINGS_DEPTH = 3
-_TEMPORARY = ("/tmp", "/var/tmp")
+_TEMPORARY = ("/tmp", os.path.realpath("/var/tmp"))
 _PACKAGE = Path(__file__).parents[2]
 
 
@@ -50,7 +50,9 @@ def machine_mounts(has_own_uid: bool) -> list[Mount]:
 def agent_mounts(config: AgentConfig, has_own_uid: bool) -> list[Mount]:
     """Of two mounts at one place the later counts."""
     closed = [] if has_own_uid else [path for top in _SETTINGS for path in _for_the_agent_only(top, _SETTINGS_DEPTH)]
+    needed = [config.folder, *_python(), *config.tasks.shared] if has_own_uid else []
     return [
+        *(_at("empty", level) for path in needed for level in _impassable(path.resolve())),
         *(_at("hide", path) for path in (*map(str, _homes()), *closed)),
         *_shown(_python()),
         *_shown(path for path, writable in config.tasks.shared.items() if not writable),
@@ -102,6 +104,11 @@ def _private(config: AgentConfig) -> list[Path]:
     parts = [part for folder in config.private for part in folder.glob("*") if part.is_symlink()]
     paths = {path.resolve() for path in (*named, *parts, config.folder / VOLUMES, config.folder / RUNS)}
     return [path for path in paths if paths.isdisjoint(path.parents)]
+
+
+def _impassable(path: Path) -> list[Path]:
+    """The topmost folder above it that another uid cannot pass through. A task loses nothing if that is empty."""
+    return [level for level in path.parents if level.exists() and not level.stat().st_mode & stat.S_IXOTH][-1:]
 
 
 def _homes() -> set[Path]:

@@ -140,9 +140,8 @@ def _run(command: list[str], start: Start) -> tuple[int, str]:
         os.setuid(user["uid"])
     if start["sandbox"]:
         sandbox.restrict(start["sandbox"])
-    if problem := _enter(starting_folder(start) or "/"):
-        return problem[0], problem[1] + (_UNSEEN if start["sandbox"] else "")
-    return _execute(command, start["env"] | start["secrets"]["env"])
+    code, reason = _enter(starting_folder(start) or "/") or _execute(command, start["env"] | start["secrets"]["env"])
+    return code, reason + (_UNSEEN if start["sandbox"] else "")
 
 
 def _limit(start: Start, cgroup: Cgroup | None) -> None:

@@ -93,6 +93,19 @@ async def test_a_stateful_container_serves_is_adopted_and_stops_gracefully(node:
     assert not any(b"correct-horse" in path.read_bytes() for path in node.folder.rglob("*") if path.is_file())
 
 
+async def test_a_users_container_has_the_users_uid_and_a_relative_workdir_is_the_runs_own(node: Node) -> None:
+    script = "touch here /data/rows && pwd && id -u && cat $PACELINE_SECRETS/db && ! cat $PACELINE_RUN_DIR/started 2>&-"
+    launch = {"image": IMAGE, "workdir": "a/b", "volume_path": "/data", "secrets": (Secret(name="db", path="db"),)}
+    await node.send(starts=[msgspec.structs.replace(starts([1], script, confined_as="ana", **launch), volumes=[1])])
+    await node.start(2, "id -u", confined_as="ana")
+    await node.start(3, "touch here && pwd && id -u", image=IMAGE, workdir=".")
+    await node.start(4, "true", image=IMAGE, workdir="../..")
+    assert [await node.result(run) for run in (1, 2, 3)] == [Result("exited", 0)] * 3
+    assert node.output(1) == f"{node.run_folder(1)}/work/a/b\n{node.output(2)}***\n"
+    assert node.output(3) == f"{node.run_folder(3)}/work\n0\n"
+    assert (await node.result(4)).cause == "unstartable"
+
+
 async def test_a_probe_runs_inside_and_a_killed_keeper_leaves_no_container(node: Node) -> None:
     inside = Probe(kind="exec", command=("test", "-e", "/only-inside"), timeout=20 * SECOND)
     await node.start(1, "touch /only-inside; sleep 60", image=IMAGE, checked=True, readiness=inside)

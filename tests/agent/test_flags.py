@@ -26,7 +26,18 @@ def test_the_flags_reach_the_agent(monkeypatch: pytest.MonkeyPatch, tmp_path: Pa
     assert config.retention == Retention(log_size=2 * MIB, age=HOUR, size=5 * MIB, runs=3)
 
 
-@pytest.mark.parametrize("flag", ["--task-ports=9-8", "--task-ports=1-70000", "--log-size=512", "--keep-for=soon"])
+def test_the_flags_for_users_jobs_reach_the_agent(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
+    tasks = config_from(f"--account ana=a --share /usr --share {tmp_path}:rw --max-tasks 7", monkeypatch).tasks
+    assert (tasks.accounts, tasks.shared, tasks.max_tasks) == ({"ana": "a"}, {Path("/usr"): False, tmp_path: True}, 7)
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        *("--task-ports=9-8", "--task-ports=1-70000", "--log-size=512", "--keep-for=soon"),
+        *("--account=ana", "--account=admin=nobody", "--share=/no/such", "--share=:rw"),
+    ],
+)
 def test_a_bad_value_names_its_flag(monkeypatch: pytest.MonkeyPatch, flag: str) -> None:
     with pytest.raises(InputError, match=flag.partition("=")[0]):
         config_from(flag, monkeypatch)
