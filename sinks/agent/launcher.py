@@ -9,7 +9,7 @@ from paceline.events.commands import Launch
 from paceline.events.errors import PacelineError
 from paceline.events.limits import MAX_NESTING
 from paceline.events.specs import CORE, NodeSpec, Probe
-from paceline.sinks.agent import isolation
+from paceline.sinks.agent import isolation, view
 from paceline.sinks.agent.accounts import find_account
 from paceline.sinks.agent.config import AgentConfig
 from paceline.sinks.agent.confinement import Confinement
@@ -48,6 +48,7 @@ class Launcher:
         self._node_cpu = node.resources.get("cpu", CORE)
         self._inherited = inherited({**os.environ, **(account.variables if account else {})})
         self._impersonal = {name: value for name, value in self._inherited.items() if name not in OF_THE_AGENTS_USER}
+        self._impersonal["PATH"] = view.search_path(self._inherited["PATH"])
 
     def request(self, name: str, run: Assignment, for_outdated_keeper: bool = False) -> Start | Refuse:
         if is_full(self._config.folder):  # it was placed before the cordon; as a loss, this costs no retry

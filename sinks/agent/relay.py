@@ -26,8 +26,9 @@ def relay_command(step: str, folder: str | Path) -> list[str]:
 def through_relay(start: Start) -> Start:
     folder, secrets = start["env"][MARKER], start["secrets"]
     if container := start["container"]:
-        public = {"user": start["user"], "subfolder": start["subfolder"], "volume": start["volume"]}
-        arguments = json.dumps(public | {"env": {MARKER: folder}, "container": {}, "sandbox": None})
+        # Anyone can read arguments.
+        blank = {"command": [], "env": {MARKER: folder}, "secrets": Secrets(env={}, files={}), "container": {}}
+        arguments = json.dumps({**start, **blank, "workdir": None, "note": None})
         prepare = [keeper_command("relay", "furnish", arguments), *container["prepare"]]
         return {**start, "container": {**container, "prepare": prepare}}
     values = [*secrets["env"].values(), *secrets["files"].values()]
@@ -40,7 +41,5 @@ def through_relay(start: Start) -> Start:
         "subfolder": None,
         "user": None,
         "sandbox": None,
-        "volume": None,
-        "volume_used": False,
         "secrets": Secrets(env={}, files=files | {f"{_FILES}/start": json.dumps(start)}),
     }

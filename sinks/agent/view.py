@@ -7,6 +7,7 @@ agent's uid they guard nothing, so it sees only the system's folders, and those 
 import contextlib
 import os
 import pwd
+import shutil
 import site
 import stat
 import sys
@@ -74,6 +75,16 @@ def workdir_mounts(workdir: str) -> list[Mount]:
     path = Path(os.path.normpath(workdir))
     tops = [Path(top, path.relative_to(top).parts[0]) for top in _TEMPORARY if Path(top) in path.parents]
     return [_at("write", top, top) for top in tops if top.is_dir() and not top.is_symlink()]
+
+
+def search_path(path: str) -> str:
+    """A Python in the agent's home, such as pyenv's shims, is hidden, so the agent's own takes its place in PATH."""
+    folders, homes = path.split(":"), _homes()
+    found = shutil.which("python3", path=path)
+    if found and not homes.isdisjoint(Path(found).parent.resolve().parents):
+        own = str(Path(sys.executable).parent)
+        folders = [own if Path(folder) == Path(found).parent else folder for folder in folders]
+    return ":".join(folders)
 
 
 def in_order(mounts: Iterable[Mount]) -> list[Mount]:

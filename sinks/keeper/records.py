@@ -208,7 +208,7 @@ def starting_folder(start: Start) -> str | None:
     """None leaves it to a container's image."""
     if start["subfolder"] is None:
         return start["workdir"]
-    return str(Path(start["env"][MARKER], WORK, start["subfolder"]))
+    return f"{start['env'][MARKER]}/{WORK}/{start['subfolder']}".removesuffix("/")
 
 
 def secret_values(start: Start) -> list[bytes]:

@@ -21,7 +21,8 @@ def main() -> None:
     folder = Path(start["env"][MARKER])
     reset_signals()
     if step == "furnish":
-        finish_furnishing(folder, start)
+        furnish(folder, start)
+        finish_furnishing(start)
     elif step == "task":
         furnish(folder, start)
         become_task(start, None, os.dup(2))

@@ -15,7 +15,7 @@ from typing import NamedTuple, NoReturn
 from . import container, sandbox
 from .cgroups import Cgroup
 from .linux import become_subreaper
-from .records import FIRST_TO_BE_KILLED, MARKER, Start, starting_folder
+from .records import FIRST_TO_BE_KILLED, Start, starting_folder
 from .workspace import finish_furnishing
 
 NOT_RUNNABLE = 126
@@ -41,6 +41,7 @@ def raise_file_limit(of_tasks: int) -> None:
 
 
 def _lower_file_limit() -> None:
+    """Until the exec a fork may hold more files than this, and then it could open no other."""
     soft, hard = _file_limit_of_tasks
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
@@ -91,11 +92,12 @@ def spawn_check(command: list[str], start: Start, cgroup: Cgroup | None, main: i
 def become_task(start: Start, cgroup: Cgroup | None, failure: int) -> NoReturn:
     exit_code, reason = NOT_RUNNABLE, ""
     try:
-        # A `workdir` of /proc/self/fd/N would lead through any folder that is still open.
-        container.close_other_files(keep=failure)
-        finish_furnishing(Path(start["env"][MARKER]), start)
-        _lower_file_limit()
+        if start["container"] or start["sandbox"] or start["volume"] or start["user"]:
+            # It may linger, and a `workdir` of /proc/self/fd/N would lead through any folder that is still open.
+            container.close_other_files(keep=failure)
+        finish_furnishing(start)
         if start["container"]:
+            _lower_file_limit()
             reason = container.prepare(start["container"], cgroup)
         else:
             _limit(start, cgroup)
@@ -115,7 +117,6 @@ def become_task(start: Start, cgroup: Cgroup | None, failure: int) -> NoReturn:
 def become_check(command: list[str], start: Start, cgroup: Cgroup | None, main: int) -> int:
     """Returns only if it fails. `main` is the pid by which the keeper knows the task."""
     container.close_other_files()
-    _lower_file_limit()
     if not start["container"]:
         _limit(start, cgroup)
     if start["sandbox"]:
@@ -132,6 +133,7 @@ def _detach(stdout: int, stderr: int) -> None:
 
 def _run(command: list[str], start: Start) -> tuple[int, str]:
     """Returns only if it fails. A runtime keeps the agent's rights, so it must get none of the job's variables."""
+    _lower_file_limit()
     if start["container"]:
         return _enter("/") or _execute(command, start["container"]["env"])
     if user := start["user"]:

@@ -6,7 +6,7 @@ import shutil
 import stat
 from pathlib import Path
 
-from .records import ENV_FILE, HOME, OUT, SECRETS, TMP, WORK, Start, User
+from .records import ENV_FILE, HOME, MARKER, OUT, SECRETS, TMP, WORK, Start, User
 
 _HOLDER = "user.paceline.holder"  # an attribute of a volume: the uid to which all of it was last given
 
@@ -15,6 +15,8 @@ def furnish(folder: Path, start: Start) -> None:
     user, secrets = start["user"], start["secrets"]
     in_container = start["container"] is not None
     _give(folder / OUT, user, in_container)
+    if start["subfolder"] is not None:
+        _give(folder / WORK, user, in_container)
     for name, value in secrets["files"].items():
         _write_secret(folder / SECRETS / name, value, user, in_container)
     if in_container and secrets["env"]:
@@ -24,13 +26,14 @@ def furnish(folder: Path, start: Start) -> None:
         Path(start["volume"]).mkdir(mode=0o700, exist_ok=True)
 
 
-def finish_furnishing(folder: Path, start: Start) -> None:
-    """The part that may take long, and so is left to the run's own process."""
-    user, in_container = start["user"], start["container"] is not None
-    if start["subfolder"] is not None:
-        level = folder
-        for name in (WORK, *Path(start["subfolder"]).parts):
-            _give(level := level / name, user, in_container)
+def finish_furnishing(start: Start) -> None:
+    """The part that may take long, and so is left to the run's own process. A plain run must not pay for it."""
+    if not (start["subfolder"] or start["sandbox"] or start["volume"]):
+        return
+    folder, user, in_container = Path(start["env"][MARKER]), start["user"], start["container"] is not None
+    level = folder / WORK
+    for name in Path(start["subfolder"] or "").parts:
+        _give(level := level / name, user, in_container)
     for name in (HOME, TMP) if start["sandbox"] else ():
         _give(folder / name, user, in_container)
     if start["volume"]:

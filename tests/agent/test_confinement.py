@@ -126,7 +126,7 @@ def test_temporary_files_are_the_runs_own(shared):
 
 def test_ordinary_work_runs_confined(shared):
     assert shared.run("ana", "python", ["/usr/bin/python3", "-c", ORDINARY_PYTHON]) == "paceline-ana\n"
-    shared.run("ana", "library", [sys.executable, "-c", "import msgspec, paceline"])
+    shared.run("ana", "library", ["python3", "-c", "import msgspec, paceline"])
     script = (
         "set -e; printf '#!/bin/sh\\necho ran > /dev/stdout' > tool; chmod +x tool; ./tool;"
         "echo 0.5 > $PACELINE_PROGRESS;"

@@ -65,13 +65,16 @@ def shared_node(uid: int, data_name: str, *flags: str, data_in_tmp: bool = False
         for name in ("closed", "results"):
             (site / name).mkdir(mode=0o700)
         (site / "results").chmod(0o777)
+        (site / "home/shims").mkdir()
+        (site / "home/shims/python3").touch(0o755)
         (site / "login").touch(0o600)
         _KERNEL_CACHE.mkdir(exist_ok=True)
         shutil.copytree(_KERNEL_CACHE, site / "kernels")  # Numba reads only a cache that it may write
         site.chmod(0o755)
         subprocess.run(["chown", "-R", f"{uid}:{uid}", site], check=True)
         data = (site if data_in_tmp else SITE) / data_name
-        server = ["env", f"HOME={SITE}/home", f"PACELINE_DATA={data}", *PACELINE]
+        path = f"PATH={SITE}/home/shims:/usr/bin:/bin"
+        server = ["env", f"HOME={SITE}/home", path, f"PACELINE_DATA={data}", *PACELINE]
         program = ("unshare", "--mount", "sh", "-ec", f'{_set_up(site, uid)} {shlex.join(server)} "$@"', "-")
         folder = DataFolder(site / data_name)
         stack.enter_context(Command(folder.path, program).up("--secrets", f"{SITE}/secrets", *flags))
