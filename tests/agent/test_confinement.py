@@ -174,9 +174,9 @@ def test_a_volume_passes_from_one_users_version_to_anothers(shared):
     for who in ("admin", "bob", "admin", "bob", "cat"):
         shared.submit(who, "db", script, type="stateful", pool="/team", env={"WHO": who})
         said += f"{who}\n"
-        until(lambda: shared.output("admin", "db").endswith(said))  # noqa: B023
-        shared.clients["admin"].cancel("db")
-        shared.clients["admin"].wait("db", PATIENCE)
+        until(lambda: shared.output(who, "db").endswith(said))  # noqa: B023
+        shared.clients[who].cancel("db")
+        shared.clients[who].wait("db", PATIENCE)
     assert outside.stat().st_uid == shared.uid
 
 

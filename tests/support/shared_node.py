@@ -97,8 +97,8 @@ def _set_up(site: Path, uid: int) -> str:
         needed = {Path(path).resolve() for path in (sys.base_prefix, sys.prefix, Path(__file__).parents[2])}
         closed = {path: top for path in sorted(needed) for top in path.parents if not top.stat().st_mode & 1}
         for number, path in enumerate(closed):
-            steps.append(["mount", "-n", "--mkdir", "--rbind", path, f"/run/{number}"])
+            steps.append(["mount", "-n", "-oX-mount.mkdir", "--rbind", path, f"/run/{number}"])
         steps += [["mount", "-n", "-t", "tmpfs", "-o", "mode=755", "none", top] for top in set(closed.values())]
-        steps += [["mount", "-n", "--mkdir", "--move", f"/run/{number}", path] for number, path in enumerate(closed)]
+        steps += [["mount", "-n", "-oX-mount.mkdir", "--move", f"/run/{number}", path] for number, path in enumerate(closed)]
     steps.append(["exec", "setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"])
     return "; ".join(shlex.join(map(str, step)) for step in steps)
