@@ -99,6 +99,8 @@ def _set_up(site: Path, uid: int) -> str:
         for number, path in enumerate(closed):
             steps.append(["mount", "-n", "-oX-mount.mkdir", "--rbind", path, f"/run/{number}"])
         steps += [["mount", "-n", "-t", "tmpfs", "-o", "mode=755", "none", top] for top in set(closed.values())]
-        steps += [["mount", "-n", "-oX-mount.mkdir", "--move", f"/run/{number}", path] for number, path in enumerate(closed)]
+        steps += [
+            ["mount", "-n", "-oX-mount.mkdir", "--move", f"/run/{number}", path] for number, path in enumerate(closed)
+        ]
     steps.append(["exec", "setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"])
     return "; ".join(shlex.join(map(str, step)) for step in steps)
