@@ -15,6 +15,7 @@ from msgspec import Struct
 from paceline.events.specs import SECOND
 from paceline.sinks.agent.config import Retention
 from paceline.sinks.agent.volumes import ERASED
+from paceline.sinks.keeper.output_index import is_held
 from paceline.sinks.keeper.records import ENDED, HOME, RUNS, TMP, WORK
 
 log = structlog.get_logger(__name__)
@@ -46,7 +47,8 @@ class Janitor:
         expired = sum(self._remains[name].ended < oldest_kept for name in loose)
         dropped = max(expired, len(loose) - self._retention.runs)
         for name in loose[:dropped]:
-            self._discard(self._runs / name)
+            if not is_held(self._runs / name):
+                self._discard(self._runs / name)
         self._shrink(loose[dropped:])
 
     def _survey(self) -> None:
@@ -67,7 +69,7 @@ class Janitor:
                 excess -= remains.size - size
                 remains.size = size
         for name in names:
-            if excess > 0:
+            if excess > 0 and not is_held(self._runs / name):
                 self._discard(self._runs / name)
                 excess -= self._remains[name].size
 

@@ -174,6 +174,7 @@ class Orders:
                 gang=start.gang,
                 volume=start.volumes[row] if start.volumes else None,
                 membership=start.membership,
+                fence_base=start.fence_base,
             )
         self._ledger.add(run)
         self._context.run_changed(run)

@@ -70,7 +70,7 @@ def pod_for(run: Run, start: Assignment, node: Node, cell: str) -> Body:
         "name": CONTAINER,
         "image": launch.image,
         **({"args": command[1:]} if command[:1] == [ENTRY_POINT] else {"command": command}),
-        "workingDir": launch.workdir,
+        "workingDir": launch.workdir and str(folder / launch.workdir),
         "env": _variables(env, launch),
         "resources": _resources(run, launch),
         "ports": [{"containerPort": port, "hostPort": port} for port in host_ports],

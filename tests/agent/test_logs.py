@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
@@ -10,9 +11,10 @@ import pytest
 
 from paceline.events.errors import InputError, PacelineError
 from paceline.sinks.agent.config import MIB, AgentConfig, Retention
+from paceline.sinks.agent.janitor import Janitor
 from paceline.sinks.keeper.output import STDOUT, OutputLog
-from paceline.sinks.keeper.output_index import INDEX, is_held, renew_hold
-from paceline.sinks.keeper.records import ENDED
+from paceline.sinks.keeper.output_index import INDEX, renew_hold
+from paceline.sinks.keeper.records import ENDED, RUNS
 from paceline.sinks.logs.fetch import LogFetcher
 from paceline.sinks.logs.reader import NoSuchLogError, Piece, read_log
 from tests.support.node import NODE, Node, Result
@@ -110,13 +112,17 @@ async def test_an_attached_task_waits_for_its_reader_until_the_hold_lapses(
     assert (await read()).rotated + len(node.output(1)) == 9_000_000
 
 
-def test_an_ended_runs_log_is_held_until_it_is_read_to_its_end(tmp_path: Path) -> None:
-    log = OutputLog(tmp_path, MIB, attached=True)
+@pytest.mark.parametrize("retention", [Retention(runs=0), Retention(size=0)])
+def test_an_ended_runs_log_is_kept_until_its_reader_has_it_all(tmp_path: Path, retention: Retention) -> None:
+    (folder := tmp_path / RUNS / "cell.1").mkdir(parents=True)
+    log = OutputLog(folder, MIB, attached=True)
     log.append(STDOUT, b"unread")
     log.close()
-    assert is_held(tmp_path)
-    renew_hold(tmp_path, read_log(tmp_path).next_offset, 300)
-    assert not is_held(tmp_path)
+    (folder / ENDED).touch()
+    Janitor(tmp_path, retention).sweep((), time.time() + 1)
+    renew_hold(folder, read_log(folder).next_offset, 300)
+    Janitor(tmp_path, retention).sweep((), time.time() + 1)
+    assert not folder.exists()
 
 
 def test_a_log_that_a_power_failure_shortened_is_cut_off(tmp_path: Path) -> None:
