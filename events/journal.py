@@ -5,11 +5,12 @@ from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from paceline.events import codec
 from paceline.events.decisions import Answered, Decision
 from paceline.events.errors import PacelineError
+from paceline.events.incidents import ClockRead, TopicSeen
 from paceline.events.inputs import EpochStarted, Input, Request
 from paceline.events.journal_format import HASH_SIZE, Entry, RoundBody
 
@@ -40,6 +41,9 @@ class Position(Struct, frozen=True, kw_only=True):
     time: int = 0
     leader: str = ""
     consumed: dict[str, int] = {}  # by input topic, the offset of the first record that no round has taken
+    topic_ids: dict[str, str] = {}  # by the same keys, the topic that each of those offsets belongs to
+    boot: str = ""  # of the latest leader's machine
+    booted_at: int = 0
     schemas: frozenset[str] = frozenset()
 
     def after_entry(self, entry: Entry, offset: int) -> "Position":
@@ -55,11 +59,22 @@ class Position(Struct, frozen=True, kw_only=True):
         )
 
     def after_round(self, body: RoundBody) -> "Position":
-        places = zip(body.topics, body.partitions, body.offsets, strict=True)
-        consumed = {consumed_key(topic, partition): offset + 1 for topic, partition, offset in places if topic}
-        marks_epoch = body.inputs and codec.type_of(body.inputs[0]) is EpochStarted
-        leader = codec.decode(body.inputs[0]).leader if marks_epoch else self.leader
-        return replace(self, consumed=self.consumed | consumed, leader=leader)
+        consumed, topic_ids = dict(self.consumed), self.topic_ids
+        leader, boot, booted_at = self.leader, self.boot, self.booted_at
+        for topic, partition, offset, event in zip(
+            body.topics, body.partitions, body.offsets, body.inputs, strict=True
+        ):
+            if topic:
+                consumed[consumed_key(topic, partition)] = offset + 1
+            elif (kind := codec.type_of(event)) is EpochStarted:
+                leader = codec.decode(event).leader
+            elif kind is ClockRead:
+                boot, booted_at = astuple(codec.decode(event))
+            elif kind is TopicSeen:
+                seen = codec.decode(event)
+                key = consumed_key(seen.topic, seen.partition)
+                consumed[key], topic_ids = seen.offset, topic_ids | {key: seen.id}
+        return replace(self, consumed=consumed, topic_ids=topic_ids, leader=leader, boot=boot, booted_at=booted_at)
 
 
 class Origin(Struct, frozen=True, gc=False):

@@ -9,6 +9,7 @@ from msgspec import Struct
 from paceline.events import codec
 from paceline.events.bus.base import Bus, Record
 from paceline.events.bus.topics import Partition
+from paceline.events.incidents import ClockFollowed
 from paceline.events.journal import JournalError, NewerJournalError, Position, Round, decode_events, fingerprint_of
 from paceline.events.journal_format import FORMAT, HASH_SIZE, Entry, RoundBody
 
@@ -26,6 +27,7 @@ class RoundAssembler:
 
     def __init__(self, position: Position = START, only: Collection[type] | None = None) -> None:
         self.tip = position
+        self._time = position.time  # of the last whole round
         self._only = only
         self._parts: list[Entry] = []
 
@@ -40,6 +42,9 @@ class RoundAssembler:
             raise JournalError(entry.seq, f"is part {entry.part} of a round, where part {len(parts) - 1} is due.")
         tip = self.tip.after_entry(entry, offset + 1)
         whole = _assemble(parts, tip, self._only) if entry.last else None
+        if whole and whole.time < self._time and not any(type(each.event) is ClockFollowed for each in whole.inputs):
+            raise JournalError(whole.seq, "has an earlier epoch or time than the entry before it.")
+        self._time = whole.time if whole else self._time
         self.tip, self._parts = (whole.position, []) if whole else (tip, parts)
         return whole
 
@@ -71,7 +76,7 @@ class RoundAssembler:
             raise JournalError(due, f"is not where it is due: a second entry {entry.seq} is in its place.")
         if entry.previous_hash != tip.hash:
             raise JournalError(max(tip.seq, 1), f"was rewritten, or else {due} was: the chain of hashes breaks there.")
-        if entry.epoch < tip.epoch or entry.time < tip.time:
+        if entry.epoch < tip.epoch or (entry.epoch == tip.epoch and entry.time < tip.time):
             raise JournalError(due, "has an earlier epoch or time than the entry before it.")
 
 

@@ -3,12 +3,11 @@
 Intervals are measured in the work of folding, not in time: an idle month needs no copy and a busy minute may need many.
 """
 
-from bisect import bisect_left
-
 import msgspec
 from msgspec import Struct
 
 from paceline.events import decisions as d
+from paceline.events.incidents import ClockFollowed
 from paceline.events.journal import Position, Round
 from paceline.projections.moment import Moment
 from paceline.projections.snapshots import Snapshots
@@ -39,7 +38,7 @@ _decode_frame = msgspec.msgpack.Decoder(tuple[Position, Cell, list[Job], list[No
 
 
 class Keyframes:
-    """They are rows of the store that they copy, and so are saved with it. `began` is the first round's time."""
+    """They are rows of the store that they copy, and so are saved with it. `began` is the earliest round's time."""
 
     def __init__(self, store: Snapshots) -> None:
         self._store = store
@@ -49,19 +48,23 @@ class Keyframes:
 
     def note(self, whole: Round) -> None:
         """Call it once the store has folded the round."""
-        if self.began is None:
+        stepped_back = any(isinstance(each, ClockFollowed) and each.by < 0 for each in whole.decisions)
+        if self.began is None or whole.time < self.began:
             self.began = whole.time
         self._work += _ROUND + sum(map(_work_of, whole.decisions))
         self._store.put(_PROGRESS, _encode((self.began, self._work)))
         state = self._store.state
         copying = _NODE * len(state.nodes) + _JOB * len(state.jobs) + _RUN * len(state.runs)
-        if self._work - (self.kept[-1].work if self.kept else 0) >= max(LEAST_WORK_BETWEEN, copying):
+        if stepped_back or self._work - (self.kept[-1].work if self.kept else 0) >= max(LEAST_WORK_BETWEEN, copying):
             self._take(whole, state)
 
     def before(self, moment: Moment) -> tuple[State, Position]:
-        """A fresh copy of the latest state that is not past the moment; failing that, the journal's start."""
-        count = bisect_left(self.kept, True, key=lambda frame: moment.precedes(frame.seq, frame.time))
-        row = self._store.get(_key(_FRAME, self.kept[count - 1].seq)) if count else None
+        """A fresh copy of the latest state that is not past the moment; failing that, the journal's start.
+
+        Where the journal's time stepped back there is a copy, so a time that came twice means its second pass.
+        """
+        frame = next((each for each in reversed(self.kept) if not moment.precedes(each.seq, each.time)), None)
+        row = self._store.get(_key(_FRAME, frame.seq)) if frame else None
         if row is None:
             return State(), Position()
         position, cell, jobs, nodes, pools = _decode_frame(row)

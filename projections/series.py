@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from paceline.events import decisions as d
+from paceline.events.incidents import ClockFollowed
 from paceline.events.specs import SECOND, Resources
 from paceline.projections.snapshots import Snapshots
 from paceline.projections.state import WAITING, Changes, Job, Run
@@ -82,6 +83,8 @@ class Series:
             self._count_nodes(set(event.nodes), -1)
         elif isinstance(event, d.NodeRemoved):
             self._count_nodes([event.node], -1)
+        elif isinstance(event, ClockFollowed) and event.by < 0:
+            self._forget_after(self._state.cell.time)
 
     def note(self, changes: Changes) -> None:
         """Call it once the round is folded."""
@@ -119,6 +122,12 @@ class Series:
         before, after = self.samples[following - 1], self.samples[following] if following < len(self.samples) else tip
         part = (time - before.time) / (after.time - before.time)
         return [first + (last - first) * part for first, last in zip(before.sums, after.sums, strict=True)]
+
+    def _forget_after(self, now: int) -> None:
+        """The clock was ahead, and the chart of that time is drawn anew."""
+        self._tip = Sample(now, self._sums_at(now)) if self.samples and self.samples[0].time <= now else None
+        while self.samples and self.samples[-1].time > now:
+            self._store.delete(_key(self.samples.pop()))
 
     def _thin(self, now: int) -> None:
         """A sample that a long quiet follows stays too, or the quiet would be charged with what came before it."""

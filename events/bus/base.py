@@ -29,6 +29,10 @@ class BusUnavailableError(BusError):
     """The bus did not answer. Try again; a record that was being published may or may not be there."""
 
 
+class DataLostError(BusError):
+    """Records that were acknowledged are gone, or cannot be read."""
+
+
 class RecordTooLargeError(BusError):
     """Trying again will not help."""
 
@@ -177,6 +181,18 @@ class Bus(_Closeable):
     @abstractmethod
     async def has_candidate(self) -> bool:
         """Whether any scheduler stands. On Kafka one that was killed counts until its session ends."""
+
+    async def acting_leader(self) -> str | None:
+        """The scheduler that has written to the journal, and shows after this call that it still holds it."""
+        return None
+
+    async def beginnings(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        """The offset before which all has expired."""
+        return dict.fromkeys(partitions, 0)
+
+    async def topic_ids(self, partitions: Sequence[Partition]) -> dict[Partition, str]:
+        """For those that exist, what tells each one's topic from an earlier one of its name. Only Kafka has ids."""
+        return dict.fromkeys(partitions, "")
 
     async def publishers(self) -> list[Partition]:
         """The partitions of the publishers' own request topics, in order. Only Kafka has any."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,9 +19,12 @@ from paceline.events.bus.base import (
     WriterLostError,
 )
 from paceline.events.bus.embedded_log import EmbeddedLog
+from paceline.events.bus.receipt import Acknowledged
 from paceline.events.bus.topics import DEFAULT_CELL, Partition, Topics
 
 _TRIM_INTERVAL = 60
+_READINGS_KEPT = 6
+_RECEIPT_SYNC_INTERVAL = 1
 
 
 class _Signal:
@@ -47,14 +51,25 @@ class EmbeddedBus(Bus):
         self.election = _Election()
         self._waiting: list[tuple[Sequence[Message], asyncio.Future[list[int]]]] = []
         self._committer: asyncio.Task[None] | None = None
-        self._trimmer = None if log.read_only else asyncio.create_task(self._trim_for_ever())
+        chores = () if log.read_only else (self._trim_for_ever, self._sync_receipt_for_ever)
+        self._chores = [asyncio.create_task(chore()) for chore in chores]
         self._closed = False
 
     @classmethod
-    async def open(cls, folder: Path, cell: str = DEFAULT_CELL, read_only: bool = False) -> Self:
-        """Open or create the log. A read-only bus can be opened beside a server, and sees what was there by then."""
+    async def open(
+        cls,
+        folder: Path,
+        cell: str = DEFAULT_CELL,
+        read_only: bool = False,
+        receipt: Path | None = None,
+        known: Acknowledged | None = None,
+    ) -> Self:
+        """Open or create the log. A read-only bus can be opened beside a server, and sees what was there by then.
+
+        The `receipt` is in the folder by default. Outside it, it also shows that the folder was lost or replaced.
+        """
         topics = Topics(cell)
-        return cls(EmbeddedLog(folder, topics, read_only), topics)
+        return cls(EmbeddedLog(folder, topics, read_only, receipt, known), topics)
 
     async def publish_many(self, messages: Sequence[Message]) -> list[int]:
         if self._closed or self.log.read_only:
@@ -97,10 +112,20 @@ class EmbeddedBus(Bus):
                     self.log.drop_older(partition, now_ms - spec.retention_ms)
 
     async def _trim_for_ever(self) -> None:
+        """By the earliest of the clock's latest readings, so that a passing step forward expires nothing."""
+        readings = deque([time.time_ns() // 1_000_000], maxlen=_READINGS_KEPT)
         while True:
             await asyncio.sleep(_TRIM_INTERVAL)
+            readings.append(time.time_ns() // 1_000_000)
             with suppress(BusError):  # publishers hear of a failing disk; the next pass tries again
-                self.trim(time.time_ns() // 1_000_000)
+                self.trim(min(readings))
+
+    async def _sync_receipt_for_ever(self) -> None:
+        while receipt := self.log.receipt:
+            if not receipt.is_synced:
+                with suppress(OSError):
+                    await asyncio.to_thread(receipt.sync)
+            await asyncio.sleep(_RECEIPT_SYNC_INTERVAL)
 
     async def reader(self, starts: Mapping[Partition, int]) -> Reader:
         return _EmbeddedReader(self, starts)
@@ -108,8 +133,16 @@ class EmbeddedBus(Bus):
     async def ends(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
         return {partition: self.log.end(partition) for partition in partitions}
 
+    async def beginnings(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        oldest = {each: self.log.read(each, 0, 1) for each in partitions}
+        return {each: found[0].offset if found else self.log.end(each) for each, found in oldest.items()}
+
     async def candidate(self, name: str) -> Candidate:
-        return _EmbeddedCandidate(self)
+        return _EmbeddedCandidate(self, name)
+
+    async def acting_leader(self) -> str | None:
+        writer = self.election.writer
+        return writer.name if writer and writer.has_written else None
 
     async def has_candidate(self) -> bool:
         return bool(self.election.candidates)
@@ -118,8 +151,8 @@ class EmbeddedBus(Bus):
         if self._closed:
             return
         self._closed = True
-        if self._trimmer:
-            self._trimmer.cancel()
+        for chore in self._chores:
+            chore.cancel()
         if self._committer:
             await asyncio.shield(self._committer)
         self.log.close()
@@ -166,13 +199,13 @@ class _Election:
 
     def __init__(self) -> None:
         self.candidates: list[Candidate] = []
-        self.writer: JournalWriter | None = None
+        self.writer: _EmbeddedWriter | None = None
         self.changed = _Signal()
 
 
 class _EmbeddedCandidate(Candidate):
-    def __init__(self, bus: EmbeddedBus) -> None:
-        self._bus = bus
+    def __init__(self, bus: EmbeddedBus, name: str) -> None:
+        self._bus, self._name = bus, name
         self._election = bus.election
         self._election.candidates.append(self)
 
@@ -185,7 +218,7 @@ class _EmbeddedCandidate(Candidate):
             await self._election.changed.wait()
 
     async def fence(self) -> JournalWriter:
-        writer = self._election.writer = _EmbeddedWriter(self._bus)
+        writer = self._election.writer = _EmbeddedWriter(self._bus, self._name)
         await self._bus.settle()
         return writer
 
@@ -196,8 +229,8 @@ class _EmbeddedCandidate(Candidate):
 
 
 class _EmbeddedWriter(JournalWriter):
-    def __init__(self, bus: EmbeddedBus) -> None:
-        self._bus = bus
+    def __init__(self, bus: EmbeddedBus, name: str) -> None:
+        self._bus, self.name, self.has_written = bus, name, False
 
     async def append(self, entries: Sequence[bytes], at: int | None = None) -> int:
         journal = self._bus.topics.journal
@@ -210,6 +243,7 @@ class _EmbeddedWriter(JournalWriter):
         except BusError as error:
             await self.close()
             raise WriterLostError(f"Cannot append to {journal}: {error}") from error
+        self.has_written = True
         return offsets[-1] + 1
 
     async def close(self) -> None:

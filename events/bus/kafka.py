@@ -2,17 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
-from typing import Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.structs import RecordMetadata
 
 from paceline.events.bus.base import Bus, BusError, BusUnavailableError, Candidate, Message, Reader
-from paceline.events.bus.kafka_admin import group_members, prepare_topics
+from paceline.events.bus.kafka_admin import group_members, prepare_topics, pulsing_leader
 from paceline.events.bus.kafka_clients import (
     abandon_producer,
     check_reachable,
+    record_time,
     start_consumer,
     start_producer,
     stop_consumer,
@@ -21,6 +22,7 @@ from paceline.events.bus.kafka_clients import (
 from paceline.events.bus.kafka_election import KafkaCandidate
 from paceline.events.bus.kafka_reader import KafkaReader
 from paceline.events.bus.kafka_settings import KafkaSettings
+from paceline.events.bus.kafka_topic_ids import fetch_topic_ids
 from paceline.events.bus.topics import DEFAULT_CELL, DEFAULT_NODE_PARTITIONS, Partition, Topics
 
 _RETRY_PAUSE = 0.2
@@ -72,8 +74,8 @@ class KafkaBus(Bus):
         try:
             async with talking_to(self.settings, "publish"):
                 for each in messages:
-                    headers = list(each.headers)
-                    sends.append(await producer.send(each.topic, each.value, each.key, each.partition, headers=headers))
+                    place = each.topic, each.value, each.key, each.partition
+                    sends.append(await producer.send(*place, record_time(), list(each.headers)))
                 return [(await send).offset for send in sends]
         except BusError:
             if self._producer is producer:
@@ -88,6 +90,12 @@ class KafkaBus(Bus):
         return await KafkaReader.open(self, self.settings, starts)
 
     async def ends(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        return await self._offsets(partitions, AIOKafkaConsumer.end_offsets)
+
+    async def beginnings(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        return await self._offsets(partitions, AIOKafkaConsumer.beginning_offsets)
+
+    async def _offsets(self, partitions: Sequence[Partition], ask: Callable[..., Any]) -> dict[Partition, int]:
         for partition in partitions:
             self._check_exists(*partition)
         finder = await self._finder()
@@ -95,7 +103,7 @@ class KafkaBus(Bus):
         async with talking_to(self.settings, "find the end of a topic"):
             while True:
                 try:
-                    return {Partition(*partition): end for partition, end in (await finder.end_offsets(wanted)).items()}
+                    return {Partition(*partition): offset for partition, offset in (await ask(finder, wanted)).items()}
                 except errors.KafkaTimeoutError:  # aiokafka would go on asking a hung broker for five minutes
                     await finder._client.force_metadata_update()
 
@@ -103,6 +111,11 @@ class KafkaBus(Bus):
         async with self._starting:
             self._offset_finder = self._offset_finder or await start_consumer(self.settings)
             return self._offset_finder
+
+    async def topic_ids(self, partitions: Sequence[Partition]) -> dict[Partition, str]:
+        finder = await self._finder()
+        async with talking_to(self.settings, "identify the input topics"):
+            return await fetch_topic_ids(finder._client, partitions)
 
     async def publishers(self) -> list[Partition]:
         finder = await self._finder()
@@ -116,6 +129,9 @@ class KafkaBus(Bus):
 
     async def has_candidate(self) -> bool:
         return bool(await group_members(self.settings, self.topics.schedulers))
+
+    async def acting_leader(self) -> str | None:
+        return await pulsing_leader(self.settings, self.topics)
 
     async def close(self) -> None:
         producer, self._producer = self._producer, None

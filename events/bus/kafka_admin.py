@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import structlog
-from aiokafka import errors
+from aiokafka import TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
@@ -15,6 +15,7 @@ from paceline.events.bus.kafka_settings import KafkaSettings
 from paceline.events.bus.topics import Topics, TopicSpec
 
 _MAX_REPLICAS = 3
+_PULSE_PATIENCE = 2.0  # seconds
 _KEEP_FOR_EVER = {
     "cleanup.policy": "delete",
     "retention.ms": "-1",
@@ -39,11 +40,35 @@ async def _admin(settings: KafkaSettings, purpose: str) -> AsyncIterator[AIOKafk
 async def group_members(settings: KafkaSettings, group: str) -> list[str]:
     """The client ids of a consumer group's members."""
     async with _admin(settings, f"list the members of {group}") as admin:
-        (response,) = await admin.describe_consumer_groups([group])
-        (described,) = response.to_object()["groups"]
-        if described["error_code"] not in (0, errors.GroupIdNotFound.errno):
-            raise errors.for_code(described["error_code"])(group)
+        return await _members(admin, group)
+
+
+async def _members(admin: AIOKafkaAdminClient, group: str) -> list[str]:
+    (response,) = await admin.describe_consumer_groups([group])
+    (described,) = response.to_object()["groups"]
+    if described["error_code"] not in (0, errors.GroupIdNotFound.errno):
+        raise errors.for_code(described["error_code"])(group)
     return [member["client_id"] for member in described["members"]]
+
+
+async def pulsing_leader(settings: KafkaSettings, topics: Topics) -> str | None:
+    """Waits for the leader's next pulse, since one that was killed stays in its group until its session ends."""
+    group, journal = topics.schedulers, TopicPartition(topics.journal, 0)
+    async with _admin(settings, f"find the leader of {group}") as admin:
+        if not await _members(admin, group):
+            return None
+        coordinator = await admin.find_coordinator(group)
+
+        async def pulse() -> str:
+            return (await admin.list_consumer_group_offsets(group, coordinator, [journal]))[journal].metadata or ""
+
+        before = await pulse()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PULSE_PATIENCE):
+                while (latest := await pulse()) == before:  # noqa: ASYNC110
+                    await asyncio.sleep(0.03)
+                return latest.partition(" ")[2]
+    return None
 
 
 async def prepare_topics(settings: KafkaSettings, wanted: Topics, create: bool) -> Topics:
@@ -54,8 +79,10 @@ async def prepare_topics(settings: KafkaSettings, wanted: Topics, create: bool) 
             existing = counts.get(wanted.commands) or counts.get(wanted.heartbeats)
             wanted = Topics(wanted.cell, existing or wanted.node_partitions)
             counts = await _create_missing(admin, wanted, counts)
+            for spec in wanted.specs():
+                if spec.retention_ms is None and spec.name in counts:
+                    await _check_is_kept(admin, spec.name, must_see=spec.name == wanted.journal)
             if wanted.journal in counts:
-                await _check_journal_is_kept(admin, wanted.journal)
                 await _warn_of_few_replicas(admin, wanted.journal)
     # A role's ACLs may hide the topics that it does not use.
     if not any(spec.name in counts for spec in wanted.specs()):
@@ -78,6 +105,7 @@ async def _partition_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
 def new_topic(spec: TopicSpec, brokers: int) -> NewTopic:
     replicas = min(brokers, _MAX_REPLICAS)
     configs = {**_KEEP_FOR_EVER, "min.insync.replicas": str(max(1, replicas - 1))}
+    configs["message.timestamp.type"] = "LogAppendTime"  # so that no client's clock has a record refused or expired
     if spec.retention_ms is not None:  # only a closed segment expires
         configs |= {"retention.ms": str(spec.retention_ms), "segment.ms": str(spec.retention_ms)}
     return NewTopic(spec.name, spec.partitions, replicas, topic_configs=configs)
@@ -102,19 +130,21 @@ async def _create_missing(admin: AIOKafkaAdminClient, topics: Topics, counts: di
     return counts
 
 
-async def _check_journal_is_kept(admin: AIOKafkaAdminClient, journal: str) -> None:
+async def _check_is_kept(admin: AIOKafkaAdminClient, topic: str, must_see: bool) -> None:
     while True:
-        (response,) = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, journal)])
+        (response,) = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, topic)])
         ((code, _, _, _, entries),) = response.resources
         if code != errors.UnknownTopicOrPartitionError.errno:  # this broker has yet to hear of it
             break
         await asyncio.sleep(0.05)
-    if code:
-        raise errors.for_code(code)(journal)
+    if code == errors.TopicAuthorizationFailedError.errno and not must_see:
+        log.warning("cannot check that a topic keeps its records; allow this login DescribeConfigs on it", topic=topic)
+    elif code:
+        raise errors.for_code(code)(topic)
     found = {name: value for name, value, *_ in entries}
     for name, safe in _KEEP_FOR_EVER.items():
         if found.get(name, safe) != safe:
-            raise BusError(f"The topic {journal} has {name}={found[name]}, so it would lose entries. Set it to {safe}.")
+            raise BusError(f"The topic {topic} has {name}={found[name]}, so it would lose entries. Set it to {safe}.")
 
 
 async def _warn_of_few_replicas(admin: AIOKafkaAdminClient, journal: str) -> None:

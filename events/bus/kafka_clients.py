@@ -1,6 +1,7 @@
 """Starting and stopping aiokafka's clients, which by themselves wait for ever or blur the cause."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from typing import Any
@@ -19,6 +20,12 @@ _REFUSALS = (
     errors.ClusterAuthorizationFailedError,
     errors.TransactionalIdAuthorizationFailed,
 )
+_BOOTED_AT = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def record_time() -> int:
+    """In milliseconds. It ignores a step forward, since Kafka 4 refuses a record that is an hour ahead of it."""
+    return int(1000 * min(time.time(), _BOOTED_AT + time.clock_gettime(time.CLOCK_BOOTTIME)))
 
 
 @asynccontextmanager

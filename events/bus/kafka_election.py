@@ -1,18 +1,21 @@
 """Leadership on Kafka: a consumer group elects, and a transactional id fences."""
 
 import asyncio
+import secrets
 import struct
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition, errors
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
 from aiokafka.producer import sender
+from aiokafka.protocol.commit import OffsetCommitRequest
 
 from paceline.events.bus.base import BusError, Candidate, JournalWriter, WriterLostError
 from paceline.events.bus.kafka_clients import (
     abandon_producer,
+    record_time,
     start_consumer,
     start_producer,
     stop_consumer,
@@ -23,6 +26,7 @@ from paceline.events.bus.topics import Topics
 
 SESSION_MS = 6000  # the shortest that a broker allows by default
 _HEARTBEAT_MS = 500
+_PULSE_SECONDS = 0.25
 _NEVER_MS = 2**31 - 1
 _CLAIM = struct.Struct(">Q?")
 
@@ -63,7 +67,8 @@ class IncumbentAssignor:
 class KafkaCandidate(Candidate, ConsumerRebalanceListener):  # type: ignore[misc]
     """A member of the cell's group of schedulers. It fetches nothing: holding the partition is all that counts."""
 
-    def __init__(self, settings: KafkaSettings, topics: Topics, consumer: AIOKafkaConsumer) -> None:
+    def __init__(self, settings: KafkaSettings, topics: Topics, consumer: AIOKafkaConsumer, name: str) -> None:
+        self._name = name
         self._settings = settings
         self._topics = topics
         self._consumer = consumer
@@ -85,7 +90,7 @@ class KafkaCandidate(Candidate, ConsumerRebalanceListener):  # type: ignore[misc
             heartbeat_interval_ms=_HEARTBEAT_MS,
             max_poll_interval_ms=_NEVER_MS,
         )
-        return cls(settings, topics, consumer)
+        return cls(settings, topics, consumer, name)
 
     def on_partitions_revoked(self, revoked: Any) -> None:
         """Every join revokes the partition for a moment, so only the assignment that follows is news."""
@@ -113,14 +118,32 @@ class KafkaCandidate(Candidate, ConsumerRebalanceListener):  # type: ignore[misc
 
     async def fence(self) -> JournalWriter:
         producer = await start_producer(self._settings, transactional_id=self._topics.schedulers)
-        return _KafkaWriter(self._settings, self._topics.journal, producer)
+        return _KafkaWriter(self._settings, self._topics.journal, producer, self._pulse)
+
+    async def _pulse(self, end: int) -> None:
+        """Commit the journal's end as the group's offset, with a note that is new each time and names this leader.
+
+        Kafka takes it only from a present member. aiokafka's own commit would wait for a rebalance to end.
+        """
+        group = self._consumer._coordinator
+        offsets = [(self._topics.journal, [(0, end, f"{secrets.token_hex(4)} {self._name}")])]
+        if group.coordinator_id is not None and group.member_id:
+            request = OffsetCommitRequest(self._topics.schedulers, group.generation, group.member_id, -1, offsets)
+            with suppress(errors.KafkaError):
+                await self._consumer._client.send(group.coordinator_id, request)
 
     async def close(self) -> None:
         await stop_consumer(self._consumer)
 
 
 class _KafkaWriter(JournalWriter):
-    def __init__(self, settings: KafkaSettings, journal: str, producer: AIOKafkaProducer) -> None:
+    """From its first commit until it is closed, it pulses, for `Bus.acting_leader`."""
+
+    def __init__(
+        self, settings: KafkaSettings, journal: str, producer: AIOKafkaProducer, pulse: Callable[[int], Awaitable[None]]
+    ) -> None:
+        self._pulse, self._end = pulse, 0
+        self._pulsing: asyncio.Task[None] | None = None
         self._settings = settings
         self._journal = journal
         self._producer = producer
@@ -132,15 +155,21 @@ class _KafkaWriter(JournalWriter):
         self._usable = False
         try:
             async with talking_to(self._settings, f"append to {self._journal}"):
-                end = await self._commit(entries, at)
+                self._end = await self._commit(entries, at)
         except (BusError, AssertionError) as error:  # aiokafka asserts its transaction's state after a fatal error
             raise WriterLostError(str(error) or f"This writer of {self._journal} is fenced.") from error
         self._usable = True
-        return end
+        self._pulsing = self._pulsing or asyncio.create_task(self._pulse_for_ever())
+        return self._end
+
+    async def _pulse_for_ever(self) -> None:
+        while True:
+            await self._pulse(self._end)
+            await asyncio.sleep(_PULSE_SECONDS)
 
     async def _commit(self, entries: Sequence[bytes], at: int | None) -> int:
         await self._producer.begin_transaction()
-        sends = [await self._producer.send(self._journal, entry, partition=0) for entry in entries]
+        sends = [await self._producer.send(self._journal, entry, None, 0, record_time()) for entry in entries]
         stored = await asyncio.gather(*sends)  # aiokafka would commit without looking at them
         if at is not None and stored[0].offset != at:
             await self._producer.abort_transaction()
@@ -150,4 +179,6 @@ class _KafkaWriter(JournalWriter):
 
     async def close(self) -> None:
         self._usable = False
+        if self._pulsing:
+            self._pulsing.cancel()
         await abandon_producer(self._producer)

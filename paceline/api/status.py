@@ -7,19 +7,24 @@ from importlib import metadata
 from typing import NamedTuple
 
 from paceline.api.calls import Call, Params
-from paceline.api.status_wire import Status
+from paceline.api.status_wire import ClockStep, Gap, Restore, Status
 from paceline.events.bus.base import BusUnavailableError
 from paceline.events.bus.topics import Partition
+from paceline.events.journal import consumed_key
+from paceline.events.specs import DAY, SECOND
 from paceline.events.units import json_resources
+from paceline.processors.leader.clock import FOLLOW_AFTER
+from paceline.projections.state import Cell
 from paceline.projections.views import node_condition
 
 _STATUS_SECONDS = 3
+_SHOWN_FOR = 7 * DAY
 
 
 class _Flow(NamedTuple):
     lag: int
     backlog: int
-    has_scheduler: bool
+    leader: str | None
 
 
 @cache
@@ -36,7 +41,8 @@ async def get_status(call: Call, params: Params) -> Status:
     for node in nodes_up:
         capacity.update(node.resources)
     running = sum(bool(job.runs) for job in state.jobs.values())
-    leader = position.leader if flow is None or flow.has_scheduler else ""
+    leader = position.leader if flow and flow.leader == position.leader else ""
+    restored = state.cell.incidents.restored
     reason = _why_not_ready(flow, leader, len(nodes_up))
     return Status(
         ready=reason is None,
@@ -52,16 +58,22 @@ async def get_status(call: Call, params: Params) -> Status:
         jobs={"pending": len(state.jobs) - running, "running": running},
         capacity=json_resources(capacity),
         used=json_resources(dict(sorted((+call.queries.series.used).items()))),
+        paused=state.cell.settings.paused,
+        restored=Restore(time=restored.at / SECOND, lost_entries=restored.lost_entries) if restored else None,
+        gaps=_gaps(state.cell),
+        clock_step=_clock_step(state.cell),
     )
 
 
 async def _measure_flow(call: Call) -> _Flow | None:
-    topics = call.bus.topics
+    bus, topics = call.bus, call.bus.topics
     journal, inputs = Partition(topics.journal), [Partition(topics.requests), Partition(topics.api_requests)]
     try:
         async with asyncio.timeout(_STATUS_SECONDS):
-            ends = await call.bus.ends([journal, *inputs])
-            has_scheduler = await call.bus.has_candidate()
+            inputs += await bus.publishers()
+            ends = await bus.ends([journal, *inputs])
+        async with asyncio.timeout(2 * _STATUS_SECONDS):
+            leader = await bus.acting_leader()
     except (TimeoutError, BusUnavailableError):
         return None
     try:
@@ -71,8 +83,27 @@ async def _measure_flow(call: Call) -> _Flow | None:
     except (TimeoutError, BusUnavailableError):
         lag = max(ends[journal] - call.queries.position.offset, 0)
     consumed = call.queries.position.consumed
-    backlog = sum(max(ends[source] - consumed.get(source.topic, 0), 0) for source in inputs)
-    return _Flow(lag, backlog, has_scheduler)
+    backlog = sum(max(ends[source] - consumed.get(consumed_key(*source), 0), 0) for source in inputs)
+    return _Flow(lag, backlog, leader)
+
+
+def _gaps(cell: Cell) -> list[Gap]:
+    return [
+        Gap(time=time / SECOND, topic=missed.topic, partition=missed.partition, count=missed.count)
+        for time, missed in cell.incidents.missed
+        if time > cell.time - _SHOWN_FOR
+    ]
+
+
+def _clock_step(cell: Cell) -> ClockStep | None:
+    """A gap between two leaders is most likely downtime, and is not shown as a step."""
+    incidents, followed = cell.incidents, cell.incidents.clock_followed
+    if incidents.clock_step:
+        due = incidents.clock_stepped_at + FOLLOW_AFTER
+        return ClockStep(seconds=incidents.clock_step / SECOND, followed=due / SECOND, pending=True)
+    if followed and (followed.measured or followed.by < 0) and incidents.clock_followed_at > cell.time - _SHOWN_FOR:
+        return ClockStep(seconds=followed.by / SECOND, followed=incidents.clock_followed_at / SECOND, pending=False)
+    return None
 
 
 def _why_not_ready(flow: _Flow | None, leader: str, nodes_up: int) -> str | None:

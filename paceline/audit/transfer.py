@@ -1,5 +1,7 @@
 """Copying a journal to an archive, and from one into an empty cell. The entries' bytes stay as they are."""
 
+import time
+import uuid
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from pathlib import Path
@@ -8,20 +10,24 @@ from msgspec.structs import replace
 
 from paceline.events import codec
 from paceline.events.bus.archive import writing_archive
-from paceline.events.bus.base import Bus, Message
+from paceline.events.bus.base import Bus, BusError, JournalWriter, Message
 from paceline.events.bus.topics import Topics
 from paceline.events.commands import Commands
 from paceline.events.decisions import SettingsChanged
 from paceline.events.errors import PacelineError
-from paceline.events.inputs import EpochStarted, Input, Skipped
-from paceline.events.journal import Position, Round
+from paceline.events.incidents import CellRestored, TopicSeen
+from paceline.events.inputs import EpochStarted, Input
+from paceline.events.journal import JournalError, NewerJournalError, Position, Round
 from paceline.events.journal_reader import START, Progress, RoundAssembler, holds, journal_of
 from paceline.events.journal_writer import Chain
 from paceline.events.specs import Settings
+from paceline.projections.evolve import begin_round, evolve
 from paceline.projections.moment import PRESENT, Moment, check_within
+from paceline.projections.state import State
 
 RESTORE = "restore"  # the leader and the engine of the round that a restore adds
 _BYTES_A_COMMIT = 4 << 20
+_LARGEST_FENCE_BASE = 2**52  # so that a fence is exact in JSON
 
 
 async def _checked(bus: Bus, until: Moment, progress: Progress | None) -> AsyncGenerator[tuple[Round, list[bytes]]]:
@@ -59,38 +65,80 @@ async def write_archive(bus: Bus, file: Path, until: Moment = PRESENT, progress:
     return tip
 
 
-async def survey(archive: Bus, until: Moment, progress: Progress | None = None) -> tuple[Position, Settings]:
+class Survey:
+    """What a journal adds up to, as far as it has been read."""
+
+    def __init__(self) -> None:
+        self.tip, self.state, self.next_run = START, State(), 1
+
+    async def read(self, bus: Bus, until: Moment, progress: Progress | None) -> None:
+        async with aclosing(_checked(bus, until, progress)) as rounds:
+            async for whole, _ in rounds:
+                begin_round(self.state, whole.seq, whole.time)
+                for decision in whole.decisions:
+                    evolve(self.state, decision)
+                self.state.take_changes()
+                self.tip, self.next_run = whole.position, self.state.cell.next_run
+
+
+async def survey(archive: Bus, until: Moment, progress: Progress | None = None) -> Survey:
     """Check all that is to be restored, before anything is written."""
-    tip, settings = START, Settings()
-    async with aclosing(_checked(archive, until, progress)) as rounds:
-        async for whole, _ in rounds:
-            tip = whole.position
-            settings = next((d.settings for d in reversed(whole.decisions) if isinstance(d, SettingsChanged)), settings)
-    if not tip.seq:
+    await (found := Survey()).read(archive, until, progress)
+    if not found.tip.seq:
         raise PacelineError("The archive holds no entry, so there is nothing to restore.")
-    return tip, settings
+    return found
 
 
-async def restore(archive: Bus, tip: Position, settings: Settings, bus: Bus, progress: Progress | None = None) -> None:
-    """A restore that was interrupted carries on from where it stopped."""
+async def survey_remains(damaged: Bus, progress: Progress | None = None) -> Survey:
+    """All before the first damage. If that is nothing, a journal under a new id begins."""
+    found = Survey()
+    try:
+        await found.read(damaged, PRESENT, progress)
+    except NewerJournalError:
+        raise
+    except (JournalError, BusError):
+        pass
+    found.tip = replace(found.tip, cell_id=found.tip.cell_id or uuid.uuid4().hex)
+    return found
+
+
+async def restore(
+    archive: Bus, found: Survey, bus: Bus, progress: Progress | None = None, lost_entries: int | None = None
+) -> None:
+    """The cell ends up paused. A restore that was interrupted carries on, and until then no scheduler starts there."""
     if await bus.has_candidate():
         raise PacelineError(f"A scheduler is running on the cell {bus.topics.cell}. Restore into a new cell.")
-    done = await _restored_so_far(archive, tip, bus)
+    tip, topics, now = found.tip, bus.topics, time.time_ns() // 1000
+    done = await _restored_so_far(archive, tip, bus) if tip.seq else 0
+    restored = CellRestored(
+        at=now, fence_base=_fence_base(found, now), next_run=found.next_run, lost_entries=lost_entries
+    )
     async with await bus.candidate(RESTORE) as candidate:
         await candidate.elected()
         async with await candidate.fence() as writer:
-            await bus.publish_many(_commands_are_sent(bus.topics, tip, settings))
-            batch, size = list[bytes](), 0
-            async with aclosing(_checked(archive, Moment(seq=tip.seq), progress)) as rounds:
-                async for whole, entries in rounds:
-                    if whole.seq > done:
-                        batch += entries
-                        size += sum(map(len, entries))
-                    if size >= _BYTES_A_COMMIT:
-                        await writer.append(batch)
-                        batch, size = [], 0
-            if batch := batch + _start_inputs_anew(bus.topics, tip):
+            announced_at = await bus.publish(Message(topics.signals, codec.encode(restored)))
+            await bus.publish_many(_commands_are_sent(topics, tip, found.state.cell.settings))
+            rest = await _copy(archive, done, tip.seq, writer, progress) if tip.seq else []
+            await writer.append(rest + _last_round(topics, found, restored, announced_at + 1))
+
+
+async def _copy(archive: Bus, done: int, last: int, writer: JournalWriter, progress: Progress | None) -> list[bytes]:
+    """The last batch is returned, so that it shares a commit with the pause."""
+    batch, size = list[bytes](), 0
+    async with aclosing(_checked(archive, Moment(seq=last), progress)) as rounds:
+        async for whole, entries in rounds:
+            if size >= _BYTES_A_COMMIT:
                 await writer.append(batch)
+                batch, size = [], 0
+            if whole.seq > done:
+                batch += entries
+                size += sum(map(len, entries))
+    return batch
+
+
+def _fence_base(found: Survey, now: int) -> int:
+    """The time in microseconds, since no cell starts a run in each: whatever the original went on to give is less."""
+    return max(min(max(now, found.tip.time), _LARGEST_FENCE_BASE), found.state.cell.fence_base + found.next_run)
 
 
 async def _restored_so_far(archive: Bus, tip: Position, bus: Bus) -> int:
@@ -113,10 +161,13 @@ def _commands_are_sent(topics: Topics, tip: Position, settings: Settings) -> lis
     return [Message(topic, mark, partition=number) for topic, number in topics.partitions(topics.commands)]
 
 
-def _start_inputs_anew(topics: Topics, tip: Position) -> list[bytes]:
+def _last_round(topics: Topics, found: Survey, restored: CellRestored, first_signal: int) -> list[bytes]:
     """The journal's input offsets are of the old bus. A leader that resumed from them here would skip requests."""
-    note = Skipped(reason="The journal was restored, so this topic is read from its start.")
-    places = (key.partition("/") for key, start in tip.consumed.items() if start and key.startswith(f"{topics.cell}."))
-    resets = [Input(note, RESTORE, topic, int(partition or 0), offset=-1) for topic, _, partition in places]
-    marker = Input(EpochStarted(leader=RESTORE))
-    return Chain(tip, tip.cell_id, engine=RESTORE).seal(tip.time, [marker, *resets], []) if resets else []
+    tip = found.tip
+    places = (key.partition("/") for key in tip.consumed if key.startswith(f"{topics.cell}."))
+    resets = [TopicSeen(topic=topic, partition=int(partition or 0)) for topic, _, partition in places]
+    resets.append(TopicSeen(topic=topics.signals, offset=first_signal))
+    inputs = [Input(EpochStarted(leader=RESTORE)), *map(Input, resets)]
+    pause = SettingsChanged(settings=replace(found.state.cell.settings, paused=True))
+    chain = Chain(tip, tip.cell_id, engine=RESTORE)
+    return chain.seal(tip.time if tip.seq else restored.at, inputs, [pause, restored])

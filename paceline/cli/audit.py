@@ -64,9 +64,11 @@ def archive(file: Path, as_json: bool, **flags: Any) -> None:
 @journal_options
 @json_option
 def restore(file: Path, at: str | None, data: Path, broker: str | None, cell: str, as_json: bool) -> None:
-    """Copy the archive FILE into a new data folder, or a new cell on a broker. `paceline up` then carries on."""
+    """Copy the archive FILE into a new data folder, or a new cell on a broker. The cell is left paused."""
     tip = asyncio.run(_restore(file, parse_moment(at), Source(data, broker, cell)))
     _report(tip, f"Restored {tip.seq} entries to {f'the cell {cell} on {broker}' if broker else data}.", as_json)
+    if not as_json:
+        say("The cell is paused: it starts nothing until an admin runs `paceline resume`.")
 
 
 async def _restore(file: Path, moment: Moment, target: Source) -> Position:
@@ -77,13 +79,13 @@ async def _restore(file: Path, moment: Moment, target: Source) -> Position:
     folder = DataFolder(target.data)
     async with ArchiveBus(file) as archived:
         with progress("Checking") as done:
-            tip, settings = await transfer.survey(archived, moment, done)
+            found = await transfer.survey(archived, moment, done)
         with folder.claim() if target.is_folder else nullcontext(), progress("Restoring") as done:
             async with await open_bus(folder, target.broker, target.cell) as bus:
-                await transfer.restore(archived, tip, settings, bus, done)
+                await transfer.restore(archived, found, bus, done)
             if target.is_folder:
                 folder.record_home(Home(target.cell))
-    return tip
+    return found.tip
 
 
 def _report(tip: Position, sentence: str, as_json: bool) -> None:

@@ -5,11 +5,11 @@ import time
 
 import click
 
-from paceline.api.status_wire import Status
+from paceline.api.status_wire import ClockStep, Gap, Restore, Status
 from paceline.cli import EXIT_NO
 from paceline.cli.flags import as_seconds
 from paceline.cli.output import json_option, print_fields, print_json
-from paceline.cli.show import in_order, show_counts, show_use
+from paceline.cli.show import in_order, show_counts, show_seconds, show_time, show_use
 from paceline.client import Client
 from paceline.events.errors import InputError, PacelineError
 
@@ -43,11 +43,35 @@ def _await_ready(deadline: float) -> Status:
         time.sleep(_POLL_SECONDS)
 
 
+def _show_restore(restore: Restore) -> str:
+    source = "an archive" if restore.lost_entries is None else f"a log that had lost {restore.lost_entries} entries"
+    return f"at {show_time(restore.time)}, from {source}"
+
+
+def _show_step(step: ClockStep) -> str:
+    moved = f"the leader's clock stepped {show_seconds(abs(step.seconds))} {'forward' if step.seconds > 0 else 'back'}"
+    if step.pending:
+        return f"{moved}. The journal keeps its own time, and follows at {show_time(step.followed)} if the step lasts"
+    return f"{moved}, and the journal followed it at {show_time(step.followed)}"
+
+
+def _show_gap(gap: Gap) -> str:
+    place = f"partition {gap.partition} of {gap.topic}" if gap.partition else gap.topic
+    if gap.count is None:
+        return f"{show_time(gap.time)}: {place} was made again. Whatever was unread in the old one is gone"
+    return f"{show_time(gap.time)}: {gap.count} records of {place} expired unread"
+
+
 def _print(found: Status) -> None:
     lag = None if found.lag is None else f"{found.lag} entries to read, {found.backlog} requests to decide"
+    ready = "ready, but paused" if found.paused else "ready"
     print_fields(
         [
-            ("status", "ready" if found.ready else f"not ready. {found.reason}"),
+            ("status", ready if found.ready else f"not ready. {found.reason}"),
+            ("paused", "nothing starts until an admin runs `paceline resume`" if found.paused else None),
+            ("restored", _show_restore(found.restored) if found.restored else None),
+            ("clock", _show_step(found.clock_step) if found.clock_step else None),
+            *(("gap", _show_gap(gap)) for gap in found.gaps),
             ("cell", found.cell),
             ("leader", f"{found.leader} (epoch {found.epoch})" if found.leader else "none"),
             ("journal", f"at entry {found.seq}" if found.seq >= 0 else "empty"),

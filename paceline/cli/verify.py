@@ -17,7 +17,7 @@ from paceline.cli.flags import journal_options
 from paceline.cli.output import json_option, print_json, print_table, progress, say, tell
 from paceline.cli.past import server_for, source_options, take_source
 from paceline.cli.show import show_time
-from paceline.events.bus.base import Bus
+from paceline.events.bus.base import Bus, DataLostError
 from paceline.events.checkpoints import Checkpoint, read_checkpoint
 from paceline.events.errors import InputError, PacelineError
 from paceline.events.journal import JournalError
@@ -54,7 +54,7 @@ def verify(
     try:
         with progress("Verifying") as done:
             verified = take_source(flags).read(lambda bus: verify_journal(bus, checkpoints, audit, done))
-    except JournalError as error:
+    except (JournalError, DataLostError) as error:
         _fail(error, as_json)
     report = audit.finish() if audit else None
     ok = not (report and report.violation_count)

@@ -6,17 +6,28 @@ from pathlib import Path
 
 from paceline.events.bus.base import Bus
 from paceline.events.bus.kafka_settings import KafkaSettings
-from paceline.server.folder import DataFolder
+from paceline.events.bus.receipt import Acknowledged, read_receipt
+from paceline.server.folder import DataFolder, Home
 
 
 async def open_bus(folder: DataFolder, broker: str | None, cell: str, *, read_only: bool = False) -> Bus:
     if broker is None:
         from paceline.events.bus.embedded import EmbeddedBus
 
-        return await EmbeddedBus.open(folder.log, cell, read_only=read_only)
+        return await EmbeddedBus.open(folder.log, cell, read_only, folder.receipt, acknowledged_by(folder, cell))
     from paceline.events.bus.kafka import KafkaBus
 
     return await KafkaBus.open(KafkaSettings.from_env(broker), cell, create=not read_only)
+
+
+def acknowledged_by(folder: DataFolder, cell: str) -> Acknowledged | None:
+    """What the folder's receipt says. Where it has none, its stores show how far the journal had come."""
+    if (receipt := read_receipt(folder.receipt)) or folder.read_home() != Home(cell):
+        return receipt
+    from paceline.server.store_positions import furthest_position
+
+    position = furthest_position(folder)
+    return Acknowledged({("journal", 0): position.offset}, position.hash) if position.seq else None
 
 
 @asynccontextmanager

@@ -31,6 +31,7 @@ class DataFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.log = self.path / "log"
+        self.receipt = self.path / "acknowledged"
         self.agent = self.path / "agent"
         self.kubernetes = self.path / "kubernetes"
         self.signing_key = self.path / "signing.key"
@@ -101,7 +102,8 @@ class DataFolder:
 
     def check_has_journal(self) -> None:
         self.check_format()
-        if not self.log.exists():
+        home = self.read_home()
+        if not (self.log.exists() or self.receipt.exists() or (home and not home.broker)):
             raise InputError(f"{self.path} holds no journal. If its server ran on Kafka, give --broker HOST:PORT.")
 
     def record_home(self, home: Home) -> None:

@@ -3,23 +3,24 @@
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
 import structlog
-from msgspec import Struct
+from msgspec import Struct, field
 
 from paceline.events.bus.base import Bus, JournalWriter
 from paceline.events.decisions import Decision
 from paceline.events.inputs import EpochStarted, Input, Wake
 from paceline.events.journal import Position
 from paceline.events.journal_writer import Chain
-from paceline.events.specs import SECOND
+from paceline.events.specs import MINUTE, SECOND
 from paceline.processors.cron_clock import CronClock
-from paceline.processors.leader.clock import JournalClock
+from paceline.processors.leader.clock import JournalClock, boot_id, is_on_probation, uptime
 from paceline.processors.leader.inbox import Inbox
-from paceline.processors.leader.intake import input_starts, to_input
+from paceline.processors.leader.input_topics import InputTopics
+from paceline.processors.leader.intake import to_input
 from paceline.processors.leader.outbox import Outbox
-from paceline.processors.leader.publishers import WithPublishers
 from paceline.processors.leader.quarantine import Quarantine
 from paceline.processors.leader.replica import Replica
 from paceline.processors.leader.tasks import race
@@ -31,6 +32,8 @@ from paceline.projections.state import State
 log = structlog.get_logger()
 
 _LONGEST_WAIT = 1.0  # seconds; the clock may be set, or the machine suspended, during a wait
+# A leader that cannot tell how long ago the last round was counts none of that time towards any deadline.
+_LONGEST_SILENCE = 5 * MINUTE
 
 
 class Decider(Protocol):
@@ -42,7 +45,7 @@ class Decider(Protocol):
 
 
 class Host(Struct, frozen=True, kw_only=True):
-    """A scheduler's name and all that it touches. The clock gives microseconds since 1970.
+    """A scheduler's name and all that it touches. `clock` gives microseconds since 1970, and `uptime` since `boot`.
 
     `compute` runs the core off the event loop. On it, a round longer than the group's session would unseat
     each leader in turn, and never be committed. A round that outlasts `patience` seconds counts as a crash.
@@ -55,6 +58,8 @@ class Host(Struct, frozen=True, kw_only=True):
     compute: Callable[[Callable[[], Any]], Awaitable[Any]] = in_thread
     patience: int = PATIENCE
     witness: Witness = Witness()
+    uptime: Callable[[], int] = uptime
+    boot: str = field(default_factory=boot_id)
 
 
 class _RoundCrashedError(Exception):
@@ -64,57 +69,66 @@ class _RoundCrashedError(Exception):
 class Epoch:
     """The replica runs ahead of the journal here. However the epoch ends, it must be dropped."""
 
-    def __init__(self, host: Host, replica: Replica, tip: Position, quarantine: Quarantine) -> None:
+    def __init__(
+        self, host: Host, replica: Replica, tip: Position, quarantine: Quarantine, clock: JournalClock
+    ) -> None:
         self._host = host
         self._replica = replica
         self._quarantine = quarantine
         self._chain = Chain(tip, new_cell_id=uuid.uuid4().hex)
         self._core: Decider
         self._cron = CronClock()
-        self._now = JournalClock(host.clock, tip.time).now
+        self._clock, self._tip = clock, tip
 
     async def lead(self, writer: JournalWriter) -> int:
-        """Returns only after a round has crashed, with the offset up to which the rounds before it are committed."""
-        host, start = self._host, self._chain.tip
+        """Returns after a round has crashed or to follow the clock, with the offset up to which all is committed."""
+        host, bus, start = self._host, self._host.bus, self._chain.tip
         self._core = await patiently(host.compute(lambda: host.new_core(self._replica.state)), host.patience)
-        marker = await self._decide([Input(EpochStarted(leader=host.name))])
+        topics = InputTopics(bus, start)
+        seen = await topics.identify()
+        times = self._clock.begin_epoch(self._tip, self._replica.state.cell.incidents)
+        events = EpochStarted(leader=host.name), *times, *seen
+        marker = await self._decide([Input(event) for event in events], self._clock.latest)
         outbox = Outbox(writer, await writer.append(marker, at=start.offset))
         log.info("leading", scheduler=host.name, epoch=start.epoch, seq=start.seq + 1)
-        bus = host.bus
-        async with (
-            await bus.reader(input_starts(bus.topics, start)) as reader,
-            WithPublishers(reader, bus, start.consumed) as source,
-        ):
+        async with topics:
             inbox = Inbox(
-                source, lambda record: to_input(record, bus.topics, start.cell_id, bus.has_logins), self._quarantine
+                topics, lambda record: to_input(record, bus.topics, start.cell_id, bus.has_logins), self._quarantine
             )
-            await race(outbox.commit_for_ever(), self._decide_until_crash(inbox, outbox))
+            await race(outbox.commit_for_ever(), self._decide_rounds(inbox, outbox))
         return await outbox.drain()
 
-    async def _decide_until_crash(self, inbox: Inbox, outbox: Outbox) -> None:
-        while True:
-            if self._replica.save_is_due:
-                self._replica.save_committed(await outbox.drain())
-            inputs = await self._next_inputs(inbox)
-            try:
-                await outbox.put(await self._decide(inputs))
-            except _RoundCrashedError:
-                await outbox.drain()
-                return
+    async def _decide_rounds(self, inbox: Inbox, outbox: Outbox) -> None:
+        with suppress(_RoundCrashedError):
+            while inputs := await self._next_inputs(inbox):
+                await outbox.put(await self._decide(inputs, self._clock.now()))
+                if self._replica.save_is_due:
+                    self._replica.save_committed(await outbox.drain())
+        await outbox.drain()
 
     async def _next_inputs(self, inbox: Inbox) -> list[Input]:
-        wake, state = self._core.next_wake(), self._replica.state
-        while True:
-            inbox.add_own(Input(tick) for tick in self._cron.due(state, self._now()))
-            until = min((due for due in (wake, self._cron.next_time(state)) if due is not None), default=None)
-            timeout = None if until is None else min(max(until - self._now(), 0) / SECOND, _LONGEST_WAIT)
-            if inputs := await inbox.take(timeout):
+        """None if the journal must follow the wall clock, which takes a new epoch."""
+        wake, state, clock = self._core.next_wake(), self._replica.state, self._clock
+        if wake is not None:
+            wake = min(wake, state.cell.time + _LONGEST_SILENCE)
+        while not clock.must_follow(state.cell.incidents):
+            if step := clock.news(state.cell.incidents):
+                log.warning("the wall clock has stepped", seconds_ahead_of_the_journal=step.by / SECOND)
+                return [Input(step)]
+            now, tick = clock.now(), None
+            if not is_on_probation(now, state.cell.incidents):
+                inbox.add_own(map(Input, self._cron.due(state, now)))
+                tick = self._cron.next_time(state)
+            waits = [max(due - now, 0) / SECOND for due in (wake, tick) if due is not None]
+            if inputs := await inbox.take(min([*waits, _LONGEST_WAIT])):
                 return inputs
-            if wake is not None and wake <= self._now():
+            if wake is not None and wake <= clock.now():
                 return [Input(Wake())]
+        log.warning("following the wall clock")
+        return []
 
-    async def _decide(self, inputs: list[Input]) -> list[bytes]:
-        seq, now = self._chain.next_seq, self._now()
+    async def _decide(self, inputs: list[Input], now: int) -> list[bytes]:
+        seq = self._chain.next_seq
         recall = self._replica.recall.look_up(inputs)
 
         def decide_and_seal() -> tuple[list[Decision], list[bytes]]:

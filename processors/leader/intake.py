@@ -5,20 +5,29 @@ from typing import get_args
 from msgspec.structs import astuple
 
 from paceline.events import codec, limits
-from paceline.events.bus.base import PRINCIPAL_HEADER, ROLE_HEADER, Record
+from paceline.events.bus.base import PRINCIPAL_HEADER, ROLE_HEADER, Bus, Record
 from paceline.events.bus.topics import Partition, Topics
+from paceline.events.errors import PacelineError
+from paceline.events.incidents import CellRestored
 from paceline.events.inputs import BadRequest, Input, InputEvent, NodesSilent, NodesUp, ReportEvent, Skipped
-from paceline.events.journal import Position
 from paceline.events.principals import RESERVED_NAMES, Principal, Role
 from paceline.events.requests import parse_request
 
+_FIRST_SIGNAL_SECONDS = 5
 _VOUCHED_ROLES: dict[bytes, Role] = {b"admin": "admin", b"user": "user", b"open": "open"}
 
 
-def input_starts(topics: Topics, position: Position) -> dict[Partition, int]:
-    """Where a leader resumes. Reports come first, since they free room for the rest."""
-    names = (topics.reports, topics.signals, topics.api_requests, topics.requests)
-    return {Partition(name): position.consumed.get(name, 0) for name in names}
+async def refuse_unfinished_restore(bus: Bus, fence_base: int) -> None:
+    """A restore announces itself on `signals` before it copies anything, and pauses the cell only when it is done."""
+    async with await bus.reader({Partition(bus.topics.signals): 0}) as reader:
+        if not await reader.reached(await reader.ends()):
+            for record in await reader.read(_FIRST_SIGNAL_SECONDS, limit=1):
+                begun = _decoded(record, (CellRestored,))
+                if isinstance(begun, CellRestored) and begun.fence_base > fence_base:
+                    raise PacelineError(
+                        f"A restore into the cell {bus.topics.cell} has not finished. "
+                        "Run `paceline restore` again with the same archive, and it carries on."
+                    )
 
 
 def to_input(record: Record, topics: Topics, cell_id: str, has_logins: bool = False) -> Input:

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from paceline.events import limits
 from paceline.events.errors import PacelineError
-from paceline.events.inputs import BadRequest, Input, Request, ScheduleDue, Skipped, SubmitJob, Wake
+from paceline.events.incidents import InputsMissed
+from paceline.events.inputs import BadRequest, EpochStarted, Input, Request, ScheduleDue, Skipped, SubmitJob, Wake
 from paceline.events.journal import consumed_key
 
 
@@ -32,7 +33,7 @@ class Quarantine:
         """Note that the round `seq` crashed. Raises `CoreFailedError` if there is nothing left to try."""
         cause = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
         first = inputs[0]
-        if len(inputs) > 1:
+        if len(inputs) > 1 and not isinstance(first.event, EpochStarted):
             self._suspects = set(map(_place, inputs))
         elif _place(first)[0] and _place(first) not in self._guilty:
             self._guilty[_place(first)] = cause
@@ -46,6 +47,9 @@ class Quarantine:
 
     def screen(self, each: Input) -> Input:
         """The input itself, or what is recorded in place of a guilty one."""
+        if isinstance(each.event, InputsMissed):  # other records may now have the offsets of the guilty ones
+            topic = consumed_key(each.event.topic, each.event.partition)
+            self._guilty = {place: cause for place, cause in self._guilty.items() if place[0] != topic}
         if (cause := self._guilty.get(_place(each))) is None:
             return each
         event = each.event

@@ -1,7 +1,7 @@
 """A scheduler's own copy of the state, whether it stands by or leads."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from pathlib import Path
 from typing import Self
@@ -33,10 +33,11 @@ class Replica:
     async def open(cls, folder: Path, bus: Bus) -> Self:
         return cls(await Snapshots.open(folder, bus, recall_layout()))
 
-    async def follow(self, bus: Bus) -> None:
-        """Stay warm, until cancelled."""
+    async def follow(self, bus: Bus, hear: Callable[[Position], None]) -> None:
+        """Stay warm, until cancelled. `hear` is told of the latest round as soon as it arrives."""
         async with aclosing(follow(bus, self._store.position)) as journal:
             async for rounds in journal:
+                hear(rounds[-1].position)
                 for whole in rounds:
                     self._apply(whole)
                 if self.save_is_due:
@@ -71,7 +72,7 @@ class Replica:
 
     @property
     def _since_resting(self) -> int:
-        return self._store.position.time - self._saved.time - self._store.rest * SECOND
+        return abs(self._store.position.time - self._saved.time) - self._store.rest * SECOND
 
     def save_committed(self, end: int) -> None:
         """Every decided round is committed, and the last ends at this offset."""

@@ -9,7 +9,9 @@ import structlog
 
 from paceline.events.bus.base import Bus, BusUnavailableError, Candidate, WriterLostError
 from paceline.events.checkpoints import SigningKey
+from paceline.processors.leader.clock import JournalClock
 from paceline.processors.leader.epoch import Epoch, Host
+from paceline.processors.leader.intake import refuse_unfinished_restore
 from paceline.processors.leader.notary import Notary
 from paceline.processors.leader.quarantine import Quarantine
 from paceline.processors.leader.replica import Replica
@@ -47,6 +49,7 @@ class Scheduler:
         self._key = key
         self._folder = folder
         self._quarantine = Quarantine()
+        self._clock = JournalClock(host.clock, host.uptime, host.boot)
 
     async def run(self) -> None:
         while True:
@@ -61,23 +64,24 @@ class Scheduler:
         bus = self._host.bus
         with closing(await Replica.open(self._folder, bus)) as replica:
             await replica.catch_up(bus, at_least=0)  # or it could be elected over a standby that is ready
+            await refuse_unfinished_restore(bus, replica.state.cell.fence_base)
             async with await bus.candidate(self._host.name) as candidate:
                 log.info("standing by", scheduler=self._host.name, seq=replica.state.cell.seq)
                 try:
                     self._host.witness.stands("standby")
-                    await race(candidate.elected(), replica.follow(bus))
+                    await race(candidate.elected(), replica.follow(bus, self._clock.hear))
                     self._host.witness.stands("leader")
                     await race(candidate.deposed(), self._lead(candidate, replica))
                 finally:
                     self._host.witness.stands("out")
 
     async def _lead(self, candidate: Candidate, replica: Replica) -> None:
-        """A crashed round spoils the state but not the writer: rebuild the one, and go on in a new epoch."""
+        """After a crashed round, or to follow the clock: rebuild the state, and go on in a new epoch."""
         bus, committed = self._host.bus, 0
         fenced = await candidate.fence()
         async with Notary(fenced, bus, self._key, self._host.name) if self._key else fenced as writer:
             while True:
                 with closing(replica):
                     tip = await replica.catch_up(bus, at_least=committed)
-                    committed = await Epoch(self._host, replica, tip, self._quarantine).lead(writer)
+                    committed = await Epoch(self._host, replica, tip, self._quarantine, self._clock).lead(writer)
                 replica = await Replica.open(self._folder, bus)

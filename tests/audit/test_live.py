@@ -16,7 +16,7 @@ from paceline.audit.verification import RulesAudit, verify_journal
 from paceline.cli import main
 from paceline.client.errors import BadCallError
 from paceline.events.bus.archive import ArchiveBus
-from paceline.events.bus.base import Bus
+from paceline.events.bus.base import Bus, Message
 from paceline.events.bus.embedded import EmbeddedBus
 from paceline.events.checkpoints import Checkpoint, SigningKey
 from paceline.events.errors import PacelineError
@@ -53,10 +53,11 @@ async def test_a_journal_moves_to_either_bus_and_carries_on_under_another_key(
         assert signed == sorted(set(signed)), "nothing is signed twice, so an idle leader writes nothing"
         await transfer.write_archive(old, tmp_path / "archive")
     async with ArchiveBus(tmp_path / "archive") as archive:
-        await transfer.restore(archive, *await transfer.survey(archive, PRESENT), bus)
-    await bus.publish_many([submission(bus, name) for name in ("c", "d", "a")])
-    second = await lead_until_answered(bus, tmp_path / "s2", 5)
-    assert [(each.name, each.first_seq is None) for each in await answered(bus, 5)][2:] == [
+        await transfer.restore(archive, await transfer.survey(archive, PRESENT), bus)
+    resume = Message(bus.topics.requests, b'{"id": "resume", "configure": {"paused": false}}')
+    await bus.publish_many([resume, *(submission(bus, name) for name in ("c", "d", "a"))])
+    second = await lead_until_answered(bus, tmp_path / "s2", 6)
+    assert [(each.name, each.first_seq is None) for each in await answered(bus, 6)][3:] == [
         ("c", True),
         ("d", True),
         ("a", False),
@@ -120,6 +121,7 @@ def test_an_eviction_is_audited_after_the_server_is_gone_and_a_restore_runs_noth
         cluster.wait_until_ready()
         with Client(data=tmp_path / "restored") as client:
             client.apply(job | {"name": "later"})
+            cluster.run("resume")
             assert client.wait("later", 60).state == "succeeded"
         assert [line.split()[0] for line in lines_of(starts)] == ["crunch", "urgent", "crunch", "later"]
         assert "It matches kept" in ask("verify", "--checkpoint", "kept", "--data", "restored")

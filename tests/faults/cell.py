@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections import Counter
 from contextlib import suppress
 
@@ -93,7 +94,8 @@ class Cell:
     async def _scheduler(self, bus, folder):
         bus.process.is_up = True
         name = bus.process.machine.name
-        host = Host(name=name, bus=bus, clock=wall_clock, new_core=self._new_core, compute=self._compute, patience=3)
+        clocks = {"clock": wall_clock, "uptime": lambda: time.monotonic_ns() // 1000, "boot": name}
+        host = Host(name=name, bus=bus, new_core=self._new_core, compute=self._compute, patience=3, **clocks)
         await Scheduler(host, folder, SigningKey(self._folder / "signing.key") if self._signs else None).run()
 
     def _new_core(self, state):

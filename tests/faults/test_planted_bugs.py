@@ -3,6 +3,7 @@
 from functools import partial
 
 import pytest
+from msgspec.structs import replace
 
 from paceline.events import codec
 from paceline.events.bus.base import BusError, JournalWriter, Message, WriterLostError
@@ -12,6 +13,7 @@ from paceline.processors.dispatch import dispatcher
 from paceline.processors.dispatch.sent import Sent
 from paceline.processors.leader import epoch
 from paceline.processors.leader.clock import JournalClock
+from paceline.processors.leader.input_topics import InputTopics
 from paceline.processors.leader.outbox import Outbox
 from paceline.processors.leader.scheduler import Scheduler
 from paceline.processors.liveness.processor import Liveness
@@ -99,24 +101,24 @@ def the_leader_does_not_know_a_repeated_request(wrap):
 
 @breaks("nothing lost")
 def a_new_leader_skips_an_input(wrap):
-    @wrap(epoch, "input_starts")
-    def starts(real, topics, position):
-        return {each: start + bool(start) for each, start in real(topics, position).items()}
+    @wrap(InputTopics, "__init__")
+    def begin(real, topics, bus, position):
+        real(topics, bus, replace(position, consumed={key: start + 1 for key, start in position.consumed.items()}))
 
 
 @breaks("nothing twice")
 def a_new_leader_takes_an_input_again(wrap):
-    @wrap(epoch, "input_starts")
-    def starts(real, topics, position):
-        return {each: max(start - 1, 0) for each, start in real(topics, position).items()}
+    @wrap(InputTopics, "__init__")
+    def begin(real, topics, bus, position):
+        real(topics, bus, replace(position, consumed={key: start - 1 for key, start in position.consumed.items()}))
 
 
 @breaks("all work finishes", "clock_jump", role="scheduler")
 def time_stands_still_while_the_clock_is_behind(wrap):
     @wrap(JournalClock, "now")
     def now(real, clock):
-        clock._last_true = max(clock._last_true, clock._wall())
-        return clock._last_true
+        clock._latest = max(clock._latest, clock._wall())
+        return clock._latest
 
 
 @breaks("all work finishes")

@@ -15,7 +15,7 @@ from paceline.events.bus.embedded import _EmbeddedWriter
 from paceline.events.decisions import Decision, JobAccepted, JobEnded, RunsPlaced
 from paceline.events.inputs import Input, NodesSilent, RunsExited, Skipped, SubmitJob, Wake
 from paceline.events.journal import JournalError
-from paceline.events.specs import HOUR, SECOND
+from paceline.events.specs import HOUR
 from paceline.processors.core.engine import Core
 from paceline.processors.leader import replica
 from paceline.processors.leader.inbox import MAX_ROUND_INPUTS
@@ -142,33 +142,12 @@ async def test_garbage_is_recorded_and_the_next_request_served(bus: Bus, tmp_pat
 
 
 async def test_it_wakes_for_a_timer_and_is_otherwise_silent(embedded_bus: Bus, tmp_path: Path) -> None:
-    bus, now, readings = embedded_bus, [wall_clock()], []
-
-    def clock() -> int:
-        readings.append(now[0])
-        return now[0]
-
-    async with scheduler(bus, tmp_path, clock=clock):
-        await bus.publish(submission(bus, "doomed", queue_timeout="1h"))
-        await answered(bus, 1)
-        readings.clear()
-        await eventually(lambda: readings)
-        assert len(await rounds_of(bus)) == 2
-        now[0] += HOUR
+    bus = embedded_bus
+    async with scheduler(bus, tmp_path):
+        await bus.publish(submission(bus, "doomed", queue_timeout="1500ms"))
         (ended,) = await eventually(lambda: decided(bus, JobEnded))
     assert ended.state == "expired"
     assert [whole.inputs for whole in await rounds_of(bus)][2:] == [[Input(Wake())]]
-
-
-async def test_time_never_goes_backwards(embedded_bus: Bus, tmp_path: Path) -> None:
-    for count, time in enumerate((100 * SECOND, 50 * SECOND), start=1):
-        async with scheduler(embedded_bus, tmp_path, clock=lambda time=time: time):
-            await embedded_bus.publish(submission(embedded_bus, f"job-{count}"))
-            await answered(embedded_bus, count)
-    times = [whole.time for whole in await rounds_of(embedded_bus)]
-    assert len(times) == 4
-    assert times == sorted(times)
-    assert times[0] == 100 * SECOND
 
 
 async def test_timers_come_due_while_the_clock_is_behind_the_journal(embedded_bus: Bus, tmp_path: Path) -> None:

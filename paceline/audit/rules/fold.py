@@ -6,6 +6,7 @@ from itertools import repeat
 
 from paceline.audit.rules.cluster import Cluster, Job, Node, Run, add, no_amounts
 from paceline.events import decisions as d
+from paceline.events.incidents import ClockFollowed
 from paceline.events.specs import Resources
 
 
@@ -114,6 +115,9 @@ def _change_terms(cluster: Cluster, event: d.Decision) -> None:
             del cluster.pools[event.pool]
         case d.SettingsChanged():
             cluster.settings = event.settings
+        case ClockFollowed():
+            for job in cluster.jobs.values():
+                job.waiting_since += event.by
 
 
 def _place(cluster: Cluster, job: Job, event: d.RunsPlaced) -> None:

@@ -1,0 +1,125 @@
+"""Carrying on after the embedded log has lost records: what is left of it is restored into a new log."""
+
+import shutil
+import tempfile
+import time
+from contextlib import aclosing, suppress
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from paceline.audit import transfer
+from paceline.events.bus.base import Bus, BusError, Message, Record
+from paceline.events.bus.embedded import EmbeddedBus
+from paceline.events.bus.embedded_log import RECEIPT, LogDamagedError, copy_what_opens
+from paceline.events.bus.receipt import Acknowledged
+from paceline.events.bus.topics import Partition
+from paceline.events.errors import PacelineError
+from paceline.events.journal import JournalError
+from paceline.events.journal_reader import Progress, verify
+from paceline.server.buses import acknowledged_by, open_bus
+from paceline.server.folder import DataFolder
+from paceline.sinks.agent.ledger import LEDGER, open_folder
+from paceline.sinks.agent.plan import Applied
+from paceline.sinks.keeper.records import RUNS
+from paceline.sinks.run_folders import parse_folder_name
+
+# No lost run's number is given again, or its result and its volume would pass for the new run's.
+_RUNS_SKIPPED = 1_000_000
+
+
+class Salvaged(Struct, kw_only=True):
+    """`requests` were acknowledged and not yet decided, and still will be. `old_log` is the damaged log."""
+
+    entries: int
+    lost_entries: int
+    requests: int
+    tokens_kept: bool
+    old_log: str | None
+
+
+async def accept_loss(folder: DataFolder, cell: str, progress: Progress | None = None) -> Salvaged:
+    """The old log is only read, and is put aside last, so this can be interrupted and run again."""
+    draft = folder.log.with_name("log.new")
+    if draft.exists() and not folder.log.exists():
+        draft.rename(folder.log)
+    await _refuse_sound_log(folder, cell)
+    acknowledged = acknowledged_by(folder, cell) or Acknowledged()
+    shutil.rmtree(draft, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix="log.", dir=folder.path) as scratch:
+        copy_what_opens(folder.log, Path(scratch))
+        async with await EmbeddedBus.open(Path(scratch), cell) as old, await EmbeddedBus.open(draft, cell) as new:
+            found = await transfer.survey_remains(old, progress)
+            journal = Partition(old.topics.journal)
+            lost = max(acknowledged.ends.get(("journal", 0), 0), old.log.end(journal)) - found.tip.seq
+            found.next_run = max(found.next_run, _last_run(folder) + 1) + _RUNS_SKIPPED
+            await transfer.restore(old, found, new, progress, lost_entries=lost)
+            requests = [
+                record
+                for topic in (old.topics.api_requests, old.topics.requests)
+                for record in await _readable(old, topic, found.tip.consumed.get(topic, 0))
+            ]
+            tokens = await _readable(old, old.topics.tokens, 0)
+            # A lost record may have revoked any of them.
+            tokens_kept = len(tokens) >= acknowledged.ends.get(("tokens", 0), len(tokens) + 1)
+            kept = requests + tokens if tokens_kept else requests
+            await new.publish_many([Message(each.topic, each.value, each.key, 0, each.headers) for each in kept])
+    _rewind_sinks(folder, found)
+    old_log = folder.log.rename(f"{folder.log}.lost-{time.time_ns() // 10**6}") if folder.log.exists() else None
+    draft.rename(folder.log)
+    (folder.log / RECEIPT).replace(folder.receipt)
+    return Salvaged(
+        entries=found.tip.seq,
+        lost_entries=lost,
+        requests=len(requests),
+        tokens_kept=tokens_kept,
+        old_log=str(old_log) if old_log else None,
+    )
+
+
+async def _refuse_sound_log(folder: DataFolder, cell: str) -> None:
+    with suppress(LogDamagedError, JournalError):
+        async with await open_bus(folder, None, cell, read_only=True) as bus:
+            await verify(bus)
+            for spec in bus.topics.specs():
+                for partition in bus.topics.partitions(spec.name) if spec.name != bus.topics.journal else ():
+                    async with await bus.reader({partition: 0}) as reader:
+                        async for _ in reader.read_to_end():
+                            pass
+        raise PacelineError(f"The log in {folder.log} has lost nothing, so there is nothing to accept.")
+
+
+async def _readable(bus: Bus, topic: str, start: int) -> list[Record]:
+    records: list[Record] = []
+    if start < (await bus.ends([partition := Partition(topic)]))[partition]:
+        with suppress(BusError):
+            async with await bus.reader({partition: start}) as reader, aclosing(reader.read_to_end()) as batches:
+                async for batch in batches:
+                    records += [each for each in batch if not each.damage]
+    return records
+
+
+def _last_run(folder: DataFolder) -> int:
+    return max((parse_folder_name(each.name)[1] for each in (folder.agent / RUNS).glob("*.*[0-9]")), default=0)
+
+
+def _rewind_sinks(folder: DataFolder, found: transfer.Survey) -> None:
+    """The agent reports again how each run that the journal holds to be live has fared, so none is done twice."""
+    for file in folder.kubernetes.glob("ledger.sqlite*"):  # that sink finds its runs again from the pods
+        file.unlink()
+    if not (folder.agent / LEDGER).exists():
+        return
+    with open_folder(folder.agent) as store:
+        ledger, tip, state = store.ledger, found.tip, found.state
+        runs = state.runs_on.get(ledger.node, {}).values()
+        held = ledger.held if ledger.applied.cell == tip.cell_id else {}
+        store.save(
+            replace(
+                ledger,
+                offset=0,
+                applied=Applied(cell=tip.cell_id, seq=tip.seq, whole_seq=tip.seq),
+                held=held | {run.id: state.jobs[run.job].spec.stop_grace for run in runs},
+                ready=frozenset(run.id for run in runs if run.ready),
+            )
+        )

@@ -1,0 +1,26 @@
+"""How far a data folder's stores have read the journal."""
+
+from contextlib import closing, suppress
+
+import msgspec
+from rocksdict import AccessType, Rdict
+
+from paceline.events.bus.rocks import rocks_options
+from paceline.events.journal import Position
+from paceline.server.folder import DataFolder
+
+_STORES = ("scheduler", "dispatcher", "liveness", "projections")
+
+
+def furthest_position(folder: DataFolder) -> Position:
+    """It changes nothing. A store that is missing or damaged shows nothing."""
+    positions = [Position()]
+    for name in _STORES:
+        path = str(folder.cache(name) / "rocksdb")
+        if (folder.cache(name) / "rocksdb" / "CURRENT").exists():
+            with (
+                suppress(Exception),
+                closing(Rdict(path, rocks_options(), access_type=AccessType.read_only())) as store,
+            ):
+                positions.append(msgspec.msgpack.decode(store[b"position"] or b"", type=Position))
+    return max(positions, key=lambda position: position.seq)
