@@ -11,13 +11,14 @@ from msgspec.structs import replace
 from paceline.events import codec
 from paceline.events.bus.archive import writing_archive
 from paceline.events.bus.base import Bus, BusError, JournalWriter, Message
-from paceline.events.bus.topics import Topics
+from paceline.events.bus.topics import Partition, Topics
 from paceline.events.commands import Commands
 from paceline.events.decisions import SettingsChanged
 from paceline.events.errors import PacelineError
 from paceline.events.incidents import CellRestored, TopicSeen
 from paceline.events.inputs import EpochStarted, Input
 from paceline.events.journal import JournalError, NewerJournalError, Position, Round
+from paceline.events.journal_format import Entry
 from paceline.events.journal_reader import START, Progress, RoundAssembler, holds, journal_of
 from paceline.events.journal_writer import Chain
 from paceline.events.specs import Settings
@@ -27,6 +28,7 @@ from paceline.projections.state import State
 
 RESTORE = "restore"  # the leader and the engine of the round that a restore adds
 _BYTES_A_COMMIT = 4 << 20
+_TAIL_OFFSETS = 20  # some hold only a transaction's marker
 _LARGEST_FENCE_BASE = 2**52  # so that a fence is exact in JSON
 
 
@@ -109,6 +111,7 @@ async def restore(
     if await bus.has_candidate():
         raise PacelineError(f"A scheduler is running on the cell {bus.topics.cell}. Restore into a new cell.")
     tip, topics, now = found.tip, bus.topics, time.time_ns() // 1000
+    settings = found.state.cell.settings
     done = await _restored_so_far(archive, tip, bus) if tip.seq else 0
     restored = CellRestored(
         at=now, fence_base=_fence_base(found, now), next_run=found.next_run, lost_entries=lost_entries
@@ -117,7 +120,9 @@ async def restore(
         await candidate.elected()
         async with await candidate.fence() as writer:
             announced_at = await bus.publish(Message(topics.signals, codec.encode(restored)))
-            await bus.publish_many(_commands_are_sent(topics, tip, found.state.cell.settings))
+            await bus.publish_many(
+                _commands_are_sent(topics.partitions(topics.commands), tip.cell_id, tip.seq, settings)
+            )
             rest = await _copy(archive, done, tip.seq, writer, progress) if tip.seq else []
             await writer.append(rest + _last_round(topics, found, restored, announced_at + 1))
 
@@ -155,10 +160,22 @@ async def _restored_so_far(archive: Bus, tip: Position, bus: Bus) -> int:
     return reached.seq
 
 
-def _commands_are_sent(topics: Topics, tip: Position, settings: Settings) -> list[Message]:
+def _commands_are_sent(partitions: list[Partition], cell_id: str, seq: int, settings: Settings) -> list[Message]:
     """Without this mark the dispatcher would send the whole history to the nodes, to be run again."""
-    mark = codec.encode(Commands(cell=tip.cell_id, seq=tip.seq, heartbeat_interval=settings.heartbeat_interval))
-    return [Message(topic, mark, partition=number) for topic, number in topics.partitions(topics.commands)]
+    mark = codec.encode(Commands(cell=cell_id, seq=seq, heartbeat_interval=settings.heartbeat_interval))
+    return [Message(topic, mark, partition=number) for topic, number in partitions]
+
+
+async def renew_expired_marks(bus: Bus) -> None:
+    """For a dispatcher with no store, as in a cell that is first started over a week after its restore."""
+    partitions, journal = bus.topics.partitions(bus.topics.commands), journal_of(bus)
+    ends, beginnings = await bus.ends([journal, *partitions]), await bus.beginnings(partitions)
+    if expired := [each for each in partitions if 0 < ends[each] <= beginnings[each]]:
+        async with await bus.reader({journal: max(ends[journal] - _TAIL_OFFSETS, 0)}) as reader:
+            tail = [record async for records in reader.read_to_end() for record in records]
+        if tail:
+            last: Entry = codec.decode(tail[-1].value)
+            await bus.publish_many(_commands_are_sent(expired, last.cell_id, last.seq, Settings()))
 
 
 def _last_round(topics: Topics, found: Survey, restored: CellRestored, first_signal: int) -> list[bytes]:

@@ -78,6 +78,10 @@ async def _run(config: ServerConfig, folder: DataFolder, listener: socket.socket
         _record_home(folder, Home(config.cell, config.broker))
         if config.settings and config.settings != SettingsChange():
             await _configure(bus, config.settings)
+        if "dispatcher" in config.roles and not folder.cache("dispatcher").exists():
+            from paceline.audit.transfer import renew_expired_marks
+
+            await renew_expired_marks(bus)
         roles = Roles(config, folder, bus, listener)
         async with roles.monitored():
             await supervise(roles.chosen())

@@ -83,8 +83,9 @@ def is_on_probation(now: int, incidents: Incidents) -> bool:
 
 
 def _is_correction(step: int, now: int, incidents: Incidents) -> bool:
-    """A clock that was taken on trust and then steps back was wrong, so there is nothing to wait for."""
-    if step < -TOLERANCE and is_on_probation(now, incidents):
+    """A clock that was taken on trust and then steps back into the gap was wrong, so there is nothing to wait for."""
+    gap = incidents.clock_followed.by if incidents.clock_followed else 0
+    if is_on_probation(now, incidents) and -gap - TOLERANCE <= step < -TOLERANCE:
         return True
     is_recorded = incidents.clock_step != 0 and abs(step - incidents.clock_step) <= TOLERANCE
     return is_recorded and now >= incidents.clock_stepped_at + FOLLOW_AFTER

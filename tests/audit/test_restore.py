@@ -1,5 +1,6 @@
 """A cell that is restored while the original has live jobs."""
 
+import asyncio
 import time
 from pathlib import Path
 
@@ -12,10 +13,25 @@ from paceline.events.bus.base import Bus
 from paceline.events.bus.embedded import EmbeddedBus
 from paceline.events.errors import PacelineError
 from paceline.projections.moment import PRESENT
+from paceline.server.buses import open_bus, read_only_bus
+from paceline.server.folder import DataFolder
+from tests.leader.test_input_topics import expire
 from tests.support.cluster import Cluster, gated_command, lines_of
 from tests.support.journals import records_of, rounds_of
 from tests.support.schedulers import answered, node_up, scheduler, submission
 from tests.support.waiting import eventually
+
+
+async def let_commands_expire(data: Path, broker: str | None, cell: str) -> None:
+    """As when the cell is first started weeks after its restore."""
+    async with await open_bus(DataFolder(data), broker, cell) as bus:
+        await expire(bus, bus.topics.commands)
+
+
+async def starts_sent(data: Path, broker: str | None, cell: str) -> list:
+    async with read_only_bus(data, broker, cell) as bus:
+        records = [each for part in bus.topics.partitions(bus.topics.commands) for each in await records_of(bus, *part)]
+    return [start for each in records for start in codec.decode(each.value).starts]
 
 
 def test_a_restored_cell_starts_nothing_until_it_is_resumed(
@@ -36,6 +52,7 @@ def test_a_restored_cell_starts_nothing_until_it_is_resumed(
     with Cluster(tmp_path / "auditor", broker_or_none, cell) as copy:
         copy.front = production.front
         copy.run("restore", archive, "--data", str(copy.root / "up"))
+        asyncio.run(let_commands_expire(copy.root / "up", broker_or_none, cell))
         copy.up()
         jobs = copy.states("jobs").keys()
         copy.until(
@@ -44,6 +61,7 @@ def test_a_restored_cell_starts_nothing_until_it_is_resumed(
         time.sleep(1.5)  # for a tick to come
         assert (len(lines_of(starts)), lines_of(ticks), copy.states("jobs").keys()) == (1, [], jobs)
         assert all(words in copy.run("status") for words in ("ready, but paused", "`paceline resume`", "an archive"))
+        assert asyncio.run(starts_sent(copy.root / "up", broker_or_none, cell)) == []
         copy.run("resume")
         copy.until(lambda: len(lines_of(starts)) == 2 and lines_of(ticks), "both run again")
         assert "paused" not in copy.run("status")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from paceline.events import codec
 from paceline.events import decisions as d
+from paceline.events.incidents import ClockFollowed
 
 
 class BrokenPromiseError(Exception):
@@ -65,10 +66,13 @@ class Books:
         if last:
             follows = (entry.seq, entry.previous_hash, entry.cell_id) == (last.seq + 1, last.hash, last.cell_id)
             require(follows, "one journal", f"entry {entry.seq} of epoch {entry.epoch} comes after entry {last.seq}")
-            require(entry.epoch >= last.epoch and entry.time >= last.time, "one journal", f"{entry.seq} goes back")
+            require((entry.epoch, entry.time) >= (last.epoch, last.time), "one journal", f"{entry.seq} goes back")
 
     def _take(self, entry, body, time):
         decisions = list(map(codec.decode, body.decisions))
+        if self.rounds and entry.time < self.rounds[-1][0].time:
+            is_recorded = any(isinstance(each, ClockFollowed) and each.by < 0 for each in decisions)
+            require(is_recorded, "one journal", f"{entry.seq} goes back in time, and does not say so")
         self.rounds.append((entry, body, decisions))
         if self._trace:
             events = [*map(codec.decode, body.inputs), "gives", *decisions]

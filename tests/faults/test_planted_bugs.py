@@ -72,8 +72,8 @@ def the_leader_does_not_fence(wrap):
 @breaks("nothing lost")
 def the_leader_acknowledges_before_it_commits(wrap):
     @wrap(epoch.Epoch, "_decide")
-    async def decide(real, leader, inputs):
-        entries = await real(leader, inputs)
+    async def decide(real, leader, inputs, now):
+        entries = await real(leader, inputs, now)
         entry, bus = codec.decode(entries[0]), leader._host.bus
         for each in map(codec.decode, codec.decode(entry.body).decisions):
             if isinstance(each, Answered):

@@ -16,6 +16,8 @@ from paceline.processors.leader.clock import FOLLOW_AFTER, PROBATION, uptime
 from paceline.processors.leader.epoch import Host
 from paceline.processors.leader.scheduler import Scheduler
 from paceline.projections.moment import Moment
+from paceline.projections.queries import Listing
+from paceline.projections.store import open_projection
 from paceline.server.replay import replay_bus
 from tests.leader.test_leader import decided
 from tests.support.journals import answers_of, rounds_of
@@ -79,7 +81,9 @@ class Machines:
             await answered(self.bus, count + 1)
 
     async def ends(self) -> list[str]:
-        return [each.reason.code if each.reason else "fired" for each in await decided(self.bus, ENDS)]
+        return [
+            "fired" if type(each) is d.ScheduleFired else each.reason.code for each in await decided(self.bus, ENDS)
+        ]
 
     async def journal_error(self) -> int:
         """To the nearest minute."""
@@ -96,7 +100,9 @@ def machines(embedded_bus: Bus, tmp_path: Path) -> Machines:
 
 
 @pytest.mark.parametrize("step", [DAY, -DAY, -400 * DAY])
-async def test_a_step_that_lasts_is_followed_and_deadlines_count_only_elapsed_time(machines: Machines, step) -> None:
+async def test_a_step_that_lasts_is_followed_and_deadlines_count_only_elapsed_time(
+    machines: Machines, tmp_path: Path, step
+) -> None:
     async with machines.scheduler():
         await machines.give_work()
         machines.errors["s1"] = step
@@ -117,8 +123,11 @@ async def test_a_step_that_lasts_is_followed_and_deadlines_count_only_elapsed_ti
         await machines.let_pass(9 * HOUR)
         assert (await machines.ends()).count("fired") == len(missed_midnight) + 1
     await machines.check_replay()
-    states = {job.name: job.state for job in (await replay_bus(machines.bus, moment)).jobs}
-    assert states["queued"] == "pending"
+    async with open_projection(machines.bus, tmp_path / "api") as projection:
+        for whole in await rounds_of(machines.bus):
+            projection.apply(whole)
+        assert (await Listing(projection).at(machines.bus, moment)).job("queued").state == "pending"
+        assert projection.series.means(moment.time - MINUTE, moment.time).runs == pytest.approx(2)
 
 
 async def test_a_restart_under_a_wrong_clock_knows_how_long_it_was_down(machines: Machines) -> None:

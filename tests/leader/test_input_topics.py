@@ -14,7 +14,6 @@ from paceline.events.bus.base import Bus, BusError
 from paceline.events.bus.embedded import EmbeddedBus
 from paceline.events.bus.kafka import KafkaBus
 from paceline.events.bus.kafka_settings import KafkaSettings
-from paceline.events.bus.topics import Partition
 from tests.support.cluster import Cluster
 from tests.support.journals import rounds_of
 from tests.support.schedulers import answered, scheduler, submission
@@ -23,8 +22,11 @@ from tests.support.waiting import eventually
 
 @asynccontextmanager
 async def administering(broker: str):
-    async with AIOKafkaAdminClient(bootstrap_servers=broker) as admin:
+    await (admin := AIOKafkaAdminClient(bootstrap_servers=broker)).start()
+    try:
         yield admin
+    finally:
+        await admin.close()
 
 
 async def create(broker: str, topic: str, **configs: str) -> None:
@@ -55,9 +57,9 @@ async def expire(bus: Bus, topic: str) -> None:
     if isinstance(bus, EmbeddedBus):
         bus.trim(time.time_ns())
         return
-    end = (await bus.ends([Partition(topic)]))[Partition(topic)]
+    ends = await bus.ends(bus.topics.partitions(topic))
     async with administering(bus.settings.broker) as admin:
-        await admin.delete_records({TopicPartition(topic, 0): RecordsToDelete(end)})
+        await admin.delete_records({TopicPartition(*each): RecordsToDelete(end) for each, end in ends.items()})
 
 
 async def gaps(bus: Bus) -> list[tuple[str, int | None]]:
