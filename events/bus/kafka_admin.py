@@ -16,6 +16,11 @@ from paceline.events.bus.topics import Topics, TopicSpec
 
 _MAX_REPLICAS = 3
 _PULSE_PATIENCE = 2.0  # seconds
+_NO_COORDINATOR_YET = (
+    errors.GroupCoordinatorNotAvailableError,
+    errors.GroupLoadInProgressError,
+    errors.NotCoordinatorForGroupError,
+)
 _KEEP_FOR_EVER = {
     "cleanup.policy": "delete",
     "retention.ms": "-1",
@@ -44,11 +49,15 @@ async def group_members(settings: KafkaSettings, group: str) -> list[str]:
 
 
 async def _members(admin: AIOKafkaAdminClient, group: str) -> list[str]:
-    (response,) = await admin.describe_consumer_groups([group])
-    (described,) = response.to_object()["groups"]
-    if described["error_code"] not in (0, errors.GroupIdNotFound.errno):
-        raise errors.for_code(described["error_code"])(group)
-    return [member["client_id"] for member in described["members"]]
+    while True:
+        try:
+            (response,) = await admin.describe_consumer_groups([group])
+            (described,) = response.to_object()["groups"]
+            if described["error_code"] not in (0, errors.GroupIdNotFound.errno):
+                raise errors.for_code(described["error_code"])(group)
+            return [member["client_id"] for member in described["members"]]
+        except _NO_COORDINATOR_YET:  # a new cluster makes its topic of groups only when it is first asked
+            await asyncio.sleep(0.1)
 
 
 async def pulsing_leader(settings: KafkaSettings, topics: Topics) -> str | None:

@@ -1,8 +1,10 @@
 """A whole server whose wall clock is a day ahead for a moment."""
 
+import asyncio
 import time
 from pathlib import Path
 
+from tests.leader.test_input_topics import create
 from tests.support.cluster import Cluster
 from tests.support.command import FOREVER
 
@@ -17,6 +19,8 @@ time.time = lambda: time.time_ns() / 1e9
 def test_a_passing_step_ends_nothing_and_is_shown(tmp_path: Path, broker_or_none: str | None, cell: str) -> None:
     ahead = tmp_path / "ahead"
     (tmp_path / "sitecustomize.py").write_text(AHEAD_WHILE_THE_FILE_EXISTS.format(file=str(ahead)))
+    for role in ("journal", "api-requests") if broker_or_none else ():  # an operator's own take the client's time
+        asyncio.run(create(broker_or_none, f"{cell}.{role}", **{"retention.ms": "-1"}))
     with Cluster(tmp_path, broker_or_none, cell) as cluster:
         cluster.env["PYTHONPATH"] = str(tmp_path)
         cluster.up()
