@@ -134,7 +134,7 @@ class EmbeddedLog:
     def _open_checked(self, due: Acknowledged) -> bool:
         if not (self.folder / "CURRENT").is_file():
             if any(self.folder.glob("*.sst")):  # RocksDB would start afresh, and delete them
-                raise self._loss(due, "it has data, but its file CURRENT is missing")
+                raise self._loss(due, "it has data, but its file CURRENT is missing", is_counted=False)
             if any(due.ends.values()):
                 raise self._loss(due, "it is gone")
             return False
@@ -157,7 +157,7 @@ class EmbeddedLog:
                 self._db = Rdict(str(self.folder), _options(stop_at_damage=True), access_type=AccessType.read_only())
                 self._load()
             self.close()
-            raise self._loss(due, str(error)) from error
+            raise self._loss(due, str(error), is_counted=any(self._ends.values())) from error
         try:
             self._load()
             if not any(self._ends.values()) and (other_cell := self._any_cell()):
@@ -208,12 +208,13 @@ class EmbeddedLog:
             missing[name[0]] += max(end - found.get(name, 0), 0)
         return +missing
 
-    def _loss(self, due: Acknowledged, cause: str) -> LogDamagedError:
+    def _loss(self, due: Acknowledged, cause: str, is_counted: bool = True) -> LogDamagedError:
         problem, missing = f"Cannot use the log in {self.folder}: {cause.rstrip('.')}.", self._missing(due)
         if missing:
             entries, all_entries = missing.pop("journal", 0), due.ends.get(self._names[self._journal], 0)
             others = "".join(f", {count:,} of {topic}" for topic, count in missing.items())
-            problem += f" Acknowledged records are missing: {entries:,} of the journal's {all_entries:,}{others}."
+            amount = f"{'' if is_counted else 'up to '}{entries:,} of the journal's {all_entries:,}{others}"
+            problem += f" Acknowledged records are missing: {amount}."
         return LogDamagedError(self.folder, problem)
 
     def _acknowledged(self, ends: dict[Partition, int], journal_tail: bytes) -> Acknowledged:

@@ -93,8 +93,8 @@ def put_back_a_backup(data: Path) -> None:
     shutil.copytree(data.with_name("backup"), data / "log")
 
 
-def cut_a_folder_that_has_only_its_stores(data: Path) -> None:
-    """As an earlier release leaves one."""
+def delete_the_log_and_its_receipt(data: Path) -> None:
+    """Only the stores can tell, as in the folder of a release that wrote no receipt."""
     (data / "acknowledged").unlink(missing_ok=True)
     delete_the_log(data)
 
@@ -109,7 +109,7 @@ def cut_a_folder_that_has_only_its_stores(data: Path) -> None:
         (put_back_a_backup, [JOBS // 2]),
         (delete_the_tables, [0]),
         (delete_the_log, [0]),
-        (cut_a_folder_that_has_only_its_stores, [0]),
+        (delete_the_log_and_its_receipt, [0]),
     ],
 )
 def test_a_loss_is_refused_until_it_is_accepted(data: Path, damage, jobs_left) -> None:
@@ -120,13 +120,13 @@ def test_a_loss_is_refused_until_it_is_accepted(data: Path, damage, jobs_left) -
     assert ask(data, "replay").exit_code == 1
     before = {file.name: file.read_bytes() for file in data.glob("log/*")}
     refusal = Command(data)("serve", "scheduler", "liveness", "dispatcher", "api", "--port", "0", code=1).stderr
-    assert re.search(r"missing: [1-9]\d* of the journal's \d+", refusal)
+    assert re.search(r"missing: (up to )?[1-9]\d* of the journal's \d+", refusal)
     assert f"paceline accept-loss --data {data}" in refusal
     assert {file.name: file.read_bytes() for file in data.glob("log/*")} == before
 
     saved = json.loads(ask(data, "accept-loss", "--json").stdout)
     assert saved["lost_entries"] > 0
-    assert saved["entries"] + saved["lost_entries"] == entries or damage is cut_a_folder_that_has_only_its_stores
+    assert saved["entries"] + saved["lost_entries"] == entries or damage is delete_the_log_and_its_receipt
     assert ask(data, "verify").exit_code == 0
     assert len(json.loads(ask(data, "replay", "--json").stdout)["jobs"]) in jobs_left
     if damage is flip_a_late_length:
