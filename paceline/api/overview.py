@@ -4,6 +4,7 @@ import time
 from itertools import islice, pairwise
 from typing import Annotated
 
+import msgspec
 from msgspec import Meta, Struct
 
 from paceline.api.calls import AtParams, Call, Params, existing
@@ -81,7 +82,8 @@ class NodeRun(Struct, kw_only=True):
 async def get_overview(call: Call, params: AtParams) -> Overview:
     """Get totals and pools. In a large cell they may lag by some seconds; `seq` says what they reflect."""
     listing, cell, began = await call.view(params.at), call.bus.topics.cell, call.queries.keyframes.began
-    return await call.survey(listing, lambda survey: _overview(survey, cell, began), may_lag=True)
+    overview = await call.survey(listing, lambda survey: _overview(survey, cell, began), may_lag=True)
+    return overview if params.at else msgspec.structs.replace(overview, leader=await call.bus.acting_leader())
 
 
 def _overview(survey: Survey, cell: str, began: int | None) -> Overview:

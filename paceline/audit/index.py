@@ -10,6 +10,7 @@ from pathlib import Path
 
 from paceline.audit.source import Source
 from paceline.events.bus.base import Bus
+from paceline.events.journal import JournalError
 from paceline.events.journal_format import HASH_SIZE
 from paceline.events.journal_reader import Progress, journal_of, read_rounds
 from paceline.projections.moment import PRESENT, Moment
@@ -37,21 +38,25 @@ async def open_index(
 
 
 async def catch_up(projection: Projection, bus: Bus, moment: Moment, progress: Progress | None) -> None:
-    """Read no further than the moment needs, so that what lies before any damage can still be asked about."""
+    """Damage after the moment is no error. A time is read past, since the journal's may step back and pass it again."""
 
     def reached() -> bool:
         cell, position = projection.state.cell, projection.position
         return position.seq > 0 and (moment.precedes(cell.seq, cell.time) or moment.precedes(position.seq + 1, 0))
 
-    if reached():
+    if moment.time is None and reached():
         return
-    async with aclosing(read_rounds(bus, projection.position, progress)) as rounds:
-        async for whole in rounds:
-            projection.apply(whole)
-            if reached():
-                break
-            if projection.unsaved_rounds >= ROUNDS_PER_SAVE:
-                projection.save()
+    try:
+        async with aclosing(read_rounds(bus, projection.position, progress)) as rounds:
+            async for whole in rounds:
+                projection.apply(whole)
+                if moment.time is None and reached():
+                    break
+                if projection.unsaved_rounds >= ROUNDS_PER_SAVE:
+                    projection.save()
+    except JournalError:
+        if not reached():
+            raise
     projection.save()
 
 

@@ -12,6 +12,7 @@ from msgspec import Struct
 from paceline.audit.ledger import Ledger, RunRecord, current_until
 from paceline.events.bus.base import Bus
 from paceline.events.errors import InputError
+from paceline.events.incidents import ClockFollowed
 from paceline.events.journal_reader import Progress, read_rounds
 from paceline.events.specs import DAY, HOUR, SECOND
 from paceline.events.units import json_amount
@@ -116,6 +117,15 @@ async def measure_usage(
     async with aclosing(read_rounds(bus, progress=progress)) as rounds:
         async for whole in rounds:
             began, entries = whole.time if began is None else began, whole.position.seq
+            for event in () if until.precedes(whole.seq, 0) else whole.decisions:
+                if isinstance(event, ClockFollowed) and (event.measured or event.by < 0):
+                    # Nobody is billed for a step: live runs are charged up to it, and again from where it lands.
+                    left = whole.time - event.by * event.measured
+                    if start is not None:
+                        meter.add(ledger.runs.values(), start, min(left, until.time or left))
+                        start = min(start, whole.time) if since.time is None else start
+                    for run in ledger.runs.values():
+                        run.start = whole.time
             if until.precedes(whole.seq, whole.time):
                 reached = reached if end is None else end
                 break

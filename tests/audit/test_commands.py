@@ -155,7 +155,7 @@ def test_a_damaged_archive_names_the_last_good_entry_and_gives_up_the_rest(
     assert not list(Path().glob("*t.csv*"))
     assert ask("get jobs --archive bad --at 5") == ask("get jobs --archive past --at 5")
     assert ask("restore bad --at 5 --data restored")["hash"] == ask("verify --archive first-five")["hash"]
-    assert ask("restore small --data restored")["hash"] == ask("verify --data restored")["hash"]
+    assert ask("verify --data restored")["entries"] == 6, "the restore adds the round that pauses the cell"
     assert "already has a journal" in paceline("restore small --data restored", 1).stderr
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from paceline.audit.usage import Meter, measure_usage
 from paceline.audit.verification import RulesAudit, verify_journal
 from paceline.events import decisions as d
 from paceline.events.bus.base import Bus, Message
@@ -123,6 +124,11 @@ async def test_a_step_that_lasts_is_followed_and_deadlines_count_only_elapsed_ti
         await machines.let_pass(9 * HOUR)
         assert (await machines.ends()).count("fired") == len(missed_midnight) + 1
     await machines.check_replay()
+    (row,) = (
+        await measure_usage(machines.bus, Meter([]), until=Moment(seq=(await rounds_of(machines.bus))[-1].seq))
+    ).rows
+    assert row.used["cpu"] == pytest.approx(2 * 12 * 3600, abs=600), "two runs that no node ever reports as ended"
+    assert {job.name: job.state for job in (await replay_bus(machines.bus, moment)).jobs}["queued"] == "pending"
     async with open_projection(machines.bus, tmp_path / "api") as projection:
         for whole in await rounds_of(machines.bus):
             projection.apply(whole)
