@@ -48,6 +48,7 @@ class RulesAudit:
     def check(self, whole: Round) -> None:
         if self._wanted:
             self._look_for_job(whole)
+        self._checker.note_engine(whole.engine)
         self._checker.check(whole.seq, whole.time, whole.decisions)
         if self._redecider and (difference := self._redecider.check(whole)):
             self._note(difference)

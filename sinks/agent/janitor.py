@@ -35,6 +35,7 @@ class Janitor:
         self._erased = agent_folder / ERASED
         self._retention = retention
         self._remains: dict[str, _Remains] = {}
+        self._booted_at = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
     def sweep(self, held: Collection[str], held_at: float) -> None:
         """Spares the `held` folders, and those that ended after that list was made. It blocks: use a thread."""
@@ -43,7 +44,8 @@ class Janitor:
         self._survey()
         loose = [name for name, remains in self._remains.items() if name not in held and remains.ended < held_at]
         loose.sort(key=lambda name: self._remains[name].ended)
-        oldest_kept = time.time() - self._retention.age / SECOND
+        now = min(time.time(), self._booted_at + time.clock_gettime(time.CLOCK_BOOTTIME))  # a clock's step ages no log
+        oldest_kept = now - self._retention.age / SECOND
         expired = sum(self._remains[name].ended < oldest_kept for name in loose)
         dropped = max(expired, len(loose) - self._retention.runs)
         for name in loose[:dropped]:

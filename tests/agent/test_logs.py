@@ -162,3 +162,12 @@ def test_a_frame_that_is_half_written_is_left_for_the_next_read(tmp_path: Path) 
         Piece("stdout", b"one"),
         Piece("stdout", b"two"),
     ]
+
+
+def test_a_clock_that_steps_ahead_clears_no_log_away(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    (folder := tmp_path / RUNS / "cell.1").mkdir(parents=True)
+    (folder / ENDED).touch()
+    janitor, next_year = Janitor(tmp_path, Retention()), time.time() + 365 * 86_400
+    monkeypatch.setattr(time, "time", lambda: next_year)
+    janitor.sweep((), next_year)
+    assert folder.exists()

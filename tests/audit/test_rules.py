@@ -81,6 +81,9 @@ ENGINES = {
     "overfills a node": Broken(
         cell(submit(0, "a", instances=5)), believing("nodes.0.resources", {"cpu": 8}), "was given 5 cpu"
     ),
+    "ignores max_tasks": Broken(
+        cell(submit(0, "a", instances=3), max_tasks=2), believing("nodes.0.max_tasks", 9), "was given 3 task slots"
+    ),
     "shares a whole GPU": Broken(
         cell(submit(0, "a", instances=2, resources={"gpu": 1}), resources=GPUS),
         None,
@@ -308,6 +311,35 @@ def test_contended_clusters_keep_the_rules(tmp_path: Path) -> None:
     reports = [audited(record(contended(seed), tmp_path / str(seed))) for seed in range(6)]
     assert [report.violations for report in reports] == [[]] * len(reports)
     assert {"priority", "reservation", "entitlement"} <= {each.rule for report in reports for each in report.evictions}
+
+
+def test_claims_on_task_slots_keep_the_rules(tmp_path: Path) -> None:
+    scenarios = [contended(seed) for seed in range(6)]
+    for node in (node for scenario in scenarios for node in scenario["nodes"]):
+        node["max_tasks"] = 3
+    reports = [audited(record(scenario, tmp_path / str(seed))) for seed, scenario in enumerate(scenarios)]
+    assert [report.violations for report in reports] == [[]] * len(reports)
+    assert any("task slots" in each.grounds for report in reports for each in report.evictions)
+
+
+def test_a_journal_from_before_task_slots_may_pass_them(tmp_path: Path) -> None:
+    rounds = rounds_in(run_engine(ENGINES["ignores max_tasks"], tmp_path / "new"))
+    with writing_archive(tmp_path / "old") as archive:
+        chain = Chain(START, "cell", engine="0.1.0+0123456789ab")
+        for entry in (entry for whole in rounds for entry in chain.seal(whole.time, whole.inputs, whole.decisions)):
+            archive.add(entry)
+    assert audited(tmp_path / "old").violations == []
+
+
+def test_namesakes_in_two_pools_keep_the_rules(tmp_path: Path) -> None:
+    steps = [
+        submit(0, name, pool=pool, **keys)
+        for pool, node in (("/a", "n-0"), ("/b", "n-1"))
+        for name, keys in (("db", {"type": "stateful", "require": {"node": node}}), ("app", {"affinity": ["db"]}))
+    ]
+    journal = record(cell(*steps, {"at": 5, "cancel": "/a/db"}, nodes=2, pools=TWO_POOLS), tmp_path / "journal")
+    placed = [each.nodes for whole in rounds_in(journal) for each in whole.decisions if isinstance(each, d.RunsPlaced)]
+    assert (sorted(placed), audited(journal).violations) == ([["n-0"], ["n-0"], ["n-1"], ["n-1"]], [])
 
 
 def test_the_engine_version_covers_all_that_the_core_imports(tmp_path: Path) -> None:

@@ -3,8 +3,10 @@
 import json
 import time
 
+from paceline.audit.transfer import RESTORE
 from paceline.events import decisions as d
 from paceline.events import inputs as i
+from paceline.events.incidents import CellRestored, ClockFollowed, ClockRead, ClockStepped, InputsMissed, TopicSeen
 from paceline.events.journal import Position
 from paceline.events.journal_writer import Chain
 from paceline.events.manifests import parse_node
@@ -12,6 +14,7 @@ from paceline.events.requests import parse_request
 from paceline.events.specs import DAY, HOUR, SECOND
 from paceline.processors.core.engine import Core
 from paceline.processors.cron_clock import CronClock
+from paceline.projections.evolve import evolve
 from paceline.projections.recall import Recall
 from paceline.projections.state import State
 
@@ -56,6 +59,21 @@ class Story:
     def wait(self, seconds):
         self.round(i.Wake(), after=seconds)
 
+    def follow_clock(self, by):
+        self._now += by
+        self._core = Core(self.state)
+        marker = i.EpochStarted(leader="story"), ClockRead(boot="sample", booted_at=self._now - DAY)
+        self.round(*marker, ClockFollowed(by=by, measured=True))
+
+    def restore(self):
+        """No scheduler decides this round."""
+        restored = CellRestored(at=self._now, fence_base=self._now, next_run=self.state.cell.next_run)
+        chain = Chain(self._chain.tip, "sample", engine=RESTORE)
+        self.entries += chain.seal(self._now, [i.Input(i.EpochStarted(leader=RESTORE))], [restored])
+        evolve(self.state, restored)
+        self._core, self._chain = Core(self.state), Chain(chain.tip, "sample")
+        self.round(i.EpochStarted(leader="story"))
+
     def tick(self):
         self.round(*CronClock().due(self.state, self._now))
 
@@ -83,7 +101,7 @@ def _eviction(story):
     story.submit("claimant", cpu=4, instances=2, gang=True, pool="/ml")
     story.wait(31)
     story.confirm_stops()
-    story.ask(apply={"kind": "Pool", "name": "/ml", "policy": "elastic-tiresias"})
+    story.ask(apply={"kind": "Pool", "name": "/ml", "policy": "elastic-tiresias", "max_time_limit": "7d"})
 
 
 def _long_running(story):
@@ -113,6 +131,13 @@ def _training(story):
         story.round(i.ProgressReported(runs=story.runs("model")[:1], fractions=[fraction]), after=1800)
 
 
+def _incidents(story):
+    story.round(TopicSeen(topic="paceline.requests"), InputsMissed(topic="paceline.requests", count=3))
+    story.round(ClockStepped(by=HOUR))
+    story.follow_clock(HOUR)
+    story.restore()
+
+
 def _leaving(story):
     [node] = story.state.nodes
     story.round(i.NodeInventory(node=node, seq=story.state.cell.seq, runs=[999]))
@@ -130,7 +155,7 @@ def every_event():
     story.round(i.NodesUp(nodes=[parse_node({"name": name, **NODE}) for name in ("n1", "n2")]))
     story.ask(configure={"hold_after": "1m"})
     story.ask(apply={"kind": "Pool", "name": "/ml", "reservation": {"cpu": 8}})
-    for chapter in (_batch, _eviction, _long_running, _training, _leaving):
+    for chapter in (_batch, _eviction, _long_running, _training, _incidents, _leaving):
         chapter(story)
         story.cancel_all()
     return story.entries

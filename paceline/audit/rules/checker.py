@@ -42,6 +42,12 @@ class RuleChecker:
         self._evicted: list[_Evicted] = []
         self._shaken_gangs: dict[Job, None] = {}
 
+    def note_engine(self, engine: str) -> None:
+        """Version 0.1 did not bound a node's tasks. A round that no scheduler wrote has no version."""
+        bounds_tasks = not engine.startswith("0.1.")
+        if "+" in engine and bounds_tasks != self._cluster.bounds_tasks:
+            self._cluster.count_slots(bounds_tasks, self._cluster.nodes.values())
+
     def check(self, seq: int, time: int, decisions: Iterable[d.Decision]) -> None:
         self._cluster.seq, self._cluster.now = seq, time
         for decision in decisions:
@@ -82,7 +88,7 @@ class RuleChecker:
 
     def _stop(self, job: Job, event: d.RunsStopping | d.RunsEnded) -> None:
         if event.outcome == "preempted" and isinstance(event, d.RunsStopping):
-            claimant = self._cluster.find(event.reason.claimant)
+            claimant = self._cluster.with_uid(event.reason.claimant)
             if self._open and self._open[0].claimant is not claimant:
                 self._close_claim([])
             self._open.append(evicted := _Evicted(event, job, claimant))

@@ -1,14 +1,17 @@
 """The checker's own picture of a cell: who holds what, and who waits."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+
+from msgspec.structs import replace
 
 from paceline.events.specs import (
     DEFAULT_POOL,
     DEVICE,
     NODE_LABEL,
     ROOT_POOL,
+    TASK_SLOTS,
     JobSpec,
     NodeSpec,
     PoolSpec,
@@ -20,6 +23,7 @@ from paceline.events.specs import (
 )
 
 OVERCOMMITTED = ("cpu", "memory")
+PLENTY = 1 << 40
 
 Amounts = defaultdict[str, int]
 
@@ -37,6 +41,12 @@ def add(total: Amounts, amounts: Resources, times: int = 1) -> None:
 def ancestry(pool: str) -> tuple[str, ...]:
     """The pool and those above it, but for the root."""
     return () if pool == ROOT_POOL else (pool, *ancestry(parent_pool(pool)))
+
+
+def as_checked(spec: JobSpec, principal: str) -> JobSpec:
+    """With all that the journal leaves implied: the task slot that each instance takes, and whose rights it has."""
+    groups = tuple(replace(group, resources=group.resources | {TASK_SLOTS: 1}) for group in spec.groups)
+    return replace(spec, groups=groups, run_as=spec.run_as or principal)
 
 
 class Job:
@@ -81,7 +91,7 @@ class Node:
     """`lent` is the cpu and memory of its revocable runs, which `used` leaves out."""
 
     def __init__(self, spec: NodeSpec) -> None:
-        self.spec = spec
+        self.spec, self.slots = spec, PLENTY
         self.up, self.draining = True, False
         self.runs: dict[int, Run] = {}
         self.used, self.lent = no_amounts(), no_amounts()
@@ -101,9 +111,8 @@ class Node:
         return [device for device in range(count) if device not in self.spec.failed_gpus]
 
     def capacity(self) -> Resources:
-        if self.spec.failed_gpus:
-            return self.spec.resources | {"gpu": DEVICE * len(self.working_devices())}
-        return self.spec.resources
+        gpus = {"gpu": DEVICE * len(self.working_devices())} if self.spec.failed_gpus else {}
+        return self.spec.resources | gpus | {TASK_SLOTS: self.slots}
 
     def hold(self, run: Run, times: int) -> None:
         for resource, amount in run.need.items():
@@ -132,18 +141,41 @@ class Cluster:
         self.pools = {name: PoolSpec(name=name) for name in (ROOT_POOL, DEFAULT_POOL)}
         self.nodes: dict[str, Node] = {}
         self.jobs: dict[int, Job] = {}
-        self.named: dict[str, Job] = {}
-        self.volumes: dict[tuple[str, int], str] = {}  # the node, by job name and instance
+        self.named: defaultdict[str, list[Job]] = defaultdict(list)
+        self.volumes: defaultdict[tuple[str, str], dict[int, str]] = defaultdict(dict)  # by pool, name and instance
         self.accounts: defaultdict[str | tuple[str, str], Account] = defaultdict(Account)  # by pool, or pool and owner
         self.promisees: set[Job] = set()
         self.shunning: set[Job] = set()  # the jobs with an anti-affinity
         self.rooted: set[Job] = set()  # the daemons and stateful jobs
         self.next_run = 1
+        self.bounds_tasks = True
         self.fits: dict[object, int] = {}  # how many of a shape the empty cluster takes, until the nodes change
 
-    def find(self, reference: str) -> Job | None:
-        job = self.named.get(reference.partition("@")[0])
-        return job if job and reference in (job.uid, job.spec.name) else None
+    def with_uid(self, uid: str) -> Job | None:
+        return next((job for job in self.named.get(uid.partition("@")[0], ()) if job.uid == uid), None)
+
+    def meant_by(self, job: Job, reference: str) -> list[Job]:
+        """Those that an affinity rule names: of several, the nearest to the job in principal and then in pool."""
+        pool, slash, last = reference.rpartition("/")
+        found = [
+            other
+            for other in self.named.get(last.partition("@")[0], ())
+            if last in (other.uid, other.spec.name) and not (slash and other.spec.pool != f"/{pool.strip('/')}")
+        ]
+
+        def nearness(other: Job) -> int:
+            return (other.principal == job.principal) * (1 + (other.spec.pool == job.spec.pool))
+
+        return [other for other in found if nearness(other) == max(map(nearness, found))]
+
+    def count_slots(self, bounds_tasks: bool, nodes: Iterable[Node]) -> None:
+        self.bounds_tasks = bounds_tasks
+        for node in nodes:
+            node.slots = node.spec.task_slots if bounds_tasks else PLENTY
+        self.fits.clear()
+
+    def homes_of(self, job: Job) -> dict[int, str]:
+        return job.homes if job.spec.type == "daemon" else self.volumes.get((job.spec.pool, job.spec.name), {})
 
     def accounts_of(self, job: Job) -> list[Account]:
         return [self.accounts[key] for pool in ancestry(job.spec.pool) for key in (pool, (pool, job.owner))]
@@ -155,7 +187,6 @@ class Cluster:
         """The instances of daemons and stateful jobs that are due back on their node, and may have room kept there."""
         for job in self.rooted:
             going = {run.instance for run in job.members()}
-            for instance in range(job.size):
-                node = job.homes.get(instance) or self.volumes.get((job.spec.name, instance))
-                if node and instance not in going and not job.ending:
+            for instance, node in sorted(self.homes_of(job).items()):
+                if node and instance < job.size and instance not in going and not job.ending:
                     yield job, instance, node

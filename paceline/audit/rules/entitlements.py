@@ -15,7 +15,6 @@ from paceline.events.specs import CORE, DEVICE, ROOT_POOL, JobSpec, Resources, T
 
 _WHOLE = {"cpu": CORE, "gpu": DEVICE}
 _RIGID_POLICIES = ("fifo", "srjf", "tiresias")
-_PLENTY = 1 << 40
 
 
 class Range(NamedTuple):
@@ -155,7 +154,7 @@ def _could_grow(cluster: Cluster, job: Job, training: Training) -> int:
 
 
 def _fit_on_empty(cluster: Cluster, spec: JobSpec, need: Resources) -> int:
-    key = repr((need, spec.require, spec.avoid, spec.tolerations, bool(spec.image), spec.pool))
+    key = repr((need, spec.require, spec.avoid, spec.tolerations, bool(spec.image), spec.pool, spec.run_as))
     if key not in cluster.fits:
         usable = (node for node in cluster.nodes.values() if not obstacle_on(cluster, node, spec, "gpu" in need))
         cluster.fits[key] = sum(_times_on_empty(node, need) for node in usable)
@@ -167,4 +166,4 @@ def _times_on_empty(node: Node, need: Resources) -> int:
     times = [capacity.get(resource, 0) // amount for resource, amount in need.items() if amount]
     if 0 < need.get("gpu", 0) < DEVICE:
         times.append(len(node.working_devices()) * (DEVICE // need["gpu"]))
-    return min(times, default=_PLENTY)
+    return min(times)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import repeat
 
-from paceline.audit.rules.cluster import Cluster, Job, Node, Run, add, no_amounts
+from paceline.audit.rules.cluster import Cluster, Job, Node, Run, add, as_checked, no_amounts
 from paceline.events import decisions as d
 from paceline.events.incidents import ClockFollowed
 from paceline.events.specs import Resources
@@ -20,16 +20,19 @@ def fold(cluster: Cluster, event: d.Decision) -> None:
         case d.RunsStopping():
             _stop(cluster, cluster.jobs[event.job], event.runs)
         case d.JobAccepted():
-            job = Job(event.job, event.spec, event.owner, event.principal, cluster.now)
+            job = Job(event.job, as_checked(event.spec, event.principal), event.owner, event.principal, cluster.now)
             job.held_back = bool(event.after)
-            cluster.jobs[event.job] = cluster.named[event.spec.name] = job
+            cluster.jobs[event.job] = job
+            cluster.named[event.spec.name].append(job)
             _note_shunning(cluster, job)
             if event.spec.type in ("daemon", "stateful"):
                 cluster.rooted.add(job)
         case d.JobEnded():
             job = cluster.jobs.pop(event.job)
             _promise(cluster, job, [])
-            cluster.named.pop(job.spec.name, None)
+            cluster.named[job.spec.name].remove(job)
+            if not cluster.named[job.spec.name]:
+                del cluster.named[job.spec.name]
             cluster.shunning.discard(job)
             cluster.rooted.discard(job)
         case d.Answered() | d.JobsWaiting():
@@ -50,7 +53,7 @@ def _change_job(cluster: Cluster, job: Job, event: d.Decision) -> None:
     _restart_clock(cluster, job)
     match event:
         case d.JobUpdated():
-            job.spec = job.specs[event.version] = event.spec
+            job.spec = job.specs[event.version] = as_checked(event.spec, job.principal)
             _note_shunning(cluster, job)
         case d.JobScaled():
             job.size = event.instances
@@ -85,6 +88,7 @@ def _change_cell(cluster: Cluster, event: d.Decision) -> None:
             for spec in event.nodes:
                 node = cluster.nodes.setdefault(spec.name, Node(spec))
                 node.spec, node.up = spec, True
+                cluster.count_slots(cluster.bounds_tasks, [node])
         case d.NodesLost():
             for name in event.nodes:
                 cluster.nodes[name].up, cluster.nodes[name].measured = False, None
@@ -105,10 +109,11 @@ def _change_cell(cluster: Cluster, event: d.Decision) -> None:
 def _change_terms(cluster: Cluster, event: d.Decision) -> None:
     match event:
         case d.VolumesCreated():
-            cluster.volumes |= {(volume.name, volume.instance): volume.node for volume in event.volumes}
+            for volume in event.volumes:
+                cluster.volumes[volume.pool, volume.name][volume.instance] = volume.node
         case d.VolumesDeleted():
             for volume in event.volumes:
-                del cluster.volumes[volume.name, volume.instance]
+                del cluster.volumes[volume.pool, volume.name][volume.instance]
         case d.PoolSet():
             cluster.pools[event.spec.name] = event.spec
         case d.PoolDeleted():

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from paceline.audit.rules.cluster import OVERCOMMITTED, Cluster, Job, Node, Run, ancestry
 from paceline.audit.rules.findings import Breach
 from paceline.events.decisions import RunsPlaced
+from paceline.events.principals import RESERVED_NAMES
 from paceline.events.specs import DEVICE, GPU_MODEL_LABEL, JobSpec, device_numbers
 from paceline.events.units import show_amount
 
@@ -17,6 +18,8 @@ def before_start(cluster: Cluster, job: Job, event: RunsPlaced) -> Iterator[Brea
         yield Breach("record", "its instances, nodes and devices differ in number")
     if event.first_run < cluster.next_run:
         yield Breach("twice", f"the run number {event.first_run} was used before")
+    if cluster.settings.paused:
+        yield Breach("order", "it started while the cell was paused")
     if job.held_back or job.ending:
         yield Breach("order", "it started " + ("while it was ending" if job.ending else "before what it comes after"))
     for instance, count in Counter(event.instances).items():
@@ -56,6 +59,8 @@ def obstacle_on(cluster: Cluster, node: Node, spec: JobSpec, takes_gpu: bool) ->
         return "was lost"
     if not node.is_open:
         return "was closed to new work"
+    if node.spec.admins_only and spec.run_as not in RESERVED_NAMES:
+        return "cannot confine a user's tasks"
     for key, values in spec.require.items():
         if node.label(key) not in values:
             return f"lacks the required label {key}={'|'.join(values)}"
@@ -116,7 +121,7 @@ def _home(cluster: Cluster, run: Run) -> Iterator[Breach]:
     if run.spec.type == "daemon":
         if sum(other.job is job for other in run.node.runs.values()) > 1:
             yield Breach("constraint", f"the daemon runs twice on {name}")
-    elif (home := cluster.volumes.get((job.spec.name, run.instance))) != name:
+    elif (home := cluster.homes_of(job).get(run.instance)) != name:
         yield Breach("constraint", f"instance {run.instance} started on {name}, and its volume is on {home or 'none'}")
 
 
@@ -164,13 +169,14 @@ def _neighbours(cluster: Cluster, job: Job, spec: JobSpec, new: list[Run]) -> It
         return [run.node.label(key) in taken - {None} for run in new]
 
     for rule in spec.affinity if new else ():
-        if not all(beside(cluster.find(rule.job), rule.topology)):
+        near = cluster.meant_by(job, rule.job)
+        if not all(beside(near[0] if len(near) == 1 else None, rule.topology)):
             yield Breach("constraint", f"it is not on a {rule.topology} that {rule.job} is on")
-    apart = [(cluster.find(rule.job), rule) for rule in spec.anti_affinity]
+    apart = [(other, rule) for rule in spec.anti_affinity for other in cluster.meant_by(job, rule.job)]
     for other in sorted(cluster.shunning, key=lambda each: each.uid):
-        apart += [(other, rule) for rule in other.spec.anti_affinity if rule.job in (job.uid, spec.name)]
+        apart += [(other, rule) for rule in other.spec.anti_affinity if job in cluster.meant_by(other, rule.job)]
     for shunned, rule in apart if new else ():
-        if shunned and any(beside(shunned, rule.topology)):
+        if any(beside(shunned, rule.topology)):
             yield Breach("constraint", f"it shares a {rule.topology} with {shunned.spec.name}")
 
 
