@@ -184,12 +184,12 @@ def mapping(value: object, most: int = MAX_ITEMS) -> dict[Any, Any]:
     return value
 
 
-def map_of(read_key: Reader[str], read_value: Reader[T]) -> Reader[dict[str, T]]:
+def map_of(read_key: Reader[str], read_value: Reader[T], most: int = MAX_ITEMS) -> Reader[dict[str, T]]:
     """A mapping whose keys the user chooses."""
 
     def read(value: object) -> dict[str, T]:
         entries = {}
-        for key, item in mapping(value).items():
+        for key, item in mapping(value, most).items():
             try:
                 entries[read_key(key)] = read_value(item)
             except FieldError as error:

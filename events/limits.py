@@ -21,6 +21,8 @@ MAX_LABEL_VALUE = 1024
 MAX_TEXT = 128 * 1024 - 1  # Linux's bound on one argument or variable
 MAX_ITEMS = 10_000  # in any one list or mapping of a manifest
 MAX_GROUPS = 1000
+MAX_AFFINITIES = 64
+MAX_TOPOLOGIES = 16  # in `max_per`
 MAX_RESOURCE_KINDS = 64
 
 MAX_INSTANCES = 1_000_000

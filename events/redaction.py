@@ -17,20 +17,20 @@ _OF_REJECTIONS = {
     "too_large": "the request is too large",
     "quarantined": "the request crashed the scheduler, and was set aside",
     "id_reused": "its id was used for another request",
-    "read_only": "its sender's role changes nothing",
+    "read_only": "the role of {sender} changes nothing",
     "not_manager": "only a manager of the pool may ask for this",
-    "not_submitter": "its sender is not among the `submitters` or `managers` of the pool",
+    "not_submitter": "{sender} is not among the `submitters` or `managers` of the pool",
     "not_yours": "the job or volume of that name is another principal's",
-    "owner_not_allowed": "it names another owner, and its sender is not among the `delegates` of the pool",
-    "needs_grant": "it asks for something that the pool does not grant to its sender",
+    "owner_not_allowed": "it names another owner, and {sender} is not among the `delegates` of the pool",
+    "needs_grant": "it asks for something that the pool does not grant to {sender}",
     "unknown_pool": "there is no such pool",
-    "unknown_dependency": "`after` names no job of its sender's; another's needs its uid, or POOL/NAME",
+    "unknown_dependency": "`after` names no job of {sender}; another's needs its uid, or POOL/NAME",
     "ambiguous": "a name in it could mean several jobs; give a uid, or POOL/NAME",
     "name_taken": "a live job in its pool has that name, and runs something else",
     "job_ending": "the job of that name is still stopping",
     "fixed_field": "it changes what is fixed while the job lives",
     "over_limit": "it can never fit under a limit of its pool",
-    "over_quota": "its sender has reached `max_live_jobs` or `max_stored_bytes`",
+    "over_quota": "{sender} has reached `max_live_jobs` or `max_stored_bytes`",
     "pool_stopped": "its pool takes no new jobs",
     "pool_has_children": "its pool has pools under it",
     "volume_in_other_pool": "the volumes of that name belong to another pool",
@@ -46,8 +46,8 @@ def public_reason(reason: Reason) -> Reason:
     return replace(reason, text=_OF_RUNS[reason.code]) if reason.code in _OF_RUNS else reason
 
 
-def public_rejection(code: str | None) -> str:
-    return _OF_REJECTIONS.get(code or "", "the request was rejected")
+def public_rejection(code: str | None, sender: str) -> str:
+    return _OF_REJECTIONS.get(code or "", "the request was rejected").format(sender=sender)
 
 
 def may_quote_manifest(answer: Answered) -> bool:
@@ -57,4 +57,6 @@ def may_quote_manifest(answer: Answered) -> bool:
 
 
 def public_answer(answer: Answered) -> str:
-    return answer.summary or public_rejection(answer.code) if may_quote_manifest(answer) else answer.reason
+    if not may_quote_manifest(answer):
+        return answer.reason
+    return answer.summary or public_rejection(answer.code, answer.principal)

@@ -67,7 +67,10 @@ def _describe(job: Job, event: d.Decision, now: int) -> tuple[str, str]:
         case d.JobScaled():
             return "scaled", f"from {job.instances} to {event.instances} instances"
         case d.JobReleased():
-            return "released", "all that it waited for has succeeded"
+            return (
+                "released",
+                "all that it waited for has succeeded" if job.parent is None else "the last copy has ended",
+            )
         case d.JobEnding() | d.JobEnded():
             name: str = event.state if isinstance(event, d.JobEnded) else "ending"
             return name, event.reason.text if event.reason else "every instance succeeded"

@@ -15,6 +15,10 @@ class Reference(NamedTuple):
     name: str
     uid: str
 
+    @property
+    def is_bare(self) -> bool:
+        return not (self.pool or self.uid)
+
 
 class Namesake(NamedTuple):
     """A job that bears or bore a name. A rejected one has no uid and no pool."""
@@ -52,7 +56,7 @@ def choose(reference: Reference, namesakes: list[Namesake], caller: str, owner: 
 
     Of those it means the latest, unless another still lives. `owner` is whom the caller acts for.
     """
-    if reference.uid or reference.pool:
+    if not reference.is_bare:
         meant = (each for each in namesakes if reference.uid in ("", each.uid) and reference.pool in ("", each.pool))
         return max(meant, default=None)
     own = [each for each in namesakes if each.principal == caller]

@@ -9,7 +9,16 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from paceline.events.decisions import Answered, JobState, Measurement
-from paceline.events.inputs import CancelJob, Input, ReleaseInstance, Request, ScaleJob, SteerRollout, SubmitJob
+from paceline.events.inputs import (
+    CancelJob,
+    DeleteVolumes,
+    Input,
+    ReleaseInstance,
+    Request,
+    ScaleJob,
+    SteerRollout,
+    SubmitJob,
+)
 from paceline.events.specs import DAY
 from paceline.projections.names import Namesake, Reference, job_number, parse_reference
 from paceline.projections.state import Job
@@ -77,6 +86,6 @@ def wanted(inputs: Iterable[Input]) -> tuple[set[RequestKey], set[str]]:
             requests.add((each.principal, event.id))
         if isinstance(event, SubmitJob):
             jobs.update(event.spec.after, [event.spec.name] if event.spec.training else [])
-        elif isinstance(event, CancelJob | ScaleJob | SteerRollout | ReleaseInstance):
+        elif isinstance(event, CancelJob | ScaleJob | SteerRollout | ReleaseInstance | DeleteVolumes):
             jobs.add(event.job)
     return requests, {each.uid or each.name for each in map(parse_reference, jobs)}

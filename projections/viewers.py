@@ -22,7 +22,7 @@ class Viewer(NamedTuple):
     def job(self, job: JobView) -> JobView:
         if job.reason is None:
             return job
-        text = public_rejection(job.code) if job.state == "rejected" else public_text(job.code, job.reason)
+        text = public_rejection(job.code, job.owner) if job.state == "rejected" else public_text(job.code, job.reason)
         return job if text == job.reason or self.is_insider(job) else replace(job, reason=text)
 
     def line(self, line: HistoryLine, is_insider: bool) -> HistoryLine:
@@ -31,7 +31,7 @@ class Viewer(NamedTuple):
             return line
         if line.event in ("requested", "rejected"):
             sender = line.principal or ""
-            is_insider, text = self.may_read_manifest(sender, sender, ROOT_POOL), public_rejection(reason.code)
+            is_insider, text = self.may_read_manifest(sender, sender, ROOT_POOL), public_rejection(reason.code, sender)
         else:
             text = public_text(reason.code, reason.text)
         if is_insider or text == reason.text:

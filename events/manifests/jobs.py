@@ -74,7 +74,7 @@ JOB_KEYS: dict[str, Reader[Any]] = {
     "require": placement.selector,
     "avoid": placement.selector,
     "tolerations": placement.tolerations,
-    "max_per": map_of(placement.topology, _count),
+    "max_per": map_of(placement.topology, _count, limits.MAX_TOPOLOGIES),
     "within": placement.topology,
     "affinity": placement.affinities,
     "anti_affinity": placement.affinities,

@@ -1,6 +1,7 @@
 """Readers for the keys that say where a job may run, in our forms and in those of Kubernetes."""
 
 from paceline.events.fields import FieldError, Reader, list_of, map_of, one_of, read_keys, text
+from paceline.events.limits import MAX_AFFINITIES
 from paceline.events.manifests.values import job_reference, label_key, label_value, label_values
 from paceline.events.specs import NODE_LABEL, Affinity, Selector
 
@@ -68,4 +69,4 @@ def _affinity(value: object) -> Affinity:
     return Affinity(fields["job"], fields.get("topology") or fields.get("topologyKey", NODE_LABEL))
 
 
-affinities = list_of(_affinity)
+affinities = list_of(_affinity, MAX_AFFINITIES)

@@ -1,11 +1,14 @@
 """The aiohttp application."""
 
+import asyncio
+
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from paceline.api.access import guard
 from paceline.api.auth import GATE, PRINCIPAL, Gate
 from paceline.api.calls import REFLECTED, SURVEYOR, Call, Route, params_reader
+from paceline.api.dry_run import DRY_RUN_TURN
 from paceline.api.openapi import openapi_document
 from paceline.api.problems import json_response, problems_as_json
 from paceline.api.routes import OPENAPI_PATH, ROUTES
@@ -36,6 +39,7 @@ def create_app(queries: Queries, bus: Bus, token: str, logs: LogFetcher, monitor
     app[GATE] = Gate(bus, token)
     app.cleanup_ctx.append(app[GATE].watching)
     app[SURVEYOR] = Surveyor(queries)
+    app[DRY_RUN_TURN] = asyncio.Lock()
     instrument(app, monitor, queries, bus)
     app.router.add_get(HEALTH_PATH, get_health)
     app.router.add_get(READY_PATH, get_readiness)

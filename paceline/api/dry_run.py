@@ -4,6 +4,7 @@ import asyncio
 import time
 from typing import Any
 
+from aiohttp import web
 from msgspec.structs import replace
 
 from paceline.api.calls import Call, Params
@@ -21,14 +22,17 @@ from paceline.processors.core.rights import controls
 from paceline.projections.recall import EndedJob, Recall, wanted
 from paceline.projections.state import Job, State
 
+DRY_RUN_TURN = web.AppKey("dry_run_turn", asyncio.Lock)  # each takes a copy of the whole state
+
 
 async def dry_run(call: Call, params: Params) -> list[Preview]:
     """Say what a request, or each of a list in turn, would do now. The answer is always a list."""
     requests, _ = await read_requests(call)
-    await call.catch_up()
     events = [event for _, event in requests]
-    unpack, recall = pack_state(call.queries.state), _recall(call, events)
-    return await asyncio.to_thread(lambda: _rehearse(unpack(), events, call.principal, recall))
+    async with call.request.app[DRY_RUN_TURN]:
+        await call.catch_up()
+        unpack, recall = pack_state(call.queries.state), _recall(call, events)
+        return await asyncio.to_thread(lambda: _rehearse(unpack(), events, call.principal, recall))
 
 
 def _recall(call: Call, requests: list[RequestEvent]) -> Recall:

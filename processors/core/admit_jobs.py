@@ -48,27 +48,27 @@ def submit(world: World, request: SubmitJob, who: Principal) -> Grant:
         spec = replace(spec, run_as=run_as)
     if job:
         return _update(world, job, spec if spec.schedule else with_defaults(state, spec))
-    return granted(accept(world, spec, who.name, request.owner or who.name, request.id), "created")
+    return granted(accept(world, spec, who, request.owner or who.name, request.id), "created")
 
 
 def accept(
     world: World,
     spec: JobSpec,
-    principal: str,
+    who: Principal,
     owner: str,
     request: str,
     parent: int | None = None,
     replaces: Sequence[Job] = (),
 ) -> Job:
     """A schedule keeps its manifest as it is, and each copy gets the defaults of its own time."""
-    state = world.state
+    state, principal = world.state, who.name
     check_pool(world, spec)
     whole = with_defaults(state, spec)
     check_limits(world, whole, "")
     check_holdings(world, principal, "")
     if spec.type == "stateful":
         check_volumes(world, spec, principal)
-    earlier = [find_dependency(world, name, principal, owner, spec.pool) for name in spec.after]
+    earlier = [find_dependency(world, name, who, owner, spec.pool) for name in spec.after]
     number = state.cell.next_job
     world.emit(
         d.JobAccepted(
@@ -119,7 +119,7 @@ def _changes_in_what_runs(old: JobSpec, new: JobSpec) -> list[str]:
 
 
 def cancel(world: World, request: CancelJob, who: Principal) -> Grant:
-    job = find_job(world, request.job, who.name, request.owner) or live_job(world, request.job, who.name, request.owner)
+    job = find_job(world, request.job, who, request.owner) or live_job(world, request.job, who, request.owner)
     if isinstance(job, EndedJob):
         return Grant(job.uid.partition("@")[0], "unchanged", job.state, job.uid)
     if job.ending:
@@ -129,7 +129,7 @@ def cancel(world: World, request: CancelJob, who: Principal) -> Grant:
 
 
 def scale(world: World, request: ScaleJob, who: Principal) -> Grant:
-    job = live_job(world, request.job, who.name, request.owner)
+    job = live_job(world, request.job, who, request.owner)
     check_not_ending(job)
     if job.spec.schedule or job.spec.type == "daemon":
         kind = (
@@ -146,8 +146,13 @@ def scale(world: World, request: ScaleJob, who: Principal) -> Grant:
     scaled = replace(job.spec, groups=(*fixed, replace(last, instances=request.instances - others)))
     if scaled.training:
         pinned = replace(scaled.training, min_instances=request.instances, max_instances=request.instances)
-        changed = _update(world, job, replace(scaled, training=pinned)).change == "updated"
-        return granted(job, "scaled" if changed else "unchanged")
+        scaled = replace(scaled, training=pinned)
+    if request.instances > job.instances:  # its pool may have gained a limit since it was applied
+        scaled = replace(scaled, groups=with_defaults(world.state, scaled).groups)
+    if scaled.training or any(
+        new.resources != old.resources for new, old in zip(scaled.groups, job.spec.groups, strict=True)
+    ):
+        return granted(job, "scaled" if _update(world, job, scaled).change == "updated" else "unchanged")
     if request.instances == job.instances:
         return granted(job, "unchanged")
     check_limits(world, scaled, job.uid)

@@ -8,6 +8,7 @@ from paceline.processors.core.admit_jobs import check_not_ending, granted
 from paceline.processors.core.job_checks import check_limits
 from paceline.processors.core.lifecycle import stop_runs
 from paceline.processors.core.nodes import give_up_on
+from paceline.processors.core.pool_defaults import with_defaults
 from paceline.processors.core.references import find_volumes, live_job
 from paceline.processors.core.refusal import Grant, Refusal, did_you_mean
 from paceline.processors.core.rollout import roll_back
@@ -17,7 +18,7 @@ from paceline.projections.state import Job, Rollout
 
 
 def steer_rollout(world: World, request: SteerRollout, who: Principal) -> Grant:
-    job = live_job(world, request.job, who.name, request.owner)
+    job = live_job(world, request.job, who, request.owner)
     check_not_ending(job)
     if job.rollout is None:
         raise Refusal("invalid", f"{job.name} is no service, stateful job or daemon, so it has no rollout", job.uid)
@@ -25,7 +26,11 @@ def steer_rollout(world: World, request: SteerRollout, who: Principal) -> Grant:
         version = _version_to_restore(job, job.rollout, request.version)
         if version == job.version:
             return granted(job, "unchanged")
-        check_limits(world, job.specs[version], job.uid)
+        spec = job.specs[version]
+        check_limits(world, spec, job.uid)
+        if with_defaults(world.state, spec) != spec and with_defaults(world.state, job.spec) == job.spec:
+            reason = f"version {version} leaves out a resource that {spec.pool} now counts. Apply its manifest again"
+            raise Refusal("over_limit", reason, job.uid)
         roll_back(world, job, version, Reason("rollback", f"{request.owner or who.name} rolled it back"))
     elif request.action == "restart":
         world.emit(d.RolloutChanged(job=job.id, change="restarted"))
@@ -49,7 +54,7 @@ def _version_to_restore(job: Job, rollout: Rollout, asked: int | None) -> int:
 
 
 def release_instance(world: World, request: ReleaseInstance, who: Principal) -> Grant:
-    job, nodes = live_job(world, request.job, who.name, request.owner), world.state.nodes
+    job, nodes = live_job(world, request.job, who, request.owner), world.state.nodes
     runs = [run for run in job.runs.values() if run.instance == request.instance]
     volume = None if job.ending else world.state.volumes_of(job).get(request.instance)
     node = nodes[volume.node] if volume else nodes[runs[0].node] if runs else None
@@ -73,7 +78,7 @@ def delete_volumes(world: World, request: DeleteVolumes, who: Principal) -> Gran
     name, state = parse_reference(request.job).name, world.state
     volumes = [
         each
-        for _, each in sorted(find_volumes(state, request.job, who.name).items())
+        for _, each in sorted(find_volumes(world, request.job, who, request.owner).items())
         if request.instance in (None, each.instance)
     ]
     if not volumes:

@@ -1,6 +1,7 @@
 """What a waiting job asks for next."""
 
 from collections import defaultdict
+from functools import lru_cache
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -70,9 +71,12 @@ def is_constrained(spec: JobSpec) -> bool:
     return bool(spec.max_per or spec.within or spec.affinity or spec.anti_affinity)
 
 
+_parse_reference = lru_cache(1 << 12)(parse_reference)
+
+
 def meant(state: State, job: Job, rule: Affinity) -> list[Job]:
     """The live jobs that a job's affinity rule names. A bare name means its principal's own, if there are any."""
-    pool, name, uid = parse_reference(rule.job)
+    pool, name, uid = _parse_reference(rule.job)
     named = [
         other
         for its_pool, other in sorted(state.by_name.get(name, {}).items())

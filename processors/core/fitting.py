@@ -174,10 +174,12 @@ class Fitter:
         if sight.horizon == NEVER:
             return caps
         for rule in job.spec.anti_affinity:
-            caps = caps * ~self._beside(meant(self._state, job, rule), rule)
-        for other in map(self._state.jobs.__getitem__, self.watchers.get(job.name, ())):
-            for rule in other.spec.anti_affinity:
-                if any(each.id == job.id for each in meant(self._state, other, rule)):
+            if running := [other for other in meant(self._state, job, rule) if other.runs]:
+                caps = caps * ~self._beside(running, rule)
+        name = job.name
+        for other in map(self._state.jobs.__getitem__, self.watchers.get(name, ())):
+            for rule in other.spec.anti_affinity if other.runs else ():
+                if name in rule.job and any(each.id == job.id for each in meant(self._state, other, rule)):
                     caps = caps * ~self._beside([other], rule)
         return caps
 

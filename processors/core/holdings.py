@@ -1,13 +1,17 @@
-"""How many live jobs each principal has, and how much their manifests take. Every server holds them in memory."""
+"""How many live jobs each principal has, and what its manifests and volumes take of every server's memory."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 import msgspec
 
+from paceline.events.decisions import Volume
 from paceline.events.specs import Group, JobSpec
-from paceline.projections.state import Job
+from paceline.projections.state import Job, State
 
 BYTES_PER_ITEM = 64  # about what Python adds to each item of a list or mapping
+BYTES_PER_SIZE = 16  # of a training job, whose speed is worked out for each size in its range
+BYTES_PER_VOLUME = 1024
 
 
 def _size(spec: JobSpec) -> int:
@@ -20,14 +24,21 @@ _EMPTY = _size(JobSpec(name="", groups=(Group(),)))
 
 def _stored_bytes(spec: JobSpec) -> int:
     """What a manifest takes beyond what every job does."""
-    return max(0, _size(spec) - _EMPTY)
+    return max(0, _size(spec) - _EMPTY) + (BYTES_PER_SIZE * spec.training.max_instances if spec.training else 0)
 
 
 class Holdings:
-    def __init__(self) -> None:
+    def __init__(self, state: State) -> None:
         self.jobs: Counter[str] = Counter()
         self.stored: Counter[str] = Counter()
         self._of_job: dict[int, int] = {}
+        for job in state.jobs.values():
+            self.add(job)
+        self.count_volumes((volume for node in state.nodes.values() for volume in node.volumes), 1)
+
+    def count_volumes(self, volumes: Iterable[Volume], sign: int) -> None:
+        for volume in volumes:
+            self.stored[volume.principal] += sign * BYTES_PER_VOLUME
 
     def add(self, job: Job) -> None:
         """With all its versions."""
@@ -38,5 +49,3 @@ class Holdings:
     def remove(self, job: Job) -> None:
         self.jobs[job.principal] -= 1
         self.stored[job.principal] -= self._of_job.pop(job.id)
-        if not self.jobs[job.principal]:
-            del self.jobs[job.principal], self.stored[job.principal]

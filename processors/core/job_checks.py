@@ -65,5 +65,5 @@ def check_holdings(world: World, principal: str, uid: str) -> None:
         raise Refusal("over_quota", f"{reason}. Let some end, or use one job of many instances")
     if holdings.stored[principal] >= settings.max_stored_bytes:
         most = show_amount("memory", settings.max_stored_bytes)
-        reason = f"the manifests of the live jobs of {principal} have reached `max_stored_bytes`, {most}"
-        raise Refusal("over_quota", f"{reason}. Let some end, or keep large inputs in files", uid)
+        reason = f"the live jobs and the volumes of {principal} have reached `max_stored_bytes`, {most}"
+        raise Refusal("over_quota", f"{reason}. Let some end, delete volumes, or keep large inputs in files", uid)

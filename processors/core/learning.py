@@ -20,6 +20,7 @@ PLAUSIBLE_SPLIT_SPEED = 0.25, 2.0  # beyond these, the hints are wrong rather th
 AGREEMENT = 0.02  # measurements this close to the hints leave them as they are
 MEMORY = 10 * MINUTE  # the most weight that a measurement has against a new one
 LEAST_REMAINING = 1e-3
+LONGEST_USUAL_CURVE = 1024  # sizes; few longer ones are remembered, since each may take a megabyte
 
 Costs = dict[int, float]  # by size, the seconds that all the work would take
 
@@ -64,10 +65,11 @@ def measure(job: int, pace: Pace, fraction: float, now: int, resize_cost: int) -
 
 def estimate(hints: Training, measurements: Sequence[Measurement]) -> Estimate:
     """The curves are shared between callers, who must not change them."""
-    return _estimate(hints, tuple(measurements))
+    return (_remembered if hints.max_instances <= LONGEST_USUAL_CURVE else _briefly_remembered)(
+        hints, tuple(measurements)
+    )
 
 
-@lru_cache(maxsize=2048)
 def _estimate(hints: Training, measurements: tuple[Measurement, ...]) -> Estimate:
     packed, split = _costs(measurements, split=False), _costs(measurements, split=True)
     sizes = np.arange(max([hints.max_instances, *packed, *split]) + 1.0)
@@ -84,6 +86,9 @@ def _estimate(hints: Training, measurements: tuple[Measurement, ...]) -> Estimat
     split_curve = curve * (_through(factors, sizes) if factors else SPLIT_SPEED)
     end = hints.max_instances + 1
     return Estimate(work, curve[:end], split_curve[:end], is_guess=hints.work is None and not packed and not split)
+
+
+_remembered, _briefly_remembered = lru_cache(2048)(_estimate), lru_cache(32)(_estimate)
 
 
 def _costs(measurements: Sequence[Measurement], split: bool) -> Costs:

@@ -46,7 +46,7 @@ def _submit(world: World, request: i.SubmitJob, who: Principal) -> None:
 def _change(
     world: World, request: i.CancelJob | i.ScaleJob | i.SteerRollout | i.ReleaseInstance, who: Principal
 ) -> None:
-    if isinstance(job := find_job(world, request.job, who.name, request.owner), Job):
+    if isinstance(job := find_job(world, request.job, who, request.owner), Job):
         _check_controls(world.state, who, job)
         _check_owner(world.state, who, request.owner, job.spec.pool, job.uid)
         if _starts_work(request, job):
@@ -61,7 +61,7 @@ def _starts_work(request: i.Request, job: Job) -> bool:
 
 
 def _delete_volumes(world: World, request: i.DeleteVolumes, who: Principal) -> None:
-    for instance, volume in sorted(find_volumes(world.state, request.job, who.name).items()):
+    for instance, volume in sorted(find_volumes(world, request.job, who, request.owner).items()):
         if request.instance in (None, instance):
             _check_controls_volume(world.state, who, volume)
             _check_owner(world.state, who, request.owner, volume.pool, "")

@@ -1,61 +1,74 @@
 """The jobs and volumes that a request names, as its sender means them."""
 
 from paceline.events.decisions import Volume
+from paceline.events.principals import Principal
 from paceline.processors.core.refusal import Refusal, did_you_mean
 from paceline.processors.core.world import World
 from paceline.projections.names import AmbiguousNameError, Namesake, Reference, choose, parse_reference
 from paceline.projections.recall import EndedJob
-from paceline.projections.state import Job, State
+from paceline.projections.state import Job
 
 
-def find_job(world: World, written: str, principal: str, owner: str) -> Job | EndedJob | None:
+def find_job(world: World, written: str, who: Principal, owner: str) -> Job | EndedJob | None:
     reference = parse_reference(written)
-    return _among(world, reference, _namesakes(world, reference), principal, owner)
+    return _among(world, reference, _namesakes(world, reference, who, owner), who.name, owner)
 
 
-def live_job(world: World, written: str, principal: str, owner: str) -> Job:
-    job = find_job(world, written, principal, owner)
+def live_job(world: World, written: str, who: Principal, owner: str) -> Job:
+    job = find_job(world, written, who, owner)
     if isinstance(job, Job):
         return job
     if job:
         raise Refusal("job_ended", f"{written} has already ended as {job.state}", job.uid)
-    raise Refusal("unknown_job", f"there is no job {written}.{did_you_mean(written, world.state.by_name)}")
+    raise Refusal("unknown_job", f"there is no job {written}.{_hint(world, written)}")
 
 
-def find_dependency(world: World, written: str, principal: str, owner: str, pool: str) -> Job | EndedJob:
+def find_dependency(world: World, written: str, who: Principal, owner: str, pool: str) -> Job | EndedJob:
     """A bare name is one of the principal's own jobs, in this pool if it has one there."""
     reference = parse_reference(written)
-    every = candidates = _namesakes(world, reference)
-    if not (reference.uid or reference.pool):
-        own = [each for each in every if each.principal == principal]
+    candidates = _namesakes(world, reference, who, owner)
+    if reference.is_bare:
+        own = [each for each in candidates if each.principal == who.name]
         candidates = [each for each in own if each.pool == pool] or own
-    if job := _among(world, reference, candidates, principal, owner):
+    if job := _among(world, reference, candidates, who.name, owner):
         return job
-    if every and not candidates:
-        other = max(every)
-        hint = f"{principal} has no such job. For that of {other.principal}, write {other.pool}/{written}"
-    else:
-        hint = f"there is no such job.{did_you_mean(written, world.state.by_name)}"
-    raise Refusal("unknown_dependency", f"`after` names {written}, and {hint}")
+    raise Refusal("unknown_dependency", f"`after` names {written}, and there is no such job.{_hint(world, written)}")
 
 
-def find_volumes(state: State, written: str, principal: str) -> dict[int, Volume]:
-    """By instance, the volumes under a job's name."""
-    reference = parse_reference(written)
-    found = [
-        volumes
-        for (pool, name), volumes in sorted(state.volumes.items())
-        if name == reference.name and reference.pool in ("", pool)
+def find_volumes(world: World, written: str, who: Principal, owner: str) -> dict[int, Volume]:
+    """By instance. A bare name means the principal's own volumes, and if it has none, those of the job it means."""
+    reference, volumes = parse_reference(written), world.state.volumes
+    own = [
+        pool
+        for (pool, name), each in volumes.items()
+        if name == reference.name and any(volume.principal == who.name for volume in each.values())
     ]
-    found = [each for each in found if any(volume.principal == principal for volume in each.values())] or found
-    if len(found) > 1:
-        places = " or ".join(f"{next(iter(volumes.values())).pool}/{reference.name}" for volumes in found)
+    if reference.pool or (reference.is_bare and len(own) == 1):
+        return volumes.get((reference.pool or own[0], reference.name), {})
+    if reference.is_bare and own:
+        places = " or ".join(f"{pool}/{reference.name}" for pool in sorted(own))
         raise Refusal("ambiguous", f"{reference.name} has volumes in several pools. Write {places}")
-    return found[0] if found else {}
+    job = find_job(world, written, who, owner)
+    return volumes.get((job.spec.pool if isinstance(job, Job) else job.pool, reference.name), {}) if job else {}
 
 
-def _namesakes(world: World, reference: Reference) -> list[Namesake]:
+def _hint(world: World, written: str) -> str:
+    reference = parse_reference(written)
+    if reference.is_bare and (other := max(_bearers(world, reference), default=None)):
+        return f" For that of {other.owner}, write {other.pool}/{written}"
+    return did_you_mean(written, world.state.by_name)
+
+
+def _bearers(world: World, reference: Reference) -> list[Namesake]:
     return world.state.namesakes(reference.name) + [each.namesake for each in world.recall.ended_as(reference)]
+
+
+def _namesakes(world: World, reference: Reference, who: Principal, owner: str) -> list[Namesake]:
+    """A delegate that acts for one owner never means, by a bare name, what it submitted for another."""
+    found = _bearers(world, reference)
+    if not reference.is_bare or owner in ("", who.name) or who.role == "admin":
+        return found
+    return [each for each in found if each.principal != who.name or each.owner in (owner, who.name)]
 
 
 def _among(

@@ -1,9 +1,10 @@
 """The two ways in which a request can be answered."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 from itertools import islice
 from typing import NamedTuple
+
+from rapidfuzz import fuzz, process
 
 NAMES_COMPARED = 1000
 
@@ -25,5 +26,5 @@ class Grant(NamedTuple):
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    nearest = get_close_matches(name, list(islice(known, NAMES_COMPARED)), 1, 0.75)
+    nearest = process.extractOne(name, islice(known, NAMES_COMPARED), scorer=fuzz.ratio, score_cutoff=75)
     return f" Did you mean {nearest[0]}?" if nearest else ""

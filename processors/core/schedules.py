@@ -6,6 +6,7 @@ from paceline.events import decisions as d
 from paceline.events.decisions import Reason
 from paceline.events.inputs import ScheduleDue
 from paceline.events.limits import MAX_NAME
+from paceline.events.principals import Principal
 from paceline.processors.core.admit_jobs import accept
 from paceline.processors.core.lifecycle import end_job
 from paceline.processors.core.refusal import Refusal
@@ -34,7 +35,7 @@ def _start_copy(world: World, job: Job, label: str) -> Reason | None:
     replaced = copies if spec.schedule.overlap == "replace" else []
     copy = replace(spec, name=name, schedule=None, after=())
     try:
-        accept(world, copy, job.principal, job.owner, job.request, job.id, replaced)
+        accept(world, copy, Principal(job.principal, "user"), job.owner, job.request, job.id, replaced)
     except Refusal as refusal:
         return Reason(refusal.code, refusal.reason)
     for earlier in reversed(replaced):  # a later one may be waiting for an earlier one, and must not start

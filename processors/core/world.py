@@ -51,9 +51,7 @@ class World:
         for job in state.jobs.values():
             if job.parent is not None:
                 self.copies[job.parent][job.id] = job
-        self.holdings = Holdings()
-        for job in state.jobs.values():
-            self.holdings.add(job)
+        self.holdings = Holdings(state)
         self.agenda = Agenda()
         self.restraint = Restraint()
         self._touched: dict[int, Account] = {}
@@ -256,7 +254,10 @@ class World:
                 self._set_nodes([event.node])
             case d.NodeRemoved() if len(self.fleet) > 2 * len(self.state.nodes):
                 self._build()
+            case d.VolumesCreated():
+                self.holdings.count_volumes(event.volumes, 1)
             case d.VolumesDeleted():
+                self.holdings.count_volumes(event.volumes, -1)
                 for volume in event.volumes:
                     if job := self.state.job_named(volume.pool, volume.name):
                         self.touch(job)

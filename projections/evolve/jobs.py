@@ -57,6 +57,7 @@ def _job_updated(state: State, event: d.JobUpdated) -> None:
     job = changed(state, event.job)
     in_use, old_schedule = {run.version for run in job.runs.values()}, job.spec.schedule
     if job.rollout:
+        job.rollout.proven = [version for version in job.rollout.proven if version <= event.version]
         in_use.update(sorted(job.specs)[-VERSIONS_KEPT:], job.rollout.proven[-2:])
         job.rollout.done, job.rollout.unready_since = False, {}
         job.rollout.failure = event.reason if event.reason and event.reason.code == "ready_timeout" else None

@@ -49,8 +49,10 @@ def _volumes_created(state: State, event: d.VolumesCreated) -> None:
 
 @folds
 def _volumes_deleted(state: State, event: d.VolumesDeleted) -> None:
+    gone = {volume.id for volume in event.volumes}
+    for node in {volume.node for volume in event.volumes}:
+        state.nodes[node].volumes = [volume for volume in state.nodes[node].volumes if volume.id not in gone]
     for volume in event.volumes:
-        state.nodes[volume.node].volumes.remove(volume)
         state.nodes[volume.node].blank_volumes.discard(volume.id)
         del state.volumes[volume.pool, volume.name][volume.instance]
         if not state.volumes[volume.pool, volume.name]:

@@ -1,6 +1,7 @@
 """A name is unique within its pool, and a bare one means the sender's own job."""
 
 import pytest
+from msgspec.structs import replace
 
 from paceline.events import inputs as i
 from tests.support.bench import Bench
@@ -97,5 +98,19 @@ def test_namesakes_have_volumes_of_their_own(bench):
         end(bench, uid)
     assert bench.request(i.DeleteVolumes(job="db")).code == "ambiguous"
     assert bench.submit("ann", name="db", type="stateful").code == "volume_in_other_pool"
+    assert bench.request(i.DeleteVolumes(job="db@2"), "ann").code == "not_yours"
     assert bench.request(i.DeleteVolumes(job="db"), "bob").change == "deleted"
+    assert bench.request(i.DeleteVolumes(job="db"), "bob").code == "unknown_volume"
+    assert bench.request(i.DeleteVolumes(job="db@2")).code == "unknown_volume"
     assert list(bench.state.volumes) == [("/a", "db")]
+
+
+def test_a_delegate_keeps_its_owners_jobs_apart(bench):
+    def submit(owner, **manifest):
+        return bench.request(replace(bench.submission(pool="/a", **manifest), owner=owner), "portal")
+
+    bench.pool(name="/a", delegates=["portal"])
+    submit("ann", name="prepare")
+    assert submit("bob", name="use", after=["prepare"]).code == "unknown_dependency"
+    assert bench.request(i.CancelJob(job="prepare", owner="bob"), "portal").code == "unknown_job"
+    assert submit("ann", name="use", after=["prepare"]).state == "pending"

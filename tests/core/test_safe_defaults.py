@@ -78,6 +78,30 @@ def test_a_new_limit_holds_for_jobs_that_already_wait(bench):
     assert len(bench.runs("a")) == 2
 
 
+@pytest.mark.parametrize("kind", ["batch", "service"])
+def test_scaling_up_does_not_pass_a_new_limit(bench, kind):
+    bench.pool(name="/p")
+    bench.submit(name="a", pool="/p", type=kind)
+    bench.pool(name="/p", limit={"cpu": 2})
+    assert bench.request(i.ScaleJob(job="a", instances=100)).change == "scaled"
+    assert sum(run.version == 2 for run in bench.runs("a")) in (1, 2)
+    assert len(bench.runs("a")) <= 3
+    assert bench.request(i.SteerRollout(job="a", action="rollback", version=1)).state == "rejected"
+
+
+def test_volumes_and_wide_training_ranges_count_towards_the_quota(bench):
+    configure(bench, max_stored_bytes="1Mi")
+    wide = {"type": "training", "max_instances": 65_536, "resources": {"gpu": 1}}
+    assert [bench.submit("ann", name=name, **wide).code for name in "ab"] == ["", "over_quota"]
+    for name in ("db1", "db2"):
+        assert bench.submit("bob", name=name, type="stateful", instances=512).code == ""
+        bench.request(i.CancelJob(job=name), "bob")
+        bench.confirm_stops(name)
+    assert bench.submit("bob", name="more").code == "over_quota"
+    bench.request(i.DeleteVolumes(job="db1"), "bob")
+    assert bench.submit("bob", name="more").code == ""
+
+
 def test_tasks_that_ask_for_nothing_spread_up_to_each_nodes_bound():
     bench = Bench(nodes=[HOST, HOST | {"name": "small", "max_tasks": 6}])
     bench.submit(name="few", instances=4)
@@ -157,6 +181,12 @@ def test_undo_passes_over_versions_that_failed_or_were_undone(bench):
         update(command)
         settle()
         assert undo() == 1
+    update("five")
+    settle()
+    bench.request(i.SteerRollout(job="web", action="rollback"))
+    update("six")
+    settle()
+    assert undo() == 1
 
 
 @pytest.mark.parametrize("how", ["the node returns", "release"])
