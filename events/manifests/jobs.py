@@ -149,7 +149,7 @@ def _job(fields: dict[str, Any]) -> JobSpec:
 def _take_name(fields: dict[str, Any]) -> None:
     if "generate_name" not in fields:
         if "name" not in fields:
-            raise FieldError("is missing.", "name", rule="is missing")
+            raise FieldError("is missing. Give it, or `generate_name`.", "name", rule="is missing")
     elif "name" in fields:
         raise ContradictionError("makes a name, so the job cannot have `name` too.", "generate_name")
     else:
