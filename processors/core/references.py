@@ -36,20 +36,18 @@ def find_dependency(world: World, written: str, who: Principal, owner: str, pool
 
 
 def find_volumes(world: World, written: str, who: Principal, owner: str) -> dict[int, Volume]:
-    """By instance. A bare name means the principal's own volumes, and if it has none, those of the job it means."""
+    """By instance. A bare name means the principal's own volumes, or those of the job it means, or the only ones."""
     reference, volumes = parse_reference(written), world.state.volumes
-    own = [
-        pool
-        for (pool, name), each in volumes.items()
-        if name == reference.name and any(volume.principal == who.name for volume in each.values())
-    ]
-    if reference.pool or (reference.is_bare and len(own) == 1):
-        return volumes.get((reference.pool or own[0], reference.name), {})
-    if reference.is_bare and own:
-        places = " or ".join(f"{pool}/{reference.name}" for pool in sorted(own))
+    if reference.pool:
+        return volumes.get((reference.pool, reference.name), {})
+    named = {pool: each for (pool, name), each in volumes.items() if name == reference.name and reference.is_bare}
+    own = {pool: each for pool, each in named.items() if any(volume.principal == who.name for volume in each.values())}
+    if not own and (job := find_job(world, written, who, owner)):
+        return volumes.get((job.spec.pool if isinstance(job, Job) else job.pool, reference.name), {})
+    if len(found := own or named) > 1:
+        places = " or ".join(f"{pool}/{reference.name}" for pool in sorted(found))
         raise Refusal("ambiguous", f"{reference.name} has volumes in several pools. Write {places}")
-    job = find_job(world, written, who, owner)
-    return volumes.get((job.spec.pool if isinstance(job, Job) else job.pool, reference.name), {}) if job else {}
+    return next(iter(found.values()), {})
 
 
 def _hint(world: World, written: str) -> str:
