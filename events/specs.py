@@ -18,8 +18,6 @@ DAY = 24 * HOUR
 
 CORE = 1000
 DEVICE = 1000
-TASKS_PER_NODE, TASKS_PER_CORE = 512, 8  # by default a node runs the larger of these
-
 ROOT_POOL = "/"
 DEFAULT_POOL = "/default"
 NODE_LABEL = "node"  # every node has this label, with its own name as the value
@@ -200,6 +198,11 @@ class PoolSpec(Struct, frozen=True, kw_only=True):
     max_time_limit: int | None = None
 
 
+def default_task_slots(millicores: int) -> int:
+    """For a node that states no bound: 512, or 8 for each core if that is more."""
+    return max(512, 8 * millicores // CORE)
+
+
 class NodeSpec(Struct, frozen=True, kw_only=True):
     """A node as its sink describes it. Only jobs that tolerate all its taints run there."""
 
@@ -223,7 +226,7 @@ class NodeSpec(Struct, frozen=True, kw_only=True):
     @property
     def task_slots(self) -> int:
         """The most tasks that it runs at once."""
-        return self.max_tasks or max(TASKS_PER_NODE, TASKS_PER_CORE * self.resources.get("cpu", 0) // CORE)
+        return self.max_tasks or default_task_slots(self.resources.get("cpu", 0))
 
 
 class Settings(Struct, frozen=True, kw_only=True):

@@ -30,13 +30,18 @@ def folding(state: State, whole: Round) -> Iterator[Decision]:
         evolve(state, decision)
 
 
+def fold_round(state: State, whole: Round) -> None:
+    """For a state that no store keeps, so its changes are dropped."""
+    begin_round(state, whole.seq, whole.time)
+    for decision in whole.decisions:
+        evolve(state, decision)
+    state.take_changes()
+
+
 async def fold_until(bus: Bus, state: State, position: Position, moment: Moment) -> Position:
     """Bring a state that is at `position` up to the moment, and give its new position."""
     async with aclosing(rounds_until(bus, position, moment)) as rounds:
         async for whole in rounds:
-            begin_round(state, whole.seq, whole.time)
-            for decision in whole.decisions:
-                evolve(state, decision)
-            state.take_changes()
+            fold_round(state, whole)
             position = whole.position
     return position

@@ -21,9 +21,9 @@ from paceline.events.bus.base import BusError, DataLostError, Headers, Message, 
 from paceline.events.bus.receipt import Acknowledged, ReceiptWriter, read_receipt
 from paceline.events.bus.rocks import MEMTABLE_BYTES, rocks_options
 from paceline.events.bus.topics import Partition, Topics
+from paceline.events.journal_format import HASH_SIZE
 
 RECEIPT = "acknowledged"
-_HASH_BYTES = 32
 _SIGNS_OF_DAMAGE = ("Corruption", "No such file")
 _MAX_READ_BYTES = 16 << 20
 _READ_ONLY_ATTEMPTS = 5
@@ -174,7 +174,7 @@ class EmbeddedLog:
 
     def _hash_before(self, end: int) -> bytes:
         found = self.read(self._journal, end - 1, 1) if end else []
-        return found[0].value[-_HASH_BYTES:] if found else b""
+        return found[0].value[-HASH_SIZE:] if found else b""
 
     def _check_holds(self, due: Acknowledged) -> None:
         if self._missing(due):
@@ -254,7 +254,7 @@ class EmbeddedLog:
                 ends[partition] = offset + 1
                 offsets.append(offset)
                 if partition == self._journal:
-                    journal_tail = message.value[-_HASH_BYTES:]
+                    journal_tail = message.value[-HASH_SIZE:]
             for partition, end in ends.items():
                 batch.put(_end_key(partition), end.to_bytes(8))
             await asyncio.to_thread(self._db.write, batch, self._synced)

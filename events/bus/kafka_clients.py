@@ -1,7 +1,6 @@
 """Starting and stopping aiokafka's clients, which by themselves wait for ever or blur the cause."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from typing import Any
@@ -12,6 +11,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from paceline.events.bus.base import BusError, BusUnavailableError, RecordTooLargeError
 from paceline.events.bus.kafka_settings import KafkaSettings
+from paceline.events.steady_time import steady_time
 
 _STOP_TIMEOUT = 3
 _REFUSALS = (
@@ -20,12 +20,11 @@ _REFUSALS = (
     errors.ClusterAuthorizationFailedError,
     errors.TransactionalIdAuthorizationFailed,
 )
-_BOOTED_AT = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def record_time() -> int:
     """In milliseconds. It ignores a step forward, since Kafka 4 refuses a record that is an hour ahead of it."""
-    return int(1000 * min(time.time(), _BOOTED_AT + time.clock_gettime(time.CLOCK_BOOTTIME)))
+    return int(1000 * steady_time())
 
 
 @asynccontextmanager

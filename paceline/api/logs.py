@@ -4,13 +4,14 @@ import asyncio
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from paceline.api.access import check_may_read_output
 from paceline.api.calls import Call
 from paceline.api.jobs import JobParams
-from paceline.api.log_wire import LogPage, LogPiece
 from paceline.api.problems import CallError
 from paceline.events.errors import PacelineError
+from paceline.events.log_pages import LogPage
 from paceline.projections.views import RunView
 from paceline.sinks.keeper.output_index import LONGEST_HOLD
 from paceline.sinks.logs.reader import NoSuchLogError
@@ -60,7 +61,7 @@ async def _read_from_node(call: Call, run: RunView, params: LogParams) -> LogPag
     deadline = clock() + (0 if run.state == "ended" else params.wait)
     while True:
         try:
-            chunk = await call.logs.read(
+            page = await call.logs.read(
                 node=node.name,
                 log_url=node.log_url,
                 cell=call.queries.position.cell_id,
@@ -83,13 +84,5 @@ async def _read_from_node(call: Call, run: RunView, params: LogParams) -> LogPag
             raise CallError("node_unreachable", str(error)) from None
         else:
             # A run that was lost with its node may never mark the end of its log.
-            abandoned = params.read and run.state == "ended" and not (chunk.pieces or chunk.complete)
-            return LogPage(
-                pieces=[LogPiece(piece.stream, piece.data) for piece in chunk.pieces],
-                next_offset=chunk.next_offset,
-                skipped=chunk.skipped,
-                complete=chunk.complete or abandoned,
-                rotated=chunk.rotated,
-                dropped=chunk.dropped,
-                cut_off=chunk.cut_off or abandoned,
-            )
+            abandoned = params.read and run.state == "ended" and not (page.pieces or page.complete)
+            return replace(page, complete=True, cut_off=True) if abandoned else page

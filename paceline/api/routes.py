@@ -5,7 +5,6 @@ A new route also needs a line in `access`, which says who may call it.
 
 from paceline.api import audit, cluster, dry_run, jobs, logs, overview, requests, services, status, tokens, watch
 from paceline.api.calls import Route
-from paceline.api.log_wire import LogPage
 from paceline.api.request_shapes import Request
 from paceline.api.service_wire import Endpoints, Preview, Version
 from paceline.api.status_wire import Status
@@ -13,6 +12,7 @@ from paceline.api.token_wire import Caller, NewToken, TokenView
 from paceline.api.watch_wire import STREAM_MEDIA, Update
 from paceline.api.wire import METRICS_PATH, JournalView, SettingsView, Verdict
 from paceline.events.checkpoints import Checkpoint
+from paceline.events.log_pages import LogPage
 from paceline.projections.history import HistoryLine
 from paceline.projections.node_map import NodeMap
 from paceline.projections.service_views import RolloutView, VolumeView

@@ -22,8 +22,8 @@ from paceline.events.journal_format import Entry
 from paceline.events.journal_reader import START, Progress, RoundAssembler, holds, journal_of
 from paceline.events.journal_writer import Chain
 from paceline.events.specs import Settings
-from paceline.projections.evolve import begin_round, evolve
 from paceline.projections.moment import PRESENT, Moment, check_within
+from paceline.projections.past import fold_round
 from paceline.projections.state import State
 
 RESTORE = "restore"  # the leader and the engine of the round that a restore adds
@@ -76,10 +76,7 @@ class Survey:
     async def read(self, bus: Bus, until: Moment, progress: Progress | None) -> None:
         async with aclosing(_checked(bus, until, progress)) as rounds:
             async for whole, _ in rounds:
-                begin_round(self.state, whole.seq, whole.time)
-                for decision in whole.decisions:
-                    evolve(self.state, decision)
-                self.state.take_changes()
+                fold_round(self.state, whole)
                 self.tip, self.next_run = whole.position, self.state.cell.next_run
 
 

@@ -27,14 +27,16 @@ def options(*each: Callable[[Any], Any]) -> Callable[[F], F]:
     return add_all
 
 
+data_option = click.option(
+    "--data",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    default=default_data_folder,
+    help="The data folder. Default: PACELINE_DATA, else ~/.paceline.",
+)
+
 journal_options = options(
-    click.option(
-        "--data",
-        type=click.Path(path_type=Path),
-        metavar="DIR",
-        default=default_data_folder,
-        help="The data folder. Default: PACELINE_DATA, else ~/.paceline.",
-    ),
+    data_option,
     click.option(
         "--broker", envvar="PACELINE_BROKER", metavar="HOST:PORT", help="Use Kafka in place of the embedded log."
     ),

@@ -5,20 +5,15 @@ from pathlib import Path
 
 import click
 
+from paceline.cli.flags import data_option
 from paceline.cli.output import json_option, print_json, progress, say
 from paceline.client import Client
 from paceline.events.errors import InputError
-from paceline.server.folder import DataFolder, Home, default_data_folder
+from paceline.server.folder import DataFolder, Home
 
 
 @click.command("accept-loss")
-@click.option(
-    "--data",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    default=default_data_folder,
-    help="The data folder. Default: PACELINE_DATA, else ~/.paceline.",
-)
+@data_option
 @json_option
 def accept_loss(data: Path, as_json: bool) -> None:
     """Carry on from what is left of an embedded log that has lost records. The cell then starts paused."""
@@ -46,5 +41,5 @@ def accept_loss(data: Path, as_json: bool) -> None:
 @click.command()
 def resume() -> None:
     """Let a paused cell start work again, as it must be told to after `restore` or `accept-loss`."""
-    Client().configure({"paused": False})
+    Client().resume()
     say("resumed")

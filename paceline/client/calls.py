@@ -9,7 +9,6 @@ from urllib.parse import quote
 
 import msgspec
 
-from paceline.api.log_wire import LogPage
 from paceline.api.service_wire import Endpoints, Preview, Version
 from paceline.api.status_wire import Status
 from paceline.api.token_wire import Caller, NewToken, TokenView
@@ -20,6 +19,7 @@ from paceline.client.output import Output, OutputReader
 from paceline.client.transport import Transport
 from paceline.events.checkpoints import Checkpoint
 from paceline.events.errors import InputError
+from paceline.events.log_pages import LogPage
 from paceline.events.principals import TokenRole
 from paceline.projections.history import HistoryLine
 from paceline.projections.service_views import EndpointView, RolloutView, VolumeView

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from paceline.api.log_wire import LogPage
 from paceline.client.errors import ApiError
+from paceline.events.log_pages import LogPage
 from paceline.projections.views import JobView, RunView
 
 if TYPE_CHECKING:

@@ -50,9 +50,11 @@ def check_limits(world: World, spec: JobSpec, uid: str) -> None:
 def check_volumes(world: World, spec: JobSpec, principal: str) -> None:
     """A changed `pool` must not start a database on an empty volume while its data lies idle."""
     state = world.state
-    for (pool, name), volumes in state.volumes.items() if (spec.pool, spec.name) not in state.volumes else ():
-        is_own = any(volume.principal == principal for volume in volumes.values())
-        if name == spec.name and is_own and state.job_named(pool, name) is None:
+    if (spec.pool, spec.name) in state.volumes:
+        return
+    for (pool, name), volumes in state.volumes.items():
+        is_idle_namesake = name == spec.name and state.job_named(pool, name) is None
+        if is_idle_namesake and any(volume.principal == principal for volume in volumes.values()):
             reason = f"the volumes of {name} belong to {pool}. Use that pool, or delete them"
             raise Refusal("volume_in_other_pool", reason)
 

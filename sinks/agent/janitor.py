@@ -13,6 +13,7 @@ import structlog
 from msgspec import Struct
 
 from paceline.events.specs import SECOND
+from paceline.events.steady_time import steady_time
 from paceline.sinks.agent.config import Retention
 from paceline.sinks.agent.volumes import ERASED
 from paceline.sinks.keeper.output_index import is_held
@@ -35,7 +36,6 @@ class Janitor:
         self._erased = agent_folder / ERASED
         self._retention = retention
         self._remains: dict[str, _Remains] = {}
-        self._booted_at = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
     def sweep(self, held: Collection[str], held_at: float) -> None:
         """Spares the `held` folders, and those that ended after that list was made. It blocks: use a thread."""
@@ -44,8 +44,7 @@ class Janitor:
         self._survey()
         loose = [name for name, remains in self._remains.items() if name not in held and remains.ended < held_at]
         loose.sort(key=lambda name: self._remains[name].ended)
-        now = min(time.time(), self._booted_at + time.clock_gettime(time.CLOCK_BOOTTIME))  # a clock's step ages no log
-        oldest_kept = now - self._retention.age / SECOND
+        oldest_kept = steady_time() - self._retention.age / SECOND
         expired = sum(self._remains[name].ended < oldest_kept for name in loose)
         dropped = max(expired, len(loose) - self._retention.runs)
         for name in loose[:dropped]:

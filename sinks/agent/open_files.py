@@ -3,12 +3,11 @@
 import resource
 
 from paceline.events.errors import InputError
-from paceline.events.specs import CORE
+from paceline.events.specs import default_task_slots
 
 GIVEN_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)  # what the agent was started with, and its tasks get
 _FOR_EACH_TASK = 4  # in the keeper: three pipes and a log
 _SPARE = 64
-_DEFAULT_TASKS, _DEFAULT_TASKS_PER_CORE = 512, 8  # what the scheduler allows a node that states no bound
 
 
 def raise_limit() -> None:
@@ -26,5 +25,5 @@ def task_bound(asked: int, millicores: int) -> int:
             f"--max-tasks is {asked}, which takes {asked * _FOR_EACH_TASK + _SPARE} open files, but the agent may "
             f"have {hard}. Raise its hard limit (`ulimit -Hn`, or LimitNOFILE under systemd), or lower the flag."
         )
-    default = max(_DEFAULT_TASKS, _DEFAULT_TASKS_PER_CORE * millicores // CORE)
+    default = default_task_slots(millicores)
     return asked or (possible if possible < default else 0)

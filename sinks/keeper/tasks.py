@@ -128,7 +128,7 @@ class Tasks:
                 cgroup.remove()
             self._record(name, without_exit("unstartable", f"the node cannot start a process: {error}"))
             return
-        log = OutputLog(folder, start["log_size"], records.secret_values(start), start.get("attached", False))
+        log = OutputLog(folder, start["log_size"], records.secret_values(start), start["attached"])
         pump = Pump({child.stdout: STDOUT, child.stderr: STDERR}, log, self._selector, self._paused)
         task = self.live[name] = self._mains[child.pid] = Task(start, cgroup, child, pump)
         self._taken.update(start["exclusive"])

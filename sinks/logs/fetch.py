@@ -9,8 +9,9 @@ import aiohttp
 import msgspec
 
 from paceline.events.errors import InputError, PacelineError
+from paceline.events.log_pages import LogPage
 from paceline.sinks.logs.credential import authorization
-from paceline.sinks.logs.reader import LONGEST_WAIT, LogChunk, NoSuchLogError, wait_for_log
+from paceline.sinks.logs.reader import LONGEST_WAIT, NoSuchLogError, wait_for_log
 from paceline.sinks.run_folders import run_folder
 
 _ANSWER_TIMEOUT = 10.0
@@ -38,7 +39,7 @@ class LogFetcher:
         wait: float = 0.0,
         hold: float | None = None,
         read: bool = True,
-    ) -> LogChunk:
+    ) -> LogPage:
         """Output from `offset` on, as `wait_for_log` gives it."""
         if node in self._local:
             return await wait_for_log(run_folder(self._local[node], cell, run), offset, wait, hold, read)
@@ -69,10 +70,10 @@ class LogFetcher:
             return response.status, await response.read()
 
 
-def _interpret(status: int, body: bytes, source: str) -> LogChunk:
+def _interpret(status: int, body: bytes, source: str) -> LogPage:
     if status == 200:
         try:
-            return msgspec.json.decode(body, type=LogChunk)
+            return msgspec.json.decode(body, type=LogPage)
         except msgspec.DecodeError as error:
             raise PacelineError(f"{source} did not answer as an agent would: {error}") from error
     text = body[:300].decode(errors="replace")

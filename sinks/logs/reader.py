@@ -3,11 +3,9 @@
 import asyncio
 import time
 from pathlib import Path
-from typing import Literal
-
-from msgspec import Struct
 
 from paceline.events.errors import InputError, PacelineError
+from paceline.events.log_pages import LogPage, LogPiece, Stream
 from paceline.sinks.keeper.output import FRAME_HEADER, FRAME_MARK, MAX_FRAME, SEGMENT_PREFIX, STDERR, STDOUT
 from paceline.sinks.keeper.output_index import Totals, read_hold, read_totals, renew_hold
 from paceline.sinks.keeper.records import ENDED, read_ended, read_started
@@ -16,7 +14,6 @@ CHUNK_SIZE = 1024 * 1024
 LONGEST_WAIT = 30.0
 _POLL_INTERVALS = (0.005, 0.1)
 
-Stream = Literal["stdout", "stderr"]
 _STREAMS: dict[int, Stream] = {STDOUT: "stdout", STDERR: "stderr"}
 
 
@@ -24,26 +21,7 @@ class NoSuchLogError(PacelineError):
     """The run has not reached its node yet, or its folder has been cleaned up."""
 
 
-class Piece(Struct, frozen=True):
-    """Bytes as the task wrote them. A piece may end in the middle of a line or a character."""
-
-    stream: Stream
-    data: bytes
-
-
-class LogChunk(Struct, frozen=True, kw_only=True):
-    """The fields are those of the API's `LogPage`."""
-
-    pieces: list[Piece]
-    next_offset: int
-    skipped: int
-    complete: bool
-    rotated: int = 0
-    dropped: int = 0
-    cut_off: bool = False
-
-
-def read_log(folder: Path, offset: int = 0) -> LogChunk:
+def read_log(folder: Path, offset: int = 0) -> LogPage:
     """Up to CHUNK_SIZE bytes from `offset`, which is 0 or the `next_offset` of an earlier chunk."""
     if offset < 0:
         raise _bad_offset(offset)
@@ -60,17 +38,17 @@ def read_log(folder: Path, offset: int = 0) -> LogChunk:
 
 async def wait_for_log(
     folder: Path, offset: int = 0, wait: float = 0.0, hold: float | None = None, read: bool = True
-) -> LogChunk:
+) -> LogPage:
     """Like `read_log`, but waits up to `wait` seconds for the run to appear, print or end.
 
-    With `hold`, the log keeps all from `offset` on for that many seconds. Without `read`, the chunk only says where
+    With `hold`, the log keeps all from `offset` on for that many seconds. Without `read`, the page only says where
     the hold is, and whether that is the log's end.
     """
     if hold is not None and offset >= 0:
         renew_hold(folder, offset, hold)
     if not read:
         held, totals = read_hold(folder).offset, read_totals(folder) or Totals()
-        return LogChunk(pieces=[], next_offset=held, skipped=0, complete=0 <= totals.end <= held)
+        return LogPage(pieces=[], next_offset=held, skipped=0, complete=0 <= totals.end <= held)
     deadline = time.monotonic() + min(wait, LONGEST_WAIT)
     pause, longest_pause = _POLL_INTERVALS
     while time.monotonic() < deadline:
@@ -97,7 +75,7 @@ def _segment_starts(folder: Path) -> list[int]:
     return sorted(int(suffix) for suffix in suffixes if suffix.isdecimal())
 
 
-def _read_segment(folder: Path, starts: list[int], offset: int, ended: bool) -> LogChunk:
+def _read_segment(folder: Path, starts: list[int], offset: int, ended: bool) -> LogPage:
     """The index is read after the listing, so it accounts for every segment that was rotated away before it."""
     index = read_totals(folder)
     totals = index or Totals()
@@ -114,7 +92,7 @@ def _read_segment(folder: Path, starts: list[int], offset: int, ended: bool) -> 
     pieces, used = _parse_frames(data, offset)
     whole = 0 <= totals.end <= begin + used
     complete = whole or (ended and start >= max(starts, default=0) and len(data) < CHUNK_SIZE)
-    return LogChunk(
+    return LogPage(
         pieces=pieces,
         next_offset=begin + used,
         skipped=begin - offset,
@@ -130,7 +108,7 @@ def _vanished_while_running(folder: Path) -> bool:
     return bool(started and started["pid"] and ended and ended["cause"] == "vanished")
 
 
-def _parse_frames(data: bytes, offset: int) -> tuple[list[Piece], int]:
+def _parse_frames(data: bytes, offset: int) -> tuple[list[LogPiece], int]:
     """The whole frames at the start of `data`, with neighbours of one stream joined, and the bytes they take."""
     spans: list[tuple[Stream, bytearray]] = []
     used = 0
@@ -147,7 +125,7 @@ def _parse_frames(data: bytes, offset: int) -> tuple[list[Piece], int]:
             spans.append((_STREAMS[stream], bytearray()))
         used = body + length
         spans[-1][1].extend(data[body:used])
-    return [Piece(stream, bytes(span)) for stream, span in spans], used
+    return [LogPiece(stream, bytes(span)) for stream, span in spans], used
 
 
 def _bad_offset(offset: int) -> InputError:

@@ -10,13 +10,14 @@ from pathlib import Path
 import pytest
 
 from paceline.events.errors import InputError, PacelineError
+from paceline.events.log_pages import LogPiece
 from paceline.sinks.agent.config import MIB, AgentConfig, Retention
 from paceline.sinks.agent.janitor import Janitor
 from paceline.sinks.keeper.output import STDOUT, OutputLog
 from paceline.sinks.keeper.output_index import INDEX, renew_hold
 from paceline.sinks.keeper.records import ENDED, RUNS
 from paceline.sinks.logs.fetch import LogFetcher
-from paceline.sinks.logs.reader import NoSuchLogError, Piece, read_log
+from paceline.sinks.logs.reader import NoSuchLogError, read_log
 from tests.support.node import NODE, Node, Result
 from tests.support.waiting import eventually
 
@@ -38,10 +39,10 @@ async def test_following_a_run_from_before_its_start_to_its_end(idle_node: Node,
     waiting = asyncio.create_task(read(wait=30))
     await node.start(1, f"printf 'out\\377'; {node.until('more')}; printf err >&2; {node.until('end')}")
     first = await waiting
-    assert (first.pieces, first.complete) == ([Piece("stdout", b"out\xff")], False)
+    assert (first.pieces, first.complete) == ([LogPiece("stdout", b"out\xff")], False)
     node.open("more")
     second = await read(offset=first.next_offset, wait=30)
-    assert (second.pieces, second.complete) == ([Piece("stderr", b"err")], False)
+    assert (second.pieces, second.complete) == ([LogPiece("stderr", b"err")], False)
     node.open("end")
     last = await read(offset=second.next_offset, wait=30)
     assert (last.pieces, last.skipped, last.complete) == ([], 0, True)
@@ -134,7 +135,7 @@ def test_a_log_that_a_power_failure_shortened_is_cut_off(tmp_path: Path) -> None
     assert (read_log(tmp_path).complete, read_log(tmp_path).cut_off) == (True, False)
     os.truncate(tmp_path / "output.0", 9)
     chunk = read_log(tmp_path)
-    assert (chunk.pieces, chunk.complete, chunk.cut_off) == ([Piece("stdout", b"one")], True, True)
+    assert (chunk.pieces, chunk.complete, chunk.cut_off) == ([LogPiece("stdout", b"one")], True, True)
 
 
 def test_a_log_without_an_index_is_read_and_shows_what_was_rotated_away(tmp_path: Path) -> None:
@@ -159,8 +160,8 @@ def test_a_frame_that_is_half_written_is_left_for_the_next_read(tmp_path: Path) 
     first = read_log(tmp_path)
     segment.write_bytes(whole)
     assert first.pieces + read_log(tmp_path, first.next_offset).pieces == [
-        Piece("stdout", b"one"),
-        Piece("stdout", b"two"),
+        LogPiece("stdout", b"one"),
+        LogPiece("stdout", b"two"),
     ]
 
 

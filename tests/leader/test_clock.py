@@ -1,7 +1,6 @@
 """A leader whose wall clock is set, or is wrong. No test touches the machine's own clock."""
 
 import asyncio
-from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -12,17 +11,14 @@ from paceline.events import decisions as d
 from paceline.events.bus.base import Bus, Message
 from paceline.events.incidents import ClockFollowed, ClockStepped
 from paceline.events.specs import DAY, HOUR, MINUTE, SECOND
-from paceline.processors.core.engine import Core, warm_up
 from paceline.processors.leader.clock import FOLLOW_AFTER, PROBATION, uptime
-from paceline.processors.leader.epoch import Host
-from paceline.processors.leader.scheduler import Scheduler
 from paceline.projections.moment import Moment
 from paceline.projections.queries import Listing
 from paceline.projections.store import open_projection
 from paceline.server.replay import replay_bus
 from tests.leader.test_leader import decided
 from tests.support.journals import answers_of, rounds_of
-from tests.support.schedulers import answered, node_up, submission
+from tests.support.schedulers import answered, node_up, scheduler, submission
 from tests.support.waiting import eventually
 
 NOON = 20_000 * DAY + 12 * HOUR
@@ -39,24 +35,15 @@ class Machines:
     def true_time(self) -> int:
         return NOON + uptime() - self._began + self.passed
 
-    @asynccontextmanager
-    async def scheduler(self, name: str = "s1", boot: str = ""):
-        await asyncio.to_thread(warm_up)
-        host = Host(
-            name=name,
-            bus=self.bus,
+    def scheduler(self, name: str = "s1", boot: str = ""):
+        return scheduler(
+            self.bus,
+            self._folder,
+            name,
             clock=lambda: self.true_time() + self.errors.get(name, 0),
             uptime=lambda: self.true_time() - NOON + len(boot or name) * HOUR,
             boot=boot or name,
-            new_core=Core,
         )
-        task = asyncio.create_task(Scheduler(host, self._folder / name).run())
-        try:
-            yield task
-        finally:
-            task.cancel()
-            with suppress(asyncio.CancelledError):
-                await task
 
     async def give_work(self) -> None:
         """A run with an hour to go, a job that may wait for two, a drain of three, and a schedule for midnight."""

@@ -10,6 +10,7 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from paceline.events import codec
 from paceline.events.bus.base import Bus, Message
@@ -33,9 +34,11 @@ async def scheduler(
     name: str = "s1",
     clock: Callable[[], int] = wall_clock,
     new_core: Callable[[State], Decider] = Core,
+    **machine: Any,
 ) -> AsyncIterator[asyncio.Task[None]]:
     await asyncio.to_thread(warm_up)
-    task = asyncio.create_task(Scheduler(Host(name=name, bus=bus, clock=clock, new_core=new_core), folder / name).run())
+    host = Host(name=name, bus=bus, clock=clock, new_core=new_core, **machine)
+    task = asyncio.create_task(Scheduler(host, folder / name).run())
     try:
         yield task
     finally:

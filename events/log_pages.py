@@ -1,14 +1,16 @@
-"""A run's output as the API gives it."""
+"""A run's output as a node gives it to the API, and the API to its callers."""
 
 from typing import Literal
 
 from msgspec import Struct
 
+Stream = Literal["stdout", "stderr"]
+
 
 class LogPiece(Struct):
-    """Bytes that a run wrote, in base64."""
+    """Bytes that a run wrote, in base64. A piece may end in the middle of a line or a character."""
 
-    stream: Literal["stdout", "stderr"]
+    stream: Stream
     data: bytes
 
 
