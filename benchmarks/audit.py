@@ -23,13 +23,13 @@ import fastavro
 from benchmarks.measuring import run_paceline
 from paceline.audit.index import open_index
 from paceline.audit.recording import simulate_into
+from paceline.audit.replay import replay_bus
 from paceline.audit.source import Source
 from paceline.cli.output import print_table
 from paceline.events.bus.base import Bus
-from paceline.events.journal_reader import journal_of
-from paceline.projections.moment import Moment
+from paceline.events.journal.reader import journal_of
+from paceline.projections.timeline.moment import Moment
 from paceline.schemas import event_schemas
-from paceline.server.replay import replay_bus
 from paceline.simulator.scenario import parse_scenario
 
 NODES, CORES, POOLS = 1000, 32, 10

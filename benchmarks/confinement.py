@@ -13,8 +13,8 @@ from pathlib import Path
 
 import structlog
 
-from paceline.events.bus.embedded import EmbeddedBus
-from paceline.sinks.keeper.records import ENDED
+from paceline.events.bus.embedded.bus import EmbeddedBus
+from paceline.sinks.supervisor.records import ENDED
 from tests.support.node import Node, starts
 
 ROUNDS = 5  # the two kinds take turns, so that other work on the machine falls on both alike

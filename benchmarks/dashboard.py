@@ -18,18 +18,18 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import expect
 
+from paceline.api.cell_metrics import cell_gauges
 from paceline.api.surveys import Survey, Surveyor
 from paceline.events import decisions as d
-from paceline.events.bus.embedded import EmbeddedBus
-from paceline.events.bus.kafka import KafkaBus
-from paceline.events.bus.kafka_settings import KafkaSettings
+from paceline.events.bus.embedded.bus import EmbeddedBus
+from paceline.events.bus.kafka.bus import KafkaBus
+from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.events.specs import Group, NodeSpec, PoolSpec
-from paceline.metrics.cell import cell_gauges
 from paceline.processors.core import insight
 from paceline.processors.leader.scheduler import wall_clock
 from paceline.processors.projector import Projector
 from paceline.projections.state import State
-from paceline.projections.store import open_projection
+from paceline.projections.store.projection import open_projection
 from tests.support.browser import chromium
 from tests.support.cluster import Cluster, Server
 from tests.support.kafka import running_broker

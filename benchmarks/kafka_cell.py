@@ -14,9 +14,9 @@ import msgspec
 import psutil
 
 from paceline.events.bus.base import Message
-from paceline.events.bus.kafka import KafkaBus
-from paceline.events.bus.kafka_admin import group_members
-from paceline.events.bus.kafka_settings import KafkaSettings
+from paceline.events.bus.kafka.admin import group_members
+from paceline.events.bus.kafka.bus import KafkaBus
+from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.events.commands import StartRuns
 from paceline.events.specs import NodeSpec
 from tests.support.cluster import Cluster, Server

@@ -20,8 +20,8 @@ from paceline.events.errors import PacelineError
 from paceline.events.inputs import Input, InputEvent
 from paceline.events.principals import ADMIN
 from paceline.processors.core.engine import Core, warm_up
-from paceline.projections.recall import Recall
 from paceline.projections.state import State
+from paceline.projections.state.recall import Recall
 
 
 class Driver:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import psutil
 import structlog
 
-from paceline.events.bus.embedded import EmbeddedBus
+from paceline.events.bus.embedded.bus import EmbeddedBus
 from paceline.events.specs import Probe
 from paceline.sinks.agent.config import TaskOptions
 from tests.support.node import Node

@@ -27,8 +27,8 @@ import psutil
 from benchmarks.kafka_cell import Cell
 from paceline.cli.output import print_table
 from paceline.events.bus.base import BusUnavailableError, Message
-from paceline.events.bus.kafka import KafkaBus
-from paceline.events.bus.kafka_settings import KafkaSettings
+from paceline.events.bus.kafka.bus import KafkaBus
+from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.events.bus.topics import Partition
 from paceline.events.commands import StartRuns
 from paceline.events.specs import CORE, NodeSpec

@@ -4,9 +4,9 @@ import asyncio
 
 from paceline.events.bus.base import Bus
 from paceline.events.journal import Round
-from paceline.processors.feed import Host, journal_feed
-from paceline.projections.queries import Queries
-from paceline.projections.store import Projection
+from paceline.processors.hosting.feed import Host, journal_feed
+from paceline.projections.queries.reader import Queries
+from paceline.projections.store.projection import Projection
 
 SAVE_EVERY = 1.0  # seconds
 

@@ -40,11 +40,11 @@ def cell() -> str:
 
 async def _open_bus(broker: str | None, folder: Path, cell: str) -> Bus:
     if broker is None:
-        from paceline.events.bus.embedded import EmbeddedBus
+        from paceline.events.bus.embedded.bus import EmbeddedBus
 
         return await EmbeddedBus.open(folder / "bus", cell)
-    from paceline.events.bus.kafka import KafkaBus
-    from paceline.events.bus.kafka_settings import KafkaSettings
+    from paceline.events.bus.kafka.bus import KafkaBus
+    from paceline.events.bus.kafka.settings import KafkaSettings
 
     return await KafkaBus.open(KafkaSettings(broker=broker), cell, node_partitions=2)
 

@@ -23,8 +23,8 @@ from typing import Any
 from benchmarks.chaos import checks
 from benchmarks.chaos.faults import PATIENCE, Fault, Saboteur, plan
 from benchmarks.chaos.load import Load
-from paceline.events.bus.kafka import KafkaBus
-from paceline.events.bus.kafka_settings import KafkaSettings
+from paceline.events.bus.kafka.bus import KafkaBus
+from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.events.specs import SECOND
 from tests.support.cluster import Cluster, Server
 from tests.support.quorum import BROKERS, Quorum, partitions_on, running_quorum

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 from benchmarks.chaos.faults import NODE_TIMEOUT, Spell
 from benchmarks.chaos.load import SERVICE, Load
-from paceline.events import codec
 from paceline.events import decisions as d
 from paceline.events.bus.base import Bus
+from paceline.events.codec import records as codec
 from paceline.events.journal import Round
 from paceline.events.specs import SECOND
 from paceline.processors.leader.replica import Replica
 from paceline.projections.evolve import begin_round, evolve
-from paceline.projections.snapshots import Snapshots
 from paceline.projections.state import State
-from paceline.projections.store import open_projection
+from paceline.projections.store.projection import open_projection
+from paceline.projections.store.snapshots import Snapshots
 from tests.support.cluster import lines_of
 from tests.support.journals import records_of, rounds_of, values_of
 

@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from benchmarks.kafka_cell import PATIENCE
-from paceline.events import codec
 from paceline.events.bus.base import Bus, Reader
-from paceline.events.journal_format import Entry
-from paceline.events.journal_reader import journal_of
+from paceline.events.codec import records as codec
+from paceline.events.journal.format import Entry
+from paceline.events.journal.reader import journal_of
 from tests.support.scripted import running
 
 T = TypeVar("T")

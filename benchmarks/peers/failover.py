@@ -11,7 +11,7 @@ from benchmarks.peers.commits import watching_commits
 from benchmarks.peers.figure import Figure
 from benchmarks.peers.work import Starts, equal_nodes, submissions
 from paceline.events.decisions import RunsPlaced
-from paceline.server.folder import DataFolder
+from paceline.local.folder import DataFolder
 from tests.support.cluster import Server
 
 NODES, JOBS, INSTANCES = 50_000, 10_000, 100

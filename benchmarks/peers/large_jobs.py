@@ -8,7 +8,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from benchmarks.kafka_cell import Cell, running_cell
 from benchmarks.peers.figure import Figure, cpu_per, require
 from benchmarks.peers.work import Starts, equal_nodes, finish_all, submissions
-from paceline.events.bus.kafka import KafkaBus
+from paceline.events.bus.kafka.bus import KafkaBus
 
 NODES, JOBS, INSTANCES = 5000, 2000, 100
 TASKS = JOBS * INSTANCES

@@ -13,7 +13,7 @@ from benchmarks.kafka_cell import PATIENCE
 from benchmarks.peers.figure import Figure, require
 from benchmarks.peers.slurm import running_slurm
 from paceline.client import Client
-from paceline.server.folder import DataFolder
+from paceline.local.folder import DataFolder
 from tests.support.cluster import Cluster
 from tests.support.kafka import running_broker
 

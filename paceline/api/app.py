@@ -9,17 +9,17 @@ from paceline.api.access import guard
 from paceline.api.auth import GATE, PRINCIPAL, Gate
 from paceline.api.calls import REFLECTED, SURVEYOR, Call, Route, params_reader
 from paceline.api.dry_run import DRY_RUN_TURN
+from paceline.api.health import get_health, get_readiness
+from paceline.api.metrics import instrument
 from paceline.api.openapi import openapi_document
 from paceline.api.problems import json_response, problems_as_json
 from paceline.api.routes import OPENAPI_PATH, ROUTES
 from paceline.api.surveys import Surveyor
-from paceline.api.wire import HEALTH_PATH, MAX_BODY_BYTES, NEXT_PAGE_HEADER, POSITION_HEADER, READY_PATH
 from paceline.dashboard.files import ASSET_PATH, PAGE_PATH, get_file
 from paceline.events.bus.base import Bus
-from paceline.metrics.api import instrument
+from paceline.events.wire.bodies import HEALTH_PATH, MAX_BODY_BYTES, NEXT_PAGE_HEADER, POSITION_HEADER, READY_PATH
 from paceline.metrics.monitor import Monitor
-from paceline.metrics.routes import get_health, get_readiness
-from paceline.projections.queries import Page, Queries
+from paceline.projections.queries.reader import Page, Queries
 from paceline.sinks.logs.fetch import LogFetcher
 
 

@@ -6,14 +6,14 @@ from msgspec import Meta
 
 from paceline.api.calls import After, AtParams, Call, Params, pool_parameter
 from paceline.api.problems import CallError
-from paceline.api.wire import MAX_PAGE, JournalView
 from paceline.audit.checkpoints import latest_checkpoint
 from paceline.audit.reader import journal_view
-from paceline.events.checkpoints import Checkpoint
-from paceline.projections.history import HistoryLine
-from paceline.projections.moment import parse_moment
-from paceline.projections.queries import Page
-from paceline.projections.subject_history import Subject, subject_history
+from paceline.events.journal.checkpoints import Checkpoint
+from paceline.events.wire.bodies import MAX_PAGE, JournalView
+from paceline.projections.queries.reader import Page
+from paceline.projections.queries.subject_history import Subject, subject_history
+from paceline.projections.store.history import HistoryLine
+from paceline.projections.timeline.moment import parse_moment
 
 
 class HistoryParams(Params):

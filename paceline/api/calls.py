@@ -10,16 +10,16 @@ from msgspec import Meta, Struct
 
 from paceline.api.problems import CallError
 from paceline.api.surveys import Survey, Surveyor
-from paceline.api.wire import MAX_PAGE
 from paceline.events.bus.base import Bus
 from paceline.events.fields import FieldError, Reader, quote, suggestion
 from paceline.events.manifests.values import pool_name
 from paceline.events.principals import Principal
+from paceline.events.wire.bodies import MAX_PAGE
 from paceline.processors.core import rights
-from paceline.projections.moment import parse_moment
-from paceline.projections.queries import Listing, Queries
-from paceline.projections.viewers import Viewer
-from paceline.projections.views import JobView
+from paceline.projections.queries.reader import Listing, Queries
+from paceline.projections.queries.viewers import Viewer
+from paceline.projections.queries.views import JobView
+from paceline.projections.timeline.moment import parse_moment
 from paceline.sinks.logs.fetch import LogFetcher
 
 T = TypeVar("T")

@@ -6,15 +6,15 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta
 
+from paceline.api import health as metrics
 from paceline.api.calls import After, At, AtParams, Call, Limit, Params, existing, pool_parameter
-from paceline.api.wire import MAX_PAGE, SettingsView
 from paceline.events.units import json_seconds
-from paceline.metrics import routes as metrics
+from paceline.events.wire.bodies import MAX_PAGE, SettingsView
 from paceline.processors.core.demand import unmet_demand
-from paceline.projections.filters import NodeFilter
-from paceline.projections.queries import Page
-from paceline.projections.search import search_nodes
-from paceline.projections.views import Autoscaling, NodeState, NodeView, PoolView
+from paceline.projections.queries.filters import NodeFilter
+from paceline.projections.queries.reader import Page
+from paceline.projections.queries.search import search_nodes
+from paceline.projections.queries.views import Autoscaling, NodeState, NodeView, PoolView
 
 
 class NodeFilterParams(Params):

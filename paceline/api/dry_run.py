@@ -9,18 +9,18 @@ from msgspec.structs import replace
 
 from paceline.api.calls import Call, Params
 from paceline.api.requests import read_requests, verdict_of
-from paceline.api.service_wire import Preview
 from paceline.api.state_copy import pack_state
 from paceline.events.decisions import Answered
 from paceline.events.inputs import Configure, Input, RequestEvent, SetPool, SubmitJob
 from paceline.events.manifests import job_manifest, pool_manifest, settings_manifest
 from paceline.events.principals import Principal
 from paceline.events.specs import JobSpec
+from paceline.events.wire.services import Preview
 from paceline.processors.core.engine import Core
 from paceline.processors.core.pool_defaults import with_defaults
 from paceline.processors.core.rights import controls
-from paceline.projections.recall import EndedJob, Recall, wanted
 from paceline.projections.state import Job, State
+from paceline.projections.state.recall import EndedJob, Recall, wanted
 
 DRY_RUN_TURN = web.AppKey("dry_run_turn", asyncio.Lock)  # each takes a copy of the whole state
 

@@ -10,16 +10,16 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from paceline.api.calls import After, At, Call, Limit, Params, existing, pool_parameter
-from paceline.api.wire import MAX_PAGE, MAX_WAIT_SECONDS
 from paceline.events import cron
 from paceline.events.decisions import JobState
 from paceline.events.specs import SECOND, Schedule
+from paceline.events.wire.bodies import MAX_PAGE, MAX_WAIT_SECONDS
 from paceline.processors.core import insight
-from paceline.projections.filters import JobFilter
-from paceline.projections.history import HistoryLine
-from paceline.projections.queries import Page
-from paceline.projections.search import search_jobs
-from paceline.projections.views import Explanation, JobView, RunView
+from paceline.projections.queries.filters import JobFilter
+from paceline.projections.queries.reader import Page
+from paceline.projections.queries.search import search_jobs
+from paceline.projections.queries.views import Explanation, JobView, RunView
+from paceline.projections.store.history import HistoryLine
 
 _TICKS_SHOWN = 3
 

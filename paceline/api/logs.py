@@ -12,9 +12,9 @@ from paceline.api.jobs import JobParams
 from paceline.api.problems import CallError
 from paceline.events.errors import PacelineError
 from paceline.events.log_pages import LogPage
-from paceline.projections.views import RunView
-from paceline.sinks.keeper.output_index import LONGEST_HOLD
+from paceline.projections.queries.views import RunView
 from paceline.sinks.logs.reader import NoSuchLogError
+from paceline.sinks.supervisor.output_index import LONGEST_HOLD
 
 _START_POLL_SECONDS = 0.02
 _HOLD = "For the submitter of an `attached` job: seconds for which the task waits rather than lose unread output."

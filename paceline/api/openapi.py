@@ -10,7 +10,7 @@ from paceline.api.problems import STATUS_OF
 from paceline.api.requests import REJECTED_STATUS
 from paceline.api.routes import OPENAPI_PATH, ROUTES
 from paceline.api.status import version
-from paceline.api.wire import (
+from paceline.events.wire.bodies import (
     HEALTH_PATH,
     NEXT_PAGE_HEADER,
     POSITION_HEADER,

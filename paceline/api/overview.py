@@ -10,12 +10,12 @@ from msgspec import Meta, Struct
 from paceline.api.calls import AtParams, Call, Params, existing
 from paceline.api.problems import CallError
 from paceline.api.surveys import Survey
-from paceline.api.wire import MAX_PAGE
 from paceline.events.specs import SECOND
 from paceline.events.units import json_amount, json_resources
-from paceline.projections.node_map import NodeMap
-from paceline.projections.series import RESOURCES, Means
-from paceline.projections.views import Amounts, PoolView, RunView, run_view, seconds
+from paceline.events.wire.bodies import MAX_PAGE
+from paceline.projections.queries.node_map import NodeMap
+from paceline.projections.queries.views import Amounts, PoolView, RunView, run_view, seconds
+from paceline.projections.timeline.series import RESOURCES, Means
 
 _MOST_POINTS = 1000
 _LATEST = 253_402_300_799  # the end of the year 9999

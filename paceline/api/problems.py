@@ -7,11 +7,11 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from paceline.api.wire import MAX_BODY_BYTES, Problem
 from paceline.events.bus.base import BusError
 from paceline.events.errors import InputError, PacelineError
-from paceline.projections.names import AmbiguousNameError
-from paceline.projections.snapshots import StoreError
+from paceline.events.wire.bodies import MAX_BODY_BYTES, Problem
+from paceline.projections.state.names import AmbiguousNameError
+from paceline.projections.store.snapshots import StoreError
 
 log = structlog.get_logger()
 

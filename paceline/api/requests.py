@@ -13,14 +13,14 @@ from msgspec import Meta
 from paceline.api.auth import ALLOWANCE, DEFAULT_POOL
 from paceline.api.calls import Call, Params
 from paceline.api.problems import CallError, json_response
-from paceline.api.wire import MAX_BATCH, MAX_WAIT_SECONDS, Verdict
 from paceline.events.bus.base import BusUnavailableError, Message, vouching_for
 from paceline.events.decisions import Answered
 from paceline.events.inputs import BadRequest, CancelJob, RequestEvent, SubmitJob
 from paceline.events.limits import MAX_REQUEST_BYTES
 from paceline.events.requests import parse_request
+from paceline.events.wire.bodies import MAX_BATCH, MAX_WAIT_SECONDS, Verdict
 from paceline.processors.core.lifecycle import unconfirmed_stop
-from paceline.projections.names import parse_reference
+from paceline.projections.state.names import parse_reference
 
 Prepared = tuple[bytes, RequestEvent]
 

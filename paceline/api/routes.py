@@ -6,17 +6,17 @@ A new route also needs a line in `access`, which says who may call it.
 from paceline.api import audit, cluster, dry_run, jobs, logs, overview, requests, services, status, tokens, watch
 from paceline.api.calls import Route
 from paceline.api.request_shapes import Request
-from paceline.api.service_wire import Endpoints, Preview, Version
-from paceline.api.status_wire import Status
-from paceline.api.token_wire import Caller, NewToken, TokenView
-from paceline.api.watch_wire import STREAM_MEDIA, Update
-from paceline.api.wire import METRICS_PATH, JournalView, SettingsView, Verdict
-from paceline.events.checkpoints import Checkpoint
+from paceline.events.journal.checkpoints import Checkpoint
 from paceline.events.log_pages import LogPage
-from paceline.projections.history import HistoryLine
-from paceline.projections.node_map import NodeMap
-from paceline.projections.service_views import RolloutView, VolumeView
-from paceline.projections.views import Autoscaling, Explanation, JobView, NodeView, PoolView, RunView
+from paceline.events.wire.bodies import METRICS_PATH, JournalView, SettingsView, Verdict
+from paceline.events.wire.services import Endpoints, Preview, Version
+from paceline.events.wire.status import Status
+from paceline.events.wire.tokens import Caller, NewToken, TokenView
+from paceline.events.wire.watch import STREAM_MEDIA, Update
+from paceline.projections.queries.node_map import NodeMap
+from paceline.projections.queries.service_views import RolloutView, VolumeView
+from paceline.projections.queries.views import Autoscaling, Explanation, JobView, NodeView, PoolView, RunView
+from paceline.projections.store.history import HistoryLine
 
 OPENAPI_PATH = "/v1/openapi.json"
 

@@ -13,11 +13,17 @@ from paceline.api.access import check_may_read_manifest
 from paceline.api.calls import At, Call, Params
 from paceline.api.jobs import JobParams
 from paceline.api.problems import CallError
-from paceline.api.service_wire import Endpoints, Version
-from paceline.api.wire import MAX_WAIT_SECONDS
 from paceline.events.manifests import job_manifest
+from paceline.events.wire.bodies import MAX_WAIT_SECONDS
+from paceline.events.wire.services import Endpoints, Version
 from paceline.processors.core.availability import outdated_runs
-from paceline.projections.service_views import RolloutView, VolumeView, endpoint_views, rollout_view, volume_views
+from paceline.projections.queries.service_views import (
+    RolloutView,
+    VolumeView,
+    endpoint_views,
+    rollout_view,
+    volume_views,
+)
 from paceline.projections.state import Job
 
 _LOOK_AGAIN_SECONDS = 0.02  # so that a waiting call does not list a large service after every round

@@ -7,15 +7,15 @@ from importlib import metadata
 from typing import NamedTuple
 
 from paceline.api.calls import Call, Params
-from paceline.api.status_wire import ClockStep, Gap, Restore, Status
 from paceline.events.bus.base import BusUnavailableError
 from paceline.events.bus.topics import Partition
 from paceline.events.journal import consumed_key
 from paceline.events.specs import DAY, SECOND
 from paceline.events.units import json_resources
+from paceline.events.wire.status import ClockStep, Gap, Restore, Status
 from paceline.processors.leader.clock import FOLLOW_AFTER
+from paceline.projections.queries.views import node_condition
 from paceline.projections.state import Cell
-from paceline.projections.views import node_condition
 
 _STATUS_SECONDS = 3
 _SHOWN_FOR = 7 * DAY

@@ -14,10 +14,10 @@ from paceline.events.journal import Position
 from paceline.processors.core import insight
 from paceline.processors.core.explanation import explain_live
 from paceline.processors.core.world import World
-from paceline.projections.node_map import Atlas
-from paceline.projections.queries import Listing
+from paceline.projections.queries.node_map import Atlas
+from paceline.projections.queries.reader import Listing
+from paceline.projections.queries.views import Explanation, PoolView
 from paceline.projections.state import WAITING, State
-from paceline.projections.views import Explanation, PoolView
 
 T = TypeVar("T")
 

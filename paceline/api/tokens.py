@@ -11,11 +11,11 @@ from paceline.api.auth import DEFAULT_POOL, GATE
 from paceline.api.calls import Call, Params, pool_parameter, read_parameter
 from paceline.api.problems import CallError
 from paceline.api.token_book import Created, Revoked, Token, TokenBook, digest_of, new_secret
-from paceline.api.token_wire import Caller, NewToken, TokenView
 from paceline.events.fields import quote, suggestion
 from paceline.events.limits import MAX_DURATION
 from paceline.events.principals import RESERVED_NAMES, TokenRole, principal_name
 from paceline.events.specs import SECOND
+from paceline.events.wire.tokens import Caller, NewToken, TokenView
 
 log = structlog.get_logger()
 

@@ -17,14 +17,14 @@ from msgspec import Meta
 from paceline.api.calls import Call, Params
 from paceline.api.cluster import NodeFilterParams
 from paceline.api.jobs import JobFilterParams
-from paceline.api.watch_wire import QUIET_SECONDS, STREAM_MEDIA, Update
-from paceline.api.wire import POSITION_HEADER
 from paceline.events.journal import Position
 from paceline.events.specs import SECOND
-from paceline.projections.news import JobNews, NodeNews
-from paceline.projections.queries import Page, Queries
-from paceline.projections.search import ROWS_AT_A_TIME, search_jobs, search_nodes
-from paceline.projections.views import JobView, NodeView, PoolView
+from paceline.events.wire.bodies import POSITION_HEADER
+from paceline.events.wire.watch import QUIET_SECONDS, STREAM_MEDIA, Update
+from paceline.projections.queries.news import JobNews, NodeNews
+from paceline.projections.queries.reader import Page, Queries
+from paceline.projections.queries.search import ROWS_AT_A_TIME, search_jobs, search_nodes
+from paceline.projections.queries.views import JobView, NodeView, PoolView
 
 T = TypeVar("T")
 

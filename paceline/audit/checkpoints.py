@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from paceline.events.bus.base import Bus
 from paceline.events.bus.topics import Partition
-from paceline.events.checkpoints import Checkpoint, parse_checkpoint
 from paceline.events.errors import InputError
 from paceline.events.journal import Position
+from paceline.events.journal.checkpoints import Checkpoint, parse_checkpoint
 
 # A leader that was replaced may still publish its last one, after its successor's first.
 _TAIL = 32

@@ -11,12 +11,12 @@ from pathlib import Path
 from paceline.audit.source import Source
 from paceline.events.bus.base import Bus
 from paceline.events.journal import JournalError
-from paceline.events.journal_format import HASH_SIZE
-from paceline.events.journal_reader import Progress, journal_of, read_rounds
-from paceline.projections.moment import PRESENT, Moment
-from paceline.projections.queries import Listing
-from paceline.projections.store import Projection, open_projection
-from paceline.server.folder import DataFolder
+from paceline.events.journal.format import HASH_SIZE
+from paceline.events.journal.reader import Progress, journal_of, read_rounds
+from paceline.local.folder import DataFolder
+from paceline.projections.queries.reader import Listing
+from paceline.projections.store.projection import Projection, open_projection
+from paceline.projections.timeline.moment import PRESENT, Moment
 
 JOURNALS_KEPT = 8  # of archives and brokers, in the user's cache folder
 ROUNDS_PER_SAVE = 1000

@@ -4,18 +4,18 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Literal, TypeVar
 
-from paceline.api.wire import MAX_PAGE, JournalView
 from paceline.audit.index import open_index
 from paceline.audit.source import Source
 from paceline.events.bus.base import Bus
 from paceline.events.errors import PacelineError
-from paceline.events.journal_reader import Progress
+from paceline.events.journal.reader import Progress
 from paceline.events.specs import SECOND
-from paceline.projections.history import HistoryLine
-from paceline.projections.moment import PRESENT, Moment, parse_moment
-from paceline.projections.queries import Listing
-from paceline.projections.service_views import VolumeView, volume_views
-from paceline.projections.views import Explanation, JobView, NodeView, PoolView, RunView, seconds
+from paceline.events.wire.bodies import MAX_PAGE, JournalView
+from paceline.projections.queries.reader import Listing
+from paceline.projections.queries.service_views import VolumeView, volume_views
+from paceline.projections.queries.views import Explanation, JobView, NodeView, PoolView, RunView, seconds
+from paceline.projections.store.history import HistoryLine
+from paceline.projections.timeline.moment import PRESENT, Moment, parse_moment
 
 T = TypeVar("T")
 
@@ -90,7 +90,7 @@ class JournalReader:
     def history_of(
         self, kind: Literal["node", "pool", "principal"], name: str, since: str | None = None, until: str | None = None
     ) -> list[HistoryLine]:
-        from paceline.projections.subject_history import Subject, subject_history
+        from paceline.projections.queries.subject_history import Subject, subject_history
 
         subject = Subject(kind, "/" + name.strip("/") if kind == "pool" else name)
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from paceline.events.bus.archive import writing_archive
 from paceline.events.decisions import Decision
 from paceline.events.inputs import EpochStarted, Input
-from paceline.events.journal_reader import START
-from paceline.events.journal_writer import Chain
-from paceline.projections.recall import Recall
+from paceline.events.journal.reader import START
+from paceline.events.journal.writer import Chain
 from paceline.projections.state import State
+from paceline.projections.state.recall import Recall
 from paceline.simulator.engine import Simulation
 from paceline.simulator.report import Report
 from paceline.simulator.scenario import Scenario

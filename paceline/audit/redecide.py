@@ -6,15 +6,15 @@ from itertools import zip_longest
 import msgspec
 
 from paceline.audit.rules import Violation
-from paceline.events import codec
+from paceline.events.codec import records as codec
 from paceline.events.decisions import Answered, Decision
-from paceline.events.engine_version import engine_version
 from paceline.events.journal import Round
 from paceline.events.specs import SECOND
 from paceline.processors.core.engine import Core
-from paceline.projections.past import folding
-from paceline.projections.recall import Recall
+from paceline.processors.leader.engine_version import engine_version
 from paceline.projections.state import State
+from paceline.projections.state.recall import Recall
+from paceline.projections.timeline.past import folding
 
 _MOST_SHOWN = 300
 

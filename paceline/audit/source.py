@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from paceline.events.bus.archive import ArchiveBus
 from paceline.events.bus.base import Bus
-from paceline.server.buses import read_only_bus
+from paceline.local.buses import read_only_bus
 
 T = TypeVar("T")
 

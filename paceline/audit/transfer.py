@@ -8,23 +8,23 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from paceline.events import codec
 from paceline.events.bus.archive import writing_archive
 from paceline.events.bus.base import Bus, BusError, JournalWriter, Message
 from paceline.events.bus.topics import Partition, Topics
+from paceline.events.codec import records as codec
 from paceline.events.commands import Commands
 from paceline.events.decisions import SettingsChanged
 from paceline.events.errors import PacelineError
 from paceline.events.incidents import CellRestored, TopicSeen
 from paceline.events.inputs import EpochStarted, Input
 from paceline.events.journal import JournalError, NewerJournalError, Position, Round
-from paceline.events.journal_format import Entry
-from paceline.events.journal_reader import START, Progress, RoundAssembler, holds, journal_of
-from paceline.events.journal_writer import Chain
+from paceline.events.journal.format import Entry
+from paceline.events.journal.reader import START, Progress, RoundAssembler, holds, journal_of
+from paceline.events.journal.writer import Chain
 from paceline.events.specs import Settings
-from paceline.projections.moment import PRESENT, Moment, check_within
-from paceline.projections.past import fold_round
 from paceline.projections.state import State
+from paceline.projections.timeline.moment import PRESENT, Moment, check_within
+from paceline.projections.timeline.past import fold_round
 
 RESTORE = "restore"  # the leader and the engine of the round that a restore adds
 _BYTES_A_COMMIT = 4 << 20

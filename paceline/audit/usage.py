@@ -13,10 +13,10 @@ from paceline.audit.ledger import Ledger, RunRecord, current_until
 from paceline.events.bus.base import Bus
 from paceline.events.errors import InputError
 from paceline.events.incidents import ClockFollowed
-from paceline.events.journal_reader import Progress, read_rounds
+from paceline.events.journal.reader import Progress, read_rounds
 from paceline.events.specs import DAY, HOUR, SECOND
 from paceline.events.units import json_amount
-from paceline.projections.moment import PRESENT, Moment, as_datetime, check_within, microseconds, rfc3339
+from paceline.projections.timeline.moment import PRESENT, Moment, as_datetime, check_within, microseconds, rfc3339
 
 Period = Literal["hour", "day", "week", "month"]
 _FIRST_MONDAY = 4 * DAY

@@ -7,13 +7,13 @@ from msgspec import Struct
 
 from paceline.audit.rules import Eviction, RuleChecker, Violation
 from paceline.events.bus.base import Bus
-from paceline.events.checkpoints import Checkpoint
 from paceline.events.decisions import JobAccepted
-from paceline.events.engine_version import engine_version
 from paceline.events.errors import PacelineError
 from paceline.events.journal import JournalError, Position, Round
-from paceline.events.journal_reader import Progress, Verified, verify
+from paceline.events.journal.checkpoints import Checkpoint
+from paceline.events.journal.reader import Progress, Verified, verify
 from paceline.events.specs import job_uid
+from paceline.processors.leader.engine_version import engine_version
 
 MOST_LISTED = 10_000
 

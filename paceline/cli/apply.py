@@ -2,7 +2,6 @@
 
 import click
 
-from paceline.api.service_wire import Preview
 from paceline.cli.diff import diff_lines
 from paceline.cli.foreign import cluster_size_option, target_of
 from paceline.cli.output import json_option, print_json, say, tell
@@ -10,6 +9,7 @@ from paceline.cli.verdicts import describe, exit_if_rejected, report
 from paceline.client import Client
 from paceline.events.errors import InputError
 from paceline.events.limits import MAX_MANIFEST_FILE_BYTES
+from paceline.events.wire.services import Preview
 from paceline.files import Manifest, Source, read_source
 from paceline.files.manifests import SUFFIXES, files_at
 from paceline.importers.foreign import Imported, Target, convert_sources

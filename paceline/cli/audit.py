@@ -16,9 +16,9 @@ from paceline.cli.show import show_counts, show_time
 from paceline.events.bus.archive import ArchiveBus
 from paceline.events.journal import Position
 from paceline.events.specs import SECOND
-from paceline.projections.moment import Moment, parse_moment
-from paceline.server.buses import open_bus
-from paceline.server.folder import DataFolder, Home
+from paceline.local.buses import open_bus
+from paceline.local.folder import DataFolder, Home
+from paceline.projections.timeline.moment import Moment, parse_moment
 
 
 @click.command()
@@ -27,7 +27,7 @@ from paceline.server.folder import DataFolder, Home
 def replay(as_json: bool, **flags: Any) -> None:
     """Rebuild jobs, nodes and pools from the journal alone, with no cache, whether or not a server is running."""
     moment = parse_moment(flags["at"])
-    from paceline.server.replay import replay_bus
+    from paceline.audit.replay import replay_bus
 
     with progress("Replaying") as done:
         past = take_source(flags).read(lambda bus: replay_bus(bus, moment, done))

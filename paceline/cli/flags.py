@@ -11,7 +11,7 @@ from paceline.events.errors import InputError
 from paceline.events.fields import FieldError
 from paceline.events.specs import SECOND
 from paceline.events.units import parse_amount, parse_duration
-from paceline.server.folder import default_data_folder
+from paceline.local.folder import default_data_folder
 
 F = TypeVar("F", bound=Callable[..., Any])
 

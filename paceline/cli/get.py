@@ -6,7 +6,6 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from paceline.api.wire import MAX_PAGE
 from paceline.cli import service_lists, tables, watching
 from paceline.cli.across_cells import all_cells_option, print_across_cells
 from paceline.cli.flags import options
@@ -16,8 +15,9 @@ from paceline.client import Client
 from paceline.client.lists import JobFilters, NodeFilters, Page
 from paceline.events.decisions import JobState
 from paceline.events.errors import InputError, PacelineError
-from paceline.projections.filters import JobFilter, NodeFilter
-from paceline.projections.views import JobView, NodeView, PoolView
+from paceline.events.wire.bodies import MAX_PAGE
+from paceline.projections.queries.filters import JobFilter, NodeFilter
+from paceline.projections.queries.views import JobView, NodeView, PoolView
 
 View = TypeVar("View", JobView, NodeView, PoolView)
 

@@ -8,8 +8,8 @@ from paceline.cli.output import json_option, print_json, print_table, say, tell
 from paceline.cli.past import answerer, past_options
 from paceline.cli.show import show_time
 from paceline.events.errors import InputError
-from paceline.projections.history import HistoryLine
-from paceline.projections.moment import PRESENT, parse_moment
+from paceline.projections.store.history import HistoryLine
+from paceline.projections.timeline.moment import PRESENT, parse_moment
 
 
 @click.command()

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from paceline.client import Client
-from paceline.server.folder import DataFolder, default_data_folder
+from paceline.local.folder import DataFolder, default_data_folder
 
 
 def local_node(client: Client) -> str | None:

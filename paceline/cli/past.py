@@ -14,8 +14,8 @@ from paceline.cli.flags import journal_options, options
 from paceline.cli.output import progress, tell
 from paceline.client import Client
 from paceline.events.errors import PacelineError
-from paceline.projections.moment import PRESENT, parse_moment
-from paceline.server.folder import DataFolder
+from paceline.local.folder import DataFolder
+from paceline.projections.timeline.moment import PRESENT, parse_moment
 
 if TYPE_CHECKING:
     from paceline.audit.reader import JournalReader

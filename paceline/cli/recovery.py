@@ -9,7 +9,7 @@ from paceline.cli.flags import data_option
 from paceline.cli.output import json_option, print_json, progress, say
 from paceline.client import Client
 from paceline.events.errors import InputError
-from paceline.server.folder import DataFolder, Home
+from paceline.local.folder import DataFolder, Home
 
 
 @click.command("accept-loss")

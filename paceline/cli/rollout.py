@@ -6,7 +6,6 @@ import time
 
 import click
 
-from paceline.api.service_wire import Version
 from paceline.cli import EXIT_NO
 from paceline.cli.diff import changed_keys
 from paceline.cli.flags import as_seconds
@@ -14,8 +13,9 @@ from paceline.cli.output import json_option, print_json, print_table, say, tell
 from paceline.cli.verdicts import report
 from paceline.client import Client
 from paceline.events.errors import PacelineError
+from paceline.events.wire.services import Version
 from paceline.files import dump_yaml
-from paceline.projections.service_views import RolloutView
+from paceline.projections.queries.service_views import RolloutView
 
 _POLL_SECONDS = 0.2
 _DONE = {"pause": "paused", "resume": "resumed", "restart": "restarting", "rollback": "rolling back"}

@@ -9,8 +9,8 @@ import click
 from paceline.cli.flags import journal_options, options, pairs, resource_options, take_resources
 from paceline.cli.node_flags import node_options, take_retention, take_task_options
 from paceline.events.manifests import parse_node, parse_settings
+from paceline.local.tls import Tls
 from paceline.server.config import DEFAULT_HOST, DEFAULT_PORT, EVERY_ROLE, ROLES, ServerConfig
-from paceline.server.tls import Tls
 from paceline.sinks.kubernetes.config import DEFAULT_NAMESPACE, IN_CLUSTER
 
 _PEM = click.Path(exists=True, dir_okay=False, path_type=Path)

@@ -5,13 +5,13 @@ import time
 
 import click
 
-from paceline.api.status_wire import ClockStep, Gap, Restore, Status
 from paceline.cli import EXIT_NO
 from paceline.cli.flags import as_seconds
 from paceline.cli.output import json_option, print_fields, print_json
 from paceline.cli.show import in_order, show_counts, show_seconds, show_time, show_use
 from paceline.client import Client
 from paceline.events.errors import InputError, PacelineError
+from paceline.events.wire.status import ClockStep, Gap, Restore, Status
 
 _POLL_SECONDS = 0.1
 

@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Callable
 
-from paceline.api.wire import Verdict
 from paceline.cli import EXIT_BAD_INPUT, EXIT_NO
 from paceline.cli.output import print_json, say, tell
+from paceline.events.wire.bodies import Verdict
 
 _BAD_INPUT_CODES = ("malformed", "invalid", "too_large")
 

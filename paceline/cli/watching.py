@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
-from paceline.api.watch_wire import Update
 from paceline.cli.output import say
 from paceline.cli.past import answerer
 from paceline.cli.show import show_amounts
 from paceline.client import Client
 from paceline.events.errors import InputError
-from paceline.projections.views import JobView, NodeView, PoolView
+from paceline.events.wire.watch import Update
+from paceline.projections.queries.views import JobView, NodeView, PoolView
 
 View = TypeVar("View")
 

@@ -1,12 +1,12 @@
 """The Python client. Import these names from `paceline`."""
 
-from paceline.api.wire import Verdict
 from paceline.client.calls import Client
 from paceline.client.cells import Cells
 from paceline.client.errors import ApiError, CellsError, RejectedError
 from paceline.client.output import Output
 from paceline.events.errors import PacelineError
-from paceline.projections.views import JobView, NodeView, PoolView, RunView
+from paceline.events.wire.bodies import Verdict
+from paceline.projections.queries.views import JobView, NodeView, PoolView, RunView
 
 __all__ = [
     "ApiError",

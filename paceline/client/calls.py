@@ -9,21 +9,21 @@ from urllib.parse import quote
 
 import msgspec
 
-from paceline.api.service_wire import Endpoints, Preview, Version
-from paceline.api.status_wire import Status
-from paceline.api.token_wire import Caller, NewToken, TokenView
-from paceline.api.wire import MAX_BATCH, MAX_BODY_BYTES, JournalView, SettingsView, Verdict
 from paceline.client.errors import RejectedError
 from paceline.client.lists import Lists
 from paceline.client.output import Output, OutputReader
 from paceline.client.transport import Transport
-from paceline.events.checkpoints import Checkpoint
 from paceline.events.errors import InputError
+from paceline.events.journal.checkpoints import Checkpoint
 from paceline.events.log_pages import LogPage
 from paceline.events.principals import TokenRole
-from paceline.projections.history import HistoryLine
-from paceline.projections.service_views import EndpointView, RolloutView, VolumeView
-from paceline.projections.views import Autoscaling, Explanation, JobView, NodeView, PoolView, RunView
+from paceline.events.wire.bodies import MAX_BATCH, MAX_BODY_BYTES, JournalView, SettingsView, Verdict
+from paceline.events.wire.services import Endpoints, Preview, Version
+from paceline.events.wire.status import Status
+from paceline.events.wire.tokens import Caller, NewToken, TokenView
+from paceline.projections.queries.service_views import EndpointView, RolloutView, VolumeView
+from paceline.projections.queries.views import Autoscaling, Explanation, JobView, NodeView, PoolView, RunView
+from paceline.projections.store.history import HistoryLine
 
 T = TypeVar("T")
 

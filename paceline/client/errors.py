@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from paceline.api.wire import Verdict
 from paceline.events.errors import InputError, PacelineError
+from paceline.events.wire.bodies import Verdict
 
 
 class ApiError(PacelineError):

@@ -6,9 +6,9 @@ from typing import Generic, TypedDict, TypeVar, Unpack
 import msgspec
 from msgspec import Struct
 
-from paceline.api.watch_wire import Update
 from paceline.client.transport import Transport
-from paceline.projections.views import JobView, NodeView, PoolView
+from paceline.events.wire.watch import Update
+from paceline.projections.queries.views import JobView, NodeView, PoolView
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from paceline.client.errors import ApiError
 from paceline.events.log_pages import LogPage
-from paceline.projections.views import JobView, RunView
+from paceline.projections.queries.views import JobView, RunView
 
 if TYPE_CHECKING:
     from paceline.client.calls import Client

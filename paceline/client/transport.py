@@ -13,11 +13,11 @@ from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
-from paceline.api.wire import NEXT_PAGE_HEADER, POSITION_HEADER, Problem
 from paceline.client.errors import ApiError, BadCallError
 from paceline.events.errors import InputError, PacelineError
-from paceline.server.folder import DataFolder, default_data_folder
-from paceline.server.tls import is_loopback, trusting, trusting_only
+from paceline.events.wire.bodies import NEXT_PAGE_HEADER, POSITION_HEADER, Problem
+from paceline.local.folder import DataFolder, default_data_folder
+from paceline.local.tls import is_loopback, trusting, trusting_only
 
 T = TypeVar("T")
 Place = str | os.PathLike[str]

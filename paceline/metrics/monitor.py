@@ -13,7 +13,7 @@ from paceline.events.bus.base import Bus, BusError
 from paceline.events.bus.topics import Partition
 
 if TYPE_CHECKING:
-    from paceline.processors.feed import Feed, Host
+    from paceline.processors.hosting.feed import Feed, Host
 
 MOST_LAG_WHEN_READY = 1000  # offsets
 BUS_PATIENCE = 3.0  # seconds

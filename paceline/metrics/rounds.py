@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from paceline.events import decisions as d
 from paceline.events.specs import SECOND
 from paceline.metrics.labels import MOST_POOLS, Bounded
-from paceline.processors.leader.witness import Standing, Witness
+from paceline.processors.leader.metrics_hooks import Standing, Witness
 from paceline.projections.state import State
 
 _ROUND_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from paceline.events.errors import InputError
 from paceline.events.specs import Resources, SettingsChange
-from paceline.server.tls import Tls
+from paceline.local.tls import Tls
 from paceline.sinks.agent.config import Retention, TaskOptions
 from paceline.sinks.kubernetes.config import DEFAULT_NAMESPACE, IN_CLUSTER
 

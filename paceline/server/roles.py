@@ -13,16 +13,16 @@ import msgspec
 import structlog
 
 from paceline.events.bus.base import Bus
-from paceline.events.bus.kafka_settings import KafkaSettings
-from paceline.events.checkpoints import SigningKey
+from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.events.errors import PacelineError
+from paceline.events.journal.checkpoints import SigningKey
+from paceline.local.folder import DataFolder
+from paceline.local.tls import trusting
 from paceline.metrics.monitor import Monitor
 from paceline.server.config import DEFAULT_PORT, ServerConfig
-from paceline.server.folder import DataFolder
-from paceline.server.tls import trusting
 
 if TYPE_CHECKING:
-    from paceline.processors.feed import Host
+    from paceline.processors.hosting.feed import Host
 
 log = structlog.get_logger()
 
@@ -41,7 +41,7 @@ class Roles:
         if self._config.metrics_port is None:
             yield
             return
-        from paceline.metrics.routes import serving_metrics
+        from paceline.api.health import serving_metrics
 
         with listen(self._config.host, self._config.metrics_port, "--metrics-port") as listener:
             async with serving_metrics(self._monitor, listener):
@@ -67,10 +67,10 @@ class Roles:
     @cached_property
     def _host(self) -> "Host":
         if self._config.broker is None:
-            from paceline.processors.feed import host_in_task
+            from paceline.processors.hosting.feed import host_in_task
 
             return host_in_task
-        from paceline.processors.faust_host import FaustHost
+        from paceline.processors.hosting.faust_host import FaustHost
 
         return FaustHost(KafkaSettings.from_env(self._config.broker), self._folder.cache("faust"))
 
@@ -169,7 +169,7 @@ class Roles:
 
         from paceline.api.app import create_app
         from paceline.processors.projector import Projector
-        from paceline.projections.store import open_projection
+        from paceline.projections.store.projection import open_projection
         from paceline.sinks.logs.fetch import LogFetcher
 
         assert self._listener is not None

@@ -16,12 +16,12 @@ from paceline.events.errors import PacelineError
 from paceline.events.manifests import settings_manifest
 from paceline.events.principals import SERVER
 from paceline.events.specs import SettingsChange
-from paceline.server.buses import open_bus
+from paceline.local.buses import open_bus
+from paceline.local.folder import DataFolder, Home
+from paceline.local.tls import is_loopback, trusting
 from paceline.server.config import ServerConfig
-from paceline.server.folder import DataFolder, Home
 from paceline.server.logs import configure_logging
 from paceline.server.roles import Role, Roles, listen, url_of
-from paceline.server.tls import is_loopback, trusting
 
 STOP_SECONDS = 10  # for each role
 YOUNG_OBJECTS = 20_000  # between collections. A round makes thousands that outlive it, and hardly any cycles

@@ -11,19 +11,19 @@ from msgspec.structs import replace
 
 from paceline.audit import transfer
 from paceline.events.bus.base import Bus, BusError, Message, Record
-from paceline.events.bus.embedded import EmbeddedBus
-from paceline.events.bus.embedded_log import RECEIPT, LogDamagedError, copy_what_opens
-from paceline.events.bus.receipt import Acknowledged
+from paceline.events.bus.embedded.bus import EmbeddedBus
+from paceline.events.bus.embedded.log import RECEIPT, LogDamagedError, copy_what_opens
+from paceline.events.bus.embedded.receipt import Acknowledged
 from paceline.events.bus.topics import Partition
 from paceline.events.errors import PacelineError
 from paceline.events.journal import JournalError
-from paceline.events.journal_reader import Progress, verify
-from paceline.server.buses import acknowledged_by, open_bus
-from paceline.server.folder import DataFolder
+from paceline.events.journal.reader import Progress, verify
+from paceline.local.buses import acknowledged_by, open_bus
+from paceline.local.folder import DataFolder
 from paceline.sinks.agent.ledger import LEDGER, open_folder
-from paceline.sinks.agent.plan import Applied
-from paceline.sinks.keeper.records import RUNS
-from paceline.sinks.run_folders import parse_folder_name
+from paceline.sinks.common.plan import Applied
+from paceline.sinks.common.run_folders import parse_folder_name
+from paceline.sinks.supervisor.records import RUNS
 
 # No lost run's number is given again, or its result and its volume would pass for the new run's.
 _RUNS_SKIPPED = 1_000_000

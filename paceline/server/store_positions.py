@@ -5,9 +5,9 @@ from contextlib import closing, suppress
 import msgspec
 from rocksdict import AccessType, Rdict
 
-from paceline.events.bus.rocks import rocks_options
 from paceline.events.journal import Position
-from paceline.server.folder import DataFolder
+from paceline.events.rocks import rocks_options
+from paceline.local.folder import DataFolder
 
 _STORES = ("scheduler", "dispatcher", "liveness", "projections")
 

@@ -20,8 +20,8 @@ from paceline.events.inputs import (
 )
 from paceline.events.specs import HOUR
 from paceline.processors.core.engine import Core
-from paceline.projections.recall import Recall
 from paceline.projections.state import State
+from paceline.projections.state.recall import Recall
 from paceline.simulator.endless import Watchdog
 from paceline.simulator.nodes import Nodes
 from paceline.simulator.recorder import Recorder

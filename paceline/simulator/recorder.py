@@ -7,8 +7,8 @@ from itertools import repeat
 from paceline.events import decisions as d
 from paceline.events.specs import device_numbers
 from paceline.events.units import json_seconds
-from paceline.projections.names import job_number
 from paceline.projections.state import Job, State
+from paceline.projections.state.names import job_number
 from paceline.simulator.report import JobReport, Report, RunReport, summarise
 from paceline.simulator.scenario import Scenario
 

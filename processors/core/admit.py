@@ -14,8 +14,8 @@ from paceline.processors.core.changes import changed_values
 from paceline.processors.core.permit import permit
 from paceline.processors.core.refusal import Grant, Refusal
 from paceline.processors.core.world import World
-from paceline.projections.names import parse_reference
-from paceline.projections.recall import REQUEST_MEMORY
+from paceline.projections.state.names import parse_reference
+from paceline.projections.state.recall import REQUEST_MEMORY
 
 Kind = Literal["job", "pool", "node", "volume", "settings", "unknown"]
 

@@ -27,9 +27,9 @@ from paceline.processors.core.references import find_dependency, find_job, live_
 from paceline.processors.core.refusal import Grant, Refusal
 from paceline.processors.core.rights import is_admin_in
 from paceline.processors.core.world import World
-from paceline.projections.names import Reference
-from paceline.projections.recall import EndedJob
 from paceline.projections.state import Job
+from paceline.projections.state.names import Reference
+from paceline.projections.state.recall import EndedJob
 
 FIXED_FOR_LIFE = ("type", "gang", "after", "revocable")
 

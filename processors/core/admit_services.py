@@ -13,8 +13,8 @@ from paceline.processors.core.references import find_volumes, live_job
 from paceline.processors.core.refusal import Grant, Refusal, did_you_mean
 from paceline.processors.core.rollout import roll_back
 from paceline.processors.core.world import World
-from paceline.projections.names import parse_reference
 from paceline.projections.state import Job, Rollout
+from paceline.projections.state.names import parse_reference
 
 
 def steer_rollout(world: World, request: SteerRollout, who: Principal) -> Grant:

@@ -10,9 +10,9 @@ from msgspec import Struct
 from paceline.events.specs import Affinity, JobSpec
 from paceline.processors.core.columns import Columns
 from paceline.processors.core.tables import GPU, NEVER, Ints
-from paceline.projections.names import parse_reference
-from paceline.projections.ranges import Ranges
 from paceline.projections.state import ABSENT, RESTING, WAITING, Job, Run, State
+from paceline.projections.state.names import parse_reference
+from paceline.projections.state.ranges import Ranges
 
 
 class Part(NamedTuple):

@@ -14,8 +14,8 @@ from paceline.processors.core.share_kernels import PROMISED
 from paceline.processors.core.tables import MANY, NOBODY
 from paceline.processors.core.training.sizes import members, size_range
 from paceline.processors.core.world import World
+from paceline.projections.queries.views import Autoscaling, Demand, NodeDemand
 from paceline.projections.state import Job
-from paceline.projections.views import Autoscaling, Demand, NodeDemand
 
 JOBS_NAMED = 5
 

@@ -27,8 +27,8 @@ from paceline.processors.core.training.trainer import Trainer
 from paceline.processors.core.waiting import tell_reasons
 from paceline.processors.core.world import World
 from paceline.projections.evolve import begin_round
-from paceline.projections.recall import Recall
 from paceline.projections.state import State
+from paceline.projections.state.recall import Recall
 
 MOST_PASSES = 16
 REPORT_HANDLERS: dict[type, Callable[[World, Any], None]] = {

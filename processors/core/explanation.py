@@ -19,9 +19,9 @@ from paceline.processors.core.lane_kernels import LIVE, NO_ROOM
 from paceline.processors.core.lifecycle import unconfirmed_stop
 from paceline.processors.core.waiting import blocked_by, show_ask, why_waiting
 from paceline.processors.core.world import World
-from paceline.projections.history import show_instances, show_nodes
+from paceline.projections.queries.views import Explanation, JobView, RunView
 from paceline.projections.state import WAITING, Job
-from paceline.projections.views import Explanation, JobView, RunView
+from paceline.projections.store.history import show_instances, show_nodes
 
 REMEDIES = {
     "pool_limit": "It starts when work in that pool ends, or the limit is raised.",

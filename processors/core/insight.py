@@ -14,8 +14,8 @@ from paceline.processors.core.pool_tree import lineage
 from paceline.processors.core.share_kernels import USED
 from paceline.processors.core.tables import ROUNDING, Floats
 from paceline.processors.core.world import World
+from paceline.projections.queries.views import Amounts, Autoscaling, Explanation, PoolView, seconds
 from paceline.projections.state import Job, State
-from paceline.projections.views import Amounts, Autoscaling, Explanation, PoolView, seconds
 
 __all__ = ["autoscaling", "explain", "explain_ended", "pool_views", "pools_of", "survey"]
 

@@ -8,7 +8,7 @@ from paceline.events.specs import DAY, SECOND, PoolOrder
 from paceline.processors.core.asks import Ask, total
 from paceline.processors.core.fleet import Fleet
 from paceline.processors.core.tables import CPU, GPU
-from paceline.projections.recent_use import RecentUse
+from paceline.projections.state.recent_use import RecentUse
 
 PATIENCE = DAY  # under `shortest`, a job that has waited this long goes first
 NO_LIMIT = 1e30

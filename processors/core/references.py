@@ -4,9 +4,9 @@ from paceline.events.decisions import Volume
 from paceline.events.principals import Principal
 from paceline.processors.core.refusal import Refusal, did_you_mean
 from paceline.processors.core.world import World
-from paceline.projections.names import AmbiguousNameError, Namesake, Reference, choose, parse_reference
-from paceline.projections.recall import EndedJob
 from paceline.projections.state import Job
+from paceline.projections.state.names import AmbiguousNameError, Namesake, Reference, choose, parse_reference
+from paceline.projections.state.recall import EndedJob
 
 
 def find_job(world: World, written: str, who: Principal, owner: str) -> Job | EndedJob | None:

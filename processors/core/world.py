@@ -28,9 +28,9 @@ from paceline.processors.core.slack import Slack
 from paceline.processors.core.tables import NEVER, NOBODY, STOPPING, Floats, Ints
 from paceline.processors.core.timers import Timers
 from paceline.projections.evolve import evolve
-from paceline.projections.names import parse_reference
-from paceline.projections.recall import Recall
 from paceline.projections.state import Job, Node, State
+from paceline.projections.state.names import parse_reference
+from paceline.projections.state.recall import Recall
 
 SPARE_REACH_KEYS = 1000
 BY_POLICY = ("resize", "migration")

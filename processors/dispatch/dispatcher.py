@@ -11,24 +11,24 @@ import structlog
 
 from paceline.events.bus.base import Bus, BusUnavailableError, Message
 from paceline.events.bus.topics import Partition
-from paceline.events.codec import encode
+from paceline.events.codec.records import encode
 from paceline.events.commands import Commands
 from paceline.events.decisions import Decision
+from paceline.events.heartbeats import sound_heartbeats
 from paceline.events.journal import Round
 from paceline.events.outcomes import Outcome
 from paceline.events.specs import SECOND
-from paceline.processors.dispatch.audit import Audit
 from paceline.processors.dispatch.commands import Order, RoundCommands, pack
+from paceline.processors.dispatch.drift import Audit
 from paceline.processors.dispatch.erasures import Erasures
 from paceline.processors.dispatch.followers import Followers
-from paceline.processors.dispatch.herald import Herald
 from paceline.processors.dispatch.members import Memberships
+from paceline.processors.dispatch.outcome_publisher import Herald
 from paceline.processors.dispatch.outcomes import RoundOutcomes
 from paceline.processors.dispatch.ports import Ports
 from paceline.processors.dispatch.sent import Sent, already_sent
-from paceline.processors.feed import Host, journal_feed, publish_surely
-from paceline.processors.heartbeats import sound_heartbeats
-from paceline.projections.snapshots import Snapshots
+from paceline.processors.hosting.feed import Host, journal_feed, publish_surely
+from paceline.projections.store.snapshots import Snapshots
 
 SAVE_EVERY = 1.0  # seconds
 BEATS_BETWEEN_AUDITS = 4

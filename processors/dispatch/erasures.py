@@ -4,7 +4,7 @@ import msgspec
 
 from paceline.events.commands import EraseVolume
 from paceline.events.decisions import Volume
-from paceline.projections.snapshots import Snapshots
+from paceline.projections.store.snapshots import Snapshots
 
 REMEMBERED = 10_000  # for each node
 

@@ -5,7 +5,7 @@ A service may be applied again every minute for years, so they are kept on disk 
 
 from collections.abc import Iterator
 
-from paceline.projections.snapshots import Snapshots
+from paceline.projections.store.snapshots import Snapshots
 
 
 class Followers:

@@ -5,8 +5,8 @@ from operator import attrgetter
 from paceline.events import decisions as d
 from paceline.events.commands import Membership
 from paceline.processors.dispatch.ports import Ports
-from paceline.projections.snapshots import Snapshots
 from paceline.projections.state import SUCCEEDED, Job, Run
+from paceline.projections.store.snapshots import Snapshots
 
 
 class Memberships:

@@ -5,8 +5,8 @@ from paceline.events.outcomes import Outcome, outcome_of
 from paceline.events.redaction import public_text
 from paceline.events.specs import SINK_LABEL
 from paceline.processors.dispatch.followers import Followers
-from paceline.projections.names import job_number
 from paceline.projections.state import Job, State
+from paceline.projections.state.names import job_number
 
 
 class RoundOutcomes:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from paceline.projections.snapshots import Snapshots
+from paceline.projections.store.snapshots import Snapshots
 
 PORTS = range(20_000, 30_000)  # below Kubernetes' node ports and Linux's ephemeral ones
 

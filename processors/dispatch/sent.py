@@ -5,7 +5,7 @@ A dispatcher that restarts, or is rebuilt from nothing, thus folds history witho
 
 from paceline.events.bus.base import Bus, Headers, Record
 from paceline.events.bus.topics import Partition, Topics
-from paceline.events.codec import DecodeError, decode
+from paceline.events.codec.records import DecodeError, decode
 from paceline.events.commands import Commands
 
 # On an outcome: the journal's cell id, the round that caused it, and `last` or `more`, with spaces between.

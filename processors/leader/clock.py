@@ -8,7 +8,7 @@ from pathlib import Path
 from paceline.events.incidents import ClockFollowed, ClockRead, ClockStepped
 from paceline.events.journal import Position
 from paceline.events.specs import MINUTE, SECOND
-from paceline.projections.incidents import Incidents
+from paceline.projections.state.incidents import Incidents
 
 TOLERANCE = SECOND  # a smaller difference from the wall clock is no step
 FOLLOW_AFTER = 5 * MINUTE  # a step that lasts this long is a correction

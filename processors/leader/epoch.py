@@ -13,21 +13,21 @@ from paceline.events.bus.base import Bus, JournalWriter
 from paceline.events.decisions import Decision
 from paceline.events.inputs import EpochStarted, Input, Wake
 from paceline.events.journal import Position
-from paceline.events.journal_writer import Chain
+from paceline.events.journal.writer import Chain
 from paceline.events.specs import MINUTE, SECOND
-from paceline.processors.cron_clock import CronClock
 from paceline.processors.leader.clock import JournalClock, boot_id, is_on_probation, uptime
+from paceline.processors.leader.cron_clock import CronClock
 from paceline.processors.leader.inbox import Inbox
 from paceline.processors.leader.input_topics import InputTopics
 from paceline.processors.leader.intake import to_input
+from paceline.processors.leader.metrics_hooks import Witness
 from paceline.processors.leader.outbox import Outbox
 from paceline.processors.leader.quarantine import Quarantine
 from paceline.processors.leader.replica import Replica
 from paceline.processors.leader.tasks import race
 from paceline.processors.leader.watchdog import PATIENCE, in_thread, patiently
-from paceline.processors.leader.witness import Witness
-from paceline.projections.recall import Recall
 from paceline.projections.state import State
+from paceline.projections.state.recall import Recall
 
 log = structlog.get_logger()
 

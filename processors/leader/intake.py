@@ -4,9 +4,10 @@ from typing import get_args
 
 from msgspec.structs import astuple
 
-from paceline.events import codec, limits
+from paceline.events import limits
 from paceline.events.bus.base import PRINCIPAL_HEADER, ROLE_HEADER, Bus, Record
 from paceline.events.bus.topics import Partition, Topics
+from paceline.events.codec import records as codec
 from paceline.events.errors import PacelineError
 from paceline.events.incidents import CellRestored
 from paceline.events.inputs import BadRequest, Input, InputEvent, NodesSilent, NodesUp, ReportEvent, Skipped

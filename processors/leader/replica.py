@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from paceline.events.bus.base import Bus
 from paceline.events.decisions import Decision
 from paceline.events.journal import Position, Round
-from paceline.events.journal_reader import RoundAssembler, follow, journal_of, read_into
+from paceline.events.journal.reader import RoundAssembler, follow, journal_of, read_into
 from paceline.events.specs import SECOND
-from paceline.projections.recall_index import RecallIndex, recall_layout
-from paceline.projections.snapshots import Snapshots
+from paceline.projections.store.recall_index import RecallIndex, recall_layout
+from paceline.projections.store.snapshots import Snapshots
 
 SAVE_INTERVAL = 5 * SECOND  # of the journal's time; a restart replays this much, and the store's `rest`
 _MOST_UNSAVED_ENTRIES = 200  # when catching up, the journal's time races by

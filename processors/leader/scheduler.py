@@ -8,16 +8,16 @@ from pathlib import Path
 import structlog
 
 from paceline.events.bus.base import Bus, BusUnavailableError, Candidate, WriterLostError
-from paceline.events.checkpoints import SigningKey
+from paceline.events.journal.checkpoints import SigningKey
+from paceline.processors.leader.checkpoint_signer import Notary
 from paceline.processors.leader.clock import JournalClock
 from paceline.processors.leader.epoch import Epoch, Host
 from paceline.processors.leader.intake import refuse_unfinished_restore
-from paceline.processors.leader.notary import Notary
+from paceline.processors.leader.metrics_hooks import Witness
 from paceline.processors.leader.quarantine import Quarantine
 from paceline.processors.leader.replica import Replica
 from paceline.processors.leader.tasks import race
-from paceline.processors.leader.witness import Witness
-from paceline.projections.snapshots import StoreDamagedError
+from paceline.projections.store.snapshots import StoreDamagedError
 
 log = structlog.get_logger()
 

@@ -10,17 +10,17 @@ import structlog
 
 from paceline.events.bus.base import Bus, BusUnavailableError, Message, Record, RecordTooLargeError
 from paceline.events.bus.topics import Partition
-from paceline.events.codec import encode
+from paceline.events.codec.records import encode
 from paceline.events.commands import Heartbeats
 from paceline.events.decisions import NodesJoined, NodesLost, SettingsChanged
+from paceline.events.heartbeats import sound_heartbeats
 from paceline.events.inputs import NodesSilent, NodesUp
 from paceline.events.journal import Round
 from paceline.events.limits import MIN_HEARTBEAT_INTERVAL
 from paceline.events.specs import SECOND, NodeSpec
-from paceline.processors.feed import Feed, Host, journal_feed
-from paceline.processors.heartbeats import sound_heartbeats
+from paceline.processors.hosting.feed import Feed, Host, journal_feed
 from paceline.processors.liveness.watch import Watch
-from paceline.projections.snapshots import Snapshots
+from paceline.projections.store.snapshots import Snapshots
 
 NODES_PER_SIGNAL = 1000
 CHECKS_PER_TIMEOUT = 10

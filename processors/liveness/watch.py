@@ -5,7 +5,7 @@ from collections.abc import Callable
 import structlog
 from msgspec import Struct
 
-from paceline.events.codec import DecodeError, decode
+from paceline.events.codec.records import DecodeError, decode
 from paceline.events.commands import Heartbeats
 from paceline.events.specs import SECOND, NodeSpec
 from paceline.projections.state import State

@@ -3,8 +3,6 @@
 from paceline.events import decisions as d
 from paceline.events.specs import LONG_RUNNING
 from paceline.projections.evolve.registry import add_slots, changed, folds, settle_waiting, start_waiting
-from paceline.projections.limit_use import OWNERS_KEPT, LimitUse
-from paceline.projections.ranges import Ranges
 from paceline.projections.state import (
     RUNNING,
     WAITING,
@@ -13,6 +11,8 @@ from paceline.projections.state import (
     Rollout,
     State,
 )
+from paceline.projections.state.limit_use import OWNERS_KEPT, LimitUse
+from paceline.projections.state.ranges import Ranges
 
 VERSIONS_KEPT = 10
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, get_type_hints
 
-from paceline.projections.recent_use import RecentUse
 from paceline.projections.state import (
     WAITING,
     Job,
     Run,
     State,
 )
+from paceline.projections.state.recent_use import RecentUse
 
 Handler = TypeVar("Handler", bound=Callable[[State, Any], None])
 HANDLERS: dict[type, Callable[[State, Any], None]] = {}

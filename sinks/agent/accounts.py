@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from paceline.events.errors import InputError, PacelineError
-from paceline.sinks.keeper.records import User
+from paceline.sinks.supervisor.records import User
 
 UIDS = "uids"
 # No distribution gives out the first range, and /etc/subuid ends below it. A container may have only the second.

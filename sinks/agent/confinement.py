@@ -13,10 +13,10 @@ from paceline.events.errors import PacelineError
 from paceline.sinks.agent import view
 from paceline.sinks.agent.accounts import UID_RANGES, Account, Accounts, spare_uids
 from paceline.sinks.agent.config import AgentConfig
-from paceline.sinks.agent.keeper_link import keeper_command, keeper_variables
-from paceline.sinks.keeper import linux
-from paceline.sinks.keeper.records import HOME, MARKER, Mount, Sandbox, Start, User
-from paceline.sinks.keeper.sandbox import HELPERS
+from paceline.sinks.agent.supervisor_link import keeper_command, keeper_variables
+from paceline.sinks.supervisor import linux
+from paceline.sinks.supervisor.records import HOME, MARKER, Mount, Sandbox, Start, User
+from paceline.sinks.supervisor.sandbox import HELPERS
 
 log = structlog.get_logger(__name__)
 

@@ -8,10 +8,10 @@ from collections.abc import AsyncGenerator, Collection
 import structlog
 
 from paceline.events.specs import SECOND, Probe
-from paceline.sinks.agent.keeper_link import KeeperLink
 from paceline.sinks.agent.notes import Note
 from paceline.sinks.agent.probes import ask_port
-from paceline.sinks.keeper.records import stop_request
+from paceline.sinks.agent.supervisor_link import KeeperLink
+from paceline.sinks.supervisor.records import stop_request
 
 _QUICKEST = 0.05  # seconds between the first tries of a readiness probe
 

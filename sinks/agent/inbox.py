@@ -4,13 +4,13 @@ from collections.abc import AsyncGenerator, Iterable, Iterator
 
 import structlog
 
-from paceline.events import codec
 from paceline.events.bus.base import Bus, Record
 from paceline.events.bus.topics import Partition
+from paceline.events.codec import records as codec
 from paceline.events.commands import Commands
 from paceline.events.errors import PacelineError
 from paceline.sinks.agent.ledger import Ledger
-from paceline.sinks.agent.plan import Applied, Plan
+from paceline.sinks.common.plan import Applied, Plan
 
 # A dispatcher that restarts repeats its latest records, so the newest position need not be in the last one.
 TAIL_RECORDS = 2000

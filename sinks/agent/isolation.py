@@ -10,8 +10,8 @@ from pathlib import Path
 import structlog
 
 from paceline.events.errors import InputError
-from paceline.sinks.keeper.cgroups import Cgroup, new_parent
-from paceline.sinks.keeper.records import Cgroups, User
+from paceline.sinks.supervisor.cgroups import Cgroup, new_parent
+from paceline.sinks.supervisor.records import Cgroups, User
 
 LIMITERS = ("memory", "cpu", "pids")
 AGENT_LEAF = "paceline-agent"  # in version 2 a group with limited children may hold no process itself

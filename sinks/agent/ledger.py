@@ -12,7 +12,7 @@ import structlog
 
 from paceline.events.errors import PacelineError
 from paceline.events.specs import Settings
-from paceline.sinks.agent.plan import Applied
+from paceline.sinks.common.plan import Applied
 
 LEDGER = "ledger.sqlite"
 

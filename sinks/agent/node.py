@@ -15,20 +15,20 @@ from paceline.events.specs import NodeSpec
 from paceline.sinks.agent import isolation, open_files
 from paceline.sinks.agent.config import AgentConfig
 from paceline.sinks.agent.disk import watch_disk
-from paceline.sinks.agent.environment import host_and_port
 from paceline.sinks.agent.gpus import Gpus
 from paceline.sinks.agent.inbox import Inbox
-from paceline.sinks.agent.janitor import Janitor
 from paceline.sinks.agent.launcher import Launcher
 from paceline.sinks.agent.ledger import open_folder
 from paceline.sinks.agent.machine import describe_node
-from paceline.sinks.agent.namesake import refuse_namesake
 from paceline.sinks.agent.outbox import Outbox, until_done, wait_until_set
 from paceline.sinks.agent.progress import ProgressWatch
 from paceline.sinks.agent.runs import NodeRuns
 from paceline.sinks.agent.usage import UsageMeter
-from paceline.sinks.keeper.tree import boot_id
+from paceline.sinks.common.duplicate_node import refuse_namesake
+from paceline.sinks.common.environment import host_and_port
+from paceline.sinks.common.janitor import Janitor
 from paceline.sinks.logs.server import serve_logs
+from paceline.sinks.supervisor.tree import boot_id
 
 _CLEANUP_INTERVAL = 60.0
 _ANY_ADDRESS = ("", "0.0.0.0", "::")

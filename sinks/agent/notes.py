@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from paceline.events.specs import Probe, Resources
-from paceline.sinks.keeper.records import RUNS, Started, read_started
+from paceline.sinks.supervisor.records import RUNS, Started, read_started
 
 
 class Note(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -11,8 +11,8 @@ import msgspec
 import structlog
 from msgspec import Struct
 
-from paceline.events import codec
 from paceline.events.bus.base import Bus, BusUnavailableError, Message
+from paceline.events.codec import records as codec
 from paceline.events.commands import Heartbeats, runs_digest
 from paceline.events.inputs import NodeInventory, ProgressReported, ReportEvent, RunsChecked, RunsExited, UsageMeasured
 from paceline.events.specs import SECOND, NodeSpec

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from paceline.events.inputs import ProgressReported
 from paceline.sinks.agent.runs import NodeRuns
-from paceline.sinks.keeper.records import PROGRESS, RUNS
-from paceline.sinks.run_folders import parse_folder_name
+from paceline.sinks.common.run_folders import parse_folder_name
+from paceline.sinks.supervisor.records import PROGRESS, RUNS
 
 REPORT_INTERVAL = 10.0  # seconds between two reports of one run
 _POLL = 0.5  # the core dates a report by its arrival, so a new value must not wait long

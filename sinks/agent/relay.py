@@ -7,8 +7,8 @@ The relay has the agent's rights at first, so it gets none of the job's variable
 import json
 from pathlib import Path
 
-from paceline.sinks.agent.keeper_link import keeper_command, keeper_variables
-from paceline.sinks.keeper.records import MARKER, SECRETS, Secrets, Start
+from paceline.sinks.agent.supervisor_link import keeper_command, keeper_variables
+from paceline.sinks.supervisor.records import MARKER, SECRETS, Secrets, Start
 
 _FILES = ".relay"  # among the run's secrets, which the keeper masks in its output, and deletes at its end
 

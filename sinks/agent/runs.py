@@ -10,14 +10,14 @@ import structlog
 from paceline.events.specs import SECOND, JobSpec
 from paceline.sinks.agent import volumes
 from paceline.sinks.agent.health import Health
-from paceline.sinks.agent.keeper_link import KeeperLink
 from paceline.sinks.agent.launcher import Launcher
 from paceline.sinks.agent.ledger import Ledger, LedgerStore
-from paceline.sinks.agent.membership import MembershipFiles
 from paceline.sinks.agent.notes import read_note
-from paceline.sinks.agent.plan import Plan
-from paceline.sinks.keeper.records import Ended, Request, Stop, Watch, stop_request
-from paceline.sinks.run_folders import folder_name, parse_folder_name
+from paceline.sinks.agent.supervisor_link import KeeperLink
+from paceline.sinks.common.membership import MembershipFiles
+from paceline.sinks.common.plan import Plan
+from paceline.sinks.common.run_folders import folder_name, parse_folder_name
+from paceline.sinks.supervisor.records import Ended, Request, Stop, Watch, stop_request
 
 _DEFAULT_GRACE = JobSpec(name="").stop_grace
 _SAVE_RETRY = 1.0

@@ -18,8 +18,8 @@ from msgspec import Struct
 from paceline.events.errors import InputError, PacelineError
 from paceline.events.specs import ENTRY_POINT
 from paceline.sinks.agent.open_files import GIVEN_LIMIT
-from paceline.sinks.keeper.cgroups import cpu_shares
-from paceline.sinks.keeper.records import (
+from paceline.sinks.supervisor.cgroups import cpu_shares
+from paceline.sinks.supervisor.records import (
     ENV_FILE,
     FIRST_TO_BE_KILLED,
     MARKER,

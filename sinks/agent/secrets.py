@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from paceline.events.errors import PacelineError
 from paceline.events.limits import MAX_TEXT
 from paceline.events.specs import Secret
-from paceline.sinks.keeper.records import Secrets
+from paceline.sinks.supervisor.records import Secrets
 
 MAX_SECRET_BYTES = 1024 * 1024
 

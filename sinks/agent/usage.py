@@ -15,10 +15,10 @@ from paceline.events.specs import CORE, DEVICE, SECOND, NodeSpec, Resources, dev
 from paceline.sinks.agent.gpus import Gpus
 from paceline.sinks.agent.notes import Note, read_note
 from paceline.sinks.agent.runs import NodeRuns
-from paceline.sinks.keeper.cgroups import Cgroup
-from paceline.sinks.keeper.records import Started
-from paceline.sinks.keeper.tree import Family
-from paceline.sinks.run_folders import folder_name
+from paceline.sinks.common.run_folders import folder_name
+from paceline.sinks.supervisor.cgroups import Cgroup
+from paceline.sinks.supervisor.records import Started
+from paceline.sinks.supervisor.tree import Family
 
 RISE = 0.02  # of the node
 FALL = 0.05

@@ -13,7 +13,7 @@ from msgspec import Struct
 from paceline.events.commands import Membership
 from paceline.events.errors import PacelineError
 from paceline.events.specs import Resources, Settings
-from paceline.sinks.agent.plan import Applied, Assignment
+from paceline.sinks.common.plan import Applied, Assignment
 
 LEDGER = "ledger.sqlite"
 

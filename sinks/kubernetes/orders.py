@@ -6,15 +6,15 @@ from collections.abc import Callable
 import msgspec
 import structlog
 
-from paceline.events import codec
 from paceline.events.bus.base import Bus, Record
 from paceline.events.bus.topics import Partition
+from paceline.events.codec import records as codec
 from paceline.events.commands import Commands, StartRuns, StopRuns
 from paceline.events.errors import PacelineError
 from paceline.events.outcomes import decode_outcome
 from paceline.events.specs import SECOND
 from paceline.sinks.agent.inbox import TAIL_RECORDS
-from paceline.sinks.agent.plan import Applied, Assignment
+from paceline.sinks.common.plan import Applied, Assignment
 from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.keys import KIND_VARIABLE
 from paceline.sinks.kubernetes.ledger import Kind, Run, Stop

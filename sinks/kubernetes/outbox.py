@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from paceline.events import codec
 from paceline.events.bus.base import MAX_RECORD_BYTES, Bus, Message
+from paceline.events.codec import records as codec
 from paceline.events.commands import Heartbeats, runs_digest
 from paceline.events.inputs import NodeInventory, ReportEvent, RunsChecked, RunsExited
 from paceline.events.specs import SECOND, NodeSpec
 from paceline.sinks.agent.outbox import RESULTS_PER_RECORD, until_done, wait_until_set
-from paceline.sinks.agent.plan import Applied
+from paceline.sinks.common.plan import Applied
 from paceline.sinks.kubernetes.ledger import Ledger, Result
 
 _TICK = 0.25

@@ -9,14 +9,14 @@ import structlog
 
 from paceline.events.errors import PacelineError
 from paceline.sinks.agent.config import Retention
-from paceline.sinks.agent.janitor import Janitor
-from paceline.sinks.keeper.output import STDOUT, OutputLog
-from paceline.sinks.keeper.records import ENDED, RUNS
+from paceline.sinks.common.janitor import Janitor
+from paceline.sinks.common.run_folders import run_folder
 from paceline.sinks.kubernetes.api import Api, KubernetesError
 from paceline.sinks.kubernetes.objects import Pod
 from paceline.sinks.kubernetes.own_pods import OwnPods
 from paceline.sinks.kubernetes.pod_template import CONTAINER
-from paceline.sinks.run_folders import run_folder
+from paceline.sinks.supervisor.output import STDOUT, OutputLog
+from paceline.sinks.supervisor.records import ENDED, RUNS
 
 _COPY_SECONDS = 8.0  # a reader waits this long for the log of a pod that has ended
 _POLL = 0.25

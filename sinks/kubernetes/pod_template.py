@@ -9,16 +9,16 @@ from typing import Any
 from paceline.events.commands import Launch, Membership
 from paceline.events.errors import PacelineError
 from paceline.events.specs import DEVICE, ENTRY_POINT, SECOND, SINK_LABEL, Probe, Resources
-from paceline.sinks.agent.environment import TaskEnvironment, expand, port_variables
-from paceline.sinks.agent.membership import DISCOVER_HOSTS, MEMBERS, membership_files
-from paceline.sinks.agent.plan import Assignment
-from paceline.sinks.keeper.records import MARKER, RUNS
+from paceline.sinks.common.environment import TaskEnvironment, expand, port_variables
+from paceline.sinks.common.membership import DISCOVER_HOSTS, MEMBERS, membership_files
+from paceline.sinks.common.plan import Assignment
+from paceline.sinks.common.run_folders import run_folder
 from paceline.sinks.kubernetes import amounts
 from paceline.sinks.kubernetes.config import DNS_LABEL
 from paceline.sinks.kubernetes.keys import PREFIX, mark_for
 from paceline.sinks.kubernetes.ledger import Run
 from paceline.sinks.kubernetes.objects import SCHEDULER_NAME, SINK_NAME, Node
-from paceline.sinks.run_folders import run_folder
+from paceline.sinks.supervisor.records import MARKER, RUNS
 
 CONTAINER = "main"
 _ROOT = Path("/paceline")

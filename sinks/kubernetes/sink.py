@@ -13,9 +13,9 @@ import structlog
 
 from paceline.events.bus.base import Bus
 from paceline.events.errors import PacelineError
-from paceline.sinks.agent.environment import host_and_port
-from paceline.sinks.agent.namesake import refuse_namesake
 from paceline.sinks.agent.outbox import until_done
+from paceline.sinks.common.duplicate_node import refuse_namesake
+from paceline.sinks.common.environment import host_and_port
 from paceline.sinks.kubernetes.api import connect
 from paceline.sinks.kubernetes.binder import Binder
 from paceline.sinks.kubernetes.config import SinkConfig

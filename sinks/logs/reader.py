@@ -6,9 +6,9 @@ from pathlib import Path
 
 from paceline.events.errors import InputError, PacelineError
 from paceline.events.log_pages import LogPage, LogPiece, Stream
-from paceline.sinks.keeper.output import FRAME_HEADER, FRAME_MARK, MAX_FRAME, SEGMENT_PREFIX, STDERR, STDOUT
-from paceline.sinks.keeper.output_index import Totals, read_hold, read_totals, renew_hold
-from paceline.sinks.keeper.records import ENDED, read_ended, read_started
+from paceline.sinks.supervisor.output import FRAME_HEADER, FRAME_MARK, MAX_FRAME, SEGMENT_PREFIX, STDERR, STDOUT
+from paceline.sinks.supervisor.output_index import Totals, read_hold, read_totals, renew_hold
+from paceline.sinks.supervisor.records import ENDED, read_ended, read_started
 
 CHUNK_SIZE = 1024 * 1024
 LONGEST_WAIT = 30.0

@@ -10,9 +10,9 @@ import msgspec
 from aiohttp import web
 
 from paceline.events.errors import InputError, PacelineError
+from paceline.sinks.common.run_folders import run_folder
 from paceline.sinks.logs.credential import authorization
 from paceline.sinks.logs.reader import NoSuchLogError, wait_for_log
-from paceline.sinks.run_folders import run_folder
 
 Fetch = Callable[[str, int], Awaitable[None]]  # brings the output of a cell's run into its folder
 

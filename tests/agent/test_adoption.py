@@ -14,15 +14,15 @@ from paceline.events.bus.base import Bus
 from paceline.events.errors import PacelineError
 from paceline.events.inputs import NodeInventory
 from paceline.sinks.agent.ledger import LEDGER, LedgerStore
-from paceline.sinks.keeper import tree
-from paceline.sinks.keeper.records import STARTED
+from paceline.sinks.supervisor import tree
+from paceline.sinks.supervisor.records import STARTED
 from tests.support.node import NODE, Node, Result, alive, kill, starts
 from tests.support.waiting import eventually
 
 AGENT_PROCESS = """
 import asyncio, pathlib, sys
-from paceline.events.bus.kafka import KafkaBus
-from paceline.events.bus.kafka_settings import KafkaSettings
+from paceline.events.bus.kafka.bus import KafkaBus
+from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.sinks.agent.config import AgentConfig
 from paceline.sinks.agent.node import Agent
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from paceline.sinks.agent.isolation import AGENT_LEAF, describe, find_cgroups
-from paceline.sinks.keeper.cgroups import Cgroup, Parents
-from paceline.sinks.keeper.records import Limits
+from paceline.sinks.supervisor.cgroups import Cgroup, Parents
+from paceline.sinks.supervisor.records import Limits
 
 FILES = {
     "cpu": ("cpu.weight", "cpu.max", "cpu.idle"),

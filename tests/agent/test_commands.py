@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from paceline.events import codec
-from paceline.events.bus.kafka import KafkaBus
-from paceline.events.bus.kafka_settings import KafkaSettings
+from paceline.events.bus.kafka.bus import KafkaBus
+from paceline.events.bus.kafka.settings import KafkaSettings
+from paceline.events.codec import records as codec
 from paceline.events.commands import runs_digest
 from paceline.events.errors import InputError, PacelineError
 from paceline.events.inputs import NodeInventory, Wake

@@ -13,8 +13,8 @@ from paceline.events.errors import InputError
 from paceline.events.specs import ENTRY_POINT, SECOND, NodeSpec, Probe, Secret
 from paceline.sinks.agent.config import MIB, AgentConfig, TaskOptions
 from paceline.sinks.agent.launcher import Launcher
-from paceline.sinks.agent.plan import Assignment
 from paceline.sinks.agent.runtime import Runtime, find_runtime
+from paceline.sinks.common.plan import Assignment
 from tests.support.containers import IMAGE, Podman, private_podman
 from tests.support.node import Node, Result, kill, starts
 from tests.support.waiting import eventually

@@ -13,10 +13,10 @@ import pytest
 from paceline.events.bus.base import Bus
 from paceline.events.errors import InputError
 from paceline.events.specs import Secret
-from paceline.server.folder import DataFolder
+from paceline.local.folder import DataFolder
 from paceline.sinks.agent.config import MIB, TaskOptions
-from paceline.sinks.keeper.cgroups import Cgroup
-from paceline.sinks.keeper.records import read_started
+from paceline.sinks.supervisor.cgroups import Cgroup
+from paceline.sinks.supervisor.records import read_started
 from tests.support.containers import require_cgroups
 from tests.support.node import Node, Result, alive, kill
 from tests.support.waiting import eventually

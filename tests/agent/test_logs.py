@@ -12,12 +12,12 @@ import pytest
 from paceline.events.errors import InputError, PacelineError
 from paceline.events.log_pages import LogPiece
 from paceline.sinks.agent.config import MIB, AgentConfig, Retention
-from paceline.sinks.agent.janitor import Janitor
-from paceline.sinks.keeper.output import STDOUT, OutputLog
-from paceline.sinks.keeper.output_index import INDEX, renew_hold
-from paceline.sinks.keeper.records import ENDED, RUNS
+from paceline.sinks.common.janitor import Janitor
 from paceline.sinks.logs.fetch import LogFetcher
 from paceline.sinks.logs.reader import NoSuchLogError, read_log
+from paceline.sinks.supervisor.output import STDOUT, OutputLog
+from paceline.sinks.supervisor.output_index import INDEX, renew_hold
+from paceline.sinks.supervisor.records import ENDED, RUNS
 from tests.support.node import NODE, Node, Result
 from tests.support.waiting import eventually
 

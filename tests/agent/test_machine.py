@@ -9,9 +9,9 @@ import pytest
 
 from paceline.events.specs import DAY, SECOND
 from paceline.sinks.agent.config import MIB, Retention
-from paceline.sinks.agent.janitor import Janitor
 from paceline.sinks.agent.machine import find_cpu, find_memory
-from paceline.sinks.keeper.tree import Family
+from paceline.sinks.common.janitor import Janitor
+from paceline.sinks.supervisor.tree import Family
 
 CGROUP_V2 = {
     "proc/self/cgroup": "0::/a/b\n",

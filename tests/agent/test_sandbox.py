@@ -15,10 +15,10 @@ from paceline.events.errors import InputError
 from paceline.events.specs import SECOND, NodeSpec, Probe, Secret
 from paceline.sinks.agent.accounts import Accounts
 from paceline.sinks.agent.config import MIB, AgentConfig, TaskOptions
-from paceline.sinks.agent.keeper_link import keeper_command
 from paceline.sinks.agent.launcher import Launcher
-from paceline.sinks.agent.plan import Assignment
-from paceline.sinks.keeper.records import SOCKET, read_started
+from paceline.sinks.agent.supervisor_link import keeper_command
+from paceline.sinks.common.plan import Assignment
+from paceline.sinks.supervisor.records import SOCKET, read_started
 from tests.support.containers import require_cgroups
 from tests.support.node import NODE, Node, Result, alive, kill, starts
 from tests.support.shared_node import require_root
@@ -40,7 +40,7 @@ from paceline.events.commands import Launch
 from paceline.events.specs import NodeSpec
 from paceline.sinks.agent.config import AgentConfig, TaskOptions
 from paceline.sinks.agent.launcher import Launcher
-from paceline.sinks.agent.plan import Assignment
+from paceline.sinks.common.plan import Assignment
 config = AgentConfig(folder=pathlib.Path(sys.argv[1]), tasks=TaskOptions(cgroups=False))
 launcher = Launcher(config, NodeSpec(name="n"), [])
 job = {"job": "a", "uid": "a@1", "instances": 1, "command": ("true",), "stop_grace": 0}

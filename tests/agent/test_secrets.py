@@ -8,7 +8,7 @@ from paceline.events.errors import PacelineError
 from paceline.events.specs import Secret
 from paceline.sinks.agent.config import TaskOptions
 from paceline.sinks.agent.secrets import resolve_secrets
-from paceline.sinks.keeper.masking import Masker
+from paceline.sinks.supervisor.masking import Masker
 from tests.support.node import Node, Result
 
 VALUE = "correct-horse-battery"

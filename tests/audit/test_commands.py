@@ -15,11 +15,11 @@ from paceline.audit.usage import period_around
 from paceline.cli import main
 from paceline.events.bus import archive as archives
 from paceline.events.bus.archive import writing_archive
-from paceline.events.checkpoints import SigningKey
 from paceline.events.journal import Round
-from paceline.events.journal_reader import START
-from paceline.events.journal_writer import Chain
-from paceline.projections.moment import parse_moment, rfc3339
+from paceline.events.journal.checkpoints import SigningKey
+from paceline.events.journal.reader import START
+from paceline.events.journal.writer import Chain
+from paceline.projections.timeline.moment import parse_moment, rfc3339
 from tests.support.histories import EVICTION, contended, record, rounds_in, submit
 
 FORMULA = '=HYPERLINK("x"),"y'

@@ -17,12 +17,12 @@ from paceline.cli import main
 from paceline.client.errors import BadCallError
 from paceline.events.bus.archive import ArchiveBus
 from paceline.events.bus.base import Bus, Message
-from paceline.events.bus.embedded import EmbeddedBus
-from paceline.events.checkpoints import Checkpoint, SigningKey
+from paceline.events.bus.embedded.bus import EmbeddedBus
 from paceline.events.errors import PacelineError
-from paceline.processors.leader import notary
+from paceline.events.journal.checkpoints import Checkpoint, SigningKey
+from paceline.processors.leader import checkpoint_signer as notary
 from paceline.processors.leader.scheduler import run_scheduler
-from paceline.projections.moment import PRESENT
+from paceline.projections.timeline.moment import PRESENT
 from tests.support.cluster import Cluster, gated_command, lines_of
 from tests.support.journals import rounds_of, values_of
 from tests.support.schedulers import answered, node_up, submission

@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 from paceline.audit import transfer
-from paceline.events import codec
 from paceline.events.bus.archive import ArchiveBus
 from paceline.events.bus.base import Bus
-from paceline.events.bus.embedded import EmbeddedBus
+from paceline.events.bus.embedded.bus import EmbeddedBus
+from paceline.events.codec import records as codec
 from paceline.events.errors import PacelineError
-from paceline.projections.moment import PRESENT
-from paceline.server.buses import open_bus, read_only_bus
-from paceline.server.folder import DataFolder
+from paceline.local.buses import open_bus, read_only_bus
+from paceline.local.folder import DataFolder
+from paceline.projections.timeline.moment import PRESENT
 from tests.leader.test_input_topics import expire
 from tests.support.cluster import Cluster, gated_command, lines_of
 from tests.support.journals import records_of, rounds_of

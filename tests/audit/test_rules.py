@@ -18,11 +18,11 @@ import paceline
 from paceline.events import decisions as d
 from paceline.events import inputs as i
 from paceline.events.bus.archive import writing_archive
-from paceline.events.engine_version import engine_files, source_digest
-from paceline.events.journal_reader import START
-from paceline.events.journal_writer import Chain
+from paceline.events.journal.reader import START
+from paceline.events.journal.writer import Chain
 from paceline.events.manifests.writing import stated_fields
 from paceline.files import read_documents
+from paceline.processors.leader.engine_version import engine_files, source_digest
 from paceline.projections.state import State
 from paceline.simulator.engine import Simulation
 from paceline.simulator.scenario import Submit, parse_scenario

@@ -6,13 +6,13 @@ import pytest
 from paceline.audit.index import catch_up
 from paceline.events.bus.archive import ArchiveBus
 from paceline.events.errors import InputError
-from paceline.events.journal_reader import read_rounds
+from paceline.events.journal.reader import read_rounds
 from paceline.events.specs import SECOND
-from paceline.projections import keyframes
-from paceline.projections.moment import PRESENT, Moment
-from paceline.projections.queries import Listing
-from paceline.projections.store import open_projection
-from paceline.projections.subject_history import Subject, subject_history
+from paceline.projections.queries.reader import Listing
+from paceline.projections.queries.subject_history import Subject, subject_history
+from paceline.projections.store.projection import open_projection
+from paceline.projections.timeline import keyframes
+from paceline.projections.timeline.moment import PRESENT, Moment
 from tests.support.histories import EVICTION, contended, record, submit
 
 

@@ -130,7 +130,7 @@ def test_a_cell_name_must_fit_in_a_topic_name() -> None:
 
 def test_the_protocol_imports_no_driver() -> None:
     script = (
-        "import sys, paceline.events.bus.base, paceline.events.bus.kafka_settings;"
+        "import sys, paceline.events.bus.base, paceline.events.bus.kafka.settings;"
         "sys.exit(bool({'aiokafka', 'rocksdict'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -10,14 +10,14 @@ from pathlib import Path
 import pytest
 
 from paceline.events.bus.base import BusError, Message
-from paceline.events.bus.embedded import EmbeddedBus
+from paceline.events.bus.embedded.bus import EmbeddedBus
 from paceline.events.bus.topics import Partition
 from tests.support.journals import records_of, values_of
 
 PUBLISH_AND_DIE = """
 import asyncio, os, pathlib, signal, sys
 from paceline.events.bus.base import Message
-from paceline.events.bus.embedded import EmbeddedBus
+from paceline.events.bus.embedded.bus import EmbeddedBus
 
 async def main():
     bus = await EmbeddedBus.open(pathlib.Path(sys.argv[1]))

@@ -9,12 +9,12 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
-from paceline.events.bus import kafka_clients
 from paceline.events.bus.base import Bus, BusError, BusUnavailableError, Message
-from paceline.events.bus.kafka import KafkaBus
-from paceline.events.bus.kafka_admin import new_topic
-from paceline.events.bus.kafka_election import IncumbentAssignor
-from paceline.events.bus.kafka_settings import KafkaSettings
+from paceline.events.bus.kafka import clients as kafka_clients
+from paceline.events.bus.kafka.admin import new_topic
+from paceline.events.bus.kafka.bus import KafkaBus
+from paceline.events.bus.kafka.election import IncumbentAssignor
+from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.events.bus.topics import Partition, Topics
 from paceline.events.errors import InputError
 from tests.support.journals import values_of
@@ -169,7 +169,7 @@ async def test_a_batch_that_unpacks_past_the_limit_blocks_nothing(
     kafka_bus: Bus, broker: str, compression: str, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     """Two sound batches that pass the limit only together are both read."""
-    monkeypatch.setattr("paceline.events.bus.kafka_unpacking.MAX_UNPACKED_BYTES", 500_000)
+    monkeypatch.setattr("paceline.events.bus.kafka.unpacking.MAX_UNPACKED_BYTES", 500_000)
     sizes = [300_000, 300_000, 500_001, 5]
     async with AIOKafkaProducer(bootstrap_servers=broker, compression_type=compression) as producer:
         for size in sizes:

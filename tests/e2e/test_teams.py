@@ -13,7 +13,7 @@ import pytest
 
 from paceline import ApiError, Client, RejectedError
 from paceline.api.routes import ROUTES
-from paceline.server.buses import read_only_bus
+from paceline.local.buses import read_only_bus
 from tests.support.cluster import PATIENCE, Cluster
 from tests.support.command import FOREVER, job
 from tests.support.journals import values_of

@@ -10,8 +10,8 @@ import pynvml
 import pytest
 from structlog.testing import capture_logs
 
-from paceline.events import codec
 from paceline.events.bus.base import Bus
+from paceline.events.codec import records as codec
 from paceline.events.errors import InputError
 from paceline.events.specs import DEVICE, NodeSpec
 from paceline.sinks.agent import gpus as gpus_module

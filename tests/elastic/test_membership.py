@@ -11,16 +11,16 @@ import pytest
 
 from paceline.events import decisions as d
 from paceline.events.bus.base import Bus
-from paceline.events.codec import decode
+from paceline.events.codec.records import decode
 from paceline.events.commands import Membership
 from paceline.events.inputs import ProgressReported
 from paceline.events.specs import Group, Training
 from paceline.processors.dispatch.dispatcher import Dispatcher
 from paceline.processors.dispatch.sent import already_sent
-from paceline.projections.snapshots import Snapshots
+from paceline.projections.store.snapshots import Snapshots
 from paceline.sinks.agent.progress import REPORT_INTERVAL, ProgressWatch, read_progress
-from paceline.sinks.keeper.records import PROGRESS
-from paceline.sinks.run_folders import run_folder
+from paceline.sinks.common.run_folders import run_folder
+from paceline.sinks.supervisor.records import PROGRESS
 from tests.support.journals import records_of, values_of
 from tests.support.node import NODE, Node
 from tests.support.scripted import CELL_ID, ScriptedJournal, node, placed, scripted_journal, submitted

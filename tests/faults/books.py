@@ -4,8 +4,8 @@ import hashlib
 from collections import Counter
 from dataclasses import dataclass
 
-from paceline.events import codec
 from paceline.events import decisions as d
+from paceline.events.codec import records as codec
 from paceline.events.incidents import ClockFollowed
 
 

@@ -14,7 +14,7 @@ from paceline.events.bus.base import (
     WriterLostError,
 )
 from paceline.events.bus.topics import Partition
-from paceline.processors.feed import RETRY_PAUSE
+from paceline.processors.hosting.feed import RETRY_PAUSE
 from tests.faults.broker import Member
 
 # The caller hears only that the bus is unavailable, whether its call was not carried out, was, or is yet to be.

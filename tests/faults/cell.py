@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from paceline.events.bus.base import BusUnavailableError, Message, vouching_for
 from paceline.events.bus.topics import Partition, Topics
-from paceline.events.checkpoints import SigningKey
 from paceline.events.inputs import SubmitJob
+from paceline.events.journal.checkpoints import SigningKey
 from paceline.events.principals import Principal
 from paceline.processors.core.engine import Core
 from paceline.processors.dispatch.dispatcher import run_dispatcher
@@ -17,10 +17,10 @@ from paceline.processors.leader.epoch import Host
 from paceline.processors.leader.scheduler import Scheduler, wall_clock
 from paceline.processors.liveness.processor import run_liveness
 from paceline.processors.projector import Projector
-from paceline.projections.store import open_projection
+from paceline.projections.store.projection import open_projection
 from paceline.sinks.agent.config import AgentConfig, TaskOptions
 from paceline.sinks.agent.node import Agent
-from paceline.sinks.keeper.records import SOCKET
+from paceline.sinks.supervisor.records import SOCKET
 from tests.faults.broker import Broker
 from tests.faults.bus import FaultyBus, host_as_faust_does
 from tests.faults.keeper import Keeper

@@ -4,8 +4,8 @@ import json
 from collections import Counter
 
 from paceline.audit.rules import RuleChecker, Violation
-from paceline.events import codec
 from paceline.events import decisions as d
+from paceline.events.codec import records as codec
 from paceline.events.inputs import NodesSilent
 from tests.faults.books import require
 from tests.faults.stand_ins import START_OF_TIME

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from paceline.sinks.keeper.records import PROTOCOL
+from paceline.sinks.supervisor.records import PROTOCOL
 from tests.faults.loop import PROCESS
 
 FAILURE = 3

@@ -5,13 +5,13 @@ from unittest.mock import patch
 
 import msgspec
 
-from paceline.events import codec
+from paceline.events.codec import records as codec
 from paceline.events.inputs import Input
 from paceline.processors.core.engine import Core
 from paceline.projections.evolve import begin_round, evolve
-from paceline.projections.recall import Recall
-from paceline.projections.snapshots import Snapshots
 from paceline.projections.state import State
+from paceline.projections.state.recall import Recall
+from paceline.projections.store.snapshots import Snapshots
 from tests.faults.books import require
 from tests.faults.loop import PROCESS
 

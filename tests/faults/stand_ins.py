@@ -12,14 +12,15 @@ from unittest.mock import patch
 import msgspec
 import structlog
 
-from paceline.events import journal_writer
+from paceline.events.journal import writer as journal_writer
 from paceline.events.specs import DEVICE, NodeSpec
 from paceline.processors.dispatch import commands, sent
 from paceline.processors.leader import epoch, inbox, replica
-from paceline.projections import snapshots
-from paceline.sinks.agent import launcher, membership, node, outbox, ports, progress, runs
-from paceline.sinks.agent.keeper_link import KeeperLink
+from paceline.projections.store import snapshots
+from paceline.sinks.agent import launcher, node, outbox, ports, progress, runs
 from paceline.sinks.agent.notes import Note
+from paceline.sinks.agent.supervisor_link import KeeperLink
+from paceline.sinks.common import membership
 from tests.faults import disk
 from tests.faults.loop import PROCESS
 

@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 from msgspec.structs import replace
 
-from paceline.events import codec
 from paceline.events.bus.base import BusError, JournalWriter, Message, WriterLostError
+from paceline.events.codec import records as codec
 from paceline.events.decisions import Answered
 from paceline.events.outcomes import encode_outcome, outcome_of
 from paceline.processors.dispatch import dispatcher
@@ -18,12 +18,12 @@ from paceline.processors.leader.outbox import Outbox
 from paceline.processors.leader.scheduler import Scheduler
 from paceline.processors.liveness.processor import Liveness
 from paceline.processors.projector import Projector
-from paceline.projections.recall import Recall
-from paceline.projections.recall_index import RecallIndex
-from paceline.projections.snapshots import Snapshots
+from paceline.projections.state.recall import Recall
+from paceline.projections.store.recall_index import RecallIndex
+from paceline.projections.store.snapshots import Snapshots
 from paceline.sinks.agent.inbox import Inbox
 from paceline.sinks.agent.outbox import Outbox as AgentOutbox
-from paceline.sinks.agent.plan import Applied
+from paceline.sinks.common.plan import Applied
 from tests.faults.faults import Faults
 from tests.faults.simulation import simulate
 

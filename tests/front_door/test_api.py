@@ -12,9 +12,9 @@ import pytest
 from openapi_spec_validator import validate
 
 from paceline import Client
-from paceline.api.wire import MAX_BATCH, MAX_BODY_BYTES
 from paceline.events.limits import MAX_REQUEST_BYTES
-from paceline.server.folder import DataFolder
+from paceline.events.wire.bodies import MAX_BATCH, MAX_BODY_BYTES
+from paceline.local.folder import DataFolder
 from tests.support.cluster import PATIENCE
 from tests.support.command import FOREVER, Command, job
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from paceline import ApiError, Client, PacelineError, RejectedError
-from paceline.api.wire import MAX_BATCH
-from paceline.server.folder import DataFolder
+from paceline.events.wire.bodies import MAX_BATCH
+from paceline.local.folder import DataFolder
 from tests.support.cluster import PATIENCE
 from tests.support.command import FOREVER, Command, job
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from paceline.api.routes import ROUTES
-from paceline.server.folder import DataFolder
+from paceline.local.folder import DataFolder
 from tests.support import oversized
 from tests.support.cluster import PATIENCE
 from tests.support.command import job

@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 from hypothesis import given
 
-from paceline.events import codec
+from paceline.events.codec import records as codec
 from paceline.events.decisions import Answered
 from paceline.events.errors import InputError
 from paceline.events.inputs import SetPool, SubmitJob

@@ -9,7 +9,7 @@ from paceline.events import cron, limits, units
 from paceline.events.errors import InputError
 from paceline.events.manifests import placement, schedules
 from paceline.events.specs import SECOND, Schedule
-from paceline.projections.moment import parse_moment
+from paceline.projections.timeline.moment import parse_moment
 from paceline.sinks.agent.progress import read_progress
 from tests.support.fuzzing import damaged, fuzz, scalars, texts, values
 

@@ -6,7 +6,7 @@ import yaml
 
 from paceline.events.errors import InputError
 from paceline.events.manifests import job_manifest, parse_job
-from paceline.sinks.agent.environment import expand
+from paceline.sinks.common.environment import expand
 from tests.support.foreign_files import PYTORCH, TENSORFLOW, VODA
 
 

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from paceline.events.errors import InputError
-from paceline.sinks.agent.environment import expand
+from paceline.sinks.common.environment import expand
 from tests.support.foreign_files import PELOTON_BATCH, PELOTON_POOL, PELOTON_STATELESS
 
 

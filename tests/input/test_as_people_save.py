@@ -7,13 +7,13 @@ import unicodedata
 import msgspec
 import pytest
 
-from paceline.events.checkpoints import SigningKey, read_checkpoint
 from paceline.events.errors import InputError
+from paceline.events.journal.checkpoints import SigningKey, read_checkpoint
 from paceline.events.specs import Secret
 from paceline.files import read_source
 from paceline.importers import Options, import_files
 from paceline.importers.foreign import Target, convert_sources
-from paceline.server.folder import DataFolder
+from paceline.local.folder import DataFolder
 from paceline.sinks.agent.secrets import resolve_secrets
 from tests.support import traces
 from tests.support.foreign_files import CAPACITY, CAPACITY_PROPERTIES, FAIR, FILES, PELOTON_BATCH

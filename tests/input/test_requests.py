@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from paceline.events import codec
+from paceline.events.codec import records as codec
 from paceline.events.inputs import BadRequest, CancelJob, Configure, DeletePool, ScaleJob, SetPool, SubmitJob
 from paceline.events.limits import MAX_REASON, MAX_REQUEST_BYTES
 from paceline.events.requests import parse_request

@@ -12,13 +12,13 @@ import pytest
 from msgspec.structs import replace
 
 from paceline import schemas
-from paceline.events import codec
 from paceline.events.bus.base import MAX_RECORD_BYTES, Bus
+from paceline.events.codec import records as codec
 from paceline.events.decisions import Answered, NodesLost, PoolDeleted
 from paceline.events.inputs import CancelJob, EpochStarted, Input, NodesSilent
 from paceline.events.journal import JournalError, NewerJournalError, Position, Round
-from paceline.events.journal_reader import RoundAssembler, follow, holds, verify
-from paceline.events.journal_writer import Chain, seal_entry
+from paceline.events.journal.reader import RoundAssembler, follow, holds, verify
+from paceline.events.journal.writer import Chain, seal_entry
 from tests.support.journals import rounds_of, seal, store_entries
 
 INPUTS = [

@@ -10,15 +10,15 @@ from rocksdict import Options, Rdict
 
 from paceline.events import decisions as d
 from paceline.events.bus.base import Bus
-from paceline.events.bus.embedded import EmbeddedBus
+from paceline.events.bus.embedded.bus import EmbeddedBus
 from paceline.events.inputs import CancelJob, Input
 from paceline.events.journal import Position, Round
-from paceline.events.journal_writer import Chain
+from paceline.events.journal.writer import Chain
 from paceline.events.specs import Group, JobSpec, NodeSpec, PoolSpec
-from paceline.projections.recall import REQUEST_MEMORY
-from paceline.projections.recall_index import RecallIndex
-from paceline.projections.snapshots import Snapshots, StoreError
 from paceline.projections.state import State
+from paceline.projections.state.recall import REQUEST_MEMORY
+from paceline.projections.store.recall_index import RecallIndex
+from paceline.projections.store.snapshots import Snapshots, StoreError
 from tests.support.journals import rounds_of, seal, store_entries
 
 
@@ -62,7 +62,7 @@ async def test_a_reopened_store_has_the_same_state(embedded_bus: Bus, tmp_path: 
 async def test_a_large_save_asks_for_a_rest_and_a_small_one_for_none(
     embedded_bus: Bus, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr("paceline.projections.snapshots.SAVED_BYTES_A_SECOND", 100)
+    monkeypatch.setattr("paceline.projections.store.snapshots.SAVED_BYTES_A_SECOND", 100)
     with closing(await Snapshots.open(tmp_path, embedded_bus)) as store:
         for whole in await write_history(embedded_bus):
             store.apply(whole)

@@ -8,11 +8,11 @@ import msgspec
 import pytest
 
 from paceline import schemas
-from paceline.events import codec
+from paceline.events.codec import records as codec
+from paceline.events.codec.specs import LARGEST_REMEMBERED, ends_in_spec
 from paceline.events.decisions import JobAccepted, Measurement
 from paceline.events.inputs import SubmitJob
 from paceline.events.manifests import parse_job
-from paceline.events.spec_codec import LARGEST_REMEMBERED, ends_in_spec
 from tests.support.workloads import batch_job, long_running_job, training_job
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from paceline.audit.replay import replay_bus
 from paceline.audit.usage import Meter, measure_usage
 from paceline.audit.verification import RulesAudit, verify_journal
 from paceline.events import decisions as d
@@ -12,10 +13,9 @@ from paceline.events.bus.base import Bus, Message
 from paceline.events.incidents import ClockFollowed, ClockStepped
 from paceline.events.specs import DAY, HOUR, MINUTE, SECOND
 from paceline.processors.leader.clock import FOLLOW_AFTER, PROBATION, uptime
-from paceline.projections.moment import Moment
-from paceline.projections.queries import Listing
-from paceline.projections.store import open_projection
-from paceline.server.replay import replay_bus
+from paceline.projections.queries.reader import Listing
+from paceline.projections.store.projection import open_projection
+from paceline.projections.timeline.moment import Moment
 from tests.leader.test_leader import decided
 from tests.support.journals import answers_of, rounds_of
 from tests.support.schedulers import answered, node_up, scheduler, submission

@@ -11,9 +11,9 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
 from msgspec.structs import replace
 
 from paceline.events.bus.base import Bus, BusError
-from paceline.events.bus.embedded import EmbeddedBus
-from paceline.events.bus.kafka import KafkaBus
-from paceline.events.bus.kafka_settings import KafkaSettings
+from paceline.events.bus.embedded.bus import EmbeddedBus
+from paceline.events.bus.kafka.bus import KafkaBus
+from paceline.events.bus.kafka.settings import KafkaSettings
 from tests.support.cluster import Cluster
 from tests.support.journals import rounds_of
 from tests.support.schedulers import answered, scheduler, submission

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from paceline.events import codec
 from paceline.events.bus.base import PRINCIPAL_HEADER, Bus, JournalWriter, Message, WriterLostError
-from paceline.events.bus.embedded import _EmbeddedWriter
+from paceline.events.bus.embedded.bus import _EmbeddedWriter
+from paceline.events.codec import records as codec
 from paceline.events.decisions import Decision, JobAccepted, JobEnded, RunsPlaced
 from paceline.events.inputs import Input, NodesSilent, RunsExited, Skipped, SubmitJob, Wake
 from paceline.events.journal import JournalError
@@ -21,10 +21,10 @@ from paceline.processors.leader import replica
 from paceline.processors.leader.inbox import MAX_ROUND_INPUTS
 from paceline.processors.leader.quarantine import CoreFailedError
 from paceline.processors.leader.scheduler import wall_clock
-from paceline.projections.recall import Recall
-from paceline.projections.recall_index import recall_layout
-from paceline.projections.snapshots import Snapshots
 from paceline.projections.state import State
+from paceline.projections.state.recall import Recall
+from paceline.projections.store.recall_index import recall_layout
+from paceline.projections.store.snapshots import Snapshots
 from tests.support.journals import rounds_of, store_entries
 from tests.support.schedulers import answered, node_up, scheduler, submission
 from tests.support.waiting import eventually

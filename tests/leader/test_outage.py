@@ -9,10 +9,10 @@ import pytest
 from msgspec.structs import replace
 
 from paceline.events.bus.base import BusError, BusUnavailableError
-from paceline.events.bus.kafka import KafkaBus
-from paceline.events.bus.kafka_settings import KafkaSettings
+from paceline.events.bus.kafka.bus import KafkaBus
+from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.events.bus.topics import Partition
-from paceline.events.journal_reader import verify
+from paceline.events.journal.reader import verify
 from tests.support.kafka import LocalBroker, kafka_jars, kafka_required, local_broker
 from tests.support.schedulers import answered, scheduler, submission
 from tests.support.waiting import eventually

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import Browser, Locator, Page, expect
 
 from paceline import Client
-from paceline.server.folder import DataFolder
+from paceline.local.folder import DataFolder
 from tests.support.browser import chromium
 from tests.support.cluster import PATIENCE, Cluster
 from tests.support.monitored import MARKUP, fetch, small_job

@@ -8,8 +8,8 @@ from pathlib import Path
 import yaml
 
 from paceline import Client
+from paceline.local.folder import DataFolder
 from paceline.metrics.labels import Bounded
-from paceline.server.folder import DataFolder
 from tests.support.browser import required_program
 from tests.support.cluster import Cluster
 from tests.support.kafka import LocalBroker

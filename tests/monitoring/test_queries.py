@@ -9,8 +9,8 @@ from typing import Any
 import pytest
 
 from paceline import ApiError, Client
-from paceline.api.watch_wire import Update
-from paceline.server.folder import DataFolder
+from paceline.events.wire.watch import Update
+from paceline.local.folder import DataFolder
 from tests.support.cluster import PACELINE, PATIENCE, Cluster
 from tests.support.command import Command
 from tests.support.monitored import fetch, small_job

@@ -15,16 +15,17 @@ from paceline.events.bus.base import Bus
 from paceline.events.specs import DAY, SECOND, Group, NodeSpec
 from paceline.processors.core import insight
 from paceline.processors.projector import Projector
-from paceline.projections import node_map, search, series
 from paceline.projections.evolve import begin_round, evolve
-from paceline.projections.filters import JobFilter
-from paceline.projections.moment import Moment
-from paceline.projections.node_map import Atlas
-from paceline.projections.queries import Queries
-from paceline.projections.series import Series
-from paceline.projections.snapshots import Snapshots
+from paceline.projections.queries import node_map, search
+from paceline.projections.queries.filters import JobFilter
+from paceline.projections.queries.node_map import Atlas
+from paceline.projections.queries.reader import Queries
 from paceline.projections.state import State
-from paceline.projections.store import open_projection
+from paceline.projections.store.projection import open_projection
+from paceline.projections.store.snapshots import Snapshots
+from paceline.projections.timeline import series
+from paceline.projections.timeline.moment import Moment
+from paceline.projections.timeline.series import Series
 from tests.support.scripted import ScriptedJournal, answer, node, placed, scripted_journal, submitted, succeeded
 
 

@@ -6,15 +6,15 @@ import msgspec
 
 from paceline.events import decisions as d
 from paceline.events.bus.base import Bus
-from paceline.events.codec import decode
+from paceline.events.codec.records import decode
 from paceline.events.commands import Commands, ForgetRuns, Heartbeats, StopRuns, runs_digest
 from paceline.events.specs import SECOND, Group, Settings
-from paceline.processors.dispatch.audit import Audit
 from paceline.processors.dispatch.dispatcher import Dispatcher, run_dispatcher
+from paceline.processors.dispatch.drift import Audit
 from paceline.processors.dispatch.sent import already_sent
 from paceline.projections.evolve import evolve
-from paceline.projections.snapshots import Snapshots
 from paceline.projections.state import State
+from paceline.projections.store.snapshots import Snapshots
 from tests.support.journals import records_of, values_of
 from tests.support.scripted import (
     CELL_ID,

@@ -4,8 +4,8 @@ import json
 from contextlib import aclosing
 
 from paceline.events.outcomes import Outcome
-from paceline.processors.dispatch import herald
-from paceline.processors.dispatch.herald import Herald
+from paceline.processors.dispatch import outcome_publisher as herald
+from paceline.processors.dispatch.outcome_publisher import Herald
 from paceline.processors.dispatch.sent import already_sent
 from tests.support.journals import values_of
 

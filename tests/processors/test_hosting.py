@@ -8,9 +8,9 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 
 from paceline.events.bus.base import Bus, BusError, Message, Record
-from paceline.events.bus.kafka import KafkaBus
+from paceline.events.bus.kafka.bus import KafkaBus
 from paceline.events.bus.topics import Partition
-from paceline.processors.feed import Feed
+from paceline.processors.hosting.feed import Feed
 from tests.support.scripted import host_for, running
 from tests.support.waiting import eventually
 
@@ -74,7 +74,7 @@ async def test_a_slow_handler_gets_all_of_a_flood_in_order(
             got[record.partition].append(record.value)
         await asyncio.sleep(0.005)
 
-    monkeypatch.setattr("paceline.processors.faust_host.BATCH", 10)  # so that every buffer on the way overflows
+    monkeypatch.setattr("paceline.processors.hosting.faust_host.BATCH", 10)  # so that every buffer on the way overflows
     partitions, flood = kafka_bus.topics.partitions(kafka_bus.topics.heartbeats), [b"%d" % n for n in range(1000)]
     got = {each.number: [] for each in partitions}
     await kafka_bus.publish_many(

@@ -8,11 +8,11 @@ import pytest
 
 from paceline.events import decisions as d
 from paceline.events.bus.base import Bus, BusUnavailableError, Message
-from paceline.events.codec import decode, encode
+from paceline.events.codec.records import decode, encode
 from paceline.events.commands import Heartbeats
 from paceline.events.inputs import NodesSilent, NodesUp
 from paceline.events.specs import SECOND, NodeSpec, Settings
-from paceline.processors.feed import host_in_task
+from paceline.processors.hosting.feed import host_in_task
 from paceline.processors.liveness.processor import run_liveness
 from paceline.processors.liveness.watch import RESEND_AFTER, Watch
 from paceline.projections.evolve import evolve

@@ -10,11 +10,11 @@ from paceline.events.bus.base import Bus
 from paceline.events.errors import InputError
 from paceline.events.specs import PoolSpec
 from paceline.processors.projector import Projector
-from paceline.projections.filters import JobFilter, NodeFilter
-from paceline.projections.queries import Queries
-from paceline.projections.search import search_jobs, search_nodes
-from paceline.projections.store import open_projection
-from paceline.projections.viewers import JOURNAL_HOLDER
+from paceline.projections.queries.filters import JobFilter, NodeFilter
+from paceline.projections.queries.reader import Queries
+from paceline.projections.queries.search import search_jobs, search_nodes
+from paceline.projections.queries.viewers import JOURNAL_HOLDER
+from paceline.projections.store.projection import open_projection
 from tests.support.scripted import (
     ScriptedJournal,
     answer,

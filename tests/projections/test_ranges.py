@@ -2,7 +2,7 @@ import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from paceline.projections.ranges import Ranges
+from paceline.projections.state.ranges import Ranges
 
 INDEXES = st.lists(st.integers(0, 23), unique=True, max_size=12)
 STEPS = st.tuples(st.sampled_from(["set", "increment", "resize"]), INDEXES, st.integers(0, 2), st.integers(0, 24))

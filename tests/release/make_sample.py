@@ -10,7 +10,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from paceline.events.bus.embedded import EmbeddedBus
+from paceline.events.bus.embedded.bus import EmbeddedBus
 from tests.release.story import every_event
 from tests.support.command import Command, job
 from tests.support.journals import store_entries

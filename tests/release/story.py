@@ -8,15 +8,15 @@ from paceline.events import decisions as d
 from paceline.events import inputs as i
 from paceline.events.incidents import CellRestored, ClockFollowed, ClockRead, ClockStepped, InputsMissed, TopicSeen
 from paceline.events.journal import Position
-from paceline.events.journal_writer import Chain
+from paceline.events.journal.writer import Chain
 from paceline.events.manifests import parse_node
 from paceline.events.requests import parse_request
 from paceline.events.specs import DAY, HOUR, SECOND
 from paceline.processors.core.engine import Core
-from paceline.processors.cron_clock import CronClock
+from paceline.processors.leader.cron_clock import CronClock
 from paceline.projections.evolve import evolve
-from paceline.projections.recall import Recall
 from paceline.projections.state import State
+from paceline.projections.state.recall import Recall
 
 NODE = {"resources": {"cpu": 8, "memory": "16Gi", "gpu": 2}, "labels": {"rack": "r1"}}
 

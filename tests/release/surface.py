@@ -13,19 +13,19 @@ import click
 import msgspec
 
 import paceline
-from paceline.api import wire
 from paceline.api.openapi import openapi_document
 from paceline.api.problems import STATUS_OF
-from paceline.audit.export import TABLES
+from paceline.audit.export.history import TABLES
 from paceline.audit.usage import UsageRow
 from paceline.audit.verification import RulesReport
 from paceline.audit.what_if.compare import Comparison
 from paceline.cli import main
 from paceline.client.lists import JobFilters, NodeFilters
 from paceline.events import requests
-from paceline.events.journal_reader import Verified
+from paceline.events.journal.reader import Verified
 from paceline.events.manifests import cluster, jobs, probes, provisions, training
 from paceline.events.outcomes import Outcome
+from paceline.events.wire import bodies as wire
 from paceline.simulator import scenario, truth
 from paceline.simulator.compare import Result
 from paceline.simulator.report import Report

@@ -13,8 +13,8 @@ from aiokafka.errors import TopicAuthorizationFailedError
 
 from paceline import ApiError, Client
 from paceline.events.bus.base import Headers, vouching_for
-from paceline.events.bus.kafka import KafkaBus
-from paceline.events.bus.kafka_clients import abandon_producer
+from paceline.events.bus.kafka.bus import KafkaBus
+from paceline.events.bus.kafka.clients import abandon_producer
 from paceline.events.bus.topics import Partition
 from paceline.events.principals import ADMIN, Principal
 from tests.support.certificates import Authority

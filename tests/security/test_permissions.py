@@ -5,15 +5,16 @@ from typing import Any, get_args
 
 import pytest
 
-from paceline.events import codec, inputs
+from paceline.events import inputs
+from paceline.events.codec import records as codec
 from paceline.events.decisions import Answered
 from paceline.events.inputs import Input, NodesUp
 from paceline.events.principals import Role
 from paceline.events.requests import ACTIONS, parse_request
 from paceline.events.specs import NodeSpec
 from paceline.processors.core.engine import Core
-from paceline.projections.recall import Recall
 from paceline.projections.state import State
+from paceline.projections.state.recall import Recall
 
 ROLES: dict[str, Role] = {"root": "admin", "eye": "auditor", "topic:open": "open"}
 ML = {"managers": ["mlops"], "submitters": ["app", "bio", "svc"], "delegates": ["svc"]}

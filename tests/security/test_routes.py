@@ -13,7 +13,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from paceline.api.access import ACCESS, ANONYMOUS, route_name
 from paceline.api.app import create_app
 from paceline.events.bus.base import Bus
-from paceline.server.tls import trusting
+from paceline.local.tls import trusting
 
 ROUTER = create_app(MagicMock(), MagicMock(), "unused", MagicMock(), MagicMock()).router
 CALLS = [(route.method, name) for route in ROUTER.routes() if (name := route_name(route))]

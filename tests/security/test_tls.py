@@ -9,10 +9,10 @@ from structlog.testing import capture_logs
 from paceline import ApiError, Client
 from paceline.client.transport import Server
 from paceline.events.errors import InputError
+from paceline.local.folder import DataFolder
+from paceline.local.tls import Tls
 from paceline.server.config import ServerConfig
-from paceline.server.folder import DataFolder
 from paceline.server.run import check_tls
-from paceline.server.tls import Tls
 from tests.support.certificates import Authority
 from tests.support.command import Command
 

@@ -16,12 +16,12 @@ from paceline import ApiError, Client, RejectedError
 from paceline.api.problems import CallError
 from paceline.api.token_book import Created, Revoked, TokenBook
 from paceline.events.bus.base import Bus, Message
-from paceline.events.journal_reader import read_rounds
+from paceline.events.journal.reader import read_rounds
+from paceline.local.buses import read_only_bus
+from paceline.local.tls import trusting
 from paceline.processors.core.engine import Core
-from paceline.projections.recall import Recall
 from paceline.projections.state import State
-from paceline.server.buses import read_only_bus
-from paceline.server.tls import trusting
+from paceline.projections.state.recall import Recall
 from tests.support.cluster import PATIENCE
 from tests.support.command import job
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from paceline.events.errors import InputError, PacelineError
-from paceline.server.folder import DataFolder
+from paceline.local.folder import DataFolder
 
 
 def test_a_second_server_is_refused_and_disturbs_nothing(tmp_path: Path) -> None:

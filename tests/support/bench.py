@@ -5,8 +5,8 @@ from paceline.events import inputs as i
 from paceline.events.manifests import parse_job, parse_node, parse_pool, parse_settings
 from paceline.events.specs import SECOND
 from paceline.processors.core.engine import Core
-from paceline.projections.recall import Recall
 from paceline.projections.state import State
+from paceline.projections.state.recall import Recall
 from tests.support.invariants import Auditor
 
 

@@ -17,10 +17,10 @@ from typing import Any, Self, TypeVar
 import psutil
 
 from paceline.events.errors import PacelineError
-from paceline.server.folder import DataFolder
+from paceline.local.folder import DataFolder
 from paceline.sinks.agent.isolation import own_groups
-from paceline.sinks.keeper.cgroups import Cgroup
-from paceline.sinks.keeper.records import MARKER
+from paceline.sinks.supervisor.cgroups import Cgroup
+from paceline.sinks.supervisor.records import MARKER
 
 T = TypeVar("T")
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from paceline.events.commands import Commands, Membership
-from paceline.sinks.agent.membership import MembershipFiles, training_variables
-from paceline.sinks.agent.plan import Applied, Plan
-from paceline.sinks.run_folders import folder_name, run_folder
+from paceline.sinks.common.membership import MembershipFiles, training_variables
+from paceline.sinks.common.plan import Applied, Plan
+from paceline.sinks.common.run_folders import folder_name, run_folder
 from tests.support.cluster import PATIENCE, lines_of
 from tests.support.training import PROGRAMS, Training
 

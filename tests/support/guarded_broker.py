@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.protocol.admin import CreateAclsRequest
 
-from paceline.events.bus.kafka_settings import ENV_PREFIX, KafkaSettings
+from paceline.events.bus.kafka.settings import ENV_PREFIX, KafkaSettings
 from tests.support.certificates import Authority
 from tests.support.kafka import LocalBroker, free_port
 

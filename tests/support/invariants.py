@@ -8,8 +8,8 @@ from paceline.events import decisions as d
 from paceline.events.inputs import Input, Wake
 from paceline.processors.core.engine import Core
 from paceline.projections.evolve import begin_round, evolve
-from paceline.projections.recall import Recall
 from paceline.projections.state import Cell, Job, Node, Pool, State
+from paceline.projections.state.recall import Recall
 
 STORED = tuple[Cell, list[Job], list[Node], list[Pool]]
 

@@ -7,8 +7,8 @@ from paceline.events.bus.topics import Partition
 from paceline.events.decisions import Answered, Decision
 from paceline.events.inputs import Input, Wake
 from paceline.events.journal import Round
-from paceline.events.journal_reader import read_rounds
-from paceline.events.journal_writer import Chain
+from paceline.events.journal.reader import read_rounds
+from paceline.events.journal.writer import Chain
 
 
 async def records_of(bus: Bus, topic: str, partition: int = 0) -> list[Record]:

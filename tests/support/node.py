@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 import msgspec
 import psutil
 
-from paceline.events import codec
 from paceline.events.bus.base import Bus, Message
 from paceline.events.bus.topics import Partition
+from paceline.events.codec import records as codec
 from paceline.events.commands import Commands, ForgetRuns, Heartbeats, Launch, StartRuns, StopRuns
 from paceline.events.inputs import NodeInventory, RunsChecked, RunsExited, UsageMeasured
 from paceline.events.specs import SECOND
 from paceline.sinks.agent.config import AgentConfig
 from paceline.sinks.agent.node import Agent
+from paceline.sinks.common.run_folders import run_folder
 from paceline.sinks.logs.reader import NoSuchLogError, read_log
-from paceline.sinks.run_folders import run_folder
 from tests.support.waiting import eventually
 
 NODE = "n1"

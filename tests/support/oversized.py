@@ -16,7 +16,7 @@ from typing import NamedTuple
 import cramjam
 import psutil
 
-from paceline.server.folder import DataFolder
+from paceline.local.folder import DataFolder
 
 MIB = 1 << 20
 MEMORY_CAP = 512 * MIB  # of address space
@@ -101,7 +101,7 @@ from paceline.events.requests import parse_request
 sys.exit(repr(parse_request(open(sys.argv[1], "rb").read())))""",
     "batch": """
 from aiokafka.record.memory_records import MemoryRecords
-from paceline.events.bus.kafka_unpacking import BatchTooLargeError, bounded_unpacking
+from paceline.events.bus.kafka.unpacking import BatchTooLargeError, bounded_unpacking
 try:
     with bounded_unpacking():
         list(MemoryRecords(open(sys.argv[1], "rb").read()).next_batch())

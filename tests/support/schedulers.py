@@ -12,10 +12,10 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from paceline.events import codec
 from paceline.events.bus.base import Bus, Message
-from paceline.events.bus.kafka import KafkaBus
-from paceline.events.bus.kafka_settings import KafkaSettings
+from paceline.events.bus.kafka.bus import KafkaBus
+from paceline.events.bus.kafka.settings import KafkaSettings
+from paceline.events.codec import records as codec
 from paceline.events.decisions import Answered
 from paceline.events.inputs import NodesUp
 from paceline.events.specs import NodeSpec

@@ -8,12 +8,12 @@ from typing import Any
 
 from paceline.events import decisions as d
 from paceline.events.bus.base import Bus, JournalWriter
-from paceline.events.bus.kafka import KafkaBus
+from paceline.events.bus.kafka.bus import KafkaBus
 from paceline.events.journal import Position
-from paceline.events.journal_writer import Chain
+from paceline.events.journal.writer import Chain
 from paceline.events.specs import SECOND, Group, JobSpec, NodeSpec, job_uid
-from paceline.processors.faust_host import FaustHost
-from paceline.processors.feed import Host, host_in_task
+from paceline.processors.hosting.faust_host import FaustHost
+from paceline.processors.hosting.feed import Host, host_in_task
 
 CELL_ID = "scripted"
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from paceline import Client
-from paceline.server.folder import DataFolder
+from paceline.local.folder import DataFolder
 from tests.support.cluster import PACELINE, PATIENCE
 from tests.support.command import Command
 from tests.support.missing import fail_in_ci_else_skip

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 
 from paceline.events.bus.base import Bus, Message
-from paceline.events.codec import decode, encode
+from paceline.events.codec.records import decode, encode
 from paceline.events.commands import Commands, Heartbeats, StartRuns, run_digest
 from paceline.events.inputs import NodeInventory, RunsExited
 from paceline.events.specs import SECOND, NodeSpec, Settings

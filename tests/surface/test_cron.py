@@ -8,7 +8,7 @@ from paceline.events import cron
 from paceline.events.decisions import ScheduleFired
 from paceline.events.manifests import parse_job
 from paceline.events.specs import DAY, HOUR, MINUTE, SECOND, Schedule
-from paceline.processors.cron_clock import CronClock
+from paceline.processors.leader.cron_clock import CronClock
 from paceline.projections.evolve import evolve
 from paceline.projections.state import Cell, Job, State
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from paceline.events import codec
 from paceline.events.bus.base import Bus, Message
+from paceline.events.codec import records as codec
 from paceline.events.inputs import ProgressReported, ReportEvent, RunsChecked, ScheduleDue, Skipped, UsageMeasured
 from tests.leader.test_leader import crashing_on, taken
 from tests.support.schedulers import answered, scheduler, submission

@@ -11,9 +11,9 @@ from aiokafka.client import AIOKafkaClient
 from structlog.testing import capture_logs
 
 from paceline.events.bus.base import Bus, BusUnavailableError, Message
-from paceline.events.bus.kafka import KafkaBus
-from paceline.events.bus.kafka_admin import new_topic
-from paceline.events.bus.kafka_settings import KafkaSettings
+from paceline.events.bus.kafka.admin import new_topic
+from paceline.events.bus.kafka.bus import KafkaBus
+from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.events.bus.topics import Partition, Topics
 from tests.bus.test_kafka import admin_of
 from tests.support.kafka import kafka_required

@@ -10,7 +10,7 @@ from paceline.events import decisions as d
 from paceline.events.bus.base import Bus
 from paceline.events.inputs import Input, Wake
 from paceline.events.journal import Position
-from paceline.events.journal_writer import Chain
+from paceline.events.journal.writer import Chain
 from paceline.projections.state import Cell, State
 from tests.support.journals import rounds_of, seal, store_entries
 from tests.support.scripted import node

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from paceline.events.bus.base import Bus, BusError
-from paceline.events.bus.embedded import EmbeddedBus
+from paceline.events.bus.embedded.bus import EmbeddedBus
 from paceline.events.errors import PacelineError
 from tests.bus.test_embedded import run_publisher
 from tests.support.cluster import Cluster, gated_command, lines_of

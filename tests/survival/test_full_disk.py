@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from paceline.events import codec
 from paceline.events.bus.base import Bus, BusError, Message
-from paceline.events.bus.embedded import EmbeddedBus
-from paceline.projections.snapshots import Snapshots, StoreError
+from paceline.events.bus.embedded.bus import EmbeddedBus
+from paceline.events.codec import records as codec
+from paceline.projections.store.snapshots import Snapshots, StoreError
 from tests.journal.test_snapshots import saved_store
 from tests.support.cluster import Cluster, gated_command, lines_of
 from tests.support.journals import values_of

@@ -12,7 +12,7 @@ from click.testing import CliRunner, Result
 
 from paceline.cli import main
 from paceline.events.bus.base import BusError, Message
-from paceline.events.bus.embedded import EmbeddedBus
+from paceline.events.bus.embedded.bus import EmbeddedBus
 from tests.support.cluster import Cluster, gated_command, lines_of
 from tests.support.command import Command
 from tests.support.journals import values_of

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rocksdict import Rdict
 
-from paceline.events.bus.rocks import rocks_options
+from paceline.events.rocks import rocks_options
 
 
 def test_a_stores_indexes_do_not_stay_in_memory(tmp_path: Path) -> None:

@@ -12,10 +12,10 @@ from paceline.audit.what_if.outcome import NOTHING, Outcome, Tally
 from paceline.audit.what_if.timeline import Timeline, is_run_again
 from paceline.events.bus.base import Bus
 from paceline.events.decisions import Answered, Decision
-from paceline.events.engine_version import engine_version
 from paceline.events.errors import InputError, PacelineError
-from paceline.events.journal_reader import Progress, read_rounds
+from paceline.events.journal.reader import Progress, read_rounds
 from paceline.events.specs import SECOND
+from paceline.processors.leader.engine_version import engine_version
 from paceline.projections.state import State
 from paceline.simulator.engine import Simulation
 from paceline.simulator.scenario import Scenario

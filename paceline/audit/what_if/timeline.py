@@ -14,7 +14,7 @@ from paceline.events.journal import Round
 from paceline.events.manifests.writing import stated_fields
 from paceline.events.specs import Affinity, JobSpec, Settings, SettingsChange, job_uid
 from paceline.events.units import json_seconds
-from paceline.projections.names import parse_reference
+from paceline.projections.state.names import parse_reference
 from paceline.simulator.engine import QUOTAS, UNLIMITED
 from paceline.simulator.scenario import Action, NextRound, Scenario, Step, Submit
 from paceline.simulator.truth import Truth

@@ -1,0 +1,251 @@
+"""The bus of a single process, on RocksDB. A record is synced to disk before anyone hears of it."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from paceline.events.bus.base import (
+    Bus,
+    BusError,
+    Candidate,
+    JournalWriter,
+    Message,
+    Reader,
+    Record,
+    WriterLostError,
+)
+from paceline.events.bus.embedded.log import EmbeddedLog
+from paceline.events.bus.embedded.receipt import Acknowledged
+from paceline.events.bus.topics import DEFAULT_CELL, Partition, Topics
+
+_TRIM_INTERVAL = 60
+_READINGS_KEPT = 6
+_RECEIPT_SYNC_INTERVAL = 1
+
+
+class _Signal:
+    """Wakes all who wait, each time it fires."""
+
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def fire(self) -> None:
+        self._event.set()
+        self._event = asyncio.Event()
+
+    async def wait(self) -> None:
+        await self._event.wait()
+
+
+class EmbeddedBus(Bus):
+    """Whatever is published while one write is being synced goes into the next, so that many share each sync."""
+
+    def __init__(self, log: EmbeddedLog, topics: Topics) -> None:
+        self.topics = topics
+        self.log = log
+        self.grown = _Signal()
+        self.election = _Election()
+        self._waiting: list[tuple[Sequence[Message], asyncio.Future[list[int]]]] = []
+        self._committer: asyncio.Task[None] | None = None
+        chores = () if log.read_only else (self._trim_for_ever, self._sync_receipt_for_ever)
+        self._chores = [asyncio.create_task(chore()) for chore in chores]
+        self._closed = False
+
+    @classmethod
+    async def open(
+        cls,
+        folder: Path,
+        cell: str = DEFAULT_CELL,
+        read_only: bool = False,
+        receipt: Path | None = None,
+        known: Acknowledged | None = None,
+    ) -> Self:
+        """Open or create the log. A read-only bus can be opened beside a server, and sees what was there by then.
+
+        The `receipt` is in the folder by default. Outside it, it also shows that the folder was lost or replaced.
+        """
+        topics = Topics(cell)
+        return cls(EmbeddedLog(folder, topics, read_only, receipt, known), topics)
+
+    async def publish_many(self, messages: Sequence[Message]) -> list[int]:
+        if self._closed or self.log.read_only:
+            raise BusError(f"The log in {self.log.folder} is {'closed' if self._closed else 'read-only'}.")
+        for message in messages:
+            message.check_size()
+            self.log.end(Partition(message.topic, message.partition))
+        stored: asyncio.Future[list[int]] = asyncio.get_running_loop().create_future()
+        self._waiting.append((messages, stored))
+        if self._committer is None or self._committer.done():
+            self._committer = asyncio.create_task(self._commit_waiting())
+        return await stored
+
+    async def _commit_waiting(self) -> None:
+        while self._waiting:
+            group, self._waiting = self._waiting, []
+            try:
+                offsets = iter(await self.log.append([message for messages, _ in group for message in messages]))
+            except BusError as error:
+                for _, stored in group:
+                    if not stored.done():
+                        stored.set_exception(error)
+                continue
+            for messages, stored in group:
+                own = [next(offsets) for _ in messages]
+                if not stored.done():
+                    stored.set_result(own)
+            self.grown.fire()
+
+    async def settle(self) -> None:
+        """Wait for all that has been published so far."""
+        with suppress(BusError):
+            await self.publish_many([])
+
+    def trim(self, now_ms: int) -> None:
+        """Drop the records that have outlived their topic's retention."""
+        for spec in self.topics.specs():
+            if spec.retention_ms is not None:
+                for partition in self.topics.partitions(spec.name):
+                    self.log.drop_older(partition, now_ms - spec.retention_ms)
+
+    async def _trim_for_ever(self) -> None:
+        """By the earliest of the clock's latest readings, so that a passing step forward expires nothing."""
+        readings = deque([time.time_ns() // 1_000_000], maxlen=_READINGS_KEPT)
+        while True:
+            await asyncio.sleep(_TRIM_INTERVAL)
+            readings.append(time.time_ns() // 1_000_000)
+            with suppress(BusError):  # publishers hear of a failing disk; the next pass tries again
+                self.trim(min(readings))
+
+    async def _sync_receipt_for_ever(self) -> None:
+        while receipt := self.log.receipt:
+            if not receipt.is_synced:
+                with suppress(OSError):
+                    await asyncio.to_thread(receipt.sync)
+            await asyncio.sleep(_RECEIPT_SYNC_INTERVAL)
+
+    async def reader(self, starts: Mapping[Partition, int]) -> Reader:
+        return _EmbeddedReader(self, starts)
+
+    async def ends(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        return {partition: self.log.end(partition) for partition in partitions}
+
+    async def beginnings(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        oldest = {each: self.log.read(each, 0, 1) for each in partitions}
+        return {each: found[0].offset if found else self.log.end(each) for each, found in oldest.items()}
+
+    async def candidate(self, name: str) -> Candidate:
+        return _EmbeddedCandidate(self, name)
+
+    async def acting_leader(self) -> str | None:
+        writer = self.election.writer
+        return writer.name if writer and writer.has_written else None
+
+    async def has_candidate(self) -> bool:
+        return bool(self.election.candidates)
+
+    async def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        for chore in self._chores:
+            chore.cancel()
+        if self._committer:
+            await asyncio.shield(self._committer)
+        self.log.close()
+        self.grown.fire()
+
+
+class _EmbeddedReader(Reader):
+    def __init__(self, bus: EmbeddedBus, starts: Mapping[Partition, int]) -> None:
+        self._bus = bus
+        self._positions = {at: start if start <= bus.log.end(at) else 0 for at, start in starts.items()}
+
+    async def read(self, timeout: float | None = None, limit: int = 1000) -> list[Record]:
+        await asyncio.sleep(0)  # a long backlog must not starve the other tasks
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while not (records := self._take(limit)):
+                    await self._bus.grown.wait()
+                return records
+        return []
+
+    def _take(self, limit: int) -> list[Record]:
+        log = self._bus.log
+        records: list[Record] = []
+        for partition, position in list(self._positions.items()):
+            if position < log.end(partition) and len(records) < limit:
+                found = log.read(partition, position, limit - len(records))
+                records += found
+                del self._positions[partition]  # to the back of the queue, so that a busy partition starves no other
+                self._positions[partition] = found[-1].offset + 1 if found else log.end(partition)
+        return records
+
+    async def positions(self) -> dict[Partition, int]:
+        return dict(self._positions)
+
+    async def ends(self) -> dict[Partition, int]:
+        return await self._bus.ends(list(self._positions))
+
+    async def close(self) -> None:
+        self._positions.clear()
+
+
+class _Election:
+    """The candidate who has stood the longest leads."""
+
+    def __init__(self) -> None:
+        self.candidates: list[Candidate] = []
+        self.writer: _EmbeddedWriter | None = None
+        self.changed = _Signal()
+
+
+class _EmbeddedCandidate(Candidate):
+    def __init__(self, bus: EmbeddedBus, name: str) -> None:
+        self._bus, self._name = bus, name
+        self._election = bus.election
+        self._election.candidates.append(self)
+
+    async def elected(self) -> None:
+        while self._election.candidates[:1] != [self]:
+            await self._election.changed.wait()
+
+    async def deposed(self) -> None:
+        while self._election.candidates[:1] == [self]:
+            await self._election.changed.wait()
+
+    async def fence(self) -> JournalWriter:
+        writer = self._election.writer = _EmbeddedWriter(self._bus, self._name)
+        await self._bus.settle()
+        return writer
+
+    async def close(self) -> None:
+        if self in self._election.candidates:
+            self._election.candidates.remove(self)
+            self._election.changed.fire()
+
+
+class _EmbeddedWriter(JournalWriter):
+    def __init__(self, bus: EmbeddedBus, name: str) -> None:
+        self._bus, self.name, self.has_written = bus, name, False
+
+    async def append(self, entries: Sequence[bytes], at: int | None = None) -> int:
+        journal = self._bus.topics.journal
+        if self._bus.election.writer is not self:
+            raise WriterLostError(f"This writer of {journal} is fenced.")
+        try:
+            if at is not None and at != (end := self._bus.log.end(Partition(journal))):
+                raise BusError(f"it ends at offset {end}, not {at}")
+            offsets = await self._bus.publish_many([Message(journal, entry) for entry in entries])
+        except BusError as error:
+            await self.close()
+            raise WriterLostError(f"Cannot append to {journal}: {error}") from error
+        self.has_written = True
+        return offsets[-1] + 1
+
+    async def close(self) -> None:
+        if self._bus.election.writer is self:
+            self._bus.election.writer = None

@@ -1,0 +1,165 @@
+"""Creating a cell's topics, and checking those that exist."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import structlog
+from aiokafka import TopicPartition, errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from paceline.events.bus.base import BusError
+from paceline.events.bus.kafka.clients import talking_to
+from paceline.events.bus.kafka.settings import KafkaSettings
+from paceline.events.bus.topics import Topics, TopicSpec
+
+_MAX_REPLICAS = 3
+_PULSE_PATIENCE = 2.0  # seconds
+_NO_COORDINATOR_YET = (
+    errors.GroupCoordinatorNotAvailableError,
+    errors.GroupLoadInProgressError,
+    errors.NotCoordinatorForGroupError,
+)
+_KEEP_FOR_EVER = {
+    "cleanup.policy": "delete",
+    "retention.ms": "-1",
+    "retention.bytes": "-1",
+    "unclean.leader.election.enable": "false",
+}
+
+log = structlog.get_logger()
+
+
+@asynccontextmanager
+async def _admin(settings: KafkaSettings, purpose: str) -> AsyncIterator[AIOKafkaAdminClient]:
+    admin = AIOKafkaAdminClient(**settings.connection())
+    try:
+        async with talking_to(settings, purpose):
+            await admin.start()
+            yield admin
+    finally:
+        await admin.close()
+
+
+async def group_members(settings: KafkaSettings, group: str) -> list[str]:
+    """The client ids of a consumer group's members."""
+    async with _admin(settings, f"list the members of {group}") as admin:
+        return await _members(admin, group)
+
+
+async def _members(admin: AIOKafkaAdminClient, group: str) -> list[str]:
+    while True:
+        try:
+            (response,) = await admin.describe_consumer_groups([group])
+            (described,) = response.to_object()["groups"]
+            if described["error_code"] not in (0, errors.GroupIdNotFound.errno):
+                raise errors.for_code(described["error_code"])(group)
+            return [member["client_id"] for member in described["members"]]
+        except _NO_COORDINATOR_YET:  # a new cluster makes its topic of groups only when it is first asked
+            await asyncio.sleep(0.1)
+
+
+async def pulsing_leader(settings: KafkaSettings, topics: Topics) -> str | None:
+    """Waits for the leader's next pulse, since one that was killed stays in its group until its session ends."""
+    group, journal = topics.schedulers, TopicPartition(topics.journal, 0)
+    async with _admin(settings, f"find the leader of {group}") as admin:
+        if not await _members(admin, group):
+            return None
+        coordinator = await admin.find_coordinator(group)
+
+        async def pulse() -> str:
+            return (await admin.list_consumer_group_offsets(group, coordinator, [journal]))[journal].metadata or ""
+
+        before = await pulse()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PULSE_PATIENCE):
+                while (latest := await pulse()) == before:  # noqa: ASYNC110
+                    await asyncio.sleep(0.03)
+                return latest.partition(" ")[2]
+    return None
+
+
+async def prepare_topics(settings: KafkaSettings, wanted: Topics, create: bool) -> Topics:
+    """The cell's topics as the cluster has them. Existing ones fix the number of node partitions."""
+    async with _admin(settings, f"set up the topics of {wanted.cell}") as admin:
+        counts = await _partition_counts(admin)
+        if create:
+            existing = counts.get(wanted.commands) or counts.get(wanted.heartbeats)
+            wanted = Topics(wanted.cell, existing or wanted.node_partitions)
+            counts = await _create_missing(admin, wanted, counts)
+            for spec in wanted.specs():
+                if spec.retention_ms is None and spec.name in counts:
+                    await _check_is_kept(admin, spec.name, must_see=spec.name == wanted.journal)
+            if wanted.journal in counts:
+                await _warn_of_few_replicas(admin, wanted.journal)
+    # A role's ACLs may hide the topics that it does not use.
+    if not any(spec.name in counts for spec in wanted.specs()):
+        hidden = ", or the broker's ACLs hide it" if settings.has_login else ""
+        raise BusError(
+            f"Kafka at {settings.broker} has no cell named {wanted.cell}: there is no {wanted.journal}{hidden}."
+        )
+    topics = Topics(wanted.cell, counts.get(wanted.commands, wanted.node_partitions))
+    for spec in topics.specs():
+        if counts.get(spec.name, spec.partitions) != spec.partitions:
+            raise BusError(f"The topic {spec.name} has {counts[spec.name]} partitions; it must have {spec.partitions}.")
+    return topics
+
+
+async def _partition_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
+    """Asks for all topics, since to name one could make the broker create it with the wrong settings."""
+    return {topic["topic"]: len(topic["partitions"]) for topic in await admin.describe_topics() if topic["partitions"]}
+
+
+def new_topic(spec: TopicSpec, brokers: int) -> NewTopic:
+    replicas = min(brokers, _MAX_REPLICAS)
+    configs = {**_KEEP_FOR_EVER, "min.insync.replicas": str(max(1, replicas - 1))}
+    configs["message.timestamp.type"] = "LogAppendTime"  # so that no client's clock has a record refused or expired
+    if spec.retention_ms is not None:  # only a closed segment expires
+        configs |= {"retention.ms": str(spec.retention_ms), "segment.ms": str(spec.retention_ms)}
+    return NewTopic(spec.name, spec.partitions, replicas, topic_configs=configs)
+
+
+async def _create_missing(admin: AIOKafkaAdminClient, topics: Topics, counts: dict[str, int]) -> dict[str, int]:
+    missing = [spec for spec in topics.specs() if spec.name not in counts]
+    if missing:
+        # Only live brokers are listed, but Kafka also gives replicas to one that is down for the moment.
+        for brokers in range(_MAX_REPLICAS, 0, -1):
+            response = await admin.create_topics([new_topic(spec, brokers) for spec in missing])
+            if all(code != errors.InvalidReplicationFactorError.errno for _, code, *_ in response.topic_errors):
+                break
+        for name, code, *detail in response.topic_errors:
+            if code == errors.TopicAuthorizationFailedError.errno:  # it may exist, hidden from this role
+                missing = [spec for spec in missing if spec.name != name]
+            elif code and code != errors.TopicAlreadyExistsError.errno:
+                raise BusError(f"Kafka would not create the topic {name}: {errors.for_code(code)(*detail)}")
+    while any(spec.name not in counts for spec in missing):
+        await asyncio.sleep(0.02)
+        counts = await _partition_counts(admin)
+    return counts
+
+
+async def _check_is_kept(admin: AIOKafkaAdminClient, topic: str, must_see: bool) -> None:
+    while True:
+        (response,) = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, topic)])
+        ((code, _, _, _, entries),) = response.resources
+        if code != errors.UnknownTopicOrPartitionError.errno:  # this broker has yet to hear of it
+            break
+        await asyncio.sleep(0.05)
+    if code == errors.TopicAuthorizationFailedError.errno and not must_see:
+        log.warning("cannot check that a topic keeps its records; allow this login DescribeConfigs on it", topic=topic)
+    elif code:
+        raise errors.for_code(code)(topic)
+    found = {name: value for name, value, *_ in entries}
+    for name, safe in _KEEP_FOR_EVER.items():
+        if found.get(name, safe) != safe:
+            raise BusError(f"The topic {topic} has {name}={found[name]}, so it would lose entries. Set it to {safe}.")
+
+
+async def _warn_of_few_replicas(admin: AIOKafkaAdminClient, journal: str) -> None:
+    """The cell may have been made before the cluster had all its brokers."""
+    cluster = await admin._client.fetch_all_metadata()
+    partition = cluster._partitions.get(journal, {}).get(0)
+    if partition and len(partition.replicas) < min(len(cluster.brokers()), _MAX_REPLICAS):
+        advice = "add replicas to the cell's topics with kafka-reassign-partitions"
+        log.warning(f"the journal has fewer replicas than it could; {advice}", replicas=len(partition.replicas))

@@ -1,0 +1,142 @@
+"""The bus on Kafka."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka.structs import RecordMetadata
+
+from paceline.events.bus.base import Bus, BusError, BusUnavailableError, Candidate, Message, Reader
+from paceline.events.bus.kafka.admin import group_members, prepare_topics, pulsing_leader
+from paceline.events.bus.kafka.clients import (
+    abandon_producer,
+    check_reachable,
+    record_time,
+    start_consumer,
+    start_producer,
+    stop_consumer,
+    talking_to,
+)
+from paceline.events.bus.kafka.election import KafkaCandidate
+from paceline.events.bus.kafka.reader import KafkaReader
+from paceline.events.bus.kafka.settings import KafkaSettings
+from paceline.events.bus.kafka.topic_ids import fetch_topic_ids
+from paceline.events.bus.topics import DEFAULT_CELL, DEFAULT_NODE_PARTITIONS, Partition, Topics
+
+_RETRY_PAUSE = 0.2
+
+
+class KafkaBus(Bus):
+    """Its clients start on first use. A producer can stay broken after an outage, so one that fails is replaced."""
+
+    def __init__(self, settings: KafkaSettings, topics: Topics) -> None:
+        self.settings = settings
+        self.topics = topics
+        self.has_logins = settings.has_login
+        self._partitions = {partition for spec in topics.specs() for partition in topics.partitions(spec.name)}
+        self._producer: AIOKafkaProducer | None = None
+        self._offset_finder: AIOKafkaConsumer | None = None  # apart from readers, whose fetches it would queue behind
+        self._starting = asyncio.Lock()
+
+    @classmethod
+    async def open(
+        cls,
+        settings: KafkaSettings,
+        cell: str = DEFAULT_CELL,
+        node_partitions: int = DEFAULT_NODE_PARTITIONS,
+        create: bool = True,
+    ) -> Self:
+        """Connect. With `create`, make the topics that are missing and refuse a journal that could lose entries."""
+        wanted = Topics(cell, node_partitions)
+        await check_reachable(settings)
+        deadline = time.monotonic() + settings.timeout
+        while True:  # aiokafka asks any broker that is listed, and one that has died stays listed for some seconds
+            try:
+                return cls(settings, await prepare_topics(settings, wanted, create))
+            except BusUnavailableError:
+                if time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(_RETRY_PAUSE)
+
+    def _check_exists(self, topic: str, number: int) -> None:
+        if (topic, number) not in self._partitions and not self.topics.publisher_of(topic):
+            raise BusError(f"The cell {self.topics.cell} has no partition {number} of {topic}.")
+
+    async def publish_many(self, messages: Sequence[Message]) -> list[int]:
+        for message in messages:
+            message.check_size()
+            self._check_exists(message.topic, message.partition)
+        async with self._starting:
+            producer = self._producer = self._producer or await start_producer(self.settings)
+        sends: list[asyncio.Future[RecordMetadata]] = []
+        try:
+            async with talking_to(self.settings, "publish"):
+                for each in messages:
+                    place = each.topic, each.value, each.key, each.partition
+                    sends.append(await producer.send(*place, record_time(), list(each.headers)))
+                return [(await send).offset for send in sends]
+        except BusError:
+            if self._producer is producer:
+                self._producer = None
+                await abandon_producer(producer)
+            for send in sends:
+                if not send.cancel() and not send.cancelled():
+                    send.exception()  # seen: asyncio need not log each of them
+            raise
+
+    async def reader(self, starts: Mapping[Partition, int]) -> Reader:
+        return await KafkaReader.open(self, self.settings, starts)
+
+    async def ends(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        return await self._offsets(partitions, AIOKafkaConsumer.end_offsets)
+
+    async def beginnings(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        return await self._offsets(partitions, AIOKafkaConsumer.beginning_offsets)
+
+    async def _offsets(self, partitions: Sequence[Partition], ask: Callable[..., Any]) -> dict[Partition, int]:
+        for partition in partitions:
+            self._check_exists(*partition)
+        finder = await self._finder()
+        wanted = [TopicPartition(*partition) for partition in partitions]
+        async with talking_to(self.settings, "find the end of a topic"):
+            while True:
+                try:
+                    return {Partition(*partition): offset for partition, offset in (await ask(finder, wanted)).items()}
+                except errors.KafkaTimeoutError:  # aiokafka would go on asking a hung broker for five minutes
+                    await finder._client.force_metadata_update()
+
+    async def _finder(self) -> AIOKafkaConsumer:
+        async with self._starting:
+            self._offset_finder = self._offset_finder or await start_consumer(self.settings)
+            return self._offset_finder
+
+    async def topic_ids(self, partitions: Sequence[Partition]) -> dict[Partition, str]:
+        finder = await self._finder()
+        async with talking_to(self.settings, "identify the input topics"):
+            return await fetch_topic_ids(finder._client, partitions)
+
+    async def publishers(self) -> list[Partition]:
+        finder = await self._finder()
+        async with talking_to(self.settings, "list the publishers' topics"):
+            cluster = await finder._client.fetch_all_metadata()
+        topics = filter(self.topics.publisher_of, cluster.topics())
+        return sorted(Partition(topic, number) for topic in topics for number in cluster.partitions_for_topic(topic))
+
+    async def candidate(self, name: str) -> Candidate:
+        return await KafkaCandidate.stand(self.settings, self.topics, name)
+
+    async def has_candidate(self) -> bool:
+        return bool(await group_members(self.settings, self.topics.schedulers))
+
+    async def acting_leader(self) -> str | None:
+        return await pulsing_leader(self.settings, self.topics)
+
+    async def close(self) -> None:
+        producer, self._producer = self._producer, None
+        finder, self._offset_finder = self._offset_finder, None
+        if producer:
+            await abandon_producer(producer)
+        if finder:
+            await stop_consumer(finder)

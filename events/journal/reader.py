@@ -1,0 +1,185 @@
+"""Reading the journal. Every reader checks each entry's hash and its place in the chain, and halts on a mismatch."""
+
+import hashlib
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Iterator
+from contextlib import aclosing
+
+from msgspec import Struct
+
+from paceline.events.bus.base import Bus, Record
+from paceline.events.bus.topics import Partition
+from paceline.events.codec import records as codec
+from paceline.events.incidents import ClockFollowed
+from paceline.events.journal import JournalError, NewerJournalError, Position, Round, decode_events, fingerprint_of
+from paceline.events.journal.format import FORMAT, HASH_SIZE, Entry, RoundBody
+
+Progress = Callable[[int, int], None]  # offsets done, and in all
+
+START = Position()
+_ENTRIES_A_READ = 200
+
+
+class RoundAssembler:
+    """Takes the journal's records in order and gives whole rounds. `tip` counts the entries of an unfinished one.
+
+    With `only`, the rounds hold just those types of decision, and the rest are never decoded.
+    """
+
+    def __init__(self, position: Position = START, only: Collection[type] | None = None) -> None:
+        self.tip = position
+        self._time = position.time  # of the last whole round
+        self._only = only
+        self._parts: list[Entry] = []
+
+    def feed(self, offset: int, value: bytes) -> Round | None:
+        """A record that has been fed before is ignored, so a host may deliver at least once."""
+        if offset < self.tip.offset:
+            return None
+        entry = self._unseal(offset, value)
+        self._check_follows(entry)
+        parts = [*self._parts, entry] if entry.epoch == self.tip.epoch else [entry]
+        if entry.part != len(parts) - 1:
+            raise JournalError(entry.seq, f"is part {entry.part} of a round, where part {len(parts) - 1} is due.")
+        tip = self.tip.after_entry(entry, offset + 1)
+        whole = _assemble(parts, tip, self._only) if entry.last else None
+        if whole and whole.time < self._time and not any(type(each.event) is ClockFollowed for each in whole.inputs):
+            raise JournalError(whole.seq, "has an earlier epoch or time than the entry before it.")
+        self._time = whole.time if whole else self._time
+        self.tip, self._parts = (whole.position, []) if whole else (tip, parts)
+        return whole
+
+    def rounds_in(self, records: Iterable[Record]) -> Iterator[Round]:
+        for record in records:
+            if whole := self.feed(record.offset, record.value):
+                yield whole
+
+    def _unseal(self, offset: int, value: bytes) -> Entry:
+        """Nothing in an entry is believed before its hash is, so it is named by its place."""
+        seq = self.tip.seq + 1
+        if hashlib.sha256(value[:-HASH_SIZE]).digest() != value[-HASH_SIZE:]:
+            raise JournalError(seq, f"(offset {offset}) is damaged: its bytes do not match its hash.")
+        _check_known(seq, [value], "an envelope")
+        (entry,) = decode_events(seq, [value])
+        if not isinstance(entry, Entry):
+            raise JournalError(seq, f"(offset {offset}) is not an entry, but a {type(entry).__name__}.")
+        if entry.format > FORMAT:
+            raise NewerJournalError(seq, f"the format {entry.format}")
+        return entry
+
+    def _check_follows(self, entry: Entry) -> None:
+        tip, due = self.tip, self.tip.seq + 1
+        if tip.seq and entry.cell_id != tip.cell_id:
+            raise JournalError(due, f"belongs to the journal {entry.cell_id}, not to {tip.cell_id}.")
+        if entry.seq > due:
+            raise JournalError(due, f"is missing: the next that is there is {entry.seq}.")
+        if entry.seq < due:
+            raise JournalError(due, f"is not where it is due: a second entry {entry.seq} is in its place.")
+        if entry.previous_hash != tip.hash:
+            raise JournalError(max(tip.seq, 1), f"was rewritten, or else {due} was: the chain of hashes breaks there.")
+        if entry.epoch < tip.epoch or (entry.epoch == tip.epoch and entry.time < tip.time):
+            raise JournalError(due, "has an earlier epoch or time than the entry before it.")
+
+
+def _check_known(seq: int, events: Iterable[bytes], what: str) -> None:
+    for header in {event[: codec.HEADER_SIZE] for event in events}:
+        try:
+            codec.type_of(header)
+        except codec.UnknownSchemaError:
+            raise NewerJournalError(seq, f"{what} with the schema fingerprint {fingerprint_of(header)}") from None
+        except codec.DecodeError as error:
+            raise JournalError(seq, f"has {what} that is {error}.") from error
+
+
+def _assemble(parts: list[Entry], tip: Position, only: Collection[type] | None) -> Round:
+    seq, data = parts[0].seq, b"".join(part.body for part in parts)
+    _check_known(seq, [data], "a body")
+    (body,) = decode_events(seq, [data])
+    if not isinstance(body, RoundBody) or any(
+        len(column) != len(body.inputs) for column in (body.topics, body.partitions, body.offsets, body.principals)
+    ):
+        raise JournalError(seq, "does not hold a round.")
+    _check_known(seq, body.inputs + body.decisions, "an event")
+    return Round(parts[0], body, tip.after_round(body), only)
+
+
+def journal_of(bus: Bus) -> Partition:
+    return Partition(bus.topics.journal)
+
+
+async def follow(bus: Bus, position: Position = START) -> AsyncGenerator[list[Round]]:
+    """The rounds after `position`, as they are committed, for ever."""
+    assembler = RoundAssembler(position)
+    async with await bus.reader({journal_of(bus): position.offset}) as reader:
+        while True:
+            if rounds := list(assembler.rounds_in(await reader.read(limit=_ENTRIES_A_READ))):
+                yield rounds
+
+
+async def read_into(assembler: RoundAssembler, bus: Bus, progress: Progress | None = None) -> AsyncGenerator[Round]:
+    """Feed the assembler up to the journal's present end."""
+    journal = journal_of(bus)
+    async with await bus.reader({journal: assembler.tip.offset}) as reader:
+        total = (await reader.ends())[journal]
+        async for records in reader.read_to_end(_ENTRIES_A_READ):
+            for whole in assembler.rounds_in(records):
+                yield whole
+            if progress:
+                progress(min(assembler.tip.offset, total), total)
+        if progress:
+            progress(total, total)
+
+
+def read_rounds(bus: Bus, position: Position = START, progress: Progress | None = None) -> AsyncGenerator[Round]:
+    """The rounds after `position`, up to the journal's present end."""
+    return read_into(RoundAssembler(position), bus, progress)
+
+
+async def holds(bus: Bus, position: Position) -> bool:
+    """Whether this journal has the very entry that `position` lies after."""
+    if not position.seq:
+        return True
+    async with (
+        await bus.reader({journal_of(bus): position.offset - 1}) as reader,
+        aclosing(reader.read_to_end(limit=1)) as batches,
+    ):
+        async for (record,) in batches:
+            return record.offset == position.offset - 1 and record.value.endswith(position.hash)
+    return False
+
+
+class Verified(Struct, frozen=True, kw_only=True):
+    """What a sound journal holds. `hash` is its last entry's, in hex: keep it elsewhere, to notice a rewrite."""
+
+    cell_id: str
+    entries: int
+    rounds: int
+    epochs: int
+    inputs: int
+    decisions: int
+    hash: str
+
+
+async def verify(bus: Bus, progress: Progress | None = None, check: Callable[[Round], None] | None = None) -> Verified:
+    """Check every entry and decode every event, or raise a `JournalError` that names the first entry at fault.
+
+    `check` is shown each round, for whatever else the caller holds the journal to.
+    """
+    assembler = RoundAssembler()
+    rounds = inputs = decisions = 0
+    async with aclosing(read_into(assembler, bus, progress)) as journal:
+        async for whole in journal:
+            rounds += 1
+            inputs += len(whole.inputs)
+            decisions += len(whole.decisions)
+            if check:
+                check(whole)
+    tip = assembler.tip
+    return Verified(
+        cell_id=tip.cell_id,
+        entries=tip.seq,
+        rounds=rounds,
+        epochs=tip.epoch,
+        inputs=inputs,
+        decisions=decisions,
+        hash=tip.hash.hex(),
+    )

@@ -1,0 +1,95 @@
+"""The state of the cell as gauges. Every API replica reports the same, so take their maximum, not their sum."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from paceline.api.surveys import Survey
+from paceline.events.specs import DEVICE, GPU_MODEL_LABEL, SECOND
+from paceline.events.units import json_resources
+from paceline.metrics.labels import MOST_POOLS, MOST_RESOURCES, Bounded
+from paceline.projections.timeline.series import RESOURCES
+
+_MOST_GPU_MODELS = 30
+_UNITS = "in cores, bytes, devices or a count"
+_POOL_AMOUNTS = {
+    "reservation": "What a pool is guaranteed",
+    "limit": "The most that a pool may use",
+    "entitlement": "What a pool is entitled to now",
+    "used": "What a pool and those below it hold",
+    "demand": "What waits in a pool and could start",
+}
+
+
+def cell_gauges(survey: Survey) -> list[Metric]:
+    used, capacity = survey.atlas.totals
+    return [
+        _gauge("journal_position", "The last journal entry that these gauges reflect.", [], {(): survey.position.seq}),
+        _gauge("nodes", "Nodes; closed ones are cordoned or draining.", ["state"], _keyed(survey.nodes)),
+        _gauge("jobs", "Live jobs.", ["state"], _keyed(survey.jobs)),
+        _gauge("runs", "Live runs.", [], {(): len(survey.state.runs)}),
+        _gauge(
+            "capacity", f"What the nodes that are up offer, {_UNITS}.", ["resource"], _keyed(json_resources(capacity))
+        ),
+        _gauge("allocated", f"What runs hold, {_UNITS}.", ["resource"], _keyed(json_resources(used))),
+        _gauge("preemption_enabled", "0 while preemption is paused.", [], {(): survey.state.cell.settings.preemption}),
+        *_pool_gauges(survey),
+        *_gpu_gauges(survey),
+    ]
+
+
+def _pool_gauges(survey: Survey) -> Iterable[Metric]:
+    """Pools nearest the root come first. They include the pools below them, so those that are left out still count."""
+    pools = sorted(survey.pools, key=lambda pool: pool.name.count("/"))[:MOST_POOLS]
+    resource = Bounded(MOST_RESOURCES)
+    for name in RESOURCES:
+        resource(name)
+    for field, meaning in _POOL_AMOUNTS.items():
+        amounts: Counter[tuple[str, ...]] = Counter()
+        for pool in pools:
+            amounts.update({(pool.name, name): 0 for name in RESOURCES if field != "limit"})
+            for name, amount in getattr(pool, field).items():
+                amounts[pool.name, resource(name)] += amount
+        yield _gauge(f"pool_{field}", f"{meaning}, {_UNITS}.", ["pool", "resource"], amounts)
+
+    waiting = dict.fromkeys((pool.name for pool in pools), 0)
+    longest, now = dict.fromkeys(waiting, 0.0), time.time()
+    for name, times in survey.waiting_since.items():
+        while name:
+            if name in waiting:
+                waiting[name] += len(times)
+                longest[name] = max(longest[name], now - min(times) / SECOND)
+            name = name.rpartition("/")[0]
+    yield _gauge("pool_waiting_jobs", "Jobs in a pool or below it that wait for room.", ["pool"], _keyed(waiting))
+    yield _gauge("pool_longest_wait_seconds", "How long the first of them has waited.", ["pool"], _keyed(longest))
+
+
+def _gpu_gauges(survey: Survey) -> Iterable[Metric]:
+    model_of = Bounded(_MOST_GPU_MODELS)
+    columns: dict[str, dict[tuple[str, ...], float]] = {"gpus": {}, "allocated": {}, "busy": {}, "failed": {}}
+    gpu = RESOURCES.index("gpu")
+    for plot in survey.atlas.plots:
+        if plot.capacity[gpu] and plot.condition != "lost":
+            node, key = survey.state.nodes[plot.name], (model_of(plot.labels.get(GPU_MODEL_LABEL, "unknown")),)
+            busy, failed = node.usage.gpu if node.usage else 0, len(node.spec.failed_gpus) * DEVICE
+            for column, amount in zip(
+                columns.values(), (plot.capacity[gpu], plot.used[gpu], busy, failed), strict=True
+            ):
+                column[key] = column.get(key, 0) + amount / DEVICE
+    yield _gauge("gpus", "GPUs on the nodes that are up.", ["model"], columns["gpus"])
+    yield _gauge("gpus_allocated", "GPUs that runs hold.", ["model"], columns["allocated"])
+    yield _gauge("gpus_busy", "GPUs' worth of use, as nodes last measured it.", ["model"], columns["busy"])
+    yield _gauge("gpus_failed", "GPUs that their nodes have withdrawn.", ["model"], columns["failed"])
+
+
+def _keyed(values: Mapping[str, float]) -> dict[tuple[str, ...], float]:
+    return {(key,): value for key, value in values.items()}
+
+
+def _gauge(name: str, meaning: str, labels: list[str], values: Mapping[tuple[str, ...], float]) -> Metric:
+    family = GaugeMetricFamily(f"paceline_{name}", meaning, labels=labels)
+    for key, value in values.items():
+        family.add_metric(key, float(value))
+    return family

@@ -1,0 +1,68 @@
+"""What the API role adds to its process's metrics."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import Counter, Histogram
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from paceline.api.calls import SURVEYOR
+from paceline.api.cell_metrics import cell_gauges
+from paceline.api.health import MONITOR
+from paceline.events.bus.base import Bus, BusError
+from paceline.events.bus.topics import Partition
+from paceline.events.journal import consumed_key
+from paceline.metrics.monitor import BUS_PATIENCE, Monitor
+from paceline.projections.queries.reader import Queries
+
+_BUCKETS = (0.005, 0.025, 0.1, 0.25, 1, 5, 30)
+
+
+def instrument(app: web.Application, monitor: Monitor, queries: Queries, bus: Bus) -> None:
+    registry = monitor.registry
+    calls = Counter("paceline_http_calls_total", "Calls answered.", ["route", "status"], registry=registry)
+    durations = Histogram(
+        "paceline_http_duration_seconds", "Time to answer a call.", ["route"], buckets=_BUCKETS, registry=registry
+    )
+
+    @web.middleware
+    async def count(request: web.Request, handler: Handler) -> web.StreamResponse:
+        began, resource = time.monotonic(), request.match_info.route.resource
+        response = await handler(request)
+        route = resource.canonical if resource else "unknown"
+        calls.labels(route, response.status).inc()
+        if not response.prepared:
+            durations.labels(route).observe(time.monotonic() - began)
+        return response
+
+    async def backlog() -> Iterable[Metric]:
+        gauge = GaugeMetricFamily("paceline_backlog_offsets", "What no round has taken yet.", labels=["topic"])
+        for topic, offsets in (await _backlogs(bus, queries)).items():
+            gauge.add_metric([topic], offsets)
+        return [gauge]
+
+    async def cell() -> Iterable[Metric]:
+        return (await app[SURVEYOR].ask(queries, cell_gauges, may_lag=True))[0]
+
+    app[MONITOR] = monitor
+    app.middlewares.insert(0, count)
+    monitor.sources += [backlog, cell]
+
+
+async def _backlogs(bus: Bus, queries: Queries) -> dict[str, int]:
+    """The publishers' own topics count as one. While the broker does not answer, nothing is known."""
+    topics = bus.topics
+    own = [Partition(topic) for topic in (topics.requests, topics.api_requests, topics.reports, topics.signals)]
+    try:
+        async with asyncio.timeout(BUS_PATIENCE):
+            ends = await bus.ends([*own, *await bus.publishers()])
+    except (TimeoutError, BusError):
+        return {}
+    found: dict[str, int] = {}
+    for partition, end in ends.items():
+        name = partition.topic.removeprefix(f"{topics.cell}.") if partition in own else "publishers"
+        found[name] = found.get(name, 0) + max(0, end - queries.position.consumed.get(consumed_key(*partition), 0))
+    return found

@@ -1,0 +1,1 @@
+"""What gives a stream processor its records."""

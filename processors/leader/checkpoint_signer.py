@@ -1,0 +1,62 @@
+"""Signing what a leader has committed. Checkpoints have a topic of their own, so signing never grows the journal."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+
+import msgspec
+import structlog
+
+from paceline.events.bus.base import Bus, BusError, JournalWriter, Message
+from paceline.events.codec import records as codec
+from paceline.events.journal.checkpoints import SigningKey
+from paceline.events.journal.format import Entry
+
+SIGN_EVERY = 2.0  # seconds, and only if the journal has grown
+_LAST_TRY_SECONDS = 0.5
+
+log = structlog.get_logger()
+
+
+class Notary(JournalWriter):
+    """A writer that also signs its latest commit. It signs only bytes that it wrote, never what it reads back."""
+
+    def __init__(self, writer: JournalWriter, bus: Bus, key: SigningKey, signer: str) -> None:
+        self._writer, self._bus, self._key, self._signer = writer, bus, key, signer
+        self._committed = self._signed = b""
+        self._grown = asyncio.Event()
+        self._signing = asyncio.create_task(self._sign_for_ever())
+
+    async def append(self, entries: Sequence[bytes], at: int | None = None) -> int:
+        end = await self._writer.append(entries, at)
+        self._committed = entries[-1]
+        self._grown.set()
+        return end
+
+    async def close(self) -> None:
+        self._signing.cancel()
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LAST_TRY_SECONDS):
+                    await self._sign()
+        finally:
+            await self._writer.close()
+
+    async def _sign_for_ever(self) -> None:
+        while True:
+            await self._grown.wait()
+            self._grown.clear()
+            await self._sign()
+            await asyncio.sleep(SIGN_EVERY)
+
+    async def _sign(self) -> None:
+        if (latest := self._committed) == self._signed:
+            return
+        entry: Entry = codec.decode(latest)
+        checkpoint = self._key.sign(entry.cell_id, entry.seq, entry.time, entry.hash, self._signer)
+        try:
+            await self._bus.publish(Message(self._bus.topics.checkpoints, msgspec.json.encode(checkpoint)))
+            self._signed = latest
+        except BusError as error:
+            log.warning("could not publish a checkpoint", seq=entry.seq, cause=str(error))
+            self._grown.set()

@@ -1,0 +1,1 @@
+"""Questions that the projections answer."""

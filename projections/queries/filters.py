@@ -1,0 +1,61 @@
+"""What a query may ask of jobs and nodes. All that a filter states must hold."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from paceline.events.errors import InputError
+from paceline.projections.queries.views import JobView, NodeView
+
+
+def is_within(pool: str, scope: str) -> bool:
+    """Whether the pool is `scope` or lies below it."""
+    return f"{pool}/".startswith(f"{scope.rstrip('/')}/")
+
+
+class _Filter(Struct, frozen=True, kw_only=True):
+    """A label is `KEY=VALUE`, or `KEY` for any value. Each word of `text` must occur somewhere, in any case."""
+
+    states: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    text: str = ""
+
+    def __post_init__(self) -> None:
+        for label in self.labels:
+            if not label.partition("=")[0]:
+                raise InputError(f"The label filter {label!r} must be KEY=VALUE, or KEY for any value.")
+
+    def _accepts(self, state: str, labels: Mapping[str, str], texts: Iterable[str | None]) -> bool:
+        if self.states and state not in self.states:
+            return False
+        for label in self.labels:
+            key, equals, value = label.partition("=")
+            if key not in labels or (equals and labels[key] != value):
+                return False
+        if not self.text:
+            return True
+        searched = " ".join([*filter(None, texts), *map("=".join, labels.items())]).casefold()
+        return all(word in searched for word in self.text.casefold().split())
+
+
+class JobFilter(_Filter, frozen=True, kw_only=True):
+    """`pool` includes the pools below it."""
+
+    pool: str = ""
+    owner: str = ""
+
+    @property
+    def live_only(self) -> bool:
+        return bool(self.states) and {"pending", "running"}.issuperset(self.states)
+
+    def matches(self, job: JobView) -> bool:
+        if self.owner and job.owner != self.owner:
+            return False
+        if self.pool and not (job.pool and is_within(job.pool, self.pool)):
+            return False
+        return self._accepts(job.state, job.labels, (job.uid or job.name, job.type, job.pool, job.owner, job.reason))
+
+
+class NodeFilter(_Filter, frozen=True, kw_only=True):
+    def matches(self, node: NodeView) -> bool:
+        return self._accepts(node.state, node.labels, (node.name, node.address))

@@ -1,0 +1,55 @@
+"""Filtered pages of jobs and nodes. A search may read a million rows, so it gives way to other tasks as it goes."""
+
+import asyncio
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import TypeVar
+
+from paceline.projections.queries.filters import JobFilter, NodeFilter
+from paceline.projections.queries.reader import Listing, Page
+from paceline.projections.queries.views import JobView, NodeView
+
+T = TypeVar("T")
+
+ROWS_AT_A_TIME = 1000
+
+
+async def search_jobs(
+    listing: Listing, wanted: JobFilter, after: str | None, limit: int, *, newest_first: bool = False
+) -> Page[JobView]:
+    def rows(after: str | None) -> Iterator[tuple[str, JobView]]:
+        return listing.job_rows(after, live_only=wanted.live_only, newest_first=newest_first)
+
+    return await _search(rows, wanted.matches, after, limit)
+
+
+async def search_nodes(listing: Listing, wanted: NodeFilter, after: str | None, limit: int) -> Page[NodeView]:
+    names = sorted(listing.state.nodes)
+
+    def rows(after: str | None) -> Iterator[tuple[str, NodeView]]:
+        for index in range(bisect_right(names, after or ""), len(names)):
+            if view := listing.node(names[index]):
+                yield view.name, view
+
+    return await _search(rows, wanted.matches, after, limit)
+
+
+async def _search(
+    rows: Callable[[str | None], Iterable[tuple[str, T]]], matches: Callable[[T], bool], after: str | None, limit: int
+) -> Page[T]:
+    """Rounds are folded during a pause, so no iterator outlives one: each stretch starts anew from a key."""
+    found: list[T] = []
+    last = None
+    while True:
+        read = 0
+        for after, view in islice(rows(after), ROWS_AT_A_TIME):  # noqa: B020
+            read += 1
+            if matches(view):
+                if len(found) == limit:
+                    return Page(found, last)
+                found.append(view)
+                last = after
+        if read < ROWS_AT_A_TIME:
+            return Page(found)
+        await asyncio.sleep(0)

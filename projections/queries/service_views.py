@@ -1,0 +1,105 @@
+"""Endpoints, rollouts and volumes as queries show them."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from paceline.events.redaction import public_reason
+from paceline.projections.state import Job, Rollout, Run, State
+from paceline.projections.state.names import parse_reference
+
+
+class EndpointView(Struct, kw_only=True):
+    """Where a ready instance listens."""
+
+    instance: int
+    run: int
+    version: int
+    node: str
+    address: str
+    ports: dict[str, int]
+
+
+class RolloutView(Struct, kw_only=True):
+    """How far `version` has come. It is below `newest_version` after a rollback. `updated` counts ready instances."""
+
+    job: str
+    uid: str
+    state: Literal["progressing", "paused", "complete", "ending"]
+    version: int
+    newest_version: int
+    good_version: int | None
+    instances: int
+    ready: int
+    updated: int
+    outdated: int
+    reason: str | None  # why instances wait
+    failure: str | None  # why the latest update was rolled back without being asked to
+
+
+class VolumeView(Struct, kw_only=True):
+    """`in use` has a live job, `retained` has none or was scaled away, `unreachable` is on a lost node, and
+    `missing` is gone from its node.
+    """
+
+    job: str
+    instance: int
+    state: Literal["in use", "retained", "unreachable", "missing"]
+    node: str
+    pool: str
+
+
+def endpoint_views(state: State, job: Job) -> list[EndpointView]:
+    return [
+        EndpointView(
+            instance=run.instance,
+            run=run.id,
+            version=run.version,
+            node=run.node,
+            address=state.nodes[run.node].spec.address,
+            ports=run.ports or {},
+        )
+        for run in sorted(job.runs.values(), key=lambda run: run.instance)
+        if run.is_available
+    ]
+
+
+def rollout_view(job: Job, rollout: Rollout, outdated: list[Run]) -> RolloutView:
+    ready = sum(run.is_available for run in job.runs.values())
+    reason = job.ending.reason if job.ending else job.why_waiting
+    return RolloutView(
+        job=job.name,
+        uid=job.uid,
+        state="ending" if job.ending else "paused" if rollout.paused else "complete" if rollout.done else "progressing",
+        version=job.version,
+        newest_version=job.newest_version,
+        good_version=rollout.good,
+        instances=job.instances,
+        ready=ready,
+        updated=ready - sum(run.is_available for run in outdated),
+        outdated=len(outdated),
+        reason=public_reason(reason).text if reason else None,
+        failure=rollout.failure.text if rollout.failure else None,
+    )
+
+
+def volume_views(state: State, job_name: str = "") -> list[VolumeView]:
+    views, wanted = [], parse_reference(job_name)
+    for (pool, name), volumes in sorted(state.volumes.items(), key=lambda item: item[0][::-1]):
+        if wanted.name not in ("", name) or wanted.pool not in ("", pool):
+            continue
+        job = state.job_named(pool, name)
+        instances = job.instances if job and job.spec.type == "stateful" else 0
+        for instance, volume in sorted(volumes.items()):
+            use: Literal["in use", "retained"] = "in use" if instance < instances else "retained"
+            node = state.nodes[volume.node]
+            views.append(
+                VolumeView(
+                    job=name,
+                    instance=instance,
+                    state="unreachable" if not node.up else "missing" if node.lacks(volume) else use,
+                    node=volume.node,
+                    pool=volume.pool,
+                )
+            )
+    return views

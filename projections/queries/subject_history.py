@@ -1,0 +1,174 @@
+"""The history of a node, a pool or a principal. It is read from the journal when asked for, and needs no index."""
+
+from collections.abc import Iterator
+from contextlib import aclosing
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from paceline.events import decisions as d
+from paceline.events.bus.base import Bus
+from paceline.events.manifests.writing import pool_manifest
+from paceline.events.redaction import may_quote_manifest
+from paceline.events.specs import SECOND, PoolSpec, job_uid
+from paceline.events.units import show_duration, show_resources
+from paceline.projections.queries.filters import is_within
+from paceline.projections.queries.reader import Listing, Page
+from paceline.projections.queries.viewers import Viewer
+from paceline.projections.state import Job, State
+from paceline.projections.store.history import HistoryLine, history_lines
+from paceline.projections.timeline.moment import Moment, check_within
+from paceline.projections.timeline.past import fold_until, folding, rounds_until
+
+ROUNDS_A_PAGE = 20_000
+
+
+class Subject(NamedTuple):
+    kind: Literal["node", "pool", "principal"]
+    name: str
+
+
+async def subject_history(
+    listing: Listing, bus: Bus, subject: Subject, since: Moment, until: Moment, limit: int
+) -> Page[HistoryLine]:
+    """A page ends with a round, and may be empty. Its `next` is the position to give as `since`."""
+    check_within(until, listing.keyframes.began, listing.position.seq)
+    before = Moment(time=since.time - 1) if since.time is not None else Moment(seq=(since.seq or 0) - 1)
+    state, position = listing.keyframes.before(before)
+    position = await fold_until(bus, state, position, before)
+    describe = {"node": _of_node, "pool": _of_pool, "principal": _of_principal}[subject.kind]
+    lines: list[HistoryLine] = []
+    async with aclosing(rounds_until(bus, position, until)) as rounds:
+        async for whole in rounds:
+            if len(lines) >= limit or whole.seq > position.seq + ROUNDS_A_PAGE:
+                return Page(lines, str(whole.seq))
+            for decision in folding(state, whole):
+                lines += (
+                    _shown(listing.viewer, state, decision, line) for line in describe(state, decision, subject.name)
+                )
+            state.take_changes()
+    return Page(lines)
+
+
+def _shown(viewer: Viewer, state: State, event: d.Decision, line: HistoryLine) -> HistoryLine:
+    if isinstance(event, d.Answered) and not may_quote_manifest(event):
+        return line
+    job = state.jobs.get(getattr(event, "job", 0))
+    return viewer.line(line, job is not None and viewer.may_read_manifest(job.principal, job.owner, job.spec.pool))
+
+
+def _line(state: State, event: str, text: str) -> HistoryLine:
+    return HistoryLine(seq=state.cell.seq, time=state.cell.time / SECOND, event=event, text=text)
+
+
+def _job_lines(state: State, event: d.Decision) -> Iterator[HistoryLine]:
+    for number, line in history_lines(state, event):
+        name = event.spec.name if isinstance(event, d.JobAccepted) else state.jobs[number].name
+        yield replace(line, job=job_uid(name, number))
+
+
+def _request(state: State, answer: d.Answered) -> HistoryLine:
+    verdict = f"rejected: {answer.reason}" if answer.state == "rejected" else answer.change or answer.state
+    if answer.first_seq is not None:
+        verdict = f"a repeat of its request in entry {answer.first_seq}"
+    verb = answer.action.removesuffix(f"_{answer.kind}")
+    what = " ".join(filter(None, (verb, answer.kind, answer.name)))
+    line = _line(state, "requested", f"{answer.principal} asked to {what}: {verdict}")
+    reason = d.Reason(answer.code, answer.reason) if answer.code else None
+    return replace(line, principal=answer.principal, job=answer.uid or None, reason=reason)
+
+
+def _asked_about(state: State, answer: d.Answered) -> Job | None:
+    """The job that a request changed or tried to. A cancellation's answer may follow the job's end."""
+    if not answer.uid or answer.change == "created":  # which has the line `submitted`
+        return None
+    return state.job_with_uid(answer.uid) or next(
+        (job for job in reversed(state.changes.ended) if job.uid == answer.uid), None
+    )
+
+
+def _parties(state: State, event: d.Decision) -> list[Job]:
+    """The job that a decision is about, and the one for which it is evicted."""
+    job = state.jobs.get(getattr(event, "job", 0))
+    claimant = state.job_with_uid(event.reason.claimant) if isinstance(event, d.RunsStopping) else None
+    return [each for each in (job, claimant) if each]
+
+
+def _of_principal(state: State, event: d.Decision, name: str) -> Iterator[HistoryLine]:
+    if isinstance(event, d.Answered):
+        is_own = event.principal == name and (event.change != "created" or event.kind != "job" or event.first_seq)
+        job = _asked_about(state, event)
+        if is_own or (job and name in (job.principal, job.owner)):
+            yield _request(state, event)
+    elif isinstance(event, d.JobAccepted):
+        yield from _job_lines(state, event) if name in (event.principal, event.owner) else ()
+    elif any(name in (job.principal, job.owner) for job in _parties(state, event)):
+        yield from _job_lines(state, event)
+
+
+def _of_pool(state: State, event: d.Decision, name: str) -> Iterator[HistoryLine]:
+    def inside(pool: str) -> bool:
+        return is_within(pool, name)
+
+    match event:
+        case d.Answered():
+            job = _asked_about(state, event)
+            if inside(event.name) if event.kind == "pool" else job and inside(job.spec.pool):
+                yield _request(state, event)
+        case d.PoolSet(spec=spec) if inside(spec.name):
+            old = state.pools.get(spec.name)
+            yield _line(state, "changed" if old else "created", _pool_change(old.spec if old else None, spec))
+        case d.PoolDeleted() if inside(event.pool):
+            yield _line(state, "deleted", event.pool)
+        case d.JobAccepted():
+            yield from _job_lines(state, event) if inside(event.spec.pool) else ()
+        case _ if any(inside(job.spec.pool) for job in _parties(state, event)):
+            yield from _job_lines(state, event)
+
+
+def _pool_change(old: PoolSpec | None, new: PoolSpec) -> str:
+    before, after = pool_manifest(old or PoolSpec(name=new.name)), pool_manifest(new)
+    changed = [key for key in before | after if before.get(key) != after.get(key)]
+    clauses = [
+        f"{key} {after.get(key, 'unset')}" + (f" (was {before[key]})" if key in before else "") for key in changed
+    ]
+    return f"{new.name}: {', '.join(clauses)}".replace("'", "") if clauses else new.name
+
+
+def _of_node(state: State, event: d.Decision, name: str) -> Iterator[HistoryLine]:
+    match event:
+        case d.RunsPlaced() if name in event.nodes:
+            here = [instance for instance, node in zip(event.instances, event.nodes, strict=True) if node == name]
+            yield from _job_lines(state, replace(event, instances=here, nodes=[name] * len(here)))
+        case d.RunsStopping() | d.RunsEnded():
+            on_node = state.runs_on.get(name, {})
+            if runs := [run for run in event.runs if run in on_node]:
+                yield from _job_lines(state, replace(event, runs=runs))
+        case d.RoomKept() if name in event.nodes:
+            yield from _job_lines(state, replace(event, nodes=[name]))
+        case d.Answered(kind="node") if event.name == name:
+            yield _request(state, event)
+        case _:
+            yield from (_line(state, *told) for told in _node_news(state, event, name))
+
+
+def _node_news(state: State, event: d.Decision, name: str) -> Iterator[tuple[str, str]]:
+    match event:
+        case d.NodesJoined():
+            known = state.nodes.get(name)
+            verb = "joined" if known is None else "changed" if known.up else "returned"
+            yield from ((verb, show_resources(spec.resources)) for spec in event.nodes if spec.name == name)
+        case d.NodesLost() if name in event.nodes:
+            yield "lost", "it takes no work until it is heard from"
+        case d.NodeDraining(deadline=int(deadline)) if event.node == name:
+            verb = "reclaimed" if event.reclaim else "draining"
+            yield verb, f"what remains is stopped in {show_duration(deadline - state.cell.time)}"
+        case d.NodeDraining() if event.node == name:
+            yield "undrained", "it takes work again"
+        case d.NodeRemoved() if event.node == name:
+            yield "removed", "it is forgotten"
+        case d.OrphansFound() if event.node == name:
+            yield "orphans", f"it must stop runs that are over: {', '.join(map(str, event.runs))}"
+        case d.VolumesCreated() | d.VolumesDeleted():
+            verb = "volume created" if isinstance(event, d.VolumesCreated) else "volume deleted"
+            yield from ((verb, f"{each.name} instance {each.instance}") for each in event.volumes if each.node == name)

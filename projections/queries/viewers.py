@@ -1,0 +1,43 @@
+"""Who asks a query. It decides what a bare name means, and which reasons are shown whole."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from paceline.events.principals import ADMIN
+from paceline.events.redaction import public_rejection, public_text
+from paceline.events.specs import ROOT_POOL
+from paceline.projections.queries.views import JobView
+from paceline.projections.store.history import HistoryLine
+
+
+class Viewer(NamedTuple):
+    name: str
+    may_read_manifest: Callable[[str, str, str], bool]  # given a job's principal, owner and pool
+
+    def is_insider(self, job: JobView) -> bool:
+        return self.may_read_manifest(job.principal, job.owner, job.pool or ROOT_POOL)
+
+    def job(self, job: JobView) -> JobView:
+        if job.reason is None:
+            return job
+        text = public_rejection(job.code, job.owner) if job.state == "rejected" else public_text(job.code, job.reason)
+        return job if text == job.reason or self.is_insider(job) else replace(job, reason=text)
+
+    def line(self, line: HistoryLine, is_insider: bool) -> HistoryLine:
+        """A rejected manifest is its sender's, whoever may read the job that it names."""
+        if (reason := line.reason) is None:
+            return line
+        if line.event in ("requested", "rejected"):
+            sender = line.principal or ""
+            is_insider, text = self.may_read_manifest(sender, sender, ROOT_POOL), public_rejection(reason.code, sender)
+        else:
+            text = public_text(reason.code, reason.text)
+        if is_insider or text == reason.text:
+            return line
+        return replace(line, text=line.text.replace(reason.text, text), reason=replace(reason, text=text))
+
+
+JOURNAL_HOLDER = Viewer(ADMIN.name, lambda *_: True)  # whoever can read the journal can read every manifest
+STRANGER = Viewer("", lambda *_: False)

@@ -1,0 +1,293 @@
+"""The live state of a cell: what the journal's decisions add up to. Ended jobs are not part of it."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct, field
+
+from paceline.events.decisions import JobEnded, JobEnding, JobState, Measurement, Reason, RoomKept, RunOutcome, Volume
+from paceline.events.principals import RESERVED_NAMES
+from paceline.events.specs import (
+    DEFAULT_POOL,
+    ROOT_POOL,
+    SECOND,
+    JobSpec,
+    NodeSpec,
+    PoolSpec,
+    Resources,
+    Settings,
+    job_uid,
+)
+from paceline.projections.state.incidents import Incidents
+from paceline.projections.state.limit_use import LimitUse
+from paceline.projections.state.names import Namesake, job_number
+from paceline.projections.state.ranges import Ranges
+from paceline.projections.state.recent_use import RecentUse
+
+# The states of an instance, as `Job.slots` holds them.
+WAITING, RESTING, RUNNING, SUCCEEDED, FAILED, ABSENT = range(6)
+
+
+class Stop(Struct, frozen=True, array_like=True):
+    outcome: RunOutcome
+    reason: Reason
+    since: int
+
+
+class Run(Struct, gc=False, array_like=True):
+    """One attempt of an instance on a node. `seq` is the round that placed it, and `gpus` a device mask."""
+
+    id: int
+    job: int
+    instance: int
+    attempt: int
+    version: int
+    node: str
+    gpus: int
+    started: int
+    seq: int
+    stop: Stop | None = None
+    ready: bool = False
+    ports: dict[str, int] | None = None
+    cut_off: bool = False  # its node is lost, but it is not yet given up on
+
+    @property
+    def is_available(self) -> bool:
+        return self.ready and not (self.stop or self.cut_off)
+
+
+class Rollout(Struct, kw_only=True):
+    """Where a long-running job's update stands."""
+
+    proven: list[int] = []  # the latest versions that came up whole and were not rolled back, oldest first
+    paused: bool = False
+    restart_below: int = 0  # runs with a lower number are outdated, whatever their version
+    done: bool = False
+    failure: Reason | None = None  # why the latest update rolled back by itself
+    unready_since: dict[int, int] = {}  # by instance, since the update reached it
+
+    @property
+    def good(self) -> int | None:
+        """The last version that came up whole."""
+        return self.proven[-1] if self.proven else None
+
+
+class Pace(Struct, kw_only=True):
+    """A training job's course. The counters are Tiresias's, as of `counted`, since they were last reset."""
+
+    size: int = 0
+    split: bool = False
+    resized: int
+    resizes: int = 0
+    progress: float = 0.0
+    since: int = 0
+    rate: float = 0.0
+    reported: float = 0.0
+    reported_at: int = 0
+    measurements: list[Measurement] = []
+    low_queue: bool = False
+    gpu_time: float = 0.0  # in GPU-microseconds
+    ran: int = 0
+    waited: int = 0
+    counted: int = 0
+
+    def progress_at(self, time: int) -> float:
+        return self.progress + self.rate * max(0, time - self.since) / SECOND
+
+
+class Job(Struct, kw_only=True):
+    id: int
+    version: int = 1
+    newest_version: int = 1
+    specs: dict[int, JobSpec]  # the current version, those with runs, and of a long-running job the latest few
+    owner: str
+    principal: str
+    request: str
+    submitted: int
+    started: int | None = None
+    finished: int | None = None
+    after: list[int] = []  # the jobs it waits for; empty once it is released
+    limit_use: float = 1.0  # the part of its time limit that its owner's jobs had been using when it came
+    slots: Ranges
+    attempts: Ranges  # by instance; it never shrinks, so an attempt number is never used twice
+    failures: dict[int, int] = {}
+    resting: dict[int, int] = {}  # instance to the end of its backoff
+    runs: dict[int, Run] = {}
+    waiting_since: int
+    why_waiting: Reason | None = None
+    kept: RoomKept | None = None
+    kept_since: int = 0
+    no_hold_until: int = 0
+    exit_code: int | None = None  # of its latest failed run, else 0 once a run succeeded
+    failure: Reason | None = None
+    last_eviction: Stop | None = None
+    ending: JobEnding | None = None
+    end: JobEnded | None = None
+    rollout: Rollout | None = None
+    homes: dict[int, str] = {}  # of a daemon's instances
+    pace: Pace | None = None
+    parent: int | None = None
+    last_tick: int = 0
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.specs[self.version]
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def uid(self) -> str:
+        return job_uid(self.spec.name, self.id)
+
+    @property
+    def instances(self) -> int:
+        return (
+            len(self.slots) - self.slots.count(ABSENT) if self.homes or self.pace or self.rollout else len(self.slots)
+        )
+
+    @property
+    def state(self) -> JobState:
+        if self.end:
+            return self.end.state
+        return "running" if self.runs else "pending"
+
+    @property
+    def promise(self) -> RoomKept | None:
+        """The room that is being freed for it, if any."""
+        return self.kept if self.kept and self.kept.kind == "promise" else None
+
+    def confined_as(self, spec: JobSpec) -> str:
+        """The principal whose rights a version's tasks have. Empty for an admin, whose tasks have the agent's."""
+        principal = spec.run_as or self.principal
+        return "" if principal in RESERVED_NAMES else principal
+
+    def span(self, group: int) -> tuple[int, int]:
+        """The first instance of a group, and one past its last."""
+        groups = self.spec.groups
+        first = sum(earlier.instances for earlier in groups[:group]) if group else 0
+        return first, len(self.slots) if group == len(groups) - 1 else first + groups[group].instances
+
+    def resources_of(self, run: Run) -> Resources:
+        return self.specs[run.version].group_of(run.instance).resources
+
+
+class Usage(Struct, frozen=True, array_like=True):
+    seq: int
+    cpu: int
+    memory: int
+    gpu: int
+
+
+class Node(Struct, kw_only=True):
+    spec: NodeSpec
+    order: int  # its place among the nodes by first joining, which breaks ties in placement
+    up: bool = True
+    since: int = 0
+    written_off_at: int | None = None
+    drain_deadline: int | None = None
+    reclaimed: bool = False
+    usage: Usage | None = None
+    volumes: list[Volume] = []
+    blank_volumes: set[int] = set()  # ids of those on which no run is known to have started
+
+    @property
+    def is_open(self) -> bool:
+        return self.up and self.drain_deadline is None and not self.spec.cordoned
+
+    def lacks(self, volume: Volume) -> bool:
+        return volume.id in self.spec.missing_volumes
+
+
+class Pool(Struct, kw_only=True):
+    spec: PoolSpec
+    recent_use: dict[str, RecentUse] = {}  # by owner, kept only while the order is `fair`
+    limit_use: dict[str, LimitUse] = {}  # by owner, latest last; learned only while the order is `shortest`
+
+
+class Cell(Struct, kw_only=True):
+    """The part of the state that belongs to no job, node or pool."""
+
+    seq: int = 0
+    time: int = 0
+    settings: Settings = Settings()
+    next_job: int = 1
+    next_run: int = 1
+    next_node: int = 0
+    fence_base: int = 0  # raised at a restore, after which the numbers of runs may be used again
+    incidents: Incidents = field(default_factory=Incidents)
+
+
+class Changes(Struct):
+    """What differs since the last `State.take_changes`. A key that is no longer in the state was removed."""
+
+    jobs: set[int] = set()
+    nodes: set[str] = set()
+    pools: set[str] = set()
+    ended: list[Job] = []
+
+
+class State(Struct, kw_only=True):
+    """Store `cell`, `jobs`, `nodes` and `pools`; `restore` derives the rest."""
+
+    cell: Cell = field(default_factory=Cell)
+    jobs: dict[int, Job] = {}
+    nodes: dict[str, Node] = {}
+    pools: dict[str, Pool] = field(
+        default_factory=lambda: {name: Pool(spec=PoolSpec(name=name)) for name in (ROOT_POOL, DEFAULT_POOL)}
+    )
+    by_name: dict[str, dict[str, Job]] = {}  # and then by pool
+    runs: dict[int, Run] = {}
+    runs_on: dict[str, dict[int, Run]] = {}
+    volumes: dict[tuple[str, str], dict[int, Volume]] = {}  # by pool and job name, and then by instance
+    scheduled: dict[int, Job] = {}  # the jobs that have a schedule
+    changes: Changes = field(default_factory=Changes)
+
+    @classmethod
+    def restore(cls, cell: Cell, jobs: Iterable[Job], nodes: Iterable[Node], pools: Iterable[Pool]) -> "State":
+        state = cls(cell=cell)
+        state.pools.update((pool.spec.name, pool) for pool in pools)
+        for node in sorted(nodes, key=lambda node: node.order):
+            state.nodes[node.spec.name] = node
+            state.runs_on[node.spec.name] = {}
+            for volume in node.volumes:
+                state.volumes.setdefault((volume.pool, volume.name), {})[volume.instance] = volume
+        by_node = {name: (name, runs) for name, runs in state.runs_on.items()}
+        for job in sorted(jobs, key=lambda job: job.id):
+            state.add_job(job)
+            state.runs.update(job.runs)
+            if job.spec.schedule:
+                state.scheduled[job.id] = job
+            for number, run in job.runs.items():
+                run.node, its_runs = by_node[run.node]  # one copy of each name, in place of one for each run
+                its_runs[number] = run
+        return state
+
+    def take_changes(self) -> Changes:
+        changes, self.changes = self.changes, Changes()
+        return changes
+
+    def add_job(self, job: Job) -> None:
+        self.jobs[job.id] = job
+        self.by_name.setdefault(job.name, {})[job.spec.pool] = job
+
+    def drop_name(self, job: Job) -> None:
+        del self.by_name[job.name][job.spec.pool]
+        if not self.by_name[job.name]:
+            del self.by_name[job.name]
+
+    def job_named(self, pool: str, name: str) -> Job | None:
+        return self.by_name[name].get(pool) if name in self.by_name else None
+
+    def job_with_uid(self, uid: str) -> Job | None:
+        job = self.jobs.get(job_number(uid) or 0)
+        return job if job and job.uid == uid else None
+
+    def namesakes(self, name: str) -> list[Namesake]:
+        """The live ones."""
+        jobs = self.by_name.get(name, {}).values()
+        return [Namesake((job.id, 0, 0), job.uid, job.spec.pool, job.principal, job.owner, True) for job in jobs]
+
+    def volumes_of(self, job: Job) -> dict[int, Volume]:
+        """By instance. They include those that an earlier job of its name and pool left."""
+        return self.volumes.get((job.spec.pool, job.name), {}) if job.spec.type == "stateful" else {}

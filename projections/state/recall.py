@@ -1,0 +1,91 @@
+"""What the core must remember beyond the live state: first answers to requests, and how named jobs ended.
+
+Both grow with history, so they live in an index. The host looks up what a round's inputs mention
+and hands that to the core.
+"""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from paceline.events.decisions import Answered, JobState, Measurement
+from paceline.events.inputs import (
+    CancelJob,
+    DeleteVolumes,
+    Input,
+    ReleaseInstance,
+    Request,
+    ScaleJob,
+    SteerRollout,
+    SubmitJob,
+)
+from paceline.events.specs import DAY
+from paceline.projections.state import Job
+from paceline.projections.state.names import Namesake, Reference, job_number, parse_reference
+
+REQUEST_MEMORY = 7 * DAY
+
+RequestKey = tuple[str, str]  # principal and request id
+
+
+class FirstAnswer(Struct, frozen=True, array_like=True):
+    seq: int
+    time: int
+    answer: Answered
+
+
+class EndedJob(Struct, frozen=True, array_like=True):
+    uid: str
+    state: JobState
+    pool: str
+    principal: str
+    owner: str
+    lessons: list[Measurement] = []
+
+    @property
+    def namesake(self) -> Namesake:
+        return Namesake((job_number(self.uid) or 0, 0, 0), self.uid, self.pool, self.principal, self.owner, False)
+
+
+class Recall(Struct):
+    """The core adds to this as it decides, so that later inputs of the round see the earlier ones."""
+
+    answers: dict[RequestKey, FirstAnswer] = {}
+    ended: dict[str, list[EndedJob]] = {}  # by uid; and by name, the latest of each pool, principal and owner
+
+    def note_answer(self, answer: Answered, seq: int, time: int) -> None:
+        if is_first_answer(answer):
+            self.answers[answer.principal, answer.request] = FirstAnswer(seq, time, answer)
+
+    def note_end(self, job: Job) -> None:
+        lessons = job.pace.measurements if job.pace else []
+        end = EndedJob(job.uid, job.state, job.spec.pool, job.principal, job.owner, lessons)
+        others = [
+            each
+            for each in self.ended.get(job.name, ())
+            if (each.pool, each.principal, each.owner) != (end.pool, end.principal, end.owner)
+        ]
+        self.ended[job.uid], self.ended[job.name] = [end], [*others, end]
+
+    def ended_as(self, reference: Reference) -> list[EndedJob]:
+        return self.ended.get(reference.uid or reference.name, [])
+
+
+def is_first_answer(answer: Answered) -> bool:
+    """Neither a repeat nor the refusal of a reused id may replace what that id was first told."""
+    return bool(answer.request) and answer.first_seq is None and answer.code != "id_reused"
+
+
+def wanted(inputs: Iterable[Input]) -> tuple[set[RequestKey], set[str]]:
+    """The request keys, and the job names or uids, to look up for these inputs."""
+    requests: set[RequestKey] = set()
+    jobs: set[str] = set()
+    for each in inputs:
+        event = each.event
+        if isinstance(event, Request) and event.id:
+            requests.add((each.principal, event.id))
+        if isinstance(event, SubmitJob):
+            jobs.update(event.spec.after, [event.spec.name] if event.spec.training else [])
+        elif isinstance(event, CancelJob | ScaleJob | SteerRollout | ReleaseInstance | DeleteVolumes):
+            jobs.add(event.job)
+    return requests, {each.uid or each.name for each in map(parse_reference, jobs)}

@@ -1,0 +1,235 @@
+"""A `State` kept in RocksDB, with its journal position and any rows of its owner's.
+
+It is only a cache: one that is missing, damaged, of another layout or of another journal starts again empty.
+"""
+
+import errno
+import hashlib
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+import structlog
+from rocksdict import Rdict, WriteBatch
+
+from paceline.events.bus.base import Bus
+from paceline.events.decisions import Decision
+from paceline.events.errors import PacelineError
+from paceline.events.journal import Position, Round
+from paceline.events.journal.reader import holds
+from paceline.events.rocks import rocks_options
+from paceline.projections.evolve import begin_round, evolve
+from paceline.projections.state import Cell, Changes, Job, Node, Pool, State
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+SAVED_BYTES_A_SECOND = 2 << 20  # at this rate, saving takes about a thirtieth of the time
+
+_LAYOUT, _POSITION, _CELL = b"layout", b"position", b"cell"
+_JOBS, _NODES, _POOLS, _OWN = b"j/", b"n/", b"p/", b"x/"
+_REBUILT = "It is rebuilt from the journal when it is next opened."
+_NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+_pack = msgspec.msgpack.Encoder().encode
+
+
+class StoreError(PacelineError):
+    """A store cannot be used."""
+
+
+class StoreDamagedError(StoreError):
+    """A store's files are damaged. Opening it again rebuilds it."""
+
+
+@cache
+def layout_of(*types: Any) -> str:
+    """A digest of these types' fields, so that a release which changes them rebuilds its stores unasked."""
+    return hashlib.sha256(msgspec.json.encode(msgspec.json.schema_components(types))).hexdigest()
+
+
+@cache
+def _state_layout() -> str:
+    return layout_of(Position, Cell, Job, Node, Pool)
+
+
+class Snapshots:
+    """Nothing reaches the disk but by `save`, which writes only what changed, and the position in the same batch."""
+
+    def __init__(self, folder: Path, layout: str) -> None:
+        self.state = State()
+        self.position = Position()
+        self.rest = 0  # seconds that should pass before the next save, by the size of the last
+        self._path = folder / "rocksdb"
+        self._layout = f"{_state_layout()} {layout}".encode()
+        self._dirty = Changes()
+        self._staged: dict[bytes, bytes | None] = {}
+        self._db: Rdict
+        self._is_open = False
+        self._damage = ""  # not the error itself, whose traceback would keep a cursor, and so the lock
+
+    @classmethod
+    async def open(cls, folder: Path, bus: Bus, layout: str = "") -> Self:
+        """`layout` names the format of the owner's rows; a store that was written with another is rebuilt."""
+        store = cls(folder, layout)
+        try:
+            flaw = store._load() or (None if await holds(bus, store.position) else "it is of another journal")
+            if flaw:
+                log.warning("rebuilding a store from the journal", store=str(folder), cause=flaw)
+                store._destroy()
+                store = cls(folder, layout)
+                store._connect()
+        except BaseException:
+            store.close()
+            raise
+        return store
+
+    def _connect(self) -> None:
+        with self._guarded():
+            self._path.mkdir(parents=True, exist_ok=True)
+            self._db = Rdict(str(self._path), rocks_options())
+        self._is_open = True
+
+    def _load(self) -> str | None:
+        """Read the saved state, or say why not."""
+        try:
+            self._connect()
+            with self._guarded():
+                self._restore()
+        except StoreError as error:
+            if "LOCK" in str(error):
+                raise StoreError(f"The store in {self._path.parent} is in use by another running process.") from None
+            if any(cause in str(error) for cause in _NO_ROOM):  # to rebuild it would take more
+                raise
+            return str(error)
+        return None
+
+    def _restore(self) -> None:
+        if next(self._rows(b"", b""), None) is None:
+            return
+        if self._db.get(_LAYOUT) != self._layout:
+            raise ValueError("it has another layout")
+        (self.position,) = self._entities(_POSITION, Position)
+        (cell,) = self._entities(_CELL, Cell)
+        self.state = State.restore(
+            cell, self._entities(_JOBS, Job), self._entities(_NODES, Node), self._entities(_POOLS, Pool)
+        )
+
+    def _entities(self, prefix: bytes, kind: type[T]) -> list[T]:
+        decode = msgspec.msgpack.Decoder(kind).decode
+        return [decode(value) for _, value in self._rows(prefix, prefix)]
+
+    def _rows(self, prefix: bytes, start: bytes) -> Iterator[tuple[bytes, bytes]]:
+        cursor = self._db.iter()
+        cursor.seek(start)
+        while cursor.valid() and (key := cursor.key()).startswith(prefix):
+            yield key, cursor.value()
+            cursor.next()
+        cursor.status()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        self.check_sound()
+        try:
+            yield
+        except Exception as error:  # rocksdict raises nothing narrower
+            if "Corruption" not in str(error):
+                raise StoreError(f"Cannot use the store in {self._path.parent}: {error}") from error
+            self._destroy()
+            self._damage = f"The store in {self._path.parent} is damaged: {error}. {_REBUILT}"
+            raise StoreDamagedError(self._damage) from error
+
+    def check_sound(self) -> None:
+        """Whoever came upon damage may have been only a reader. Its owner learns of it here."""
+        if self._damage:
+            raise StoreDamagedError(self._damage)
+
+    def _destroy(self) -> None:
+        self.close()
+        shutil.rmtree(self._path, ignore_errors=True)
+
+    def apply(self, whole: Round, before: Callable[[Decision], None] | None = None) -> Changes:
+        """Fold a round, and return what changed.
+
+        `before` sees each decision while the state is still as that decision found it.
+        """
+        begin_round(self.state, whole.seq, whole.time)
+        for decision in whole.decisions:
+            if before:
+                before(decision)
+            evolve(self.state, decision)
+        return self.advance(whole.position)
+
+    def advance(self, position: Position) -> Changes:
+        """For an owner that evolves `state` itself: it is now at `position`. Returns what changed on the way."""
+        changes = self.state.take_changes()
+        self._dirty.jobs |= changes.jobs
+        self._dirty.nodes |= changes.nodes
+        self._dirty.pools |= changes.pools
+        self.position = position
+        return changes
+
+    def put(self, key: bytes, value: bytes) -> None:
+        self._staged[_OWN + key] = value
+
+    def delete(self, key: bytes) -> None:
+        self._staged[_OWN + key] = None
+
+    def get(self, key: bytes) -> bytes | None:
+        """One of the owner's rows, saved or not."""
+        if (key := _OWN + key) in self._staged:
+            return self._staged[key]
+        with self._guarded():
+            value: bytes | None = self._db.get(key)
+        return value
+
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        """The owner's rows as last saved, in order of key: those with this prefix, from the key `start` on."""
+        with self._guarded():
+            for key, value in self._rows(_OWN + prefix, _OWN + max(prefix, start)):
+                yield key[len(_OWN) :], value
+
+    def scan_back(self, prefix: bytes, before: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """As `scan`, but downwards from the last key below `before`."""
+        with self._guarded():
+            cursor = self._db.iter()
+            cursor.seek_for_prev(_OWN + before)
+            while cursor.valid() and (key := cursor.key()).startswith(_OWN + prefix):
+                if key != _OWN + before:
+                    yield key[len(_OWN) :], cursor.value()
+                cursor.prev()
+            cursor.status()
+
+    def save(self) -> None:
+        """Not synced: a crash may lose the latest saves, but never part of one."""
+        rows = _entity_rows(_JOBS, self._dirty.jobs, self.state.jobs)
+        rows |= _entity_rows(_NODES, self._dirty.nodes, self.state.nodes)
+        rows |= _entity_rows(_POOLS, self._dirty.pools, self.state.pools)
+        # One run that ends has its whole job written again, so a little news can make for a large save.
+        self.rest = sum(map(len, filter(None, rows.values()))) // SAVED_BYTES_A_SECOND
+        rows |= {_LAYOUT: self._layout, _POSITION: _pack(self.position), _CELL: _pack(self.state.cell), **self._staged}
+        batch = WriteBatch(raw_mode=True)
+        for key, value in rows.items():
+            if value is None:
+                batch.delete(key)
+            else:
+                batch.put(key, value)
+        with self._guarded():
+            self._db.write(batch)
+        self._dirty, self._staged = Changes(), {}
+
+    def close(self) -> None:
+        """Whatever was not saved is dropped."""
+        if self._is_open:
+            self._is_open = False
+            with suppress(Exception):  # closing flushes, which a damaged store refuses; the next opening finds out
+                self._db.close()
+
+
+def _entity_rows(prefix: bytes, dirty: set[T], entities: Mapping[T, object]) -> dict[bytes, bytes | None]:
+    return {prefix + str(key).encode(): _pack(entities[key]) if key in entities else None for key in dirty}

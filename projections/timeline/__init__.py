@@ -1,0 +1,1 @@
+"""The state at past moments, and use over time."""

@@ -1,0 +1,165 @@
+"""Use over time, in a bounded number of samples.
+
+A sample holds each measure's integral since the journal began. So the mean between any two samples is exact, and
+to forget detail is only to drop samples.
+"""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from paceline.events import decisions as d
+from paceline.events.incidents import ClockFollowed
+from paceline.events.specs import SECOND, Resources
+from paceline.projections.state import WAITING, Changes, Job, Run
+from paceline.projections.store.snapshots import Snapshots
+
+RESOURCES = ("cpu", "memory", "gpu")
+MOST_SAMPLES = 4096
+_GAPS_IN_ALL, _GAPS_IN_AGE = 1024, 100  # after thinning, a gap is about this part of the whole span, or of its age
+_SAMPLE, _TIP = b"us", b"ut"
+
+
+class Sample(Struct, frozen=True, array_like=True):
+    """`sums` are in the order of `Series.levels`, each times seconds."""
+
+    time: int
+    sums: list[float]
+
+
+class Means(NamedTuple):
+    used: dict[str, float]
+    capacity: dict[str, float]
+    runs: float
+    waiting_jobs: float
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Sample).decode
+
+
+class Series:
+    """Its samples are rows of the store that it follows, and so are saved with it. `capacity` is of the nodes up."""
+
+    def __init__(self, store: Snapshots) -> None:
+        self._store, self._state = store, store.state
+        self.used: Counter[str] = Counter()
+        self.capacity: Counter[str] = Counter()
+        for job in self._state.jobs.values():
+            self._hold(job, job.runs.values(), len(job.runs), 1)
+        self._count_nodes(self._state.nodes, 1)
+        self._waiting = {job.id for job in self._state.jobs.values() if _waits(job)}
+        self.samples = [_decode(row) for _, row in store.scan(_SAMPLE)]
+        self._tip = _decode(row) if (row := store.get(_TIP)) else None
+        self._levels = self.levels()
+
+    def levels(self) -> list[int]:
+        used, capacity = ([amounts[name] for name in RESOURCES] for amounts in (self.used, self.capacity))
+        return [*used, *capacity, len(self._state.runs), len(self._waiting)]
+
+    def see(self, event: d.Decision) -> None:
+        """Call it just before the decision is folded."""
+        if isinstance(event, d.RunsPlaced):
+            spec = self._state.jobs[event.job].specs[event.version]
+            if len(spec.groups) == 1:
+                _add(self.used, spec.groups[0].resources, len(event.instances))
+            else:
+                for instance in event.instances:
+                    _add(self.used, spec.group_of(instance).resources, 1)
+        elif isinstance(event, d.RunsEnded):
+            job = self._state.jobs[event.job]
+            self._hold(job, map(job.runs.__getitem__, event.runs), len(event.runs), -1)
+        elif isinstance(event, d.NodesJoined):
+            specs = {spec.name: spec for spec in event.nodes}
+            self._count_nodes(specs, -1)
+            for node in specs.values():
+                _add(self.capacity, node.resources, 1)
+        elif isinstance(event, d.NodesLost):
+            self._count_nodes(set(event.nodes), -1)
+        elif isinstance(event, d.NodeRemoved):
+            self._count_nodes([event.node], -1)
+        elif isinstance(event, ClockFollowed) and event.by < 0:
+            self._forget_after(self._state.cell.time)
+
+    def note(self, changes: Changes) -> None:
+        """Call it once the round is folded."""
+        now, jobs = self._state.cell.time, self._state.jobs
+        for number in changes.jobs:
+            (self._waiting.add if number in jobs and _waits(jobs[number]) else self._waiting.discard)(number)
+        self._tip = Sample(now, self._sums_at(now))
+        self._levels = self.levels()
+        self._store.put(_TIP, row := _encode(self._tip))
+        if not self.samples or now - self.samples[-1].time >= SECOND:
+            self.samples.append(self._tip)
+            self._store.put(_key(self._tip), row)
+            if len(self.samples) > MOST_SAMPLES:
+                self._thin(now)
+
+    def means(self, start: int, end: int) -> Means | None:
+        """Over the part of the period that the journal covers. After its last round, all stays as that left it."""
+        if not self.samples or end <= (start := max(start, self.samples[0].time)):
+            return None
+        pairs = zip(self._sums_at(start), self._sums_at(end), strict=True)
+        *amounts, runs, waiting = (max(0.0, last - first) * SECOND / (end - start) for first, last in pairs)
+        used, capacity = amounts[: len(RESOURCES)], amounts[len(RESOURCES) :]
+        return Means(
+            dict(zip(RESOURCES, used, strict=True)), dict(zip(RESOURCES, capacity, strict=True)), runs, waiting
+        )
+
+    def _sums_at(self, time: int) -> list[float]:
+        tip = self._tip
+        if tip is None:
+            return [0.0] * len(self._levels)
+        if time >= tip.time:
+            seconds = (time - tip.time) / SECOND
+            return [total + level * seconds for total, level in zip(tip.sums, self._levels, strict=True)]
+        following = bisect_right(self.samples, time, key=attrgetter("time"))
+        before, after = self.samples[following - 1], self.samples[following] if following < len(self.samples) else tip
+        part = (time - before.time) / (after.time - before.time)
+        return [first + (last - first) * part for first, last in zip(before.sums, after.sums, strict=True)]
+
+    def _forget_after(self, now: int) -> None:
+        """The clock was ahead, and the chart of that time is drawn anew."""
+        self._tip = Sample(now, self._sums_at(now)) if self.samples and self.samples[0].time <= now else None
+        while self.samples and self.samples[-1].time > now:
+            self._store.delete(_key(self.samples.pop()))
+
+    def _thin(self, now: int) -> None:
+        """A sample that a long quiet follows stays too, or the quiet would be charged with what came before it."""
+        kept, widest = self.samples[:1], (now - self.samples[0].time) / _GAPS_IN_ALL
+        for sample, following in zip(self.samples[1:-1], self.samples[2:], strict=True):
+            if following.time - kept[-1].time > min(widest, (now - sample.time) / _GAPS_IN_AGE):
+                kept.append(sample)
+            else:
+                self._store.delete(_key(sample))
+        self.samples = [*kept, self.samples[-1]]
+
+    def _hold(self, job: Job, runs: Iterable[Run], count: int, sign: int) -> None:
+        if len(job.specs) == 1 and len(job.spec.groups) == 1:
+            _add(self.used, job.spec.groups[0].resources, sign * count)
+        else:
+            for run in runs:
+                _add(self.used, job.resources_of(run), sign)
+
+    def _count_nodes(self, names: Iterable[str], sign: int) -> None:
+        for name in names:
+            if (node := self._state.nodes.get(name)) and node.up:
+                _add(self.capacity, node.spec.resources, sign)
+
+
+def _waits(job: Job) -> bool:
+    return job.ending is None and WAITING in job.slots
+
+
+def _add(total: Counter[str], resources: Resources, times: int) -> None:
+    for name, amount in resources.items():
+        total[name] += amount * times
+
+
+def _key(sample: Sample) -> bytes:
+    return _SAMPLE + sample.time.to_bytes(8)

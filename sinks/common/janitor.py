@@ -1,0 +1,120 @@
+"""Removes the folders of ended runs, oldest first, to keep within the node's retention."""
+
+import contextlib
+import os
+import shutil
+import stat
+import time
+from collections.abc import Collection
+from itertools import product
+from pathlib import Path
+
+import structlog
+from msgspec import Struct
+
+from paceline.events.specs import SECOND
+from paceline.events.steady_time import steady_time
+from paceline.sinks.agent.config import Retention
+from paceline.sinks.agent.volumes import ERASED
+from paceline.sinks.supervisor.output_index import is_held
+from paceline.sinks.supervisor.records import ENDED, HOME, RUNS, TMP, WORK
+
+log = structlog.get_logger(__name__)
+
+
+class _Remains(Struct):
+    ended: float
+    size: int
+
+
+class Janitor:
+    """An ended run no longer changes, so each folder is measured once."""
+
+    def __init__(self, agent_folder: Path, retention: Retention) -> None:
+        self._runs = agent_folder / RUNS
+        self._trash = agent_folder / "trash"
+        self._erased = agent_folder / ERASED
+        self._retention = retention
+        self._remains: dict[str, _Remains] = {}
+
+    def sweep(self, held: Collection[str], held_at: float) -> None:
+        """Spares the `held` folders, and those that ended after that list was made. It blocks: use a thread."""
+        for volume in self._erased.glob("*"):
+            _remove(volume)
+        self._survey()
+        loose = [name for name, remains in self._remains.items() if name not in held and remains.ended < held_at]
+        loose.sort(key=lambda name: self._remains[name].ended)
+        oldest_kept = steady_time() - self._retention.age / SECOND
+        expired = sum(self._remains[name].ended < oldest_kept for name in loose)
+        dropped = max(expired, len(loose) - self._retention.runs)
+        for name in loose[:dropped]:
+            if not is_held(self._runs / name):
+                self._discard(self._runs / name)
+        self._shrink(loose[dropped:])
+
+    def _survey(self) -> None:
+        known, self._remains = self._remains, {}
+        for folder in self._runs.iterdir():
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                remains = known.get(folder.name) or _Remains((folder / ENDED).stat().st_mtime, _disk_use(folder))
+                self._remains[folder.name] = remains
+
+    def _shrink(self, names: list[str]) -> None:
+        """Working folders go before any log does."""
+        excess = sum(self._remains[name].size for name in names) - self._retention.size
+        for name, part in product(names, (TMP, HOME, WORK)):
+            work = self._runs / name / part
+            if excess > 0 and work.exists():
+                self._discard(work)
+                remains, size = self._remains[name], _disk_use(work.parent)
+                excess -= remains.size - size
+                remains.size = size
+        for name in names:
+            if excess > 0 and not is_held(self._runs / name):
+                self._discard(self._runs / name)
+                excess -= self._remains[name].size
+
+    def _discard(self, path: Path) -> None:
+        """Moved aside first, since a half-deleted run folder would look like a run that never ended."""
+        try:
+            self._trash.mkdir(mode=0o700, exist_ok=True)
+            moved = self._trash / str(time.time_ns())
+            path.rename(moved)
+        except OSError as error:
+            log.warning("cannot remove a run's files", path=str(path), error=error.strerror)
+            return
+        for entry in self._trash.iterdir():
+            _remove(entry)
+
+
+def _disk_use(folder: Path) -> int:
+    """Symbolic links are not followed."""
+    blocks = folder.lstat().st_blocks
+    unvisited = [str(folder)]
+    while unvisited:
+        with contextlib.suppress(OSError), os.scandir(unvisited.pop()) as entries:
+            for entry in entries:
+                blocks += entry.stat(follow_symlinks=False).st_blocks
+                if entry.is_dir(follow_symlinks=False):
+                    unvisited.append(entry.path)
+    return blocks * 512
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError, RecursionError):
+        if not stat.S_ISDIR(path.lstat().st_mode):
+            path.unlink()
+            return
+        try:
+            shutil.rmtree(path)
+        except PermissionError:
+            _unlock(path)
+            shutil.rmtree(path)
+
+
+def _unlock(folder: Path) -> None:
+    """Some tools, such as Go, leave read-only folders."""
+    folder.chmod(0o700)
+    for entry in folder.iterdir():
+        if stat.S_ISDIR(entry.lstat().st_mode):
+            _unlock(entry)

@@ -1,0 +1,19 @@
+"""Names of run folders. Run numbers start again in a new journal, so a name holds the cell id too."""
+
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from paceline.sinks.supervisor.records import RUNS
+
+
+def folder_name(cell: str, run: int) -> str:
+    return f"{quote(cell, safe='')}.{run}"
+
+
+def parse_folder_name(name: str) -> tuple[str, int]:
+    cell, _, run = name.rpartition(".")
+    return unquote(cell), int(run)
+
+
+def run_folder(agent_folder: Path, cell: str, run: int) -> Path:
+    return agent_folder / RUNS / folder_name(cell, run)

@@ -1,5 +1,0 @@
-"""Tables, written as Parquet, CSV or JSON Lines."""
-
-from paceline.sinks.exports.table import FORMATS, Column, Row, TableWriter, open_table
-
-__all__ = ["FORMATS", "Column", "Row", "TableWriter", "open_table"]
