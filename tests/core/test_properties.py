@@ -112,7 +112,7 @@ def test_a_new_leader_can_take_over_after_any_round(seed):
 
 def test_decisions_do_not_depend_on_the_hash_seed():
     script = (
-        "import hashlib; from tests.core.test_properties import *; auditor = []\n"
+        "import hashlib; from tests.processors.core.test_properties import *; auditor = []\n"
         "for seed in range(4): run(random_scenario(seed, EVERY_KIND, True, 1500), lambda *a: auditor.append(a[2]))\n"
         "print(sum(map(len, auditor)), hashlib.sha256(repr(auditor).encode()).hexdigest())"
     )
