@@ -25,7 +25,7 @@ from paceline.events.bus.embedded.bus import EmbeddedBus
 from paceline.events.bus.kafka.bus import KafkaBus
 from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.events.specs import Group, NodeSpec, PoolSpec
-from paceline.processors.core import insight
+from paceline.processors.core.explain import pools_of, snapshot
 from paceline.processors.leader.scheduler import wall_clock
 from paceline.processors.projector import Projector
 from paceline.projections.state import State
@@ -143,7 +143,7 @@ async def measure_costs(nodes: int) -> None:
             async with open_projection(bus, Path(root, "store")) as projection:
                 projector = Projector(bus, projection)
                 await projector.feed.read_to_end()
-                insight.pool_views(State())  # loads the kernels
+                pools_of(snapshot(State()))  # loads the kernels
                 surveyor = Surveyor(projector.queries)
                 stages: dict[str, Callable[[Survey], object]] = {
                     "pack the state, on the event loop": lambda survey: None,

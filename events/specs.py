@@ -4,6 +4,7 @@ Amounts are integers: millicores, bytes, thousandths of a GPU, or a plain count.
 durations are microseconds.
 """
 
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -263,6 +264,12 @@ class SettingsChange(Struct, frozen=True, kw_only=True):
 
 def parent_pool(name: str) -> str:
     return name.rpartition("/")[0] or ROOT_POOL
+
+
+@lru_cache(maxsize=1 << 14)
+def lineage(pool: str) -> tuple[str, ...]:
+    """The pool and all above it, nearest first, without the root."""
+    return () if pool == ROOT_POOL else (pool, *lineage(parent_pool(pool)))
 
 
 def job_uid(name: str, job: int) -> str:

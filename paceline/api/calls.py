@@ -15,7 +15,7 @@ from paceline.events.fields import FieldError, Reader, quote, suggestion
 from paceline.events.manifests.values import pool_name
 from paceline.events.principals import Principal
 from paceline.events.wire.bodies import MAX_PAGE
-from paceline.processors.core import rights
+from paceline.processors.core.admission import rights
 from paceline.projections.queries.reader import Listing, Queries
 from paceline.projections.queries.viewers import Viewer
 from paceline.projections.queries.views import JobView

@@ -16,9 +16,9 @@ from paceline.events.manifests import job_manifest, pool_manifest, settings_mani
 from paceline.events.principals import Principal
 from paceline.events.specs import JobSpec
 from paceline.events.wire.services import Preview
+from paceline.processors.core.admission.pool_defaults import with_defaults
+from paceline.processors.core.admission.rights import controls
 from paceline.processors.core.engine import Core
-from paceline.processors.core.pool_defaults import with_defaults
-from paceline.processors.core.rights import controls
 from paceline.projections.state import Job, State
 from paceline.projections.state.recall import EndedJob, Recall, wanted
 

@@ -14,7 +14,7 @@ from paceline.events import cron
 from paceline.events.decisions import JobState
 from paceline.events.specs import SECOND, Schedule
 from paceline.events.wire.bodies import MAX_PAGE, MAX_WAIT_SECONDS
-from paceline.processors.core import insight
+from paceline.processors.core.explain import explain_ended
 from paceline.projections.queries.filters import JobFilter
 from paceline.projections.queries.reader import Page
 from paceline.projections.queries.search import search_jobs
@@ -96,7 +96,7 @@ async def explain_job(call: Call, params: ExplainParams) -> Explanation:
             return _with_next_ticks(live, job.spec.schedule, job.last_tick) if job and job.spec.schedule else live
         # It ended meanwhile, or is newer than a survey that was allowed to lag.
         return await explain_job(call, ExplainParams(job=uid, at=params.at))
-    return insight.explain_ended(view, listing.runs(params.job) or [])
+    return explain_ended(view, listing.runs(params.job) or [])
 
 
 def _with_next_ticks(explanation: Explanation, schedule: Schedule, last_tick: int) -> Explanation:

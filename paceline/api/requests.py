@@ -19,7 +19,7 @@ from paceline.events.inputs import BadRequest, CancelJob, RequestEvent, SubmitJo
 from paceline.events.limits import MAX_REQUEST_BYTES
 from paceline.events.requests import parse_request
 from paceline.events.wire.bodies import MAX_BATCH, MAX_WAIT_SECONDS, Verdict
-from paceline.processors.core.lifecycle import unconfirmed_stop
+from paceline.processors.core.lifecycle.jobs import unconfirmed_stop
 from paceline.projections.state.names import parse_reference
 
 Prepared = tuple[bytes, RequestEvent]

@@ -16,7 +16,7 @@ from paceline.api.problems import CallError
 from paceline.events.manifests import job_manifest
 from paceline.events.wire.bodies import MAX_WAIT_SECONDS
 from paceline.events.wire.services import Endpoints, Version
-from paceline.processors.core.availability import outdated_runs
+from paceline.processors.core.jobs.disruption import outdated_runs
 from paceline.projections.queries.service_views import (
     RolloutView,
     VolumeView,

@@ -11,9 +11,8 @@ from typing import TypeVar
 
 from paceline.api.state_copy import pack_state
 from paceline.events.journal import Position
-from paceline.processors.core import insight
-from paceline.processors.core.explanation import explain_live
-from paceline.processors.core.world import World
+from paceline.processors.core.cache.cache import Cache
+from paceline.processors.core.explain import explain_live, pools_of, snapshot
 from paceline.projections.queries.node_map import Atlas
 from paceline.projections.queries.reader import Listing
 from paceline.projections.queries.views import Explanation, PoolView
@@ -39,12 +38,12 @@ class Survey:
         return self._load()
 
     @cached_property
-    def world(self) -> World:
-        return insight.survey(self.state)
+    def world(self) -> Cache:
+        return snapshot(self.state)
 
     @cached_property
     def pools(self) -> list[PoolView]:
-        return insight.pools_of(self.world)
+        return pools_of(self.world)
 
     @cached_property
     def atlas(self) -> Atlas:

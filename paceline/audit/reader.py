@@ -64,12 +64,12 @@ class JournalReader:
         return self._existing(self._ask(lambda listing: listing.history(job)), "job", job)
 
     def explain(self, job: str) -> Explanation:
-        from paceline.processors.core import insight  # loads Numba
+        from paceline.processors.core.explain import explain_ended, explain_live, snapshot
 
         def explain(listing: Listing) -> Explanation:
             if live := listing.live_job(job):
-                return insight.explain(listing.state, live)
-            return insight.explain_ended(self._existing(listing.job(job), "job", job), listing.runs(job) or [])
+                return explain_live(snapshot(listing.state), live)
+            return explain_ended(self._existing(listing.job(job), "job", job), listing.runs(job) or [])
 
         return self._ask(explain)
 
@@ -83,9 +83,9 @@ class JournalReader:
         return self._existing(self._ask(lambda listing: listing.node(name)), "node", name)
 
     def pools(self) -> list[PoolView]:
-        from paceline.processors.core import insight
+        from paceline.processors.core.explain import pools_of, snapshot
 
-        return self._ask(lambda listing: insight.pool_views(listing.state))
+        return self._ask(lambda listing: pools_of(snapshot(listing.state)))
 
     def history_of(
         self, kind: Literal["node", "pool", "principal"], name: str, since: str | None = None, until: str | None = None

@@ -10,7 +10,7 @@ from paceline.audit.index import ROUNDS_PER_SAVE, catch_up
 from paceline.events.bus.base import Bus
 from paceline.events.journal import Position
 from paceline.events.journal.reader import Progress, read_rounds
-from paceline.processors.core.insight import pool_views
+from paceline.processors.core.explain import pools_of, snapshot
 from paceline.projections.queries.reader import Listing
 from paceline.projections.queries.views import JobView, NodeView, PoolView
 from paceline.projections.store.projection import Projection, open_projection
@@ -32,7 +32,7 @@ async def replay_bus(bus: Bus, moment: Moment = PRESENT, progress: Progress | No
             else:
                 await catch_up(projection, bus, moment, progress)
             listing = await Listing(projection).at(bus, moment)
-            return Replayed(listing.jobs(), listing.nodes(), pool_views(listing.state), listing.position)
+            return Replayed(listing.jobs(), listing.nodes(), pools_of(snapshot(listing.state)), listing.position)
 
 
 async def _fold_all(projection: Projection, bus: Bus, progress: Progress | None) -> None:

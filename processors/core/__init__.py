@@ -1,1 +1,4 @@
-"""The pure scheduling core: no I/O, no clock, no randomness."""
+"""All scheduling policy: inputs go in, decisions come out, and nothing here does I/O.
+
+Start at `engine.py`. Each package imports only packages of a lower layer; docs/architecture.md draws them.
+"""

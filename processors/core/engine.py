@@ -1,146 +1,167 @@
-"""A round: take in the inputs, meet deadlines, reconcile, entitle, place, preempt, then say why the rest wait."""
+"""A round: take in the inputs, meet deadlines, run the scheduling phases, then say why the rest wait."""
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, get_args
 
 from paceline.events import inputs as i
 from paceline.events.decisions import Decision
+from paceline.events.incidents import IncidentDecision
 from paceline.events.specs import HOUR
-from paceline.processors.core import nodes, reports
-from paceline.processors.core.admit import admit
-from paceline.processors.core.bursts import place_burst
-from paceline.processors.core.entitle import Entitler
-from paceline.processors.core.homes import place_at_home
-from paceline.processors.core.incidents import INCIDENT_HANDLERS
-from paceline.processors.core.lifecycle import expire, meet_deadlines
-from paceline.processors.core.overcommit import overcommit
-from paceline.processors.core.place import Placer
-from paceline.processors.core.preempt import BETWEEN_SWEEPS, Preemptor
-from paceline.processors.core.promises import redeem_promises
-from paceline.processors.core.rehearsal import rehearsal
-from paceline.processors.core.rollout import reconcile
-from paceline.processors.core.schedules import schedule_due
-from paceline.processors.core.tables import NEVER
-from paceline.processors.core.training import pacing
-from paceline.processors.core.training.trainer import Trainer
-from paceline.processors.core.waiting import tell_reasons
-from paceline.processors.core.world import World
-from paceline.projections.evolve import begin_round
-from paceline.projections.state import State
+from paceline.processors.core.admission.cron import schedule_due
+from paceline.processors.core.admission.requests import admit
+from paceline.processors.core.allocate.allocator import Allocator
+from paceline.processors.core.allocate.backfill import Backfill
+from paceline.processors.core.allocate.bursts import place_burst
+from paceline.processors.core.base.arrays import NEVER
+from paceline.processors.core.cache.cache import Cache
+from paceline.processors.core.cache.memory import Memory
+from paceline.processors.core.cache.round import Round
+from paceline.processors.core.explain.reasons import tell_reasons
+from paceline.processors.core.lifecycle.jobs import expire, meet_deadlines
+from paceline.processors.core.lifecycle.nodes import NodeDeadlines, nodes_silent, nodes_up
+from paceline.processors.core.lifecycle.nominations import Nominations
+from paceline.processors.core.lifecycle.reports import node_inventory, runs_checked, runs_exited, usage_measured
+from paceline.processors.core.overcommit.revocable import Overcommit
+from paceline.processors.core.preemption.preemptor import BETWEEN_SWEEPS, Preemptor
+from paceline.processors.core.services.pinned import Pinned
+from paceline.processors.core.services.rollout import Rollouts
+from paceline.processors.core.training.autoscaler import Autoscaler
+from paceline.processors.core.training.progress import change_queues, progress_reported, record_paces
+from paceline.processors.core.warmup import warm_up_rounds
+from paceline.projections.state import Job, State
 from paceline.projections.state.recall import Recall
 
-MOST_PASSES = 16
-REPORT_HANDLERS: dict[type, Callable[[World, Any], None]] = {
-    i.NodesUp: nodes.nodes_up,
-    i.NodesSilent: nodes.nodes_silent,
-    i.NodeInventory: reports.node_inventory,
-    i.RunsChecked: reports.runs_checked,
-    i.UsageMeasured: reports.usage_measured,
-    i.ProgressReported: pacing.progress_reported,
+MAX_PASSES = 16
+REPORT_HANDLERS: dict[type, Callable[[Round, Any], None]] = {
+    i.NodesUp: nodes_up,
+    i.NodesSilent: nodes_silent,
+    i.NodeInventory: node_inventory,
+    i.RunsChecked: runs_checked,
+    i.UsageMeasured: usage_measured,
+    i.ProgressReported: progress_reported,
     i.ScheduleDue: schedule_due,
-    **INCIDENT_HANDLERS,
+    **dict.fromkeys(get_args(IncidentDecision), Round.emit),
 }
 
 
 class Core:
-    """All scheduling policy. The same state and inputs always give the same decisions.
+    """All scheduling policy. Decisions depend on the state, the inputs and the `Memory` of earlier rounds.
 
+    A new core has an empty memory, so a replay that starts one where the leader did makes the same decisions.
     It evolves `state` as it decides, so if `decide` raises, both the state and the core are spoiled.
     """
 
     def __init__(self, state: State) -> None:
         self.state = state
-        self._world = World(state)
-        self._entitler = Entitler(self._world)
-        self._placer = Placer(self._world)
-        self._trainer = Trainer(self._world)
-        self._preemptor = Preemptor(self._world)
+        self._round = Round(state, self._build)
+        self._build()
+        self.cache.update()
 
     def decide(self, seq: int, now: int, inputs: Sequence[i.Input], recall: Recall) -> list[Decision]:
-        world = self._world
-        begin_round(self.state, seq, now)
-        world.decisions, world.recall = [], recall
+        round_ = self._round
+        round_.begin(seq, now, recall)
         self._take_in(inputs)
-        paused = self.state.cell.settings.paused
-        if not paused:
-            place_burst(world)
-        world.sync()
-        due = [self.state.jobs[job] for job in world.timers.take_due(now)]
-        for job in due:
-            if not job.end:
-                meet_deadlines(world, job)
-        pacing.change_queues(world, due)
-        nodes.tend_nodes(world)
+        due = self._meet_deadlines()
         self._schedule()
-        if sum(expire(world, job) for job in due):
+        with round_.batch():  # after placement, so that a queue timeout of 0 means now or never
+            expired = sum(expire(round_, job) for job in due)
+        if expired:
             self._schedule()
-        pacing.record_paces(world)
-        tell_reasons(world)
-        return world.decisions
+        record_paces(round_, self.cache.cluster, self._unpaced)
+        tell_reasons(round_, self.cache, self._untold)
+        if self.state.cell.settings.paused:  # no phase reads the log, and resuming makes every job count as changed
+            round_.changes.skip()
+        round_.changes.trim()
+        return round_.decisions
 
     def next_wake(self) -> int | None:
         """When to call `decide` again if no input comes first."""
-        review = int(self._world.ledger.pools["review_at"].min())
-        wake = min(self.next_deadline() or NEVER, review)
+        wake = min(self.next_deadline() or NEVER, int(self.cache.memory.queue.pools["review_at"].min()))
         return None if wake == NEVER else max(wake, self.state.cell.time)
 
     def next_deadline(self) -> int | None:
-        """The next wake that is not for a hold. Holds lapse and return for as long as their jobs wait."""
-        wake = min(self._world.timers.earliest(), self._world.node_timers.earliest(), self._preemptor.wake)
+        """The next wake that is not for a backfill reservation. Those lapse and return while their jobs wait."""
+        wake = min(self.cache.timers.earliest(), self.cache.node_timers.earliest(), self._preemptor.wake)
         return None if wake == NEVER else max(wake, 1)
 
+    def _build(self) -> None:
+        """Make the memory, the cache and the phases afresh, and give each phase the parts that it needs."""
+        round_, memory = self._round, Memory()
+        self.cache: Cache = Cache(self.state, memory)
+        round_.use(cache := self.cache)
+        cluster, usage, queue, fit, slack = cache.cluster, cache.usage, cache.queue, cache.fit, cache.slack
+        nominations = Nominations(round_, cluster, usage, fit)
+        backfill = Backfill(round_, cluster, usage, queue, fit, memory)
+        allocator = Allocator(round_, cluster, usage, queue, fit, slack, backfill, nominations)
+        rollouts = Rollouts(round_, cluster, usage, fit, slack)
+        training = Autoscaler(
+            round_, cluster, usage, queue, fit, nominations, memory, lambda job: cache.job_rows[job.id].feasible
+        )
+        self._preemptor = Preemptor(round_, cluster, usage, queue, fit, slack, memory)
+        self._phases: dict[str, Callable[[], None]] = {
+            "start nominated": nominations.run,
+            "update and move": rollouts.run,
+            "start pinned": Pinned(round_, cluster, usage, fit, memory).run,
+            "size training": training.size,
+            "allocate": allocator.run,
+            "grow training": training.grow,
+            "allocate again": lambda: allocator.run() if training.resized else None,
+            "overcommit": Overcommit(round_, cluster, fit, slack).run,
+            "preempt": self._preemptor.run,
+        }
+        self._phases_have_work = lambda: rollouts.has_work() or training.has_work()
+        self._node_deadlines = NodeDeadlines(round_, cluster)
+        self._unpaced, self._untold = cache.changes.jobs.follow(), cache.changes.jobs.follow()
+        cache.load()
+
     def _take_in(self, inputs: Sequence[i.Input]) -> None:
-        world = self._world
-        for are_exits, batch in groupby(inputs, lambda each: isinstance(each.event, i.RunsExited)):
-            if are_exits:
-                reports.runs_exited(world, [each.event for each in batch if isinstance(each.event, i.RunsExited)])
-                continue
-            for each in batch:
-                if isinstance(each.event, i.Request):
-                    admit(world, each.event, each.principal, each.role)
-                elif type(each.event) in REPORT_HANDLERS:
-                    REPORT_HANDLERS[type(each.event)](world, each.event)
+        round_ = self._round
+        with round_.batch():
+            for are_exits, group in groupby(inputs, lambda each: isinstance(each.event, i.RunsExited)):
+                if are_exits:
+                    runs_exited(round_, [each.event for each in group if isinstance(each.event, i.RunsExited)])
+                    continue
+                for each in group:
+                    if isinstance(each.event, i.Request):
+                        admit(round_, each.event, each.principal, each.role)
+                    elif type(each.event) in REPORT_HANDLERS:
+                        REPORT_HANDLERS[type(each.event)](round_, each.event)
+            if not self.state.cell.settings.paused:
+                place_burst(round_, self.cache, self._phases_have_work)
+
+    def _meet_deadlines(self) -> list[Job]:
+        """Time limits, backoff, drains and lost nodes. Gives the jobs whose timers were due."""
+        with self._round.batch():
+            due = self.cache.take_due_jobs()
+            for job in due:
+                if not job.end:
+                    meet_deadlines(self._round, job)
+            change_queues(self._round, due)
+            self._node_deadlines.run(self.cache.take_due_nodes())
+        return due
 
     def _schedule(self) -> None:
-        """Claims that succeed change who may have what, so the stages run again after them."""
-        world = self._world
+        """Preemption changes who may have what, so the phases run again after it."""
         if self.state.cell.settings.paused:
-            self._entitle()
-            world.ledger.pools["review_at"], self._preemptor.wake = NEVER, NEVER
+            self.cache.refresh()
+            self.cache.memory.queue.pools["review_at"], self._preemptor.wake = NEVER, NEVER
             return
-        for _ in range(MOST_PASSES):
-            self._entitle()
-            if world.promised and world.loosened:
-                redeem_promises(world)
-            reconcile(world)
-            if world.agenda.homebound or world.blocked_homes:
-                self._entitle()
-                place_at_home(world)
-            freed = bool(world.loosened or world.fleet.opened)
-            self._entitle()
-            self._trainer.divide(leftovers=False)
-            self._entitle()
-            self._placer.place()
-            self._entitle()
-            if self._trainer.divide(leftovers=True):
-                self._entitle()
-                self._placer.place()
-            overcommit(world, freed)
-            self._entitle()
-            if not self._preemptor.preempt():
+        for _ in range(MAX_PASSES):
+            for name, phase in self._phases.items():
+                self.cache.refresh()
+                try:
+                    phase()
+                except Exception as error:
+                    error.add_note(f"in the phase: {name}")
+                    raise
+            if not self._preemptor.preempted:
                 return
-            world.loosened = True
-        self._preemptor.wake = world.now + BETWEEN_SWEEPS
-
-    def _entitle(self) -> None:
-        """It costs nothing unless something has changed, so it comes before every stage."""
-        self._world.sync()
-        self._entitler.entitle()
+        self._preemptor.wake = self._round.now + BETWEEN_SWEEPS
 
 
 def warm_up() -> None:
     """Compile or load the kernels, by scheduling a little, so that no real round has to wait for that."""
     core = Core(State())
-    for seq, events in enumerate(rehearsal()):
+    for seq, events in enumerate(warm_up_rounds()):
         core.decide(seq, seq * HOUR, [i.Input(event) for event in events], Recall())

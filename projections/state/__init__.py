@@ -153,8 +153,8 @@ class Job(Struct, kw_only=True):
         return "running" if self.runs else "pending"
 
     @property
-    def promise(self) -> RoomKept | None:
-        """The room that is being freed for it, if any."""
+    def nomination(self) -> RoomKept | None:
+        """The nodes on which runs are stopping to make way for it, if any."""
         return self.kept if self.kept and self.kept.kind == "promise" else None
 
     def confined_as(self, spec: JobSpec) -> str:

@@ -354,6 +354,6 @@ def test_the_engine_version_covers_all_that_the_core_imports(tmp_path: Path) -> 
         (tmp_path / file.relative_to(package)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, tmp_path / file.relative_to(package))
     assert source_digest(tmp_path) == source_digest(package)
-    with (tmp_path / "processors/core/victims.py").open("a") as source:
+    with (tmp_path / "processors/core/preemption/victims.py").open("a") as source:
         source.write("\n")
     assert source_digest(tmp_path) != source_digest(package)

@@ -11,7 +11,8 @@ from paceline.audit.what_if.timeline import is_run_again
 from paceline.events.errors import InputError
 from paceline.events.specs import SECOND, NodeSpec, PoolSpec, SettingsChange
 from paceline.files import read_documents
-from paceline.processors.core import permit, permit_pools
+from paceline.processors.core.admission import authorize as permit
+from paceline.processors.core.admission import authorize_pools as permit_pools
 from tests.support.histories import EVICTION, contended, record, run_again, submit
 from tests.support.scripted import answer
 

@@ -10,7 +10,9 @@ import pytest
 from paceline.events.errors import PacelineError
 from paceline.events.manifests import parse_manifest
 from paceline.events.specs import NodeSpec
-from paceline.processors.core.labels import Labels, selector_of
+from paceline.processors.core.explain import snapshot
+from paceline.processors.core.fit.filters import selector_of
+from paceline.projections.state import Cell, Node, State
 from paceline.sinks.kubernetes import amounts
 from paceline.sinks.kubernetes.api import connect
 from paceline.sinks.kubernetes.constraints import Surroundings
@@ -144,11 +146,11 @@ def test_the_scheduler_allows_a_pods_job_on_just_the_nodes_that_suit_the_pod():
         tolerations = [rng.choice((taint("a"), taint("b"), {"operator": "Exists", "effect": "NoExecute"}))]
         wanted = surroundings.filter_of(pod(affinity=affinity, tolerations=tolerations))
         job = parse_manifest({"kind": "Job", "name": "j", "image": "i", **surroundings.manifest_keys(wanted)})
-        core = Labels({})
-        for index, each in enumerate(nodes):
-            core.set_node(
-                index, NodeSpec(name=each.metadata.name, labels=each.labels, taints=each.taints, runtime="k"), True
-            )
+        specs = [
+            NodeSpec(name=each.metadata.name, labels=each.labels, taints=each.taints, runtime="k") for each in nodes
+        ]
+        state = State.restore(Cell(), [], [Node(spec=spec, order=order) for order, spec in enumerate(specs)], [])
+        core = snapshot(state).fit.selectors
         admitted = [wanted.admits(each) for each in nodes]
         assert (
             core.matching(selector_of(SimpleNamespace(spec=job, confined_as=lambda spec: ""))).tolist() == admitted

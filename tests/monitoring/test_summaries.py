@@ -13,7 +13,7 @@ from paceline.api.surveys import Surveyor
 from paceline.events import decisions as d
 from paceline.events.bus.base import Bus
 from paceline.events.specs import DAY, SECOND, Group, NodeSpec
-from paceline.processors.core import insight
+from paceline.processors.core.explain import explain_live, pools_of, snapshot
 from paceline.processors.projector import Projector
 from paceline.projections.evolve import begin_round, evolve
 from paceline.projections.queries import node_map, search
@@ -168,9 +168,9 @@ async def test_a_survey_is_shared_until_the_position_moves(scripted: Cell) -> No
     first, _ = await surveyor.ask(queries, lambda survey: survey)
     for _ in range(2):
         explained, _ = await surveyor.ask(queries, lambda survey: survey.explain("high@2", whole=True))
-        assert explained == insight.explain(queries.state, queries.state.jobs[2])
+        assert explained == explain_live(snapshot(queries.state), queries.state.jobs[2])
     assert (await surveyor.ask(queries, lambda survey: survey))[0] is first
-    assert first.pools == insight.pool_views(queries.state)
+    assert first.pools == pools_of(snapshot(queries.state))
 
     seq = await scripted.write(*submitted(3, "later"))
     first.work, first.taken_at = 100, time.monotonic()  # the questions above may have taken longer than its rest

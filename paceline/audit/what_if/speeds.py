@@ -6,7 +6,7 @@ import numpy as np
 
 from paceline.audit.ledger import RunRecord
 from paceline.events.specs import HOUR, Training
-from paceline.processors.core.learning import SPLIT_SPEED
+from paceline.processors.core.training.speed_model import SPLIT_SPEED
 from paceline.simulator.truth import Curve, Truth, is_spread, speedup_at
 
 _WORK = 1000 * HOUR  # only speed over work can be seen, so the scale is free

@@ -1,4 +1,7 @@
-"""The rules by which a pool divides its GPUs among training jobs. Each is a pure function."""
+"""The rules by which a pool divides its GPUs among training jobs.
+
+Each is a pure function, and the package owns no state.
+"""
 
 from paceline.events import specs
 from paceline.processors.core.policies.afs import afs_l

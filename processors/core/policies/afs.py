@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from paceline.processors.core.compiling import kernel
+from paceline.processors.core.base.arrays import NOBODY, Floats, Ints
+from paceline.processors.core.base.jit import kernel
 from paceline.processors.core.policies.knapsack import Menus
 from paceline.processors.core.policies.model import Deal, Terms, shortest_first
-from paceline.processors.core.tables import NOBODY, Floats, Ints
 
 _LENGTH, _IF_SHORTER, _IF_LONGER = range(3)
 _TIE = 1e-12
@@ -15,7 +15,7 @@ def afs_l(deal: Deal, terms: Terms) -> None:
     """Start jobs at their minimum by ascending remaining work. Each spare instance goes to a knockout's winner."""
     running = sorted(deal.give_minimums(shortest_first(deal.jobs)), key=lambda job: job.id)
     if running and deal.spare:
-        speedups = [job.speedup[job.least : deal.reach(job) + 1] for job in running]
+        speedups = [job.speedup[job.least : deal.largest_size(job) + 1] for job in running]
         menus = Menus.of(speedups, [job.cost for job in running])
         remaining, places = np.array([job.remaining for job in running], float), menus.starts[:-1].copy()
         _knock_out(*menus, remaining, deal.spare, places, np.empty((len(running), 3)))

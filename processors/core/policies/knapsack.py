@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paceline.processors.core.compiling import kernel
-from paceline.processors.core.tables import NOBODY, Floats, Ints
+from paceline.processors.core.base.arrays import NOBODY, Floats, Ints
+from paceline.processors.core.base.jit import kernel
 
 # With more steps or cells than these left to do, the greedy answer stands.
 MOST_STEPS = 30_000_000

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from paceline.processors.core.tables import Floats
+from paceline.processors.core.base.arrays import Floats
 
 
 class TrainingJob(Struct, frozen=True, kw_only=True, eq=False):
@@ -65,7 +65,7 @@ class Deal:
         while order:
             order = [job for job in order if self.grow(job)]
 
-    def reach(self, job: TrainingJob) -> int:
+    def largest_size(self, job: TrainingJob) -> int:
         """The size that the job could have with all that is spare."""
         return min(job.most, self.sizes[job.id] + self.spare // job.cost)
 

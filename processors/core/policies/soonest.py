@@ -8,10 +8,10 @@ the longest job to the shortest. For equal curves of the form n^p this is the op
 
 import numpy as np
 
-from paceline.processors.core.compiling import kernel
+from paceline.processors.core.base.arrays import NOBODY, Floats, Ints
+from paceline.processors.core.base.jit import kernel
 from paceline.processors.core.policies.knapsack import Menus, best_choices
 from paceline.processors.core.policies.model import Deal, Terms, TrainingJob
-from paceline.processors.core.tables import NOBODY, Floats, Ints
 
 # A resize must pay for itself before the next job is expected to finish. Not every finish undoes it, hence the floor.
 SHORTEST_HORIZON = 400.0
@@ -21,7 +21,7 @@ MOST_PRICES = 4096  # a larger pool is priced in coarser parts
 def soonest(deal: Deal, terms: Terms) -> None:
     """The sizes with the greatest sum of weighted speeds, where a change of size is slower by what it costs."""
     jobs = deal.jobs
-    speeds = Menus.of([_speeds(job, deal.reach(job)) for job in jobs], [job.cost for job in jobs])
+    speeds = Menus.of([_speeds(job, deal.largest_size(job)) for job in jobs], [job.cost for job in jobs])
     units = deal.spare + sum(job.floor * job.cost for job in jobs)
     remaining = np.array([job.remaining for job in jobs], float)
     least, sizes = np.array([(job.least, job.size) for job in jobs], np.int64).T.copy()

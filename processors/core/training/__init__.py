@@ -1,1 +1,4 @@
-"""Sizes, places and paces training jobs. The rules themselves are in `policies`."""
+"""Sizes elastic training jobs under their pool's policy, and follows their progress.
+
+It writes the memory of each pool's last division and of paused jobs.
+"""

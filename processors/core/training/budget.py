@@ -1,20 +1,23 @@
 """How much a pool's training jobs have to divide: of GPUs, or for those that ask for none, of cpu."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from math import gcd
 from operator import mul
 
 import numpy as np
 
 from paceline.events.specs import DEVICE, JobSpec
-from paceline.processors.core.asks import latest_end
-from paceline.processors.core.grounds import whole_entitlements
-from paceline.processors.core.labels import selector_of
-from paceline.processors.core.share_kernels import ANY_WORK
-from paceline.processors.core.tables import CPU, GPU, MANY, ROUNDING, STOPPING, Sight
-from paceline.processors.core.training.sizes import members, size_range
-from paceline.processors.core.world import World
-from paceline.projections.state import Job
+from paceline.processors.core.base.arrays import CPU, GPU, MANY, ROUNDING, STOPPING, NodeView
+from paceline.processors.core.cluster.nodes import Cluster
+from paceline.processors.core.fit.filters import selector_of
+from paceline.processors.core.fit.search import Fit
+from paceline.processors.core.jobs.asks import latest_end
+from paceline.processors.core.jobs.elastic_range import members, size_range
+from paceline.processors.core.queue.pending import Queue
+from paceline.processors.core.quota.share_kernels import ANY_WORK
+from paceline.processors.core.quota.usage import PoolUsage
+from paceline.projections.state import Job, State
 
 FINEST_DIVISION = 8192  # units; odd fractions are rounded up to keep within this
 
@@ -23,35 +26,43 @@ def column_of(job: Job) -> int:
     return GPU if "gpu" in job.spec.groups[0].resources else CPU
 
 
-def promised_to(job: Job) -> int:
-    return len(job.promise.nodes) if job.promise else 0
+def nominated_count(job: Job) -> int:
+    return len(job.nomination.nodes) if job.nomination else 0
 
 
 def _amount(spec: JobSpec, column: int) -> int:
-    """What an instance takes of free room. A revocable one's cpu is counted apart."""
+    """What an instance takes of free resources. A revocable one's cpu is counted apart."""
     resources = spec.groups[0].resources
     return resources.get("gpu", 0) if column == GPU else 0 if spec.revocable else resources.get("cpu", 0)
 
 
+@dataclass
 class Budget:
-    """Amounts of one resource. `held` is what the jobs run on or were promised."""
+    """Amounts of one resource. `held` is what the jobs run on or are nominated for."""
 
-    def __init__(self, world: World, jobs: list[Job], column: int, sight: Sight) -> None:
-        self._world, self._jobs, self._column = world, jobs, column
-        self._pool = world.ledger.index[jobs[0].spec.pool]
+    state: State
+    cluster: Cluster
+    usage: PoolUsage
+    queue: Queue
+    fit: Fit
+    jobs: list[Job]
+    column: int
+    view: NodeView
+
+    def __post_init__(self) -> None:
+        jobs, column = self.jobs, self.column
+        self._pool = self.usage.index[jobs[0].spec.pool]
         # A job that asks for neither resource costs a token amount, and is bound by its range alone.
         self._amounts = [_amount(job.spec, column) for job in jobs]
-        counts = [len(members(job)) + promised_to(job) for job in jobs]
-        mosts = [max(0, size_range(world.state, job)[1]) for job in jobs]
+        counts = [len(members(job)) + nominated_count(job) for job in jobs]
+        mosts = [max(0, size_range(self.state, job)[1]) for job in jobs]
         self.held, self._most = (sum(map(mul, sizes, self._amounts)) for sizes in (counts, mosts))
-        standing = world.ledger.standing(future=True)
-        allowed = max(0.0, standing.allowance[self._pool, ANY_WORK, column])
+        fair_share = self.usage.fair_share(future=True)
+        allowed = max(0.0, fair_share.headroom[self._pool, ANY_WORK, column])
         self._due = int(
-            min(
-                allowed, max(0, whole_entitlements(world.ledger)[self._pool, column] - standing.use[self._pool, column])
-            )
+            min(allowed, max(0, self.usage.whole_entitlements[self._pool, column] - fair_share.use[self._pool, column]))
         )
-        self._free = int(min(allowed, self._free_room(sight))) if self.held < self._most else 0
+        self._free = int(min(allowed, self._usable())) if self.held < self._most else 0
         self.unit = max(
             1, gcd(*self._amounts), min(DEVICE, (self.held + max(self._free, self._due)) // FINEST_DIVISION)
         )
@@ -61,7 +72,7 @@ class Budget:
         )
 
     def cost(self, job: Job) -> int:
-        return max(1, -(-_amount(job.spec, self._column) // self.unit))
+        return max(1, -(-_amount(job.spec, self.column) // self.unit))
 
     def with_leftovers(self) -> int:
         """In units: all that is free, once everyone else has had their turn."""
@@ -72,43 +83,44 @@ class Budget:
 
         The pool's other work goes before all but earlier jobs' minimums.
         """
-        tickets = [lane for lane in self._world.queue.of_pool.get(self._pool, {}).values() if not lane.first.job.pace]
-        rivals = [lane for lane in tickets if lane.want[self._column]]
-        ledger, column = self._world.ledger, self._column
-        owed = ledger.shares.entitled[self._pool, column] - ledger.standing(future=True).use[self._pool, column]
-        uncontested = self._free - ledger.tree.waiting[:, column].sum() + ledger.tree.waiting[self._pool, column]
+        others = [
+            job_class for job_class in self.queue.of_pool.get(self._pool, {}).values() if not job_class.first.job.pace
+        ]
+        rivals = [job_class for job_class in others if job_class.want[self.column]]
+        usage, column = self.usage, self.column
+        owed = usage.shares.entitled[self._pool, column] - usage.fair_share(future=True).use[self._pool, column]
+        uncontested = self._free - usage.tree.waiting[:, column].sum() + usage.tree.waiting[self._pool, column]
         extra = int(min(self._free, max(0, owed + ROUNDING, uncontested)))
         if rivals:
-            first = min((-lane.first.job.spec.priority, lane.first.job.id) for lane in rivals)
+            first = min((-job_class.first.job.spec.priority, job_class.first.job.id) for job_class in rivals)
             ahead = sum(
-                size_range(self._world.state, job)[0] * each
+                size_range(self.state, job)[0] * each
                 for job, each in self._each()
                 if not job.runs and (-job.spec.priority, job.id) < first
             )
-            extra = max(min(extra, ahead), extra - int(sum(lane.want[self._column] for lane in rivals)))
+            extra = max(min(extra, ahead), extra - int(sum(job_class.want[self.column] for job_class in rivals)))
         return self._units(extra)
 
     def entitled(self) -> int:
-        """What they would have once the pool's claims were met."""
+        """What they would have once the pool had its entitlement."""
         return self._units(self._due)
 
     def _each(self) -> Iterator[tuple[Job, int]]:
-        return zip(self._jobs, self._amounts, strict=True)
+        return zip(self.jobs, self._amounts, strict=True)
 
     def _units(self, extra: int) -> int:
         return self._units_held + max(0, min(extra, self._most - self.held)) // self.unit
 
-    def _free_room(self, sight: Sight) -> int:
+    def _usable(self) -> int:
         """On each node, the most that any of the jobs could use of what is free or being freed."""
-        fleet, fitter = self._world.fleet, self._world.fitter
-        now = self._world.now
+        cluster, fit = self.cluster, self.fit
+        now = self.state.cell.time
         # Of like jobs the shortest stands for all, since it may backfill the most.
-        jobs = sorted(self._jobs, key=lambda job: -latest_end(job, now)) if self._world.holders else self._jobs
+        jobs = sorted(self.jobs, key=lambda job: -latest_end(job, now)) if self.usage.top_jobs else self.jobs
         shapes = {(selector_of(job), *job.spec.groups[0].resources.items()): job for job in jobs}
-        usable = np.zeros(len(fleet), np.int64)
+        usable = np.zeros(len(cluster), np.int64)
         for job in shapes.values():
-            selector = fitter.selector(job)
-            need, caps = fleet.columns.held_by(job.spec, 0), np.minimum(fleet.labels.caps(selector), MANY >> 20)
-            room = fitter.room_by_node(need, caps, Sight(STOPPING, latest_end(job, now), sight.lifted))
-            usable = np.maximum(usable, room * need[self._column])
+            need, node_max = cluster.columns.held_by(job.spec, 0), np.minimum(fit.node_max(job), MANY >> 20)
+            fitting = cluster.count_by_node(need, node_max, NodeView(STOPPING, latest_end(job, now), self.view.ignored))
+            usable = np.maximum(usable, fitting * need[self.column])
         return int(usable.sum())

@@ -6,8 +6,8 @@ import pytest
 
 from paceline.events import decisions as d
 from paceline.events import inputs as i
-from paceline.processors.core import bursts
-from paceline.processors.core.queue import Queue
+from paceline.processors.core.allocate import bursts
+from paceline.processors.core.queue.pending import Queue
 from tests.support.bench import Bench
 from tests.support.workloads import random_tree
 

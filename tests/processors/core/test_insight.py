@@ -1,5 +1,5 @@
 from paceline.events import inputs as i
-from paceline.processors.core.insight import autoscaling, explain, pool_views
+from paceline.processors.core.explain import explain_live, pools_of, snapshot, unmet_demand
 from tests.support.bench import Bench
 from tests.support.invariants import stored
 
@@ -13,7 +13,7 @@ def test_explain_names_the_pool_the_nodes_and_the_hold():
     bench.submit(name="train", gang=True, instances=2, within="rack", resources={"gpu": 8})
     bench.wait(240)
     before = stored(bench.state)
-    assert explain(bench.state, bench.job("train")).lines[:4] == [
+    assert explain_live(snapshot(bench.state), bench.job("train")).lines[:4] == [
         "train has waited 4m for 2 x (8 gpu) in one rack.",
         "/default is entitled to 16 gpu and uses 1 gpu, so the pool is not the cause.",
         "Of 3 nodes: 1 has no gpu, 1 has less than 8 gpu free, 1 fits (gpu-1), with room for 1 of its 2.",
@@ -27,14 +27,15 @@ def test_explain_tells_of_a_limit_and_of_a_coming_claim():
     bench.pool(name="/small", limit={"cpu": 1})
     bench.submit(name="low", pool="/small", resources={"cpu": 1})
     bench.submit(name="high", pool="/small", priority=1, resources={"cpu": 1})
-    told = explain(bench.state, bench.job("high"))
+    told = explain_live(snapshot(bench.state), bench.job("high"))
     assert told.code == "pool_limit"
     assert told.lines[-1] == "It has a claim by priority that evicts low, in 30s."
     bench.wait(30)
     bench.confirm_stops("low")
     bench.wait(60)
     assert any(
-        line.startswith("1m ago it was evicted for high") for line in explain(bench.state, bench.job("low")).lines
+        line.startswith("1m ago it was evicted for high")
+        for line in explain_live(snapshot(bench.state), bench.job("low")).lines
     )
 
 
@@ -45,7 +46,7 @@ def test_pools_add_up_from_below():
     bench.round(
         *(bench.submission(name=name, pool=f"/org/{name}", instances=50, resources={"cpu": 1}) for name in "ab")
     )
-    got = {view.name: (view.entitlement, view.used, view.demand) for view in pool_views(bench.state)}
+    got = {view.name: (view.entitlement, view.used, view.demand) for view in pools_of(snapshot(bench.state))}
     assert got["/org"] == ({"cpu": 24}, {"cpu": 24}, {"cpu": 76})
     assert got["/org/a"] == ({"cpu": 19}, {"cpu": 19}, {"cpu": 31})
 
@@ -56,7 +57,7 @@ def test_an_autoscaler_sees_what_limits_allow_and_what_nobody_needs():
     bench.submit(name="many", pool="/ml", instances=50, resources={"gpu": 2})
     bench.submit(name="huge", resources={"cpu": 64})
     bench.round(bench.submission(name="logs", type="daemon"), i.Wake())
-    view = autoscaling(bench.state)
+    view = unmet_demand(snapshot(bench.state))
     assert [(each.jobs, each.instances, each.like) for each in view.demand] == [
         (["many"], 6, "gpu-0"),
         (["huge"], 1, None),

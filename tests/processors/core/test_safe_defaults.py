@@ -6,7 +6,7 @@ from paceline.events import decisions as d
 from paceline.events import inputs as i
 from paceline.events.manifests import parse_node, parse_settings
 from paceline.events.specs import HOUR, SECOND, NodeSpec
-from paceline.processors.core import insight
+from paceline.processors.core.explain import explain_live, snapshot
 from tests.support.bench import Bench
 from tests.support.invariants import stored
 
@@ -23,7 +23,7 @@ def configure(bench, **settings):
 
 
 def explained(bench, name):
-    return " ".join(insight.explain(bench.state, bench.job(name)).lines)
+    return " ".join(explain_live(snapshot(bench.state), bench.job(name)).lines)
 
 
 @pytest.mark.parametrize(

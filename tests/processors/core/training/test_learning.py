@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from paceline.events.decisions import Measurement
 from paceline.events.specs import MINUTE, SECOND, Training
-from paceline.processors.core.learning import DEFAULT_WORK, estimate, measure
+from paceline.processors.core.training.speed_model import DEFAULT_WORK, estimate, measure
 from paceline.projections.state import Pace
 
 UNHINTED = Training(max_instances=8)

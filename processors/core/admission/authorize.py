@@ -1,0 +1,119 @@
+"""Refuses a request that its principal may not make. What does not exist is left for admission to report."""
+
+from collections.abc import Callable
+from typing import Any
+
+from paceline.events import inputs as i
+from paceline.events.decisions import Volume
+from paceline.events.principals import Principal
+from paceline.events.specs import JobSpec
+from paceline.processors.core.admission import authorize_pools, rights
+from paceline.processors.core.admission.references import find_job, find_volumes
+from paceline.processors.core.admission.result import Refusal
+from paceline.processors.core.cache.round import Round
+from paceline.projections.state import Job, State
+
+
+def authorize(round_: Round, request: i.Request, who: Principal) -> None:
+    if who.role == "admin" or isinstance(request, i.BadRequest):
+        return
+    if who.role not in ("user", "open"):
+        raise Refusal("read_only", f"{who.name} has the role {who.role}, which changes nothing")
+    _RULES.get(type(request), _for_admins)(round_, request, who)
+
+
+def _for_admins(round_: Round, request: i.Request, who: Principal) -> None:
+    if who.role != "open":
+        raise Refusal("not_admin", f"only an admin may change nodes and settings, and {who.name} is a user")
+
+
+def _submit(round_: Round, request: i.SubmitJob, who: Principal) -> None:
+    state, spec = round_.state, request.spec
+    job = None if spec.generate_name else state.job_named(spec.pool, spec.name)
+    uid = job.uid if job else ""
+    if job:
+        _check_controls(state, who, job)
+    if spec.pool not in state.pools:
+        return
+    _check_may_submit(state, who, spec.pool, uid)
+    _check_owner(state, who, request.owner, spec.pool, uid)
+    _check_grants(state, who, spec, uid)
+    if job is None and spec.type == "stateful":
+        for volume in state.volumes.get((spec.pool, spec.name), {}).values():
+            _check_controls_volume(state, who, volume)
+
+
+def _change(
+    round_: Round, request: i.CancelJob | i.ScaleJob | i.SteerRollout | i.ReleaseInstance, who: Principal
+) -> None:
+    if isinstance(job := find_job(round_, request.job, who, request.owner), Job):
+        _check_controls(round_.state, who, job)
+        _check_owner(round_.state, who, request.owner, job.spec.pool, job.uid)
+        if _starts_work(request, job):
+            _check_may_submit(round_.state, who, job.spec.pool, job.uid)
+
+
+def _starts_work(request: i.Request, job: Job) -> bool:
+    """One who is no longer a submitter may still wind down their own jobs."""
+    if isinstance(request, i.ScaleJob):
+        return request.instances > job.instances
+    return isinstance(request, i.SteerRollout) and request.action != "pause"
+
+
+def _delete_volumes(round_: Round, request: i.DeleteVolumes, who: Principal) -> None:
+    for instance, volume in sorted(find_volumes(round_, request.job, who, request.owner).items()):
+        if request.instance in (None, instance):
+            _check_controls_volume(round_.state, who, volume)
+            _check_owner(round_.state, who, request.owner, volume.pool, "")
+
+
+def _check_controls(state: State, who: Principal, job: Job) -> None:
+    if not rights.controls(state, who, job.principal, job.spec.pool):
+        reason = f"{job.name} is a job of {job.principal}, and {who.name} does not manage {job.spec.pool}"
+        raise Refusal("not_yours", reason, job.uid)
+
+
+def _check_controls_volume(state: State, who: Principal, volume: Volume) -> None:
+    if not rights.controls(state, who, volume.principal, volume.pool):
+        reason = (
+            f"the volumes of {volume.name} belong to {volume.principal}, and {who.name} does not manage {volume.pool}"
+        )
+        raise Refusal("not_yours", reason)
+
+
+def _check_may_submit(state: State, who: Principal, pool: str, uid: str) -> None:
+    if not rights.may_submit(state, who, pool):
+        raise Refusal("not_submitter", f"{who.name} is not among the `submitters` or `managers` of {pool}", uid)
+
+
+def _check_owner(state: State, who: Principal, owner: str, pool: str, uid: str) -> None:
+    if not rights.may_act_for(state, who, owner, pool):
+        reason = f"{who.name} may not act for the owner {owner}: it is not among the `delegates` of {pool}"
+        raise Refusal("owner_not_allowed", reason, uid)
+
+
+def _check_grants(state: State, who: Principal, spec: JobSpec, uid: str) -> None:
+    """What reaches past a pool's share of the cluster: dedicated nodes, every node, and secrets."""
+    pool = spec.pool
+    if spec.tolerations and not rights.is_admin_in(state, who, pool):
+        granted = {key for each in rights.specs_over(state, pool) for key in each.tolerates}
+        if lacking := sorted(spec.tolerations.keys() - granted):
+            reason = f"jobs in {pool} may not tolerate {lacking[0]}. An admin can add it to the pool's `tolerates`"
+            raise Refusal("needs_grant", reason, uid)
+    if spec.type == "daemon" and not rights.manages(state, who, pool):
+        raise Refusal("not_manager", f"a daemon runs on every node, so only a manager of {pool} may submit one", uid)
+    if spec.secrets and who.name not in rights.submitters_of(state, pool) and not rights.manages(state, who, pool):
+        reason = f"the secrets of {pool} are for those whom its `submitters` list by name"
+        raise Refusal("needs_grant", reason, uid)
+
+
+_RULES: dict[type, Callable[[Round, Any, Principal], None]] = {
+    i.SubmitJob: _submit,
+    i.CancelJob: _change,
+    i.ScaleJob: _change,
+    i.SteerRollout: _change,
+    i.ReleaseInstance: _change,
+    i.DeleteVolumes: _delete_volumes,
+    i.SetPool: authorize_pools.set_pool,
+    i.DeletePool: authorize_pools.delete_pool,
+}

@@ -1,0 +1,216 @@
+"""Admission of jobs, and of changes to them."""
+
+from collections.abc import Sequence
+from itertools import count
+
+from msgspec.structs import replace
+
+from paceline.events import decisions as d
+from paceline.events.decisions import Reason
+from paceline.events.inputs import CancelJob, ScaleJob, SubmitJob
+from paceline.events.principals import ADMIN, RESERVED_NAMES, Principal
+from paceline.events.specs import JobSpec
+from paceline.processors.core.admission.differences import changed_job_keys
+from paceline.processors.core.admission.job_checks import check_holdings, check_limits, check_pool, check_volumes
+from paceline.processors.core.admission.pool_defaults import with_defaults
+from paceline.processors.core.admission.references import find_dependency, find_job, live_job
+from paceline.processors.core.admission.result import Grant, Refusal
+from paceline.processors.core.admission.rights import is_admin_in
+from paceline.processors.core.cache.round import Round
+from paceline.processors.core.jobs.disruption import outdated_runs
+from paceline.processors.core.lifecycle.jobs import (
+    dependency_failed,
+    end_job,
+    release_reservation,
+    restart_gang,
+    settle,
+    stop_runs,
+    unconfirmed_stop,
+)
+from paceline.projections.state import Job
+from paceline.projections.state.names import Reference
+from paceline.projections.state.recall import EndedJob
+
+FIXED_FOR_LIFE = ("type", "gang", "after", "revocable")
+
+
+def submit(round_: Round, request: SubmitJob, who: Principal) -> Grant:
+    spec, state = request.spec, round_.state
+    if spec.generate_name:
+        names = (f"{spec.name}{number}" for number in count(state.cell.next_job))
+        spec = replace(
+            spec,
+            name=next(name for name in names if name not in state.by_name and (spec.pool, name) not in state.volumes),
+            generate_name=False,
+        )
+    job = state.job_named(spec.pool, spec.name)
+    if (run_as := _run_as(round_, spec, who, job)) != spec.run_as:
+        spec = replace(spec, run_as=run_as)
+    if job:
+        return _update(round_, job, spec if spec.schedule else with_defaults(state, spec))
+    return granted(accept(round_, spec, who, request.owner or who.name, request.id), "created")
+
+
+def accept(
+    round_: Round,
+    spec: JobSpec,
+    who: Principal,
+    owner: str,
+    request: str,
+    parent: int | None = None,
+    replaces: Sequence[Job] = (),
+) -> Job:
+    """A schedule keeps its manifest as it is, and each copy gets the defaults of its own time."""
+    state, principal = round_.state, who.name
+    check_pool(round_, spec)
+    whole = with_defaults(state, spec)
+    check_limits(round_, whole, "")
+    check_holdings(round_, principal, "")
+    if spec.type == "stateful":
+        check_volumes(round_, spec, principal)
+    earlier = [find_dependency(round_, name, who, owner, spec.pool) for name in spec.after]
+    number = state.cell.next_job
+    round_.emit(
+        d.JobAccepted(
+            job=number,
+            spec=spec if spec.schedule else whole,
+            owner=owner,
+            principal=principal,
+            request=request,
+            after=list(dict.fromkeys(each.id for each in (*earlier, *replaces) if isinstance(each, Job))),
+            parent=parent,
+            lessons=_lessons(round_, spec, principal) if spec.training else [],
+        )
+    )
+    job = state.jobs[number]
+    for name, each in zip(spec.after, earlier, strict=True):
+        if isinstance(each, EndedJob) and each.state != "succeeded" and not job.end:
+            end_job(round_, job, "cancelled", dependency_failed(name, each.state))
+    return job
+
+
+def _lessons(round_: Round, spec: JobSpec, principal: str) -> list[d.Measurement]:
+    ended = round_.recall.ended_as(Reference("", spec.name, ""))
+    return next((each.lessons for each in reversed(ended) if each.principal == principal), [])
+
+
+def _run_as(round_: Round, spec: JobSpec, who: Principal, job: Job | None) -> str:
+    """Tasks have the rights of whoever wrote what they run, though an admin's edit gives a user's job no more."""
+    is_admin = is_admin_in(round_.state, who, spec.pool)
+    if job is None or (is_admin and who.name == job.principal):
+        return ADMIN.name if is_admin and who.name not in RESERVED_NAMES else ""
+    if is_admin or not _changes_in_what_runs(job.spec, spec):
+        return job.spec.run_as
+    return "" if who.name == job.principal else who.name
+
+
+def _changes_in_what_runs(old: JobSpec, new: JobSpec) -> list[str]:
+    def parts(spec: JobSpec) -> dict[str, object]:
+        probes = [probe.command if probe else () for probe in (spec.readiness, spec.liveness)]
+        return {
+            "command": [group.command for group in spec.groups],
+            "env": [spec.env, *(group.env for group in spec.groups)],
+            "probe command": probes,
+            **{key: getattr(spec, key) for key in ("image", "workdir", "secrets", "overrides")},
+        }
+
+    before, after = parts(old), parts(new)
+    return [key for key in before if before[key] != after[key]]
+
+
+def cancel(round_: Round, request: CancelJob, who: Principal) -> Grant:
+    job = find_job(round_, request.job, who, request.owner) or live_job(round_, request.job, who, request.owner)
+    if isinstance(job, EndedJob):
+        return Grant(job.uid.partition("@")[0], "unchanged", job.state, job.uid)
+    if job.ending:
+        return granted(job, "unchanged")
+    end_job(round_, job, "cancelled", Reason("cancelled", f"it was cancelled by {request.owner or who.name}"))
+    return granted(job, "cancelled")
+
+
+def scale(round_: Round, request: ScaleJob, who: Principal) -> Grant:
+    job = live_job(round_, request.job, who, request.owner)
+    check_not_ending(job)
+    if job.spec.schedule or job.spec.type == "daemon":
+        kind = (
+            "a schedule; apply it again to change its copies"
+            if job.spec.schedule
+            else "a daemon, with one instance a node"
+        )
+        raise Refusal("invalid", f"{job.name} cannot be scaled: it is {kind}", job.uid)
+    *fixed, last = job.spec.groups
+    others = sum(group.instances for group in fixed)
+    if request.instances < others + (job.rollout is None):
+        reason = f"{job.name} cannot have fewer instances than {others + (job.rollout is None)}; to stop it, cancel it"
+        raise Refusal("too_few_instances", reason, job.uid)
+    scaled = replace(job.spec, groups=(*fixed, replace(last, instances=request.instances - others)))
+    if scaled.training:
+        pinned = replace(scaled.training, min_instances=request.instances, max_instances=request.instances)
+        scaled = replace(scaled, training=pinned)
+    if request.instances > job.instances:  # its pool may have gained a limit since it was applied
+        scaled = replace(scaled, groups=with_defaults(round_.state, scaled).groups)
+    if scaled.training or any(
+        new.resources != old.resources for new, old in zip(scaled.groups, job.spec.groups, strict=True)
+    ):
+        return granted(job, "scaled" if _update(round_, job, scaled).change == "updated" else "unchanged")
+    if request.instances == job.instances:
+        return granted(job, "unchanged")
+    check_limits(round_, scaled, job.uid)
+    _resize(round_, job, request.instances)
+    return granted(job, "scaled")
+
+
+def granted(job: Job, change: str) -> Grant:
+    return Grant(job.name, change, job.state, job.uid)
+
+
+def check_not_ending(job: Job) -> None:
+    if job.ending:
+        hint = unconfirmed_stop(job) or "Try again once it has ended"
+        raise Refusal("job_ending", f"{job.name} is stopping. {hint.rstrip('.')}", job.uid)
+
+
+def _update(round_: Round, job: Job, spec: JobSpec) -> Grant:
+    check_not_ending(job)
+    old = job.spec
+    resized = spec.has_own_size and spec.instances != job.instances
+    if spec == old and not resized:
+        return granted(job, "unchanged")
+    if not (job.rollout or old.schedule) and (others := _changes_in_what_runs(old, spec)):
+        reason = f"a live job in {old.pool} is called {job.name}, and has another {' and '.join(others)}"
+        raise Refusal("name_taken", f"{reason}. Wait for its end, cancel it, or use `generate_name`", job.uid)
+    fixed = [key for key in FIXED_FOR_LIFE if getattr(spec, key) != getattr(old, key)]
+    if _layout(spec) != _layout(old):
+        fixed.append("groups (but for the size of the last)")
+    if (spec.schedule is None) != (old.schedule is None):
+        fixed.append("whether it has a schedule")
+    if fixed:
+        reason = f"{', '.join(fixed)} cannot change while {job.name} lives. Cancel it first, or use another name"
+        raise Refusal("fixed_field", reason, job.uid)
+    check_limits(round_, with_defaults(round_.state, spec), job.uid)
+    check_holdings(round_, job.principal, job.uid)
+    changes = changed_job_keys(old, spec)
+    changes += ["instances"] * (resized and "instances" not in changes)
+    release_reservation(round_, job)
+    if spec != old:
+        round_.emit(d.JobUpdated(job=job.id, version=job.newest_version + 1, spec=spec))
+    if job.pace:
+        stop_runs(round_, job, outdated_runs(job), "stopped", Reason("update", f"version {job.version} replaces it"))
+    if resized:
+        _resize(round_, job, spec.instances)
+    return granted(job, "updated")._replace(changes=changes)
+
+
+def _layout(spec: JobSpec) -> tuple[object, ...]:
+    return *((group.name, group.instances) for group in spec.groups[:-1]), spec.groups[-1].name
+
+
+def _resize(round_: Round, job: Job, instances: int) -> None:
+    reason = Reason("scaled", f"its job was scaled from {job.instances} to {instances} instances")
+    release_reservation(round_, job)
+    round_.emit(d.JobScaled(job=job.id, instances=instances))
+    if job.spec.gang:
+        restart_gang(round_, job, reason)
+    else:
+        stop_runs(round_, job, [run for run in job.runs.values() if run.instance >= instances], "stopped", reason)
+    settle(round_, job)

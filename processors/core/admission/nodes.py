@@ -1,0 +1,44 @@
+"""Requests about nodes."""
+
+from paceline.events import decisions as d
+from paceline.events.inputs import DrainNode, RemoveNode, UndrainNode
+from paceline.events.principals import Principal
+from paceline.processors.core.admission.result import Grant, Refusal, did_you_mean
+from paceline.processors.core.cache.round import Round
+from paceline.processors.core.lifecycle.nodes import give_up_on, release_reservations_on, runs_on
+from paceline.projections.state import Node
+
+
+def drain(round_: Round, request: DrainNode, who: Principal) -> Grant:
+    node, deadline = _node(round_, request.node), round_.now + request.notice
+    if node.reclaimed and node.drain_deadline is not None:  # the machine goes then, whatever anyone asks
+        deadline = min(deadline, node.drain_deadline)
+    release_reservations_on(round_, {request.node})
+    round_.emit(d.NodeDraining(node=request.node, deadline=deadline, reclaim=request.reclaim or node.reclaimed))
+    return Grant(request.node, "updated")
+
+
+def undrain(round_: Round, request: UndrainNode, who: Principal) -> Grant:
+    if _node(round_, request.node).drain_deadline is None:
+        return Grant(request.node, "unchanged")
+    round_.emit(d.NodeDraining(node=request.node, deadline=None))
+    return Grant(request.node, "updated")
+
+
+def remove(round_: Round, request: RemoveNode, who: Principal) -> Grant:
+    node, name = _node(round_, request.node), request.node
+    if node.up:
+        raise Refusal("node_is_up", f"{name} is still heard from. Drain it, stop its agent, and wait until it is lost")
+    if node.volumes:
+        volume = node.volumes[0]
+        reason = f"{name} has the volume of instance {volume.instance} of {volume.name}. Release or delete that first"
+        raise Refusal("node_has_volumes", reason)
+    give_up_on(round_, runs_on(round_, name))
+    round_.emit(d.NodeRemoved(node=name))
+    return Grant(name, "deleted")
+
+
+def _node(round_: Round, name: str) -> Node:
+    if name not in round_.state.nodes:
+        raise Refusal("unknown_node", f"there is no node {name}.{did_you_mean(name, round_.state.nodes)}")
+    return round_.state.nodes[name]

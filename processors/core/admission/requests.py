@@ -1,0 +1,89 @@
+"""Gives each request its one answer."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from msgspec.structs import asdict, replace
+
+from paceline.events import decisions as d
+from paceline.events import inputs as i
+from paceline.events.manifests.writing import settings_manifest
+from paceline.events.principals import Principal, Role
+from paceline.processors.core.admission import jobs, nodes, pools, services
+from paceline.processors.core.admission.authorize import authorize
+from paceline.processors.core.admission.differences import changed_values
+from paceline.processors.core.admission.result import Grant, Refusal
+from paceline.processors.core.cache.round import Round
+from paceline.projections.state.names import parse_reference
+from paceline.projections.state.recall import REQUEST_MEMORY
+
+Kind = Literal["job", "pool", "node", "volume", "settings", "unknown"]
+
+
+def _configure(round_: Round, request: i.Configure, who: Principal) -> Grant:
+    old = round_.state.cell.settings
+    new = replace(old, **{key: value for key, value in asdict(request.change).items() if value is not None})
+    if new.node_timeout < 2 * new.heartbeat_interval:
+        raise Refusal("invalid", "node_timeout must be at least twice heartbeat_interval, or live nodes would be lost")
+    if new != old:
+        round_.emit(d.SettingsChanged(settings=new))
+    changes = changed_values(settings_manifest(old), settings_manifest(new))
+    return Grant("", "updated" if changes else "unchanged", changes=changes)
+
+
+def _refuse(round_: Round, request: i.BadRequest, who: Principal) -> Grant:
+    own = [each.uid for each in round_.state.namesakes(parse_reference(request.job).name) if each.principal == who.name]
+    raise Refusal(request.code, request.reason, own[0] if len(own) == 1 else "")
+
+
+HANDLERS: dict[type, tuple[str, Kind, Callable[[Round, Any, Principal], Grant]]] = {
+    i.SubmitJob: ("apply", "job", jobs.submit),
+    i.CancelJob: ("cancel", "job", jobs.cancel),
+    i.ScaleJob: ("scale", "job", jobs.scale),
+    i.SteerRollout: ("rollout", "job", services.steer_rollout),
+    i.ReleaseInstance: ("release", "job", services.release_instance),
+    i.DeleteVolumes: ("delete_volume", "volume", services.delete_volumes),
+    i.DrainNode: ("drain", "node", nodes.drain),
+    i.UndrainNode: ("undrain", "node", nodes.undrain),
+    i.RemoveNode: ("delete_node", "node", nodes.remove),
+    i.SetPool: ("apply", "pool", pools.set_pool),
+    i.DeletePool: ("delete_pool", "pool", pools.delete_pool),
+    i.Configure: ("configure", "settings", _configure),
+    i.BadRequest: ("unknown", "unknown", _refuse),
+}
+
+
+def admit(round_: Round, request: i.Request, principal: str, role: Role) -> None:
+    first = round_.recall.answers.get((principal, request.id))
+    if first and round_.now - first.time > REQUEST_MEMORY:
+        first = None
+    if first and first.answer.digest == request.digest:
+        round_.emit(replace(first.answer, first_seq=first.seq))
+        return
+    action, kind, handle = HANDLERS[type(request)]
+    if isinstance(request, i.BadRequest) and request.job:
+        action, kind = "apply", "job"
+    answer = d.Answered(
+        request=request.id, principal=principal, digest=request.digest, action=action, kind=kind, state="rejected"
+    )
+    try:
+        if first:
+            raise Refusal("id_reused", f"the id {request.id} was used for another request, in entry {first.seq}")
+        authorize(round_, request, who := Principal(principal, role))
+        answer = replace(answer, **handle(round_, request, who)._asdict())
+    except Refusal as refusal:
+        answer = replace(answer, name=_subject(request), uid=refusal.uid, code=refusal.code, reason=refusal.reason)
+        if isinstance(request, i.BadRequest) and not first:
+            answer = replace(answer, summary=request.summary)
+    round_.emit(answer)
+    round_.recall.note_answer(answer, round_.state.cell.seq, round_.now)
+
+
+def _subject(request: i.Request) -> str:
+    if isinstance(request, i.SubmitJob | i.SetPool):
+        return request.spec.name
+    return str(
+        parse_reference(getattr(request, "job", "")).name
+        or getattr(request, "pool", "")
+        or getattr(request, "node", "")
+    )

@@ -1,0 +1,324 @@
+"""The indexes that let a round cost what changed rather than what exists. All can be built again from the state."""
+
+from collections.abc import Collection, Iterable
+
+from paceline.events import decisions as d
+from paceline.events.incidents import ClockFollowed
+from paceline.processors.core.base.arrays import NEVER, NOBODY, Floats
+from paceline.processors.core.base.changes import ChangeLog, Freed
+from paceline.processors.core.base.resources import Columns
+from paceline.processors.core.base.timers import Timers
+from paceline.processors.core.base.trial import Trial
+from paceline.processors.core.cache.demand import Demand
+from paceline.processors.core.cache.enqueue import Enqueuer
+from paceline.processors.core.cache.index import JobIndex
+from paceline.processors.core.cache.job_rows import JobRow
+from paceline.processors.core.cache.memory import Memory
+from paceline.processors.core.cluster.nodes import Cluster
+from paceline.processors.core.cluster.slack import Slack
+from paceline.processors.core.fit.filters import selector_of
+from paceline.processors.core.fit.search import Fit
+from paceline.processors.core.jobs.asks import meant, pinned_nodes
+from paceline.processors.core.jobs.deadlines import next_deadline
+from paceline.processors.core.jobs.transitions import check_transition
+from paceline.processors.core.queue.pending import Queue
+from paceline.processors.core.quota.usage import PoolUsage
+from paceline.projections.evolve import evolve
+from paceline.projections.state import Job, Node, State
+from paceline.projections.state.names import parse_reference
+
+SPARE_FEASIBILITY_KEYS = 1000
+BY_POLICY = ("resize", "migration")
+WORKLOAD_CHANGES = {d.JobAccepted, d.JobEnded, d.JobScaled, d.JobUpdated, d.NodesJoined, d.NodesLost, d.PoolSet}
+
+
+class Cache:
+    """It is empty until `load`, so that readers of the change log can follow it first."""
+
+    def __init__(self, state: State, memory: Memory) -> None:
+        self.state, self.memory = state, memory
+        self.changes = ChangeLog()
+        self.index = JobIndex(state)
+        self.cluster = Cluster(Columns(_resource_names(state)))
+        self.slack = Slack(state, self.cluster)
+        self.usage = PoolUsage(state.pools, self.index.pools, self.cluster)
+        self.fit = Fit(state, self.cluster, memory.shapes)
+        self.queue = Queue(self.usage, memory.queue, len(self.cluster.columns))
+        self.job_rows: dict[int, JobRow] = {}
+        self.timers, self.node_timers = Timers(), Timers()
+        self.outgrown = False  # it lacks a resource's column, is mostly removed nodes, or has times from a wrong clock
+        self._enqueuer = Enqueuer(state, self.cluster, self.usage, self.fit, self.queue)
+        self._demand = Demand(self.usage, self.queue, self.changes)
+        self._stale: dict[int, JobRow] = {}  # in the order in which they changed, which sets the pools' turns
+        self._changed_nodes, self._changed_pools = self.changes.nodes.follow(), self.changes.pools.follow()
+
+    def load(self) -> None:
+        """Take in the whole state, as if all of it had just changed."""
+        state, cluster = self.state, self.cluster
+        cluster.grow_to(len(state.nodes), 2 * len(state.runs))  # rows that are never used take no memory
+        self.memory.queue.add_pools(len(self.usage.pools))
+        self._set_nodes(list(state.nodes))
+        for job in state.jobs.values():
+            row = self._add_job(job)
+            row.add_runs(job.runs.values(), cluster, self.usage)
+            if stopping := [run for run in job.runs.values() if run.stop]:
+                row.mark_stopping(stopping, cluster)
+            self.slack.count(job, job.runs.values(), 1)
+            if job.kept:
+                self._reserve(row)
+
+    def apply(self, decision: d.Decision) -> None:
+        """Fold a decision into the state and the node arrays. `update` does the rest."""
+        row = self.job_rows.get(getattr(decision, "job", 0))
+        if row:
+            check_transition(row.job, decision)
+            self._stale[row.job.id] = row
+            self._before(row, decision)
+            evolve(self.state, decision)
+            self._after(row, decision)
+        else:
+            evolve(self.state, decision)
+            if not isinstance(decision, d.Answered):
+                self._after_other(decision)
+        if type(decision) in WORKLOAD_CHANGES:
+            self.changes.workload.record(None)
+
+    def update(self, but_for: Collection[Job] = ()) -> None:
+        """Bring the pools' usage, the queue and the timers up to date with every decision so far."""
+        aside = {job.id: self._stale.pop(job.id) for job in but_for}
+        if self._changed_pools.read():
+            self._configure_pools()
+        nodes_changed = bool(self._changed_nodes.read())
+        if nodes_changed or len(self._enqueuer.feasibility) > 2 * len(self.job_rows) + SPARE_FEASIBILITY_KEYS:
+            self._review_feasibility(nodes_changed)
+        stale, self._stale = self._stale, aside
+        for row in stale.values():
+            self._update_job(row)
+
+    def refresh(self) -> None:
+        """Work out the entitlements again, if anything has changed. They stay fixed during a phase."""
+        self._demand.entitle()
+
+    def new_jobs(self) -> list[Job]:
+        """Those accepted since the last `update`, oldest first."""
+        return [row.job for row in self._stale.values() if row.charged is None]
+
+    def take_due_jobs(self) -> list[Job]:
+        due = [self.job_rows[job] for job in self.timers.take_due(self.state.cell.time)]
+        self._stale.update((row.job.id, row) for row in due)
+        return [row.job for row in due]
+
+    def take_due_nodes(self) -> list[Node]:
+        due = [self.state.nodes[self.cluster.names[row]] for row in self.node_timers.take_due(self.state.cell.time)]
+        for node in due:
+            self._set_node_timer(node)
+        return due
+
+    def suppose_released(self, trial: Trial, job: Job) -> None:
+        """The job's nomination takes neither resources nor quota."""
+        row = self._stale[job.id] = self.job_rows[job.id]
+        row.release(self.cluster, self.usage)
+        trial.callback(self._reserve_again, row)
+        self.update()
+
+    def _reserve_again(self, row: JobRow) -> None:
+        row.reserve(self.cluster, self.usage)
+        self._touch([row.job])
+        self.update()
+
+    def _touch(self, jobs: Iterable[Job]) -> None:
+        self._stale.update((job.id, self.job_rows[job.id]) for job in jobs if job.id in self.job_rows)
+
+    def _before(self, row: JobRow, decision: d.Decision) -> None:
+        """Take out what the decision is about to remove from the state."""
+        job, cluster, changes = row.job, self.cluster, self.changes
+        if job.pace and _upsets_training(decision, job):
+            changes.training.record(job.spec.pool)
+        match decision:
+            case d.RunsEnded():
+                runs = list(map(job.runs.__getitem__, decision.runs))
+                by_policy = decision.reason is not None and decision.reason.code in BY_POLICY
+                changes.freed.record(Freed([cluster.index[run.node] for run in runs], idle=not by_policy))
+                if decision.outcome == "succeeded":
+                    changes.workload.record(None)
+                row.remove_runs(runs, cluster)
+                self.slack.count(job, runs, -1)
+                self._touch_neighbours(job)
+            case d.RunsStopping():
+                runs = [run for run in map(job.runs.__getitem__, decision.runs) if not run.stop]
+                changes.freed.record(Freed([cluster.index[run.node] for run in runs]))
+                row.mark_stopping(runs, cluster)
+            case d.RoomKept() | d.RoomReleased() if row.reserved:
+                changes.freed.record(Freed(row.reserved.nodes.tolist(), idle=not job.pace))
+                row.release(cluster, self.usage)
+                del self.index.reserving[job.id]
+            case d.JobUpdated() | d.JobEnded() | d.JobReleased():
+                self._watch(job, False)
+                self.index.remove(job)
+                self._touch_neighbours(job)
+
+    def _after(self, row: JobRow, decision: d.Decision) -> None:
+        job = row.job
+        match decision:
+            case d.RunsPlaced():
+                runs = list(map(job.runs.__getitem__, range(decision.first_run, self.state.cell.next_run)))
+                row.add_runs(runs, self.cluster, self.usage)
+                self.slack.count(job, runs, 1)
+                self._touch_neighbours(job)
+            case d.RoomKept():
+                self._reserve(row)
+            case d.JobUpdated() | d.JobReleased():
+                self.cluster.tables.runs["priority"][self.cluster.slots(job.runs)] = job.spec.priority
+                self._index_job(job)
+
+    def _after_other(self, decision: d.Decision) -> None:
+        state = self.state
+        match decision:
+            case d.JobAccepted():
+                self._touch_neighbours(self._add_job(state.jobs[decision.job]).job)
+            case d.UsageChanged():
+                self.slack.remeasure(decision.nodes)
+                self.changes.measured.record(None)
+            case d.NodesJoined():
+                self._set_nodes([spec.name for spec in decision.nodes])
+            case d.NodesLost():
+                self._set_nodes(decision.nodes)
+            case d.NodeDraining():
+                self._set_nodes([decision.node])
+            case d.NodeRemoved():
+                self.node_timers.set(self.cluster.index[decision.node], NEVER)
+                self.index.draining.pop(decision.node, None)
+                self.cluster.remove_node(decision.node)
+                self.outgrown = len(self.cluster) > 2 * len(state.nodes)
+            case d.VolumesCreated():
+                self.index.holdings.count_volumes(decision.volumes, 1)
+            case d.VolumesDeleted():
+                self.index.holdings.count_volumes(decision.volumes, -1)
+                self._touch(filter(None, (state.job_named(each.pool, each.name) for each in decision.volumes)))
+            case d.PoolSet():
+                self.index.pools.add(decision.spec.name)
+                self.fit.selectors.models_asked |= bool(decision.spec.gpu_models)
+                self.changes.pools.record(None)
+            case d.PoolDeleted():
+                self.index.pools.remove(decision.pool)
+                self.changes.pools.record(None)
+            case d.SettingsChanged():
+                self._stale |= self.job_rows  # a pause changes their deadlines, and why they wait
+                self.changes.pools.record(None)
+            case ClockFollowed():
+                self.outgrown = True
+
+    def _add_job(self, job: Job) -> JobRow:
+        row = self.job_rows[job.id] = self._stale[job.id] = JobRow(job)
+        self.memory.shapes.note(job.spec, self.cluster.columns, self.fit.selectors.bit(selector_of(job)))
+        self._index_job(job)
+        return row
+
+    def _index_job(self, job: Job) -> None:
+        self.index.add(job)
+        self._watch(job, True)
+        if job.pace:
+            self.changes.training.record(job.spec.pool)
+
+    def _reserve(self, row: JobRow) -> None:
+        row.reserve(self.cluster, self.usage)
+        self.index.reserving[row.job.id] = row.job
+
+    def _watch(self, job: Job, watching: bool) -> None:
+        """Note the names in the job's affinity rules. Jobs of those names can no longer share a scheduling class."""
+        watchers, rules = self.fit.watchers, job.spec.affinity + job.spec.anti_affinity
+        for name in dict.fromkeys([parse_reference(rule.job).name for rule in rules]) if rules else ():
+            (watchers[name].add if watching else watchers[name].discard)(job.id)
+            if not watchers[name]:
+                del watchers[name]
+            self._touch(self.state.by_name.get(name, {}).values())
+
+    def _touch_neighbours(self, job: Job) -> None:
+        """Jobs that must be near or away from this one may now have other nodes to choose from."""
+        if self.fit.watchers:
+            self._touch(map(self.state.jobs.__getitem__, sorted(self.fit.watchers.get(job.name, ()))))
+            self._touch(other for rule in job.spec.anti_affinity for other in meant(self.state, job, rule))
+
+    def _set_nodes(self, names: list[str]) -> None:
+        nodes, cluster = [self.state.nodes[name] for name in names], self.cluster
+        self.outgrown = not all(cluster.columns.cover(node.spec.resources) for node in nodes)
+        for node in nodes:
+            cluster.set_node(node)
+            self._set_node_timer(node)
+            self.changes.nodes.record(node.spec.name)
+            if node.drain_deadline is None:
+                self.index.draining.pop(node.spec.name, None)
+            else:
+                self.index.draining[node.spec.name] = None
+        self.slack.remeasure(names)
+        self._touch(self.index.pinned.values())  # why each waits depends on its nodes
+        self.changes.freed.record(Freed([cluster.index[node.spec.name] for node in nodes if node.is_open], idle=True))
+
+    def _set_node_timer(self, node: Node) -> None:
+        drain = node.drain_deadline if (node.drain_deadline or 0) > self.state.cell.time else None
+        self.node_timers.set(self.cluster.index[node.spec.name], min(node.written_off_at or NEVER, drain or NEVER))
+
+    def _configure_pools(self) -> None:
+        self.usage.configure()
+        self.memory.queue.add_pools(len(self.usage.pools))
+        self.changes.freed.record(Freed(()))
+        for pool in self.index.training:
+            self.changes.training.record(pool)
+        for number, row in self.job_rows.items():
+            if row.charged is not None and row.pool in self.state.pools:
+                self.usage.charge_limits(row.pool, row.job.owner, row.charged, number in self.usage.active)
+            if row.entries or row.feasibility_keys or row.job.spec.type == "daemon":
+                self._enqueuer.dequeue(row)
+                self._stale[number] = row
+
+    def _review_feasibility(self, nodes_changed: bool) -> None:
+        feasibility, rows = self._enqueuer.feasibility, [row for row in self.job_rows.values() if row.feasibility_keys]
+        feasibility.keep_only({key for row in rows for key in row.feasibility_keys})
+        if nodes_changed:
+            changed = feasibility.measure_again()
+            self._touch(
+                r.job for r in rows if not (changed.isdisjoint(r.feasibility_keys) and self.fit.is_plain(r.job))
+            )
+
+    def _update_job(self, row: JobRow) -> None:
+        job = row.job
+        self.changes.jobs.record(job)
+        self.index.update(job)
+        if job.rollout and (released := row.keep_pinned_nodes(pinned_nodes(self.state, job), self.cluster)):
+            self.changes.freed.record(Freed(released))
+        if job.end:
+            self._enqueuer.dequeue(row)
+            if row.charged is not None:
+                self._charge(row, None)
+            del self.job_rows[job.id]
+            self.timers.set(job.id, NEVER)
+            return
+        self._charge(row, self._enqueuer.enqueue(row))
+        if row.reserved and row.reserved.event.kind == "hold":
+            groups, pool = row.reserved.event.groups, self.usage.index[row.pool]
+            own = [each.job_class.index for each in row.entries if each.ask.whole or each.ask.parts[0].group in groups]
+            self.usage.pools["top_class"][pool] = own[0] if own else NOBODY
+            if not own:
+                self.memory.queue.review_backfill(pool)
+        self.timers.set(job.id, next_deadline(job, self.state, bool(row.entries)))
+
+    def _charge(self, row: JobRow, waiting: Floats | None) -> None:
+        if row.charge(waiting, self.cluster.columns, self.usage):
+            self.queue.wake_limited(self.usage.limiting_pools(row.pool)[-1].name)
+
+
+def _resource_names(state: State) -> set[str]:
+    names = {name for node in state.nodes.values() for name in node.spec.resources}
+    for job in state.jobs.values():
+        if job.runs or job.kept:
+            names.update(name for spec in job.specs.values() for group in spec.groups for name in group.resources)
+    return names
+
+
+def _upsets_training(decision: d.Decision, job: Job) -> bool:
+    """Whether a pool's policy must run again. It need not for what it decided itself."""
+    if isinstance(decision, d.RunsEnded):
+        return not all(job.runs[run].stop for run in decision.runs)
+    if isinstance(decision, d.RunsStopping):
+        return decision.reason.code not in BY_POLICY
+    return isinstance(decision, d.JobEnding | d.JobEnded | d.QueueChanged | d.InstancesRequeued)

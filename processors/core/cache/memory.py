@@ -1,0 +1,30 @@
+"""All that sways decisions and is not in the journal. It starts empty at each epoch marker, in a replay too."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from paceline.processors.core.base.arrays import Ints
+from paceline.processors.core.fit.shape_mix import ShapeMix
+from paceline.processors.core.queue.memory import QueueMemory
+
+
+class Preemptions(NamedTuple):
+    """How many instances a job has lately preempted for, when last, and the count of workload changes then."""
+
+    instances: int
+    latest: int
+    workload: int
+
+
+@dataclass
+class Memory:
+    shapes: ShapeMix = field(default_factory=ShapeMix)
+    queue: QueueMemory = field(default_factory=QueueMemory)
+    backfill_reviews: int = 0  # counts the passes that reviewed one pool of many, to take them in turn
+    cool_downs: dict[int, int] = field(default_factory=dict)  # by node row, after a backfill reservation lapsed there
+    preemptions: dict[int, Preemptions] = field(default_factory=dict)  # by job
+    next_sweep: int = 0  # of preemption attempts
+    pinned_waiting: tuple[Ints, Ints] | None = None  # nodes and needs kept for instances that wait for their own node
+    divisions: dict[tuple[str, int], tuple[int, int]] = field(default_factory=dict)  # units last had and entitled to
+    cramped: set[tuple[str, int]] = field(default_factory=set)  # the divisions that freed resources might change
+    paused_training: dict[int, str] = field(default_factory=dict)  # jobs that their policy paused, with their pools

@@ -1,0 +1,52 @@
+"""What a phase sees of the round, and the one way in which it changes anything."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from paceline.events import decisions as d
+from paceline.processors.core.base.trial import Trial
+from paceline.processors.core.cache.cache import Cache
+from paceline.projections.evolve import begin_round
+from paceline.projections.state import Job, State
+from paceline.projections.state.recall import Recall
+
+
+class Round:
+    """When `emit` returns, the state and the whole cache reflect the decision."""
+
+    def __init__(self, state: State, rebuild: Callable[[], None]) -> None:
+        self.state, self._rebuild = state, rebuild
+        self.recall = Recall()
+        self.decisions: list[d.Decision] = []
+        self._batches = 0
+
+    @property
+    def now(self) -> int:
+        return self.state.cell.time
+
+    def use(self, cache: Cache) -> None:
+        self._cache, self.index, self.changes = cache, cache.index, cache.changes
+
+    def begin(self, seq: int, now: int, recall: Recall) -> None:
+        begin_round(self.state, seq, now)
+        self.recall, self.decisions = recall, []
+
+    def emit(self, decision: d.Decision) -> None:
+        self.decisions.append(decision)
+        self._cache.apply(decision)
+        if self._cache.outgrown:
+            self._rebuild()
+        if not self._batches:
+            self._cache.update()
+
+    def suppose_released(self, trial: Trial, job: Job) -> None:
+        self._cache.suppose_released(trial, job)
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Update the pools' usage and the queue once, when the block ends. Do not read them inside it."""
+        self._batches += 1
+        yield
+        self._batches -= 1
+        if not self._batches:
+            self._cache.update()

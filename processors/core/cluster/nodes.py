@@ -1,0 +1,212 @@
+"""The nodes, the runs on them and the resources that are reserved there, as arrays."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from paceline.events.specs import DEVICE, TASK_SLOTS
+from paceline.processors.core.base.arrays import (
+    DEVICE_SLOTS,
+    GPU,
+    NEVER,
+    NOBODY,
+    NODE,
+    RUN,
+    STOPPING,
+    TASKS,
+    Ints,
+    NodeView,
+    Records,
+    Tables,
+    grown,
+)
+from paceline.processors.core.base.resources import Columns
+from paceline.processors.core.base.trial import Trial
+from paceline.processors.core.cluster import free_kernels, run_kernels
+from paceline.processors.core.cluster.labels import Labels
+from paceline.projections.state import Node, Run
+
+
+class RunTerms(NamedTuple):
+    pool: int
+    ends: int
+    started: int
+    priority: int
+    evictable: int
+
+
+class FreedNodes(NamedTuple):
+    """The nodes on which resources may have been freed since the queue was last served, and what is free there."""
+
+    nodes: Records
+    free: Ints
+
+
+class Cluster:
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        self.labels = Labels()
+        self.names: list[str] = []
+        self.index: dict[str, int] = {}
+        self.capacity = np.zeros(len(columns))  # of all open nodes; floats, as the sum can pass 63 bits
+        self.largest = [1] * len(columns)  # the most of each resource that any node has
+        self.scale = np.ones(len(columns))
+        self.widest = 0  # the most GPUs that any node has
+        blank = np.zeros((0, len(columns)), np.int64)
+        self.tables = Tables(
+            np.zeros(0, NODE),
+            *(blank.copy(), blank.copy(), blank.copy(), blank.copy()),
+            np.zeros((0, DEVICE_SLOTS), np.int32),
+            np.zeros(0, RUN),
+            blank,
+            np.zeros((free_kernels.SCRATCH_ROWS, max(DEVICE_SLOTS, len(columns))), np.int64),
+        )
+        self._closed: set[int] = set()
+        self._failed: dict[int, list[int]] = {}  # withdrawn devices, by node
+        self._slot_of: dict[int, int] = {}
+        self._spare_slots: list[int] = []
+        self._slots_used = 0
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def nodes(self) -> Records:
+        return self.tables.nodes[: len(self.names)]
+
+    @property
+    def runs(self) -> Records:
+        """Every slot that was ever used. A spare one has no node, and ends NEVER."""
+        return self.tables.runs[: self._slots_used]
+
+    def indexes(self, names: Iterable[str]) -> Ints:
+        return np.array(list(map(self.index.__getitem__, names)), np.int64)
+
+    def grow_to(self, nodes: int, runs: int) -> None:
+        """Have rows for this many in all. Growing step by step would copy the tables again and again."""
+        t = self.tables
+        if nodes > len(t.nodes):
+            fields = ("nodes", "capacity", "free", "nominated", "backfill", "devices")
+            self.tables = t = t._replace(**{field: grown(getattr(t, field), nodes) for field in fields})
+        if runs > len(t.runs):
+            self.tables = t._replace(runs=grown(t.runs, runs), holding=grown(t.holding, runs))
+
+    def set_node(self, node: Node) -> None:
+        spec = node.spec
+        row = self.index[spec.name] if spec.name in self.index else self._add_node(spec.name)
+        t = self.tables
+        capacity = np.array(self.columns.amounts(spec.resources | {TASK_SLOTS: spec.task_slots}), np.int64)
+        gpus = capacity[GPU] // DEVICE
+        failed = [device for device in sorted(set(spec.failed_gpus)) if 0 <= device < gpus]
+        capacity[GPU] -= len(failed) * DEVICE
+        if failed or row in self._failed:
+            t.devices[row, self._failed.pop(row, [])] += DEVICE
+            t.devices[row, failed] -= DEVICE
+            self._failed[row] = failed
+        self._resize(row, capacity, gpus, node.is_open)
+        self.labels.set_node(row, node)
+
+    def remove_node(self, name: str) -> None:
+        """Its row stays, closed and with no resources."""
+        self._resize(self.index.pop(name), np.zeros(len(self.columns), np.int64), 0, False)
+
+    def use_on_closed_nodes(self, stopping: bool = True) -> Ints | int:
+        if not self._closed:
+            return 0
+        closed = np.fromiter(self._closed, np.int64, len(self._closed))
+        use: Ints = (self.tables.capacity[closed] - self.tables.free[closed]).sum(axis=0)
+        if not stopping:
+            leaving = np.flatnonzero((self.runs["ends"] == STOPPING) & np.isin(self.runs["node"], closed))
+            use -= self.tables.holding[leaving].sum(axis=0)
+        return use
+
+    def add_runs(self, runs: Sequence[Run], need: Ints, terms: RunTerms) -> None:
+        ids, slots, index = [run.id for run in runs], self._take_slots(len(runs)), self.index
+        self._slot_of.update(zip(ids, slots, strict=True))
+        rows = np.array([slots, ids, [index[run.node] for run in runs], [run.gpus for run in runs]], np.int64)
+        run_kernels.add_runs(self.tables, rows, need, tuple(terms))  # type: ignore[arg-type]
+
+    def mark_stopping(self, runs: Iterable[int]) -> None:
+        run_kernels.mark_stopping(self.tables, self.slots(runs))
+
+    def remove_runs(self, runs: Iterable[int]) -> None:
+        spare = list(map(self._slot_of.pop, runs))
+        run_kernels.remove_runs(self.tables, np.array(spare, np.int64))
+        self._spare_slots += spare
+
+    def slots(self, runs: Iterable[int]) -> Ints:
+        return np.array(list(map(self._slot_of.__getitem__, runs)), np.int64)
+
+    def nominate(self, nodes: Ints, needs: Ints, sign: int) -> None:
+        """Keep resources for one instance of each row of `needs`, or with a sign of -1 give them up."""
+        np.add.at(self.tables.nominated, nodes, sign * needs)
+        np.add.at(self.tables.nodes["nominations"], nodes, sign)
+
+    def reserve_for_backfill(self, nodes: Ints, needs: Ints, pool: int, start: int) -> None:
+        np.add.at(self.tables.backfill, nodes, needs)
+        self.tables.nodes["backfill_pool"][nodes], self.tables.nodes["backfill_start"][nodes] = pool, start
+
+    def release_backfill(self, nodes: Ints) -> None:
+        self.tables.backfill[nodes], self.tables.nodes["backfill_pool"][nodes] = 0, NOBODY
+
+    def suppose_taken(self, trial: Trial, nodes: Ints, gpus: Ints, needs: Ints) -> None:
+        """`needs` has a row for each instance, or one for all."""
+        run_kernels.shift(self.tables, nodes, gpus, np.atleast_2d(needs), -1)
+        trial.callback(run_kernels.shift, self.tables, nodes, gpus, np.atleast_2d(needs), 1)
+
+    def suppose_freed(self, trial: Trial, nodes: Ints, gpus: Ints, needs: Ints) -> None:
+        run_kernels.shift(self.tables, nodes, gpus, np.atleast_2d(needs), 1)
+        trial.callback(run_kernels.shift, self.tables, nodes, gpus, np.atleast_2d(needs), -1)
+
+    def free_on(self, node: int, view: NodeView) -> tuple[list[int], list[int]]:
+        """A node's free amounts and devices."""
+        free_kernels.view_node(self.tables, node, view)
+        scratch, gpus = self.tables.scratch, self.tables.nodes["gpus"][node]
+        return scratch[free_kernels.FREE, : len(self.columns)].tolist(), scratch[free_kernels.SLOTS, :gpus].tolist()
+
+    def count_by_node(self, need: Ints, node_max: Ints, view: NodeView) -> Ints:
+        """How many instances fit on each node."""
+        counts = np.zeros(len(node_max), np.int64)
+        free_kernels.count_by_node(self.tables, need, node_max, view, NEVER, counts)
+        return counts
+
+    def measure_freed(self, rows: Collection[int]) -> FreedNodes:
+        nodes = np.fromiter(rows, np.int64, len(rows))
+        free = np.empty((len(nodes), 2, len(self.columns) + 2), np.int64)
+        free_kernels.measure_freed(self.tables, nodes, free)
+        return FreedNodes(self.tables.nodes.take(nodes), free)
+
+    def _resize(self, row: int, capacity: Ints, gpus: int, is_open: bool) -> None:
+        t, about = self.tables, self.tables.nodes[row]
+        self.capacity += capacity * is_open - t.capacity[row] * (row not in self._closed)
+        (self._closed.discard if is_open else self._closed.add)(row)
+        shrinks = gpus < about["gpus"] or (capacity < t.capacity[row]).any()
+        t.free[row] += capacity - t.capacity[row]
+        t.capacity[row], amounts = capacity, capacity.tolist()
+        about["gpus"], about["stamp"] = gpus, about["stamp"] + 1
+        about["kind"] = hash(tuple(amounts))  # of integers, so the same in every process
+        largest = t.capacity.max(axis=0, initial=1).tolist() if shrinks else list(map(max, self.largest, amounts))
+        self.widest = int(t.nodes["gpus"].max() if shrinks else max(self.widest, gpus))
+        if largest != self.largest:
+            self.largest, self.scale = largest, 1 / np.array(largest, np.float64)
+        self.scale[TASKS] = 0  # task slots bound a node, but are not packed
+
+    def _add_node(self, name: str) -> int:
+        node = self.index[name] = len(self.names)
+        self.names.append(name)
+        self.grow_to(node + 1, 0)
+        about = self.tables.nodes[node]
+        about["first_run"], about["backfill_pool"], about["earliest"] = NOBODY, NOBODY, NEVER
+        self.tables.devices[node] = DEVICE
+        return node
+
+    def _take_slots(self, count: int) -> list[int]:
+        keep = max(0, len(self._spare_slots) - count)
+        slots = self._spare_slots[keep:]
+        del self._spare_slots[keep:]
+        first = self._slots_used
+        self._slots_used += count - len(slots)
+        slots += range(first, self._slots_used)
+        self.grow_to(0, self._slots_used)
+        return slots

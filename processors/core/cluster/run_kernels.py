@@ -1,0 +1,66 @@
+"""Kernels that keep the run table and each node's free resources in step."""
+
+from paceline.events.specs import DEVICE
+from paceline.processors.core.base.arrays import GPU, NEVER, NOBODY, STOPPING, Ints, Tables
+from paceline.processors.core.base.jit import kernel
+from paceline.processors.core.base.numba_patches import inner_kernel
+
+
+@inner_kernel
+def give(t: Tables, node: int, amounts: Ints, gpus: int, sign: int) -> None:
+    """Add an instance's amounts to a node's free resources (1), or take them from it (-1)."""
+    for column in range(len(amounts)):
+        t.free[node, column] += sign * amounts[column]
+    device = 0
+    while gpus >> device:
+        if gpus >> device & 1:
+            t.devices[node, device] += sign * min(amounts[GPU], DEVICE)
+        device += 1
+    t.nodes[node].stamp += 1
+
+
+@kernel
+def shift(t: Tables, nodes: Ints, gpus: Ints, needs: Ints, sign: int) -> None:
+    for index in range(len(nodes)):
+        give(t, nodes[index], needs[index if len(needs) > 1 else 0], gpus[index], sign)
+
+
+@kernel
+def add_runs(t: Tables, rows: Ints, need: Ints, terms: tuple[int, int, int, int, int]) -> None:
+    slots, ids, nodes, gpus = rows[0], rows[1], rows[2], rows[3]
+    for index in range(len(slots)):
+        slot, node, run = slots[index], t.nodes[nodes[index]], t.runs[slots[index]]
+        run.pool, run.ends, run.started, run.priority, run.evictable = terms
+        run.id, run.node, run.gpus = ids[index], nodes[index], gpus[index]
+        run.previous, run.next = NOBODY, node.first_run
+        if node.first_run != NOBODY:
+            t.runs[node.first_run].previous = slot
+        node.first_run, node.earliest = slot, min(node.earliest, run.ends)
+        for column in range(len(need)):
+            t.holding[slot, column] = need[column]
+        give(t, run.node, need, run.gpus, -1)
+
+
+@kernel
+def mark_stopping(t: Tables, slots: Ints) -> None:
+    for slot in slots:
+        t.runs[slot].ends = t.nodes[t.runs[slot].node].earliest = STOPPING
+
+
+@kernel
+def remove_runs(t: Tables, slots: Ints) -> None:
+    for slot in slots:
+        run = t.runs[slot]
+        node = t.nodes[run.node]
+        if run.previous == NOBODY:
+            node.first_run = run.next
+        else:
+            t.runs[run.previous].next = run.next
+        if run.next != NOBODY:
+            t.runs[run.next].previous = run.previous
+        give(t, run.node, t.holding[slot], run.gpus, 1)
+        earliest, other = NEVER, node.first_run
+        while other != NOBODY and earliest > node.earliest:
+            earliest, other = min(earliest, t.runs[other].ends), t.runs[other].next
+        node.earliest = earliest
+        run.node, run.ends, run.evictable = NOBODY, NEVER, 0

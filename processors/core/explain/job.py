@@ -1,0 +1,182 @@
+"""Says why a job waits or where it ran, and what would change that."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from paceline.events.decisions import Reason
+from paceline.events.redaction import public_reason
+from paceline.events.units import json_resources, show_duration, show_resources
+from paceline.processors.core.base.arrays import ACTIVE, NO_RESOURCES
+from paceline.processors.core.cache.cache import Cache
+from paceline.processors.core.explain.nodes import FilterCounts, count_filtered
+from paceline.processors.core.explain.progress import describe_progress
+from paceline.processors.core.explain.reasons import blocked_by, show_ask, why_waiting
+from paceline.processors.core.jobs.asks import Ask, total, waiting_parts
+from paceline.processors.core.lifecycle.jobs import unconfirmed_stop
+from paceline.processors.core.preemption.attempt import Attempt
+from paceline.processors.core.quota import headroom
+from paceline.projections.queries.views import Explanation, JobView, RunView
+from paceline.projections.state import WAITING, Job
+from paceline.projections.store.history import show_instances, show_nodes
+
+REMEDIES = {
+    "pool_limit": "It starts when work in that pool ends, or the limit is raised.",
+    "user_limit": "It starts when other work of its owner ends, or `user_limit` is raised.",
+    "max_running_jobs": "It starts when one of those ends, or `max_running_jobs` is raised.",
+    "reserved": "A reservation for its own pool would let it start.",
+}
+SINGULAR = {"are": "is", "have": "has", "do": "does"}
+
+
+def explain_live(cache: Cache, job: Job, whole: bool = True) -> Explanation:
+    """Without `whole`, nothing in it quotes the job's manifest."""
+
+    def show(reason: Reason) -> str:
+        return (reason if whole else public_reason(reason)).text
+
+    facts: dict[str, Any] = {}
+    lines = _running_lines(cache, job, show)
+    code = job.ending.reason.code if job.ending else None
+    if job.ending:
+        lines.append(f"It will end as {job.ending.state} once its runs have stopped: {show(job.ending.reason)}.")
+        lines += filter(None, [unconfirmed_stop(job)])
+    elif WAITING in job.slots and not (job.pace and job.runs):
+        code, waiting = _waiting_lines(cache, job, facts)
+        lines = waiting + lines
+    lines += describe_progress(cache, job)
+    if (eviction := job.last_eviction) and not any(run.stop == eviction for run in job.runs.values()):
+        lines.append(f"{show_duration(cache.state.cell.time - eviction.since)} ago it was {eviction.reason.text}.")
+    if job.resting and not job.ending:
+        code, rest = code or "backoff", max(0, min(job.resting.values()) - cache.state.cell.time)
+        cause = f": {show(job.failure)}" if job.failure else ""
+        lines.append(
+            f"{show_instances(sorted(job.resting))} of {job.name} failed{cause}. Next try in {show_duration(rest)}."
+        )
+    return Explanation(job=job.name, uid=job.uid, state=job.state, code=code, lines=lines, facts=facts)
+
+
+def explain_ended(job: JobView, runs: list[RunView]) -> Explanation:
+    verb = job.state if job.state in ("succeeded", "failed", "expired") else f"was {job.state}"
+    lines = [f"{job.name} {verb}{f': {job.reason}' if job.reason else ''}".rstrip(".") + "."]
+    if runs and job.started is not None:
+        waited = show_duration(round((job.started - job.submitted) * 1e6))
+        lines.append(f"It waited {waited}, and ran on {show_nodes([run.node for run in runs])}.")
+    setbacks = Counter((run.outcome, run.reason) for run in runs if run.outcome != "succeeded")
+    for (outcome, reason), count in setbacks.most_common(5):
+        lines.append(f"{count} run{'s' * (count > 1)} ended as {outcome}: {reason}.")
+    facts = {"nodes": sorted({run.node for run in runs}), "outcomes": dict(Counter(run.outcome for run in runs))}
+    return Explanation(job=job.name, uid=job.uid, state=job.state, code=job.code, lines=lines, facts=facts)
+
+
+def _running_lines(cache: Cache, job: Job, show: Callable[[Reason], str]) -> list[str]:
+    runs = [run for run in job.runs.values() if not run.stop]
+    lines = []
+    if runs:
+        since = show_duration(cache.state.cell.time - runs[0].started)
+        where = show_nodes([run.node for run in runs])
+        lines.append(f"{job.name} has run {show_instances([run.instance for run in runs])} on {where} for {since}.")
+    stopping = Counter(show(run.stop.reason) for run in job.runs.values() if run.stop)
+    return lines + [
+        f"{count} of its runs {'are' if count > 1 else 'is'} stopping: {why}." for why, count in stopping.items()
+    ]
+
+
+def _waiting_lines(cache: Cache, job: Job, facts: dict[str, Any]) -> tuple[str, list[str]]:
+    job_row, spec = cache.job_rows[job.id], job.spec
+    parts = [] if spec.revocable else waiting_parts(cache.state, job, cache.cluster.columns)
+    waited = show_duration(cache.state.cell.time - job.waiting_since)
+    if not parts or cache.state.cell.settings.paused:
+        reason = why_waiting(cache, job_row)
+        live = [cache.state.jobs[earlier].name for earlier in job.after if earlier in cache.state.jobs]
+        text = f"it starts once {', '.join(live)} succeeded" if live and spec.after else reason.text
+        return reason.code, [f"{job.name} has waited {waited}: {text}."]
+    ask = job_row.entries[0].ask if job_row.entries else Ask(job, tuple(parts if spec.gang else parts[:1]), spec.gang)
+    more = "" if spec.gang or ask.parts[0].size == 1 else f"{ask.parts[0].size} instances of "
+    lines = [
+        f"{job.name} has waited {waited} for {more}{show_ask(job, ask)}{f' in one {spec.within}' * bool(spec.within)}."
+    ]
+    counts = count_filtered(cache, job, ask.parts[0].group)
+    facts |= {"nodes": len(cache.cluster), "obstacles": counts.rejected, "fitting": len(counts.fitting)}
+    if job.nomination or not job_row.entries:
+        code = why_waiting(cache, job_row).code
+        remedy = "It starts when a node that suits it joins; until then it holds nobody up."
+        return code, lines + (
+            list(_reservation_lines(cache, job)) if job.kept else [_nodes_line(cache, counts, ask), remedy]
+        )
+    status = headroom.startable(cache.usage, ask)[1]
+    reason = blocked_by(cache, ask, NO_RESOURCES if status == ACTIVE else status)
+    lines.append(_pool_line(cache, ask, facts) + (", so the pool is not the cause." if status == ACTIVE else "."))
+    if reason.code in REMEDIES:
+        lines.append(f"It cannot start, as {reason.text}. {REMEDIES[reason.code]}")
+    lines.append(_nodes_line(cache, counts, ask))
+    return reason.code, [*lines, *_reservation_lines(cache, job), *_preemption_lines(cache, ask)]
+
+
+def _pool_line(cache: Cache, ask: Ask, facts: dict[str, Any]) -> str:
+    usage, pool, columns = cache.usage, ask.job.spec.pool, cache.cluster.columns
+    asked = total(ask.least) > 0
+    entitled = columns.resources(usage.whole_entitlements[usage.index[pool]] * asked)
+    used = columns.resources(usage.fair_share().use[usage.index[pool]] * asked)
+    facts |= {"entitlement": json_resources(entitled), "used": json_resources(used)}
+    return f"{pool} is entitled to {show_resources(entitled)} and uses {show_resources(used)}"
+
+
+def _nodes_line(cache: Cache, counts: FilterCounts, ask: Ask) -> str:
+    if not len(cache.cluster):
+        return "No node has joined yet."
+    clauses = []
+    for clause, count in counts.rejected.items():
+        verb, _, rest = clause.partition(" ")
+        clauses.append(f"{count} {SINGULAR.get(verb, f'{verb}s') if count == 1 else verb} {rest}")
+    if counts.fitting:
+        enough = f", with room for {counts.instances} of its {ask.parts[0].size}" if ask.whole else ""
+        clauses.append(
+            f"{len(counts.fitting)} fit{'s' * (len(counts.fitting) == 1)} ({show_nodes(counts.fitting)}){enough}"
+        )
+    return f"Of {len(cache.cluster)} node{'s' * (len(cache.cluster) > 1)}: {', '.join(clauses)}."
+
+
+def _reservation_lines(cache: Cache, job: Job) -> Iterator[str]:
+    kept, top_job = job.kept, cache.usage.top_jobs.get(cache.usage.index[job.spec.pool])
+    place = show_nodes(kept.nodes) if kept and kept.nodes else "room under its pool's limit"
+    if kept and kept.kind == "promise":
+        yield f"Room is promised to it on {place}. It starts once the runs in its way have stopped."
+    elif kept and kept.start is not None:
+        runs = cache.cluster.runs
+        last = runs["id"][runs["ends"] == kept.start]
+        cause = (
+            f", when {cache.state.jobs[cache.state.runs[last[0]].job].name} reaches its time limit" if len(last) else ""
+        )
+        yield f"It holds {place}, expected free in {show_duration(max(0, kept.start - cache.state.cell.time))}{cause}."
+    elif kept:
+        yield f"It holds {place}, until a time unknown. With a `time_limit` on the work there, others could backfill."
+    elif job.no_hold_until > cache.state.cell.time:
+        rest = show_duration(job.no_hold_until - cache.state.cell.time)
+        yield f"Its hold lapsed, and rests for {rest}: the work in its way did not end. Give that a `time_limit`."
+    elif top_job:
+        start = top_job.kept and top_job.kept.start
+        window = (
+            f" A `time_limit` under {show_duration(start - cache.state.cell.time)} may let it backfill."
+            if start and start > cache.state.cell.time
+            else ""
+        )
+        yield f"{top_job.name} is ahead of it and has the pool's hold.{window}"
+
+
+def _preemption_lines(cache: Cache, ask: Ask) -> Iterator[str]:
+    settings, attempt = (
+        cache.state.cell.settings,
+        Attempt(cache.state, cache.cluster, cache.usage, cache.fit, cache.slack, ask),
+    )
+    if ask.restarting:
+        yield "It starts again once its other members have stopped."
+    elif attempt.run() and attempt.evictions:
+        victims = show_nodes([victim.job.name for victim, _ in attempt.evictions])
+        due = max(0, ask.job.waiting_since + settings.preempt_after - cache.state.cell.time)
+        when = f"in {show_duration(due)}" if settings.preemption else "but preemption is paused"
+        yield f"It has a claim by {attempt.evictions[0][1].code} that evicts {victims}, {when}."
+    elif np.any(cache.cluster.runs["evictable"]):
+        yield "It can evict nobody. A higher `priority`, or a reservation for its pool, could give it a claim."

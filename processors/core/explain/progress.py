@@ -1,0 +1,52 @@
+"""Sentences on where a service's update, a schedule or a training job stands."""
+
+from collections.abc import Iterator
+
+from paceline.events.specs import SECOND
+from paceline.events.units import show_duration
+from paceline.processors.core.base.arrays import NEVER
+from paceline.processors.core.cache.cache import Cache
+from paceline.processors.core.jobs.disruption import disruption_budget, outdated_runs, rollback_time
+from paceline.processors.core.jobs.elastic_range import members, size_range
+from paceline.projections.state import Job, Pace, Rollout
+
+
+def describe_progress(cache: Cache, job: Job) -> Iterator[str]:
+    if job.spec.schedule:
+        schedule, live = job.spec.schedule, [copy.name for copy in cache.index.copies.get(job.id, {}).values()]
+        yield f"{job.name} starts a copy of itself at `{schedule.cron}` ({schedule.time_zone})."
+        yield f"Live copies: {', '.join(live) or 'none'}."
+    if job.rollout and not job.ending:
+        yield from _describe_rollout(cache, job, job.rollout)
+    if job.pace and not job.ending:
+        yield from _describe_training(cache, job, job.pace)
+
+
+def _describe_rollout(cache: Cache, job: Job, rollout: Rollout) -> Iterator[str]:
+    ready = sum(run.is_available for run in job.runs.values())
+    yield f"{ready} of its {job.instances} instances {'is' if ready == 1 else 'are'} ready."
+    if outdated := len(outdated_runs(job)):
+        spent = disruption_budget(job) <= 0
+        why = (
+            "it is paused"
+            if rollout.paused
+            else f"it waits, with {job.spec.max_unavailable} allowed down"
+            if spent
+            else "it goes on"
+        )
+        yield f"The update to version {job.version} has {outdated} left to replace; {why}."
+    if (due := rollback_time(job)) != NEVER:
+        left = show_duration(max(0, due - cache.state.cell.time))
+        yield f"It rolls back to version {rollout.good} in {left} unless its new instances get ready."
+
+
+def _describe_training(cache: Cache, job: Job, pace: Pace) -> Iterator[str]:
+    (least, most), policy = size_range(cache.state, job), cache.state.pools[job.spec.pool].spec.policy
+    if most:
+        yield f"The {policy} policy of {job.spec.pool} gives it {len(members(job))} of {least} to {most} instances."
+    if pace.rate and (pace.reported or (job.spec.training and job.spec.training.work)):
+        done = min(1.0, pace.progress_at(cache.state.cell.time))
+        left = show_duration(round((1 - done) / pace.rate) * SECOND)
+        yield f"It is {done:.0%} done, and at this size needs {left} more."
+    if pace.split:
+        yield "It is split over more nodes than it needs, and is gathered when there is room and the move pays."

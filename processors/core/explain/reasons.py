@@ -1,0 +1,127 @@
+"""Why a job waits, as a reason for the journal."""
+
+from collections import defaultdict
+from itertools import islice
+
+import numpy as np
+
+from paceline.events import decisions as d
+from paceline.events.decisions import Reason
+from paceline.events.units import show_amount, show_resources
+from paceline.processors.core.base.arrays import AT_LIMIT, BEHIND_TOP_JOB, OWNER_AT_LIMIT, RESERVED, TOO_MANY_JOBS
+from paceline.processors.core.base.changes import Cursor
+from paceline.processors.core.cache.cache import Cache
+from paceline.processors.core.cache.job_rows import JobRow
+from paceline.processors.core.cache.round import Round
+from paceline.processors.core.jobs.asks import Ask, pinned_nodes, total, waiting_parts
+from paceline.projections.state import WAITING, Job
+
+# When a class's reason changes only its first jobs are told, or a long queue would fill the journal.
+JOBS_TOLD = 16
+
+
+def tell_reasons(round_: Round, cache: Cache, changed: Cursor[Job]) -> None:
+    jobs, tries = {job.id: job for job in changed.read()}, cache.queue.table.tries
+    for index in np.flatnonzero(tries["status"] != tries["told"]).tolist():
+        jobs.update((entry.ask.job.id, entry.ask.job) for entry in islice(cache.queue.classes[index], JOBS_TOLD))
+    tries["told"] = tries["status"]
+    told: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+    reasons: dict[tuple[str, str], Reason] = {}
+    by_class: dict[int, Reason] = {}
+    for job in jobs.values():
+        if WAITING in job.slots and not (job.end or job.ending or (job.pace and job.runs)):
+            job_row = cache.job_rows[job.id]
+            job_class = job_row.entries[0].job_class.index if job_row.entries and not job.kept else -job.id
+            reason = by_class[job_class] = by_class.get(job_class) or why_waiting(cache, job_row)
+            if reason != job.why_waiting:
+                told[reason.code, reason.text].append(job.id)
+                reasons[reason.code, reason.text] = reason
+    for key, numbers in told.items():
+        round_.emit(d.JobsWaiting(jobs=numbers, reason=reasons[key]))
+
+
+def show_ask(job: Job, ask: Ask | None = None) -> str:
+    """Such as `2 cpu, 4Gi memory`, or for a gang `4 x (8 gpu)`."""
+    groups = [part.group for part in ask.parts] if ask else range(len(job.spec.groups))
+    sizes = [(len(range(*job.span(group))), show_resources(job.spec.groups[group].resources)) for group in groups]
+    if job.spec.gang and job.instances > 1:
+        return " + ".join(f"{size} x ({resources})" for size, resources in sizes)
+    return " or ".join(resources for _, resources in sizes)
+
+
+def why_waiting(cache: Cache, job_row: JobRow) -> Reason:
+    job, spec = job_row.job, job_row.job.spec
+    if job.after:
+        earlier = ", ".join(spec.after) or "the copy that it replaces has stopped"
+        return Reason("dependencies", f"it starts after {earlier}")
+    if cache.state.cell.settings.paused:
+        return Reason("paused", "the cell is paused, and starts nothing until an admin runs `paceline resume`")
+    if job.nomination:
+        return Reason("room_promised", "its room is being freed: runs in its way are stopping")
+    if job_row.entries:
+        entry = job_row.entries[0]
+        return blocked_by(cache, entry.ask, cache.queue.last_try(entry.job_class)["status"])
+    if spec.revocable and (spec.parallelism is None or len(job.runs) < spec.parallelism):
+        return Reason("no_slack", f"no node has {show_ask(job)} free or unused, or its pool is at its slack limit")
+    if job.rollout and not waiting_parts(cache.state, job, cache.cluster.columns):
+        return _why_pinned_instance_waits(cache, job)
+    if job_row.feasibility_keys and _lacks_confinement(cache, job):
+        return Reason("no_fit", "no node that it may use can confine a user's job")
+    if job_row.feasibility_keys and not any(group.resources for group in spec.groups):
+        return Reason("no_fit", "no open node meets its constraints, or runs its kind of task")
+    if job_row.feasibility_keys:
+        return Reason("no_fit", f"no node that it may use could fit {show_ask(job)}, even if empty")
+    if spec.gang:
+        return Reason("backoff", "a member failed, and the gang rests before it starts again")
+    return Reason("parallelism", f"it may run {spec.parallelism} at once", {"parallelism": spec.parallelism or 0})
+
+
+def _lacks_confinement(cache: Cache, job: Job) -> bool:
+    selectors, selector = cache.fit.selectors, cache.fit.selectors.of(job)
+    return not selectors.node_max(selector).any() and bool(selectors.node_max(selector._replace(confined=False)).any())
+
+
+def _why_pinned_instance_waits(cache: Cache, job: Job) -> Reason:
+    pinned = pinned_nodes(cache.state, job)
+    instance = next(job.slots.where(WAITING)).start
+    node = cache.state.nodes[pinned[instance]]
+    if (volume := cache.state.volumes_of(job).get(instance)) and node.lacks(volume):
+        text = f"the volume of instance {instance} is missing from {node.spec.name}. Put it back there"
+        return Reason("volume_missing", f"{text}, or start on an empty one with `release`")
+    if node.is_open:
+        return Reason("no_room", f"instance {instance} runs only on {node.spec.name}, which cannot take it now")
+    trouble = "closed to new work" if node.up else "lost"
+    text = f"instance {instance} waits for {node.spec.name}, which is {trouble}; `release` frees it"
+    return Reason("home_away", text)
+
+
+def blocked_by(cache: Cache, ask: Ask, status: int) -> Reason:
+    job, usage, names = ask.job, cache.usage, cache.cluster.columns.names
+    amounts = total(ask.least)
+    for pool in usage.limiting_pools(job.spec.pool):
+        most = pool.max_running_jobs
+        if status == TOO_MANY_JOBS and most is not None and usage.running_jobs[pool.name] >= most:
+            return Reason("max_running_jobs", f"{pool.name} already runs its most of {most} jobs", {"limit": most})
+        over = np.flatnonzero((amounts > 0) & (amounts > usage.owner_headroom(pool, job.owner)))
+        if status == OWNER_AT_LIMIT and len(over):
+            resource = names[over[0]]
+            limit = pool.user_limit[resource]
+            most_owned = f"{show_amount(resource, limit)} {resource}"
+            text = f"{job.owner} would pass the limit of {most_owned} per owner in {pool.name}"
+            return Reason("user_limit", text, {f"limit.{resource}": limit})
+    bound = usage.bound(job.spec.pool, amounts, not job.spec.preemptible) if status in (AT_LIMIT, RESERVED) else None
+    if bound and bound.is_limit:
+        resource = names[bound.column]
+        limit = cache.state.pools[bound.scope].spec.limit[resource]
+        text = f"{bound.scope} would pass its limit of {show_amount(resource, limit)} {resource}"
+        return Reason("pool_limit", text, {f"limit.{resource}": limit})
+    if bound:
+        whose = "other pools, and it is not preemptible" if bound.non_preemptible else "pools that do not lend it"
+        return Reason("reserved", f"the free {names[bound.column]} is reserved for {whose}")
+    if status == BEHIND_TOP_JOB:
+        return Reason("held", f"what {job.spec.pool} may still take is held for a job ahead of it")
+    if job.pace:
+        return Reason(
+            "policy", f"the {cache.state.pools[job.spec.pool].spec.policy} policy of its pool has no room for it"
+        )
+    return Reason("no_room", f"no node that it may use has room for {show_ask(job, ask)}")

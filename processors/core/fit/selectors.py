@@ -1,0 +1,68 @@
+"""What the node filters say of each selector, kept until a node changes."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from paceline.events.specs import GPU_MODEL_LABEL, lineage
+from paceline.processors.core.base.arrays import MANY, Flags, Ints
+from paceline.processors.core.cluster.nodes import Cluster
+from paceline.processors.core.fit.filters import FILTERS, NodeFilter, Selector, schedulable, selector_of
+from paceline.projections.state import Job, Pool
+
+REMEMBERED_SELECTORS = 256
+# Kernels know the first few selectors by a bit each. The rest share a bit that every node has.
+# The bits stay within what a float holds exactly.
+ANY_NODE_BIT = 52
+
+
+class Selectors:
+    def __init__(self, pools: dict[str, Pool], cluster: Cluster) -> None:
+        self._pools, self._cluster, self._labels = pools, cluster, cluster.labels
+        self.models_asked = any(pool.spec.gpu_models for pool in pools.values())  # if not, no pool need be looked at
+        self._node_max: dict[Selector, Ints] = {}
+        self._bits: dict[Selector, int] = {}
+        self._version = -1
+        self._marked = -1, 0
+
+    def of(self, job: Job) -> Selector:
+        """The job's own terms, and for GPU work the models that its pools ask for."""
+        spec = job.spec
+        if not (self.models_asked and any("gpu" in group.resources for group in spec.groups)):
+            return selector_of(job)
+        models = (self._pools[name].spec.gpu_models for name in lineage(spec.pool) if name in self._pools)
+        return selector_of(job, tuple((GPU_MODEL_LABEL, allowed) for allowed in models if allowed))
+
+    def node_max(self, selector: Selector) -> Ints:
+        """For each node, MANY if every node filter passes it, else 0. The array is shared: never change it."""
+        if self._version != self._labels.version or len(self._node_max) > REMEMBERED_SELECTORS:
+            self._version, self._node_max = self._labels.version, {}
+        node_max = self._node_max.get(selector)
+        if node_max is None:
+            node_max = self._node_max[selector] = self._passing(selector, ()) * np.int64(MANY)
+        return node_max
+
+    def matching(self, selector: Selector) -> Flags:
+        """The nodes that suit it, even if they are lost or closed for now."""
+        return self._passing(selector, (schedulable,))
+
+    def bit(self, selector: Selector) -> int:
+        if len(self._bits) < ANY_NODE_BIT:
+            return self._bits.setdefault(selector, len(self._bits))
+        return self._bits.get(selector, ANY_NODE_BIT)
+
+    def mark_nodes(self) -> None:
+        """Give each node the bits of the selectors that may use it, for the kernels."""
+        if self._marked != (self._labels.version, len(self._bits)):
+            self._marked, nodes = (self._labels.version, len(self._bits)), self._cluster.nodes
+            nodes["selectors"], nodes["stamp"] = 1 << ANY_NODE_BIT, nodes["stamp"] + 1
+            for selector, bit in self._bits.items():
+                nodes["selectors"][self.node_max(selector) > 0] |= 1 << bit
+
+    def _passing(self, selector: Selector, skipped: Collection[object]) -> Flags:
+        passing = np.ones(len(self._cluster), bool)
+        for each in FILTERS:
+            if isinstance(each, NodeFilter) and each.rejects not in skipped:
+                for _, rejected in each.rejects(self._labels, selector):
+                    passing &= ~rejected
+        return passing

@@ -1,0 +1,80 @@
+"""The shapes that the cluster has recently been asked for, and their prices under `tight`."""
+
+from heapq import nlargest
+
+import numpy as np
+
+from paceline.events.specs import JobSpec
+from paceline.processors.core.base.arrays import CPU, GPU, Floats, grown
+from paceline.processors.core.base.resources import Columns
+from paceline.processors.core.cluster.nodes import Cluster
+from paceline.processors.core.fit.score_kernels import MEMO, MEMO_ROWS, Mix, measure_supply
+
+Shape = tuple[tuple[int, ...], int]  # what an instance needs, and the bit of its selector
+
+SHAPES_WEIGHED = 256
+SHAPES_COUNTED = 2048
+HALF_LIFE_IN_JOBS = 5000
+LONGEST_UNREVISED = 1024  # in jobs and searches
+LEAST_SUPPLY = 0.002  # of the cluster, so that the last resources for a shape have a finite price
+
+
+class ShapeMix:
+    """Scores are remembered for as long as the mix stands, so it is revised only once it may have moved."""
+
+    def __init__(self) -> None:
+        self._counts: dict[Shape, float] = {}
+        self._unfaded_jobs = self._events = self._revised_at = 0
+        self._largest: list[int] = []
+        none, memo, prints = np.zeros((0, 0)), np.zeros(MEMO_ROWS, MEMO), np.zeros((0, 2), np.int64)
+        self._mix = Mix(none, none, np.zeros(0, np.int64), np.zeros(0), np.zeros(0), 0, memo, prints)
+
+    def note(self, spec: JobSpec, columns: Columns, bit: int) -> None:
+        for group in spec.groups:
+            shape = tuple(columns.vector(group.resources).tolist()), bit
+            self._counts[shape] = self._counts.get(shape, 0) + group.instances
+        self._unfaded_jobs += 1
+        self._events += 1
+        if len(self._counts) > 2 * SHAPES_COUNTED:
+            self._fade()
+
+    def current(self, cluster: Cluster, searches: int) -> Mix:
+        """The mix for this many searches that use its prices."""
+        mix = self._mix
+        if len(cluster) > len(mix.prints) or cluster.largest != self._largest:
+            self._largest = cluster.largest
+            self._mix = mix._replace(version=mix.version + 1, prints=grown(mix.prints, len(cluster)))
+        self._events += searches
+        if searches and self._events - self._revised_at > min(self._revised_at // 4, LONGEST_UNREVISED):
+            self._revise(cluster)
+        return self._mix
+
+    def _revise(self, cluster: Cluster) -> None:
+        shapes = sorted(self._commonest(SHAPES_WEIGHED), key=lambda shape: shape[0][GPU])
+        needs = np.array([need for need, _ in shapes], np.float64).reshape(len(shapes), len(cluster.columns))
+        self._mix = self._mix._replace(
+            needs=needs,
+            per_need=np.divide(1, needs, out=np.full_like(needs, np.inf), where=needs > 0),
+            bits=np.array([bit for _, bit in shapes], np.int64),
+            prices=np.zeros(len(shapes)),
+            usable=np.zeros(len(shapes)),
+            version=self._mix.version + 1,
+        )
+        self._set_prices(cluster, np.array([self._counts[shape] for shape in shapes], np.float64))
+        self._revised_at = self._events
+        self._fade()
+
+    def _set_prices(self, cluster: Cluster, demand: Floats) -> None:
+        """Demand over supply, scaled so that no node is worth more than 1."""
+        mix, supply = self._mix, np.zeros(len(demand))
+        measure_supply(cluster.tables, len(cluster), mix, supply)
+        for column, shapes in ((CPU, mix.needs[:, GPU] == 0), (GPU, mix.needs[:, GPU] > 0)):
+            prices = demand[shapes] / (supply[shapes] + LEAST_SUPPLY * cluster.capacity[column] + 1)
+            mix.prices[shapes] = prices / (prices.sum() or 1) * cluster.scale[column]
+
+    def _fade(self) -> None:
+        fading, self._unfaded_jobs = 0.5 ** (self._unfaded_jobs / HALF_LIFE_IN_JOBS), 0
+        self._counts = {shape: self._counts[shape] * fading for shape in self._commonest(SHAPES_COUNTED)}
+
+    def _commonest(self, count: int) -> list[Shape]:
+        return nlargest(count, self._counts, key=self._counts.__getitem__)

@@ -1,0 +1,53 @@
+"""The times at which a job needs looking at even if nothing happens to it."""
+
+from collections.abc import Iterator
+
+from paceline.events.specs import DAY
+from paceline.processors.core.base.arrays import NEVER
+from paceline.processors.core.jobs.disruption import rollback_time
+from paceline.processors.core.jobs.elastic_range import queue_change_time, wind_down_time
+from paceline.projections.state import WAITING, Job, Run, State
+
+STARVATION_AGE = DAY  # under the order `shortest`, a job that has waited this long goes first
+
+
+def next_deadline(job: Job, state: State, queued: bool) -> int:
+    due = min(job.resting.values()) if job.resting and not job.ending else NEVER
+    for _, limit in timed_runs(job):
+        due = min(due, limit)
+        if len(job.specs) == 1:
+            break
+    due = min(due, expiry(job, state))
+    if job.rollout and not state.cell.settings.paused:
+        due = min(due, rollback_time(job))
+    if job.spec.type == "stateful" and WAITING in job.slots:  # it may preempt on its pinned node, outside the queue
+        eligible_at = job.waiting_since + state.cell.settings.preempt_after
+        due = min(due, eligible_at if eligible_at > state.cell.time else NEVER)
+    if job.pace:
+        due = min(due, queue_change_time(state, job), wind_down_time(job))
+    if (
+        queued
+        and state.pools[job.spec.pool].spec.order == "shortest"
+        and job.waiting_since + STARVATION_AGE > state.cell.time
+    ):
+        due = min(due, job.waiting_since + STARVATION_AGE)
+    return due
+
+
+def expiry(job: Job, state: State) -> int:
+    """When its queue timeout ends its wait. A job may go on waiting for runs that are already stopping for it."""
+    timeout, kept, now = job.spec.queue_timeout, job.kept, state.cell.time
+    if timeout is None or job.started is not None or job.spec.schedule or state.cell.settings.paused:
+        return NEVER
+    vacating = kept and (kept.kind == "promise" or (kept.start is not None and kept.start <= now))
+    if job.parent is not None:  # the wait for the copy that it replaces does not count
+        return NEVER if vacating or job.after else job.waiting_since + timeout
+    return NEVER if vacating else job.submitted + timeout
+
+
+def timed_runs(job: Job) -> Iterator[tuple[Run, int]]:
+    """Each run that is not stopping and has a time limit, with the time that it reaches it; oldest first."""
+    limits = {version: spec.time_limit for version, spec in job.specs.items() if spec.time_limit is not None}
+    for run in job.runs.values() if limits else ():
+        if run.stop is None and run.version in limits:
+            yield run, run.started + limits[run.version]

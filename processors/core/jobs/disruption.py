@@ -1,0 +1,59 @@
+"""Which of a long-running job's runs are out of date, and how many may be taken away."""
+
+from collections.abc import Collection
+
+from paceline.events.specs import JobSpec, Override
+from paceline.processors.core.base.arrays import NEVER
+from paceline.projections.state import ABSENT, Job, Run
+
+# A change to anything else, such as the priority or the budget, restarts nothing.
+TEMPLATE = (
+    *("env", "workdir", "image", "secrets", "ports", "readiness", "liveness", "volume_path", "preemptible"),
+    *("require", "avoid", "tolerations", "max_per", "within", "affinity", "anti_affinity"),
+)
+
+
+def template(spec: JobSpec, instance: int) -> tuple[object, ...]:
+    """All that makes a run of this instance what it is."""
+    group = spec.group_of(instance)
+    own = [(each.command, each.env, each.image) for each in _overrides(spec, instance)]
+    return group.resources, group.command, group.env, own, *(getattr(spec, key) for key in TEMPLATE)
+
+
+def _overrides(spec: JobSpec, instance: int) -> list[Override]:
+    return [override for override in spec.overrides if instance in override.instances]
+
+
+def outdated_runs(job: Job) -> list[Run]:
+    restart_below = job.rollout.restart_below if job.rollout else 0
+    alike: dict[tuple[int, int], bool] = {}
+
+    def differs(run: Run) -> bool:
+        old, new = job.specs[run.version], job.spec
+        key = run.version, run.instance if old.overrides or new.overrides else -1 - new.group_index(run.instance)
+        if key not in alike:
+            alike[key] = template(old, run.instance) == template(new, run.instance)
+        return not alike[key]
+
+    return [
+        run
+        for run in job.runs.values()
+        if not run.stop and (run.id < restart_below or (run.version != job.version and differs(run)))
+    ]
+
+
+def disruption_budget(job: Job, gone: Collection[int] = ()) -> int:
+    """How many more available instances may be taken away. Those that are down for any reason count against it."""
+    available = sum(run.is_available and run.id not in gone for run in job.runs.values())
+    return job.spec.max_unavailable - (len(job.slots) - job.slots.count(ABSENT) - available)
+
+
+def rollback_time(job: Job) -> int:
+    """When the update under way has had its chance. With no other good version to go back to, it never has."""
+    rollout = job.rollout
+    if not rollout or rollout.paused or job.ending or not rollout.unready_since or rollout.good in (None, job.version):
+        return NEVER
+    good, clocks = job.specs[rollout.good or 0], sorted(rollout.unready_since.items(), key=lambda clock: clock[1])
+    changed = (since for instance, since in clocks if template(good, instance) != template(job.spec, instance))
+    since = next(changed, None)
+    return NEVER if since is None else since + job.spec.ready_timeout

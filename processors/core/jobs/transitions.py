@@ -1,0 +1,54 @@
+"""The states of a job and of an instance, and the decisions that move them. The cache refuses any other move."""
+
+from typing import Literal
+
+from paceline.events import decisions as d
+from paceline.projections.state import ABSENT, FAILED, RESTING, RUNNING, SUCCEEDED, WAITING, Job
+
+JobPhase = Literal["blocked", "pending", "running", "ending", "ended"]
+
+# Users see a blocked job, which waits for those in `after`, as pending, and an ending one as running.
+JOB_TRANSITIONS: dict[JobPhase, dict[type, set[JobPhase]]] = {
+    "blocked": {d.JobReleased: {"pending"}, d.JobEnded: {"ended"}},
+    "pending": {d.RunsPlaced: {"running"}, d.JobEnded: {"ended"}},
+    "running": {d.RunsPlaced: {"running"}, d.RunsEnded: {"running", "pending"}, d.JobEnding: {"ending"}},
+    "ending": {d.RunsEnded: {"ending"}, d.JobEnded: {"ended"}},
+    "ended": {},
+}
+
+# An absent instance is a number that a daemon or a training job does not use for now.
+INSTANCE_TRANSITIONS: dict[int, dict[type, set[int]]] = {
+    ABSENT: {d.SizeWanted: {WAITING}, d.DaemonPinned: {WAITING}},
+    WAITING: {d.RunsPlaced: {RUNNING}, d.SizeWanted: {ABSENT}, d.DaemonPinned: {ABSENT}},
+    RUNNING: {d.RunsEnded: {WAITING, RESTING, SUCCEEDED, FAILED, ABSENT}},
+    RESTING: {d.InstancesRequeued: {WAITING}, d.DaemonPinned: {ABSENT}},
+    SUCCEEDED: {d.InstancesRequeued: {WAITING}},
+    FAILED: {},
+}
+
+MOVES_JOB = {kind for moves in JOB_TRANSITIONS.values() for kind in moves}
+
+
+def phase_of(job: Job) -> JobPhase:
+    return (
+        "ended"
+        if job.end
+        else "ending"
+        if job.ending
+        else "running"
+        if job.runs
+        else "blocked"
+        if job.after
+        else "pending"
+    )
+
+
+def check_transition(job: Job, decision: d.Decision) -> None:
+    """Raise before a faulty rule can write an impossible history to the journal."""
+    kind, slots = type(decision), job.slots
+    if kind in MOVES_JOB and kind not in JOB_TRANSITIONS[phase_of(job)]:
+        raise AssertionError(f"{job.uid} is {phase_of(job)}, which rules out {decision}")
+    if isinstance(decision, (d.RunsPlaced, d.InstancesRequeued)):
+        for state in slots.values if len(slots.values) == 1 else set(map(slots.__getitem__, decision.instances)):
+            if kind not in INSTANCE_TRANSITIONS[state]:
+                raise AssertionError(f"the state of an instance of {job.uid} rules out {decision}")

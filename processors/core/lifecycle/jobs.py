@@ -1,0 +1,201 @@
+"""How jobs end, and what becomes of an instance when its run does."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from paceline.events import decisions as d
+from paceline.events.decisions import Reason
+from paceline.events.specs import HOUR, MINUTE, SECOND
+from paceline.events.units import show_duration
+from paceline.processors.core.cache.round import Round
+from paceline.processors.core.jobs.deadlines import expiry, timed_runs
+from paceline.processors.core.jobs.elastic_range import wind_down_time
+from paceline.projections.state import FAILED, RESTING, RUNNING, SUCCEEDED, WAITING, Job, Run
+
+LONGEST_RETRY_DELAY = HOUR
+LONGEST_RESTART_DELAY = 5 * MINUTE
+BACKOFF_RESET_AFTER = 10 * MINUTE  # a long-running instance that lasted this long starts its backoff afresh
+GANG_RESTART = Reason("gang_restart", "another member of its gang ended, so it starts again whole")
+
+
+class Fate(NamedTuple):
+    then: d.InstanceState
+    until: int | None = None
+    forgiven: bool = False
+
+
+def stop_runs(round_: Round, job: Job, runs: Iterable[Run], outcome: d.RunOutcome, reason: Reason) -> None:
+    ids = [run.id for run in runs if run.stop is None]
+    if ids:
+        round_.emit(d.RunsStopping(job=job.id, runs=ids, outcome=outcome, reason=reason))
+        if job.spec.gang:  # it never runs in part, not even while a member uses its grace
+            stop_runs(round_, job, job.runs.values(), "stopped", GANG_RESTART)
+
+
+def release_reservation(round_: Round, job: Job) -> None:
+    if job.kept:
+        round_.emit(d.RoomReleased(job=job.id))
+
+
+def end_job(round_: Round, job: Job, state: d.JobState, reason: Reason) -> None:
+    """End it now, or once its runs have stopped."""
+    if not job.runs:
+        _finish(round_, job, state, reason)
+    elif not job.ending:
+        release_reservation(round_, job)
+        round_.emit(d.JobEnding(job=job.id, state=state, reason=reason))
+        stop_runs(round_, job, job.runs.values(), "stopped", reason)
+        out_of_reach = [run for run in job.runs.values() if run.cut_off]
+        if out_of_reach and job.spec.on_lost != "wait":
+            lose_runs(round_, job, out_of_reach, reason)
+            settle(round_, job)
+
+
+def roll_back(round_: Round, job: Job, version: int, reason: Reason) -> None:
+    release_reservation(round_, job)
+    round_.emit(d.JobUpdated(job=job.id, version=version, spec=job.specs[version], reason=reason))
+    if job.rollout and job.rollout.paused:
+        round_.emit(d.RolloutChanged(job=job.id, change="resumed"))
+    if job.resting:  # their backoff was earned by the version that is gone
+        round_.emit(d.InstancesRequeued(job=job.id, instances=sorted(job.resting)))
+
+
+def unconfirmed_stop(job: Job) -> str:
+    """A sentence on a run that was told to stop, and whose node is lost. Empty if there is none."""
+    run = next((run for run in job.runs.values() if run.stop and run.cut_off), None)
+    if run is None:
+        return ""
+    return (
+        f"Instance {run.instance} may still run on {run.node}, which is lost. "
+        f"Once it surely does not, run `paceline release {job.uid} {run.instance}`."
+    )
+
+
+def restart_gang(round_: Round, job: Job, reason: Reason) -> None:
+    stop_runs(round_, job, job.runs.values(), "stopped", reason)
+    if SUCCEEDED in job.slots:
+        done = [instance for instances in job.slots.where(SUCCEEDED) for instance in instances]
+        round_.emit(d.InstancesRequeued(job=job.id, instances=done))
+
+
+def end_runs(
+    round_: Round, job: Job, runs: list[Run], outcome: d.RunOutcome, exit_code: int | None, reason: Reason | None
+) -> None:
+    """Record that these runs are over. Call `settle` once all of a job's ends are in."""
+    fates: defaultdict[Fate, list[int]] = defaultdict(list)
+    if outcome == "failed" or (job.rollout and outcome == "succeeded"):
+        for run in runs:
+            fates[_after_exit(job, run, round_.now)].append(run.id)
+    else:
+        fatal = outcome == "preempted" and job.spec.on_preempt == "fail"
+        again: d.InstanceState = "absent" if job.pace else "waiting"
+        fates[Fate("succeeded" if outcome == "succeeded" else "failed" if fatal else again)] = [run.id for run in runs]
+    for fate, ids in fates.items():
+        round_.emit(
+            d.RunsEnded(job=job.id, runs=ids, outcome=outcome, exit_code=exit_code, reason=reason, **fate._asdict())
+        )
+
+
+def lose_runs(round_: Round, job: Job, runs: list[Run], reason: Reason) -> None:
+    """End runs whose node cannot say what became of them. One that was stopping ends as it was meant to."""
+    by_stop: defaultdict[tuple[d.RunOutcome, str], list[Run]] = defaultdict(list)
+    for run in runs:
+        by_stop[(run.stop.outcome, run.stop.reason.text) if run.stop else ("lost", "")].append(run)
+    for (outcome, _), alike in by_stop.items():
+        end_runs(round_, job, alike, outcome, None, alike[0].stop.reason if alike[0].stop else reason)
+
+
+def _after_exit(job: Job, run: Run, now: int) -> Fate:
+    forgiven = job.rollout is not None and now - run.started >= BACKOFF_RESET_AFTER
+    failures = 0 if forgiven else job.failures.get(run.instance, 0)
+    if job.ending or (not job.rollout and failures >= job.spec.retries):
+        return Fate("failed")
+    longest = LONGEST_RESTART_DELAY if job.rollout else LONGEST_RETRY_DELAY
+    return Fate("resting", now + min(SECOND << min(failures, 32), longest), forgiven)
+
+
+def settle(round_: Round, job: Job) -> None:
+    """End the job, or start its gang again, if that is what its instances now call for."""
+    slots, spec = job.slots, job.spec
+    if job.ending:
+        if not job.runs:
+            _finish(round_, job, job.ending.state, job.ending.reason)
+    elif FAILED in slots and (spec.gang or spec.type != "batch" or (job.failure and job.failure.claimant)):
+        end_job(round_, job, "failed", _failure(job))
+    elif spec.type != "batch":
+        if SUCCEEDED in slots and not job.runs:
+            _finish(round_, job, "succeeded", None)
+    elif spec.gang and (WAITING in slots or RESTING in slots):
+        restart_gang(round_, job, GANG_RESTART)
+    else:
+        leading = [job.span(index) for index, group in enumerate(spec.groups) if group.leads]
+        states = RUNNING, WAITING, RESTING, FAILED
+        deciding = {each for each in states for span in leading if slots.count(each, *span)} if leading else slots
+        if RUNNING in deciding or WAITING in deciding or RESTING in deciding:
+            return
+        if FAILED in deciding:
+            end_job(round_, job, "failed", _failure(job))
+        elif job.runs or leading:
+            end_job(round_, job, "succeeded", Reason("done", "every instance that decides its end has succeeded"))
+        else:
+            _finish(round_, job, "succeeded", None)
+
+
+def meet_deadlines(round_: Round, job: Job) -> None:
+    now, overdue = round_.now, []
+    for run, limit in timed_runs(job):
+        if limit <= now:
+            overdue.append(run)
+        elif len(job.specs) == 1:
+            break
+    if overdue:
+        limit = job.specs[overdue[0].version].time_limit or 0
+        text = f"it ran past its time limit of {show_duration(limit)}"
+        stop_runs(round_, job, overdue, "failed", Reason("time_limit", text, {"time_limit": limit}))
+    if job.pace and wind_down_time(job) <= now:
+        end_job(round_, job, "succeeded", Reason("done", "its training is done, and this worker did not exit"))
+    ready_again = sorted(instance for instance, until in job.resting.items() if until <= now)
+    if ready_again and not (job.ending or job.end):
+        round_.emit(d.InstancesRequeued(job=job.id, instances=ready_again))
+
+
+def expire(round_: Round, job: Job) -> bool:
+    """Called after placement, so that a timeout of 0 means now or never."""
+    if expiry(job, round_.state) <= round_.now and not job.end:
+        timeout = job.spec.queue_timeout or 0
+        text = f"it did not start within its queue timeout of {show_duration(timeout)}"
+        end_job(round_, job, "expired", Reason("queue_timeout", text, {"queue_timeout": timeout}))
+        return True
+    return False
+
+
+def _failure(job: Job) -> Reason:
+    cause, failed = job.failure or Reason("failed", "it failed"), job.slots.count(FAILED)
+    if job.instances == 1 or job.pace:
+        return cause
+    return Reason(
+        cause.code, f"{failed} of {job.instances} instances failed: {cause.text}", cause.numbers, cause.claimant
+    )
+
+
+def _finish(round_: Round, job: Job, state: d.JobState, reason: Reason | None) -> None:
+    """End a job with nothing running, and release or cancel the jobs after it, however long their chain."""
+    ending = deque([(job, state, reason)])
+    while ending:
+        job, state, reason = ending.popleft()
+        if job.end:
+            continue
+        release_reservation(round_, job)
+        exit_code = 0 if state == "succeeded" else job.exit_code if state == "failed" else None
+        round_.emit(d.JobEnded(job=job.id, state=state, exit_code=exit_code, reason=reason))
+        round_.recall.note_end(job)
+        for _, later in sorted(round_.index.dependents.get(job.id, {}).items()):
+            if state != "succeeded" and later.parent is None:  # a copy only waits for those it replaces
+                ending.append((later, "cancelled", dependency_failed(job.name, state)))
+            elif not any(earlier in round_.state.jobs for earlier in later.after):
+                round_.emit(d.JobReleased(job=later.id))
+
+
+def dependency_failed(name: str, state: d.JobState) -> Reason:
+    return Reason("dependency_failed", f"it was to start after {name}, which ended as {state}")

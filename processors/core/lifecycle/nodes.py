@@ -1,0 +1,146 @@
+"""Nodes that come, go and drain."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from paceline.events import decisions as d
+from paceline.events.decisions import Reason
+from paceline.events.inputs import NodesSilent, NodesUp
+from paceline.events.specs import DEVICE, NodeSpec
+from paceline.processors.core.base.arrays import NEVER
+from paceline.processors.core.cache.round import Round
+from paceline.processors.core.cluster.nodes import Cluster
+from paceline.processors.core.lifecycle.jobs import lose_runs, release_reservation, settle, stop_runs
+from paceline.projections.state import Job, Node, Run
+
+# So many silent nodes at once are more likely a fault of the network than of the nodes.
+MASS_SILENCE_NODES = 3
+MASS_SILENCE_SHARE = 0.25
+
+
+def nodes_up(round_: Round, signal: NodesUp) -> None:
+    known, changed = round_.state.nodes, []
+    for spec in {spec.name: spec for spec in signal.nodes}.values():
+        node = known.get(spec.name)
+        if node and not node.up and node.reclaimed:  # a new machine under the name of one that was taken back
+            round_.emit(d.NodeDraining(node=spec.name, deadline=None))
+        if node is None or not node.up or node.spec != spec:
+            changed.append(spec)
+    if not changed:
+        return
+    # Runs may have been evicted for a nomination, so a resized node keeps it. Starting it shows whether it still fits.
+    resized = {spec.name for spec in changed if spec.name in known and _is_only_resized(known[spec.name], spec)}
+    release_reservations_on(round_, {spec.name for spec in changed} - resized)
+    release_reservations_on(round_, resized, nominations=False)
+    round_.emit(d.NodesJoined(nodes=changed))
+    for spec in changed:
+        if round_.state.runs_on[spec.name]:
+            _stop_runs_without_gpu(round_, spec)
+
+
+def nodes_silent(round_: Round, signal: NodesSilent) -> None:
+    nodes, now, settings = round_.state.nodes, round_.now, round_.state.cell.settings
+    lost = [name for name in dict.fromkeys(signal.nodes) if name in nodes and nodes[name].up]
+    if not lost:
+        return
+    release_reservations_on(round_, set(lost))
+    unexpected = [name for name in lost if not nodes[name].reclaimed]
+    in_grace = dict.fromkeys(unexpected if settings.brake_for and _is_mass_silence(round_, len(unexpected)) else ())
+    if in_grace:
+        times = [now + settings.brake_for + settings.brake_for * turn // len(in_grace) for turn in range(len(in_grace))]
+        round_.emit(d.NodesLost(nodes=list(in_grace), written_off_at=times))
+    mark_lost(round_, [name for name in lost if name not in in_grace])
+
+
+def mark_lost(round_: Round, names: list[str]) -> None:
+    """Count the runs of lost nodes as lost, but for those whose jobs would rather wait."""
+    if names:
+        round_.emit(d.NodesLost(nodes=names))
+        jobs = round_.state.jobs
+        runs = (run for name in names for run in runs_on(round_, name))
+        give_up_on(round_, [run for run in runs if jobs[run.job].spec.on_lost != "wait"])
+
+
+def give_up_on(round_: Round, runs: list[Run]) -> None:
+    by_job = _by_job(round_, runs)
+    for job, own in by_job:
+        for node in dict.fromkeys(run.node for run in own):
+            lose_runs(round_, job, [run for run in own if run.node == node], Reason("node_lost", f"{node} was lost"))
+    for job, _ in by_job:
+        settle(round_, job)
+
+
+@dataclass
+class NodeDeadlines:
+    """Ends the grace of nodes that fell silent together, and empties those that drain."""
+
+    round: Round
+    cluster: Cluster
+
+    def __post_init__(self) -> None:
+        self._nodes, self._freed = self.round.changes.nodes.follow(), self.round.changes.freed.follow()
+
+    def run(self, due: list[Node]) -> None:
+        round_ = self.round
+        mark_lost(round_, [node.spec.name for node in due if (node.written_off_at or NEVER) <= round_.now])
+        changed, freed = self._nodes.read(), self._freed.read()
+        if round_.index.draining:
+            names = {*changed, *(node.spec.name for node in due)}
+            rows = {row for each in freed for row in each.nodes}
+            for name in list(round_.index.draining):
+                if name in names or self.cluster.index[name] in rows:
+                    _drain(round_, name)
+
+
+def runs_on(round_: Round, node: str) -> list[Run]:
+    """In order of id: a restored state lists them in another order than the live one."""
+    runs = round_.state.runs_on[node]
+    return [runs[run] for run in sorted(runs)]
+
+
+def release_reservations_on(round_: Round, nodes: set[str], nominations: bool = True) -> None:
+    for _, job in sorted(round_.index.reserving.items()) if nodes else ():
+        if job.kept and (nominations or not job.nomination) and not nodes.isdisjoint(job.kept.nodes):
+            release_reservation(round_, job)
+            round_.changes.displaced.record(job)
+
+
+def _is_only_resized(node: Node, spec: NodeSpec) -> bool:
+    """As a Kubernetes node is whenever another scheduler's pod comes or goes."""
+    return node.up and replace(node.spec, resources=spec.resources) == spec
+
+
+def _is_mass_silence(round_: Round, newly: int) -> bool:
+    lately = round_.now - 2 * round_.state.cell.settings.node_timeout
+    nodes = [node for node in round_.state.nodes.values() if node.up or (node.since >= lately and not node.reclaimed)]
+    silent = newly + sum(not node.up for node in nodes)
+    return silent >= MASS_SILENCE_NODES and silent > MASS_SILENCE_SHARE * len(nodes)
+
+
+def _drain(round_: Round, name: str) -> None:
+    """Training leaves at once and daemons last. Services move by themselves; the rest have until the deadline."""
+    overdue = (round_.state.nodes[name].drain_deadline or 0) <= round_.now
+    by_job = _by_job(round_, runs_on(round_, name))
+    only_daemons = all(job.spec.type == "daemon" for job, _ in by_job)
+    for job, runs in by_job:
+        if job.pace or only_daemons:
+            stop_runs(round_, job, runs, "stopped", Reason("drain", f"{name} is draining"))
+        elif overdue and job.spec.type != "daemon":
+            stop_runs(round_, job, runs, "stopped", Reason("drain", f"the drain of {name} reached its deadline"))
+
+
+def _stop_runs_without_gpu(round_: Round, spec: NodeSpec) -> None:
+    count = spec.resources.get("gpu", 0) // DEVICE
+    working = sum(1 << device for device in range(count) if device not in spec.failed_gpus)
+    for job, runs in _by_job(round_, (run for run in runs_on(round_, spec.name) if run.gpus & ~working)):
+        stop_runs(round_, job, runs, "lost", Reason("gpu_gone", f"its GPU on {spec.name} failed or is gone"))
+
+
+def _by_job(round_: Round, runs: Iterable[Run]) -> list[tuple[Job, list[Run]]]:
+    by_job = defaultdict(list)
+    for run in runs:
+        by_job[run.job].append(run)
+    return [(round_.state.jobs[job], own) for job, own in by_job.items()]

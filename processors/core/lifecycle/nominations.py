@@ -1,0 +1,95 @@
+"""Nominations: nodes are kept for a job while the runs in its way stop, and then it starts there before any other."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from paceline.events import decisions as d
+from paceline.processors.core.base.arrays import ALL_POOLS, NOW, STOPPING, Ints, NodeView
+from paceline.processors.core.base.trial import Trial
+from paceline.processors.core.cache.round import Round
+from paceline.processors.core.cluster.nodes import Cluster
+from paceline.processors.core.fit.search import Fit, Placement, Search
+from paceline.processors.core.jobs.asks import Ask, Part, is_constrained, waiting_parts
+from paceline.processors.core.lifecycle.jobs import release_reservation
+from paceline.processors.core.lifecycle.start import start_runs
+from paceline.processors.core.quota import headroom
+from paceline.processors.core.quota.usage import PoolUsage
+from paceline.projections.state import WAITING, Job
+
+Places = list[tuple[int, int]]  # a group and a node for each instance
+
+
+def nominate(round_: Round, cluster: Cluster, job: Job, places: Places) -> None:
+    """Add to the job's nomination."""
+    earlier = job.nomination
+    nodes = [*(earlier.nodes if earlier else ()), *(cluster.names[node] for _, node in places)]
+    groups = [*(earlier.groups if earlier else ()), *(group for group, _ in places)]
+    round_.emit(d.RoomKept(job=job.id, kind="promise", nodes=nodes, groups=groups))
+
+
+def places_of(placements: list[Placement]) -> Places:
+    return [(each.group, node) for each in placements for node in each.nodes.tolist()]
+
+
+@dataclass
+class Nominations:
+    round: Round
+    cluster: Cluster
+    usage: PoolUsage
+    fit: Fit
+
+    def __post_init__(self) -> None:
+        self._freed = self.round.changes.freed.follow()
+
+    def run(self) -> None:
+        for _, job in sorted(self.round.index.reserving.items()) if self._freed.read() else ():
+            if job.nomination:
+                self.start(job, self.round.state.pools[job.spec.pool].spec.policy if job.pace else "promise")
+
+    def start(self, job: Job, rule: str) -> None:
+        """Start the nominated instances that fit now, and keep the nomination of those that will."""
+        round_, nomination, size = self.round, job.nomination, len(self.cluster)
+        assert nomination
+        nodes, groups = self.cluster.indexes(nomination.nodes), np.array(nomination.groups)
+        only = {group: np.bincount(nodes[groups == group], minlength=size) for group in nomination.groups}
+        units = [tuple(only)] if job.spec.gang else [(group,) for group in only]
+        with Trial() as trial:
+            round_.suppose_released(trial, job)
+            for unit in units:
+                if started := self._find(job, unit, only, NOW):
+                    start_runs(round_, self.cluster, job, started, rule)
+                    for each in started:
+                        only[each.group] -= np.bincount(each.nodes, minlength=size)
+            later = places_of([each for unit in units for each in self._find(job, unit, only, STOPPING)])
+        if len(later) != len(nodes):
+            with round_.batch():
+                release_reservation(round_, job)
+                if later:
+                    nominate(round_, self.cluster, job, later)
+                elif job.pace and WAITING in job.slots:
+                    round_.changes.training.record(job.spec.pool)
+
+    def _find(self, job: Job, groups: tuple[int, ...], only: dict[int, Ints], as_of: int) -> list[Placement]:
+        columns, whole = self.cluster.columns, job.spec.gang or job.pace is not None
+        waiting = {part.group: part for part in waiting_parts(self.round.state, job, columns) if part.group in groups}
+        if job.rollout and as_of == STOPPING:  # it was nominated before the instance had stopped
+            group = groups[0]
+            first, last = job.span(group)
+            coming = sum(first <= run.instance < last for run in job.runs.values() if run.stop)
+            size = coming + (group in waiting and waiting[group].size)
+            waiting[group] = Part(group, columns.held_by(job.spec, group), size)
+        parts = tuple(part._replace(size=min(part.size, int(only[part.group].sum()))) for part in waiting.values())
+        if not parts or not parts[0].size or (as_of == NOW and _waits_for_own_runs(job)):
+            return []
+        most, _ = headroom.startable(self.usage, Ask(job, parts, whole), future=as_of == STOPPING)
+        if not whole:
+            parts = (parts[0]._replace(size=min(most, parts[0].size)),)
+        return self.fit.find(Search(job, parts, whole, NodeView(as_of, ignored=ALL_POOLS), only=only)) if most else []
+
+
+def _waits_for_own_runs(job: Job) -> bool:
+    """A gang does, and a training job whose new places were chosen as if its stopping runs had gone."""
+    if job.pace and is_constrained(job.spec):
+        return any(run.stop for run in job.runs.values())
+    return job.spec.gang and bool(job.runs)

@@ -1,0 +1,101 @@
+"""Kernels that narrow down who may preempt, and where. They err on the hopeful side; `attempt` decides."""
+
+from typing import NamedTuple
+
+from paceline.processors.core.base.arrays import (
+    NO_RESOURCES,
+    NOBODY,
+    OWNER_AT_LIMIT,
+    REVOCABLE,
+    STOPPING,
+    Flags,
+    Floats,
+    Ints,
+    Records,
+    Tables,
+)
+from paceline.processors.core.base.jit import kernel
+from paceline.processors.core.base.numba_patches import by_reference, inner_kernel
+from paceline.processors.core.queue.kernels import ClassTable
+
+
+@by_reference
+class ShareGaps(NamedTuple):
+    """By pool and resource, once the runs that are stopping have gone."""
+
+    owed: Floats  # how far it is below its reservation
+    due: Floats  # how far it is below its entitlement, rounded down
+    over_reserved: Floats
+    over_entitled: Floats
+
+
+@by_reference
+class Candidates(NamedTuple):
+    """By node, what its possible victims hold in all and at most, and how cheap the cheapest is."""
+
+    gain: Ints
+    largest: Ints
+    priority: Ints
+    started: Ints
+
+
+@kernel
+def find_preemptors(table: ClassTable, pools: Records, gaps: ShareGaps, lent: Floats, out: Flags) -> None:
+    """`lent` has the most by which any pool is over its reservation, and over its entitlement."""
+    for index in range(len(table.classes)):
+        about, status = table.classes[index], table.tries[index].status
+        out[index] = False
+        if NO_RESOURCES <= status <= OWNER_AT_LIMIT:
+            out[index] = about.priority > pools[about.pool].lowest_priority
+            for column in range(table.amounts.shape[1]):
+                amount = table.amounts[index, column]
+                if amount > 0 and status != OWNER_AT_LIMIT:
+                    out[index] |= amount <= gaps.owed[about.pool, column] and lent[0, column] > 0
+                    out[index] |= amount <= gaps.due[about.pool, column] and lent[1, column] > 0
+
+
+@inner_kernel
+def _allowed_for_each(t: Tables, slot: int, pool: int, need: Ints, gaps: ShareGaps) -> bool:
+    """Whether a rule could allow evicting another pool's run for every resource that one instance lacks on its node."""
+    run = t.runs[slot]
+    for column in range(len(need) if t.nodes[run.node].earliest != STOPPING else 0):
+        held, amount = t.holding[slot, column], need[column]
+        if amount > max(0, t.free[run.node, column]):
+            owed = amount <= gaps.owed[pool, column] and (held == 0 or gaps.over_reserved[run.pool, column] > 0)
+            due = amount <= gaps.due[pool, column] and (held == 0 or gaps.over_entitled[run.pool, column] >= held)
+            if not (owed or due):
+                return False
+    return True
+
+
+@kernel
+def find_candidates(
+    t: Tables,
+    slots: int,
+    pool: int,
+    priority: int,
+    amounts: Ints,
+    whole: bool,
+    gaps: ShareGaps,
+    out: Candidates,
+    suspects: Flags,
+) -> None:
+    for slot in range(slots):
+        run = t.runs[slot]
+        if run.node == NOBODY or not run.evictable or run.ends == STOPPING:
+            continue
+        suspect = run.evictable == REVOCABLE or (run.pool == pool and run.priority < priority)
+        for column in range(len(amounts)):
+            held = t.holding[slot, column]
+            if run.pool != pool and held > 0 and amounts[column] > 0:
+                suspect |= amounts[column] <= gaps.owed[pool, column] and gaps.over_reserved[run.pool, column] > 0
+                suspect |= amounts[column] <= gaps.due[pool, column] and gaps.over_entitled[run.pool, column] >= held
+        suspects[slot] = suspect
+        exempt = whole or run.evictable == REVOCABLE or run.pool == pool
+        if suspect and (exempt or _allowed_for_each(t, slot, pool, amounts, gaps)):
+            for column in range(len(amounts)):
+                out.gain[run.node, column] += t.holding[slot, column]
+                out.largest[run.node, column] = max(out.largest[run.node, column], t.holding[slot, column])
+            worth = -(1 << 40) if run.evictable == REVOCABLE else run.priority
+            if (worth, -run.started) < (out.priority[run.node], -out.started[run.node]):
+                out.priority[run.node], out.started[run.node] = worth, run.started

@@ -1,0 +1,125 @@
+"""Lets the jobs that have waited long enough attempt to preempt."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from paceline.events.specs import SECOND
+from paceline.processors.core.base.arrays import NEVER, NO_RESOURCES, Flags, Ints
+from paceline.processors.core.base.changes import Freed
+from paceline.processors.core.cache.memory import Memory
+from paceline.processors.core.cache.round import Round
+from paceline.processors.core.cluster.nodes import Cluster
+from paceline.processors.core.cluster.slack import Slack
+from paceline.processors.core.fit.search import Fit
+from paceline.processors.core.lifecycle.nominations import nominate
+from paceline.processors.core.preemption.attempt import Attempt
+from paceline.processors.core.preemption.backoff import eligible_at, note_preemption
+from paceline.processors.core.preemption.kernels import find_preemptors
+from paceline.processors.core.preemption.rules import measure_gaps
+from paceline.processors.core.preemption.victims import evict
+from paceline.processors.core.queue.pending import Queue, SchedulingClass
+from paceline.processors.core.quota.usage import PoolUsage
+
+# An attempt that failed is made again after any change. While many classes may preempt, that would be most of every
+# round, so they are then taken in sweeps between the rounds, each bounded in work.
+FEW_PREEMPTORS = 32
+BETWEEN_SWEEPS = SECOND // 10
+BETWEEN_TRIES = 10 * SECOND
+# Work is counted in runs scanned, which take a few nanoseconds each.
+BUDGET_FOR_FEW, BUDGET_FOR_A_SWEEP = 8_000_000, 2_000_000
+COST_OF_AN_ATTEMPT, COST_OF_A_NODE, COST_OF_A_POOL = 100_000, 20_000, 500
+
+
+@dataclass
+class Preemptor:
+    round: Round
+    cluster: Cluster
+    usage: PoolUsage
+    queue: Queue
+    fit: Fit
+    slack: Slack
+    memory: Memory
+    wake: int = NEVER  # when to run again if nothing else happens
+    preempted: bool = False  # whether the last run nominated any job
+
+    def run(self) -> None:
+        now, settings, memory = self.round.now, self.round.state.cell.settings, self.memory
+        ordinary = settings.preemption and self.usage.anything_evictable()
+        self.wake, self.preempted = NEVER, False
+        if not (self.queue.classes and (ordinary or self.slack.runs)):
+            return
+        if now < memory.next_sweep:
+            self.wake = memory.next_sweep
+            return
+        since, tries = self.queue.table.classes["since"], self.queue.table.tries
+        hopeful = self._may_preempt() if ordinary else np.zeros(len(since), bool)
+        eligible = hopeful & (since <= now - settings.preempt_after)
+        self._wake_by(since[hopeful & ~eligible] + settings.preempt_after)
+        # Retry a job that has just waited `preempt_after`, even if the cluster has not changed.
+        versions = 2 * self.round.changes.version + eligible
+        preempting = eligible | self._may_displace_revocable()
+        due, crowded = preempting & (tries["preempted_in"] != versions), preempting.sum() > FEW_PREEMPTORS
+        if crowded:
+            recent = due & (tries["preempted_in"] != 0) & (tries["preempted_at"] > now - BETWEEN_TRIES)
+            self._wake_by(tries["preempted_at"][recent] + BETWEEN_TRIES)
+            due, memory.next_sweep = due & ~recent, now + BETWEEN_SWEEPS
+        budget = BUDGET_FOR_A_SWEEP if crowded else BUDGET_FOR_FEW
+        for job_class in self._in_order(np.flatnonzero(due)):
+            if budget <= 0:
+                self.wake = min(self.wake, now + BETWEEN_SWEEPS)
+                break
+            budget -= self._preempt_for(job_class, bool(hopeful[job_class.index]), int(versions[job_class.index]))
+
+    def _wake_by(self, times: Ints) -> None:
+        self.wake = int(times.min(initial=self.wake))
+
+    def _may_preempt(self) -> Flags:
+        usage, table = self.usage, self.queue.table
+        gaps, lenders = measure_gaps(usage), usage.pools["lowest_priority"] != NEVER
+        lent = np.array([gaps.over_reserved[lenders].max(axis=0), gaps.over_entitled[lenders].max(axis=0)])
+        hopeful = np.empty(len(table.classes), bool)
+        find_preemptors(table, usage.pools, gaps, lent, hopeful)
+        return hopeful
+
+    def _may_displace_revocable(self) -> Flags:
+        """Classes that want what revocable runs really take: GPUs and named resources, which are not overcommitted."""
+        table, taken = self.queue.table, self.slack.exclusive > 0
+        wanting: Flags = table.amounts[: len(table.tries), taken].any(axis=1) & (table.tries["status"] == NO_RESOURCES)
+        return wanting
+
+    def _in_order(self, due: Ints) -> list[SchedulingClass]:
+        """Those tried longest ago first; then as in placement."""
+        rows, tries = self.queue.table.classes.take(due), self.queue.table.tries.take(due)
+        rank, turn = self.usage.fair_share().rank[rows["pool"]], self.memory.queue.pools["turn"][rows["pool"]]
+        last_try = tries["preempted_at"] * (tries["preempted_in"] != 0)
+        order = np.lexsort((rows["job"], rows["key"], -rows["priority"], turn, rank, last_try))
+        return [self.queue.classes[index] for index in due[order].tolist()]
+
+    def _preempt_for(self, job_class: SchedulingClass, has_a_rule: bool, version: int) -> int:
+        """Preempt for a class's jobs until an attempt fails. Gives the work that the failure took."""
+        round_, now = self.round, self.round.now
+        while job_class.entries:
+            # The class's first job goes, unless its oldest is eligible sooner.
+            times = {
+                ask: max(now, eligible_at(round_, self.memory, ask.job)) for ask in (job_class.first, job_class.oldest)
+            }
+            ask = min(times, key=times.__getitem__)
+            early = has_a_rule and times[ask] > now
+            attempt = Attempt(
+                round_.state, self.cluster, self.usage, self.fit, self.slack, ask, has_a_rule and not early
+            )
+            if ask.restarting or not attempt.run():
+                last = self.queue.last_try(job_class)
+                last["preempted_in"], last["preempted_at"] = 0 if early else version, now
+                self.wake = min(self.wake, times[ask] if early else NEVER)
+                scanned = len(self.cluster.runs) + COST_OF_A_POOL * len(self.usage.pools)
+                return COST_OF_AN_ATTEMPT + scanned + COST_OF_A_NODE * attempt.nodes_examined
+            with round_.batch():
+                evict(round_, attempt.evictions)
+                nominate(round_, self.cluster, ask.job, attempt.places)
+            note_preemption(round_, self.memory, ask.job, len(attempt.places))
+            self.memory.queue.review_backfill_on(self.cluster.nodes[[node for _, node in attempt.places]])
+            round_.changes.freed.record(Freed(()))  # it may have needed no victim, and can then start at once
+            self.preempted = True
+        return 0

@@ -1,0 +1,244 @@
+"""What each pool uses, waits for, is entitled to and may still take."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from paceline.events.specs import CORE, DEVICE, ROOT_POOL, PoolSpec, lineage, parent_pool
+from paceline.processors.core.base.arrays import (
+    CPU,
+    GPU,
+    NEVER,
+    NOBODY,
+    ROUNDING,
+    UNEVICTABLE,
+    Flags,
+    Floats,
+    Ints,
+    grown,
+)
+from paceline.processors.core.base.trial import Trial
+from paceline.processors.core.cluster.nodes import Cluster
+from paceline.processors.core.quota import share_kernels
+from paceline.processors.core.quota.share_kernels import (
+    ANY_WORK,
+    LEAVING,
+    NOMINATED,
+    NON_PREEMPTIBLE,
+    NON_PREEMPTIBLE_WORK,
+    UNLIMITED,
+    USAGE_ROWS,
+    USED,
+    WANTED,
+    FairShare,
+    Shares,
+    Tree,
+)
+from paceline.processors.core.quota.tree import PoolTree
+from paceline.projections.state import Job, Pool, Run
+
+POOL = np.dtype(
+    [
+        ("parent", "i8"),
+        ("first_child", "i8"),
+        ("last_child", "i8"),
+        ("share", "f8"),
+        ("lowest_priority", "i8"),  # of its preemptible runs
+        ("top_class", "i8"),  # the scheduling class of the job that has its backfill reservation
+        ("backfill_start", "i8"),
+        ("lend", "?"),
+    ],
+    align=True,
+)
+
+
+class Bound(NamedTuple):
+    """What keeps a pool from taking more: the limit of `scope`, or reservations of others below `scope`."""
+
+    scope: str
+    column: int
+    is_limit: bool
+    non_preemptible: bool
+    short: float
+
+
+class PoolUsage:
+    """A pool keeps its row for good, so that runs and scheduling classes can refer to it."""
+
+    def __init__(self, pools: dict[str, Pool], tree: PoolTree, cluster: Cluster) -> None:
+        self._specs, self._pool_tree, self._cluster = pools, tree, cluster
+        self.resources = cluster.columns.names
+        self.index: dict[str, int] = {}
+        self.names: list[str] = []
+        self.pools = self._pool_rows = np.zeros(0, POOL)
+        self.amounts = self._amount_rows = np.zeros((0, USAGE_ROWS, len(cluster.columns)))
+        self.top_jobs: dict[int, Job] = {}  # by pool row, the job that has the pool's backfill reservation
+        self.active: set[int] = set()  # the jobs that count as running
+        self.running_jobs: Counter[str] = Counter()  # by pool with `max_running_jobs`
+        self.owners: defaultdict[tuple[str, str], Floats] = defaultdict(lambda: np.zeros(self.amounts.shape[1:]))
+        self.version = 0  # changes whenever a fair share may have
+        self._priorities: defaultdict[int, Counter[int]] = defaultdict(Counter)
+        self._fair_shares: dict[bool, int] = {}
+        self.configure()
+
+    def configure(self) -> None:
+        """Take in the pools' specs. Usage by owner and counts of running jobs start from nothing again."""
+        names = [ROOT_POOL]
+        spans = []
+        for name in names:
+            children = sorted(self._pool_tree.children[name])
+            spans.append((len(names), len(names) + len(children)))
+            names += children
+        order = np.array([self._row(name) for name in names], np.int64)
+        specs = [self._specs[name].spec for name in names]
+        self.pools["parent"][order] = [self.index[parent_pool(name)] for name in names]
+        self.pools["first_child"][order], self.pools["last_child"][order] = zip(*spans, strict=True)
+        self.pools["share"][order] = [spec.share for spec in specs]
+        self.pools["lend"][order] = [spec.lend for spec in specs]
+        resources, (rows, _, width) = self.resources, self.amounts.shape
+        reservation, limit, waiting = np.zeros((3, rows, width))
+        reservation[order] = [self._cluster.columns.amounts(self._pool_tree.reservation(name)) for name in names]
+        limit[order] = [[spec.limit.get(resource, UNLIMITED) for resource in resources] for spec in specs]
+        self.tree = Tree(order, self.pools, reservation, limit, self.amounts, waiting, np.zeros(width))
+        self.shares = Shares(*np.zeros((3, rows, width)))
+        self._whole: Floats | None = None
+        self._fair_share = {future: _blank_fair_share(rows, width) for future in (False, True)}
+        self._limiting_pools = {name: tuple(self._limiting(name)) for name in names}
+        self.running_jobs.clear()
+        self.owners.clear()
+        self.version += 1
+
+    def limiting_pools(self, pool: str) -> tuple[PoolSpec, ...]:
+        """The pools at or above this one that limit each owner or the number of running jobs."""
+        return self._limiting_pools.get(pool, ())
+
+    def charge(self, pool: str, owner: str, change: Floats, running_jobs: int) -> None:
+        """Add to a leaf pool's usage."""
+        self.amounts[self.index[pool]] += change
+        self.charge_limits(pool, owner, change, running_jobs)
+        self.version += 1
+
+    def suppose_charged(self, trial: Trial, job: Job, amounts: Ints, rows: list[int], running_jobs: int = 0) -> None:
+        change = np.zeros(self.amounts.shape[1:])
+        change[rows] = amounts
+        self.charge(job.spec.pool, job.owner, change, running_jobs)
+        trial.callback(self.charge, job.spec.pool, job.owner, -change, -running_jobs)
+
+    def suppose_nominated(self, trial: Trial, job: Job, amounts: Ints, running_jobs: int = 0) -> None:
+        rows = [NOMINATED] if job.spec.preemptible else [NOMINATED, NON_PREEMPTIBLE]
+        self.suppose_charged(trial, job, amounts, rows, running_jobs)
+
+    def suppose_drained(self, trial: Trial, job: Job, runs: list[Run]) -> None:
+        """These runs on closed nodes are stopping. They free quota, but no resources that others could use."""
+        cluster = self._cluster
+        slots = cluster.slots([run.id for run in runs])
+        held, non_preemptible = cluster.tables.holding[slots], cluster.runs["evictable"][slots] == UNEVICTABLE
+        trial.callback(np.copyto, self.tree.stranded, self.tree.stranded.copy())
+        self.tree.stranded[:] = cluster.use_on_closed_nodes(stopping=False) - held.sum(axis=0)
+        self.suppose_charged(trial, job, held.sum(axis=0), [LEAVING])
+        self.suppose_charged(trial, job, -held[non_preemptible].sum(axis=0), [NON_PREEMPTIBLE])
+
+    def charge_limits(self, pool: str, owner: str, change: Floats, running_jobs: int) -> None:
+        for spec in self.limiting_pools(pool):
+            self.running_jobs[spec.name] += running_jobs
+            if spec.user_limit:
+                self.owners[spec.name, owner] += change
+                if not self.owners[spec.name, owner].any():
+                    del self.owners[spec.name, owner]
+
+    def count_evictable(self, pool: int, priority: int, jobs: int) -> None:
+        counts = self._priorities[pool]
+        counts[priority] += jobs
+        if not counts[priority]:
+            del counts[priority]
+        self.pools["lowest_priority"][pool] = min(counts, default=NEVER)
+        if not counts:
+            del self._priorities[pool]
+
+    def anything_evictable(self) -> bool:
+        return bool(self._priorities)
+
+    def entitle(self, could_start: dict[int, Floats]) -> None:
+        """Work out entitlements. `could_start` replaces what waits in pools that limit owners or running jobs."""
+        self.tree.waiting[:], self.tree.stranded[:] = self.amounts[:, WANTED], self._cluster.use_on_closed_nodes()
+        for pool, amounts in could_start.items():
+            self.tree.waiting[pool] = amounts
+        share_kernels.entitle(self.tree, self._cluster.capacity, self.shares)
+        self._whole = None
+        self.version += 1
+
+    @property
+    def whole_entitlements(self) -> Floats:
+        """Rounded down to whole cores and devices."""
+        if self._whole is None:
+            self._whole = np.floor(self.shares.entitled + ROUNDING)
+            self._whole[:, CPU] -= self._whole[:, CPU] % CORE
+            self._whole[:, GPU] -= self._whole[:, GPU] % DEVICE
+        return self._whole
+
+    def fair_share(self, future: bool = False) -> FairShare:
+        """As things are, or as they will be once the runs that are stopping have gone."""
+        if self._fair_shares.get(future) != self.version:
+            share_kernels.measure_fair_share(self.tree, self.shares, float(not future), self._fair_share[future])
+            self._fair_shares[future] = self.version
+        return self._fair_share[future]
+
+    def owner_headroom(self, spec: PoolSpec, owner: str, future: bool = False) -> Floats:
+        limit = np.array([spec.user_limit.get(resource, UNLIMITED) for resource in self.resources], float)
+        own = self.owners.get((spec.name, owner))
+        return limit if own is None else limit - own[USED] - own[NOMINATED] + future * own[LEAVING]
+
+    def bound(self, pool: str, amounts: Ints | Floats, non_preemptible: bool, future: bool = False) -> Bound | None:
+        """The lowest pool that keeps this one from taking these amounts, if any does."""
+        fair_share = self.fair_share(future)
+        for work in (ANY_WORK, NON_PREEMPTIBLE_WORK)[: 1 + non_preemptible]:
+            lacking = (amounts > 0) & (amounts > fair_share.headroom[self.index[pool], work])
+            for column in np.flatnonzero(lacking).tolist():
+                return self._trace(fair_share, pool, work, column, float(amounts[column]))
+        return None
+
+    def below(self, scope: str) -> Flags:
+        """Which rows are this pool or lie under it."""
+        inside = np.zeros(len(self.pools), bool)
+        names = [scope]
+        for name in names:
+            inside[self.index[name]] = True
+            names += self._pool_tree.children[name]
+        return inside
+
+    def _trace(self, fair_share: FairShare, pool: str, work: int, column: int, amount: float) -> Bound:
+        short = amount - fair_share.headroom[self.index[pool], work, column]
+        for name in lineage(pool):
+            row = self.index[name]
+            if amount > self.tree.limit[row, column] - fair_share.use[row, column]:
+                return Bound(name, column, True, False, short)
+        own_idle = 0.0
+        for name in lineage(pool):
+            row = self.index[name]
+            taken = fair_share.taken[row, work, column]
+            if amount > self.tree.limit[row, column] - taken + own_idle:
+                return Bound(name, column, False, work == NON_PREEMPTIBLE_WORK, short)
+            if work == NON_PREEMPTIBLE_WORK or not self.pools["lend"][row]:
+                own_idle += max(0.0, self.shares.reserved[row, column] - taken)
+        return Bound(ROOT_POOL, column, False, work == NON_PREEMPTIBLE_WORK, short)
+
+    def _limiting(self, pool: str) -> list[PoolSpec]:
+        specs = (self._specs[name].spec for name in lineage(pool))
+        return [spec for spec in specs if spec.user_limit or spec.max_running_jobs is not None]
+
+    def _row(self, name: str) -> int:
+        if name not in self.index:
+            row = self.index[name] = len(self.names)
+            self.names.append(name)
+            self._pool_rows, self._amount_rows = grown(self._pool_rows, row + 1), grown(self._amount_rows, row + 1)
+            self.pools, self.amounts = self._pool_rows[: row + 1], self._amount_rows[: row + 1]
+            about = self.pools[row]
+            about["lowest_priority"], about["top_class"] = NEVER, NOBODY
+        return self.index[name]
+
+
+def _blank_fair_share(rows: int, width: int) -> FairShare:
+    use, below_limits, owed = np.zeros((3, rows, width))
+    taken, headroom = np.zeros((2, rows, 2, width))
+    return FairShare(use, taken, headroom, below_limits, owed, np.zeros(rows))
