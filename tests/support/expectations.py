@@ -32,9 +32,12 @@ def observe(scenario, report, expectation, key):
     if "job" not in expectation:
         return getattr(report.summary, key)
     runs = [run for run in report.runs if run.job == expectation["job"]]
+    runs = [run for run in runs if run.node == expectation["node"]] if "node" in expectation else runs
     runs = alive(runs, expectation["at"]) if "at" in expectation else runs
     if key == "fewest_ready":
         return fewest_ready(scenario, runs, expectation["since"])
+    if key == "most_at_once":
+        return max((len(alive(runs, run.start)) for run in runs), default=0)
     if key in OUTCOMES:
         return sum(run.outcome == key for run in runs)
     if key in ("nodes", "versions", "instances"):
@@ -50,9 +53,10 @@ def check(scenario):
     for stated in scenario["expect"]:
         running = [{"job": job, "at": stated["at"], "runs": runs} for job, runs in stated.get("running", {}).items()]
         for expectation in running or [stated]:
-            for key in expectation.keys() - {"job", "at", "since"}:
+            for key in expectation.keys() - {"job", "at", "since", "node"}:
                 got, wanted = observe(scenario, report, expectation, key), expectation[key]
                 if isinstance(wanted, dict):
+                    assert got is not None, (expectation, key)
                     assert wanted.get("min", -math.inf) <= got <= wanted.get("max", math.inf), (expectation, key)
                 else:
                     near = pytest.approx(wanted, abs=0.01) if isinstance(wanted, int | float) else wanted

@@ -1,0 +1,76 @@
+about: a pool that reserves only GPUs takes the cpu that they need from a borrower that has no GPU
+nodes: [{name: box, resources: {cpu: 16, gpu: 4}}]
+pools: [{name: /ml, reservation: {gpu: 4}}, {name: /etl}]
+timeline:
+  - {at: 0, submit: {name: crunch, pool: /etl, instances: 16, resources: {cpu: 1}}}
+  - {at: 10, submit: {name: fit, pool: /ml, instances: 4, resources: {cpu: 3, gpu: 1}}}
+until: 1000
+expect:
+  - {at: 900, running: {fit: 4, crunch: 4}}
+  - {job: crunch, preempted: 12}
+---
+about: a gang gets back the GPUs that a parent pool reserves, with their cpu and memory
+nodes: [{name: box, count: 2, resources: {cpu: 8, memory: 32Gi, gpu: 2}}]
+pools: [{name: /ml, reservation: {gpu: 4}}, {name: /ml/vision}, {name: /guest}]
+timeline:
+  - {at: 0, submit: {name: borrower, pool: /guest, instances: 4, resources: {cpu: 4, memory: 16Gi, gpu: 1}}}
+  - {at: 10, submit: {name: ring, pool: /ml/vision, gang: true, instances: 2, resources: {cpu: 8, memory: 30Gi, gpu: 2}}}
+until: 1000
+expect:
+  - {job: ring, started: 40, preempted: 0}
+  - {at: 900, running: {ring: 2, borrower: 0}}
+---
+about: a training job gets back its pool's GPUs, with their memory
+nodes: [{name: box, resources: {memory: 64Gi, gpu: 4}}]
+pools: [{name: /ml, reservation: {gpu: 3}}, {name: /guest}]
+timeline:
+  - {at: 0, submit: {name: borrower, pool: /guest, instances: 4, resources: {memory: 16Gi, gpu: 1}}}
+  - {at: 10, submit: {name: model, type: training, pool: /ml, instances: 3, resources: {memory: 16Gi, gpu: 1}}}
+until: 1000
+expect:
+  - {at: 900, running: {model: 3, borrower: 1}}
+---
+about: a GPU reservation does not take cpu that another pool reserved
+# Only 4 of the 16 cores are reserved by nobody, which is enough for two of the four instances.
+nodes: [{name: box, resources: {cpu: 16, gpu: 4}}]
+pools: [{name: /ml, reservation: {gpu: 4}}, {name: /etl, reservation: {cpu: 12}}]
+timeline:
+  - {at: 0, submit: {name: crunch, pool: /etl, instances: 16, resources: {cpu: 1}}}
+  - {at: 10, submit: {name: fit, pool: /ml, instances: 4, resources: {cpu: 2, gpu: 1}}}
+until: 2000
+expect:
+  - {at: 1900, running: {fit: 2, crunch: 12}}
+  - {job: crunch, preempted: 4}
+---
+about: a GPU reservation evicts nothing from a pool that is within its own reservation
+nodes: [{name: box, resources: {cpu: 8, gpu: 2}}]
+pools: [{name: /ml, reservation: {gpu: 2}}, {name: /etl, reservation: {cpu: 8}}]
+timeline:
+  - {at: 0, submit: {name: crunch, pool: /etl, resources: {cpu: 8}}}
+  - {at: 10, submit: {name: fit, pool: /ml, priority: 9, resources: {cpu: 1, gpu: 1}}}
+until: 2000
+expect:
+  - {preemptions: 0}
+  - {job: fit, runs: 0}
+---
+about: a GPU reservation gives a job without GPUs no more than its pool's share
+nodes: [{name: box, resources: {cpu: 8, gpu: 2}}]
+pools: [{name: /ml, reservation: {gpu: 2}}, {name: /etl}]
+timeline:
+  - {at: 0, submit: {name: crunch, pool: /etl, instances: 8, resources: {cpu: 1}}}
+  - {at: 10, submit: {name: prepare, pool: /ml, instances: 8, resources: {cpu: 1}}}
+until: 2000
+expect:
+  - {at: 1900, running: {prepare: 4, crunch: 4}}
+---
+about: cpu that came with reserved GPUs is not taken back by the pool that lost it
+# By shares alone /etl would be entitled to 7 of the 8 cores, and the two pools would evict each other in turn.
+nodes: [{name: box, resources: {cpu: 8, gpu: 2}}]
+pools: [{name: /ml, reservation: {gpu: 2}}, {name: /etl, share: 7}]
+timeline:
+  - {at: 0, submit: {name: crunch, pool: /etl, instances: 8, resources: {cpu: 1}}}
+  - {at: 10, submit: {name: fit, pool: /ml, instances: 2, resources: {cpu: 3, gpu: 1}}}
+until: 5000
+expect:
+  - {job: fit, runs: 2, preempted: 0}
+  - {at: 4900, running: {fit: 2, crunch: 2}}

@@ -1,0 +1,79 @@
+about: a schedule of overlapping training jobs cannot starve an earlier gang
+# The gang gets a hold after five minutes, and a training job that has started by then ends within five more.
+nodes: [{name: box, count: 2, resources: {gpu: 2}}]
+pools: [{name: /default, policy: srjf}]
+timeline:
+  - {at: 0, submit: {name: first, type: training, resources: {gpu: 1}, simulate: {work: 300}}}
+  - {at: 10, submit: {name: ring, gang: true, instances: 2, resources: {gpu: 2}, simulate: {duration: 100}}}
+  - {at: 20, submit: {name: tune, type: training, schedule: "*/2 * * * *", concurrency_policy: allow, resources: {gpu: 1}, simulate: {work: 300}}}
+until: 3000
+expect:
+  - {job: ring, state: succeeded, started: {max: 1000}}
+---
+about: training jobs of a lower priority that cannot be evicted do not starve a batch job either
+nodes: [{name: box, resources: {gpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: first, type: training, preemptible: false, resources: {gpu: 1}, simulate: {work: 300}}}
+  - {at: 10, submit: {name: whole, priority: 5, resources: {gpu: 4}, simulate: {duration: 100}}}
+  - {at: 20, submit: {name: tune, type: training, schedule: "*/2 * * * *", concurrency_policy: allow, preemptible: false, resources: {gpu: 1}, simulate: {work: 300}}}
+until: 3000
+expect:
+  - {job: whole, state: succeeded, started: {max: 1000}}
+---
+about: a training job of a higher priority grows into each GPU that lower batch tasks leave
+nodes: [{name: box, resources: {gpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: short, preemptible: false, resources: {gpu: 1}, simulate: {duration: 100}}}
+  - {at: 0, submit: {name: long, instances: 2, preemptible: false, resources: {gpu: 1}, simulate: {duration: 200}}}
+  - {at: 1, submit: {name: model, type: training, priority: 5, min_instances: 1, max_instances: 3, resources: {gpu: 1}}}
+  - {at: 2, submit: {name: queue, instances: 9, preemptible: false, resources: {gpu: 1}}}
+until: 1000
+expect:
+  - {at: 101, running: {model: 2, queue: 0}}
+  - {at: 201, running: {model: 3, queue: 1}}
+---
+about: a training job of a lower priority does not grow while a batch job waits
+nodes: [{name: box, resources: {gpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: resident, instances: 3, priority: 9, resources: {gpu: 1}, simulate: {duration: 100}}}
+  - {at: 1, submit: {name: model, type: training, preemptible: false, min_instances: 1, max_instances: 4, resources: {gpu: 1}}}
+  - {at: 2, submit: {name: sweep, priority: 5, instances: 6, resources: {gpu: 1}, simulate: {duration: 100}}}
+until: 1000
+expect:
+  - {at: 101, running: {model: 1, sweep: 3}}
+  - {at: 201, running: {model: 1, sweep: 3}}
+  - {at: 301, running: {model: 4}}
+---
+about: a batch job of a higher priority shrinks a training job, which grows again afterwards
+nodes: [{name: box, resources: {gpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: model, type: training, min_instances: 1, max_instances: 4, resources: {gpu: 1}}}
+  - {at: 100, submit: {name: urgent, priority: 5, resources: {gpu: 3}, simulate: {duration: 100}}}
+until: 1000
+expect:
+  - {at: 140, running: {model: 1, urgent: 1}}
+  - {at: 300, running: {model: 4}}
+---
+about: a batch job of a lower priority takes nothing from a training job, however early it came
+nodes: [{name: box, resources: {gpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: resident, priority: 9, instances: 2, resources: {gpu: 1}, simulate: {duration: 600}}}
+  - {at: 1, submit: {name: humble, resources: {gpu: 4}, simulate: {duration: 100}}}
+  - {at: 2, submit: {name: model, type: training, priority: 5, min_instances: 1, max_instances: 4, resources: {gpu: 1}, simulate: {work: 4000}}}
+until: 3000
+expect:
+  - {at: 599, running: {model: 2}}
+  - {at: 601, running: {model: 4, humble: 0}}
+  - {job: model, state: succeeded, preempted: 0}
+  - {job: humble, state: succeeded}
+---
+about: GPUs that a training job of a higher priority cannot use go to the batch queue
+nodes: [{name: box, count: 2, resources: {gpu: 4}}]
+pools: [{name: /default, policy: soonest}]
+timeline:
+  - {at: 0, submit: {name: sweep, instances: 200, resources: {gpu: 1}, simulate: {duration: 100}}}
+  - {at: 10, submit: {name: model, type: training, priority: 5, min_instances: 1, max_instances: 8, resources: {gpu: 1}, training: {work: 100h, speedup: {1: 1, 3: 3}}}}
+until: 1000
+expect:
+  # The curve is level past three instances.
+  - {at: 950, running: {model: 3, sweep: 5}}

@@ -1,0 +1,108 @@
+about: a stateful instance is not stopped for a version that fits only on a node other than its own
+nodes: [{name: small, resources: {cpu: 2}}]
+timeline:
+  - {at: 0, submit: {name: db, type: stateful, resources: {cpu: 2}}}
+  - {at: 10, add_node: {name: large, resources: {cpu: 16}}}
+  - {at: 100, submit: {name: db, type: stateful, resources: {cpu: 4}}}
+until: 2000
+expect:
+  - {job: db, runs: 1, stopped: 0}
+---
+about: room that an update frees is kept from waiting work until the rollback has used it
+# The new version is smaller, so it leaves a core free for each instance that it replaces.
+nodes: [{name: host, resources: {cpu: 6}}]
+timeline:
+  - {at: 0, submit: {name: api, type: service, instances: 3, max_unavailable: 2, resources: {cpu: 2}}}
+  - {at: 10, submit: {name: squatter, instances: 4, preemptible: false, resources: {cpu: 1}}}
+  - {at: 100, submit: {name: api, type: service, instances: 3, max_unavailable: 2, resources: {cpu: 1}, simulate: {healthy: false}}}
+until: 2000
+expect:
+  - {job: api, since: 1, fewest_ready: {min: 1}}
+  - {job: api, at: 1900, runs: 3, versions: [1]}
+  - {job: squatter, runs: 0}
+---
+about: room that an update frees goes to waiting work once the update has ended, and no sooner
+nodes: [{name: host, resources: {cpu: 6}}]
+timeline:
+  - {at: 0, submit: {name: api, type: service, instances: 3, resources: {cpu: 2}, simulate: {ready_after: 20}}}
+  - {at: 30, submit: {name: patient, instances: 4, resources: {cpu: 1}}}
+  - {at: 100, submit: {name: api, type: service, instances: 3, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+until: 1000
+expect:
+  # Three instances, one at a time, take 60 s, and the last is replaced at 140.
+  - {job: patient, started: {min: 140, max: 200}}
+  - {at: 900, running: {api: 3, patient: 3}}
+---
+about: a daemon whose new version fits only some of its nodes keeps its budget and every node
+nodes: [{name: large, count: 2, resources: {cpu: 8}}, {name: small, count: 3, resources: {cpu: 2}}]
+timeline:
+  - {at: 0, submit: {name: logs, type: daemon, resources: {cpu: 1}, simulate: {ready_after: 5}}}
+  - {at: 100, submit: {name: logs, type: daemon, resources: {cpu: 4}, simulate: {ready_after: 5}}}
+until: 2000
+expect:
+  - {job: logs, since: 10, fewest_ready: {min: 4}}
+  - {job: logs, node: small-0, stopped: 0}
+  - {job: logs, at: 1900, runs: 5, versions: [1]}
+---
+about: instances that never had room neither block an update nor roll it back
+# Four of seven instances have room, so the three that wait already exceed max_unavailable.
+nodes: [{name: host, count: 2, resources: {cpu: 2}}]
+timeline:
+  - {at: 0, submit: {name: api, type: service, instances: 7, env: {V: "1"}, resources: {cpu: 1}, simulate: {ready_after: 5}}}
+  - {at: 100, submit: {name: api, type: service, instances: 7, env: {V: "2"}, resources: {cpu: 1}, simulate: {ready_after: 5}}}
+until: 2000
+expect:
+  - {job: api, since: 10, fewest_ready: 3}
+  - {job: api, at: 1900, runs: 4, versions: [2]}
+---
+about: by default an update starts a successor first only for a service's last ready instance
+nodes: [{name: host, count: 2, resources: {cpu: 8}}]
+timeline:
+  - {at: 0, submit: {name: lone, type: service, env: {V: "1"}, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 0, submit: {name: trio, type: service, instances: 3, env: {V: "1"}, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 100, submit: {name: lone, type: service, env: {V: "2"}, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 100, submit: {name: trio, type: service, instances: 3, env: {V: "2"}, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+until: 1000
+expect:
+  - {job: trio, most_at_once: 3, since: 20, fewest_ready: 2}
+  - {job: lone, most_at_once: 2, since: 20, fewest_ready: 1}
+  - {job: lone, at: 130, runs: 1, versions: [2]}
+  - {job: trio, at: 200, runs: 3, versions: [2]}
+---
+about: max_surge of 2 starts two successors before any old instance stops, and of 0 starts none
+nodes: [{name: host, count: 2, resources: {cpu: 8}}]
+timeline:
+  - {at: 0, submit: {name: wide, type: service, instances: 4, max_surge: 2, env: {V: "1"}, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 0, submit: {name: lone, type: service, max_surge: 0, env: {V: "1"}, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 100, submit: {name: wide, type: service, instances: 4, max_surge: 2, env: {V: "2"}, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 100, submit: {name: lone, type: service, max_surge: 0, env: {V: "2"}, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+until: 1000
+expect:
+  - {job: wide, at: 110, runs: 6, versions: [1, 2]}
+  - {job: wide, most_at_once: 6, since: 20, fewest_ready: {min: 3}}
+  - {job: wide, at: 200, runs: 4, versions: [2]}
+  - {job: lone, most_at_once: 1}
+  - {job: lone, at: 130, versions: [2]}
+---
+about: an update never overlaps a stateful job, a daemon or a service that waits for lost nodes, nor passes a limit or max_per
+# Each has one instance and room beside it, and each is still updated.
+nodes: [{name: host, resources: {cpu: 16}}]
+pools: [{name: /capped, limit: {cpu: 1}}]
+timeline:
+  - {at: 0, submit: &db {name: db, type: stateful, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 0, submit: &logs {name: logs, type: daemon, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 0, submit: &leader {name: leader, type: service, on_lost: wait, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 0, submit: &capped {name: capped, type: service, pool: /capped, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 0, submit: &apart {name: apart, type: service, max_per: {node: 1}, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 100, submit: {<<: *db, env: {V: "2"}}}
+  - {at: 100, submit: {<<: *logs, env: {V: "2"}}}
+  - {at: 100, submit: {<<: *leader, env: {V: "2"}}}
+  - {at: 100, submit: {<<: *capped, env: {V: "2"}}}
+  - {at: 100, submit: {<<: *apart, env: {V: "2"}}}
+until: 1000
+expect:
+  - {job: db, most_at_once: 1, runs: 2, versions: [1, 2]}
+  - {job: logs, most_at_once: 1, runs: 2, versions: [1, 2]}
+  - {job: leader, most_at_once: 1, runs: 2, versions: [1, 2]}
+  - {job: capped, most_at_once: 1, runs: 2, versions: [1, 2]}
+  - {job: apart, most_at_once: 1, runs: 2, versions: [1, 2]}
