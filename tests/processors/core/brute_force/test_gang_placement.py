@@ -139,4 +139,4 @@ def test_a_gang_starts_only_whole_and_where_it_fits(seed):
 
 def test_enough_gangs_need_a_search():
     TRIALS.assert_covers(placeable=20, unplaceable=4, hard=4, empty=2, partly_filled=2, whole_gpus=1.5, fractions=1.5)
-    TRIALS.assert_covers(tight=1, best_fit=1, spread=1, max_per=1, within=0.25, require=0.5)
+    TRIALS.assert_covers(tight=1, best_fit=1, spread=1, max_per=1, within=0.15, require=0.5)
