@@ -15,7 +15,7 @@ from paceline.events.errors import PacelineError
 from paceline.local.buses import open_bus, read_only_bus
 from paceline.local.folder import DataFolder
 from paceline.projections.timeline.moment import PRESENT
-from tests.leader.test_input_topics import expire
+from tests.processors.leader.test_input_topics import expire
 from tests.support.cluster import Cluster, gated_command, lines_of
 from tests.support.journals import records_of, rounds_of
 from tests.support.schedulers import answered, node_up, scheduler, submission

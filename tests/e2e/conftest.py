@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.cluster import Cluster
+from tests.support.small_disk import disk
+
+__all__ = ["disk"]
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from paceline.events.bus.base import WriterLostError
 from paceline.events.bus.topics import Topics
-from tests.bus import test_contract
+from tests.events.bus import test_contract
 from tests.faults.broker import Broker
 from tests.faults.bus import FaultyBus
 from tests.faults.loop import Machine, Process

@@ -1,5 +1,5 @@
 """One real server for each module that asks for it."""
 
-from tests.front_door.conftest import client, paceline, server
+from tests.support.served import client, paceline, server
 
 __all__ = ["client", "paceline", "server"]

@@ -7,7 +7,7 @@ import pytest
 from paceline.events.bus.base import Bus, Message
 from paceline.events.codec import records as codec
 from paceline.events.inputs import ProgressReported, ReportEvent, RunsChecked, ScheduleDue, Skipped, UsageMeasured
-from tests.leader.test_leader import crashing_on, taken
+from tests.processors.leader.test_leader import crashing_on, taken
 from tests.support.schedulers import answered, scheduler, submission
 from tests.support.waiting import eventually
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 from pathlib import Path
 
-from tests.leader.test_input_topics import create
+from tests.processors.leader.test_input_topics import create
 from tests.support.cluster import Cluster
 from tests.support.command import FOREVER
 

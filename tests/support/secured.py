@@ -20,7 +20,7 @@ class Secured(NamedTuple):
         return Client(self.server.url, token, ca=self.authority.cert, **options)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def secured(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Secured]:
     root = tmp_path_factory.mktemp("secured")
     authority = Authority(root)

@@ -10,7 +10,7 @@ import pytest
 from paceline.events.bus.base import Bus, BusError
 from paceline.events.bus.embedded.bus import EmbeddedBus
 from paceline.events.errors import PacelineError
-from tests.bus.test_embedded import run_publisher
+from tests.events.bus.test_embedded import run_publisher
 from tests.support.cluster import Cluster, gated_command, lines_of
 from tests.support.journals import values_of
 from tests.support.node import Node, Result

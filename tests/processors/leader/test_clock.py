@@ -16,7 +16,7 @@ from paceline.processors.leader.clock import FOLLOW_AFTER, PROBATION, uptime
 from paceline.projections.queries.reader import Listing
 from paceline.projections.store.projection import open_projection
 from paceline.projections.timeline.moment import Moment
-from tests.leader.test_leader import decided
+from tests.processors.leader.test_leader import decided
 from tests.support.journals import answers_of, rounds_of
 from tests.support.schedulers import answered, node_up, scheduler, submission
 from tests.support.waiting import eventually

@@ -11,7 +11,7 @@ from paceline.events.bus.base import Bus, BusError, Message
 from paceline.events.bus.embedded.bus import EmbeddedBus
 from paceline.events.codec import records as codec
 from paceline.projections.store.snapshots import Snapshots, StoreError
-from tests.journal.test_snapshots import saved_store
+from tests.projections.store.test_snapshots import saved_store
 from tests.support.cluster import Cluster, gated_command, lines_of
 from tests.support.journals import values_of
 from tests.support.node import Node, Result

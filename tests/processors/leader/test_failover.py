@@ -21,7 +21,7 @@ from paceline.events.journal.reader import follow, verify
 from tests.support.schedulers import node_up, submission
 from tests.support.waiting import eventually
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 class Schedulers:

@@ -4,7 +4,7 @@ from paceline.events import decisions as d
 from paceline.events.bus.base import Bus
 from paceline.events.commands import EraseVolume, NoteReady
 from paceline.events.specs import SECOND, Override
-from tests.processors.test_dispatch import commands_for, dispatch_all
+from tests.processors.dispatch.test_dispatch import commands_for, dispatch_all
 from tests.support.scripted import node, placed, scripted_journal, submitted
 
 

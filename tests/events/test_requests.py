@@ -8,7 +8,7 @@ from paceline.events.inputs import BadRequest, CancelJob, Configure, DeletePool,
 from paceline.events.limits import MAX_REASON, MAX_REQUEST_BYTES
 from paceline.events.requests import parse_request
 from paceline.events.requests_avro import encode_avro_request
-from tests.input.test_manifests import EVERY_JOB_KEY
+from tests.events.test_manifests import EVERY_JOB_KEY
 
 JOB = {"kind": "Job", "name": "etl", "command": ["true"], "resources": {"cpu": 1}}
 

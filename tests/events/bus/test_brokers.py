@@ -15,7 +15,7 @@ from paceline.events.bus.kafka.admin import new_topic
 from paceline.events.bus.kafka.bus import KafkaBus
 from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.events.bus.topics import Partition, Topics
-from tests.bus.test_kafka import admin_of
+from tests.events.bus.test_kafka import admin_of
 from tests.support.kafka import kafka_required
 from tests.support.quorum import Quorum, partitions_on, running_quorum
 from tests.support.waiting import eventually
