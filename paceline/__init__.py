@@ -3,41 +3,14 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from paceline.client import (
-        ApiError,
-        Cells,
-        CellsError,
-        Client,
-        JobView,
-        NodeView,
-        Output,
-        PacelineError,
-        PoolView,
-        RejectedError,
-        RunView,
-        Verdict,
-    )
-
-__all__ = [
-    "ApiError",
-    "Cells",
-    "CellsError",
-    "Client",
-    "JobView",
-    "NodeView",
-    "Output",
-    "PacelineError",
-    "PoolView",
-    "RejectedError",
-    "RunView",
-    "Verdict",
-]
+    from paceline.client import *  # noqa: F403
 
 
 def __getattr__(name: str) -> object:
-    """Every module of the package runs this file first, so the client loads only once it is asked for."""
-    if name not in __all__:
-        raise AttributeError(f"module 'paceline' has no attribute {name!r}")
-    import paceline.client
+    """Every module of the package runs this file first, so the client loads only when one of its classes is used."""
+    if name == "__all__" or name[:1].isupper():
+        from paceline import client
 
-    return getattr(paceline.client, name)
+        if name == "__all__" or name in client.__all__:
+            return getattr(client, name)
+    raise AttributeError(f"module 'paceline' has no attribute {name!r}")

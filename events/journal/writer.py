@@ -10,7 +10,6 @@ from paceline.events.decisions import Decision
 from paceline.events.inputs import Input
 from paceline.events.journal import Position, fingerprint_of
 from paceline.events.journal.format import FORMAT, HASH_SIZE, MAX_SLICE_BYTES, Entry, RoundBody
-from paceline.processors.leader.engine_version import engine_version
 
 
 def seal_entry(entry: Entry) -> bytes:
@@ -22,8 +21,8 @@ def seal_entry(entry: Entry) -> bytes:
 class Chain:
     """Continues a journal from its last entry, in a new epoch. `new_cell_id` names the journal if it is empty."""
 
-    def __init__(self, tip: Position, new_cell_id: str, engine: str = "") -> None:
-        self._engine = engine or engine_version()
+    def __init__(self, tip: Position, new_cell_id: str, engine: str) -> None:
+        self._engine = engine
         self.tip = replace(tip, cell_id=tip.cell_id or new_cell_id, epoch=tip.epoch + 1)
 
     @property

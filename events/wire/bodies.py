@@ -1,4 +1,4 @@
-"""The bodies of the API's answers, beside the views in `projections.views`."""
+"""The bodies of the API's answers, beside the views in `views.py`."""
 
 from msgspec import Struct
 

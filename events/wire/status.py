@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from paceline.projections.queries.views import Amounts
+from paceline.events.wire.views import Amounts
 
 
 class Restore(Struct, kw_only=True):

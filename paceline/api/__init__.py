@@ -1,1 +1,1 @@
-"""The HTTP API. `wire` holds the shapes that it shares with the client, and imports no server code."""
+"""The HTTP API. The bodies that it shares with the client are in `events.wire`."""

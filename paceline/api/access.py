@@ -9,7 +9,7 @@ from paceline.api.auth import GATE, PRINCIPAL
 from paceline.api.calls import Call
 from paceline.api.problems import CallError
 from paceline.events.specs import ROOT_POOL
-from paceline.projections.queries.views import JobView
+from paceline.events.wire.views import JobView
 
 ANONYMOUS = "anonymous"
 

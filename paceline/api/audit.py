@@ -10,9 +10,9 @@ from paceline.audit.checkpoints import latest_checkpoint
 from paceline.audit.reader import journal_view
 from paceline.events.journal.checkpoints import Checkpoint
 from paceline.events.wire.bodies import MAX_PAGE, JournalView
+from paceline.events.wire.views import HistoryLine
 from paceline.projections.queries.reader import Page
 from paceline.projections.queries.subject_history import Subject, subject_history
-from paceline.projections.store.history import HistoryLine
 from paceline.projections.timeline.moment import parse_moment
 
 

@@ -15,10 +15,10 @@ from paceline.events.fields import FieldError, Reader, quote, suggestion
 from paceline.events.manifests.values import pool_name
 from paceline.events.principals import Principal
 from paceline.events.wire.bodies import MAX_PAGE
+from paceline.events.wire.views import JobView
 from paceline.processors.core import rights
 from paceline.projections.queries.reader import Listing, Queries
 from paceline.projections.queries.viewers import Viewer
-from paceline.projections.queries.views import JobView
 from paceline.projections.timeline.moment import parse_moment
 from paceline.sinks.logs.fetch import LogFetcher
 

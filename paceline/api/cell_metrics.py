@@ -10,7 +10,7 @@ from paceline.api.surveys import Survey
 from paceline.events.specs import DEVICE, GPU_MODEL_LABEL, SECOND
 from paceline.events.units import json_resources
 from paceline.metrics.labels import MOST_POOLS, MOST_RESOURCES, Bounded
-from paceline.projections.timeline.series import RESOURCES
+from paceline.projections.store.series import RESOURCES
 
 _MOST_GPU_MODELS = 30
 _UNITS = "in cores, bytes, devices or a count"

@@ -14,12 +14,11 @@ from paceline.events import cron
 from paceline.events.decisions import JobState
 from paceline.events.specs import SECOND, Schedule
 from paceline.events.wire.bodies import MAX_PAGE, MAX_WAIT_SECONDS
+from paceline.events.wire.views import Explanation, HistoryLine, JobView, RunView
 from paceline.processors.core import insight
 from paceline.projections.queries.filters import JobFilter
 from paceline.projections.queries.reader import Page
 from paceline.projections.queries.search import search_jobs
-from paceline.projections.queries.views import Explanation, JobView, RunView
-from paceline.projections.store.history import HistoryLine
 
 _TICKS_SHOWN = 3
 

@@ -12,7 +12,7 @@ from paceline.api.jobs import JobParams
 from paceline.api.problems import CallError
 from paceline.events.errors import PacelineError
 from paceline.events.log_pages import LogPage
-from paceline.projections.queries.views import RunView
+from paceline.events.wire.views import RunView
 from paceline.sinks.logs.reader import NoSuchLogError
 from paceline.sinks.supervisor.output_index import LONGEST_HOLD
 

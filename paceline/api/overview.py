@@ -13,9 +13,10 @@ from paceline.api.surveys import Survey
 from paceline.events.specs import SECOND
 from paceline.events.units import json_amount, json_resources
 from paceline.events.wire.bodies import MAX_PAGE
+from paceline.events.wire.views import Amounts, PoolView, RunView, seconds
 from paceline.projections.queries.node_map import NodeMap
-from paceline.projections.queries.views import Amounts, PoolView, RunView, run_view, seconds
-from paceline.projections.timeline.series import RESOURCES, Means
+from paceline.projections.store.series import RESOURCES, Means
+from paceline.projections.views.entities import run_view
 
 _MOST_POINTS = 1000
 _LATEST = 253_402_300_799  # the end of the year 9999

@@ -9,14 +9,12 @@ from paceline.api.request_shapes import Request
 from paceline.events.journal.checkpoints import Checkpoint
 from paceline.events.log_pages import LogPage
 from paceline.events.wire.bodies import METRICS_PATH, JournalView, SettingsView, Verdict
-from paceline.events.wire.services import Endpoints, Preview, Version
+from paceline.events.wire.services import Endpoints, Preview, RolloutView, Version, VolumeView
 from paceline.events.wire.status import Status
 from paceline.events.wire.tokens import Caller, NewToken, TokenView
+from paceline.events.wire.views import Autoscaling, Explanation, HistoryLine, JobView, NodeView, PoolView, RunView
 from paceline.events.wire.watch import STREAM_MEDIA, Update
 from paceline.projections.queries.node_map import NodeMap
-from paceline.projections.queries.service_views import RolloutView, VolumeView
-from paceline.projections.queries.views import Autoscaling, Explanation, JobView, NodeView, PoolView, RunView
-from paceline.projections.store.history import HistoryLine
 
 OPENAPI_PATH = "/v1/openapi.json"
 

@@ -15,16 +15,10 @@ from paceline.api.jobs import JobParams
 from paceline.api.problems import CallError
 from paceline.events.manifests import job_manifest
 from paceline.events.wire.bodies import MAX_WAIT_SECONDS
-from paceline.events.wire.services import Endpoints, Version
+from paceline.events.wire.services import Endpoints, RolloutView, Version, VolumeView
 from paceline.processors.core.availability import outdated_runs
-from paceline.projections.queries.service_views import (
-    RolloutView,
-    VolumeView,
-    endpoint_views,
-    rollout_view,
-    volume_views,
-)
 from paceline.projections.state import Job
+from paceline.projections.views.services import endpoint_views, rollout_view, volume_views
 
 _LOOK_AGAIN_SECONDS = 0.02  # so that a waiting call does not list a large service after every round
 

@@ -14,8 +14,8 @@ from paceline.events.specs import DAY, SECOND
 from paceline.events.units import json_resources
 from paceline.events.wire.status import ClockStep, Gap, Restore, Status
 from paceline.processors.leader.clock import FOLLOW_AFTER
-from paceline.projections.queries.views import node_condition
 from paceline.projections.state import Cell
+from paceline.projections.views.entities import node_condition
 
 _STATUS_SECONDS = 3
 _SHOWN_FOR = 7 * DAY

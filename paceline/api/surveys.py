@@ -11,12 +11,12 @@ from typing import TypeVar
 
 from paceline.api.state_copy import pack_state
 from paceline.events.journal import Position
+from paceline.events.wire.views import Explanation, PoolView
 from paceline.processors.core import insight
 from paceline.processors.core.explanation import explain_live
 from paceline.processors.core.world import World
 from paceline.projections.queries.node_map import Atlas
 from paceline.projections.queries.reader import Listing
-from paceline.projections.queries.views import Explanation, PoolView
 from paceline.projections.state import WAITING, State
 
 T = TypeVar("T")

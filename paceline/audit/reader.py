@@ -11,11 +11,11 @@ from paceline.events.errors import PacelineError
 from paceline.events.journal.reader import Progress
 from paceline.events.specs import SECOND
 from paceline.events.wire.bodies import MAX_PAGE, JournalView
+from paceline.events.wire.services import VolumeView
+from paceline.events.wire.views import Explanation, HistoryLine, JobView, NodeView, PoolView, RunView, seconds
 from paceline.projections.queries.reader import Listing
-from paceline.projections.queries.service_views import VolumeView, volume_views
-from paceline.projections.queries.views import Explanation, JobView, NodeView, PoolView, RunView, seconds
-from paceline.projections.store.history import HistoryLine
 from paceline.projections.timeline.moment import PRESENT, Moment, parse_moment
+from paceline.projections.views.services import volume_views
 
 T = TypeVar("T")
 

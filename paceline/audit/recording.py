@@ -9,6 +9,7 @@ from paceline.events.decisions import Decision
 from paceline.events.inputs import EpochStarted, Input
 from paceline.events.journal.reader import START
 from paceline.events.journal.writer import Chain
+from paceline.processors.leader.engine_version import engine_version
 from paceline.projections.state import State
 from paceline.projections.state.recall import Recall
 from paceline.simulator.engine import Simulation
@@ -18,7 +19,7 @@ from paceline.simulator.scenario import Scenario
 
 def recorded_simulation(scenario: Scenario, write: Callable[[bytes], None]) -> Simulation:
     """A simulation that gives `write` each entry as it runs. Its clock starts in 1970."""
-    chain = Chain(START, uuid.uuid4().hex)
+    chain = Chain(START, uuid.uuid4().hex, engine_version())
 
     def record(state: State, inputs: Sequence[Input], decisions: list[Decision]) -> None:
         for entry in chain.seal(state.cell.time, inputs, decisions):

@@ -10,9 +10,9 @@ from paceline.audit.index import ROUNDS_PER_SAVE, catch_up
 from paceline.events.bus.base import Bus
 from paceline.events.journal import Position
 from paceline.events.journal.reader import Progress, read_rounds
+from paceline.events.wire.views import JobView, NodeView, PoolView
 from paceline.processors.core.insight import pool_views
 from paceline.projections.queries.reader import Listing
-from paceline.projections.queries.views import JobView, NodeView, PoolView
 from paceline.projections.store.projection import Projection, open_projection
 from paceline.projections.timeline.moment import PRESENT, Moment
 

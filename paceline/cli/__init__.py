@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from paceline.cli.output import tell
 from paceline.events.errors import InputError, PacelineError
+from paceline.local.terminal import tell
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem

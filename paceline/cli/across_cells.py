@@ -8,9 +8,10 @@ import click
 import msgspec
 
 from paceline.cli import EXIT_NO
-from paceline.cli.output import print_json, tell
+from paceline.cli.output import print_json
 from paceline.client import ApiError, Cells, CellsError, Client, JobView, NodeView, PoolView
 from paceline.events.errors import InputError, PacelineError
+from paceline.local.terminal import tell
 
 View = TypeVar("View", JobView, NodeView, PoolView)
 

@@ -4,7 +4,7 @@ import click
 
 from paceline.cli.diff import diff_lines
 from paceline.cli.foreign import cluster_size_option, target_of
-from paceline.cli.output import json_option, print_json, say, tell
+from paceline.cli.output import json_option, print_json, say
 from paceline.cli.verdicts import describe, exit_if_rejected, report
 from paceline.client import Client
 from paceline.events.errors import InputError
@@ -13,6 +13,7 @@ from paceline.events.wire.services import Preview
 from paceline.files import Manifest, Source, read_source
 from paceline.files.manifests import SUFFIXES, files_at
 from paceline.importers.foreign import Imported, Target, convert_sources
+from paceline.local.terminal import tell
 
 
 @click.command()

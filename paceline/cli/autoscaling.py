@@ -5,7 +5,7 @@ import click
 from paceline.cli.output import json_option, print_json, print_table, say
 from paceline.cli.show import show_amounts, show_pairs
 from paceline.client import Client
-from paceline.projections.queries.views import Autoscaling
+from paceline.events.wire.views import Autoscaling
 
 
 @click.command()

@@ -4,11 +4,12 @@ import shutil
 from pathlib import Path
 from typing import cast, get_args
 
-from paceline.cli.output import print_json, print_table, progress, say, tell
+from paceline.cli.output import print_json, print_table, progress, say
 from paceline.events.errors import InputError
 from paceline.events.fields import FieldError, one_of
 from paceline.events.specs import SECOND, Policy
 from paceline.events.units import show_duration
+from paceline.local.terminal import tell
 from paceline.simulator.chart import Frame, html_chart, svg_chart, text_chart
 from paceline.simulator.compare import Result, result_of, training_jobs, under_policy
 from paceline.simulator.report import Report

@@ -4,9 +4,10 @@ from urllib.parse import quote
 
 import click
 
-from paceline.cli.output import say, tell
+from paceline.cli.output import say
 from paceline.client import Client
 from paceline.client.transport import find_server
+from paceline.local.terminal import tell
 
 
 @click.command()

@@ -9,15 +9,16 @@ import click
 from paceline.cli import service_lists, tables, watching
 from paceline.cli.across_cells import all_cells_option, print_across_cells
 from paceline.cli.flags import options
-from paceline.cli.output import json_option, print_json, tell
+from paceline.cli.output import json_option, print_json
 from paceline.cli.past import Answerer, answerer, past_options, time_of
 from paceline.client import Client
 from paceline.client.lists import JobFilters, NodeFilters, Page
 from paceline.events.decisions import JobState
 from paceline.events.errors import InputError, PacelineError
 from paceline.events.wire.bodies import MAX_PAGE
+from paceline.events.wire.views import JobView, NodeView, PoolView
+from paceline.local.terminal import tell
 from paceline.projections.queries.filters import JobFilter, NodeFilter
-from paceline.projections.queries.views import JobView, NodeView, PoolView
 
 View = TypeVar("View", JobView, NodeView, PoolView)
 

@@ -4,11 +4,12 @@ from typing import Any
 
 import click
 
-from paceline.cli.output import json_option, print_json, print_table, say, tell
+from paceline.cli.output import json_option, print_json, print_table, say
 from paceline.cli.past import answerer, past_options
 from paceline.cli.show import show_time
 from paceline.events.errors import InputError
-from paceline.projections.store.history import HistoryLine
+from paceline.events.wire.views import HistoryLine
+from paceline.local.terminal import tell
 from paceline.projections.timeline.moment import PRESENT, parse_moment
 
 

@@ -8,13 +8,14 @@ import click
 import msgspec
 
 from paceline.cli.foreign import cluster_size_option, target_of
-from paceline.cli.output import json_option, tell
+from paceline.cli.output import json_option
 from paceline.events.errors import InputError
 from paceline.events.limits import MAX_SCENARIO_NODES
 from paceline.events.specs import Policy, PoolOrder
 from paceline.files import Source, dump_yaml, read_source
 from paceline.importers import IMPORTERS, Options, import_sources, is_trace
 from paceline.importers.foreign import Target, UnknownKindError, convert_sources
+from paceline.local.terminal import tell
 
 
 @click.command("import")

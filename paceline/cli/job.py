@@ -8,9 +8,10 @@ import click
 
 from paceline.cli import EXIT_NO
 from paceline.cli.flags import as_seconds
-from paceline.cli.output import json_option, print_json, say, tell
+from paceline.cli.output import json_option, print_json, say
 from paceline.client import Client, JobView
 from paceline.client.calls import is_ready
+from paceline.local.terminal import tell
 
 
 def describe(job: JobView) -> str:

@@ -9,9 +9,10 @@ import click
 import msgspec
 
 from paceline.cli import EXIT_NO
-from paceline.cli.output import json_option, tell
+from paceline.cli.output import json_option
 from paceline.client import Client, Output
 from paceline.events.errors import InputError
+from paceline.local.terminal import tell
 
 _LONGEST_LINE = 1 << 16
 # Everything that steers a terminal, but for colours, tabs and line ends.

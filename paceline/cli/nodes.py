@@ -8,10 +8,11 @@ import click
 
 from paceline.cli import EXIT_NO
 from paceline.cli.flags import as_seconds
-from paceline.cli.output import json_option, print_json, say, tell
+from paceline.cli.output import json_option, print_json, say
 from paceline.cli.show import show_seconds
 from paceline.cli.verdicts import report
 from paceline.client import Client, NodeView
+from paceline.local.terminal import tell
 
 _POLL_SECONDS = 0.2
 

@@ -13,28 +13,16 @@ import click
 import msgspec
 
 from paceline.cli.terminal_table import fitted_lines
+from paceline.local.terminal import on_one_line, printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
-_CONTROLS = [*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)]
-_ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS}
-_ESCAPES_BUT_LAYOUT = {code: escape for code, escape in _ESCAPES.items() if chr(code) not in "\n\t"}
 _MOST_FITTED_ROWS = 300  # a longer table is searched rather than read, so each row keeps to one line
-
-
-def printable(text: str) -> str:
-    """The text with control characters spelled out, but for new lines and tabs."""
-    return text.translate(_ESCAPES_BUT_LAYOUT)
 
 
 def say(text: str = "") -> None:
     """Print a line of the answer."""
     print(printable(text))
-
-
-def tell(text: str) -> None:
-    """Print a remark or an error on standard error."""
-    print(printable(text), file=sys.stderr, flush=True)
 
 
 def print_json(value: object) -> None:
@@ -48,7 +36,7 @@ def print_json(value: object) -> None:
 def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Print columns: fitted to a terminal, or one whole line for each row in a pipe. Empty cells show `-`."""
     titles = [header.upper() for header in headers]
-    cells = [["-" if cell in (None, "") else _on_one_line(str(cell)) for cell in row] for row in rows]
+    cells = [["-" if cell in (None, "") else on_one_line(str(cell)) for cell in row] for row in rows]
     if sys.stdout.isatty() and len(cells) <= _MOST_FITTED_ROWS:
         _print_lines(fitted_lines(titles, cells))
     else:
@@ -57,12 +45,8 @@ def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> Non
 
 def print_fields(fields: Sequence[tuple[str, object]]) -> None:
     """Print one labelled value on each line, leaving out the empty ones."""
-    shown = [[f"{label}:", _on_one_line(str(value))] for label, value in fields if value not in (None, "")]
+    shown = [[f"{label}:", on_one_line(str(value))] for label, value in fields if value not in (None, "")]
     _print_aligned(shown)
-
-
-def _on_one_line(text: str) -> str:
-    return text if text.isprintable() else text.translate(_ESCAPES)  # the test is many times quicker
 
 
 def _print_aligned(rows: list[list[str]]) -> None:

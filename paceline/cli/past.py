@@ -11,10 +11,11 @@ from urllib.parse import urlsplit
 import click
 
 from paceline.cli.flags import journal_options, options
-from paceline.cli.output import progress, tell
+from paceline.cli.output import progress
 from paceline.client import Client
 from paceline.events.errors import PacelineError
 from paceline.local.folder import DataFolder
+from paceline.local.terminal import tell
 from paceline.projections.timeline.moment import PRESENT, parse_moment
 
 if TYPE_CHECKING:

@@ -9,13 +9,13 @@ import click
 from paceline.cli import EXIT_NO
 from paceline.cli.diff import changed_keys
 from paceline.cli.flags import as_seconds
-from paceline.cli.output import json_option, print_json, print_table, say, tell
+from paceline.cli.output import json_option, print_json, print_table, say
 from paceline.cli.verdicts import report
 from paceline.client import Client
 from paceline.events.errors import PacelineError
-from paceline.events.wire.services import Version
+from paceline.events.wire.services import RolloutView, Version
 from paceline.files import dump_yaml
-from paceline.projections.queries.service_views import RolloutView
+from paceline.local.terminal import tell
 
 _POLL_SECONDS = 0.2
 _DONE = {"pause": "paused", "resume": "resumed", "restart": "restarting", "rollback": "rolling back"}

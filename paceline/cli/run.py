@@ -15,12 +15,13 @@ from paceline.cli.flags import pairs, resource_options, take_resources
 from paceline.cli.job import describe
 from paceline.cli.local_node import local_node
 from paceline.cli.logs import Notes, numbered, write_all
-from paceline.cli.output import say, tell
+from paceline.cli.output import say
 from paceline.client import Client, JobView, RejectedError, Verdict
 from paceline.events.errors import PacelineError
 from paceline.events.manifests import parse_job
 from paceline.events.manifests.values import pool_name
 from paceline.events.specs import DEFAULT_POOL, NODE_LABEL
+from paceline.local.terminal import tell
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

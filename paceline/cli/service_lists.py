@@ -8,7 +8,7 @@ import click
 from paceline.cli.output import json_option, print_json, print_table, say
 from paceline.cli.past import answerer, past_options
 from paceline.client import Client
-from paceline.projections.queries.service_views import EndpointView
+from paceline.events.wire.services import EndpointView
 
 
 @click.command()

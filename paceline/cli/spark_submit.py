@@ -5,8 +5,8 @@ import signal
 
 import click
 
-from paceline.cli.output import tell
 from paceline.client import Client
+from paceline.local.terminal import tell
 from paceline.spark.arguments import translate
 from paceline.spark.authentication import authenticating
 from paceline.spark.installation import cluster_manager, find_spark

@@ -7,7 +7,7 @@ from itertools import accumulate
 from paceline.cli.output import print_table
 from paceline.cli.show import in_order, show_amounts, show_pairs, show_quantity, show_seconds, show_use
 from paceline.events.specs import NODE_LABEL, parent_pool
-from paceline.projections.queries.views import JobView, NodeView, PoolView, RunView
+from paceline.events.wire.views import JobView, NodeView, PoolView, RunView
 
 _LABELS_WIDTH = 100
 

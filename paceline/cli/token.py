@@ -6,9 +6,10 @@ from typing import get_args
 import click
 
 from paceline.cli.flags import as_seconds
-from paceline.cli.output import json_option, print_json, print_table, say, tell
+from paceline.cli.output import json_option, print_json, print_table, say
 from paceline.client import Client
 from paceline.events.principals import TokenRole
+from paceline.local.terminal import tell
 
 
 @click.group()

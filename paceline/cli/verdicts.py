@@ -4,8 +4,9 @@ import sys
 from collections.abc import Callable
 
 from paceline.cli import EXIT_BAD_INPUT, EXIT_NO
-from paceline.cli.output import print_json, say, tell
+from paceline.cli.output import print_json, say
 from paceline.events.wire.bodies import Verdict
+from paceline.local.terminal import tell
 
 _BAD_INPUT_CODES = ("malformed", "invalid", "too_large")
 

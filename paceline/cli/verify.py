@@ -14,7 +14,7 @@ from paceline.audit.rules import Eviction
 from paceline.audit.verification import RulesAudit, RulesReport, check_signatures, verify_journal
 from paceline.cli import EXIT_NO
 from paceline.cli.flags import journal_options
-from paceline.cli.output import json_option, print_json, print_table, progress, say, tell
+from paceline.cli.output import json_option, print_json, print_table, progress, say
 from paceline.cli.past import server_for, source_options, take_source
 from paceline.cli.show import show_time
 from paceline.events.bus.base import Bus, DataLostError
@@ -22,6 +22,7 @@ from paceline.events.errors import InputError, PacelineError
 from paceline.events.journal import JournalError
 from paceline.events.journal.checkpoints import Checkpoint, read_checkpoint
 from paceline.events.journal.reader import START, Verified, read_rounds
+from paceline.local.terminal import tell
 
 _MOST_SHOWN = 20
 

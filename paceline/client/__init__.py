@@ -6,7 +6,7 @@ from paceline.client.errors import ApiError, CellsError, RejectedError
 from paceline.client.output import Output
 from paceline.events.errors import PacelineError
 from paceline.events.wire.bodies import Verdict
-from paceline.projections.queries.views import JobView, NodeView, PoolView, RunView
+from paceline.events.wire.views import JobView, NodeView, PoolView, RunView
 
 __all__ = [
     "ApiError",

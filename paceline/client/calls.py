@@ -18,12 +18,10 @@ from paceline.events.journal.checkpoints import Checkpoint
 from paceline.events.log_pages import LogPage
 from paceline.events.principals import TokenRole
 from paceline.events.wire.bodies import MAX_BATCH, MAX_BODY_BYTES, JournalView, SettingsView, Verdict
-from paceline.events.wire.services import Endpoints, Preview, Version
+from paceline.events.wire.services import Endpoints, EndpointView, Preview, RolloutView, Version, VolumeView
 from paceline.events.wire.status import Status
 from paceline.events.wire.tokens import Caller, NewToken, TokenView
-from paceline.projections.queries.service_views import EndpointView, RolloutView, VolumeView
-from paceline.projections.queries.views import Autoscaling, Explanation, JobView, NodeView, PoolView, RunView
-from paceline.projections.store.history import HistoryLine
+from paceline.events.wire.views import Autoscaling, Explanation, HistoryLine, JobView, NodeView, PoolView, RunView
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from paceline.client.transport import Transport
+from paceline.events.wire.views import JobView, NodeView, PoolView
 from paceline.events.wire.watch import Update
-from paceline.projections.queries.views import JobView, NodeView, PoolView
 
 T = TypeVar("T")
 

@@ -4,16 +4,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Protocol, Unpack
 
 from msgspec import Struct
 
 from paceline.client.errors import ApiError
+from paceline.client.lists import NodeFilters
 from paceline.events.log_pages import LogPage
-from paceline.projections.queries.views import JobView, RunView
-
-if TYPE_CHECKING:
-    from paceline.client.calls import Client
+from paceline.events.wire.views import JobView, NodeView, RunView
 
 _LOOK_AGAIN_SECONDS = 0.25
 _NODE_PATIENCE = 30.0  # seconds for which a follower tries a node that holds an ended run's output, unless it is lost
@@ -33,6 +31,17 @@ class Output(Struct, frozen=True):
     missing_bytes: int | None = None
 
 
+class _Calls(Protocol):
+    """The calls of `Client` that the reader makes."""
+
+    def poll(self, job: str, seconds: float) -> JobView: ...
+    def runs(self, job: str) -> list[RunView]: ...
+    def nodes(self, **filters: Unpack[NodeFilters]) -> list[NodeView]: ...
+    def read_log(
+        self, job: str, run: int, *, offset: int = 0, wait: float = 0, hold: float | None = None, read: bool = True
+    ) -> LogPage: ...
+
+
 class _Place(Struct):
     """How far one run's log is read. `passed` counts the bytes before `offset`, those rotated away included."""
 
@@ -44,7 +53,7 @@ class _Place(Struct):
 
 
 class OutputReader:
-    def __init__(self, client: "Client", job: JobView, instance: int | None, hold: float | None = None) -> None:
+    def __init__(self, client: _Calls, job: JobView, instance: int | None, hold: float | None = None) -> None:
         self._client = client
         self._job = job
         self._uid = job.uid or ""

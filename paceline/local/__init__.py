@@ -1,1 +1,1 @@
-"""What a command finds on its own machine: the data folder, TLS files and the bus that its flags name."""
+"""What a process keeps or opens on its own machine: the data folder, TLS files and the bus."""

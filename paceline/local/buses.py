@@ -24,7 +24,7 @@ def acknowledged_by(folder: DataFolder, cell: str) -> Acknowledged | None:
     """What the folder's receipt says. Where it has none, its stores show how far the journal had come."""
     if (receipt := read_receipt(folder.receipt)) or folder.read_home() != Home(cell):
         return receipt
-    from paceline.server.store_positions import furthest_position
+    from paceline.local.store_positions import furthest_position
 
     position = furthest_position(folder)
     return Acknowledged({("journal", 0): position.offset}, position.hash) if position.seq else None

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import msgspec
 
-from paceline.cli.output import tell
+from paceline.local.terminal import tell
 from paceline.spark.messages import ToDriver
 
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from paceline.events.specs import DEVICE, NodeSpec
 from paceline.events.units import json_resources
+from paceline.events.wire.views import Autoscaling, Demand, NodeDemand
 from paceline.processors.core import quota
 from paceline.processors.core.asks import Ask, Part, starts_whole, total, waiting_parts
 from paceline.processors.core.share_kernels import PROMISED
 from paceline.processors.core.tables import MANY, NOBODY
 from paceline.processors.core.training.sizes import members, size_range
 from paceline.processors.core.world import World
-from paceline.projections.queries.views import Autoscaling, Demand, NodeDemand
 from paceline.projections.state import Job
 
 JOBS_NAMED = 5

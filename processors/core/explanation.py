@@ -9,6 +9,8 @@ import numpy as np
 from paceline.events.decisions import Reason
 from paceline.events.redaction import public_reason
 from paceline.events.units import json_resources, show_duration, show_resources
+from paceline.events.wire.views import Explanation, JobView, RunView
+from paceline.events.wording import show_instances, show_nodes
 from paceline.processors.core import quota
 from paceline.processors.core.asks import Ask, total, waiting_parts
 from paceline.processors.core.census import Census, take_census
@@ -19,9 +21,7 @@ from paceline.processors.core.lane_kernels import LIVE, NO_ROOM
 from paceline.processors.core.lifecycle import unconfirmed_stop
 from paceline.processors.core.waiting import blocked_by, show_ask, why_waiting
 from paceline.processors.core.world import World
-from paceline.projections.queries.views import Explanation, JobView, RunView
 from paceline.projections.state import WAITING, Job
-from paceline.projections.store.history import show_instances, show_nodes
 
 REMEDIES = {
     "pool_limit": "It starts when work in that pool ends, or the limit is raised.",

@@ -6,6 +6,7 @@ import numpy as np
 
 from paceline.events.specs import ROOT_POOL
 from paceline.events.units import json_resources
+from paceline.events.wire.views import Amounts, Autoscaling, Explanation, PoolView, seconds
 from paceline.processors.core.asks import total
 from paceline.processors.core.demand import unmet_demand
 from paceline.processors.core.entitle import Entitler
@@ -14,7 +15,6 @@ from paceline.processors.core.pool_tree import lineage
 from paceline.processors.core.share_kernels import USED
 from paceline.processors.core.tables import ROUNDING, Floats
 from paceline.processors.core.world import World
-from paceline.projections.queries.views import Amounts, Autoscaling, Explanation, PoolView, seconds
 from paceline.projections.state import Job, State
 
 __all__ = ["autoscaling", "explain", "explain_ended", "pool_views", "pools_of", "survey"]

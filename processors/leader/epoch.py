@@ -17,6 +17,7 @@ from paceline.events.journal.writer import Chain
 from paceline.events.specs import MINUTE, SECOND
 from paceline.processors.leader.clock import JournalClock, boot_id, is_on_probation, uptime
 from paceline.processors.leader.cron_clock import CronClock
+from paceline.processors.leader.engine_version import engine_version
 from paceline.processors.leader.inbox import Inbox
 from paceline.processors.leader.input_topics import InputTopics
 from paceline.processors.leader.intake import to_input
@@ -75,7 +76,7 @@ class Epoch:
         self._host = host
         self._replica = replica
         self._quarantine = quarantine
-        self._chain = Chain(tip, new_cell_id=uuid.uuid4().hex)
+        self._chain = Chain(tip, new_cell_id=uuid.uuid4().hex, engine=engine_version())
         self._core: Decider
         self._cron = CronClock()
         self._clock, self._tip = clock, tip

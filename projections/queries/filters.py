@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 
 from paceline.events.errors import InputError
-from paceline.projections.queries.views import JobView, NodeView
+from paceline.events.wire.views import JobView, NodeView
 
 
 def is_within(pool: str, scope: str) -> bool:

@@ -10,9 +10,10 @@ from typing import Literal
 from msgspec import Struct
 
 from paceline.events.specs import DEVICE, GPU_MODEL_LABEL, NODE_LABEL, RACK_LABEL, Resources, device_numbers
-from paceline.projections.queries.views import NodeCondition, node_condition
+from paceline.events.wire.views import NodeCondition
 from paceline.projections.state import Node, State
-from paceline.projections.timeline.series import RESOURCES
+from paceline.projections.store.series import RESOURCES
+from paceline.projections.views.entities import node_condition
 
 MOST_TILES = 2000
 MOST_GROUPS = 24

@@ -16,17 +16,17 @@ from paceline.events.bus.base import Bus
 from paceline.events.decisions import Answered
 from paceline.events.errors import InputError
 from paceline.events.journal import Position, Round
+from paceline.events.wire.views import HistoryLine, JobView, NodeView, RunView
 from paceline.projections.queries.filters import JobFilter
 from paceline.projections.queries.viewers import JOURNAL_HOLDER, STRANGER, Viewer
-from paceline.projections.queries.views import JobView, NodeView, RunView, job_view, node_view, run_view
 from paceline.projections.state import Job, State
 from paceline.projections.state.names import Namesake, choose, job_number, parse_reference
-from paceline.projections.store.history import HistoryLine
+from paceline.projections.store.keyframes import Keyframes
 from paceline.projections.store.projection import PLACE_SIZE, Observer, Projection, place_of
-from paceline.projections.timeline.keyframes import Keyframes
+from paceline.projections.store.series import Series
 from paceline.projections.timeline.moment import PRESENT, Moment, check_within
 from paceline.projections.timeline.past import fold_until
-from paceline.projections.timeline.series import Series
+from paceline.projections.views.entities import job_view, node_view, run_view
 
 T = TypeVar("T")
 

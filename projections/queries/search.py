@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
 
+from paceline.events.wire.views import JobView, NodeView
 from paceline.projections.queries.filters import JobFilter, NodeFilter
 from paceline.projections.queries.reader import Listing, Page
-from paceline.projections.queries.views import JobView, NodeView
 
 T = TypeVar("T")
 

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from paceline.events.principals import ADMIN
 from paceline.events.redaction import public_rejection, public_text
 from paceline.events.specs import ROOT_POOL
-from paceline.projections.queries.views import JobView
-from paceline.projections.store.history import HistoryLine
+from paceline.events.wire.views import HistoryLine, JobView
 
 
 class Viewer(NamedTuple):

@@ -1,1 +1,1 @@
-"""The projections as RocksDB keeps them."""
+"""What RocksDB keeps: snapshots of the live state, ended jobs, histories, keyframes and use over time."""

@@ -16,13 +16,14 @@ from paceline.events.bus.base import Bus
 from paceline.events.journal import Position, Round
 from paceline.events.redaction import public_reason
 from paceline.events.specs import SECOND
-from paceline.projections.queries.views import JobView, RunView, job_view, run_view
+from paceline.events.wire.views import HistoryLine, JobView, RunView
 from paceline.projections.state import Changes, Job, Run, State
 from paceline.projections.state.names import Namesake
-from paceline.projections.store.history import HistoryLine, history_lines, rejection
+from paceline.projections.store.keyframes import Keyframe, Keyframes
+from paceline.projections.store.series import Sample, Series
 from paceline.projections.store.snapshots import Snapshots, layout_of
-from paceline.projections.timeline.keyframes import Keyframe, Keyframes
-from paceline.projections.timeline.series import Sample, Series
+from paceline.projections.views.entities import job_view, run_view
+from paceline.projections.views.history import history_lines, rejection
 
 _PAST_JOB = b"j"  # + place: a JobView
 _NAME = b"n"  # + name + pool, principal and owner + round and decision, latest first: a past job's place and uid

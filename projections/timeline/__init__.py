@@ -1,1 +1,1 @@
-"""The state at past moments, and use over time."""
+"""Names a past moment, and folds the journal up to it."""

@@ -19,6 +19,7 @@ from paceline.events.journal import Round
 from paceline.events.journal.checkpoints import SigningKey
 from paceline.events.journal.reader import START
 from paceline.events.journal.writer import Chain
+from paceline.processors.leader.engine_version import engine_version
 from paceline.projections.timeline.moment import parse_moment, rfc3339
 from tests.support.histories import EVICTION, contended, record, rounds_in, submit
 
@@ -97,7 +98,7 @@ def test_get_and_explain_as_of_a_moment() -> None:
 
 
 def rewrite(rounds: list[Round], file: str, cell_id: str = "") -> None:
-    chain = Chain(START, cell_id or rounds[0].position.cell_id)
+    chain = Chain(START, cell_id or rounds[0].position.cell_id, engine_version())
     with writing_archive(Path(file)) as archive:
         for whole in rounds:
             archive.add(*chain.seal(whole.time, whole.inputs, whole.decisions))

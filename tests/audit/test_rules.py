@@ -22,7 +22,7 @@ from paceline.events.journal.reader import START
 from paceline.events.journal.writer import Chain
 from paceline.events.manifests.writing import stated_fields
 from paceline.files import read_documents
-from paceline.processors.leader.engine_version import engine_files, source_digest
+from paceline.processors.leader.engine_version import engine_files, engine_version, source_digest
 from paceline.projections.state import State
 from paceline.simulator.engine import Simulation
 from paceline.simulator.scenario import Submit, parse_scenario
@@ -247,7 +247,7 @@ def run_engine(engine: Broken, file: Path) -> Path:
         return event
 
     with writing_archive(file) as archive:
-        chain = Chain(START, "broken")
+        chain = Chain(START, "broken", engine_version())
 
         def write(state: State, inputs: Sequence[i.Input], decisions: list[d.Decision]) -> None:
             told = [replace(each, event=as_it_was(each.event)) for each in inputs]
@@ -283,7 +283,7 @@ def test_an_epoch_of_another_engine_is_checked_and_the_next_is_decided_again(tmp
         chain = Chain(START, "cell", engine="0.0.1")
         for whole in rounds:
             if whole.seq == 4:
-                chain = Chain(chain.tip, "")
+                chain = Chain(chain.tip, "", engine_version())
             for entry in chain.seal(whole.time, whole.inputs, whole.decisions):
                 archive.add(entry)
     report = audited(tmp_path / "mixed")
@@ -294,7 +294,7 @@ def test_an_epoch_of_another_engine_is_checked_and_the_next_is_decided_again(tmp
 def test_a_decision_about_nothing_is_a_violation_and_no_crash(tmp_path: Path) -> None:
     with writing_archive(tmp_path / "forged") as archive:
         ended = d.RunsEnded(job=7, runs=[1], outcome="lost", then="waiting")
-        archive.add(*Chain(START, "cell").seal(1, [i.Input(i.Wake())], [ended]))
+        archive.add(*Chain(START, "cell", engine_version()).seal(1, [i.Input(i.Wake())], [ended]))
     assert [each.rule for each in audited(tmp_path / "forged").violations] == ["record", "replay"]
 
 
@@ -353,7 +353,7 @@ def test_the_engine_version_covers_all_that_the_core_imports(tmp_path: Path) -> 
     for file in engine_files(package):
         (tmp_path / file.relative_to(package)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, tmp_path / file.relative_to(package))
-    assert source_digest(tmp_path) == source_digest(package)
-    with (tmp_path / "processors/core/victims.py").open("a") as source:
+    assert engine_version().endswith(f"+{source_digest(tmp_path)}")
+    with (tmp_path / "processors/core/engine.py").open("a") as source:
         source.write("\n")
     assert source_digest(tmp_path) != source_digest(package)

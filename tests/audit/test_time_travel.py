@@ -10,8 +10,8 @@ from paceline.events.journal.reader import read_rounds
 from paceline.events.specs import SECOND
 from paceline.projections.queries.reader import Listing
 from paceline.projections.queries.subject_history import Subject, subject_history
+from paceline.projections.store import keyframes
 from paceline.projections.store.projection import open_projection
-from paceline.projections.timeline import keyframes
 from paceline.projections.timeline.moment import PRESENT, Moment
 from tests.support.histories import EVICTION, contended, record, submit
 

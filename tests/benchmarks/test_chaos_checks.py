@@ -21,7 +21,7 @@ MARK = "job 0 1 agent-1\n"
 @pytest.fixture
 async def sound(embedded_bus: Bus, tmp_path: Path) -> checks.Evidence:
     joined, read = d.NodesJoined(nodes=[node("agent-1")]), Input(Wake(), topic="signals", offset=0)
-    await store_entries(embedded_bus, seal(Chain(Position(), "cell"), joined, inputs=[read]))
+    await store_entries(embedded_bus, seal(Chain(Position(), "cell", engine="test"), joined, inputs=[read]))
     load = Load(embedded_bus, [], "", tmp_path, seed=0)
     load.acknowledged["job"], load.manifests["job"] = "job@1", {"instances": 1}
     load.marks.write_text(MARK)

@@ -1,5 +1,5 @@
 from paceline.cli.tables import print_nodes
-from paceline.projections.queries.views import NodeView
+from paceline.events.wire.views import NodeView
 
 FEATURES = {f"feature.node.kubernetes.io/cpu-cpuid.F{number}": "true" for number in range(150)}
 

@@ -14,6 +14,7 @@ from paceline.events.requests import parse_request
 from paceline.events.specs import DAY, HOUR, SECOND
 from paceline.processors.core.engine import Core
 from paceline.processors.leader.cron_clock import CronClock
+from paceline.processors.leader.engine_version import engine_version
 from paceline.projections.evolve import evolve
 from paceline.projections.state import State
 from paceline.projections.state.recall import Recall
@@ -24,7 +25,11 @@ NODE = {"resources": {"cpu": 8, "memory": "16Gi", "gpu": 2}, "labels": {"rack": 
 class Story:
     def __init__(self):
         self.state, self.entries = State(), []
-        self._core, self._chain, self._recall = Core(self.state), Chain(Position(), "sample"), Recall()
+        self._core, self._chain, self._recall = (
+            Core(self.state),
+            Chain(Position(), "sample", engine_version()),
+            Recall(),
+        )
         self._now = (time.time_ns() // 1000 - 2 * DAY) // HOUR * HOUR
 
     def round(self, *events, after=1):
@@ -71,7 +76,7 @@ class Story:
         chain = Chain(self._chain.tip, "sample", engine=RESTORE)
         self.entries += chain.seal(self._now, [i.Input(i.EpochStarted(leader=RESTORE))], [restored])
         evolve(self.state, restored)
-        self._core, self._chain = Core(self.state), Chain(chain.tip, "sample")
+        self._core, self._chain = Core(self.state), Chain(chain.tip, "sample", engine_version())
         self.round(i.EpochStarted(leader="story"))
 
     def tick(self):

@@ -14,13 +14,14 @@ from paceline.events.journal.writer import Chain
 from paceline.events.specs import SECOND, Group, JobSpec, NodeSpec, job_uid
 from paceline.processors.hosting.faust_host import FaustHost
 from paceline.processors.hosting.feed import Host, host_in_task
+from paceline.processors.leader.engine_version import engine_version
 
 CELL_ID = "scripted"
 
 
 class ScriptedJournal:
     def __init__(self, writer: JournalWriter) -> None:
-        self._writer, self._chain = writer, Chain(Position(), CELL_ID)
+        self._writer, self._chain = writer, Chain(Position(), CELL_ID, engine_version())
 
     async def write(self, *decisions: d.Decision, time: int | None = None) -> int:
         """Commit a round, by default one second after the last, and return its position."""

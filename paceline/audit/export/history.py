@@ -6,7 +6,8 @@ from typing import BinaryIO, ClassVar
 
 import msgspec
 
-from paceline.audit.export import Column, Row, open_table
+from paceline.audit.export.formats import open_table
+from paceline.audit.export.table import Column, Row
 from paceline.audit.ledger import JobRecord, Ledger, RunRecord, current_until
 from paceline.events.bus.base import Bus
 from paceline.events.decisions import Answered, Reason

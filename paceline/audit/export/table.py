@@ -1,9 +1,7 @@
-"""What a table is, and which writer takes which format."""
+"""What a table and its writer are."""
 
 from collections.abc import Sequence
-from typing import Any, BinaryIO, Literal, NamedTuple, Protocol
-
-FORMATS = ("parquet", "csv", "jsonl")
+from typing import Any, Literal, NamedTuple, Protocol
 
 Row = tuple[Any, ...]
 
@@ -20,13 +18,3 @@ class TableWriter(Protocol):
 
     def close(self) -> None:
         """Finish the table. The stream stays open."""
-
-
-def open_table(stream: BinaryIO, format_name: str, columns: Sequence[Column]) -> TableWriter:
-    if format_name == "parquet":
-        from paceline.audit.export.parquet import ParquetWriter  # Arrow is slow to import
-
-        return ParquetWriter(stream, columns)
-    from paceline.audit.export.text import CsvWriter, JsonLinesWriter
-
-    return (CsvWriter if format_name == "csv" else JsonLinesWriter)(stream, columns)

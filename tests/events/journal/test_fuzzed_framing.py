@@ -26,7 +26,7 @@ from tests.support.fuzzing import damaged, fuzz
 
 
 def journal():
-    chain = Chain(Position(), "cell")
+    chain = Chain(Position(), "cell", engine="test")
     request = Bench.submission(name="j", instances=2, resources={"cpu": 1})
     return [
         *chain.seal(1, [Input(EpochStarted(leader="l"))], []),

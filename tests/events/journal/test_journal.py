@@ -30,7 +30,7 @@ HUGE = NodesLost(nodes=[f"node-{n:0200}" for n in range(6000)])
 
 
 def new_chain(cell_id: str = "cell-a") -> Chain:
-    return Chain(Position(), cell_id)
+    return Chain(Position(), cell_id, engine="test")
 
 
 def small_journal(cell_id: str = "cell-a") -> list[bytes]:
@@ -82,7 +82,7 @@ def test_a_new_epoch_voids_an_unfinished_round() -> None:
     entries = seal(chain) + seal(chain, HUGE, inputs=INPUTS)[:-1]
     for offset, entry in enumerate(entries):
         assembler.feed(offset, entry)
-    rounds = read(entries + seal(Chain(assembler.tip, "unused"), PoolDeleted(pool="/a")))
+    rounds = read(entries + seal(Chain(assembler.tip, "unused", engine="test"), PoolDeleted(pool="/a")))
     assert [(whole.seq, whole.epoch, whole.decisions) for whole in rounds] == [
         (1, 1, []),
         (4, 2, [PoolDeleted(pool="/a")]),
@@ -144,7 +144,7 @@ def test_a_reader_stops_at_what_a_later_version_wrote() -> None:
 
 def test_fastavro_alone_reads_a_journal() -> None:
     entries = small_journal()
-    entries += seal(Chain(read(entries)[-1].position, "unused"), NodesLost(nodes=["n4"]), HUGE)
+    entries += seal(Chain(read(entries)[-1].position, "unused", engine="test"), NodesLost(nodes=["n4"]), HUGE)
     entry_schema = json.loads((Path(schemas.__file__).parent / "events" / "Entry.v1.avsc").read_text())
     known, body, previous_hash, lost = {}, b"", bytes(32), []
 

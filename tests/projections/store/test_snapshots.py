@@ -32,7 +32,7 @@ def answered(request: str, **fields: int) -> d.Answered:
 
 
 async def write_history(bus: Bus, cell_id: str = "cell-a") -> list[Round]:
-    chain = Chain(Position(), cell_id)
+    chain = Chain(Position(), cell_id, engine="test")
     nodes = [NodeSpec(name=name, resources={"cpu": 4000}) for name in ("z", "a")]
     placed = d.RunsPlaced(job=1, version=1, first_run=1, instances=[0, 1], nodes=["a", "z"], rule="best-fit")
     entries = seal(chain, d.NodesJoined(nodes=nodes), d.PoolSet(spec=PoolSpec(name="/ml")))

@@ -2,25 +2,13 @@
 
 from collections.abc import Iterator
 
-from msgspec import Struct
-
 from paceline.events import decisions as d
 from paceline.events.redaction import may_quote_manifest
 from paceline.events.specs import SECOND
 from paceline.events.units import show_duration, show_resources
+from paceline.events.wire.views import HistoryLine
+from paceline.events.wording import show_instances, show_nodes
 from paceline.projections.state import Job, State
-
-NAMES_SHOWN = 4
-
-
-class HistoryLine(Struct, kw_only=True, omit_defaults=True):
-    seq: int
-    time: float
-    event: str
-    text: str
-    principal: str | None = None
-    reason: d.Reason | None = None
-    job: str | None = None  # its uid, in the history of a node, pool or principal
 
 
 def rejection(answer: d.Answered) -> d.Reason | None:
@@ -123,20 +111,3 @@ def _describe_course(job: Job, event: d.Decision) -> tuple[str, str]:
 def _show_runs(job: Job, runs: list[int]) -> str:
     found = [job.runs[run] for run in runs]
     return f"{show_instances([run.instance for run in found])} on {show_nodes([run.node for run in found])}"
-
-
-def show_instances(instances: list[int]) -> str:
-    if len(instances) == 1:
-        return f"instance {instances[0]}"
-    low, high = min(instances), max(instances)
-    if high - low + 1 == len(instances):
-        return f"instances {low}-{high}"
-    if len(instances) <= NAMES_SHOWN:
-        return "instances " + ", ".join(map(str, sorted(instances)))
-    return f"{len(instances)} instances"
-
-
-def show_nodes(nodes: list[str]) -> str:
-    names = list(dict.fromkeys(nodes))
-    more = len(names) - NAMES_SHOWN
-    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

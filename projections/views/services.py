@@ -1,52 +1,11 @@
-"""Endpoints, rollouts and volumes as queries show them."""
+"""Builds the views of endpoints, rollouts and volumes."""
 
 from typing import Literal
 
-from msgspec import Struct
-
 from paceline.events.redaction import public_reason
+from paceline.events.wire.services import EndpointView, RolloutView, VolumeView
 from paceline.projections.state import Job, Rollout, Run, State
 from paceline.projections.state.names import parse_reference
-
-
-class EndpointView(Struct, kw_only=True):
-    """Where a ready instance listens."""
-
-    instance: int
-    run: int
-    version: int
-    node: str
-    address: str
-    ports: dict[str, int]
-
-
-class RolloutView(Struct, kw_only=True):
-    """How far `version` has come. It is below `newest_version` after a rollback. `updated` counts ready instances."""
-
-    job: str
-    uid: str
-    state: Literal["progressing", "paused", "complete", "ending"]
-    version: int
-    newest_version: int
-    good_version: int | None
-    instances: int
-    ready: int
-    updated: int
-    outdated: int
-    reason: str | None  # why instances wait
-    failure: str | None  # why the latest update was rolled back without being asked to
-
-
-class VolumeView(Struct, kw_only=True):
-    """`in use` has a live job, `retained` has none or was scaled away, `unreachable` is on a lost node, and
-    `missing` is gone from its node.
-    """
-
-    job: str
-    instance: int
-    state: Literal["in use", "retained", "unreachable", "missing"]
-    node: str
-    pool: str
 
 
 def endpoint_views(state: State, job: Job) -> list[EndpointView]:

@@ -21,11 +21,11 @@ from paceline.projections.queries.filters import JobFilter
 from paceline.projections.queries.node_map import Atlas
 from paceline.projections.queries.reader import Queries
 from paceline.projections.state import State
+from paceline.projections.store import series
 from paceline.projections.store.projection import open_projection
+from paceline.projections.store.series import Series
 from paceline.projections.store.snapshots import Snapshots
-from paceline.projections.timeline import series
 from paceline.projections.timeline.moment import Moment
-from paceline.projections.timeline.series import Series
 from tests.support.scripted import ScriptedJournal, answer, node, placed, scripted_journal, submitted, succeeded
 
 

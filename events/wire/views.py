@@ -1,0 +1,174 @@
+"""Jobs, runs, nodes and pools as queries show them: amounts in cores, bytes and devices, times in epoch seconds."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from paceline.events.decisions import JobState, Reason, RunOutcome
+from paceline.events.specs import SECOND
+
+Amounts = dict[str, int | float]
+NodeState = Literal["ready", "cordoned", "draining", "drained", "lost"]
+NodeCondition = Literal["ready", "closed", "lost"]  # for summaries: `closed` is cordoned, draining or drained
+
+
+class RunView(Struct, kw_only=True):
+    id: int
+    job: str
+    instance: int
+    attempt: int
+    version: int
+    node: str
+    gpus: list[int]
+    state: Literal["running", "stopping", "ended"]
+    start: float
+    end: float | None = None
+    outcome: RunOutcome | None = None
+    exit_code: int | None = None
+    reason: str | None = None
+    ready: bool = False
+    ports: dict[str, int] = {}
+
+
+class JobView(Struct, kw_only=True):
+    """`reason` says why the job waits or how it ended. A rejected job has no uid."""
+
+    name: str
+    uid: str | None = None
+    state: JobState
+    type: str = "batch"
+    pool: str | None = None
+    owner: str = ""
+    principal: str = ""  # who is known to have submitted it
+    priority: int = 0
+    version: int = 0
+    labels: dict[str, str] = {}
+    instances: int = 0
+    waiting: int = 0
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    resources: Amounts = {}  # per instance, of the last group
+    submitted: float
+    started: float | None = None
+    finished: float | None = None
+    exit_code: int | None = None
+    code: str | None = None
+    reason: str | None = None
+    ready: int | None = None  # of a service, stateful job or daemon
+    rollout: Literal["progressing", "paused", "complete"] | None = None
+    schedule: str | None = None
+    min_instances: int | None = None  # of a training job
+    max_instances: int | None = None
+    progress: float | None = None  # as it last reported
+    expected_finish: float | None = None  # at its present size
+
+
+class NodeView(Struct, kw_only=True):
+    """`isolation` and `runtime` are empty where limits are not enforced, and where containers cannot run.
+
+    `confinement` says what keeps users' tasks apart, and `admins_only` why nothing can.
+    """
+
+    name: str
+    state: NodeState
+    since: float
+    resources: Amounts
+    used: Amounts
+    runs: int
+    labels: dict[str, str]
+    taints: dict[str, str]
+    address: str
+    runtime: str = ""
+    isolation: str = ""
+    confinement: str = ""
+    admins_only: str = ""
+    max_tasks: int = 0
+    failed_gpus: list[int] = []
+    gpu_memory: int = 0
+    usage: Amounts | None = None  # as last measured, without revocable work
+    drain_deadline: float | None = None
+    reclaimed: bool = False
+    written_off_at: float | None = None  # under the brake, when its runs will count as lost
+
+
+class PoolView(Struct, kw_only=True):
+    """Amounts and job counts include the pools below. `demand` is what waits and could fit some node."""
+
+    name: str
+    state: Literal["open", "stopped"]
+    reservation: Amounts
+    limit: Amounts
+    user_limit: Amounts
+    share: float
+    lend: bool
+    order: str
+    max_running_jobs: int | None
+    entitlement: Amounts
+    used: Amounts
+    demand: Amounts
+    jobs: int
+    submitters: tuple[str, ...] | None = None
+    managers: tuple[str, ...] = ()
+    delegates: tuple[str, ...] = ()
+    tolerates: tuple[str, ...] = ()
+    policy: str = "elastic-fifo"
+    slack_limit: Amounts = {}
+    revocable: Amounts = {}
+    default_resources: Amounts = {}
+    default_time_limit: float | None = None
+    max_time_limit: float | None = None
+
+
+class Demand(Struct, kw_only=True):
+    """Like instances that wait for room alone. `elastic` ones would only make a running training job larger."""
+
+    resources: Amounts
+    require: dict[str, list[str]]
+    instances: int
+    elastic: bool
+    jobs: list[str]  # the first few
+    like: str | None  # a node of the smallest known shape that takes them; null if there is none
+
+
+class NodeDemand(Struct, kw_only=True):
+    """How many more nodes like this one the demand needs; and how many on top of those training could use."""
+
+    like: str
+    resources: Amounts
+    labels: dict[str, str]
+    nodes: int
+    elastic_nodes: int
+
+
+class Autoscaling(Struct, kw_only=True):
+    """A removable node runs nothing but daemons, has no volume, and is kept for no waiting job."""
+
+    demand: list[Demand]
+    shapes: list[NodeDemand]
+    removable: list[str]
+
+
+class Explanation(Struct, kw_only=True):
+    """Why a job waits or where it ran. `lines` are for people; `facts` hold the same as data."""
+
+    job: str
+    uid: str | None
+    state: JobState
+    code: str | None
+    lines: list[str]
+    facts: dict[str, Any] = {}
+
+
+class HistoryLine(Struct, kw_only=True, omit_defaults=True):
+    seq: int
+    time: float
+    event: str
+    text: str
+    principal: str | None = None
+    reason: Reason | None = None
+    job: str | None = None  # its uid, in the history of a node, pool or principal
+
+
+def seconds(time: int | None) -> float | None:
+    return None if time is None else time / SECOND
