@@ -19,7 +19,7 @@ import psutil
 from playwright.sync_api import expect
 
 from paceline.api.cell_metrics import cell_gauges
-from paceline.api.surveys import Survey, Surveyor
+from paceline.api.snapshots import Snapshot, SnapshotReader
 from paceline.events import decisions as d
 from paceline.events.bus.embedded.bus import EmbeddedBus
 from paceline.events.bus.kafka.bus import KafkaBus
@@ -144,19 +144,19 @@ async def measure_costs(nodes: int) -> None:
                 projector = Projector(bus, projection)
                 await projector.feed.read_to_end()
                 insight.pool_views(State())  # loads the kernels
-                surveyor = Surveyor(projector.queries)
-                stages: dict[str, Callable[[Survey], object]] = {
-                    "pack the state, on the event loop": lambda survey: None,
-                    "unpack it": lambda survey: survey.state,
-                    "entitlements": lambda survey: survey.pools,
-                    "plot the nodes": lambda survey: survey.atlas,
-                    "draw the map": lambda survey: survey.atlas.draw(None),
-                    "open a tile": lambda survey: survey.atlas.draw(None, "=T4", "node-00002", "node-00077"),
+                snapshots = SnapshotReader(projector.queries)
+                stages: dict[str, Callable[[Snapshot], object]] = {
+                    "pack the state, on the event loop": lambda snapshot: None,
+                    "unpack it": lambda snapshot: snapshot.state,
+                    "entitlements": lambda snapshot: snapshot.pools,
+                    "plot the nodes": lambda snapshot: snapshot.map_builder,
+                    "draw the map": lambda snapshot: snapshot.map_builder.draw(None),
+                    "open a tile": lambda snapshot: snapshot.map_builder.draw(None, "=T4", "node-00002", "node-00077"),
                     "metrics": cell_gauges,
                 }
                 for name, question in stages.items():
                     began = time.process_time()
-                    await surveyor.ask(projector.queries, question)
+                    await snapshots.ask(projector.queries, question)
                     print(f"{name}: {1000 * (time.process_time() - began):.0f} ms")
 
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 from benchmarks.kafka_cell import PATIENCE
 from paceline.events.bus.base import Bus, Reader
 from paceline.events.codec import records as codec
-from paceline.events.journal.format import Entry
+from paceline.events.entries import Entry
 from paceline.events.journal.reader import journal_of
 from tests.support.scripted import running
 

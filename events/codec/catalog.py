@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from paceline.events.commands import Commands, Heartbeats
 from paceline.events.decisions import Decision
+from paceline.events.entries import Entry, RoundBody
 from paceline.events.inputs import InputEvent
-from paceline.events.journal.format import Entry, RoundBody
 from paceline.events.specs import NodeSpec
 
 WIRE_TYPES: tuple[type[Struct], ...] = (

@@ -9,10 +9,10 @@ from msgspec.structs import astuple, replace
 
 from paceline.events.codec import records as codec
 from paceline.events.decisions import Answered, Decision
+from paceline.events.entries import HASH_SIZE, Entry, RoundBody
 from paceline.events.errors import PacelineError
 from paceline.events.incidents import ClockRead, TopicSeen
 from paceline.events.inputs import EpochStarted, Input, Request
-from paceline.events.journal.format import HASH_SIZE, Entry, RoundBody
 
 
 class JournalError(PacelineError):

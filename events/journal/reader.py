@@ -9,9 +9,9 @@ from msgspec import Struct
 from paceline.events.bus.base import Bus, Record
 from paceline.events.bus.topics import Partition
 from paceline.events.codec import records as codec
+from paceline.events.entries import FORMAT, HASH_SIZE, Entry, RoundBody
 from paceline.events.incidents import ClockFollowed
 from paceline.events.journal import JournalError, NewerJournalError, Position, Round, decode_events, fingerprint_of
-from paceline.events.journal.format import FORMAT, HASH_SIZE, Entry, RoundBody
 
 Progress = Callable[[int, int], None]  # offsets done, and in all
 

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from paceline.events.codec import records as codec
 from paceline.events.decisions import Decision
+from paceline.events.entries import FORMAT, HASH_SIZE, MAX_SLICE_BYTES, Entry, RoundBody
 from paceline.events.inputs import Input
 from paceline.events.journal import Position, fingerprint_of
-from paceline.events.journal.format import FORMAT, HASH_SIZE, MAX_SLICE_BYTES, Entry, RoundBody
 
 
 def seal_entry(entry: Entry) -> bytes:

@@ -57,7 +57,7 @@ class Endpoints(Struct, kw_only=True):
 
 
 class Version(Struct, kw_only=True):
-    """One version of a live job. The `good` one is the last that came up whole."""
+    """One version of a live job. The `good` one is the last whose instances all became ready."""
 
     version: int
     current: bool

@@ -6,14 +6,14 @@ from paceline.events.wire.views import Amounts
 
 
 class Restore(Struct, kw_only=True):
-    """The latest restore. `lost_entries` is set if it was from what was left of a damaged log."""
+    """The latest restore. `lost_entries` is set if it restored the remains of a damaged log."""
 
     time: float
     lost_entries: int | None
 
 
 class Gap(Struct, kw_only=True):
-    """`count` inputs expired unread. With no count the topic was made again, and what was unread in it is gone."""
+    """`count` inputs expired unread. With no count, the topic was recreated and its unread inputs are lost."""
 
     time: float
     topic: str

@@ -89,7 +89,7 @@ class NodeView(Struct, kw_only=True):
     usage: Amounts | None = None  # as last measured, without revocable work
     drain_deadline: float | None = None
     reclaimed: bool = False
-    written_off_at: float | None = None  # under the brake, when its runs will count as lost
+    written_off_at: float | None = None  # when its runs will count as lost, during a mass-failure grace period
 
 
 class PoolView(Struct, kw_only=True):
@@ -121,7 +121,7 @@ class PoolView(Struct, kw_only=True):
 
 
 class Demand(Struct, kw_only=True):
-    """Like instances that wait for room alone. `elastic` ones would only make a running training job larger."""
+    """Identical instances that wait only for resources. `elastic` ones would only grow a running training job."""
 
     resources: Amounts
     require: dict[str, list[str]]
@@ -142,7 +142,7 @@ class NodeDemand(Struct, kw_only=True):
 
 
 class Autoscaling(Struct, kw_only=True):
-    """A removable node runs nothing but daemons, has no volume, and is kept for no waiting job."""
+    """A removable node runs nothing but daemons, has no volume, and is reserved for no waiting job."""
 
     demand: list[Demand]
     shapes: list[NodeDemand]

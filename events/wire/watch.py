@@ -7,7 +7,7 @@ from msgspec import Struct
 T = TypeVar("T")
 
 STREAM_MEDIA = "application/x-ndjson"
-QUIET_SECONDS = 5  # a stream that has been silent for this long sends a line when it next looks
+QUIET_SECONDS = 5  # after this long without a change, a stream sends an empty update
 
 
 class Update(Struct, Generic[T], kw_only=True):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from paceline.api.auth import GATE, PRINCIPAL
+from paceline.api.auth import AUTHENTICATOR, PRINCIPAL
 from paceline.api.calls import Call
 from paceline.api.problems import CallError
 from paceline.events.specs import ROOT_POOL
@@ -66,7 +66,7 @@ ACCESS: dict[str, tuple[str, ...]] = {
 
 
 def route_name(route: web.AbstractRoute) -> str | None:
-    """Its key in `ACCESS`. None for the stand-in that answers 404 or 405."""
+    """The route's key in `ACCESS`. None for aiohttp's own route that answers 404 or 405."""
     method = "GET" if route.method == "HEAD" else route.method
     return None if route.resource is None else f"{method} {route.resource.canonical}"
 
@@ -77,7 +77,7 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     allowed = READERS if name is None else ACCESS.get(name, ())
     if ANONYMOUS in allowed:
         return await handler(request)
-    async with request.app[GATE].admitting(request):
+    async with request.app[AUTHENTICATOR].admitting(request):
         who = request[PRINCIPAL]
         if not allowed:
             raise CallError("forbidden", f"{name} is closed to all, since paceline/api/access.py does not list it.")

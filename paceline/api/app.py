@@ -6,15 +6,15 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from paceline.api.access import guard
-from paceline.api.auth import GATE, PRINCIPAL, Gate
-from paceline.api.calls import REFLECTED, SURVEYOR, Call, Route, params_reader
-from paceline.api.dry_run import DRY_RUN_TURN
+from paceline.api.auth import AUTHENTICATOR, PRINCIPAL, Authenticator
+from paceline.api.calls import REFLECTED, SNAPSHOTS, Call, Route, params_reader
+from paceline.api.dry_run import DRY_RUN_LOCK
 from paceline.api.health import get_health, get_readiness
 from paceline.api.metrics import instrument
 from paceline.api.openapi import openapi_document
 from paceline.api.problems import json_response, problems_as_json
 from paceline.api.routes import OPENAPI_PATH, ROUTES
-from paceline.api.surveys import Surveyor
+from paceline.api.snapshots import SnapshotReader
 from paceline.dashboard.files import ASSET_PATH, PAGE_PATH, get_file
 from paceline.events.bus.base import Bus
 from paceline.events.wire.bodies import HEALTH_PATH, MAX_BODY_BYTES, NEXT_PAGE_HEADER, POSITION_HEADER, READY_PATH
@@ -36,10 +36,10 @@ def create_app(queries: Queries, bus: Bus, token: str, logs: LogFetcher, monitor
         return handle
 
     app = web.Application(middlewares=[problems_as_json, guard], client_max_size=MAX_BODY_BYTES)
-    app[GATE] = Gate(bus, token)
-    app.cleanup_ctx.append(app[GATE].watching)
-    app[SURVEYOR] = Surveyor(queries)
-    app[DRY_RUN_TURN] = asyncio.Lock()
+    app[AUTHENTICATOR] = Authenticator(bus, token)
+    app.cleanup_ctx.append(app[AUTHENTICATOR].watching)
+    app[SNAPSHOTS] = SnapshotReader(queries)
+    app[DRY_RUN_LOCK] = asyncio.Lock()
     instrument(app, monitor, queries, bus)
     app.router.add_get(HEALTH_PATH, get_health)
     app.router.add_get(READY_PATH, get_readiness)

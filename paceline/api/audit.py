@@ -8,7 +8,7 @@ from paceline.api.calls import After, AtParams, Call, Params, pool_parameter
 from paceline.api.problems import CallError
 from paceline.audit.checkpoints import latest_checkpoint
 from paceline.audit.reader import journal_view
-from paceline.events.journal.checkpoints import Checkpoint
+from paceline.events.checkpoints import Checkpoint
 from paceline.events.wire.bodies import MAX_PAGE, JournalView
 from paceline.events.wire.views import HistoryLine
 from paceline.projections.queries.reader import Page

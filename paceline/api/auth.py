@@ -11,16 +11,16 @@ from contextlib import asynccontextmanager, suppress
 from aiohttp import web
 
 from paceline.api.problems import CallError
-from paceline.api.token_book import PREFIX, Created, TokenBook, digest_of
+from paceline.api.token_store import PREFIX, Created, TokenStore, digest_of
 from paceline.events.bus.base import Bus
 from paceline.events.errors import PacelineError
 from paceline.events.principals import ADMIN, Principal
 
-_RECHECK_SECONDS = 1.0  # of the tokens of calls that are still open
+_RECHECK_SECONDS = 1.0  # how often the tokens of open calls are checked again
 
 
-class Allowance:
-    """A bucket that holds a second's calls, and at least one. A batch may overdraw it, and later calls wait."""
+class RateLimiter:
+    """A token bucket of one second's calls, and at least one. A batch may overdraw it, and later calls wait."""
 
     def __init__(self, rate: float) -> None:
         self._rate, self._most = rate, max(rate, 1)
@@ -40,18 +40,18 @@ class Allowance:
 
 
 PRINCIPAL = web.RequestKey("principal", Principal)
-ALLOWANCE = web.RequestKey("allowance", Allowance)
+RATE_LIMITER = web.RequestKey("limiter", RateLimiter)
 DEFAULT_POOL = web.RequestKey("default_pool", str)
 _LEASE = web.RequestKey("lease", asyncio.Timeout)
 
 
-class Gate:
+class Authenticator:
     """The admin token needs no broker. A named one is checked against the broker at each call, and fails closed."""
 
     def __init__(self, bus: Bus, admin_token: str) -> None:
-        self.book = TokenBook(bus, self._end_calls)
+        self.store = TokenStore(bus, self._end_calls)
         self._admin_digest = digest_of(admin_token)
-        self._allowances: dict[str, Allowance] = {}
+        self._limiters: dict[str, RateLimiter] = {}
         self._open_calls: defaultdict[str, set[asyncio.Timeout]] = defaultdict(set)
 
     @asynccontextmanager
@@ -86,18 +86,18 @@ class Gate:
             leases.discard(request[_LEASE])
 
     async def _check(self, request: web.Request, secret: str, digest: str) -> Created:
-        known = digest in self.book.by_digest
-        if known:  # a caller who is turned away need not cost a trip to the broker
+        known = digest in self.store.by_digest
+        if known:  # reject a known bad token without a call to the broker
             self._take_turn(request, self._valid(digest))
         if secret.startswith(PREFIX):
-            await self.book.sync()
+            await self.store.sync()
         token = self._valid(digest)
         if not known:
             self._take_turn(request, token)
         return token
 
     def _valid(self, digest: str) -> Created:
-        token = self.book.by_digest.get(digest)
+        token = self.store.by_digest.get(digest)
         if token is None:
             raise CallError(
                 "unauthorized", "The token is wrong. The server keeps its own in `token` in its data folder."
@@ -109,8 +109,8 @@ class Gate:
 
     def _take_turn(self, request: web.Request, token: Created) -> None:
         if token.rate:
-            request[ALLOWANCE] = self._allowances.setdefault(token.digest, Allowance(token.rate))
-            request[ALLOWANCE].take(token.name)
+            request[RATE_LIMITER] = self._limiters.setdefault(token.digest, RateLimiter(token.rate))
+            request[RATE_LIMITER].take(token.name)
 
     def _end_calls(self, digest: str) -> None:
         for lease in self._open_calls.pop(digest, ()):
@@ -128,11 +128,11 @@ class Gate:
         while True:
             await asyncio.sleep(_RECHECK_SECONDS)
             if any(self._open_calls.values()):
-                with suppress(PacelineError):  # an outage brings those calls no news either
-                    await self.book.sync()
+                with suppress(PacelineError):  # during an outage those calls get no new data either
+                    await self.store.sync()
 
 
-GATE = web.AppKey("gate", Gate)
+AUTHENTICATOR = web.AppKey("gate", Authenticator)
 
 
 def _bearer(authorization: str) -> str:

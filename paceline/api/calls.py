@@ -9,7 +9,7 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from paceline.api.problems import CallError
-from paceline.api.surveys import Survey, Surveyor
+from paceline.api.snapshots import Snapshot, SnapshotReader
 from paceline.events.bus.base import Bus
 from paceline.events.fields import FieldError, Reader, quote, suggestion
 from paceline.events.manifests.values import pool_name
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 CATCH_UP_SECONDS = 10
 JSON_MEDIA = "application/json"
-SURVEYOR = web.AppKey("surveyor", Surveyor)
+SNAPSHOTS = web.AppKey("snapshots", SnapshotReader)
 REFLECTED = web.RequestKey("reflected", int)  # the position that the answer reflects, if not the latest
 
 At = Annotated[str, Meta(description="Answer as of this journal position or RFC 3339 time.")]
@@ -55,7 +55,7 @@ class Call(NamedTuple):
         return self.queries.seen_by(Viewer(self.principal.name, self.may_read_manifest))
 
     def may_read_manifest(self, principal: str, owner: str, pool: str) -> bool:
-        """Auditors may, since the journal shows them the same."""
+        """Auditors may read manifests, since the journal shows them the same."""
         return self.principal.role == "auditor" or self.may_read_output(principal, owner, pool)
 
     def may_read_output(self, principal: str, owner: str, pool: str) -> bool:
@@ -81,12 +81,12 @@ class Call(NamedTuple):
         return listing
 
     @property
-    def surveyor(self) -> Surveyor:
-        return self.request.app[SURVEYOR]
+    def snapshots(self) -> SnapshotReader:
+        return self.request.app[SNAPSHOTS]
 
-    async def survey(self, listing: Listing, question: Callable[[Survey], T], *, may_lag: bool = False) -> T:
+    async def snapshot(self, listing: Listing, question: Callable[[Snapshot], T], *, may_lag: bool = False) -> T:
         """Ask something that takes the whole state to answer, off the event loop."""
-        answer, position = await self.surveyor.ask(listing, question, may_lag=may_lag)
+        answer, position = await self.snapshots.ask(listing, question, may_lag=may_lag)
         self.request[REFLECTED] = position.seq
         return answer
 

@@ -55,7 +55,7 @@ async def get_node(call: Call, params: NodeParams) -> NodeView:
 
 async def list_pools(call: Call, params: AtParams) -> list[PoolView]:
     """List pools, with what each is entitled to, uses and waits for."""
-    return await call.survey(await call.view(params.at), lambda survey: survey.pools)
+    return await call.snapshot(await call.view(params.at), lambda snapshot: snapshot.pools)
 
 
 async def get_pool(call: Call, params: PoolParams) -> PoolView:
@@ -67,7 +67,7 @@ async def get_pool(call: Call, params: PoolParams) -> PoolView:
 
 async def get_autoscaling(call: Call, params: Params) -> Autoscaling:
     """Get the unmet demand by node shape, and the nodes that are safe to remove."""
-    return await call.survey(await call.view(""), lambda survey: unmet_demand(survey.world))
+    return await call.snapshot(await call.view(""), lambda snapshot: unmet_demand(snapshot.world))
 
 
 async def get_settings(call: Call, params: AtParams) -> SettingsView:

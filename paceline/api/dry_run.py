@@ -22,14 +22,14 @@ from paceline.processors.core.rights import controls
 from paceline.projections.state import Job, State
 from paceline.projections.state.recall import EndedJob, Recall, wanted
 
-DRY_RUN_TURN = web.AppKey("dry_run_turn", asyncio.Lock)  # each takes a copy of the whole state
+DRY_RUN_LOCK = web.AppKey("dry_run_lock", asyncio.Lock)  # one at a time, since each copies the whole state
 
 
 async def dry_run(call: Call, params: Params) -> list[Preview]:
     """Say what a request, or each of a list in turn, would do now. The answer is always a list."""
     requests, _ = await read_requests(call)
     events = [event for _, event in requests]
-    async with call.request.app[DRY_RUN_TURN]:
+    async with call.request.app[DRY_RUN_LOCK]:
         await call.catch_up()
         unpack, recall = pack_state(call.queries.state), _recall(call, events)
         return await asyncio.to_thread(lambda: _rehearse(unpack(), events, call.principal, recall))
@@ -73,7 +73,7 @@ def _after(state: State, request: RequestEvent, who: Principal) -> dict[str, Any
 
 
 def _manifest(state: State, request: RequestEvent, who: Principal) -> dict[str, Any] | None:
-    """What the state holds of the thing that the request applies, unless that is a job of another's."""
+    """The current manifest of what the request applies, unless that is another user's job."""
     if isinstance(request, SubmitJob) and (job := state.job_named(request.spec.pool, request.spec.name)):
         return job_manifest(_as_scaled(job)) if controls(state, who, job.principal, job.spec.pool) else None
     if isinstance(request, SetPool) and (pool := state.pools.get(request.spec.name)):

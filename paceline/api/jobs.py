@@ -90,10 +90,12 @@ async def explain_job(call: Call, params: ExplainParams) -> Explanation:
     view = existing(listing.job(params.job), "job", params.job)
     if (uid := view.uid) and view.finished is None:
         now, whole = 0 if params.at else time.time_ns() // 1000, listing.viewer.is_insider(view)
-        if live := await call.survey(listing, lambda survey: survey.explain(uid, whole, now), may_lag=params.may_lag):
+        if live := await call.snapshot(
+            listing, lambda snapshot: snapshot.explain(uid, whole, now), may_lag=params.may_lag
+        ):
             job = listing.live_job(uid)
             return _with_next_ticks(live, job.spec.schedule, job.last_tick) if job and job.spec.schedule else live
-        # It ended meanwhile, or is newer than a survey that was allowed to lag.
+        # It ended meanwhile, or is newer than a snapshot that was allowed to lag.
         return await explain_job(call, ExplainParams(job=uid, at=params.at))
     return insight.explain_ended(view, listing.runs(params.job) or [])
 

@@ -47,7 +47,7 @@ async def read_log(call: Call, params: LogParams) -> LogPage:
 
 
 def _was_unstartable(call: Call, uid: str, run: RunView) -> bool:
-    """Such a run wrote nothing, so nothing is missing even if its node cannot say so."""
+    """A run that could not start wrote nothing, so no output is missing even if its node does not answer."""
     history = call.queries.history(uid) if run.outcome == "failed" else None
     reasons = (line.reason for line in history or () if line.reason and line.time == run.end)
     return any((reason.code, reason.text) == ("unstartable", run.reason) for reason in reasons)

@@ -9,13 +9,13 @@ from aiohttp.typedefs import Handler
 from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from paceline.api.calls import SURVEYOR
+from paceline.api.calls import SNAPSHOTS
 from paceline.api.cell_metrics import cell_gauges
 from paceline.api.health import MONITOR
 from paceline.events.bus.base import Bus, BusError
 from paceline.events.bus.topics import Partition
 from paceline.events.journal import consumed_key
-from paceline.metrics.monitor import BUS_PATIENCE, Monitor
+from paceline.metrics.monitor import BUS_TIMEOUT, Monitor
 from paceline.projections.queries.reader import Queries
 
 _BUCKETS = (0.005, 0.025, 0.1, 0.25, 1, 5, 30)
@@ -45,7 +45,7 @@ def instrument(app: web.Application, monitor: Monitor, queries: Queries, bus: Bu
         return [gauge]
 
     async def cell() -> Iterable[Metric]:
-        return (await app[SURVEYOR].ask(queries, cell_gauges, may_lag=True))[0]
+        return (await app[SNAPSHOTS].ask(queries, cell_gauges, may_lag=True))[0]
 
     app[MONITOR] = monitor
     app.middlewares.insert(0, count)
@@ -53,11 +53,11 @@ def instrument(app: web.Application, monitor: Monitor, queries: Queries, bus: Bu
 
 
 async def _backlogs(bus: Bus, queries: Queries) -> dict[str, int]:
-    """The publishers' own topics count as one. While the broker does not answer, nothing is known."""
+    """The publishers' own topics count as one. Empty while the broker does not answer."""
     topics = bus.topics
     own = [Partition(topic) for topic in (topics.requests, topics.api_requests, topics.reports, topics.signals)]
     try:
-        async with asyncio.timeout(BUS_PATIENCE):
+        async with asyncio.timeout(BUS_TIMEOUT):
             ends = await bus.ends([*own, *await bus.publishers()])
     except (TimeoutError, BusError):
         return {}

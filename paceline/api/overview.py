@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from paceline.api.calls import AtParams, Call, Params, existing
 from paceline.api.problems import CallError
-from paceline.api.surveys import Survey
+from paceline.api.snapshots import Snapshot
 from paceline.events.specs import SECOND
 from paceline.events.units import json_amount, json_resources
 from paceline.events.wire.bodies import MAX_PAGE
@@ -54,7 +54,9 @@ class UseOverTime(Struct, kw_only=True):
 
 
 class MapParams(AtParams):
-    by: Annotated[str | None, Meta(description="The label to group by; empty for none. Default: a telling one.")] = None
+    by: Annotated[
+        str | None, Meta(description="The label to group by; empty for none. By default the server chooses one.")
+    ] = None
     group: Annotated[str | None, Meta(description="Only this group: `=VALUE`, `rest` or `none`.")] = None
     first: Annotated[str, Meta(description="Only names from this one on.")] = ""
     last: Annotated[str, Meta(description="Only names up to this one.")] = ""
@@ -83,36 +85,36 @@ class NodeRun(Struct, kw_only=True):
 async def get_overview(call: Call, params: AtParams) -> Overview:
     """Get totals and pools. In a large cell they may lag by some seconds; `seq` says what they reflect."""
     listing, cell, began = await call.view(params.at), call.bus.topics.cell, call.queries.keyframes.began
-    overview = await call.survey(listing, lambda survey: _overview(survey, cell, began), may_lag=True)
+    overview = await call.snapshot(listing, lambda snapshot: _overview(snapshot, cell, began), may_lag=True)
     return overview if params.at else msgspec.structs.replace(overview, leader=await call.bus.acting_leader())
 
 
-def _overview(survey: Survey, cell: str, began: int | None) -> Overview:
-    used, capacity = survey.atlas.totals
+def _overview(snapshot: Snapshot, cell: str, began: int | None) -> Overview:
+    used, capacity = snapshot.map_builder.totals
     return Overview(
         cell=cell,
-        seq=survey.position.seq,
-        time=survey.position.time / SECOND,
+        seq=snapshot.position.seq,
+        time=snapshot.position.time / SECOND,
         began=seconds(began),
         now=time.time(),
-        leader=survey.position.leader or None,
-        nodes=survey.nodes,
-        jobs=survey.jobs,
-        runs=len(survey.state.runs),
-        longest_wait_since=seconds(min(map(min, survey.waiting_since.values()), default=None)),
+        leader=snapshot.position.leader or None,
+        nodes=snapshot.nodes,
+        jobs=snapshot.jobs,
+        runs=len(snapshot.state.runs),
+        longest_wait_since=seconds(min(map(min, snapshot.waiting_since.values()), default=None)),
         capacity=json_resources(capacity),
         used=json_resources(used),
-        pools=survey.pools,
+        pools=snapshot.pools,
     )
 
 
 async def get_map(call: Call, params: MapParams) -> NodeMap:
     """Get the nodes and their GPUs as at most 2,000 tiles. It lags as the overview does."""
 
-    def draw(survey: Survey) -> NodeMap:
-        return survey.atlas.draw(params.by, params.group, params.first, params.last)
+    def draw(snapshot: Snapshot) -> NodeMap:
+        return snapshot.map_builder.draw(params.by, params.group, params.first, params.last)
 
-    return await call.survey(await call.view(params.at), draw, may_lag=True)
+    return await call.snapshot(await call.view(params.at), draw, may_lag=True)
 
 
 async def get_series(call: Call, params: SeriesParams) -> UseOverTime:

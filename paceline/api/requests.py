@@ -1,7 +1,7 @@
 """POST /v1/requests: publish requests, and answer with what the journal says of them."""
 
 import asyncio
-import codecs
+import json
 import secrets
 from collections.abc import Iterator
 from typing import Annotated
@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta
 
-from paceline.api.auth import ALLOWANCE, DEFAULT_POOL
+from paceline.api.auth import DEFAULT_POOL, RATE_LIMITER
 from paceline.api.calls import Call, Params
 from paceline.api.problems import CallError, json_response
 from paceline.events.bus.base import BusUnavailableError, Message, vouching_for
@@ -62,11 +62,16 @@ def _alone(verdict: Verdict) -> web.Response:
 
 async def read_requests(call: Call) -> tuple[list[Prepared], bool]:
     """The body's requests, and whether they came as a list."""
-    body = (await call.request.read()).removeprefix(codecs.BOM_UTF8)
+    body = await call.request.read()
+    try:
+        body = body.decode(json.detect_encoding(body)).encode()
+    except UnicodeDecodeError as error:
+        reason = f"The body is not valid JSON: byte {error.start} is not {error.encoding.upper()}. Send it as UTF-8."
+        raise CallError("malformed", reason) from None
     is_list = body.lstrip().startswith(b"[")
     items = _split(body) if is_list else [body]
-    if allowance := call.request.get(ALLOWANCE):
-        allowance.charge(max(len(items) - 1, 0))
+    if limiter := call.request.get(RATE_LIMITER):
+        limiter.charge(max(len(items) - 1, 0))
     if pool := call.request.get(DEFAULT_POOL):
         items = [_in_pool(item, pool) for item in items]
     return [_prepare(item, f"Item {index}: " if is_list else "") for index, item in enumerate(items)], is_list
@@ -74,7 +79,7 @@ async def read_requests(call: Call) -> tuple[list[Prepared], bool]:
 
 def _in_pool(raw: bytes, pool: str) -> bytes:
     """A job that names no pool goes to its token's. The journal then holds the request as it was meant."""
-    if not isinstance(parse_request(raw), SubmitJob) or not raw.lstrip().startswith(b"{"):
+    if not isinstance(parse_request(raw), SubmitJob):
         return raw
     request = _decode_object(raw)
     manifest = _decode_object(request["apply"])
@@ -94,7 +99,7 @@ def _split(body: bytes) -> list[bytes]:
 
 
 def _prepare(raw: bytes, place: str) -> Prepared:
-    """An invalid request goes on, to be rejected on record. One whose verdict could not be found stops here."""
+    """An invalid request is still published, so that the journal records its rejection, unless it has no usable id."""
     event = parse_request(raw)
     if not event.id and len(raw) <= MAX_REQUEST_BYTES and (named := _with_new_id(raw)):
         raw, event = named, parse_request(named)
@@ -121,7 +126,7 @@ async def _publish_and_wait(call: Call, requests: list[Prepared], timeout: float
     try:
         async with asyncio.timeout(timeout):
             for stage in _stages(requests):
-                while stopping := _stopping_namesake(call, stage):
+                while stopping := _stopping_job_in_the_way(call, stage):
                     await call.queries.ended(stopping)
                 verdicts += await _exchange(call, stage)
     except TimeoutError:
@@ -150,10 +155,10 @@ def _stages(requests: list[Prepared]) -> Iterator[list[Prepared]]:
     yield stage
 
 
-def _stopping_namesake(call: Call, requests: list[Prepared]) -> str | None:
-    """The uid of a job that is ending, and whose name one of these asks for. The core would refuse that one.
+def _stopping_job_in_the_way(call: Call, requests: list[Prepared]) -> str | None:
+    """The uid of a stopping job whose name one of these requests asks for. The core would reject that request.
 
-    It is no use to wait for a run on a lost node, and the refusal says what to do about it.
+    A job with a run on a lost node is not waited for, since the rejection says what to do about it.
     """
     for _, event in requests:
         job = call.queries.state.job_named(event.spec.pool, event.spec.name) if isinstance(event, SubmitJob) else None

@@ -6,7 +6,7 @@ A new route also needs a line in `access`, which says who may call it.
 from paceline.api import audit, cluster, dry_run, jobs, logs, overview, requests, services, status, tokens, watch
 from paceline.api.calls import Route
 from paceline.api.request_shapes import Request
-from paceline.events.journal.checkpoints import Checkpoint
+from paceline.events.checkpoints import Checkpoint
 from paceline.events.log_pages import LogPage
 from paceline.events.wire.bodies import METRICS_PATH, JournalView, SettingsView, Verdict
 from paceline.events.wire.services import Endpoints, Preview, RolloutView, Version, VolumeView

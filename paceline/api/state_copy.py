@@ -15,7 +15,7 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 def pack_state(state: State) -> Callable[[], State]:
-    """Packing is the quick part, and must be done on the loop. What this gives unpacks the copy, in any thread."""
+    """Packs the state, which is quick and must be done on the loop. The function returned unpacks it in any thread."""
     cell = msgspec.structs.replace(state.cell)
     jobs, nodes, pools = (_packed(each.values()) for each in (state.jobs, state.nodes, state.pools))
     return lambda: State.restore(cell, _unpacked(jobs, Job), _unpacked(nodes, Node), _unpacked(pools, Pool))

@@ -7,10 +7,10 @@ import msgspec
 import structlog
 from msgspec import Meta
 
-from paceline.api.auth import DEFAULT_POOL, GATE
+from paceline.api.auth import AUTHENTICATOR, DEFAULT_POOL
 from paceline.api.calls import Call, Params, pool_parameter, read_parameter
 from paceline.api.problems import CallError
-from paceline.api.token_book import Created, Revoked, Token, TokenBook, digest_of, new_secret
+from paceline.api.token_store import Created, Revoked, Token, TokenStore, digest_of, new_secret
 from paceline.events.fields import quote, suggestion
 from paceline.events.limits import MAX_DURATION
 from paceline.events.principals import RESERVED_NAMES, TokenRole, principal_name
@@ -39,7 +39,7 @@ async def whoami(call: Call, params: Params) -> Caller:
 
 async def list_tokens(call: Call, params: Params) -> list[TokenView]:
     """List every named token that there ever was, oldest first, with who created and revoked it."""
-    return [_view(token) for token in (await _book(call)).by_digest.values()]
+    return [_view(token) for token in (await _store(call)).by_digest.values()]
 
 
 async def create_token(call: Call, params: CreateParams) -> NewToken:
@@ -51,7 +51,7 @@ async def create_token(call: Call, params: CreateParams) -> NewToken:
     pool = pool_parameter(params.pool) if params.pool else None
     if pool and pool not in (pools := (await call.view("")).state.pools):
         raise CallError("not_found", f"There is no pool {pool}.{suggestion(pool, pools)}")
-    book, secret, now = await _book(call), new_secret(), time.time()
+    store, secret, now = await _store(call), new_secret(), time.time()
     created = Created(
         digest=digest_of(secret),
         name=name,
@@ -63,31 +63,31 @@ async def create_token(call: Call, params: CreateParams) -> NewToken:
         time=now,
         pool=pool,
     )
-    if not book.is_taken(name):
-        await book.record(created)
-    if created.digest not in book.by_digest:
+    if not store.is_taken(name):
+        await store.record(created)
+    if created.digest not in store.by_digest:
         raise CallError("conflict", f"There is already a token {name}. Revoke it, or choose another name.")
     log.info("token created", name=name, principal=principal, role=created.role, by=created.by)
-    return NewToken(token=secret, **msgspec.structs.asdict(_view(book.by_digest[created.digest])))
+    return NewToken(token=secret, **msgspec.structs.asdict(_view(store.by_digest[created.digest])))
 
 
 async def revoke_token(call: Call, params: TokenParams) -> TokenView:
     """Revoke a token. Once this has answered, no API replica accepts it."""
-    book = await _book(call)
-    token = book.by_name.get(params.name)
+    store = await _store(call)
+    token = store.by_name.get(params.name)
     if token is None:
-        raise CallError("not_found", f"There is no token {quote(params.name)}.{suggestion(params.name, book.by_name)}")
+        raise CallError("not_found", f"There is no token {quote(params.name)}.{suggestion(params.name, store.by_name)}")
     if not token.revoked:
         log.info("revoking a token", name=params.name, by=call.principal.name)
-        call.request.app[GATE].spare(call.request)
-        await book.record(Revoked(digest=token.created.digest, by=call.principal.name, time=time.time()))
+        call.request.app[AUTHENTICATOR].spare(call.request)
+        await store.record(Revoked(digest=token.created.digest, by=call.principal.name, time=time.time()))
     return _view(token)
 
 
-async def _book(call: Call) -> TokenBook:
-    book = call.request.app[GATE].book
-    await book.sync()
-    return book
+async def _store(call: Call) -> TokenStore:
+    store = call.request.app[AUTHENTICATOR].store
+    await store.sync()
+    return store
 
 
 def _view(token: Token) -> TokenView:

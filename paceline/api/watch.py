@@ -22,7 +22,7 @@ from paceline.events.specs import SECOND
 from paceline.events.wire.bodies import POSITION_HEADER
 from paceline.events.wire.views import JobView, NodeView, PoolView
 from paceline.events.wire.watch import QUIET_SECONDS, STREAM_MEDIA, Update
-from paceline.projections.queries.news import JobNews, NodeNews
+from paceline.projections.queries.changes import ChangedJobs, ChangedNodes
 from paceline.projections.queries.reader import Page, Queries
 from paceline.projections.queries.search import ROWS_AT_A_TIME, search_jobs, search_nodes
 
@@ -47,7 +47,7 @@ class WatchNodesParams(NodeFilterParams):
 
 
 class _Subject(NamedTuple, Generic[T]):
-    news: JobNews | NodeNews
+    news: ChangedJobs | ChangedNodes
     search: Callable[[str | None], Awaitable[Page[T]]]
     look_up: Callable[[str], T | None]
     matches: Callable[[T], bool]
@@ -59,7 +59,7 @@ async def watch_jobs(call: Call, params: WatchJobsParams) -> web.StreamResponse:
     """Watch jobs. The key of a job is its uid, or its name if it was rejected."""
     queries, listing, wanted = call.queries, call.listing, params.wanted
     subject = _Subject[JobView](
-        news=JobNews(queries.state),
+        news=ChangedJobs(queries.state),
         search=lambda after: search_jobs(listing, wanted, after, ROWS_AT_A_TIME),
         look_up=lambda key: listing.job(key) if "@" in key else listing.last_rejected(key),
         matches=wanted.matches,
@@ -73,7 +73,7 @@ async def watch_nodes(call: Call, params: WatchNodesParams) -> web.StreamRespons
     """Watch nodes."""
     queries, wanted = call.queries, params.wanted
     subject = _Subject[NodeView](
-        news=NodeNews(queries.state),
+        news=ChangedNodes(queries.state),
         search=lambda after: search_nodes(queries, wanted, after, ROWS_AT_A_TIME),
         look_up=queries.node,
         matches=wanted.matches,
@@ -90,7 +90,7 @@ async def watch_pools(call: Call, params: WatchParams) -> web.StreamResponse:
         shown: dict[str, PoolView] = {}
         position, pacer = None, _Pacer(call.queries, params.timeout)
         while position is None or await pacer.wait(position.seq, pause=0.5):
-            pools, position = await call.surveyor.ask(call.queries, lambda it: it.pools, may_lag=position is not None)
+            pools, position = await call.snapshots.ask(call.queries, lambda it: it.pools, may_lag=position is not None)
             before, shown = shown, {pool.name: pool for pool in pools}
             changed, gone = [pool for pool in pools if before.get(pool.name) != pool], sorted(before.keys() - shown)
             if pacer.sends(bool(changed or gone)):
@@ -112,7 +112,7 @@ async def watch_position(call: Call, params: WatchParams) -> web.StreamResponse:
 
 
 class _Pacer:
-    """Says when a stream looks again, when it must speak though nothing changed, and when it ends."""
+    """Decides when a stream checks for changes, when it sends a keep-alive line, and when it ends."""
 
     def __init__(self, queries: Queries, timeout: float) -> None:
         self._queries, self._clock = queries, asyncio.get_running_loop().time

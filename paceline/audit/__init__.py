@@ -1,1 +1,1 @@
-"""Questions put to the journal alone: a data folder's, a broker's or an archive's, with or without a server."""
+"""Queries, checks and exports that need only the journal: that of a data folder, a broker or an archive."""

@@ -5,17 +5,17 @@ from contextlib import suppress
 
 from paceline.events.bus.base import Bus
 from paceline.events.bus.topics import Partition
+from paceline.events.checkpoints import Checkpoint, parse_checkpoint
 from paceline.events.errors import InputError
 from paceline.events.journal import Position
-from paceline.events.journal.checkpoints import Checkpoint, parse_checkpoint
 
 # A leader that was replaced may still publish its last one, after its successor's first.
 _TAIL = 32
-PATIENCE = 6.0  # seconds
+CHECKPOINT_TIMEOUT = 6.0  # seconds
 
 
 async def latest_checkpoint(bus: Bus, tip: Position) -> Checkpoint | None:
-    """While a scheduler stands, this waits a little for one that reaches the tip. It may return an earlier one."""
+    """If a scheduler runs, waits briefly for a checkpoint of the journal's last entry. May return an earlier one."""
     topic, found = Partition(bus.topics.checkpoints), list[Checkpoint]()
 
     def keep(value: bytes) -> None:
@@ -29,7 +29,7 @@ async def latest_checkpoint(bus: Bus, tip: Position) -> Checkpoint | None:
             for record in records:
                 keep(record.value)
         with suppress(TimeoutError):
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(CHECKPOINT_TIMEOUT):
                 while not any(each.seq >= tip.seq for each in found) and await bus.has_candidate():
                     for record in await reader.read(timeout=1):
                         keep(record.value)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from paceline.audit.source import Source
 from paceline.events.bus.base import Bus
+from paceline.events.entries import HASH_SIZE
 from paceline.events.journal import JournalError
-from paceline.events.journal.format import HASH_SIZE
 from paceline.events.journal.reader import Progress, journal_of, read_rounds
 from paceline.local.folder import DataFolder
 from paceline.projections.queries.reader import Listing
@@ -26,7 +26,7 @@ ROUNDS_PER_SAVE = 1000
 async def open_index(
     source: Source, bus: Bus, moment: Moment = PRESENT, progress: Progress | None = None
 ) -> AsyncIterator[Listing]:
-    """Queries that reach past the moment, or to the journal's end. Ask `at` of them for the moment itself."""
+    """Queries that cover the moment, or the whole journal. Call their `at` for the moment itself."""
     folder = DataFolder(source.data)
     home = folder.cache("audit") if source.is_folder else _user_cache(await _identity(bus))
     with _held(home) as held:
@@ -38,7 +38,7 @@ async def open_index(
 
 
 async def catch_up(projection: Projection, bus: Bus, moment: Moment, progress: Progress | None) -> None:
-    """Damage after the moment is no error. A time is read past, since the journal's may step back and pass it again."""
+    """Damage after the moment is no error. Reading goes on past a time, since the journal's clock may step back."""
 
     def reached() -> bool:
         cell, position = projection.state.cell, projection.position
@@ -87,7 +87,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def _held(home: Path) -> Iterator[Path]:
-    """The cache's home, or a scratch folder if that cannot be written or another command is using it."""
+    """The cache's folder, or a scratch folder if that cannot be written or another command is using it."""
     with ExitStack() as stack:
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -99,7 +99,7 @@ def _held(home: Path) -> Iterator[Path]:
 
 
 def _clone(store: Path, copy: Path) -> None:
-    """Start from what the server had folded, unless it changed its files meanwhile. Tables are never rewritten."""
+    """Start from a copy of the server's store, unless its files change meanwhile. RocksDB never rewrites a table."""
     try:
         before = _listed(store)
         copy.mkdir()

@@ -37,7 +37,7 @@ def _no_progress() -> Iterator[None]:
 
 
 class JournalReader:
-    """`show_progress` is entered around each call, and gives what is told how far the journal has been read."""
+    """`show_progress` is entered around each call, and yields a callback for how far the journal has been read."""
 
     def __init__(
         self,

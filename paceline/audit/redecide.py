@@ -20,7 +20,7 @@ _MOST_SHOWN = 300
 
 
 class Redecider:
-    """An epoch of another engine is only folded. After a difference the state is not the journal's, so it stops."""
+    """Rounds of another engine version are only folded. It stops at the first difference, since the states diverge."""
 
     def __init__(self) -> None:
         self.rounds = 0

@@ -14,11 +14,11 @@ from paceline.events.bus.topics import Partition, Topics
 from paceline.events.codec import records as codec
 from paceline.events.commands import Commands
 from paceline.events.decisions import SettingsChanged
+from paceline.events.entries import Entry
 from paceline.events.errors import PacelineError
 from paceline.events.incidents import CellRestored, TopicSeen
 from paceline.events.inputs import EpochStarted, Input
 from paceline.events.journal import JournalError, NewerJournalError, Position, Round
-from paceline.events.journal.format import Entry
 from paceline.events.journal.reader import START, Progress, RoundAssembler, holds, journal_of
 from paceline.events.journal.writer import Chain
 from paceline.events.specs import Settings
@@ -67,8 +67,8 @@ async def write_archive(bus: Bus, file: Path, until: Moment = PRESENT, progress:
     return tip
 
 
-class Survey:
-    """What a journal adds up to, as far as it has been read."""
+class ArchiveSummary:
+    """The state and position of a journal, as far as it has been read."""
 
     def __init__(self) -> None:
         self.tip, self.state, self.next_run = START, State(), 1
@@ -80,17 +80,17 @@ class Survey:
                 self.tip, self.next_run = whole.position, self.state.cell.next_run
 
 
-async def survey(archive: Bus, until: Moment, progress: Progress | None = None) -> Survey:
+async def summarize(archive: Bus, until: Moment, progress: Progress | None = None) -> ArchiveSummary:
     """Check all that is to be restored, before anything is written."""
-    await (found := Survey()).read(archive, until, progress)
+    await (found := ArchiveSummary()).read(archive, until, progress)
     if not found.tip.seq:
         raise PacelineError("The archive holds no entry, so there is nothing to restore.")
     return found
 
 
-async def survey_remains(damaged: Bus, progress: Progress | None = None) -> Survey:
-    """All before the first damage. If that is nothing, a journal under a new id begins."""
-    found = Survey()
+async def summarize_remains(damaged: Bus, progress: Progress | None = None) -> ArchiveSummary:
+    """Reads up to the first damage. If no round comes before it, a journal with a new id begins."""
+    found = ArchiveSummary()
     try:
         await found.read(damaged, PRESENT, progress)
     except NewerJournalError:
@@ -102,7 +102,7 @@ async def survey_remains(damaged: Bus, progress: Progress | None = None) -> Surv
 
 
 async def restore(
-    archive: Bus, found: Survey, bus: Bus, progress: Progress | None = None, lost_entries: int | None = None
+    archive: Bus, found: ArchiveSummary, bus: Bus, progress: Progress | None = None, lost_entries: int | None = None
 ) -> None:
     """The cell ends up paused. A restore that was interrupted carries on, and until then no scheduler starts there."""
     if await bus.has_candidate():
@@ -138,8 +138,8 @@ async def _copy(archive: Bus, done: int, last: int, writer: JournalWriter, progr
     return batch
 
 
-def _fence_base(found: Survey, now: int) -> int:
-    """The time in microseconds, since no cell starts a run in each: whatever the original went on to give is less."""
+def _fence_base(found: ArchiveSummary, now: int) -> int:
+    """The time in microseconds. No cell starts a run every microsecond, so this exceeds every fence of the original."""
     return max(min(max(now, found.tip.time), _LARGEST_FENCE_BASE), found.state.cell.fence_base + found.next_run)
 
 
@@ -175,7 +175,7 @@ async def renew_expired_marks(bus: Bus) -> None:
             await bus.publish_many(_commands_are_sent(expired, last.cell_id, last.seq, Settings()))
 
 
-def _last_round(topics: Topics, found: Survey, restored: CellRestored, first_signal: int) -> list[bytes]:
+def _last_round(topics: Topics, found: ArchiveSummary, restored: CellRestored, first_signal: int) -> list[bytes]:
     """The journal's input offsets are of the old bus. A leader that resumed from them here would skip requests."""
     tip = found.tip
     places = (key.partition("/") for key in tip.consumed if key.startswith(f"{topics.cell}."))

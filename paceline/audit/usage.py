@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from paceline.audit.ledger import Ledger, RunRecord, current_until
+from paceline.audit.records import RecordBuilder, RunRecord, current_until
 from paceline.events.bus.base import Bus
 from paceline.events.errors import InputError
 from paceline.events.incidents import ClockFollowed
@@ -26,7 +26,7 @@ COMMIT_TIME = 5 * SECOND  # allowed for a round to reach the journal, and for th
 class UsageRow(Struct, kw_only=True, omit_defaults=True):
     """`period` is when it begins. `used` is in core-seconds, byte-seconds, device-seconds or count-seconds.
 
-    An `open` row is for a period or a window that ends later than the journal can vouch for, so it may still change.
+    An `open` row is for a period or a window that the journal does not cover to its end, so it may still change.
     """
 
     period: str | None = None
@@ -37,7 +37,7 @@ class UsageRow(Struct, kw_only=True, omit_defaults=True):
 
 
 class Usage(NamedTuple):
-    """`open_from` is the time past which the journal cannot vouch, if the window or a period ends after it."""
+    """`open_from` is the time up to which the journal is final, if the window or a period ends after it."""
 
     rows: list[UsageRow]
     open_from: int | None
@@ -68,7 +68,7 @@ class Meter:
 
     def add(self, runs: Iterable[RunRecord], since: int, until: int) -> None:
         alike: dict[tuple[str, int, int, int | None], list[RunRecord]] = {}
-        for run in runs:  # like jobs share one decoded `resources`, so that alone does not tell whose a run is
+        for run in runs:  # identical jobs share one decoded `resources`, so it does not identify a run's job
             alike.setdefault((run.job.uid, id(run.resources), run.start, run.end), []).append(run)
         for batch in alike.values():
             run = batch[0]
@@ -93,7 +93,7 @@ class Meter:
         ]
 
     def _end(self, period: int, until: int | None) -> int:
-        """0 for a running total, which claims no end."""
+        """0 for a running total, which has no end."""
         ends = (period_around(period, self._period)[1] if self._period else None, until)
         return min((end for end in ends if end is not None), default=0)
 
@@ -113,18 +113,18 @@ async def measure_usage(
     if until.time is not None and 0 <= (age := current_until(bus) - until.time) < COMMIT_TIME:
         await asyncio.sleep((COMMIT_TIME - age) / SECOND)
     current, present = current_until(bus), time.time_ns() // 1000
-    ledger, start, began, reached, entries, end = Ledger(), since.time, None, 0, 0, until.time
+    records, start, began, reached, entries, end = RecordBuilder(), since.time, None, 0, 0, until.time
     async with aclosing(read_rounds(bus, progress=progress)) as rounds:
         async for whole in rounds:
             began, entries = whole.time if began is None else began, whole.position.seq
             for event in () if until.precedes(whole.seq, 0) else whole.decisions:
                 if isinstance(event, ClockFollowed) and (event.measured or event.by < 0):
-                    # Nobody is billed for a step: live runs are charged up to it, and again from where it lands.
+                    # Nobody is billed for a clock step: live runs are charged up to it, and again from where it lands.
                     left = whole.time - event.by * event.measured
                     if start is not None:
-                        meter.add(ledger.runs.values(), start, min(left, until.time or left))
+                        meter.add(records.runs.values(), start, min(left, until.time or left))
                         start = min(start, whole.time) if since.time is None else start
-                    for run in ledger.runs.values():
+                    for run in records.runs.values():
                         run.start = whole.time
             if until.precedes(whole.seq, whole.time):
                 reached = reached if end is None else end
@@ -132,7 +132,7 @@ async def measure_usage(
             reached = whole.time
             if start is None and not since.follows(entries, reached):
                 start = reached
-            ended, _ = ledger.take(reached, whole.decisions)
+            ended, _ = records.take(reached, whole.decisions)
             if start is not None:
                 meter.add(ended, start, reached)
     check_within(until, began, entries)
@@ -140,7 +140,7 @@ async def measure_usage(
     counted = max(reached, current) if end is None else min(end, max(reached, present))
     if since != PRESENT and (start is None or (end is None and start > counted)):
         raise InputError(f"--since {since} is past {'the end of the journal' if until == PRESENT else '--until'}.")
-    meter.add(ledger.runs.values(), start or 0, counted)
+    meter.add(records.runs.values(), start or 0, counted)
     closed = max(reached, current - COMMIT_TIME)
     rows = meter.rows(closed, end)
     return Usage(rows, closed if (end or 0) > closed or any(row.open for row in rows) else None)

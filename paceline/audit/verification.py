@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from paceline.audit.rules import Eviction, RuleChecker, Violation
 from paceline.events.bus.base import Bus
+from paceline.events.checkpoints import Checkpoint
 from paceline.events.decisions import JobAccepted
 from paceline.events.errors import PacelineError
 from paceline.events.journal import JournalError, Position, Round
-from paceline.events.journal.checkpoints import Checkpoint
 from paceline.events.journal.reader import Progress, Verified, verify
 from paceline.events.specs import job_uid
 from paceline.processors.leader.engine_version import engine_version
@@ -19,7 +19,7 @@ MOST_LISTED = 10_000
 
 
 class RulesReport(Struct, kw_only=True):
-    """The counts are whole, and the lists stop at `MOST_LISTED`. `other_engines` counts rounds not decided again."""
+    """The counts are complete, and the lists stop at `MOST_LISTED`. `other_engines` counts rounds not decided again."""
 
     job: str | None = None
     runs: int = 0
@@ -103,24 +103,24 @@ async def verify_journal(
     progress: Progress | None = None,
 ) -> Verified:
     """Raises a `JournalError` that names the first entry known to be at fault."""
-    vouching = _Vouching(checkpoints)
+    matcher = _CheckpointMatcher(checkpoints)
 
     def check(whole: Round) -> None:
-        vouching.check(whole)
+        matcher.check(whole)
         if rules:
             rules.check(whole)
 
     verified = await verify(bus, progress, check)
-    vouching.check_all_were_met(verified.entries)
+    matcher.check_all_were_met(verified.entries)
     return verified
 
 
-class _Vouching:
-    """Holds a journal's rounds, in order, to the checkpoints that were kept of it."""
+class _CheckpointMatcher:
+    """Checks a journal's rounds, in order, against the checkpoints that were kept of it."""
 
     def __init__(self, checkpoints: Mapping[str, Checkpoint]) -> None:
         self._unidentified = checkpoints
-        self._vouched = 0  # the last entry that matched one
+        self._matched = 0  # the last entry that matched one
         self._due: defaultdict[int, dict[str, Checkpoint]] = defaultdict(dict)
         for name, checkpoint in checkpoints.items():
             self._due[checkpoint.seq][name] = checkpoint
@@ -130,8 +130,8 @@ class _Vouching:
         self._unidentified = {}
         for seq in range(whole.seq, whole.position.seq + 1):
             for name, checkpoint in self._due.pop(seq, {}).items():
-                _check_hash(whole.position, name, checkpoint, self._vouched)
-                self._vouched = seq
+                _check_hash(whole.position, name, checkpoint, self._matched)
+                self._matched = seq
 
     def check_all_were_met(self, entries: int) -> None:
         if self._due:

@@ -79,7 +79,7 @@ SECTIONS = {
 COMMANDS = {name: listed for section in SECTIONS.values() for name, listed in section.items()}
 
 
-class FrontDoor(click.Group):
+class LazyGroup(click.Group):
     """Loads commands on demand, and turns the errors that they raise into a message and an exit code."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -138,7 +138,7 @@ class FrontDoor(click.Group):
             ctx.exit(EXIT_INTERRUPTED)
 
 
-@click.group(cls=FrontDoor, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="paceline", message="paceline %(version)s")
 def main() -> None:
     """Paceline schedules jobs on a cluster, and can replay and explain every decision.

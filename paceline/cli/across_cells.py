@@ -64,7 +64,7 @@ def _refuse_flags_of_one_cell() -> None:
 
 
 def _unless_missing(query: Callable[[Client], list[View]], client: Client) -> list[View]:
-    """That a cell has nothing of a name is an answer."""
+    """A cell that has nothing of this name has answered, and has not failed."""
     try:
         return query(client)
     except ApiError as error:

@@ -79,7 +79,7 @@ async def _restore(file: Path, moment: Moment, target: Source) -> Position:
     folder = DataFolder(target.data)
     async with ArchiveBus(file) as archived:
         with progress("Checking") as done:
-            found = await transfer.survey(archived, moment, done)
+            found = await transfer.summarize(archived, moment, done)
         with folder.claim() if target.is_folder else nullcontext(), progress("Restoring") as done:
             async with await open_bus(folder, target.broker, target.cell) as bus:
                 await transfer.restore(archived, found, bus, done)

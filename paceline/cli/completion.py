@@ -12,7 +12,7 @@ from paceline.client import Client
 from paceline.events.errors import PacelineError
 
 MOST_OFFERED = 200
-_PATIENCE = 5  # seconds
+_COMPLETION_TIMEOUT = 5  # seconds
 
 
 @click.command()
@@ -68,7 +68,7 @@ def _offer(names: Names, ctx: click.Context, begun: str) -> list[CompletionItem]
         raise PacelineError("The server is slow.")
 
     signal.signal(signal.SIGALRM, give_up)
-    signal.alarm(_PATIENCE)
+    signal.alarm(_COMPLETION_TIMEOUT)
     try:
         with Client(retry_for=0) as client:
             found = names(client, begun)

@@ -10,7 +10,7 @@ from paceline.cli import service_lists, tables, watching
 from paceline.cli.across_cells import all_cells_option, print_across_cells
 from paceline.cli.flags import options
 from paceline.cli.output import json_option, print_json
-from paceline.cli.past import Answerer, answerer, past_options, time_of
+from paceline.cli.past import Answerer, client_or_journal, past_options, time_of
 from paceline.client import Client
 from paceline.client.lists import JobFilters, NodeFilters, Page
 from paceline.events.decisions import JobState
@@ -106,7 +106,7 @@ def jobs(name: str | None, pool: str | None, owner: str | None, newest: bool, as
 @past_options
 def runs(job: str, as_json: bool, **source: Any) -> None:
     """List each attempt of a job's instances, and where it ran."""
-    asked = answerer(source)
+    asked = client_or_journal(source)
     found = asked.runs(job)
     if as_json:
         print_json(found)
@@ -165,7 +165,7 @@ def pools(name: str | None, as_json: bool, **flags: Any) -> None:
         updates = watching.live_client(flags).watch_pools()
         watching.print_updates(updates, watching.describe_pool, lambda it: _within(it.name, name), as_json)
         return
-    asked = answerer(flags)
+    asked = client_or_journal(flags)
     found = _named(asked.pools(), "pool", name, lambda pool: _within(pool.name, name))
     _tell_position(asked, flags)
     if as_json:
@@ -179,7 +179,7 @@ get.add_command(service_lists.volumes)
 
 
 def _answerer(flags: dict[str, Any]) -> Answerer:
-    asked = answerer(flags)
+    asked = client_or_journal(flags)
     if flags["after"] and not isinstance(asked, Client):
         raise InputError("--after goes on with a server's list, and this is read from the journal. Leave it out.")
     return asked

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from paceline.cli.output import json_option, print_json, print_table, say
-from paceline.cli.past import answerer, past_options
+from paceline.cli.past import client_or_journal, past_options
 from paceline.cli.show import show_time
 from paceline.events.errors import InputError
 from paceline.events.wire.views import HistoryLine
@@ -30,7 +30,11 @@ def history(job: str | None, since: str | None, as_json: bool, **flags: Any) -> 
     named: list[tuple[Any, str]] = [(kind, name) for kind, name in subjects.items() if name]
     if len(named) != 1:
         raise InputError("Name one JOB, or give one of --node, --pool and --principal.")
-    start, end, asked = parse_moment(since, "--since"), parse_moment(flags["at"]), answerer(flags, outlives_server=True)
+    start, end, asked = (
+        parse_moment(since, "--since"),
+        parse_moment(flags["at"]),
+        client_or_journal(flags, outlives_server=True),
+    )
     if job:
         lines = [line for line in asked.history(job) if not start.follows(line.seq, round(line.time * 1e6))]
     else:
@@ -66,7 +70,7 @@ def explain(job: str, as_json: bool, **flags: Any) -> None:
 
     With no server running, it reads the journal.
     """
-    explanation = answerer(flags, outlives_server=True).explain(job)
+    explanation = client_or_journal(flags, outlives_server=True).explain(job)
     if as_json:
         print_json(explanation)
     else:

@@ -15,7 +15,7 @@ from paceline.events.errors import InputError
 from paceline.local.terminal import tell
 
 _LONGEST_LINE = 1 << 16
-# Everything that steers a terminal, but for colours, tabs and line ends.
+# All terminal control codes except colours, tabs and line ends.
 _TERMINAL_CONTROL = re.compile(rb"\x1b(?!\[[0-9;]*m)|[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f]|\xc2[\x80-\x9f]")
 
 

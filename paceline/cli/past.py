@@ -73,8 +73,11 @@ def _is_served(folder: DataFolder) -> bool:
     return True
 
 
-def answerer(flags: dict[str, Any], *, outlives_server: bool = False) -> Answerer:
-    """The present of a cell with no server is asked for only by a command that `outlives_server`, or of an archive."""
+def client_or_journal(flags: dict[str, Any], *, outlives_server: bool = False) -> Answerer:
+    """The server's client, or else a reader of the journal.
+
+    Without a server, only an archive or a command that `outlives_server` may be asked about the present.
+    """
     moment = parse_moment(flags.get("at"))
     if client := server_for(flags):
         return client if moment == PRESENT else client.at(str(moment))

@@ -130,7 +130,10 @@ def restart(job: str, as_json: bool) -> None:
 @rollout.command()
 @job_argument
 @click.option(
-    "--to-version", type=click.IntRange(1), metavar="N", help="Default: the latest other one that came up whole."
+    "--to-version",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Default: the latest other version whose instances all became ready.",
 )
 @json_option
 def undo(job: str, to_version: int | None, as_json: bool) -> None:

@@ -32,7 +32,11 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 @click.option("--pool", metavar="POOL", help="Default: the token's pool, or /default.")
 @click.option("--image", metavar="IMAGE", help="Run in a container. The command then defaults to the image's own.")
 @resource_options
-@click.option("--revocable", is_flag=True, help="Also run on what others hold but do not use, and give way at once.")
+@click.option(
+    "--revocable",
+    is_flag=True,
+    help="Also run on resources that other jobs hold but leave idle. Can be evicted at once.",
+)
 @click.option("-n", "--instances", type=int, metavar="N", help="How many copies to run.")
 @click.option("--gang", is_flag=True, help="Start all instances together, or none.")
 @click.option("--priority", type=int, metavar="N", help="Higher goes first, within the pool.")
@@ -96,7 +100,7 @@ def _refuse_live_name(client: Client, name: str, pool: str) -> None:
 
 
 def _submit(client: Client, manifest: dict[str, Any]) -> Verdict:
-    """A job that took the name a moment ago is not this command's to follow, or to cancel."""
+    """If another job has just taken the name, this command must not follow or cancel it."""
     verdict = client.apply(manifest)
     if verdict.change != "created":
         raise _name_taken(manifest["name"], verdict.state)
@@ -108,7 +112,7 @@ def _name_taken(name: str, state: str) -> PacelineError:
 
 
 class Foreground:
-    """Ties a job to this process: the first signal cancels it and waits for its end, and a second leaves."""
+    """Ties a job to this process. The first signal cancels the job and waits for its end; a second exits at once."""
 
     def __init__(self, client: Client, attachment: Attachment) -> None:
         self._client = client
@@ -120,7 +124,7 @@ class Foreground:
 
     def run(self, manifest: dict[str, Any]) -> int:
         for number in _STOP_SIGNALS:
-            # nohup asks that a hang-up change nothing.
+            # Under nohup, SIGHUP stays ignored.
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._on_signal)
         self._uid = _submit(self._client, manifest).uid or ""

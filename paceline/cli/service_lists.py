@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from paceline.cli.output import json_option, print_json, print_table, say
-from paceline.cli.past import answerer, past_options
+from paceline.cli.past import client_or_journal, past_options
 from paceline.client import Client
 from paceline.events.wire.services import EndpointView
 
@@ -45,7 +45,7 @@ def _address(endpoint: EndpointView, port: str) -> str:
 @past_options
 def volumes(job: str | None, as_json: bool, **source: Any) -> None:
     """List the volumes of stateful jobs, live or ended."""
-    found = answerer(source).volumes(job)
+    found = client_or_journal(source).volumes(job)
     if as_json:
         print_json(found)
     else:

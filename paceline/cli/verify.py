@@ -18,9 +18,9 @@ from paceline.cli.output import json_option, print_json, print_table, progress, 
 from paceline.cli.past import server_for, source_options, take_source
 from paceline.cli.show import show_time
 from paceline.events.bus.base import Bus, DataLostError
+from paceline.events.checkpoints import Checkpoint, read_checkpoint
 from paceline.events.errors import InputError, PacelineError
 from paceline.events.journal import JournalError
-from paceline.events.journal.checkpoints import Checkpoint, read_checkpoint
 from paceline.events.journal.reader import START, Verified, read_rounds
 from paceline.local.terminal import tell
 

@@ -9,7 +9,7 @@ import click
 import msgspec
 
 from paceline.cli.output import say
-from paceline.cli.past import answerer
+from paceline.cli.past import client_or_journal
 from paceline.cli.show import show_amounts
 from paceline.client import Client
 from paceline.events.errors import InputError
@@ -24,7 +24,7 @@ _WIDTHS = (8, 8, 28, 9)
 
 
 def live_client(source: dict[str, Any]) -> Client:
-    asked = None if source["at"] else answerer(source)
+    asked = None if source["at"] else client_or_journal(source)
     if not isinstance(asked, Client):
         raise InputError("--watch follows a running server, so it does not go with --at, --archive or --broker.")
     return asked

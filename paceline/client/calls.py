@@ -13,8 +13,8 @@ from paceline.client.errors import RejectedError
 from paceline.client.lists import Lists
 from paceline.client.output import Output, OutputReader
 from paceline.client.transport import Transport
+from paceline.events.checkpoints import Checkpoint
 from paceline.events.errors import InputError
-from paceline.events.journal.checkpoints import Checkpoint
 from paceline.events.log_pages import LogPage
 from paceline.events.principals import TokenRole
 from paceline.events.wire.bodies import MAX_BATCH, MAX_BODY_BYTES, JournalView, SettingsView, Verdict

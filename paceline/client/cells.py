@@ -28,7 +28,7 @@ class Cells(dict[str, Client]):
     def ask(self, query: Callable[[Client], T]) -> dict[str, T]:
         """Run the query on all cells at once. Unless all answer, raises `CellsError`, which holds what did come."""
         deadline = time.monotonic() + _FIRST_ANSWER_SECONDS
-        askings = {name: _Asking(name, client, query) for name, client in self.items()}
+        askings = {name: _CellQuery(name, client, query) for name, client in self.items()}
         answers: dict[str, T] = {}
         failures: dict[str, PacelineError] = {}
         for name, asking in askings.items():
@@ -51,7 +51,7 @@ class Cells(dict[str, Client]):
         self.close()
 
 
-class _Asking(Generic[T]):
+class _CellQuery(Generic[T]):
     """A query on a thread that nothing waits for, so that a server which hangs cannot hold up the exit.
 
     Only the first answer has a deadline, since a long list from a live server may rightly take longer.

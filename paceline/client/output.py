@@ -14,7 +14,7 @@ from paceline.events.log_pages import LogPage
 from paceline.events.wire.views import JobView, NodeView, RunView
 
 _LOOK_AGAIN_SECONDS = 0.25
-_NODE_PATIENCE = 30.0  # seconds for which a follower tries a node that holds an ended run's output, unless it is lost
+_NODE_TIMEOUT = 30.0  # seconds for which a follower tries a node that holds an ended run's output, unless it is lost
 
 
 class Output(Struct, frozen=True):
@@ -69,8 +69,8 @@ class OutputReader:
     def follow(self, on_wait: Callable[[JobView], None] | None) -> Iterator[Output]:
         """Until the job has ended and all is read. Runs are listed after the job, so none can be missed."""
         job = self._job
-        while (runs := _in_turn(self._unfinished())) or job.finished is None:
-            # A lone run is polled on its node, where news arrive at once.
+        while (runs := _in_order(self._unfinished())) or job.finished is None:
+            # A single run is long-polled on its node, so that new output arrives at once.
             wait = _LOOK_AGAIN_SECONDS if len(runs) == 1 else 0
             news = False
             for run in runs:
@@ -113,7 +113,7 @@ class OutputReader:
         since = self._places[run.id].unreachable_since
         if run.state != "ended":
             return True
-        if since is not None and time.monotonic() - since > _NODE_PATIENCE:
+        if since is not None and time.monotonic() - since > _NODE_TIMEOUT:
             return False
         return any(node.name == run.node and node.state != "lost" for node in self._client.nodes(text=run.node))
 
@@ -122,7 +122,7 @@ class OutputReader:
             self._client.read_log(self._uid, run.id, offset=end, hold=0, read=False)
 
 
-def _in_turn(runs: list[RunView]) -> list[RunView]:
+def _in_order(runs: list[RunView]) -> list[RunView]:
     """A retry's output waits until that of the attempt before it is read."""
     due, busy = [], set()
     for run in runs:
@@ -148,7 +148,7 @@ def _take(run: RunView, page: LogPage, place: _Place, following: bool) -> list[O
         output.append(_missing(run, size, f"{size:,} bytes of output were dropped: the disk of {run.node} was full."))
         place.dropped = page.dropped
     if page.cut_off:
-        cause = "its node was lost or restarted, its keeper died, or its log broke off"
+        cause = "its node was lost or restarted, its task supervisor died, or its log broke off"
         text = f"Any output after its first {place.passed:,} bytes is missing: run {run.id} was cut off ({cause})."
         output.append(_missing(run, None, text))
     return output

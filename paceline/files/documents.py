@@ -32,7 +32,7 @@ class Document(Struct, frozen=True):
     positions: Positions
 
     def line(self, path: KeyPath = ()) -> int:
-        """The line of the value at `path`, or of what should have held it. This reads the file again."""
+        """The line of the value at `path`, or of its nearest parent. This reads the file again."""
         wanted = (*self.path, *path)
         best = 0
         for found, line in self.positions(self.source):

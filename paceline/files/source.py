@@ -1,10 +1,9 @@
 """A file's text, however it was compressed, encoded and broken into lines."""
 
-import codecs
 import gzip
 import io
+import json
 import os
-import re
 import sys
 import zlib
 from pathlib import Path
@@ -20,19 +19,12 @@ STDIN = "-"
 _GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK_BYTES = 1 << 20
 _FREE_GZIP_BYTES = 16 << 20
-_XML_ENCODING = re.compile(rb"<\?xml[^>]{0,80}encoding=[\"'](iso-8859-[1-9]|windows-125[0-8]|gbk|gb2312)[\"']", re.I)
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive or a spreadsheet",
     b"\xfd7zXZ": "compressed with xz",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
     b"BZh91AY": "compressed with bzip2",
     b"PAR1": "a Parquet file",
-}
-_MARKS = {  # UTF-32's little-endian mark begins with UTF-16's, so it comes first
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
 }
 
 
@@ -75,7 +67,6 @@ def read_source(path: str | Path, *, strict: bool = True, most: int = MAX_FILE_B
     text, damage = _decode(name, data)
     if damage and strict:
         raise InputError(damage)
-    text = text.removeprefix("\ufeff")
     return Source(name, text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text, damage)
 
 
@@ -90,25 +81,14 @@ def _read_bounded(file: IO[bytes] | gzip.GzipFile, most: int, too_large: InputEr
     return b"".join(chunks)
 
 
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    if declared := _XML_ENCODING.match(data):
-        return declared[1].decode()
-    if data[0:4:2] == b"\0\0" and all(data[1:4:2]):
-        return "utf-16-be"
-    return "utf-16-le" if data[1:4:2] == b"\0\0" and all(data[0:4:2]) else "utf-8"
-
-
 def _decode(name: str, data: bytes) -> tuple[str, str]:
     for magic, what in _OTHER_FORMATS.items():
         if data.startswith(magic):
             raise InputError(f"{name}: this is {what}. Give plain or gzipped text.")
-    encoding = _encoding(data)
+    encoding = json.detect_encoding(data)  # UTF-8, UTF-16 or UTF-32
     try:
         return data.decode(encoding), ""
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        cause = f"byte 0x{error.object[error.start]:02x} is not {encoding.upper()} text. Save the file as UTF-8."
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        cause = f"byte 0x{error.object[error.start]:02x} is not {error.encoding.upper()} text. Save the file as UTF-8."
         return data.decode(encoding, "replace"), f"{name}:{line}: {cause}"

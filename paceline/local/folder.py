@@ -1,6 +1,7 @@
 """The data folder: one server's lock, admin token, URL and stores."""
 
 import fcntl
+import json
 import os
 import secrets
 from collections.abc import Iterator
@@ -87,7 +88,7 @@ class DataFolder:
                 "running on it. Stop that one, or give this one another folder with --data."
             ) from None
         os.ftruncate(lock, 0)
-        with suppress(OSError):  # on a full disk; it serves only that message
+        with suppress(OSError):  # on a full disk; the id is only for the message above
             os.write(lock, f"{os.getpid()}\n".encode())
 
     def check_format(self) -> None:
@@ -142,11 +143,12 @@ class DataFolder:
     @staticmethod
     def _read(file: Path) -> str | None:
         try:
-            return file.read_text(encoding="utf-8-sig", errors="replace").strip()
+            data = file.read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
             raise PacelineError(f"Cannot read {file}: {error.strerror}.") from error
+        return data.decode(json.detect_encoding(data), "replace").strip()
 
 
 def _write_private(file: Path, text: str) -> None:

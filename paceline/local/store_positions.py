@@ -13,7 +13,7 @@ _STORES = ("scheduler", "dispatcher", "liveness", "projections")
 
 
 def furthest_position(folder: DataFolder) -> Position:
-    """It changes nothing. A store that is missing or damaged shows nothing."""
+    """The latest position of any store, read without changing it. A missing or damaged store is ignored."""
     positions = [Position()]
     for name in _STORES:
         path = str(folder.cache(name) / "rocksdb")

@@ -1,1 +1,1 @@
-"""Prometheus metrics, and the routes that say whether a process is alive and ready."""
+"""A process's Prometheus metrics and readiness. `api/` serves them."""

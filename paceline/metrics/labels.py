@@ -6,7 +6,7 @@ MOST_RESOURCES = 12
 
 
 class Bounded:
-    """The first so many values keep their names, for the life of the process. All later ones are `other`."""
+    """The first values up to a limit keep their names, for the life of the process. All later ones are `other`."""
 
     def __init__(self, most: int) -> None:
         self._most = most

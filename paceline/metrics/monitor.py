@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from paceline.processors.hosting.feed import Feed, Host
 
 MOST_LAG_WHEN_READY = 1000  # offsets
-BUS_PATIENCE = 3.0  # seconds
+BUS_TIMEOUT = 3.0  # seconds
 _PROBE_KEPT = 0.5  # seconds; anyone may ask whether a process is ready, and each probe is a call to the broker
 
 Source = Callable[[], Awaitable[Iterable[Metric]]]
@@ -35,12 +35,12 @@ class _Gathered(NamedTuple):
 
 
 class Monitor:
-    """`obstacles` has a check for each role, which gives the reason that it is not ready, if there is one."""
+    """`readiness_checks` has a check for each role, which gives the reason that it is not ready, if there is one."""
 
     def __init__(self, bus: Bus, roles: Sequence[str]) -> None:
         self.registry = prometheus.CollectorRegistry()
         self.sources: list[Source] = []
-        self.obstacles: dict[str, Callable[[], str | None]] = dict.fromkeys(roles, lambda: "It is starting.")
+        self.readiness_checks: dict[str, Callable[[], str | None]] = dict.fromkeys(roles, lambda: "It is starting.")
         self._bus = bus
         self._feeds: list[tuple[str, Feed]] = []
         self._probe = _Probe(-_PROBE_KEPT, None)
@@ -55,7 +55,7 @@ class Monitor:
 
         async def watched(feed: "Feed") -> None:
             self._feeds.append((role, feed))
-            self.obstacles[role] = lambda: None
+            self.readiness_checks[role] = lambda: None
             await host(feed)
 
         return watched
@@ -63,9 +63,9 @@ class Monitor:
     async def unready(self) -> dict[str, str]:
         """The roles that cannot do their work now, each with the reason."""
         lags = await self._lags()
-        reasons = {role: reason for role, check in self.obstacles.items() if (reason := check())}
+        reasons = {role: reason for role, check in self.readiness_checks.items() if (reason := check())}
         if lags is None:
-            return dict.fromkeys(self.obstacles, "The broker does not answer.") | reasons
+            return dict.fromkeys(self.readiness_checks, "The broker does not answer.") | reasons
         for role, feed in self._feeds:
             if (lag := lags.get(feed.name, 0)) > MOST_LAG_WHEN_READY:
                 reasons.setdefault(role, f"It has {lag} offsets of {feed.topic} left to read.")
@@ -74,7 +74,7 @@ class Monitor:
     async def exposition(self) -> bytes:
         unready, lags = await self.unready(), await self._lags()
         ready = GaugeMetricFamily("paceline_role_ready", "1 while this role can do its work.", labels=["role"])
-        for role in self.obstacles:
+        for role in self.readiness_checks:
             ready.add_metric([role], role not in unready)
         lag = GaugeMetricFamily("paceline_lag_offsets", "What a consumer has yet to read.", labels=["consumer"])
         for consumer, offsets in (lags or {}).items():
@@ -87,7 +87,7 @@ class Monitor:
 
     async def _ends(self, partitions: list[Partition]) -> dict[Partition, int] | None:
         try:
-            async with asyncio.timeout(BUS_PATIENCE):
+            async with asyncio.timeout(BUS_TIMEOUT):
                 return await self._bus.ends(partitions)
         except (TimeoutError, BusError):
             return None
@@ -105,7 +105,7 @@ class Monitor:
 
     @property
     def _probed_topic(self) -> str:
-        is_sink = "agent" in self.obstacles or "kubernetes" in self.obstacles
+        is_sink = "agent" in self.readiness_checks or "kubernetes" in self.readiness_checks
         return self._bus.topics.commands if is_sink else self._bus.topics.journal
 
 

@@ -1,1 +1,1 @@
-"""The data folder, and running any set of roles in one process."""
+"""Runs any set of roles in one process."""

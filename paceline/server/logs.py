@@ -9,7 +9,7 @@ from structlog.typing import Processor
 from paceline.events.errors import InputError
 
 LEVELS = ("debug", "info", "warning", "error")
-# These report each retry and rebalance. What matters of that, Paceline says itself.
+# These loggers report each retry and rebalance. Paceline logs the important ones itself.
 _CHATTY = {"aiokafka": logging.CRITICAL, "faust": logging.ERROR, "mode": logging.ERROR, "numba": logging.WARNING}
 
 

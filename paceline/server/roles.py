@@ -14,8 +14,8 @@ import structlog
 
 from paceline.events.bus.base import Bus
 from paceline.events.bus.kafka.settings import KafkaSettings
+from paceline.events.checkpoints import SigningKey
 from paceline.events.errors import PacelineError
-from paceline.events.journal.checkpoints import SigningKey
 from paceline.local.folder import DataFolder
 from paceline.local.tls import trusting
 from paceline.metrics.monitor import Monitor
@@ -82,7 +82,7 @@ class Roles:
         log.info("signing checkpoints", public_key=key.public)
         started.set()
         name, metrics = f"{socket.gethostname()}:{os.getpid()}", RoundMetrics(self._monitor.registry)
-        self._monitor.obstacles["scheduler"] = metrics.obstacle
+        self._monitor.readiness_checks["scheduler"] = metrics.obstacle
         await run_scheduler(self._bus, self._folder.cache("scheduler"), name, key, metrics)
 
     async def _dispatcher(self, started: asyncio.Event) -> None:
@@ -124,7 +124,7 @@ class Roles:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(agent.run())
             await agent.ready.wait()
-            self._monitor.obstacles["agent"] = lambda: None
+            self._monitor.readiness_checks["agent"] = lambda: None
             started.set()
 
     def _private_files(self) -> tuple[Path, ...]:
@@ -152,7 +152,7 @@ class Roles:
             retention=config.retention,
         )
         sink = KubernetesSink(sink_config, self._bus)
-        self._monitor.obstacles["kubernetes"] = sink.obstacle
+        self._monitor.readiness_checks["kubernetes"] = sink.obstacle
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(sink.run())
             await sink.ready.wait()

@@ -50,7 +50,7 @@ async def accept_loss(folder: DataFolder, cell: str, progress: Progress | None =
     with tempfile.TemporaryDirectory(prefix="log.", dir=folder.path) as scratch:
         copy_what_opens(folder.log, Path(scratch))
         async with await EmbeddedBus.open(Path(scratch), cell) as old, await EmbeddedBus.open(draft, cell) as new:
-            found = await transfer.survey_remains(old, progress)
+            found = await transfer.summarize_remains(old, progress)
             journal = Partition(old.topics.journal)
             lost = max(acknowledged.ends.get(("journal", 0), 0), old.log.end(journal)) - found.tip.seq
             found.next_run = max(found.next_run, _last_run(folder) + 1) + _RUNS_SKIPPED
@@ -104,8 +104,8 @@ def _last_run(folder: DataFolder) -> int:
     return max((parse_folder_name(each.name)[1] for each in (folder.agent / RUNS).glob("*.*[0-9]")), default=0)
 
 
-def _rewind_sinks(folder: DataFolder, found: transfer.Survey) -> None:
-    """The agent reports again how each run that the journal holds to be live has fared, so none is done twice."""
+def _rewind_sinks(folder: DataFolder, found: transfer.ArchiveSummary) -> None:
+    """Makes the agent report again on each run that the journal shows as live, so that none is run twice."""
     for file in folder.kubernetes.glob("ledger.sqlite*"):  # that sink finds its runs again from the pods
         file.unlink()
     if not (folder.agent / LEDGER).exists():

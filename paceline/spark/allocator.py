@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from paceline.client import Client, JobView, PacelineError, RunView
-from paceline.client.transport import is_passing
+from paceline.client.transport import is_transient
 from paceline.spark.executor_job import APP_LABEL, ExecutorJobs
 from paceline.spark.leftovers import cancellation
 from paceline.spark.messages import Failed, FromDriver, Launched, Release, Stop, Want
@@ -28,14 +28,14 @@ class RefusedError(PacelineError):
 
 
 class DriverGone:
-    """The driver ended without a word, or this process was told to end."""
+    """The driver ended without sending `Stop`, or this process was told to end."""
 
 
 class Allocator:
     def __init__(self, client: Client, jobs: ExecutorJobs, roster: Roster) -> None:
         self._client, self._jobs, self._roster = client, jobs, roster
         self._inbox: SimpleQueue[FromDriver | JobView | DriverGone] = SimpleQueue()
-        self._unread: dict[str, JobView] = {}  # news of jobs, kept until it has been acted on
+        self._unread: dict[str, JobView] = {}  # changed jobs, kept until they have been handled
         self._unsent: list[dict[str, Any]] = []  # with their ids, so that a retry never applies one twice
         self._resume_at = 0.0
         self._last_failure: RunView | None = None
@@ -75,12 +75,12 @@ class Allocator:
                 self._unread[name.removeprefix(self._jobs.name(""))] = message
 
     def _try_step(self) -> None:
-        """An application outlasts any outage, and any refusal for as long as it has executors to go on with."""
+        """An application survives any outage, and a rejection as long as it still has executors."""
         try:
             self._read_news()
             self._send_requests()
         except PacelineError as error:
-            is_outage = is_passing(error) and not isinstance(error, RefusedError)
+            is_outage = is_transient(error) and not isinstance(error, RefusedError)
             if is_outage or self._roster.has_executors:
                 self._remark(f"cannot change the executors for now: {error}")
                 self._resume_at = time.monotonic() + (_TICK_SECONDS if is_outage else _PAUSE_AFTER_REFUSAL)
@@ -115,7 +115,7 @@ class Allocator:
         if not self._unsent:
             self._unsent += [cancellation(jobs.name(it)) for it in roster.to_cancel(time.monotonic())]
             self._unsent += [
-                {"id": jobs.name(it), "apply": jobs.manifest(it, roster.shunned)} for it in roster.to_add()
+                {"id": jobs.name(it), "apply": jobs.manifest(it, roster.excluded_nodes)} for it in roster.to_add()
             ]
         verdicts = self._client.send(self._unsent)
         sent, self._unsent = self._unsent, []
@@ -132,7 +132,7 @@ class Allocator:
         with suppress(PacelineError):
             output = b"".join(piece.data for piece in self._client.logs(run.job) if piece.stream != "note")
         tail = output[-_LOG_TAIL_BYTES:].decode(errors="replace").strip()
-        nodes = ", ".join(self._roster.shunned)
+        nodes = ", ".join(self._roster.excluded_nodes)
         ending = f"\n`paceline logs {run.job}` ends with:\n{tail}" if tail else ""
         return f"Executors fail to start on {nodes}. The last: {run.reason}.{ending}"
 

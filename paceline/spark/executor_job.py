@@ -62,7 +62,7 @@ class ExecutorJobs:
     def name(self, executor: str) -> str:
         return f"{self.id}-{executor}"
 
-    def manifest(self, executor: str, shunned: Collection[str] = ()) -> dict[str, Any]:
+    def manifest(self, executor: str, excluded_nodes: Collection[str] = ()) -> dict[str, Any]:
         app, template = self._app, self._template
         amounts = {found[1]: amount for key, amount in app.conf.items() if (found := _RESOURCE_AMOUNT.fullmatch(key))}
         arguments = ["--driver-url", app.driver_url, "--app-id", self.id, "--executor-id", executor]
@@ -82,7 +82,7 @@ class ExecutorJobs:
                 "resources": {"cpu": app.cores, "memory": app.memory << 20} | amounts | _section(template, "resources"),
                 "command": ["/bin/sh", "-c", _SCRIPT, "executor", *arguments],
                 "env": env | _section(template, "env"),
-                "avoid": _avoiding(_section(template, "avoid"), shunned),
+                "avoid": _avoiding(_section(template, "avoid"), excluded_nodes),
                 "on_preempt": "fail",
             }
         )

@@ -67,7 +67,7 @@ class Roster:
         return added
 
     def to_cancel(self, now: float) -> list[str]:
-        """A surplus that runs is left to Spark, which knows whose tasks, cache and shuffle files it still needs."""
+        """Surplus executors that run are left to Spark, which knows whose tasks, cache and shuffle files it needs."""
         kept = self._kept()
         waiting = [executor for executor in reversed(kept) if executor.waits]
         for executor in waiting[: max(len(kept) - self._wanted, 0)]:
@@ -78,7 +78,7 @@ class Roster:
         return [executor.id for executor in due]
 
     @property
-    def shunned(self) -> list[str]:
+    def excluded_nodes(self) -> list[str]:
         """The nodes on which executors keep failing before they reach the driver."""
         return [node for node, count in self._failed_starts.items() if count >= FAILED_STARTS_PER_NODE]
 
@@ -96,11 +96,11 @@ class Roster:
     @property
     def cannot_start(self) -> bool:
         """Whether executors have failed to start on every node that could take one, or on the first few alike."""
-        if len(self.shunned) >= FAILED_NODES and not self._any_launched:
+        if len(self.excluded_nodes) >= FAILED_NODES and not self._any_launched:
             return True
         kept = self._kept()
         fits_nowhere = any(executor.job and executor.job.code == "no_fit" for executor in kept)
-        return bool(self.shunned) and fits_nowhere and all(executor.waits for executor in kept)
+        return bool(self.excluded_nodes) and fits_nowhere and all(executor.waits for executor in kept)
 
     def _kept(self) -> list[Executor]:
         return [executor for executor in self.live.values() if executor.cancel_at is None]

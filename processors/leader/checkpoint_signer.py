@@ -8,9 +8,9 @@ import msgspec
 import structlog
 
 from paceline.events.bus.base import Bus, BusError, JournalWriter, Message
+from paceline.events.checkpoints import SigningKey
 from paceline.events.codec import records as codec
-from paceline.events.journal.checkpoints import SigningKey
-from paceline.events.journal.format import Entry
+from paceline.events.entries import Entry
 
 SIGN_EVERY = 2.0  # seconds, and only if the journal has grown
 _LAST_TRY_SECONDS = 0.5

@@ -8,7 +8,7 @@ from pathlib import Path
 import structlog
 
 from paceline.events.bus.base import Bus, BusUnavailableError, Candidate, WriterLostError
-from paceline.events.journal.checkpoints import SigningKey
+from paceline.events.checkpoints import SigningKey
 from paceline.processors.leader.checkpoint_signer import Notary
 from paceline.processors.leader.clock import JournalClock
 from paceline.processors.leader.epoch import Epoch, Host

@@ -71,8 +71,8 @@ class NodeMap(Struct, kw_only=True):
     groups: list[TileGroup]
 
 
-class Atlas:
-    """Every node's plot, worked out once for all the maps of one state."""
+class MapBuilder:
+    """A summary of every node, worked out once for all the maps of one state."""
 
     def __init__(self, state: State) -> None:
         self.plots = sorted((_plot(state, node) for node in state.nodes.values()), key=attrgetter("name"))

@@ -92,7 +92,7 @@ class Listing:
     def job_rows(
         self, after: str | None, *, live_only: bool = False, newest_first: bool = False
     ) -> Iterator[tuple[str, JobView]]:
-        """Each job after a place, with its own. Read them before another round is folded."""
+        """The jobs after a place in the order of submission, each with its place. Read them before the next round."""
         start, projection = _parse_place(after), self._projection
         sources = [self._live_jobs(start, newest_first)]
         if not live_only:

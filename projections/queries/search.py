@@ -38,7 +38,7 @@ async def search_nodes(listing: Listing, wanted: NodeFilter, after: str | None, 
 async def _search(
     rows: Callable[[str | None], Iterable[tuple[str, T]]], matches: Callable[[T], bool], after: str | None, limit: int
 ) -> Page[T]:
-    """Rounds are folded during a pause, so no iterator outlives one: each stretch starts anew from a key."""
+    """Rounds are folded while this yields, so each batch of rows takes a new iterator, starting from a key."""
     found: list[T] = []
     last = None
     while True:

@@ -25,7 +25,7 @@ class Viewer(NamedTuple):
         return job if text == job.reason or self.is_insider(job) else replace(job, reason=text)
 
     def line(self, line: HistoryLine, is_insider: bool) -> HistoryLine:
-        """A rejected manifest is its sender's, whoever may read the job that it names."""
+        """A rejected manifest is shown only to those who may read its sender's, whichever job it names."""
         if (reason := line.reason) is None:
             return line
         if line.event in ("requested", "rejected"):

@@ -38,7 +38,7 @@ _decode_frame = msgspec.msgpack.Decoder(tuple[Position, Cell, list[Job], list[No
 
 
 class Keyframes:
-    """They are rows of the store that they copy, and so are saved with it. `began` is the earliest round's time."""
+    """Keyframes are rows of the store that they copy, and are saved with it. `began` is the earliest round's time."""
 
     def __init__(self, store: Snapshots) -> None:
         self._store = store
@@ -82,7 +82,7 @@ class Keyframes:
             self._store.delete(_key(_CATALOG, dropped.seq))
 
     def _least_missed(self) -> int:
-        """The one that leaves the shortest gap for its age, so that gaps grow as they recede."""
+        """The keyframe whose removal leaves the shortest gap for its age, so that older gaps are longer."""
         works = [0, *(frame.work for frame in self.kept)]
         return min(range(len(self.kept) - 1), key=lambda at: (works[at + 2] - works[at]) / (self._work - works[at + 1]))
 

@@ -101,7 +101,7 @@ class Series:
                 self._thin(now)
 
     def means(self, start: int, end: int) -> Means | None:
-        """Over the part of the period that the journal covers. After its last round, all stays as that left it."""
+        """The means over the part of the period that the journal covers. After its last round, levels are constant."""
         if not self.samples or end <= (start := max(start, self.samples[0].time)):
             return None
         pairs = zip(self._sums_at(start), self._sums_at(end), strict=True)
@@ -124,13 +124,13 @@ class Series:
         return [first + (last - first) * part for first, last in zip(before.sums, after.sums, strict=True)]
 
     def _forget_after(self, now: int) -> None:
-        """The clock was ahead, and the chart of that time is drawn anew."""
+        """Drops the samples that were taken while the clock was ahead."""
         self._tip = Sample(now, self._sums_at(now)) if self.samples and self.samples[0].time <= now else None
         while self.samples and self.samples[-1].time > now:
             self._store.delete(_key(self.samples.pop()))
 
     def _thin(self, now: int) -> None:
-        """A sample that a long quiet follows stays too, or the quiet would be charged with what came before it."""
+        """A sample before a long idle period is kept too, or earlier use would be averaged into that period."""
         kept, widest = self.samples[:1], (now - self.samples[0].time) / _GAPS_IN_ALL
         for sample, following in zip(self.samples[1:-1], self.samples[2:], strict=True):
             if following.time - kept[-1].time > min(widest, (now - sample.time) / _GAPS_IN_AGE):

@@ -145,7 +145,7 @@ class Snapshots:
             raise StoreDamagedError(self._damage) from error
 
     def check_sound(self) -> None:
-        """Whoever came upon damage may have been only a reader. Its owner learns of it here."""
+        """Raises damage that a reader came upon, so that the store's owner learns of it."""
         if self._damage:
             raise StoreDamagedError(self._damage)
 
@@ -210,7 +210,7 @@ class Snapshots:
         rows = _entity_rows(_JOBS, self._dirty.jobs, self.state.jobs)
         rows |= _entity_rows(_NODES, self._dirty.nodes, self.state.nodes)
         rows |= _entity_rows(_POOLS, self._dirty.pools, self.state.pools)
-        # One run that ends has its whole job written again, so a little news can make for a large save.
+        # A run that ends has its whole job written again, so a small change can make a large save.
         self.rest = sum(map(len, filter(None, rows.values()))) // SAVED_BYTES_A_SECOND
         rows |= {_LAYOUT: self._layout, _POSITION: _pack(self.position), _CELL: _pack(self.state.cell), **self._staged}
         batch = WriteBatch(raw_mode=True)

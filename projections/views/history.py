@@ -75,7 +75,7 @@ def _describe(job: Job, event: d.Decision, now: int) -> tuple[str, str]:
             return f"run {event.outcome}", f"{_show_runs(job, event.runs)}{why}{again}"
         case d.InstancesRequeued():
             return "requeued", show_instances(event.instances)
-    return _describe_course(job, event)
+    return _describe_other(job, event)
 
 
 def _describe_room(event: d.RoomKept | d.RoomReleased, now: int) -> tuple[str, str]:
@@ -87,7 +87,7 @@ def _describe_room(event: d.RoomKept | d.RoomReleased, now: int) -> tuple[str, s
     return "room released", "room is no longer kept for it"
 
 
-def _describe_course(job: Job, event: d.Decision) -> tuple[str, str]:
+def _describe_other(job: Job, event: d.Decision) -> tuple[str, str]:
     """What happens only to long-running, scheduled and training jobs."""
     match event:
         case d.RolloutChanged():

@@ -81,9 +81,10 @@ def test_a_body_past_a_limit_is_refused_under_a_cap_on_memory(server, name):
     assert oversized.refuse_body(name, server.data).message == oversized.BODIES[name][-1]
 
 
-def test_a_body_may_begin_with_a_byte_order_mark(server):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_body_may_begin_with_a_byte_order_mark(server, encoding):
     folder = DataFolder(server.data)
-    body = json.dumps([{"apply": job("marked")}]).encode("utf-8-sig")
+    body = json.dumps([{"apply": job("marked")}]).encode(encoding)
     request = urllib.request.Request(
         f"{folder.read_url()}/v1/dry-run", body, {"Authorization": f"Bearer {folder.read_token()}"}
     )

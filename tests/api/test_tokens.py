@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from paceline import ApiError, Client, RejectedError
 from paceline.api.problems import CallError
-from paceline.api.token_book import Created, Revoked, TokenBook
+from paceline.api.token_store import Created, Revoked, TokenStore
 from paceline.events.bus.base import Bus, Message
 from paceline.events.journal.reader import read_rounds
 from paceline.local.buses import read_only_bus
@@ -154,7 +154,7 @@ async def test_refusals_are_journaled_with_the_role_and_decided_the_same_again(s
 
 async def test_replicas_agree_on_who_won_a_name_and_skip_junk(bus: Bus) -> None:
     ended: list[str] = []
-    one, other = TokenBook(bus, ended.append), TokenBook(bus, ended.append)
+    one, other = TokenStore(bus, ended.append), TokenStore(bus, ended.append)
     first = Created(digest="1", name="n", principal="p", role="user", rate=None, expires=None, by="admin", time=1)
     await bus.publish_many([Message(bus.topics.tokens, junk) for junk in (b"\xff", json.dumps({"type": "?"}).encode())])
     await asyncio.gather(one.record(first), other.record(replace(first, digest="2")))
@@ -166,8 +166,8 @@ async def test_replicas_agree_on_who_won_a_name_and_skip_junk(bus: Bus) -> None:
 
 
 async def test_tokens_fail_closed_while_the_bus_is_silent(embedded_bus: Bus, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr("paceline.api.token_book.SYNC_SECONDS", 0.05)
+    monkeypatch.setattr("paceline.api.token_store.SYNC_SECONDS", 0.05)
     monkeypatch.setattr(embedded_bus, "ends", lambda _: asyncio.Event().wait())
     with pytest.raises(CallError) as raised:
-        await TokenBook(embedded_bus, print).sync()
+        await TokenStore(embedded_bus, print).sync()
     assert raised.value.problem.code == "unavailable"

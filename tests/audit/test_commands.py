@@ -15,8 +15,8 @@ from paceline.audit.usage import period_around
 from paceline.cli import main
 from paceline.events.bus import archive as archives
 from paceline.events.bus.archive import writing_archive
+from paceline.events.checkpoints import SigningKey
 from paceline.events.journal import Round
-from paceline.events.journal.checkpoints import SigningKey
 from paceline.events.journal.reader import START
 from paceline.events.journal.writer import Chain
 from paceline.processors.leader.engine_version import engine_version

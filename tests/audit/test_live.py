@@ -18,8 +18,8 @@ from paceline.client.errors import BadCallError
 from paceline.events.bus.archive import ArchiveBus
 from paceline.events.bus.base import Bus, Message
 from paceline.events.bus.embedded.bus import EmbeddedBus
+from paceline.events.checkpoints import Checkpoint, SigningKey
 from paceline.events.errors import PacelineError
-from paceline.events.journal.checkpoints import Checkpoint, SigningKey
 from paceline.processors.leader import checkpoint_signer as notary
 from paceline.processors.leader.scheduler import run_scheduler
 from paceline.projections.timeline.moment import PRESENT
@@ -53,7 +53,7 @@ async def test_a_journal_moves_to_either_bus_and_carries_on_under_another_key(
         assert signed == sorted(set(signed)), "nothing is signed twice, so an idle leader writes nothing"
         await transfer.write_archive(old, tmp_path / "archive")
     async with ArchiveBus(tmp_path / "archive") as archive:
-        await transfer.restore(archive, await transfer.survey(archive, PRESENT), bus)
+        await transfer.restore(archive, await transfer.summarize(archive, PRESENT), bus)
     resume = Message(bus.topics.requests, b'{"id": "resume", "configure": {"paused": false}}')
     await bus.publish_many([resume, *(submission(bus, name) for name in ("c", "d", "a"))])
     second = await lead_until_answered(bus, tmp_path / "s2", 6)

@@ -78,7 +78,7 @@ async def archive_of_a_cell(folder: Path, cell: str) -> ArchiveBus:
 
 async def test_no_scheduler_starts_on_half_a_restore(bus: Bus, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     async with await archive_of_a_cell(tmp_path, bus.topics.cell) as archive:
-        found = await transfer.survey(archive, PRESENT)
+        found = await transfer.summarize(archive, PRESENT)
         with monkeypatch.context() as patch:
             patch.setattr(transfer, "_BYTES_A_COMMIT", 1)
             patch.setattr(transfer, "_last_round", lambda *_: 1 / 0)
@@ -101,6 +101,6 @@ async def test_each_restore_of_one_archive_gives_larger_fences_than_the_last(tmp
     async with await archive_of_a_cell(tmp_path, "paceline") as archive:
         for name in "first", "second":
             async with await EmbeddedBus.open(tmp_path / name) as bus:
-                await transfer.restore(archive, await transfer.survey(archive, PRESENT), bus)
+                await transfer.restore(archive, await transfer.summarize(archive, PRESENT), bus)
                 bases.append((await rounds_of(bus))[-1].decisions[-1].fence_base)
     assert 10**15 < bases[0] < bases[1] - 100 < 2**53

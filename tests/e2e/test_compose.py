@@ -7,11 +7,11 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-import pytest
 import yaml
 
 from paceline.server.config import ROLES
 from tests.support.cluster import Cluster, Server, gated_command, lines_of
+from tests.support.missing import fail_in_ci_else_skip
 
 COMPOSE_FILE = Path(__file__).parents[2] / "compose" / "compose.yaml"
 SERVICES: dict[str, Any] = yaml.safe_load(COMPOSE_FILE.read_text())["services"]
@@ -26,7 +26,7 @@ def compose_command() -> list[str]:
     for command in (["docker", "compose"], ["docker-compose"]):
         if shutil.which(command[0]) and subprocess.run([*command, "version"], capture_output=True).returncode == 0:
             return command
-    pytest.skip("Docker Compose is not installed")
+    fail_in_ci_else_skip("Docker Compose is not installed")
 
 
 def test_compose_accepts_the_file_and_demands_both_tokens() -> None:

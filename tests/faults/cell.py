@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from paceline.events.bus.base import BusUnavailableError, Message, vouching_for
 from paceline.events.bus.topics import Partition, Topics
+from paceline.events.checkpoints import SigningKey
 from paceline.events.inputs import SubmitJob
-from paceline.events.journal.checkpoints import SigningKey
 from paceline.events.principals import Principal
 from paceline.processors.core.engine import Core
 from paceline.processors.dispatch.dispatcher import run_dispatcher

@@ -7,8 +7,8 @@ import unicodedata
 import msgspec
 import pytest
 
+from paceline.events.checkpoints import SigningKey, read_checkpoint
 from paceline.events.errors import InputError
-from paceline.events.journal.checkpoints import SigningKey, read_checkpoint
 from paceline.events.specs import Secret
 from paceline.files import read_source
 from paceline.importers import Options, import_files
@@ -75,13 +75,24 @@ def test_traces(saved, how):
             FAIR.replace("weight>", "Weight>").replace("8192 mb, 4 vcores", "4vCores,8192MB").replace("fifo", "FIFO"),
             FAIR,
         ),
-        (FAIR.replace('"1.0"?>', '"1.0" encoding="ISO-8859-1"?><!-- café -->').encode("latin-1"), FAIR),
+        (FAIR.replace('"1.0"?>', '"1.0" encoding="ISO-8859-1"?>').encode("latin-1"), FAIR),
         *((FAIR.replace('"lab"', unicodedata.normalize(form, '"làb"')), FAIR) for form in ("NFC", "NFD")),
     ],
-    ids=["quotes", "enum", "keys", "xml case", "latin-1", "nfc", "nfd"],
+    ids=["quotes", "enum", "keys", "xml case", "declared encoding", "nfc", "nfd"],
 )
 def test_other_spellings(saved, written, clean):
     assert manifests(saved(written)) == manifests(saved(clean))
+
+
+def test_a_legacy_encoding_is_refused_with_its_line(saved):
+    with pytest.raises(InputError, match=r"0:2: byte 0xe9 is not UTF-8 text\. Save the file as UTF-8"):
+        manifests(saved(b'<?xml version="1.0" encoding="ISO-8859-1"?>\n<!-- caf\xe9 --><allocations/>'))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_token_file(tmp_path, encoding):
+    (tmp_path / "token").write_text("horse\r\n", encoding=encoding)
+    assert DataFolder(tmp_path).read_token() == "horse"
 
 
 @pytest.mark.parametrize(("delimiter", "time"), [(",", "1.131"), (";", "1.131"), (";", "1,131")])

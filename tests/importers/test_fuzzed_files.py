@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
@@ -26,31 +27,40 @@ AMOUNTS = ["0", "33.4", "100", "3w", "[memory=4096]", "[memory=60%,vcores=9,fpga
 targets = st.sampled_from([Target(), Target(cluster_size={"cpu": 7001, "memory": 10**10, "gpu": 3000})])
 
 
+@pytest.fixture
+def converts():
+    """Whether each example gave a result. An importer that refused everything would pass every other check."""
+    outcomes = []
+    yield outcomes
+    assert sum(outcomes) >= len(outcomes) / 20, f"only {sum(outcomes)} of {len(outcomes)} examples converted"
+
+
 def check(source, target, prefix="f:"):
     try:
         converted = convert_sources([source()], target)
     except InputError as error:
         assert str(error).startswith(prefix)  # noqa: PT017
-        return
+        return False
     bench = Bench([])
     for manifest in (each.mapping for each in converted.manifests):
         [printed] = documents_of(Source("printed", dump_yaml(manifest)))
         assert parse_manifest(printed.value) == parse_manifest(manifest)
         if manifest["kind"] == "Pool":
             assert bench.pool(**manifest).code == ""
+    return bool(converted.manifests)
 
 
 @fuzz
 @given(damaged(FILES), targets)
-def test_a_damaged_file(tmp_path, data, target):
+def test_a_damaged_file(converts, tmp_path, data, target):
     (tmp_path / "f").write_bytes(data)
-    check(lambda: read_source(tmp_path / "f"), target, f"{tmp_path}/f:")
+    converts.append(check(lambda: read_source(tmp_path / "f"), target, f"{tmp_path}/f:"))
 
 
 @fuzz
 @given(changed(DOCUMENTS[:3]) | changed(DOCUMENTS[3:]))
-def test_a_changed_peloton_or_kubeflow_file(document):
-    check(lambda: Source("f", json.dumps(document)), Target())
+def test_a_changed_peloton_or_kubeflow_file(converts, document):
+    converts.append(check(lambda: Source("f", json.dumps(document)), Target()))
 
 
 @fuzz
@@ -66,13 +76,15 @@ def test_a_changed_peloton_or_kubeflow_file(document):
     ),
     targets,
 )
-def test_the_core_accepts_any_capacities_that_import(changes, amounts, target):
+def test_the_core_accepts_any_capacities_that_import(converts, changes, amounts, target):
     properties = foreign_files.CAPACITY_PROPERTIES | changes | amounts
-    check(
-        lambda: Source(
-            "f", json.dumps({f"yarn.scheduler.capacity.{name}": value for name, value in properties.items()})
-        ),
-        target,
+    converts.append(
+        check(
+            lambda: Source(
+                "f", json.dumps({f"yarn.scheduler.capacity.{name}": value for name, value in properties.items()})
+            ),
+            target,
+        )
     )
 
 
@@ -96,13 +108,13 @@ queues = st.recursive(
 
 @fuzz
 @given(queues, targets)
-def test_the_core_accepts_any_fair_tree_that_imports(top, target):
-    check(lambda: Source("f", f"<allocations>{''.join(top)}</allocations>"), target)
+def test_the_core_accepts_any_fair_tree_that_imports(converts, top, target):
+    converts.append(check(lambda: Source("f", f"<allocations>{''.join(top)}</allocations>"), target))
 
 
 @fuzz
 @given(st.data(), st.sampled_from(list(traces.SETS.values())))
-def test_a_damaged_trace(tmp_path, data, files):
+def test_a_damaged_trace(converts, tmp_path, data, files):
     contents = [text.encode() for text in files]
     victim = data.draw(st.integers(0, len(files) - 1))
     contents[victim] = data.draw(damaged([contents[victim]]))
@@ -112,6 +124,8 @@ def test_a_damaged_trace(tmp_path, data, files):
     try:
         trace = import_files(paths, Options())
     except InputError:
+        converts.append(False)
         return
+    converts.append(bool(trace.scenario["timeline"]))
     [printed] = documents_of(Source("printed", dump_yaml(trace.scenario)))
     assert len(parse_scenario(printed.value).timeline) == len(trace.scenario["timeline"])

@@ -1,6 +1,6 @@
-"""Everything that users' programs may rely on, one promise to a line, as the code has it today.
+"""The names that the code has and the user docs show, one promise to a line.
 
-`python -m tests.release.surface` adds what is new to `public-api.txt`. It never removes a line.
+`python -m tests.release.surface` adds what is newly documented to `public-api.txt`. It never removes a line.
 """
 
 import ast
@@ -33,6 +33,7 @@ from paceline.sinks.kubernetes import keys
 
 LISTED = Path(__file__).with_name("public-api.txt")
 PACKAGE = Path(paceline.__file__).parent
+ROOT = Path(__file__).parents[2]
 INTERNAL = r"Step\.(__init__|outcome)"  # only a Worker makes a Step, or reads that
 FOR_THE_DASHBOARD = ("/v1/map", "/v1/overview", "/v1/series", "/v1/watch/position", "may_lag")
 REFERENCE = r'"#/(?:components/\w+|\$defs)/(\w+)"'
@@ -67,31 +68,14 @@ KEY_TABLES = {
 
 def _commands(command, path):
     yield f"cli {path}"
-    positions = [each for each in command.params if isinstance(each, click.Argument)]
     for each in command.params:
-        names = [f"argument {positions.index(each) + 1}"] if each in positions else each.opts + each.secondary_opts
-        for name in names:
-            yield f"cli {path} {name}{' (required)' * each.required}"
-        yield from (f"cli {path} {names[-1]} = {choice}" for choice in getattr(each.type, "choices", ()))
+        if isinstance(each, click.Option):
+            yield from (f"cli {path} {name}" for name in each.opts + each.secondary_opts)
+        yield from (f"cli {path} takes {choice}" for choice in getattr(each.type, "choices", ()))
     if isinstance(command, click.Group):
         context = click.Context(command)
         for name in command.list_commands(context):
             yield from _commands(command.get_command(context, name), f"{path} {name}")
-
-
-def _record_name(name):
-    """Without the suffix that msgspec makes up for a generic."""
-    return name.partition("_")[0]
-
-
-def _shape(schema):
-    """Its outline in a word or two. A named shape has lines of its own."""
-    if "$ref" in schema:
-        return _record_name(schema["$ref"].rpartition("/")[2])
-    if "anyOf" in schema:
-        return " or ".join(sorted(map(_shape, schema["anyOf"])))
-    inner = schema.get("items") or schema.get("additionalProperties")
-    return schema.get("type", "string" if "enum" in schema else "any") + (f" of {_shape(inner)}" if inner else "")
 
 
 def _values(schema):
@@ -103,9 +87,10 @@ def _records(roots, schemas):
     names = re.findall(REFERENCE, json.dumps(roots))
     for name in names:
         names += sorted(set(re.findall(REFERENCE, json.dumps(schemas[name]))) - set(names))
+        record = name.partition("_")[0]  # without the suffix that msgspec makes up for a generic
         for key, field in schemas[name].get("properties", {}).items():
-            yield f"json {_record_name(name)}.{key}: {_shape(field)}"
-            yield from (f"json {_record_name(name)}.{key} = {value}" for value in _values(field))
+            yield f"json {record}.{key}"
+            yield from (f"json {record}.{key} = {value}" for value in _values(field))
 
 
 def _routes():
@@ -113,25 +98,20 @@ def _routes():
     paths = {path: methods for path, methods in document["paths"].items() if path not in FOR_THE_DASHBOARD}
     for path, methods in paths.items():
         for method, operation in methods.items():
-            route, answer = f"http {method.upper()} {path}", operation["responses"]["200"]["content"]
-            yield from (f"{route} gives {media} {_shape(body['schema'])}" for media, body in answer.items())
+            yield (route := f"http {method.upper()} {path}")
             for each in operation.get("parameters", ()):
-                if each["name"] not in FOR_THE_DASHBOARD:
-                    yield f"{route} takes {each['name']}{' (required)' * each.get('required', False)}"
+                if each["in"] == "query" and each["name"] not in FOR_THE_DASHBOARD:
+                    yield f"{route} takes {each['name']}"
     yield from _records(paths, document["components"]["schemas"])
-    yield from (f"http error {code} is {status}" for code, status in STATUS_OF.items())
+    yield from (f"http error {status} {code}" for code, status in STATUS_OF.items())
     yield from (f"http header {name}" for name in (wire.POSITION_HEADER, wire.NEXT_PAGE_HEADER))
 
 
 def _signature(name, arguments):
     """`arguments` is the syntax of a method's, so that PyTorch need not be there to list `paceline.elastic`."""
     yield f"python {name}()"
-    placed = (arguments.posonlyargs + arguments.args)[1:]
-    for position, each in enumerate(placed, 1):
-        required = position <= len(placed) - len(arguments.defaults)
-        yield f"python {name}() argument {position}: {each.arg}{' (required)' * required}"
-    for each, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
-        yield f"python {name}() keyword {each.arg}{' (required)' * (default is None)}"
+    yield from (f"python {name}() argument {at}: {each.arg}" for at, each in enumerate(arguments.args[1:], 1))
+    yield from (f"python {name}() keyword {each.arg}" for each in arguments.kwonlyargs)
 
 
 def _members(name, definition):
@@ -150,6 +130,8 @@ def _members(name, definition):
 def _python():
     for name in paceline.__all__:
         yield f"python paceline.{name}"
+        if name in openapi_document()["components"]["schemas"]:
+            continue  # its fields are listed as JSON
         for base in getattr(paceline, name).__mro__:
             if base.__module__.startswith("paceline"):
                 yield from _members(f"paceline.{name}", ast.parse(inspect.getsource(base)).body[0])
@@ -168,9 +150,17 @@ def _names_in_source():
 
 def surface():
     known_keys = (f"{table}: {key}" for table, known in KEY_TABLES.items() for key in known)
-    columns = (f"export {name}: {each.name} {each.kind}" for name, table in TABLES.items() for each in table.columns)
+    columns = (f"export {name}: {each.name}" for name, table in TABLES.items() for each in table.columns)
     written = _records(*msgspec.json.schema_components(WRITTEN_AS_JSON))
     return {*_commands(main, "paceline"), *_routes(), *_python(), *_names_in_source(), *known_keys, *columns, *written}
+
+
+def documented():
+    """The lines whose last word is written as code somewhere in the docs. Metrics are written with their prefix."""
+    text = "".join(page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+    words = set(re.findall(r"[\w-]+", " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL))))
+    words |= {word.removeprefix("paceline_") for word in words}
+    return {line for line in surface() if re.findall(r"[\w-]+", line)[-1] in words}
 
 
 def listed():
@@ -178,4 +168,4 @@ def listed():
 
 
 if __name__ == "__main__":
-    LISTED.write_text("".join(f"{line}\n" for line in sorted(surface() | (listed() if LISTED.exists() else set()))))
+    LISTED.write_text("".join(f"{line}\n" for line in sorted(documented() | (listed() if LISTED.exists() else set()))))

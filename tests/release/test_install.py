@@ -13,7 +13,7 @@ import pytest
 from tests.support.command import Command
 
 ROOT = Path(__file__).parents[2]
-ROOMS = ("events", "processors", "projections", "schemas", "sinks")
+LINKED = ("events", "processors", "projections", "schemas", "sinks")
 
 
 def call(*words: object, cwd: Path) -> str:
@@ -25,7 +25,7 @@ def call(*words: object, cwd: Path) -> str:
 @pytest.fixture
 def source(tmp_path: Path) -> Path:
     copy = tmp_path / "source"
-    for folder in ("paceline", *ROOMS):
+    for folder in ("paceline", *LINKED):
         shutil.copytree(ROOT / folder, copy / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
     for file in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / file, copy)
@@ -36,6 +36,14 @@ def from_wheel(source: Path) -> str:
     """By way of an sdist, as a release is built."""
     call(sys.executable, "-m", "build", "--no-isolation", "--outdir", source.parent, cwd=source)
     return str(next(source.parent.glob("*.whl")))
+
+
+def from_checkout_without_links(source: Path) -> str:
+    """As Git makes one on Windows: each link is a small file that holds its target."""
+    from_git(source)
+    call("git", "clone", "-c", "core.symlinks=false", source, "clone", cwd=source)
+    assert (source / "clone/paceline/events").read_text() == "../events"
+    return str(source / "clone")
 
 
 def from_git(source: Path) -> str:
@@ -54,9 +62,15 @@ def lend_compiled_kernels(package: Path) -> None:
         shutil.copystat(ROOT / core / module.name, module)
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_an_install_runs_a_job_outside_the_checkout(route: str, source: Path, tmp_path: Path) -> None:
-    requirement = from_wheel(source) if route == "wheel" else from_git(source)
+def files_of(package: Path) -> set[Path]:
+    walked = (Path(folder, name) for folder, _, names in os.walk(package, followlinks=True) for name in names)
+    return {file.relative_to(package) for file in walked if "__pycache__" not in file.parts}
+
+
+@pytest.mark.parametrize("route", [from_wheel, from_git, from_checkout_without_links])
+def test_an_install_is_whole_and_runs_a_job_outside_the_checkout(route, source: Path, tmp_path: Path) -> None:
+    expected = files_of(source / "paceline")
+    requirement = route(source)
     home = tmp_path / "venv"
     venv.create(home, symlinks=True)
     python = home / "bin/python"
@@ -69,8 +83,7 @@ def test_an_install_runs_a_job_outside_the_checkout(route: str, source: Path, tm
 
     assert {path.name.partition("-")[0] for path in site.iterdir()} == {"lent.pth", "paceline"}
     assert call(python, "-c", "import paceline.events as e; print(e.__file__)", cwd=tmp_path).startswith(str(site))
-    assert list(site.glob("paceline/schemas/**/*.avsc"))
-    assert list(site.glob("paceline/spark/*.scala"))
+    assert files_of(site / "paceline") == expected
     lend_compiled_kernels(site / "paceline")
     paceline = Command(tmp_path / "data", (str(home / "bin/paceline"),))
     with paceline.up():
@@ -87,8 +100,9 @@ def test_every_import_contract_can_fail(source: Path) -> None:
     offences = {
         "events/offence.py": "import paceline.projections.state",
         "sinks/offence.py": "import paceline.projections.state, torch",
-        "projections/offence.py": "import paceline.sinks, paceline.cli",
-        "processors/core/offence.py": "import time, paceline.events.cron",
+        "projections/offence.py": "import paceline.projections.accomplice",
+        "projections/accomplice.py": "import paceline.projections.offence",
+        "processors/core/offence.py": "import time, paceline.events.cron, paceline.projections.store",
         "paceline/audit/rules/offence.py": "import paceline.projections.state",
     }
     for file, line in offences.items():

@@ -21,7 +21,7 @@ def test_only_failures_in_a_row_before_the_driver_is_reached_count_against_a_nod
         end_one(roster, "broken")
         end_one(roster, "flaky")
         assert end_one(roster, "flaky", launched=True).crashed
-    assert (roster.shunned, roster.cannot_start) == (["broken"], False)
+    assert (roster.excluded_nodes, roster.cannot_start) == (["broken"], False)
 
 
 def test_five_nodes_that_fail_alike_end_an_application_unless_an_executor_has_worked():

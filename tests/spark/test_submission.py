@@ -149,7 +149,7 @@ def with_manifest(file, text):
 def test_the_users_manifest_is_merged(tmp_path):
     text = "pool: /etl\nlabels: {team: a}\navoid: {node: n1}\nresources: {disk: 1Gi}\nenv: {SPARK_HOME: /opt/spark}"
     jobs = with_manifest(tmp_path / "executor.yaml", text)
-    spec = parse_job(jobs.manifest("1", shunned=["n2"]))
+    spec = parse_job(jobs.manifest("1", excluded_nodes=["n2"]))
     assert (spec.pool, spec.labels, spec.avoid) == ("/etl", {"team": "a", "spark-app": jobs.id}, {"node": ("n1", "n2")})
     assert (spec.env["SPARK_HOME"], sorted(spec.groups[0].resources)) == ("/opt/spark", ["cpu", "disk", "memory"])
 

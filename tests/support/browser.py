@@ -1,12 +1,12 @@
 """The system's Chromium, driven by Playwright."""
 
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import pytest
 from playwright.sync_api import Browser, sync_playwright
+
+from tests.support.missing import fail_in_ci_else_skip
 
 _QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")
 
@@ -15,7 +15,7 @@ def required_program(*names: str) -> str:
     """The path of the first of these that is installed. With none, a test is skipped; in CI it fails."""
     found = next(filter(None, map(shutil.which, names)), None)
     if found is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{names[0]} is not on the PATH")
+        fail_in_ci_else_skip(f"{names[0]} is not on the PATH")
     return str(found)
 
 

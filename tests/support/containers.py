@@ -11,9 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import pytest
-
 from paceline.sinks.agent.isolation import find_cgroups
+from tests.support.missing import fail_in_ci_else_skip
 
 IMAGE = "localhost/busybox:1"
 _TOOLS = "sh cat echo env head hostname httpd id ls sleep tail test touch true"
@@ -40,14 +39,14 @@ class Podman(NamedTuple):
 def require_cgroups() -> None:
     found = find_cgroups()
     if found is None or not found["paths"].keys() >= {"memory", "cpu", "pids"}:
-        pytest.skip("this process may not make cgroups")
+        fail_in_ci_else_skip("this process may not make cgroups")
 
 
 @contextmanager
 def private_podman() -> Iterator[Podman]:
     busybox = shutil.which("busybox")
     if not (busybox and shutil.which("podman") and shutil.which("crun")) or os.geteuid():
-        pytest.skip("containers are tested as root, with podman, crun, catatonit and busybox-static")
+        fail_in_ci_else_skip("containers are tested as root, with podman, crun, catatonit and busybox-static")
     require_cgroups()
     holding = ["unshare", "--mount", "--propagation=private", "sh", "-c", _HOLD_NAMESPACE]
     with (
@@ -56,7 +55,7 @@ def private_podman() -> Iterator[Podman]:
     ):
         assert holder.stdout
         if not holder.stdout.readline():
-            pytest.skip("this process may not make a mount namespace")
+            fail_in_ci_else_skip("this process may not make a mount namespace")
         settings = Path(folder, "containers.conf")
         settings.write_text('[engine]\npull_policy = "never"\ncgroup_manager = "cgroupfs"\nevents_logger = "none"\n')
         storage = (f"--{name}={folder}/{name}" for name in ("root", "runroot", "tmpdir", "network-config-dir"))

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.missing import fail_in_ci_else_skip
+
 
 class SmallDisk:
     def __init__(self, path: Path) -> None:
@@ -27,7 +29,7 @@ def disk(tmp_path: Path) -> Iterator[SmallDisk]:
     """A file system in memory, small enough to fill."""
     (path := tmp_path / "disk").mkdir()
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=128m", "tmpfs", path], capture_output=True).returncode:
-        pytest.skip("this process may not mount a file system")
+        fail_in_ci_else_skip("this process may not mount a file system")
     try:
         yield SmallDisk(path)
     finally:

@@ -20,7 +20,7 @@ from rocksdict import AccessType, DBRecoveryMode, Options, Rdict, WriteBatch, Wr
 from paceline.events.bus.base import BusError, DataLostError, Headers, Message, Record
 from paceline.events.bus.embedded.receipt import Acknowledged, ReceiptWriter, read_receipt
 from paceline.events.bus.topics import Partition, Topics
-from paceline.events.journal.format import HASH_SIZE
+from paceline.events.entries import HASH_SIZE
 from paceline.events.rocks import MEMTABLE_BYTES, rocks_options
 
 RECEIPT = "acknowledged"

@@ -8,7 +8,7 @@ import msgspec
 
 from paceline.audit.export.formats import open_table
 from paceline.audit.export.table import Column, Row
-from paceline.audit.ledger import JobRecord, Ledger, RunRecord, current_until
+from paceline.audit.records import JobRecord, RecordBuilder, RunRecord, current_until
 from paceline.events.bus.base import Bus
 from paceline.events.decisions import Answered, Reason
 from paceline.events.journal import Round
@@ -21,7 +21,7 @@ _COMMON_RESOURCES = ("cpu", "memory", "gpu", "disk")
 
 
 def _columns(described: str) -> list[Column]:
-    """From `name` or `name:kind`, apart by spaces. The default kind is text."""
+    """Parses `name` or `name:kind`, separated by spaces. The default kind is text."""
     pairs = (word.partition(":") for word in described.split())
     return [Column(name, kind or "text") for name, _, kind in pairs]  # type: ignore[arg-type]
 
@@ -44,7 +44,7 @@ class Table:
     columns: ClassVar[list[Column]]
 
     def __init__(self) -> None:
-        self._ledger = Ledger()
+        self._records = RecordBuilder()
 
     def rows(self, whole: Round) -> Iterable[Row]:
         raise NotImplementedError
@@ -61,10 +61,10 @@ class Runs(Table):
     )
 
     def rows(self, whole: Round) -> Iterable[Row]:
-        return self._rows(self._ledger.take(whole.time, whole.decisions)[0], whole.time)
+        return self._rows(self._records.take(whole.time, whole.decisions)[0], whole.time)
 
     def still_live(self, now: int) -> Iterable[Row]:
-        return self._rows(self._ledger.runs.values(), now)
+        return self._rows(self._records.runs.values(), now)
 
     def _rows(self, runs: Iterable[RunRecord], now: int) -> Iterator[Row]:
         amounts: dict[int, Row] = {}
@@ -88,11 +88,11 @@ class Jobs(Table):
     )
 
     def rows(self, whole: Round) -> Iterable[Row]:
-        return [self._row(job, "") for job in self._ledger.take(whole.time, whole.decisions)[1]]
+        return [self._row(job, "") for job in self._records.take(whole.time, whole.decisions)[1]]
 
     def still_live(self, now: int) -> Iterable[Row]:
-        running = {run.job.uid for run in self._ledger.runs.values()}
-        return (self._row(job, "running" if job.uid in running else "pending") for job in self._ledger.jobs.values())
+        running = {run.job.uid for run in self._records.runs.values()}
+        return (self._row(job, "running" if job.uid in running else "pending") for job in self._records.jobs.values())
 
     def _row(self, job: JobRecord, state: str) -> Row:
         spec, ending = job.spec, job.ending

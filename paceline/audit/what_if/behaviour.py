@@ -6,7 +6,7 @@ from statistics import median_low
 from msgspec import Struct
 from msgspec.structs import replace
 
-from paceline.audit.ledger import Ledger, RunRecord
+from paceline.audit.records import RecordBuilder, RunRecord
 from paceline.events.inputs import InputEvent, RunsChecked, RunsExited
 from paceline.events.limits import MAX_DURATION
 from paceline.events.specs import LONG_RUNNING, JobSpec
@@ -16,7 +16,7 @@ Version = tuple[str, int]  # a job's uid; the copies that a schedule makes count
 
 
 class Seen(Struct, gc=False):
-    """Of one instance in one version. `lasted` and `unready` are the longest that it ran, and ran unready."""
+    """One instance in one version. `lasted` and `unready` are the longest that it ran, and ran unready."""
 
     duration: int | None = None
     fail_attempts: int = 0
@@ -37,15 +37,15 @@ class Behaviour:
         self._durations: defaultdict[str, list[int]] = defaultdict(list)  # by pool
         self._typical: dict[str, int | None] = {}
 
-    def hear(self, time: int, report: InputEvent, ledger: Ledger, stopping: set[int]) -> None:
-        """Call it before the ledger takes the report's round."""
+    def observe(self, time: int, report: InputEvent, records: RecordBuilder, stopping: set[int]) -> None:
+        """Call it before `records` takes the report's round."""
         if isinstance(report, RunsExited):
             for number, cause, code in zip(report.runs, report.causes, report.exit_codes, strict=True):
-                if (run := ledger.runs.get(number)) and number not in stopping and number not in self._exited:
+                if (run := records.runs.get(number)) and number not in stopping and number not in self._exited:
                     self._exit(run, time - run.start, cause, code)
         elif isinstance(report, RunsChecked):
             for number, ready in zip(report.runs, report.ready, strict=False):
-                if ready and (run := ledger.runs.get(number)) and number not in self._ready:
+                if ready and (run := records.runs.get(number)) and number not in self._ready:
                     self._ready.add(number)
                     self._of(run).ready_after = time - run.start
 

@@ -1,4 +1,4 @@
-"""What is to be different."""
+"""The settings, pools and nodes that a what-if changes."""
 
 from msgspec import Struct
 

@@ -101,7 +101,7 @@ class History:
                 f"{len(observer.fitted):,} of the training jobs run at speeds fitted to their progress. "
                 "At other sizes they follow their hints, or else the measured curve, flat past its end."
             )
-        if unseen := len(observer.courses.keys() - observer.fitted):
+        if unseen := len(observer.progress.keys() - observer.fitted):
             yield f"{unseen:,} of the training jobs showed no progress. They follow their hints, or else never finish."
         if counts["usage"]:
             yield "Each node reports the real usage that it did, whatever now runs on it."

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
-from paceline.audit.ledger import Ledger, RunRecord
+from paceline.audit.records import RecordBuilder, RunRecord
 from paceline.audit.what_if.behaviour import Behaviour
-from paceline.audit.what_if.speeds import SeenCourse
+from paceline.audit.what_if.speeds import ObservedProgress
 from paceline.events import decisions as d
 from paceline.events.inputs import InputEvent, NodesSilent, ProgressReported, RunsExited
 from paceline.events.journal import Round
@@ -16,8 +16,8 @@ class Observer:
     def __init__(self) -> None:
         self.behaviour = Behaviour()
         self.fitted: set[str] = set()  # the training jobs whose speeds were measured
-        self.courses: dict[str, SeenCourse] = {}
-        self._ledger = Ledger()
+        self.progress: dict[str, ObservedProgress] = {}
+        self._records = RecordBuilder()
         self._now = self._resize_cost = self._widest = 0
         self._stopping: set[int] = set()
         self._workers: defaultdict[str, dict[int, RunRecord]] = defaultdict(dict)
@@ -30,20 +30,20 @@ class Observer:
             self._regroup()
         self._now = whole.time
         for each in whole.inputs:
-            self.behaviour.hear(whole.time, each.event, self._ledger, self._stopping)
+            self.behaviour.observe(whole.time, each.event, self._records, self._stopping)
             if self._workers:
                 self._hear_training(each.event)
         for event in whole.decisions:
             self._see(event)
 
     def finish(self) -> None:
-        for run in self._ledger.runs.values():
+        for run in self._records.runs.values():
             self.behaviour.leave(run, self._now)
 
     def truths(self, uid: str, version: int, spec: JobSpec) -> tuple[Truth, ...]:
         if spec.training is None:
             return self.behaviour.truths(uid, version, spec, self._sizes.get(uid, 0))
-        truth = self.courses[uid].truth(self._widest) if uid in self.courses else None
+        truth = self.progress[uid].truth(self._widest) if uid in self.progress else None
         if truth:
             self.fitted.add(uid)
         return (truth or Truth(),)
@@ -53,28 +53,28 @@ class Observer:
             case d.JobAccepted(spec=spec):
                 uid = job_uid(spec.name, event.job)
                 if event.parent is not None:
-                    self.behaviour.counts_as[uid] = self._ledger.jobs[event.parent].uid, self._versions[event.parent]
+                    self.behaviour.counts_as[uid] = self._records.jobs[event.parent].uid, self._versions[event.parent]
                 if spec.schedule:
                     self._versions[event.job] = 1
                 elif spec.training:
-                    self.courses[uid] = SeenCourse(spec.training)
+                    self.progress[uid] = ObservedProgress(spec.training)
             case d.JobUpdated() if event.job in self._versions:
                 self._versions[event.job] = event.version
             case d.JobScaled():
-                self._sizes[self._ledger.jobs[event.job].uid] = event.instances
+                self._sizes[self._records.jobs[event.job].uid] = event.instances
             case d.RunsStopping():
                 self._stopping.update(event.runs)
             case d.SettingsChanged():
                 self._resize_cost = event.settings.resize_cost
             case d.NodesJoined():
                 self._widest = max(self._widest, *(node.resources.get("gpu", 0) for node in event.nodes))
-        for run in self._ledger.take(self._now, [event])[0]:
+        for run in self._records.take(self._now, [event])[0]:
             self.behaviour.leave(run, self._now)
             self._stopping.discard(run.id)
             self._drop_worker(run)
-        if isinstance(event, d.RunsPlaced) and (uid := self._ledger.jobs[event.job].uid) in self.courses:
+        if isinstance(event, d.RunsPlaced) and (uid := self._records.jobs[event.job].uid) in self.progress:
             numbers = range(event.first_run, event.first_run + len(event.instances))
-            self._workers[uid] |= {number: self._ledger.runs[number] for number in numbers}
+            self._workers[uid] |= {number: self._records.runs[number] for number in numbers}
             self._regrouped.add(uid)
 
     def _drop_worker(self, run: RunRecord) -> None:
@@ -97,13 +97,13 @@ class Observer:
                 for run in [run for runs in self._workers.values() for run in runs.values() if run.node in silent]:
                     self._drop_worker(run)
 
-    def _course_of(self, number: int) -> SeenCourse | None:
-        run = self._ledger.runs.get(number)
-        return self.courses.get(run.job.uid) if run and number not in self._stopping else None
+    def _course_of(self, number: int) -> ObservedProgress | None:
+        run = self._records.runs.get(number)
+        return self.progress.get(run.job.uid) if run and number not in self._stopping else None
 
     def _regroup(self) -> None:
         for uid in self._regrouped:
-            self.courses[uid].regroup(list(self._workers[uid].values()), self._now, self._resize_cost)
+            self.progress[uid].regroup(list(self._workers[uid].values()), self._now, self._resize_cost)
             if not self._workers[uid]:
                 del self._workers[uid]
         self._regrouped.clear()

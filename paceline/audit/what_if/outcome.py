@@ -1,4 +1,4 @@
-"""What a history came to, pool by pool."""
+"""The waits, evictions and use of a history, by pool."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from paceline.audit.ledger import JobRecord, Ledger, RunRecord
+from paceline.audit.records import JobRecord, RecordBuilder, RunRecord
 from paceline.audit.usage import Meter
 from paceline.audit.what_if.timeline import ALIAS
 from paceline.events.decisions import Decision
@@ -37,18 +37,18 @@ class Tally:
 
     def __init__(self) -> None:
         self.runs = self.fingerprint = 0
-        self._ledger = Ledger()
+        self._records = RecordBuilder()
         self._by_pool, self._in_all = Meter(["pool"]), Meter([])
         self._waits: defaultdict[str, list[int]] = defaultdict(list)
         self._spans: defaultdict[str, list[int]] = defaultdict(list)
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
     def take(self, time: int, decisions: Iterable[Decision]) -> None:
-        self._count(time, *self._ledger.take(time, decisions))
+        self._count(time, *self._records.take(time, decisions))
 
     def finish(self, time: int) -> dict[str, Outcome]:
         """The root stands for the whole cell."""
-        self._count(time, list(self._ledger.runs.values()), list(self._ledger.jobs.values()))
+        self._count(time, list(self._records.runs.values()), list(self._records.jobs.values()))
         used = {row.pool or ROOT_POOL: row.used for row in self._by_pool.rows() + self._in_all.rows()}
         return {pool: self._outcome(pool, used.get(pool, {})) for pool in self._waits}
 

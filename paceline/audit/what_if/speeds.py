@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from paceline.audit.ledger import RunRecord
+from paceline.audit.records import RunRecord
 from paceline.events.specs import HOUR, Training
 from paceline.processors.core.learning import SPLIT_SPEED
 from paceline.simulator.truth import Curve, Truth, is_spread, speedup_at
@@ -15,7 +15,7 @@ _FINISH_WEIGHTS = (1e-3, 1e3)
 Shape = tuple[int, int, int]  # instances, their nodes, and their GPUs in thousandths
 
 
-class SeenCourse:
+class ObservedProgress:
     """The time that a job spent in each shape, at each moment at which its progress was known."""
 
     def __init__(self, hints: Training) -> None:
@@ -28,7 +28,7 @@ class SeenCourse:
         self.finished = False
 
     def regroup(self, runs: list[RunRecord], time: int, resize_cost: int) -> None:
-        """Call it once for each instant, with the runs that the instant left."""
+        """Call it once for each instant, with the runs that are live after it."""
         if (members := frozenset(run.id for run in runs)) != self._members:
             self._spent, self._members = self._until(time), members
             self._shape = len(runs), len({run.node for run in runs}), sum(run.resources.get("gpu", 0) for run in runs)
@@ -60,7 +60,7 @@ class SeenCourse:
         return max(speedup_at(tuple(zip(self._hints.sizes, self._hints.speedups, strict=True)), size), 1e-9)
 
     def _fit(self, keys: list[tuple[int, bool]], rows: list[tuple[Counter[tuple[int, bool]], float]]) -> list[float]:
-        """Least squares. What the reports leave open follows the hints, and the finish is always met."""
+        """Least squares. Speeds that the reports do not determine follow the hints. The finish time is met exactly."""
         spent = np.array([[row[key] / _WORK for key in keys] for row, _ in rows])
         done = np.array([fraction for _, fraction in rows])
         prior = np.array([self._hinted(size) for size, _ in keys], float)

@@ -21,7 +21,7 @@ from paceline.simulator.truth import Truth
 
 ALIAS = "~"  # no name holds it
 
-# The simulator acts as an admin, so what was refused for who asked must not be asked again.
+# The simulator acts as an admin, so requests that were rejected for lack of rights are left out.
 _NOT_ALLOWED = (
     "read_only",
     "not_admin",
@@ -49,7 +49,7 @@ class _Submission(NamedTuple):
 
 
 class Timeline:
-    """A batch job that reuses a name gets an alias, lest it be taken for an update of one that now ends later."""
+    """A batch job that reuses a name gets an alias, or it could be taken for an update of one that now ends later."""
 
     def __init__(self, changes: Changes) -> None:
         self.counts: Counter[str] = Counter()

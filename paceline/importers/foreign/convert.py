@@ -189,7 +189,7 @@ def _document_parts(source: Source) -> Iterator[OwnManifest | tuple[Key, Format]
     for document, kind in zip(documents, formats, strict=True):
         value = document.value
         if kind or (isinstance(value, dict) and value.keys() & {"apiVersion", "Classification", "classification"}):
-            yield trees.of(document), kind or _BYSTANDER
+            yield trees.of(document), kind or _UNRELATED
         else:
             yield _own(document)
 
@@ -218,4 +218,4 @@ def _skip(root: Key, target: Target) -> list[Draft]:
     return []
 
 
-_BYSTANDER = Format(convert=_skip, reasons={})  # such as a ConfigMap beside a TFJob
+_UNRELATED = Format(convert=_skip, reasons={})  # such as a ConfigMap beside a TFJob

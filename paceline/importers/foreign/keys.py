@@ -20,7 +20,7 @@ Note = tuple[int, str]
 
 @lru_cache(maxsize=4096)
 def folded(name: str) -> str:
-    """Protobuf's tools write one field as instanceCount, instancecount or instance_count."""
+    """A key in one spelling, since Protobuf's tools write instanceCount, instancecount or instance_count."""
     return name.strip().replace("_", "").lower()
 
 
@@ -106,7 +106,7 @@ class Key:
         return value
 
     def carry(self, reader: Reader[T]) -> T | None:
-        """For a value that may be sound where it comes from, and not here. Then it is dropped, and is no error."""
+        """Reads a value that the other scheduler may allow and Paceline may not. It is then dropped with a note."""
         self.accept()
         try:
             return reader(self._plain()) if self else None

@@ -34,5 +34,5 @@ class Format(Struct, frozen=True, kw_only=True):
 
 
 def stated(**keys: object) -> Manifest:
-    """Those that say something."""
+    """The keys that have a value."""
     return {key: value for key, value in keys.items() if value not in (None, {}, [], ())}

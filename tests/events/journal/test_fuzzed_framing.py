@@ -11,13 +11,13 @@ from hypothesis import given
 from paceline.events.bus.archive import ArchiveBus, ArchiveWriter
 from paceline.events.bus.base import Record
 from paceline.events.bus.topics import Partition, Topics
+from paceline.events.checkpoints import SigningKey, parse_checkpoint
 from paceline.events.codec import records as codec
 from paceline.events.decisions import JobAccepted
+from paceline.events.entries import HASH_SIZE
 from paceline.events.errors import InputError
 from paceline.events.inputs import EpochStarted, Input, NodesSilent, ProgressReported, RunsExited
 from paceline.events.journal import JournalError, Position
-from paceline.events.journal.checkpoints import SigningKey, parse_checkpoint
-from paceline.events.journal.format import HASH_SIZE
 from paceline.events.journal.reader import RoundAssembler
 from paceline.events.journal.writer import Chain
 from paceline.processors.leader.intake import to_input

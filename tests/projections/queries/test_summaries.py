@@ -1,4 +1,4 @@
-"""The series, the map, long searches and surveys, on journals written by hand."""
+"""The series, the map, long searches and snapshots, on journals written by hand."""
 
 import asyncio
 import random
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from paceline.api.surveys import Surveyor
+from paceline.api.snapshots import SnapshotReader
 from paceline.events import decisions as d
 from paceline.events.bus.base import Bus
 from paceline.events.specs import DAY, SECOND, Group, NodeSpec
@@ -18,7 +18,7 @@ from paceline.processors.projector import Projector
 from paceline.projections.evolve import begin_round, evolve
 from paceline.projections.queries import node_map, search
 from paceline.projections.queries.filters import JobFilter
-from paceline.projections.queries.node_map import Atlas
+from paceline.projections.queries.node_map import MapBuilder
 from paceline.projections.queries.reader import Queries
 from paceline.projections.state import State
 from paceline.projections.store import series
@@ -103,8 +103,8 @@ def test_a_map_of_many_nodes_is_bounded_and_every_node_can_be_reached() -> None:
     specs = [NodeSpec(name=name, resources={"gpu": 4000}, labels=it) for name, it in zip(names, labels, strict=True)]
     evolve(state, d.NodesJoined(nodes=specs))
     evolve(state, d.NodesLost(nodes=names[:3]))
-    atlas = Atlas(state)
-    whole = atlas.draw("rack")
+    map_builder = MapBuilder(state)
+    whole = map_builder.draw("rack")
     assert sum(len(group.tiles) for group in whole.groups) <= node_map.MOST_TILES
     assert sum(tile.lost for group in whole.groups for tile in group.tiles) == 3
     assert sum(tile.nodes for group in whole.groups for tile in group.tiles) == whole.nodes == len(names)
@@ -114,7 +114,7 @@ def test_a_map_of_many_nodes_is_bounded_and_every_node_can_be_reached() -> None:
         (whole.groups[-1], "none"),
     ):
         tile = group.tiles[5]
-        (opened,) = atlas.draw("rack", name, tile.first, tile.last or "").groups
+        (opened,) = map_builder.draw("rack", name, tile.first, tile.last or "").groups
         assert [each.nodes for each in opened.tiles] == [1] * tile.nodes
         assert (opened.tiles[0].first, opened.tiles[-1].first) == (tile.first, tile.last)
 
@@ -125,7 +125,7 @@ def test_a_tile_shows_each_gpu() -> None:
     for job, (amount, mask) in enumerate([(2000, 0b011), (250, 0b100), (500, 0b100)], 1):
         evolve(state, submitted(job, f"job-{job}", groups=(Group(resources={"gpu": amount}),))[0])
         evolve(state, d.RunsPlaced(job=job, version=1, first_run=job, instances=[0], nodes=["a"], gpus=[mask], rule=""))
-    assert Atlas(state).draw(None).groups[0].tiles[0].devices == [1, 1, 0.75, -1]
+    assert MapBuilder(state).draw(None).groups[0].tiles[0].devices == [1, 1, 0.75, -1]
 
 
 async def test_a_long_search_gives_way_and_misses_nothing(scripted: Cell, monkeypatch: pytest.MonkeyPatch) -> None:
@@ -161,19 +161,19 @@ async def test_the_latest_runs_and_lines_are_the_end_of_them_all(scripted: Cell,
         assert listing.history("again", 3) == (listing.history("again") or [])[-3:]
 
 
-async def test_a_survey_is_shared_until_the_position_moves(scripted: Cell) -> None:
-    queries, surveyor = scripted.queries, Surveyor(scripted.queries)
+async def test_a_snapshot_is_shared_until_the_position_moves(scripted: Cell) -> None:
+    queries, snapshots = scripted.queries, SnapshotReader(scripted.queries)
     await scripted.write(d.NodesJoined(nodes=[node("a")]), *submitted(1, "low", 8), placed(1, 1, ["a"] * 8))
     await scripted.write(*submitted(2, "high", 2, priority=5))
-    first, _ = await surveyor.ask(queries, lambda survey: survey)
+    first, _ = await snapshots.ask(queries, lambda snapshot: snapshot)
     for _ in range(2):
-        explained, _ = await surveyor.ask(queries, lambda survey: survey.explain("high@2", whole=True))
+        explained, _ = await snapshots.ask(queries, lambda snapshot: snapshot.explain("high@2", whole=True))
         assert explained == insight.explain(queries.state, queries.state.jobs[2])
-    assert (await surveyor.ask(queries, lambda survey: survey))[0] is first
+    assert (await snapshots.ask(queries, lambda snapshot: snapshot))[0] is first
     assert first.pools == insight.pool_views(queries.state)
 
     seq = await scripted.write(*submitted(3, "later"))
     first.work, first.taken_at = 100, time.monotonic()  # the questions above may have taken longer than its rest
-    assert (await surveyor.ask(queries, lambda survey: len(survey.state.jobs), may_lag=True))[0] == 2
-    count, position = await surveyor.ask(queries, lambda survey: len(survey.state.jobs))
+    assert (await snapshots.ask(queries, lambda snapshot: len(snapshot.state.jobs), may_lag=True))[0] == 2
+    count, position = await snapshots.ask(queries, lambda snapshot: len(snapshot.state.jobs))
     assert (count, position.seq) == (3, seq)

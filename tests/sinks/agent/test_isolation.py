@@ -1,4 +1,4 @@
-"""Limits on this machine's real cgroups, and tasks as another user. Each skips where it is not allowed."""
+"""Limits on this machine's real cgroups, and tasks as another user."""
 
 import os
 import pwd
@@ -18,6 +18,7 @@ from paceline.sinks.agent.config import MIB, TaskOptions
 from paceline.sinks.supervisor.cgroups import Cgroup
 from paceline.sinks.supervisor.records import read_started
 from tests.support.containers import require_cgroups
+from tests.support.missing import fail_in_ci_else_skip
 from tests.support.node import Node, Result, alive, kill
 from tests.support.waiting import eventually
 
@@ -36,7 +37,7 @@ async def limited(idle_node: Node) -> Node:
 async def reachable(embedded_bus: Bus) -> AsyncIterator[Node]:
     """A node in a data folder that other users can get to, unlike pytest's own."""
     if os.geteuid():
-        pytest.skip("only root can start tasks as another user")
+        fail_in_ci_else_skip("only root can start tasks as another user")
     with tempfile.TemporaryDirectory() as folder, DataFolder(Path(folder)).claim():
         async with Node(embedded_bus, Path(folder)).cleaned_up() as node:
             yield node

@@ -38,7 +38,7 @@ class Sizes(NamedTuple):
 
 
 def annotated(ours: Callable[[str], Key], sizes: Sizes | None, workers: int) -> Sizes | None:
-    """The bounds that scheduler mode reads come first here too."""
+    """The bounds from scheduler mode's annotations, which take precedence here too."""
     least, most = (ours(f"{bound}-replicas").read(size) for bound in ("min", "max"))
     if not (least or most):
         return sizes
@@ -98,7 +98,7 @@ def _words(launcher: Pod) -> list[str]:
 
 
 def horovod_command(launcher: Pod, least_processes: int) -> list[str]:
-    """The first worker runs the launcher, and the rest hold their places. Each word stays one word."""
+    """The first worker runs the launcher, and the others only keep their slots. Each word stays one word."""
     words = _words(launcher)
     if not launcher.command:
         launcher.container.note("has no command, so its args run without the image's entry point.")

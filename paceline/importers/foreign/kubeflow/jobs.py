@@ -184,7 +184,7 @@ def _gang(roles: Roles, lead: str) -> Manifest:
 
 
 def _shared(main: Role, roles: Roles) -> Manifest:
-    """What a job says once for all its instances. The workers decide."""
+    """The keys that a manifest has once for all its instances, taken from the workers."""
     shared = {name: value for name, (value, _) in main.pod.shared.items()}
     secrets: dict[str, Manifest] = {}
     for role in (main, *roles.values()):

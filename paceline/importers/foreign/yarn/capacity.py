@@ -175,7 +175,7 @@ def _divide(
 
 
 def _shares(siblings: list[Queue], stated: list[Amounts]) -> list[Fraction]:
-    """YARN deals spare room in proportion to capacity. Where resources differ, memory decides."""
+    """YARN divides spare resources in proportion to capacity. Where resources differ, memory decides."""
     for resource in ("memory", *_resources({}, stated)):
         amounts = [amount_of(each, resource) for each in stated]
         numbers = [amount.number if amount else Fraction() for amount in amounts]

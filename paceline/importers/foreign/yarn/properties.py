@@ -114,7 +114,7 @@ class Properties:
 
 
 def _detach(holder: Key) -> None:
-    """Open the way down to a mapping of properties, and have notes name them without that way."""
+    """Accept the keys that enclose a mapping of properties, and leave them out of the paths in notes."""
     above: Key | None = holder
     while above is not None:
         above.accept()

@@ -6,8 +6,8 @@ from paceline.projections.state import Changes, State
 MOST_UNREAD = 200_000
 
 
-class JobNews:
-    """Collects uids, and the names of rejected jobs. For a watcher that does not read, it gives up."""
+class ChangedJobs:
+    """Collects uids, and the names of rejected jobs. It stops collecting if the watcher falls too far behind."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -25,7 +25,7 @@ class JobNews:
             self.unread, self.overflowed = {}, True
 
 
-class NodeNews:
+class ChangedNodes:
     """Collects names, which the size of the cluster bounds."""
 
     overflowed = False

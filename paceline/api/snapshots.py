@@ -1,7 +1,6 @@
-"""Answers that take the whole state to work out. They are worked out in a thread, on a copy, once for each position."""
+"""Queries that read the whole state. They run in a thread, on a copy that is taken once for each position."""
 
 import asyncio
-import gc
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -15,19 +14,19 @@ from paceline.events.wire.views import Explanation, PoolView
 from paceline.processors.core import insight
 from paceline.processors.core.explanation import explain_live
 from paceline.processors.core.world import World
-from paceline.projections.queries.node_map import Atlas
+from paceline.projections.queries.node_map import MapBuilder
 from paceline.projections.queries.reader import Listing
 from paceline.projections.state import WAITING, State
 
 T = TypeVar("T")
 
-REST_PER_WORK = 9  # so that pages and scrapes, however many, keep the thread busy for a tenth of the time
-_LONGEST_REST = 30.0  # seconds; the first survey of a process may include compiling
+IDLE_PER_WORK = 9  # dashboards and scrapes, however many, keep the thread busy for a tenth of the time
+_LONGEST_COOLDOWN = 30.0  # seconds; the first snapshot of a process may include compiling
 _PAST_KEPT = 2
 
 
-class Survey:
-    """A state that no longer changes. Only the surveyor's thread may ask it anything but its `position`."""
+class Snapshot:
+    """A copy of the state. Apart from `position`, only the thread of `SnapshotReader` may use it."""
 
     def __init__(self, position: Position, load: Callable[[], State]) -> None:
         self.position, self._load = position, load
@@ -47,8 +46,8 @@ class Survey:
         return insight.pools_of(self.world)
 
     @cached_property
-    def atlas(self) -> Atlas:
-        return Atlas(self.state)
+    def map_builder(self) -> MapBuilder:
+        return MapBuilder(self.state)
 
     @cached_property
     def waiting_since(self) -> dict[str, list[int]]:
@@ -67,7 +66,7 @@ class Survey:
 
     @cached_property
     def nodes(self) -> dict[str, int]:
-        conditions = Counter(plot.condition for plot in self.atlas.plots)
+        conditions = Counter(plot.condition for plot in self.map_builder.plots)
         return {"ready": conditions["ready"], "closed": conditions["closed"], "lost": conditions["lost"]}
 
     def explain(self, uid: str, whole: bool, now: int = 0) -> Explanation | None:
@@ -80,49 +79,48 @@ class Survey:
             cell.time = then
 
 
-class Surveyor:
+class SnapshotReader:
     def __init__(self, present: Listing) -> None:
         self._present = present
-        self._latest: Survey | None = None
-        self._past: dict[tuple[int, int], Survey] = {}
-        self._thread = ThreadPoolExecutor(1, "survey")
-        self._turn = asyncio.Lock()
+        self._latest: Snapshot | None = None
+        self._past: dict[tuple[int, int], Snapshot] = {}
+        self._thread = ThreadPoolExecutor(1, "snapshot")
+        self._lock = asyncio.Lock()
 
     async def ask(
-        self, listing: Listing, question: Callable[[Survey], T], *, may_lag: bool = False
+        self, listing: Listing, question: Callable[[Snapshot], T], *, may_lag: bool = False
     ) -> tuple[T, Position]:
-        """The answer, and what it reflects. With `may_lag`, that may be a little before the present in a large cell."""
+        """The answer, and the position that it reflects. With `may_lag`, a large cell may reuse an older snapshot."""
         seq = listing.position.seq
-        async with self._turn:
-            survey = self._of_present(seq, may_lag) if listing.state is self._present.state else self._of_past(listing)
+        async with self._lock:
+            snapshot = (
+                self._of_present(seq, may_lag) if listing.state is self._present.state else self._of_past(listing)
+            )
 
             def answer() -> T:
-                began, collecting = time.thread_time(), gc.isenabled()
-                gc.disable()  # a growing copy would set off one full collection after another, each stalling the loop
+                began = time.thread_time()
                 try:
-                    return question(survey)
+                    return question(snapshot)
                 finally:
-                    if collecting:
-                        gc.enable()
-                    survey.work += time.thread_time() - began
+                    snapshot.work += time.thread_time() - began
 
-            return await asyncio.get_running_loop().run_in_executor(self._thread, answer), survey.position
+            return await asyncio.get_running_loop().run_in_executor(self._thread, answer), snapshot.position
 
-    def _of_present(self, seq: int, may_lag: bool) -> Survey:
+    def _of_present(self, seq: int, may_lag: bool) -> Snapshot:
         latest = self._latest
-        if latest and (latest.position.seq >= seq or (may_lag and _is_resting(latest))):
+        if latest and (latest.position.seq >= seq or (may_lag and _in_cooldown(latest))):
             return latest
-        self._latest = Survey(self._present.position, pack_state(self._present.state))
+        self._latest = Snapshot(self._present.position, pack_state(self._present.state))
         return self._latest
 
-    def _of_past(self, listing: Listing) -> Survey:
+    def _of_past(self, listing: Listing) -> Snapshot:
         state = listing.state
         key = state.cell.seq, state.cell.time
-        self._past[key] = survey = self._past.pop(key, None) or Survey(listing.position, lambda: state)
+        self._past[key] = snapshot = self._past.pop(key, None) or Snapshot(listing.position, lambda: state)
         if len(self._past) > _PAST_KEPT:
             del self._past[next(iter(self._past))]
-        return survey
+        return snapshot
 
 
-def _is_resting(survey: Survey) -> bool:
-    return time.monotonic() - survey.taken_at < min((1 + REST_PER_WORK) * survey.work, _LONGEST_REST)
+def _in_cooldown(snapshot: Snapshot) -> bool:
+    return time.monotonic() - snapshot.taken_at < min((1 + IDLE_PER_WORK) * snapshot.work, _LONGEST_COOLDOWN)

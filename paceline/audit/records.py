@@ -52,8 +52,8 @@ class RunRecord(Struct, gc=False):
     ending: d.RunsEnded | None = None
 
 
-class Ledger:
-    """It keeps only what is live, and gives each record as it ends."""
+class RecordBuilder:
+    """Builds records from decisions. It keeps those of live jobs and runs, and returns each as it ends."""
 
     def __init__(self) -> None:
         self.jobs: dict[int, JobRecord] = {}

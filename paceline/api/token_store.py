@@ -1,7 +1,7 @@
 """The named tokens, folded from a topic of their own.
 
-They sway no decision, so they stay out of the journal: its archives hold no hashes, and restoring one
-revives no revoked token.
+Tokens affect no decision, so they stay out of the journal: its archives hold no hashes, and restoring one revives no
+revoked token.
 """
 
 import asyncio
@@ -63,12 +63,12 @@ def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="surrogateescape")).hexdigest()
 
 
-class TokenBook:
-    """Every replica folds the same records in the same order, so all agree on who won a name."""
+class TokenStore:
+    """Every replica folds the same records in the same order, so all agree on which token has a name."""
 
     def __init__(self, bus: Bus, on_revoked: Callable[[str], None]) -> None:
         self.by_digest: dict[str, Token] = {}  # oldest first
-        self.by_name: dict[str, Token] = {}  # the latest to bear it
+        self.by_name: dict[str, Token] = {}  # the latest token of each name
         self._bus, self._on_revoked = bus, on_revoked
         self._topic = Partition(bus.topics.tokens)
         self._offset = 0
