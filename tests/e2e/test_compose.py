@@ -26,7 +26,7 @@ def compose_command() -> list[str]:
     for command in (["docker", "compose"], ["docker-compose"]):
         if shutil.which(command[0]) and subprocess.run([*command, "version"], capture_output=True).returncode == 0:
             return command
-    fail_in_ci_else_skip("Docker Compose is not installed")
+    return fail_in_ci_else_skip("Docker Compose is not installed")
 
 
 def test_compose_accepts_the_file_and_demands_both_tokens() -> None:
