@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import venv
 from pathlib import Path
 
@@ -56,10 +55,11 @@ def from_git(source: Path) -> str:
 def lend_compiled_kernels(package: Path) -> None:
     """Saves compiling them anew. Numba takes a cache only for a source file of the same size and time."""
     core = Path("processors/core")
-    for cached in (ROOT / core).glob("__pycache__/*.nb[ic]"):
+    for cached in (ROOT / core).rglob("*.nb[ic]"):
+        (package / cached.relative_to(ROOT)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(cached, package / cached.relative_to(ROOT))
-    for module in (package / core).glob("*.py"):
-        shutil.copystat(ROOT / core / module.name, module)
+    for module in (ROOT / core).rglob("*.py"):
+        shutil.copystat(module, package / module.relative_to(ROOT))
 
 
 def files_of(package: Path) -> set[Path]:
@@ -76,7 +76,7 @@ def test_an_install_is_whole_and_runs_a_job_outside_the_checkout(route, source: 
     python = home / "bin/python"
     (site,) = home.glob("lib/*/site-packages")
     # This lends the dependencies. Python runs no .pth file of a lent folder, so the editable install stays out.
-    (site / "lent.pth").write_text(sysconfig.get_path("purelib"))
+    (site / "lent.pth").write_text(str(Path(pytest.__file__).parents[1]))
     flags = ("--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed", "--no-cache-dir")
     call(python, "-m", "pip", "install", *flags, requirement, cwd=tmp_path)
     shutil.rmtree(source)
