@@ -1,21 +1,17 @@
 """Finds the server and carries calls to it, over connections that are kept open."""
 
-import io
+import http.client
 import os
 import ssl
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from http import HTTPStatus
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
-from urllib3 import BaseHTTPResponse, HTTPConnectionPool, HTTPSConnectionPool, Timeout
-from urllib3.exceptions import HTTPError, ProtocolError, ReadTimeoutError, SSLError
-from urllib3.util import Url, parse_url
 
 from paceline.client.errors import ApiError, BadCallError
 from paceline.events.errors import InputError, PacelineError
@@ -26,7 +22,6 @@ from paceline.local.tls import is_loopback, trusting, trusting_only
 T = TypeVar("T")
 Place = str | os.PathLike[str]
 
-_MOST_IDLE = 256  # connections
 _CONNECT_TIMEOUT = 10
 _ANSWER_TIMEOUT = 30  # beyond the time that a call asks the server to wait
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
@@ -53,38 +48,29 @@ class Server(NamedTuple):
     url: str
     token: str
     ca: Path | None = None
-    certificate: Path | None = None  # its own, if it is on this machine
+    folder: DataFolder | None = None  # if the server is on this machine
 
-    def pool(self) -> HTTPConnectionPool:
+    def connect(self) -> http.client.HTTPConnection:
         try:
-            url = parse_url(self.url)
-        except ValueError:
-            url = Url()
-        if url.scheme not in ("http", "https") or not url.host or not self.url.isascii():
-            raise InputError(f"The server's URL {self.url!r} must look like http://HOST:PORT or https://HOST.")
-        if url.scheme == "https":
-            trust = trusting_only(self.certificate) if self.certificate else trusting(self.ca)
-            name: Literal[False] | None = False if self.certificate else None
-            return HTTPSConnectionPool(url.host, url.port, maxsize=_MOST_IDLE, ssl_context=trust, assert_hostname=name)
-        if not (self.certificate or is_loopback(url.host.strip("[]")) or os.environ.get("PACELINE_PLAIN_HTTP") == "1"):
+            parts = urlsplit(self.url)
+            if parts.scheme in ("http", "https") and parts.hostname and self.url.isascii():
+                connect = self._over_tls if parts.scheme == "https" else self._in_the_clear
+                return connect(parts.hostname, parts.port)
+        except (ValueError, http.client.InvalidURL):
+            pass
+        raise InputError(f"The server's URL {self.url!r} must look like http://HOST:PORT or https://HOST.")
+
+    def _over_tls(self, host: str, port: int | None) -> http.client.HTTPConnection:
+        trust = trusting_only(self.folder.certificate) if self.folder else trusting(self.ca)
+        return http.client.HTTPSConnection(host, port or 443, timeout=_CONNECT_TIMEOUT, context=trust)
+
+    def _in_the_clear(self, host: str, port: int | None) -> http.client.HTTPConnection:
+        if not (self.folder or is_loopback(host) or os.environ.get("PACELINE_PLAIN_HTTP") == "1"):
             raise InputError(
                 f"{self.url} is plain HTTP to another machine, so the token would cross the network in the clear. "
                 "Use https://, or on a network that you trust, set PACELINE_PLAIN_HTTP=1."
             )
-        return HTTPConnectionPool(url.host, url.port, maxsize=_MOST_IDLE)
-
-    def open(self, pool: HTTPConnectionPool, target: str, body: bytes | None, wait: float) -> BaseHTTPResponse:
-        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
-        return pool.urlopen(
-            "GET" if body is None else "POST",
-            urlsplit(self.url).path + target,
-            io.BytesIO(body) if body else None,  # as a stream, so that the timeout applies to each block of it
-            headers | {"Content-Length": str(len(body))} if body else headers,
-            retries=False,
-            redirect=False,
-            timeout=Timeout(connect=_CONNECT_TIMEOUT, read=wait + _ANSWER_TIMEOUT),
-            preload_content=False,
-        )
+        return http.client.HTTPConnection(host, port or 80, timeout=_CONNECT_TIMEOUT)
 
 
 def find_server(url: str | None, token: str | None, data: Place | None, ca: Place | None = None) -> Server:
@@ -102,7 +88,7 @@ def find_server(url: str | None, token: str | None, data: Place | None, ca: Plac
     token = token.strip()
     if not (token.isascii() and token.isprintable()):
         raise InputError("The token must be printable ASCII on one line. Check PACELINE_TOKEN.")
-    return Server(url.rstrip("/"), token, Path(ca) if ca else None, folder.certificate if folder else None)
+    return Server(url.rstrip("/"), token, Path(ca) if ca else None, folder)
 
 
 class Transport:
@@ -115,7 +101,7 @@ class Transport:
     def __init__(self, url: str | None, token: str | None, data: Place | None, retry_for: float, ca: Place | None):
         self._lookup = (url, token, data, ca)
         self._retry_for = retry_for
-        self._pools: dict[Server, HTTPConnectionPool] = {}
+        self._idle: list[tuple[Server, http.client.HTTPConnection]] = []
         self._reached = False
         self.latest = threading.local()  # `seq` is the position that this thread's latest answer reflected
 
@@ -125,7 +111,7 @@ class Transport:
         give_up_at, pause = None, _FIRST_PAUSE
         while True:
             try:
-                return self._within_rate_limit(target, body, wait)
+                return self._attempt(target, body, wait)
             except PacelineError as error:
                 give_up_at = give_up_at or time.monotonic() + self._retry_for
                 if not (is_transient(error) and self._reached) or time.monotonic() >= give_up_at:
@@ -138,56 +124,77 @@ class Transport:
         while True:
             self.call("/v1/whoami", {})  # waits for a server that is away, and raises if it stays away
             server = find_server(*self._lookup)
-            with server.pool() as pool, suppress(HTTPError), server.open(pool, _target(path, query), None, 0) as stream:
-                if stream.status == HTTPStatus.OK:
-                    yield from (line for line in stream if line.endswith(b"\n"))
-                elif stream.status not in (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.TOO_MANY_REQUESTS):
-                    raise _failure(Reply(server.url, stream.status, stream.read(), None))
+            with closing(server.connect()) as connection, suppress(OSError, http.client.HTTPException):
+                connection.connect()
+                connection.sock.settimeout(_ANSWER_TIMEOUT)
+                target = urlsplit(server.url).path + _target(path, query)
+                connection.request("GET", target, headers={"Authorization": f"Bearer {server.token}"})
+                response = connection.getresponse()
+                if response.status == http.client.OK:
+                    yield from (line for line in response if line.endswith(b"\n"))
+                elif response.status not in (http.client.SERVICE_UNAVAILABLE, http.client.TOO_MANY_REQUESTS):
+                    raise _failure(Reply(server.url, response.status, response.read(), None))
             time.sleep(_LONGEST_PAUSE)
 
     def close(self) -> None:
-        while self._pools:
-            self._pools.popitem()[1].close()
+        while self._idle:
+            self._idle.pop()[1].close()
+
+    def _attempt(self, target: str, body: bytes | None, wait: float) -> Reply:
+        reply = self._within_rate_limit(target, body, wait)
+        if reply.status != http.client.OK:
+            raise _failure(reply)
+        return reply
 
     def _within_rate_limit(self, target: str, body: bytes | None, wait: float) -> Reply:
         """Waits as long as a rate limit asks, unless retries are off."""
         left = _RATE_LIMIT_TIMEOUT if self._retry_for else 0
-        while (reply := self._send(target, body, wait)).status != HTTPStatus.OK:
+        while True:
+            reply = self._on_idle_connection(target, body, wait) or self._on_new_connection(target, body, wait)
             pause = max(int(reply.retry_after), 1) if reply.retry_after.isdecimal() else 1
-            if reply.status != HTTPStatus.TOO_MANY_REQUESTS or (left := left - pause) < 0:
-                raise _failure(reply)
+            if reply.status != http.client.TOO_MANY_REQUESTS or (left := left - pause) < 0:
+                return reply
             time.sleep(pause)
-        return reply
 
-    def _send(self, target: str, body: bytes | None, wait: float) -> Reply:
-        server = find_server(*self._lookup)  # each time, so that no token goes to a port that the server has left
-        if pool := self._pools.get(server):
-            with suppress(HTTPError):  # the server may have closed an idle connection, or changed its certificate
-                return self._read(server, server.open(pool, target, body, wait))
-        self._pools = {server: (pool := server.pool())}
+    def _on_idle_connection(self, target: str, body: bytes | None, wait: float) -> Reply | None:
         try:
-            return self._read(server, server.open(pool, target, body, wait))
-        except HTTPError as error:
-            self._reached |= isinstance(error, ProtocolError | ReadTimeoutError)
-            raise _no_answer(server.url, error) from None
+            return self._exchange(*self._idle.pop(), target, body, wait)
+        except (IndexError, OSError, http.client.HTTPException):
+            return None
 
-    def _read(self, server: Server, response: BaseHTTPResponse) -> Reply:
-        self._reached, headers = True, response.headers
-        body = response.read()
-        if (seq := headers.get(POSITION_HEADER, "")).isdecimal():
+    def _on_new_connection(self, target: str, body: bytes | None, wait: float) -> Reply:
+        server = find_server(*self._lookup)
+        try:
+            return self._exchange(server, server.connect(), target, body, wait)
+        except ssl.SSLCertVerificationError as error:
+            advice = "If it has an authority of its own, set PACELINE_CA to that authority's certificate."
+            raise ApiError("untrusted", f"{server.url} is not trusted: {error.verify_message}. {advice}") from None
+        except (OSError, UnicodeError, http.client.HTTPException) as error:
+            cause = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+            other_scheme = isinstance(error, ssl.SSLError | ConnectionResetError | http.client.BadStatusLine)
+            advice = "Is `paceline up` running" + (", and is the URL's http or https right?" if other_scheme else "?")
+            raise ApiError("unreachable", f"No answer from {server.url}: {cause}. {advice}") from None
+
+    def _exchange(
+        self, server: Server, connection: http.client.HTTPConnection, target: str, body: bytes | None, wait: float
+    ) -> Reply:
+        headers = {"Authorization": f"Bearer {server.token}", "Content-Type": "application/json"}
+        try:
+            if connection.sock is None:
+                connection.connect()
+            self._reached = True
+            connection.sock.settimeout(wait + _ANSWER_TIMEOUT)
+            connection.request("GET" if body is None else "POST", urlsplit(server.url).path + target, body, headers)
+            response = connection.getresponse()
+            more, later = response.getheader(NEXT_PAGE_HEADER), response.getheader("Retry-After", "")
+            reply = Reply(server.url, response.status, response.read(), more, later)
+        except BaseException:
+            connection.close()
+            raise
+        self._idle.append((server, connection))
+        if (seq := response.getheader(POSITION_HEADER, "")).isdecimal():
             self.latest.seq = int(seq)
-        return Reply(server.url, response.status, body, headers.get(NEXT_PAGE_HEADER), headers.get("Retry-After", ""))
-
-
-def _no_answer(url: str, error: HTTPError) -> ApiError:
-    cause = next((each for each in (error.__cause__, *error.args) if isinstance(each, Exception)), error)
-    if isinstance(cause, ssl.SSLCertVerificationError):
-        advice = "If it has an authority of its own, set PACELINE_CA to that authority's certificate."
-        return ApiError("untrusted", f"{url} is not trusted: {cause.verify_message}. {advice}")
-    text = getattr(cause, "strerror", None) or str(cause).strip() or type(cause).__name__
-    other_scheme = isinstance(error, SSLError | ProtocolError)
-    advice = "Is `paceline up` running" + (", and is the URL's http or https right?" if other_scheme else "?")
-    return ApiError("unreachable", f"No answer from {url}: {text}. {advice}")
+        return reply
 
 
 def is_transient(error: PacelineError) -> bool:
@@ -202,4 +209,4 @@ def _target(path: str, query: Mapping[str, object]) -> str:
 
 def _failure(reply: Reply) -> ApiError:
     problem = reply.decode(Problem)
-    return (BadCallError if reply.status == HTTPStatus.BAD_REQUEST else ApiError)(problem.code, problem.reason)
+    return (BadCallError if reply.status == http.client.BAD_REQUEST else ApiError)(problem.code, problem.reason)
