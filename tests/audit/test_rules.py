@@ -28,7 +28,7 @@ from paceline.simulator.engine import Simulation
 from paceline.simulator.scenario import Submit, parse_scenario
 from tests.support.histories import EVICTION, Document, audited, contended, record, rounds_in, submit
 
-SCENARIOS = Path(__file__).parent.parent / "core" / "scenarios"
+SCENARIOS = Path(__file__).parents[1] / "processors/core/scenarios"
 
 
 def cell(*timeline: Document, nodes: int = 1, pools: Sequence[Document] = (), **node: Any) -> Document:

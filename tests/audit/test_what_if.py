@@ -15,7 +15,7 @@ from paceline.processors.core import permit, permit_pools
 from tests.support.histories import EVICTION, contended, record, run_again, submit
 from tests.support.scripted import answer
 
-SCENARIOS = Path(__file__).parent.parent / "core" / "scenarios"
+SCENARIOS = Path(__file__).parents[1] / "processors/core/scenarios"
 
 
 def would(comparison: Comparison, pool: str) -> Outcome:
