@@ -44,14 +44,14 @@ def test_plain_http_to_a_tls_server_hints_at_the_scheme(secured: Any) -> None:
 
 
 def test_a_token_does_not_leave_the_machine_in_the_clear(monkeypatch: pytest.MonkeyPatch) -> None:
-    """`pool` only makes the object: nothing is sent."""
+    """`connect` only makes the object: nothing is sent."""
     remote = Server("http://paceline.invalid:7420", "token")
     monkeypatch.delenv("PACELINE_PLAIN_HTTP", raising=False)
     with pytest.raises(InputError, match="in the clear"):
-        remote.pool()
-    assert [Server(f"http://{host}:1", "token").pool().port for host in ("localhost", "[::1]")] == [1, 1]
+        remote.connect()
+    assert [Server(f"http://{host}:1", "token").connect().port for host in ("localhost", "[::1]")] == [1, 1]
     monkeypatch.setenv("PACELINE_PLAIN_HTTP", "1")
-    assert remote.pool().host == "paceline.invalid"
+    assert remote.connect().sock is None
 
 
 @pytest.mark.parametrize(("host", "warnings"), [("127.0.0.1", 0), ("paceline.invalid", 1)])
