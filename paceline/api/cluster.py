@@ -10,11 +10,11 @@ from paceline.api import health as metrics
 from paceline.api.calls import After, At, AtParams, Call, Limit, Params, existing, pool_parameter
 from paceline.events.units import json_seconds
 from paceline.events.wire.bodies import MAX_PAGE, SettingsView
-from paceline.processors.core.explain.autoscaling import unmet_demand
+from paceline.events.wire.views import Autoscaling, NodeState, NodeView, PoolView
+from paceline.processors.core.explain import unmet_demand
 from paceline.projections.queries.filters import NodeFilter
 from paceline.projections.queries.reader import Page
 from paceline.projections.queries.search import search_nodes
-from paceline.projections.queries.views import Autoscaling, NodeState, NodeView, PoolView
 
 
 class NodeFilterParams(Params):
@@ -55,7 +55,7 @@ async def get_node(call: Call, params: NodeParams) -> NodeView:
 
 async def list_pools(call: Call, params: AtParams) -> list[PoolView]:
     """List pools, with what each is entitled to, uses and waits for."""
-    return await call.survey(await call.view(params.at), lambda survey: survey.pools)
+    return await call.snapshot(await call.view(params.at), lambda snapshot: snapshot.pools)
 
 
 async def get_pool(call: Call, params: PoolParams) -> PoolView:
@@ -67,7 +67,7 @@ async def get_pool(call: Call, params: PoolParams) -> PoolView:
 
 async def get_autoscaling(call: Call, params: Params) -> Autoscaling:
     """Get the unmet demand by node shape, and the nodes that are safe to remove."""
-    return await call.survey(await call.view(""), lambda survey: unmet_demand(survey.world))
+    return await call.snapshot(await call.view(""), lambda snapshot: unmet_demand(snapshot.cache))
 
 
 async def get_settings(call: Call, params: AtParams) -> SettingsView:

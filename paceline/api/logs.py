@@ -12,7 +12,7 @@ from paceline.api.jobs import JobParams
 from paceline.api.problems import CallError
 from paceline.events.errors import PacelineError
 from paceline.events.log_pages import LogPage
-from paceline.projections.queries.views import RunView
+from paceline.events.wire.views import RunView
 from paceline.sinks.logs.reader import NoSuchLogError
 from paceline.sinks.supervisor.output_index import LONGEST_HOLD
 
@@ -47,7 +47,7 @@ async def read_log(call: Call, params: LogParams) -> LogPage:
 
 
 def _was_unstartable(call: Call, uid: str, run: RunView) -> bool:
-    """Such a run wrote nothing, so nothing is missing even if its node cannot say so."""
+    """A run that could not start wrote nothing, so no output is missing even if its node does not answer."""
     history = call.queries.history(uid) if run.outcome == "failed" else None
     reasons = (line.reason for line in history or () if line.reason and line.time == run.end)
     return any((reason.code, reason.text) == ("unstartable", run.reason) for reason in reasons)

@@ -11,11 +11,11 @@ from paceline.events.errors import PacelineError
 from paceline.events.journal.reader import Progress
 from paceline.events.specs import SECOND
 from paceline.events.wire.bodies import MAX_PAGE, JournalView
+from paceline.events.wire.services import VolumeView
+from paceline.events.wire.views import Explanation, HistoryLine, JobView, NodeView, PoolView, RunView, seconds
 from paceline.projections.queries.reader import Listing
-from paceline.projections.queries.service_views import VolumeView, volume_views
-from paceline.projections.queries.views import Explanation, JobView, NodeView, PoolView, RunView, seconds
-from paceline.projections.store.history import HistoryLine
 from paceline.projections.timeline.moment import PRESENT, Moment, parse_moment
+from paceline.projections.views.services import volume_views
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ def _no_progress() -> Iterator[None]:
 
 
 class JournalReader:
-    """`show_progress` is entered around each call, and gives what is told how far the journal has been read."""
+    """`show_progress` is entered around each call, and yields a callback for how far the journal has been read."""
 
     def __init__(
         self,
@@ -64,11 +64,11 @@ class JournalReader:
         return self._existing(self._ask(lambda listing: listing.history(job)), "job", job)
 
     def explain(self, job: str) -> Explanation:
-        from paceline.processors.core.explain import explain_ended, explain_live, snapshot
+        from paceline.processors.core.explain import cache_of, explain_ended, explain_live
 
         def explain(listing: Listing) -> Explanation:
             if live := listing.live_job(job):
-                return explain_live(snapshot(listing.state), live)
+                return explain_live(cache_of(listing.state), live)
             return explain_ended(self._existing(listing.job(job), "job", job), listing.runs(job) or [])
 
         return self._ask(explain)
@@ -83,9 +83,9 @@ class JournalReader:
         return self._existing(self._ask(lambda listing: listing.node(name)), "node", name)
 
     def pools(self) -> list[PoolView]:
-        from paceline.processors.core.explain import pools_of, snapshot
+        from paceline.processors.core.explain import cache_of, pools_of
 
-        return self._ask(lambda listing: pools_of(snapshot(listing.state)))
+        return self._ask(lambda listing: pools_of(cache_of(listing.state)))
 
     def history_of(
         self, kind: Literal["node", "pool", "principal"], name: str, since: str | None = None, until: str | None = None

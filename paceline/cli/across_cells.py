@@ -8,9 +8,10 @@ import click
 import msgspec
 
 from paceline.cli import EXIT_NO
-from paceline.cli.output import print_json, tell
+from paceline.cli.output import print_json
 from paceline.client import ApiError, Cells, CellsError, Client, JobView, NodeView, PoolView
 from paceline.events.errors import InputError, PacelineError
+from paceline.local.terminal import tell
 
 View = TypeVar("View", JobView, NodeView, PoolView)
 
@@ -63,7 +64,7 @@ def _refuse_flags_of_one_cell() -> None:
 
 
 def _unless_missing(query: Callable[[Client], list[View]], client: Client) -> list[View]:
-    """That a cell has nothing of a name is an answer."""
+    """A cell that has nothing of this name has answered, and has not failed."""
     try:
         return query(client)
     except ApiError as error:

@@ -11,10 +11,11 @@ from urllib.parse import urlsplit
 import click
 
 from paceline.cli.flags import journal_options, options
-from paceline.cli.output import progress, tell
+from paceline.cli.output import progress
 from paceline.client import Client
 from paceline.events.errors import PacelineError
 from paceline.local.folder import DataFolder
+from paceline.local.terminal import tell
 from paceline.projections.timeline.moment import PRESENT, parse_moment
 
 if TYPE_CHECKING:
@@ -72,8 +73,11 @@ def _is_served(folder: DataFolder) -> bool:
     return True
 
 
-def answerer(flags: dict[str, Any], *, outlives_server: bool = False) -> Answerer:
-    """The present of a cell with no server is asked for only by a command that `outlives_server`, or of an archive."""
+def client_or_journal(flags: dict[str, Any], *, outlives_server: bool = False) -> Answerer:
+    """The server's client, or else a reader of the journal.
+
+    Without a server, only an archive or a command that `outlives_server` may be asked about the present.
+    """
     moment = parse_moment(flags.get("at"))
     if client := server_for(flags):
         return client if moment == PRESENT else client.at(str(moment))

@@ -22,11 +22,11 @@ from paceline.local.tls import is_loopback, trusting, trusting_only
 T = TypeVar("T")
 Place = str | os.PathLike[str]
 
-_CONNECT_SECONDS = 10
-_SLOW_ANSWER_SECONDS = 30  # beyond the time that a call asks the server to wait
+_CONNECT_TIMEOUT = 10
+_ANSWER_TIMEOUT = 30  # beyond the time that a call asks the server to wait
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
-_RATE_LIMIT_SECONDS = 300  # the longest that one call waits for its turn
-_PASSING_CODES = ("unavailable", "timeout", "unreachable")
+_RATE_LIMIT_TIMEOUT = 300  # the longest that one call waits for a rate limit
+_TRANSIENT_CODES = ("unavailable", "timeout", "unreachable")
 
 
 class Reply(NamedTuple):
@@ -62,7 +62,7 @@ class Server(NamedTuple):
 
     def _over_tls(self, host: str, port: int | None) -> http.client.HTTPConnection:
         trust = trusting_only(self.folder.certificate) if self.folder else trusting(self.ca)
-        return http.client.HTTPSConnection(host, port or 443, timeout=_CONNECT_SECONDS, context=trust)
+        return http.client.HTTPSConnection(host, port or 443, timeout=_CONNECT_TIMEOUT, context=trust)
 
     def _in_the_clear(self, host: str, port: int | None) -> http.client.HTTPConnection:
         if not (self.folder or is_loopback(host) or os.environ.get("PACELINE_PLAIN_HTTP") == "1"):
@@ -70,7 +70,7 @@ class Server(NamedTuple):
                 f"{self.url} is plain HTTP to another machine, so the token would cross the network in the clear. "
                 "Use https://, or on a network that you trust, set PACELINE_PLAIN_HTTP=1."
             )
-        return http.client.HTTPConnection(host, port or 80, timeout=_CONNECT_SECONDS)
+        return http.client.HTTPConnection(host, port or 80, timeout=_CONNECT_TIMEOUT)
 
 
 def find_server(url: str | None, token: str | None, data: Place | None, ca: Place | None = None) -> Server:
@@ -114,7 +114,7 @@ class Transport:
                 return self._attempt(target, body, wait)
             except PacelineError as error:
                 give_up_at = give_up_at or time.monotonic() + self._retry_for
-                if not (is_passing(error) and self._reached) or time.monotonic() >= give_up_at:
+                if not (is_transient(error) and self._reached) or time.monotonic() >= give_up_at:
                     raise
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
@@ -126,7 +126,7 @@ class Transport:
             server = find_server(*self._lookup)
             with closing(server.connect()) as connection, suppress(OSError, http.client.HTTPException):
                 connection.connect()
-                connection.sock.settimeout(_SLOW_ANSWER_SECONDS)
+                connection.sock.settimeout(_ANSWER_TIMEOUT)
                 target = urlsplit(server.url).path + _target(path, query)
                 connection.request("GET", target, headers={"Authorization": f"Bearer {server.token}"})
                 response = connection.getresponse()
@@ -141,18 +141,18 @@ class Transport:
             self._idle.pop()[1].close()
 
     def _attempt(self, target: str, body: bytes | None, wait: float) -> Reply:
-        reply = self._in_turn(target, body, wait)
+        reply = self._within_rate_limit(target, body, wait)
         if reply.status != http.client.OK:
             raise _failure(reply)
         return reply
 
-    def _in_turn(self, target: str, body: bytes | None, wait: float) -> Reply:
+    def _within_rate_limit(self, target: str, body: bytes | None, wait: float) -> Reply:
         """Waits as long as a rate limit asks, unless retries are off."""
-        patience = _RATE_LIMIT_SECONDS if self._retry_for else 0
+        left = _RATE_LIMIT_TIMEOUT if self._retry_for else 0
         while True:
             reply = self._on_idle_connection(target, body, wait) or self._on_new_connection(target, body, wait)
             pause = max(int(reply.retry_after), 1) if reply.retry_after.isdecimal() else 1
-            if reply.status != http.client.TOO_MANY_REQUESTS or (patience := patience - pause) < 0:
+            if reply.status != http.client.TOO_MANY_REQUESTS or (left := left - pause) < 0:
                 return reply
             time.sleep(pause)
 
@@ -183,7 +183,7 @@ class Transport:
             if connection.sock is None:
                 connection.connect()
             self._reached = True
-            connection.sock.settimeout(wait + _SLOW_ANSWER_SECONDS)
+            connection.sock.settimeout(wait + _ANSWER_TIMEOUT)
             connection.request("GET" if body is None else "POST", urlsplit(server.url).path + target, body, headers)
             response = connection.getresponse()
             more, later = response.getheader(NEXT_PAGE_HEADER), response.getheader("Retry-After", "")
@@ -197,9 +197,9 @@ class Transport:
         return reply
 
 
-def is_passing(error: PacelineError) -> bool:
+def is_transient(error: PacelineError) -> bool:
     """Whether the call may work later as it is. A data folder has no URL while its server restarts."""
-    return error.code in _PASSING_CODES if isinstance(error, ApiError) else True
+    return error.code in _TRANSIENT_CODES if isinstance(error, ApiError) else True
 
 
 def _target(path: str, query: Mapping[str, object]) -> str:

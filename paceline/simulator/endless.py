@@ -49,7 +49,7 @@ class Watchdog:
         yield from (spec.time_limit or 0, spec.queue_timeout or 0, spec.ready_timeout)
         yield max((truth.duration or 0) + truth.ready_after for truth in truths)
         if not _recurs(job):
-            yield max([self._since, *job.resting.values()]) - self._since
+            yield max([self._since, *job.backoff_until.values()]) - self._since
 
 
 def _recurs(job: Job) -> bool:

@@ -27,7 +27,7 @@ from paceline.processors.core.preemption.preemptor import BETWEEN_SWEEPS, Preemp
 from paceline.processors.core.services.pinned import Pinned
 from paceline.processors.core.services.rollout import Rollouts
 from paceline.processors.core.training.autoscaler import Autoscaler
-from paceline.processors.core.training.progress import change_queues, progress_reported, record_paces
+from paceline.processors.core.training.progress import change_queues, progress_reported, record_progress
 from paceline.processors.core.warmup import warm_up_rounds
 from paceline.projections.state import Job, State
 from paceline.projections.state.recall import Recall
@@ -68,7 +68,7 @@ class Core:
             expired = sum(expire(round_, job) for job in due)
         if expired:
             self._schedule()
-        record_paces(round_, self.cache.cluster, self._unpaced)
+        record_progress(round_, self.cache.cluster, self._unrecorded)
         tell_reasons(round_, self.cache, self._untold)
         if self.state.cell.settings.paused:  # no phase reads the log, and resuming makes every job count as changed
             round_.changes.skip()
@@ -112,7 +112,7 @@ class Core:
         }
         self._phases_have_work = lambda: rollouts.has_work() or training.has_work()
         self._node_deadlines = NodeDeadlines(round_, cluster)
-        self._unpaced, self._untold = cache.changes.jobs.follow(), cache.changes.jobs.follow()
+        self._unrecorded, self._untold = cache.changes.jobs.follow(), cache.changes.jobs.follow()
         cache.load()
 
     def _take_in(self, inputs: Sequence[i.Input]) -> None:

@@ -64,11 +64,11 @@ def _move_job(job: Job, by: int, shown: Callable[[int, bool], int]) -> None:
     job.submitted = shown(job.submitted, job.started is None and job.spec.queue_timeout is not None)
     job.started = job.started and shown(job.started, False)
     job.waiting_since += by
-    job.resting = {instance: until + by for instance, until in job.resting.items()}
-    job.kept_since = job.kept_since and job.kept_since + by
-    job.no_hold_until = job.no_hold_until and job.no_hold_until + by
-    if job.kept and job.kept.start:
-        job.kept = replace(job.kept, start=job.kept.start + by)
+    job.backoff_until = {instance: until + by for instance, until in job.backoff_until.items()}
+    job.reserved_since = job.reserved_since and job.reserved_since + by
+    job.no_reservation_until = job.no_reservation_until and job.no_reservation_until + by
+    if job.reservation and job.reservation.start:
+        job.reservation = replace(job.reservation, start=job.reservation.start + by)
     if job.last_eviction:
         job.last_eviction = replace(job.last_eviction, since=job.last_eviction.since + by)
     for run in job.runs.values():
@@ -76,6 +76,6 @@ def _move_job(job: Job, by: int, shown: Callable[[int, bool], int]) -> None:
         run.stop = run.stop and replace(run.stop, since=run.stop.since + by)
     if job.rollout:
         job.rollout.unready_since = {instance: since + by for instance, since in job.rollout.unready_since.items()}
-    if pace := job.pace:
-        times = pace.resized, pace.since, pace.reported_at, pace.counted
-        pace.resized, pace.since, pace.reported_at, pace.counted = (time and time + by for time in times)
+    if status := job.training:
+        times = status.resized, status.since, status.reported_at, status.counted
+        status.resized, status.since, status.reported_at, status.counted = (time and time + by for time in times)

@@ -7,9 +7,9 @@ from paceline.projections.state import (
     RUNNING,
     WAITING,
     Job,
-    Pace,
     Rollout,
     State,
+    TrainingStatus,
 )
 from paceline.projections.state.limit_use import OWNERS_KEPT, LimitUse
 from paceline.projections.state.ranges import Ranges
@@ -47,7 +47,7 @@ def _job_accepted(state: State, event: d.JobAccepted) -> None:
     elif spec.type in LONG_RUNNING:
         job.rollout = Rollout()
     elif spec.training:
-        job.pace = Pace(resized=now, measurements=list(event.lessons))
+        job.training = TrainingStatus(resized=now, measurements=list(event.lessons))
     state.cell.next_job = event.job + 1
     state.changes.jobs.add(event.job)
 
@@ -86,7 +86,9 @@ def _job_scaled(state: State, event: d.JobScaled) -> None:
         job.slots.set([run.instance for run in job.runs.values() if run.instance < event.instances], RUNNING)
     else:
         job.slots.resize(event.instances, WAITING)
-        job.resting = {instance: until for instance, until in job.resting.items() if instance < event.instances}
+        job.backoff_until = {
+            instance: until for instance, until in job.backoff_until.items() if instance < event.instances
+        }
         job.failures = {instance: count for instance, count in job.failures.items() if instance < event.instances}
         if job.rollout:
             job.rollout.unready_since = {n: t for n, t in job.rollout.unready_since.items() if n < event.instances}
@@ -125,17 +127,21 @@ def _job_ended(state: State, event: d.JobEnded) -> None:
 @folds
 def _room_kept(state: State, event: d.RoomKept) -> None:
     job = changed(state, event.job)
-    if job.kept is None or job.kept.kind != event.kind or (job.kept.start is None) != (event.start is None):
-        job.kept_since = state.cell.time
-    job.kept = event
+    if (
+        job.reservation is None
+        or job.reservation.kind != event.kind
+        or (job.reservation.start is None) != (event.start is None)
+    ):
+        job.reserved_since = state.cell.time
+    job.reservation = event
 
 
 @folds
 def _room_released(state: State, event: d.RoomReleased) -> None:
     job = changed(state, event.job)
-    job.kept = None
+    job.reservation = None
     if event.rest_until is not None:
-        job.no_hold_until = event.rest_until
+        job.no_reservation_until = event.rest_until
 
 
 def _record_limit_use(state: State, job: Job) -> None:

@@ -30,11 +30,11 @@ def _daemon_pinned(state: State, event: d.DaemonPinned) -> None:
     start_waiting(state, job)
     add_slots(job, max(event.instances) + 1 - len(job.slots), ABSENT)
     for instance, node in zip(event.instances, event.nodes, strict=True):
-        for by_instance in (job.homes, job.resting, job.failures, job.rollout.unready_since):
+        for by_instance in (job.pinned, job.backoff_until, job.failures, job.rollout.unready_since):
             by_instance.pop(instance, None)
         job.slots.set([instance], WAITING if node else ABSENT)
         if node:
-            job.homes[instance] = node
+            job.pinned[instance] = node
     settle_waiting(job)
 
 

@@ -14,8 +14,8 @@ from paceline.projections.evolve.registry import (
 )
 from paceline.projections.state import (
     ABSENT,
+    BACKOFF,
     FAILED,
-    RESTING,
     RUNNING,
     SUCCEEDED,
     WAITING,
@@ -27,7 +27,7 @@ from paceline.projections.state import (
 
 SLOT_OF: dict[d.InstanceState, int] = {
     "waiting": WAITING,
-    "resting": RESTING,
+    "resting": BACKOFF,
     "succeeded": SUCCEEDED,
     "failed": FAILED,
     "absent": ABSENT,
@@ -81,10 +81,10 @@ def _runs_ended(state: State, event: d.RunsEnded) -> None:
     instances = [run.instance for run in ended if run.instance < size]
     job.slots.set(sorted(instances), slot)
     if event.until is not None:
-        job.resting.update(dict.fromkeys(instances, event.until))
+        job.backoff_until.update(dict.fromkeys(instances, event.until))
     if event.reason and event.reason.code == "update":
         start_readiness_clocks(state, job, instances)
-    if event.outcome == "failed" or slot in (FAILED, RESTING):
+    if event.outcome == "failed" or slot in (FAILED, BACKOFF):
         job.failures.update({n: 1 if event.forgiven else job.failures.get(n, 0) + 1 for n in instances})
         job.exit_code, job.failure = event.exit_code, event.reason
     elif event.outcome == "succeeded" and job.failure is None:
@@ -118,4 +118,4 @@ def _instances_requeued(state: State, event: d.InstancesRequeued) -> None:
     start_waiting(state, job)
     job.slots.set(event.instances, WAITING)
     for instance in event.instances:
-        job.resting.pop(instance, None)
+        job.backoff_until.pop(instance, None)

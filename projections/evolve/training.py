@@ -6,8 +6,8 @@ from paceline.projections.evolve.registry import add_slots, changed, folds, sett
 from paceline.projections.state import (
     ABSENT,
     WAITING,
-    Pace,
     State,
+    TrainingStatus,
 )
 
 
@@ -29,38 +29,40 @@ def _size_wanted(state: State, event: d.SizeWanted) -> None:
 
 @folds
 def _paced(state: State, event: d.Paced) -> None:
-    pace = _count_service(state, event.job)
+    status = _count_service(state, event.job)
     if event.resized:
-        pace.resized, pace.resizes = state.cell.time, pace.resizes + 1
-    pace.size, pace.split = event.size, event.split
-    pace.progress, pace.since, pace.rate = event.progress, event.since, event.rate
+        status.resized, status.resizes = state.cell.time, status.resizes + 1
+    status.size, status.split = event.size, event.split
+    status.progress, status.since, status.rate = event.progress, event.since, event.rate
 
 
 @folds
 def _progress_measured(state: State, event: d.ProgressMeasured) -> None:
-    pace, new = changed(state, event.job).pace, event.measurement
-    assert pace
-    pace.reported, pace.reported_at = event.progress, state.cell.time
+    status, new = changed(state, event.job).training, event.measurement
+    assert status
+    status.reported, status.reported_at = event.progress, state.cell.time
     if new:
-        pace.measurements = [old for old in pace.measurements if (old.size, old.split) != (new.size, new.split)] + [new]
+        status.measurements = [old for old in status.measurements if (old.size, old.split) != (new.size, new.split)] + [
+            new
+        ]
 
 
 @folds
 def _queue_changed(state: State, event: d.QueueChanged) -> None:
-    pace = _count_service(state, event.job)
-    pace.low_queue = event.low
+    status = _count_service(state, event.job)
+    status.low_queue = event.low
     if not event.low:
-        pace.gpu_time = pace.ran = pace.waited = 0
+        status.gpu_time = status.ran = status.waited = 0
 
 
-def _count_service(state: State, number: int) -> Pace:
+def _count_service(state: State, number: int) -> TrainingStatus:
     job = changed(state, number)
-    pace, now = job.pace, state.cell.time
-    assert pace
-    if pace.size:
-        pace.ran += now - pace.counted
-        pace.gpu_time += (now - pace.counted) * pace.size * job.spec.groups[0].resources.get("gpu", 0) / DEVICE
-    elif pace.ran:
-        pace.waited += now - pace.counted
-    pace.counted = now
-    return pace
+    status, now = job.training, state.cell.time
+    assert status
+    if status.size:
+        status.ran += now - status.counted
+        status.gpu_time += (now - status.counted) * status.size * job.spec.groups[0].resources.get("gpu", 0) / DEVICE
+    elif status.ran:
+        status.waited += now - status.counted
+    status.counted = now
+    return status

@@ -10,9 +10,10 @@ from typing import Literal
 from msgspec import Struct
 
 from paceline.events.specs import DEVICE, GPU_MODEL_LABEL, NODE_LABEL, RACK_LABEL, Resources, device_numbers
-from paceline.projections.queries.views import NodeCondition, node_condition
+from paceline.events.wire.views import NodeCondition
 from paceline.projections.state import Node, State
-from paceline.projections.timeline.series import RESOURCES
+from paceline.projections.store.series import RESOURCES
+from paceline.projections.views.entities import node_condition
 
 MOST_TILES = 2000
 MOST_GROUPS = 24
@@ -70,8 +71,8 @@ class NodeMap(Struct, kw_only=True):
     groups: list[TileGroup]
 
 
-class Atlas:
-    """Every node's plot, worked out once for all the maps of one state."""
+class MapBuilder:
+    """A summary of every node, worked out once for all the maps of one state."""
 
     def __init__(self, state: State) -> None:
         self.plots = sorted((_plot(state, node) for node in state.nodes.values()), key=attrgetter("name"))

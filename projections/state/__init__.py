@@ -24,7 +24,7 @@ from paceline.projections.state.ranges import Ranges
 from paceline.projections.state.recent_use import RecentUse
 
 # The states of an instance, as `Job.slots` holds them.
-WAITING, RESTING, RUNNING, SUCCEEDED, FAILED, ABSENT = range(6)
+WAITING, BACKOFF, RUNNING, SUCCEEDED, FAILED, ABSENT = range(6)
 
 
 class Stop(Struct, frozen=True, array_like=True):
@@ -71,8 +71,8 @@ class Rollout(Struct, kw_only=True):
         return self.proven[-1] if self.proven else None
 
 
-class Pace(Struct, kw_only=True):
-    """A training job's course. The counters are Tiresias's, as of `counted`, since they were last reset."""
+class TrainingStatus(Struct, kw_only=True):
+    """A training job's size and progress. The counters are Tiresias's, as of `counted`, since they were last reset."""
 
     size: int = 0
     split: bool = False
@@ -94,7 +94,18 @@ class Pace(Struct, kw_only=True):
         return self.progress + self.rate * max(0, time - self.since) / SECOND
 
 
-class Job(Struct, kw_only=True):
+# A job's fields have these names in the stores.
+STORED_NAMES = {
+    "backoff_until": "resting",
+    "reservation": "kept",
+    "reserved_since": "kept_since",
+    "no_reservation_until": "no_hold_until",
+    "pinned": "homes",
+    "training": "pace",
+}
+
+
+class Job(Struct, kw_only=True, rename=STORED_NAMES):
     id: int
     version: int = 1
     newest_version: int = 1
@@ -110,21 +121,21 @@ class Job(Struct, kw_only=True):
     slots: Ranges
     attempts: Ranges  # by instance; it never shrinks, so an attempt number is never used twice
     failures: dict[int, int] = {}
-    resting: dict[int, int] = {}  # instance to the end of its backoff
+    backoff_until: dict[int, int] = {}  # by instance
     runs: dict[int, Run] = {}
     waiting_since: int
     why_waiting: Reason | None = None
-    kept: RoomKept | None = None
-    kept_since: int = 0
-    no_hold_until: int = 0
+    reservation: RoomKept | None = None  # for backfill, or a nomination
+    reserved_since: int = 0
+    no_reservation_until: int = 0
     exit_code: int | None = None  # of its latest failed run, else 0 once a run succeeded
     failure: Reason | None = None
     last_eviction: Stop | None = None
     ending: JobEnding | None = None
     end: JobEnded | None = None
     rollout: Rollout | None = None
-    homes: dict[int, str] = {}  # of a daemon's instances
-    pace: Pace | None = None
+    pinned: dict[int, str] = {}  # the node of each of a daemon's instances
+    training: TrainingStatus | None = None
     parent: int | None = None
     last_tick: int = 0
 
@@ -143,7 +154,9 @@ class Job(Struct, kw_only=True):
     @property
     def instances(self) -> int:
         return (
-            len(self.slots) - self.slots.count(ABSENT) if self.homes or self.pace or self.rollout else len(self.slots)
+            len(self.slots) - self.slots.count(ABSENT)
+            if self.pinned or self.training or self.rollout
+            else len(self.slots)
         )
 
     @property
@@ -155,7 +168,7 @@ class Job(Struct, kw_only=True):
     @property
     def nomination(self) -> RoomKept | None:
         """The nodes on which runs are stopping to make way for it, if any."""
-        return self.kept if self.kept and self.kept.kind == "promise" else None
+        return self.reservation if self.reservation and self.reservation.kind == "promise" else None
 
     def confined_as(self, spec: JobSpec) -> str:
         """The principal whose rights a version's tasks have. Empty for an admin, whose tasks have the agent's."""

@@ -58,7 +58,7 @@ class Recall(Struct):
             self.answers[answer.principal, answer.request] = FirstAnswer(seq, time, answer)
 
     def note_end(self, job: Job) -> None:
-        lessons = job.pace.measurements if job.pace else []
+        lessons = job.training.measurements if job.training else []
         end = EndedJob(job.uid, job.state, job.spec.pool, job.principal, job.owner, lessons)
         others = [
             each

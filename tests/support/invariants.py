@@ -73,7 +73,7 @@ def check_nothing_left_to_start(state):
     fresh = Core(copy_of(state))
     decisions = fresh.decide(state.cell.seq + 1, state.cell.time, [Input(Wake())], Recall())
     if not any(isinstance(each, d.RoomKept | d.RoomReleased | d.RunsStopping) for each in decisions):
-        batch = [each for each in decisions if isinstance(each, d.RunsPlaced) and not state.jobs[each.job].pace]
+        batch = [each for each in decisions if isinstance(each, d.RunsPlaced) and not state.jobs[each.job].training]
         assert not batch, f"at {state.cell.time}, {batch} could have started"
 
 

@@ -22,7 +22,7 @@ from tests.support.missing import fail_in_ci_else_skip
 
 SITE = Path("/usr/local/src")
 UNPRIVILEGED = 54321
-_KERNEL_CACHE = Path(__file__).parents[2] / "processors/core/__pycache__"
+_CORE = Path(__file__).parents[2] / "processors/core"
 
 
 class SharedNode(NamedTuple):
@@ -68,8 +68,7 @@ def shared_node(uid: int, data_name: str, *flags: str, data_in_tmp: bool = False
         (site / "home/shims").mkdir()
         (site / "home/shims/python3").touch(0o755)
         (site / "login").touch(0o600)
-        _KERNEL_CACHE.mkdir(exist_ok=True)
-        shutil.copytree(_KERNEL_CACHE, site / "kernels")  # Numba reads only a cache that it may write
+        shutil.copytree(_CORE, site / "kernels")  # Numba reads only a cache that it may write
         site.chmod(0o755)
         subprocess.run(["chown", "-R", f"{uid}:{uid}", site], check=True)
         data = (site if data_in_tmp else SITE) / data_name
@@ -93,7 +92,7 @@ def _set_up(site: Path, uid: int) -> str:
     """Shell that ends with the words that switch to the user. Python may be in a home that only root can enter."""
     steps = [["mount", "-n", "--bind", site, SITE], ["mount", "-n", "-t", "tmpfs", "-o", "mode=1777", "none", "/run"]]
     if uid:
-        steps.append(["mount", "-n", "--bind", site / "kernels", _KERNEL_CACHE])
+        steps.append(["mount", "-n", "--bind", site / "kernels", _CORE])
         needed = {Path(path).resolve() for path in (sys.base_prefix, sys.prefix, Path(__file__).parents[2])}
         closed = {path: top for path in sorted(needed) for top in path.parents if not top.stat().st_mode & 1}
         for number, path in enumerate(closed):

@@ -79,7 +79,7 @@ def accept(
             request=request,
             after=list(dict.fromkeys(each.id for each in (*earlier, *replaces) if isinstance(each, Job))),
             parent=parent,
-            lessons=_lessons(round_, spec, principal) if spec.training else [],
+            lessons=_speed_samples(round_, spec, principal) if spec.training else [],
         )
     )
     job = state.jobs[number]
@@ -89,7 +89,7 @@ def accept(
     return job
 
 
-def _lessons(round_: Round, spec: JobSpec, principal: str) -> list[d.Measurement]:
+def _speed_samples(round_: Round, spec: JobSpec, principal: str) -> list[d.Measurement]:
     ended = round_.recall.ended_as(Reference("", spec.name, ""))
     return next((each.lessons for each in reversed(ended) if each.principal == principal), [])
 
@@ -194,7 +194,7 @@ def _update(round_: Round, job: Job, spec: JobSpec) -> Grant:
     release_reservation(round_, job)
     if spec != old:
         round_.emit(d.JobUpdated(job=job.id, version=job.newest_version + 1, spec=spec))
-    if job.pace:
+    if job.training:
         stop_runs(round_, job, outdated_runs(job), "stopped", Reason("update", f"version {job.version} replaces it"))
     if resized:
         _resize(round_, job, spec.instances)

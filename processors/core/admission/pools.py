@@ -71,7 +71,7 @@ def _charge_waiting_jobs(round_: Round, pool: str) -> None:
         spec = job.spec
         if spec.type == "batch" and pool in lineage(spec.pool) and not (spec.schedule or job.ending):
             groups = with_defaults(round_.state, spec).groups
-            if groups != spec.groups and (WAITING in job.slots or job.resting):
+            if groups != spec.groups and (WAITING in job.slots or job.backoff_until):
                 release_reservation(round_, job)
                 round_.emit(d.JobUpdated(job=job.id, version=job.newest_version + 1, spec=replace(spec, groups=groups)))
 

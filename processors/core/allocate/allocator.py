@@ -86,7 +86,7 @@ class Allocator:
     def _serve(self, job_class: SchedulingClass, rivals: bool) -> None:
         last, now = self.queue.last_try(job_class), self.round.now
         first, shortest = job_class.first, job_class.shortest
-        if first.job.pace:  # only its pool's policy starts it; it is queued for backfill and preemption
+        if first.job.training:  # only its pool's policy starts it; it is queued for backfill and preemption
             most, why_not = headroom.startable(self.usage, first)
             if not (most and self.usage.top_jobs and self._let_training_past(job_class, first, most)):
                 last["status"], last["fitting"] = NO_RESOURCES if most else why_not, MANY
@@ -140,7 +140,7 @@ class Allocator:
         """A policy does not see reserved resources, so a training job that may take them is started here."""
         round_, job, pool = self.round, ask.job, job_class.pool
         top_job, view = self.usage.top_jobs.get(pool), NodeView(NOW, ask.ends(round_.now))
-        as_policy_sees = view._replace(ignored=pool if top_job and top_job.pace else NOBODY)
+        as_policy_sees = view._replace(ignored=pool if top_job and top_job.training else NOBODY)
         if job.id in self._let_past or self._find(ask, most, as_policy_sees, False):
             return False
         outranks = top_job is not None and self.queue.is_ahead(job_class)

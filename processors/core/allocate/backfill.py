@@ -100,20 +100,20 @@ class Backfill:
         others = self.cluster.nodes["backfill_pool"]
         only = ((others == NOBODY) | (others == pool)) * MANY
         search = Search(job, ask.least, ask.whole, NodeView(ignored=pool), only={-1: only})
-        fits_now = (earliest != NOW or job.pace is not None) and self._fits(search, NOW)
+        fits_now = (earliest != NOW or job.training is not None) and self._fits(search, NOW)
         if fits_now and earliest == NOW:  # a training job that its pool's policy chose not to start
             return None
         start = earliest if fits_now else self._fit_time(search, earliest)
         if start < SOME_DAY:
             self._keep(pool, ask, [] if fits_now else self._choose(search, start, KEEP_LEAST), max(start, now))
             return NEVER
-        if job.kept and job.kept.start is None and now >= job.kept_since + LAPSE_AFTER:
-            memory.cool_downs |= dict.fromkeys(self.cluster.indexes(job.kept.nodes).tolist(), now + COOL_DOWN)
+        if job.reservation and job.reservation.start is None and now >= job.reserved_since + LAPSE_AFTER:
+            memory.cool_downs |= dict.fromkeys(self.cluster.indexes(job.reservation.nodes).tolist(), now + COOL_DOWN)
             self.round.emit(d.RoomReleased(job=job.id, rest_until=now + COOL_DOWN))
         memory.cool_downs = {node: until for node, until in memory.cool_downs.items() if until > now}
         only[list(memory.cool_downs)] = 0
-        if job.no_hold_until > now or not (fits_now or self._fits(search, SOME_DAY)):
-            times = [time for time in (job.no_hold_until, *memory.cool_downs.values()) if time > now]
+        if job.no_reservation_until > now or not (fits_now or self._fits(search, SOME_DAY)):
+            times = [time for time in (job.no_reservation_until, *memory.cool_downs.values()) if time > now]
             self._retry_at[pool] = min([self._retry_at.get(pool, NEVER), *times])
             return None
         eligible_at = job.waiting_since + self.round.state.cell.settings.hold_after
@@ -121,7 +121,7 @@ class Backfill:
             self._release(pool)
             return eligible_at
         self._keep(pool, ask, [] if fits_now else self._choose(search, SOME_DAY, NEAREST), None)
-        return job.kept_since + LAPSE_AFTER
+        return job.reserved_since + LAPSE_AFTER
 
     def _quota_time(self, ask: Ask) -> int:
         """When the job will be within its pool's headroom: NOW, a time, SOME_DAY or NEVER."""
@@ -168,7 +168,7 @@ class Backfill:
 
 
 def _unchanged(job: Job, nodes: list[str], start: int | None, now: int) -> bool:
-    kept = job.kept
+    kept = job.reservation
     if kept is None or kept.nodes != nodes:
         return False
     return kept.start == start or (kept.start is not None and start == now and kept.start <= now)

@@ -51,7 +51,7 @@ def _is_simple(cache: Cache, job: Job) -> bool:
         spec.type == "batch"
         and len(spec.groups) == 1
         and job.started is None
-        and not (job.after or job.kept or job.ending or job.end)
+        and not (job.after or job.reservation or job.ending or job.end)
         and not (spec.schedule or spec.revocable or spec.parallelism)
         and cache.fit.is_plain(job)
         and cache.cluster.columns.cover(spec.groups[0].resources)

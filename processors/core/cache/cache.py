@@ -64,7 +64,7 @@ class Cache:
             if stopping := [run for run in job.runs.values() if run.stop]:
                 row.mark_stopping(stopping, cluster)
             self.slack.count(job, job.runs.values(), 1)
-            if job.kept:
+            if job.reservation:
                 self._reserve(row)
 
     def apply(self, decision: d.Decision) -> None:
@@ -132,7 +132,7 @@ class Cache:
     def _before(self, row: JobRow, decision: d.Decision) -> None:
         """Take out what the decision is about to remove from the state."""
         job, cluster, changes = row.job, self.cluster, self.changes
-        if job.pace and _upsets_training(decision, job):
+        if job.training and _upsets_training(decision, job):
             changes.training.record(job.spec.pool)
         match decision:
             case d.RunsEnded():
@@ -149,7 +149,7 @@ class Cache:
                 changes.freed.record(Freed([cluster.index[run.node] for run in runs]))
                 row.mark_stopping(runs, cluster)
             case d.RoomKept() | d.RoomReleased() if row.reserved:
-                changes.freed.record(Freed(row.reserved.nodes.tolist(), idle=not job.pace))
+                changes.freed.record(Freed(row.reserved.nodes.tolist(), idle=not job.training))
                 row.release(cluster, self.usage)
                 del self.index.reserving[job.id]
             case d.JobUpdated() | d.JobEnded() | d.JobReleased():
@@ -217,7 +217,7 @@ class Cache:
     def _index_job(self, job: Job) -> None:
         self.index.add(job)
         self._watch(job, True)
-        if job.pace:
+        if job.training:
             self.changes.training.record(job.spec.pool)
 
     def _reserve(self, row: JobRow) -> None:
@@ -310,7 +310,7 @@ class Cache:
 def _resource_names(state: State) -> set[str]:
     names = {name for node in state.nodes.values() for name in node.spec.resources}
     for job in state.jobs.values():
-        if job.runs or job.kept:
+        if job.runs or job.reservation:
             names.update(name for spec in job.specs.values() for group in spec.groups for name in group.resources)
     return names
 

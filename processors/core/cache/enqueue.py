@@ -30,7 +30,7 @@ class Enqueuer:
         job_row.entries, job_row.feasibility_keys = [], []
         parts = [] if job.spec.revocable else waiting_parts(self._state, job, self._cluster.columns)
         waiting = np.zeros(len(self._cluster.columns))
-        if not (parts or old or job.pace):
+        if not (parts or old or job.training):
             return waiting
         nominated = Counter(job.nomination.groups) if job.nomination else {}
         asks = [Ask(job, tuple(parts), True)] if parts and starts_whole(job) else [Ask(job, (p,), False) for p in parts]
@@ -45,7 +45,7 @@ class Enqueuer:
                 self._add(job_row, ask, want, old.pop(ask.parts[0].group, None))
         for entry in old.values():
             self._queue.remove(entry)
-        return self._training_want(job_row) if job.pace else waiting
+        return self._training_want(job_row) if job.training else waiting
 
     def dequeue(self, job_row: JobRow) -> None:
         for entry in job_row.entries:

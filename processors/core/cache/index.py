@@ -52,7 +52,7 @@ class JobIndex:
             _keep_under(self.dependents, earlier, job, live)
         if job.parent is not None:
             _keep_under(self.copies, job.parent, job, live)
-        if job.pace:
+        if job.training:
             _keep_under(self.training, job.spec.pool, job, live)
 
     def _enqueue_revocable(self, job: Job, waiting: bool) -> None:

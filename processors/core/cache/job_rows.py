@@ -84,7 +84,7 @@ class JobRow:
 
     def reserve(self, cluster: Cluster, usage: PoolUsage) -> None:
         """Put the job's backfill reservation or nomination into the arrays."""
-        job, event = self.job, self.job.kept
+        job, event = self.job, self.job.reservation
         if event is None:
             return
         by_group = np.array([cluster.columns.vector(group.resources) for group in job.spec.groups])
@@ -113,8 +113,8 @@ class JobRow:
         job, old = self.job, self.returning
         stopping = [run.instance for run in job.runs.values() if run.stop and run.stop.outcome != "preempted"]
         self.returning = [
-            (cluster.index[pinned[instance]], job.spec.group_index(instance), instance in job.resting)
-            for instance in (() if job.ending or job.end else (*job.resting, *stopping))
+            (cluster.index[pinned[instance]], job.spec.group_index(instance), instance in job.backoff_until)
+            for instance in (() if job.ending or job.end else (*job.backoff_until, *stopping))
             if pinned.get(instance) in cluster.index
         ]
         if self._returning_arrays:

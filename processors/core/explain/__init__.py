@@ -10,10 +10,10 @@ from paceline.processors.core.explain.job import explain_ended, explain_live
 from paceline.processors.core.explain.pools import pools_of
 from paceline.projections.state import State
 
-__all__ = ["explain_ended", "explain_live", "pools_of", "snapshot", "unmet_demand"]
+__all__ = ["cache_of", "explain_ended", "explain_live", "pools_of", "unmet_demand"]
 
 
-def snapshot(state: State) -> Cache:
+def cache_of(state: State) -> Cache:
     """A cache to ask questions of. Nothing here changes the state."""
     cache = Cache(state, Memory())
     cache.load()

@@ -8,6 +8,7 @@ import numpy as np
 
 from paceline.events.specs import DEVICE, NodeSpec
 from paceline.events.units import json_resources
+from paceline.events.wire.views import Autoscaling, Demand, NodeDemand
 from paceline.processors.core.base.arrays import MANY, NOBODY
 from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cache.cache import Cache
@@ -15,7 +16,6 @@ from paceline.processors.core.jobs.asks import Ask, Part, starts_whole, total, w
 from paceline.processors.core.jobs.elastic_range import members, size_range
 from paceline.processors.core.quota import headroom
 from paceline.processors.core.quota.share_kernels import NOMINATED
-from paceline.projections.queries.views import Autoscaling, Demand, NodeDemand
 from paceline.projections.state import Job
 
 JOBS_NAMED = 5
@@ -75,9 +75,9 @@ def _asks(cache: Cache, job: Job) -> Iterator[tuple[Ask, bool]]:
     parts = waiting_parts(cache.state, job, cache.cluster.columns)
     if parts and starts_whole(job):
         yield Ask(job, tuple(parts), True), False
-    elif not job.pace:
+    elif not job.training:
         yield from ((Ask(job, (part,), False), False) for part in parts)
-    if job.pace:
+    if job.training:
         least, most = size_range(cache.state, job)
         if (more := most - max(least, len(members(job)))) > 0:
             yield Ask(job, (Part(0, cache.cluster.columns.held_by(job.spec, 0), more),), False), True

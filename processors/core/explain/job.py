@@ -9,6 +9,8 @@ import numpy as np
 from paceline.events.decisions import Reason
 from paceline.events.redaction import public_reason
 from paceline.events.units import json_resources, show_duration, show_resources
+from paceline.events.wire.views import Explanation, JobView, RunView
+from paceline.events.wording import show_instances, show_nodes
 from paceline.processors.core.base.arrays import ACTIVE, NO_RESOURCES
 from paceline.processors.core.cache.cache import Cache
 from paceline.processors.core.explain.nodes import FilterCounts, count_filtered
@@ -18,9 +20,7 @@ from paceline.processors.core.jobs.asks import Ask, total, waiting_parts
 from paceline.processors.core.lifecycle.jobs import unconfirmed_stop
 from paceline.processors.core.preemption.attempt import Attempt
 from paceline.processors.core.quota import headroom
-from paceline.projections.queries.views import Explanation, JobView, RunView
 from paceline.projections.state import WAITING, Job
-from paceline.projections.store.history import show_instances, show_nodes
 
 REMEDIES = {
     "pool_limit": "It starts when work in that pool ends, or the limit is raised.",
@@ -43,17 +43,17 @@ def explain_live(cache: Cache, job: Job, whole: bool = True) -> Explanation:
     if job.ending:
         lines.append(f"It will end as {job.ending.state} once its runs have stopped: {show(job.ending.reason)}.")
         lines += filter(None, [unconfirmed_stop(job)])
-    elif WAITING in job.slots and not (job.pace and job.runs):
+    elif WAITING in job.slots and not (job.training and job.runs):
         code, waiting = _waiting_lines(cache, job, facts)
         lines = waiting + lines
     lines += describe_progress(cache, job)
     if (eviction := job.last_eviction) and not any(run.stop == eviction for run in job.runs.values()):
         lines.append(f"{show_duration(cache.state.cell.time - eviction.since)} ago it was {eviction.reason.text}.")
-    if job.resting and not job.ending:
-        code, rest = code or "backoff", max(0, min(job.resting.values()) - cache.state.cell.time)
+    if job.backoff_until and not job.ending:
+        code, rest = code or "backoff", max(0, min(job.backoff_until.values()) - cache.state.cell.time)
         cause = f": {show(job.failure)}" if job.failure else ""
         lines.append(
-            f"{show_instances(sorted(job.resting))} of {job.name} failed{cause}. Next try in {show_duration(rest)}."
+            f"{show_instances(sorted(job.backoff_until))} of {job.name} failed{cause}. Next try in {show_duration(rest)}."
         )
     return Explanation(job=job.name, uid=job.uid, state=job.state, code=code, lines=lines, facts=facts)
 
@@ -102,9 +102,9 @@ def _waiting_lines(cache: Cache, job: Job, facts: dict[str, Any]) -> tuple[str, 
     facts |= {"nodes": len(cache.cluster), "obstacles": counts.rejected, "fitting": len(counts.fitting)}
     if job.nomination or not job_row.entries:
         code = why_waiting(cache, job_row).code
-        remedy = "It starts when a node that suits it joins; until then it holds nobody up."
+        remedy = "It starts when a node that suits it joins; until then it delays no other job."
         return code, lines + (
-            list(_reservation_lines(cache, job)) if job.kept else [_nodes_line(cache, counts, ask), remedy]
+            list(_reservation_lines(cache, job)) if job.reservation else [_nodes_line(cache, counts, ask), remedy]
         )
     status = headroom.startable(cache.usage, ask)[1]
     reason = blocked_by(cache, ask, NO_RESOURCES if status == ACTIVE else status)
@@ -132,7 +132,7 @@ def _nodes_line(cache: Cache, counts: FilterCounts, ask: Ask) -> str:
         verb, _, rest = clause.partition(" ")
         clauses.append(f"{count} {SINGULAR.get(verb, f'{verb}s') if count == 1 else verb} {rest}")
     if counts.fitting:
-        enough = f", with room for {counts.instances} of its {ask.parts[0].size}" if ask.whole else ""
+        enough = f", enough for {counts.instances} of its {ask.parts[0].size}" if ask.whole else ""
         clauses.append(
             f"{len(counts.fitting)} fit{'s' * (len(counts.fitting) == 1)} ({show_nodes(counts.fitting)}){enough}"
         )
@@ -140,30 +140,30 @@ def _nodes_line(cache: Cache, counts: FilterCounts, ask: Ask) -> str:
 
 
 def _reservation_lines(cache: Cache, job: Job) -> Iterator[str]:
-    kept, top_job = job.kept, cache.usage.top_jobs.get(cache.usage.index[job.spec.pool])
-    place = show_nodes(kept.nodes) if kept and kept.nodes else "room under its pool's limit"
+    kept, top_job = job.reservation, cache.usage.top_jobs.get(cache.usage.index[job.spec.pool])
+    place = show_nodes(kept.nodes) if kept and kept.nodes else "part of its pool's limit"
     if kept and kept.kind == "promise":
-        yield f"Room is promised to it on {place}. It starts once the runs in its way have stopped."
+        yield f"It is nominated for {place}, and starts once the runs in its way have stopped."
     elif kept and kept.start is not None:
         runs = cache.cluster.runs
         last = runs["id"][runs["ends"] == kept.start]
         cause = (
             f", when {cache.state.jobs[cache.state.runs[last[0]].job].name} reaches its time limit" if len(last) else ""
         )
-        yield f"It holds {place}, expected free in {show_duration(max(0, kept.start - cache.state.cell.time))}{cause}."
+        yield f"It has reserved {place}, expected free in {show_duration(max(0, kept.start - cache.state.cell.time))}{cause}."
     elif kept:
-        yield f"It holds {place}, until a time unknown. With a `time_limit` on the work there, others could backfill."
-    elif job.no_hold_until > cache.state.cell.time:
-        rest = show_duration(job.no_hold_until - cache.state.cell.time)
-        yield f"Its hold lapsed, and rests for {rest}: the work in its way did not end. Give that a `time_limit`."
+        yield f"It has reserved {place} until the work there ends. If that had a `time_limit`, others could backfill."
+    elif job.no_reservation_until > cache.state.cell.time:
+        rest = show_duration(job.no_reservation_until - cache.state.cell.time)
+        yield f"Its reservation lapsed, as the work in its way has no `time_limit`. It may reserve again in {rest}."
     elif top_job:
-        start = top_job.kept and top_job.kept.start
+        start = top_job.reservation and top_job.reservation.start
         window = (
             f" A `time_limit` under {show_duration(start - cache.state.cell.time)} may let it backfill."
             if start and start > cache.state.cell.time
             else ""
         )
-        yield f"{top_job.name} is ahead of it and has the pool's hold.{window}"
+        yield f"{top_job.name} is ahead of it and has the pool's backfill reservation.{window}"
 
 
 def _preemption_lines(cache: Cache, ask: Ask) -> Iterator[str]:
@@ -177,6 +177,6 @@ def _preemption_lines(cache: Cache, ask: Ask) -> Iterator[str]:
         victims = show_nodes([victim.job.name for victim, _ in attempt.evictions])
         due = max(0, ask.job.waiting_since + settings.preempt_after - cache.state.cell.time)
         when = f"in {show_duration(due)}" if settings.preemption else "but preemption is paused"
-        yield f"It has a claim by {attempt.evictions[0][1].code} that evicts {victims}, {when}."
+        yield f"It may preempt {victims} by {attempt.evictions[0][1].code}, {when}."
     elif np.any(cache.cluster.runs["evictable"]):
-        yield "It can evict nobody. A higher `priority`, or a reservation for its pool, could give it a claim."
+        yield "It may preempt no job. A higher `priority`, or a reservation for its pool, could change that."

@@ -21,7 +21,7 @@ class FilterCounts(NamedTuple):
 def count_filtered(cache: Cache, job: Job, group: int) -> FilterCounts:
     cluster, fit, resources = cache.cluster, cache.fit, job.spec.groups[group].resources
     view = NodeView(
-        NOW, latest_end(job, cache.state.cell.time), cache.usage.index[job.spec.pool] if job.kept else NOBODY
+        NOW, latest_end(job, cache.state.cell.time), cache.usage.index[job.spec.pool] if job.reservation else NOBODY
     )
     request = Request(cluster, job, resources, fit.bounds(job, job.spec.gang, view), view)
     left, counts = np.ones(len(cluster), bool), Counter[str]()

@@ -6,11 +6,11 @@ import numpy as np
 
 from paceline.events.specs import ROOT_POOL, lineage
 from paceline.events.units import json_resources
+from paceline.events.wire.views import Amounts, PoolView, seconds
 from paceline.processors.core.base.arrays import ROUNDING, Floats
 from paceline.processors.core.cache.cache import Cache
 from paceline.processors.core.jobs.asks import total
 from paceline.processors.core.quota.share_kernels import USED
-from paceline.projections.queries.views import Amounts, PoolView, seconds
 
 
 def pools_of(cache: Cache) -> list[PoolView]:

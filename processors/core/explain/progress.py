@@ -8,7 +8,7 @@ from paceline.processors.core.base.arrays import NEVER
 from paceline.processors.core.cache.cache import Cache
 from paceline.processors.core.jobs.disruption import disruption_budget, outdated_runs, rollback_time
 from paceline.processors.core.jobs.elastic_range import members, size_range
-from paceline.projections.state import Job, Pace, Rollout
+from paceline.projections.state import Job, Rollout, TrainingStatus
 
 
 def describe_progress(cache: Cache, job: Job) -> Iterator[str]:
@@ -18,8 +18,8 @@ def describe_progress(cache: Cache, job: Job) -> Iterator[str]:
         yield f"Live copies: {', '.join(live) or 'none'}."
     if job.rollout and not job.ending:
         yield from _describe_rollout(cache, job, job.rollout)
-    if job.pace and not job.ending:
-        yield from _describe_training(cache, job, job.pace)
+    if job.training and not job.ending:
+        yield from _describe_training(cache, job, job.training)
 
 
 def _describe_rollout(cache: Cache, job: Job, rollout: Rollout) -> Iterator[str]:
@@ -30,7 +30,7 @@ def _describe_rollout(cache: Cache, job: Job, rollout: Rollout) -> Iterator[str]
         why = (
             "it is paused"
             if rollout.paused
-            else f"it waits, with {job.spec.max_unavailable} allowed down"
+            else f"it waits for instances to be ready, as `max_unavailable` is {job.spec.max_unavailable}"
             if spent
             else "it goes on"
         )
@@ -40,13 +40,13 @@ def _describe_rollout(cache: Cache, job: Job, rollout: Rollout) -> Iterator[str]
         yield f"It rolls back to version {rollout.good} in {left} unless its new instances get ready."
 
 
-def _describe_training(cache: Cache, job: Job, pace: Pace) -> Iterator[str]:
+def _describe_training(cache: Cache, job: Job, status: TrainingStatus) -> Iterator[str]:
     (least, most), policy = size_range(cache.state, job), cache.state.pools[job.spec.pool].spec.policy
     if most:
         yield f"The {policy} policy of {job.spec.pool} gives it {len(members(job))} of {least} to {most} instances."
-    if pace.rate and (pace.reported or (job.spec.training and job.spec.training.work)):
-        done = min(1.0, pace.progress_at(cache.state.cell.time))
-        left = show_duration(round((1 - done) / pace.rate) * SECOND)
+    if status.rate and (status.reported or (job.spec.training and job.spec.training.work)):
+        done = min(1.0, status.progress_at(cache.state.cell.time))
+        left = show_duration(round((1 - done) / status.rate) * SECOND)
         yield f"It is {done:.0%} done, and at this size needs {left} more."
-    if pace.split:
-        yield "It is split over more nodes than it needs, and is gathered when there is room and the move pays."
+    if status.split:
+        yield "It is split over more nodes than it needs, and moves to fewer when they are free and it would finish sooner for that."

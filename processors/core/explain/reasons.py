@@ -29,9 +29,9 @@ def tell_reasons(round_: Round, cache: Cache, changed: Cursor[Job]) -> None:
     reasons: dict[tuple[str, str], Reason] = {}
     by_class: dict[int, Reason] = {}
     for job in jobs.values():
-        if WAITING in job.slots and not (job.end or job.ending or (job.pace and job.runs)):
+        if WAITING in job.slots and not (job.end or job.ending or (job.training and job.runs)):
             job_row = cache.job_rows[job.id]
-            job_class = job_row.entries[0].job_class.index if job_row.entries and not job.kept else -job.id
+            job_class = job_row.entries[0].job_class.index if job_row.entries and not job.reservation else -job.id
             reason = by_class[job_class] = by_class.get(job_class) or why_waiting(cache, job_row)
             if reason != job.why_waiting:
                 told[reason.code, reason.text].append(job.id)
@@ -57,7 +57,7 @@ def why_waiting(cache: Cache, job_row: JobRow) -> Reason:
     if cache.state.cell.settings.paused:
         return Reason("paused", "the cell is paused, and starts nothing until an admin runs `paceline resume`")
     if job.nomination:
-        return Reason("room_promised", "its room is being freed: runs in its way are stopping")
+        return Reason("room_promised", "it starts once the runs in its way have stopped")
     if job_row.entries:
         entry = job_row.entries[0]
         return blocked_by(cache, entry.ask, cache.queue.last_try(entry.job_class)["status"])
@@ -72,7 +72,7 @@ def why_waiting(cache: Cache, job_row: JobRow) -> Reason:
     if job_row.feasibility_keys:
         return Reason("no_fit", f"no node that it may use could fit {show_ask(job)}, even if empty")
     if spec.gang:
-        return Reason("backoff", "a member failed, and the gang rests before it starts again")
+        return Reason("backoff", "a member failed, and the gang is in backoff before it starts again")
     return Reason("parallelism", f"it may run {spec.parallelism} at once", {"parallelism": spec.parallelism or 0})
 
 
@@ -101,7 +101,11 @@ def blocked_by(cache: Cache, ask: Ask, status: int) -> Reason:
     for pool in usage.limiting_pools(job.spec.pool):
         most = pool.max_running_jobs
         if status == TOO_MANY_JOBS and most is not None and usage.running_jobs[pool.name] >= most:
-            return Reason("max_running_jobs", f"{pool.name} already runs its most of {most} jobs", {"limit": most})
+            return Reason(
+                "max_running_jobs",
+                f"{pool.name} has reached its limit of {most} running job{'s' * (most != 1)}",
+                {"limit": most},
+            )
         over = np.flatnonzero((amounts > 0) & (amounts > usage.owner_headroom(pool, job.owner)))
         if status == OWNER_AT_LIMIT and len(over):
             resource = names[over[0]]
@@ -119,9 +123,9 @@ def blocked_by(cache: Cache, ask: Ask, status: int) -> Reason:
         whose = "other pools, and it is not preemptible" if bound.non_preemptible else "pools that do not lend it"
         return Reason("reserved", f"the free {names[bound.column]} is reserved for {whose}")
     if status == BEHIND_TOP_JOB:
-        return Reason("held", f"what {job.spec.pool} may still take is held for a job ahead of it")
-    if job.pace:
+        return Reason("held", f"a job ahead of it has reserved what is left of the limit of {job.spec.pool}")
+    if job.training:
         return Reason(
-            "policy", f"the {cache.state.pools[job.spec.pool].spec.policy} policy of its pool has no room for it"
+            "policy", f"the {cache.state.pools[job.spec.pool].spec.policy} policy of its pool gives it no instances"
         )
-    return Reason("no_room", f"no node that it may use has room for {show_ask(job, ask)}")
+    return Reason("no_room", f"no node that it may use has {show_ask(job, ask)} free")

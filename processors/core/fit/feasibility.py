@@ -1,4 +1,4 @@
-"""How much of a job would fit if the cluster were empty. What would not is no demand, and holds nobody up."""
+"""How much of a job would fit if the cluster were empty. What would not is no demand, and delays no other job."""
 
 from collections.abc import Hashable
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from paceline.events.specs import Affinity, JobSpec
 from paceline.processors.core.base.arrays import GPU, NEVER, Ints
 from paceline.processors.core.base.resources import Columns
-from paceline.projections.state import ABSENT, RESTING, WAITING, Job, Run, State
+from paceline.projections.state import ABSENT, BACKOFF, WAITING, Job, Run, State
 from paceline.projections.state.names import parse_reference
 from paceline.projections.state.ranges import Ranges
 
@@ -89,7 +89,7 @@ def meant(state: State, job: Job, rule: Affinity) -> list[Job]:
 def waiting_parts(state: State, job: Job, columns: Columns) -> list[Part]:
     """The instances that would start if some node could take them; for a gang, largest members first."""
     spec = job.spec
-    if job.after or job.ending or WAITING not in job.slots or (spec.gang and RESTING in job.slots):
+    if job.after or job.ending or WAITING not in job.slots or (spec.gang and BACKOFF in job.slots):
         return []
     left = job.instances if spec.parallelism is None or spec.gang else spec.parallelism - len(job.runs)
     parts, slots = [], _unpinned_slots(state, job)
@@ -109,13 +109,15 @@ def first_waiting(state: State, job: Job, group: int, count: int) -> list[int]:
 
 
 def starts_whole(job: Job) -> bool:
-    return job.spec.gang or (job.pace is not None and not job.nomination and all(run.stop for run in job.runs.values()))
+    return job.spec.gang or (
+        job.training is not None and not job.nomination and all(run.stop for run in job.runs.values())
+    )
 
 
 def pinned_nodes(state: State, job: Job) -> dict[int, str]:
     """The instances that can run on one node only."""
     if job.spec.type != "stateful":
-        return job.homes
+        return job.pinned
     volumes = state.volumes_of(job)
     return {instance: volume.node for instance, volume in volumes.items() if instance < len(job.slots)}
 

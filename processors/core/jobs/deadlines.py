@@ -12,7 +12,7 @@ STARVATION_AGE = DAY  # under the order `shortest`, a job that has waited this l
 
 
 def next_deadline(job: Job, state: State, queued: bool) -> int:
-    due = min(job.resting.values()) if job.resting and not job.ending else NEVER
+    due = min(job.backoff_until.values()) if job.backoff_until and not job.ending else NEVER
     for _, limit in timed_runs(job):
         due = min(due, limit)
         if len(job.specs) == 1:
@@ -23,7 +23,7 @@ def next_deadline(job: Job, state: State, queued: bool) -> int:
     if job.spec.type == "stateful" and WAITING in job.slots:  # it may preempt on its pinned node, outside the queue
         eligible_at = job.waiting_since + state.cell.settings.preempt_after
         due = min(due, eligible_at if eligible_at > state.cell.time else NEVER)
-    if job.pace:
+    if job.training:
         due = min(due, queue_change_time(state, job), wind_down_time(job))
     if (
         queued
@@ -36,7 +36,7 @@ def next_deadline(job: Job, state: State, queued: bool) -> int:
 
 def expiry(job: Job, state: State) -> int:
     """When its queue timeout ends its wait. A job may go on waiting for runs that are already stopping for it."""
-    timeout, kept, now = job.spec.queue_timeout, job.kept, state.cell.time
+    timeout, kept, now = job.spec.queue_timeout, job.reservation, state.cell.time
     if timeout is None or job.started is not None or job.spec.schedule or state.cell.settings.paused:
         return NEVER
     vacating = kept and (kept.kind == "promise" or (kept.start is not None and kept.start <= now))

@@ -31,21 +31,21 @@ def size_range(state: State, job: Job) -> tuple[int, int]:
     training, asked = job.spec.training, job.spec.instances
     assert training
     least, most = (training.min_instances, training.max_instances) if policy_of(state, job).elastic else (asked, asked)
-    return least, most - len(job.resting) if is_trainable(job) else 0
+    return least, most - len(job.backoff_until) if is_trainable(job) else 0
 
 
 def queue_change_time(state: State, job: Job) -> int:
     """When Tiresias moves the job to its other queue, if its size stays as it is."""
-    pace, gpus = job.pace, job.spec.groups[0].resources.get("gpu", 0) / DEVICE
-    if pace is None or not (policy_of(state, job).uses_queues and is_trainable(job)):
+    status, gpus = job.training, job.spec.groups[0].resources.get("gpu", 0) / DEVICE
+    if status is None or not (policy_of(state, job).uses_queues and is_trainable(job)):
         return NEVER
-    if pace.low_queue:
-        return NEVER if pace.size else pace.counted + max(0, WAIT_PER_RUN_TIME * pace.ran - pace.waited)
-    if pace.size and gpus:
-        return pace.counted + max(0, ceil((HIGH_QUEUE_GPU_TIME - pace.gpu_time) / (pace.size * gpus)))
+    if status.low_queue:
+        return NEVER if status.size else status.counted + max(0, WAIT_PER_RUN_TIME * status.ran - status.waited)
+    if status.size and gpus:
+        return status.counted + max(0, ceil((HIGH_QUEUE_GPU_TIME - status.gpu_time) / (status.size * gpus)))
     return NEVER
 
 
 def wind_down_time(job: Job) -> int:
-    finishing = job.pace is not None and SUCCEEDED in job.slots and not job.ending
-    return job.pace.resized + WIND_DOWN_GRACES * job.spec.stop_grace if job.pace and finishing else NEVER
+    finishing = job.training is not None and SUCCEEDED in job.slots and not job.ending
+    return job.training.resized + WIND_DOWN_GRACES * job.spec.stop_grace if job.training and finishing else NEVER

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from paceline.events import decisions as d
-from paceline.projections.state import ABSENT, FAILED, RESTING, RUNNING, SUCCEEDED, WAITING, Job
+from paceline.projections.state import ABSENT, BACKOFF, FAILED, RUNNING, SUCCEEDED, WAITING, Job
 
 JobPhase = Literal["blocked", "pending", "running", "ending", "ended"]
 
@@ -20,8 +20,8 @@ JOB_TRANSITIONS: dict[JobPhase, dict[type, set[JobPhase]]] = {
 INSTANCE_TRANSITIONS: dict[int, dict[type, set[int]]] = {
     ABSENT: {d.SizeWanted: {WAITING}, d.DaemonPinned: {WAITING}},
     WAITING: {d.RunsPlaced: {RUNNING}, d.SizeWanted: {ABSENT}, d.DaemonPinned: {ABSENT}},
-    RUNNING: {d.RunsEnded: {WAITING, RESTING, SUCCEEDED, FAILED, ABSENT}},
-    RESTING: {d.InstancesRequeued: {WAITING}, d.DaemonPinned: {ABSENT}},
+    RUNNING: {d.RunsEnded: {WAITING, BACKOFF, SUCCEEDED, FAILED, ABSENT}},
+    BACKOFF: {d.InstancesRequeued: {WAITING}, d.DaemonPinned: {ABSENT}},
     SUCCEEDED: {d.InstancesRequeued: {WAITING}},
     FAILED: {},
 }

@@ -11,7 +11,7 @@ from paceline.events.units import show_duration
 from paceline.processors.core.cache.round import Round
 from paceline.processors.core.jobs.deadlines import expiry, timed_runs
 from paceline.processors.core.jobs.elastic_range import wind_down_time
-from paceline.projections.state import FAILED, RESTING, RUNNING, SUCCEEDED, WAITING, Job, Run
+from paceline.projections.state import BACKOFF, FAILED, RUNNING, SUCCEEDED, WAITING, Job, Run
 
 LONGEST_RETRY_DELAY = HOUR
 LONGEST_RESTART_DELAY = 5 * MINUTE
@@ -19,7 +19,7 @@ BACKOFF_RESET_AFTER = 10 * MINUTE  # a long-running instance that lasted this lo
 GANG_RESTART = Reason("gang_restart", "another member of its gang ended, so it starts again whole")
 
 
-class Fate(NamedTuple):
+class NextState(NamedTuple):
     then: d.InstanceState
     until: int | None = None
     forgiven: bool = False
@@ -34,7 +34,7 @@ def stop_runs(round_: Round, job: Job, runs: Iterable[Run], outcome: d.RunOutcom
 
 
 def release_reservation(round_: Round, job: Job) -> None:
-    if job.kept:
+    if job.reservation:
         round_.emit(d.RoomReleased(job=job.id))
 
 
@@ -57,8 +57,8 @@ def roll_back(round_: Round, job: Job, version: int, reason: Reason) -> None:
     round_.emit(d.JobUpdated(job=job.id, version=version, spec=job.specs[version], reason=reason))
     if job.rollout and job.rollout.paused:
         round_.emit(d.RolloutChanged(job=job.id, change="resumed"))
-    if job.resting:  # their backoff was earned by the version that is gone
-        round_.emit(d.InstancesRequeued(job=job.id, instances=sorted(job.resting)))
+    if job.backoff_until:  # their backoff was earned by the version that is gone
+        round_.emit(d.InstancesRequeued(job=job.id, instances=sorted(job.backoff_until)))
 
 
 def unconfirmed_stop(job: Job) -> str:
@@ -83,17 +83,21 @@ def end_runs(
     round_: Round, job: Job, runs: list[Run], outcome: d.RunOutcome, exit_code: int | None, reason: Reason | None
 ) -> None:
     """Record that these runs are over. Call `settle` once all of a job's ends are in."""
-    fates: defaultdict[Fate, list[int]] = defaultdict(list)
+    next_states: defaultdict[NextState, list[int]] = defaultdict(list)
     if outcome == "failed" or (job.rollout and outcome == "succeeded"):
         for run in runs:
-            fates[_after_exit(job, run, round_.now)].append(run.id)
+            next_states[_after_exit(job, run, round_.now)].append(run.id)
     else:
         fatal = outcome == "preempted" and job.spec.on_preempt == "fail"
-        again: d.InstanceState = "absent" if job.pace else "waiting"
-        fates[Fate("succeeded" if outcome == "succeeded" else "failed" if fatal else again)] = [run.id for run in runs]
-    for fate, ids in fates.items():
+        again: d.InstanceState = "absent" if job.training else "waiting"
+        next_states[NextState("succeeded" if outcome == "succeeded" else "failed" if fatal else again)] = [
+            run.id for run in runs
+        ]
+    for next_state, ids in next_states.items():
         round_.emit(
-            d.RunsEnded(job=job.id, runs=ids, outcome=outcome, exit_code=exit_code, reason=reason, **fate._asdict())
+            d.RunsEnded(
+                job=job.id, runs=ids, outcome=outcome, exit_code=exit_code, reason=reason, **next_state._asdict()
+            )
         )
 
 
@@ -106,13 +110,13 @@ def lose_runs(round_: Round, job: Job, runs: list[Run], reason: Reason) -> None:
         end_runs(round_, job, alike, outcome, None, alike[0].stop.reason if alike[0].stop else reason)
 
 
-def _after_exit(job: Job, run: Run, now: int) -> Fate:
+def _after_exit(job: Job, run: Run, now: int) -> NextState:
     forgiven = job.rollout is not None and now - run.started >= BACKOFF_RESET_AFTER
     failures = 0 if forgiven else job.failures.get(run.instance, 0)
     if job.ending or (not job.rollout and failures >= job.spec.retries):
-        return Fate("failed")
+        return NextState("failed")
     longest = LONGEST_RESTART_DELAY if job.rollout else LONGEST_RETRY_DELAY
-    return Fate("resting", now + min(SECOND << min(failures, 32), longest), forgiven)
+    return NextState("resting", now + min(SECOND << min(failures, 32), longest), forgiven)
 
 
 def settle(round_: Round, job: Job) -> None:
@@ -126,13 +130,13 @@ def settle(round_: Round, job: Job) -> None:
     elif spec.type != "batch":
         if SUCCEEDED in slots and not job.runs:
             _finish(round_, job, "succeeded", None)
-    elif spec.gang and (WAITING in slots or RESTING in slots):
+    elif spec.gang and (WAITING in slots or BACKOFF in slots):
         restart_gang(round_, job, GANG_RESTART)
     else:
         leading = [job.span(index) for index, group in enumerate(spec.groups) if group.leads]
-        states = RUNNING, WAITING, RESTING, FAILED
+        states = RUNNING, WAITING, BACKOFF, FAILED
         deciding = {each for each in states for span in leading if slots.count(each, *span)} if leading else slots
-        if RUNNING in deciding or WAITING in deciding or RESTING in deciding:
+        if RUNNING in deciding or WAITING in deciding or BACKOFF in deciding:
             return
         if FAILED in deciding:
             end_job(round_, job, "failed", _failure(job))
@@ -153,9 +157,9 @@ def meet_deadlines(round_: Round, job: Job) -> None:
         limit = job.specs[overdue[0].version].time_limit or 0
         text = f"it ran past its time limit of {show_duration(limit)}"
         stop_runs(round_, job, overdue, "failed", Reason("time_limit", text, {"time_limit": limit}))
-    if job.pace and wind_down_time(job) <= now:
+    if job.training and wind_down_time(job) <= now:
         end_job(round_, job, "succeeded", Reason("done", "its training is done, and this worker did not exit"))
-    ready_again = sorted(instance for instance, until in job.resting.items() if until <= now)
+    ready_again = sorted(instance for instance, until in job.backoff_until.items() if until <= now)
     if ready_again and not (job.ending or job.end):
         round_.emit(d.InstancesRequeued(job=job.id, instances=ready_again))
 
@@ -172,7 +176,7 @@ def expire(round_: Round, job: Job) -> bool:
 
 def _failure(job: Job) -> Reason:
     cause, failed = job.failure or Reason("failed", "it failed"), job.slots.count(FAILED)
-    if job.instances == 1 or job.pace:
+    if job.instances == 1 or job.training:
         return cause
     return Reason(
         cause.code, f"{failed} of {job.instances} instances failed: {cause.text}", cause.numbers, cause.claimant

@@ -103,7 +103,7 @@ def runs_on(round_: Round, node: str) -> list[Run]:
 
 def release_reservations_on(round_: Round, nodes: set[str], nominations: bool = True) -> None:
     for _, job in sorted(round_.index.reserving.items()) if nodes else ():
-        if job.kept and (nominations or not job.nomination) and not nodes.isdisjoint(job.kept.nodes):
+        if job.reservation and (nominations or not job.nomination) and not nodes.isdisjoint(job.reservation.nodes):
             release_reservation(round_, job)
             round_.changes.displaced.record(job)
 
@@ -126,7 +126,7 @@ def _drain(round_: Round, name: str) -> None:
     by_job = _by_job(round_, runs_on(round_, name))
     only_daemons = all(job.spec.type == "daemon" for job, _ in by_job)
     for job, runs in by_job:
-        if job.pace or only_daemons:
+        if job.training or only_daemons:
             stop_runs(round_, job, runs, "stopped", Reason("drain", f"{name} is draining"))
         elif overdue and job.spec.type != "daemon":
             stop_runs(round_, job, runs, "stopped", Reason("drain", f"the drain of {name} reached its deadline"))

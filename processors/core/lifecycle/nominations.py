@@ -45,7 +45,7 @@ class Nominations:
     def run(self) -> None:
         for _, job in sorted(self.round.index.reserving.items()) if self._freed.read() else ():
             if job.nomination:
-                self.start(job, self.round.state.pools[job.spec.pool].spec.policy if job.pace else "promise")
+                self.start(job, self.round.state.pools[job.spec.pool].spec.policy if job.training else "promise")
 
     def start(self, job: Job, rule: str) -> None:
         """Start the nominated instances that fit now, and keep the nomination of those that will."""
@@ -67,11 +67,11 @@ class Nominations:
                 release_reservation(round_, job)
                 if later:
                     nominate(round_, self.cluster, job, later)
-                elif job.pace and WAITING in job.slots:
+                elif job.training and WAITING in job.slots:
                     round_.changes.training.record(job.spec.pool)
 
     def _find(self, job: Job, groups: tuple[int, ...], only: dict[int, Ints], as_of: int) -> list[Placement]:
-        columns, whole = self.cluster.columns, job.spec.gang or job.pace is not None
+        columns, whole = self.cluster.columns, job.spec.gang or job.training is not None
         waiting = {part.group: part for part in waiting_parts(self.round.state, job, columns) if part.group in groups}
         if job.rollout and as_of == STOPPING:  # it was nominated before the instance had stopped
             group = groups[0]
@@ -90,6 +90,6 @@ class Nominations:
 
 def _waits_for_own_runs(job: Job) -> bool:
     """A gang does, and a training job whose new places were chosen as if its stopping runs had gone."""
-    if job.pace and is_constrained(job.spec):
+    if job.training and is_constrained(job.spec):
         return any(run.stop for run in job.runs.values())
     return job.spec.gang and bool(job.runs)

@@ -87,7 +87,7 @@ def _judge(job: Job, run: Run, exit_: Exit) -> tuple[d.RunOutcome, Reason | None
         return run.stop.outcome, run.stop.reason
     if finished:
         return "succeeded", None
-    if job.pace and cause == "exited" and code in KILLED_FROM_OUTSIDE:
+    if job.training and cause == "exited" and code in KILLED_FROM_OUTSIDE:
         return "lost", Reason("killed", f"it was killed by signal {code - 128}")
     if cause == "volume_missing":  # a failure, so that it backs off until its node has said which volumes it lacks
         return "failed", Reason(cause, f"its volume is missing from {run.node}")

@@ -68,7 +68,7 @@ class Overcommit:
                 spare = spare - amounts[run.id]
         lacks = ", ".join(f"{show_amount(resource, amount)} {resource}" for resource, amount in short.items())
         numbers = {f"short.{resource}": amount for resource, amount in short.items()}
-        reason = Reason("revocable", f"evicted as {node} was {lacks} short once other work needed its room", numbers)
+        reason = Reason("revocable", f"evicted because other work on {node} needed {lacks}", numbers)
         for job in (jobs[number] for number in dict.fromkeys(run.job for run in chosen)):
             own = job.runs.values() if job.spec.gang else [run for run in chosen if run.job == job.id]
             stop_runs(self.round, job, own, "preempted", reason)

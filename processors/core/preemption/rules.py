@@ -61,7 +61,7 @@ class Rules:
         if self._job.spec.type == "daemon":
             return dict.fromkeys(lacking, "daemon")
         if pool == self._job.spec.pool:
-            if victim.job.pace and self._job.pace:  # between these, the pool's policy decides
+            if victim.job.training and self._job.status:  # between these, the pool's policy decides
                 return None
             return dict.fromkeys(lacking, "priority") if victim.job.spec.priority < self._job.spec.priority else None
         rules = {}
@@ -89,9 +89,9 @@ class Rules:
             clauses.append(f"its priority {job.spec.priority} is above {victim.job.spec.priority} in {job.spec.pool}")
         for column, each in rules.items() if rule != "priority" else ():
             resource, bounds = names[column], self._usage.shares.reserved if each == "reservation" else self._entitled
-            claimant = self._owed_pool(victim, column) if each == "reservation" else job.spec.pool
+            owed = self._owed_pool(victim, column) if each == "reservation" else job.spec.pool
             numbers[f"claimant.need.{resource}"] = self._amounts[column]
-            for side, pool in (("claimant", claimant or job.spec.pool), ("victim", victim.job.spec.pool)):
+            for side, pool in (("claimant", owed or job.spec.pool), ("victim", victim.job.spec.pool)):
                 use, bound = int(self._use[index[pool], column]), int(bounds[index[pool], column] + ROUNDING)
                 numbers |= {f"{side}.use.{resource}": use, f"{side}.{each}.{resource}": bound}
                 used, allowed = show_amount(resource, use), show_amount(resource, bound)
@@ -100,7 +100,7 @@ class Rules:
         return Reason(rule, text, numbers, job.uid)
 
     def _owed_pool(self, victim: Victim, column: int) -> str | None:
-        """The claimant's pool, or one above it and not above the victim's, that stays within its reservation."""
+        """The preemptor's pool, or one above it and not above the victim's, that stays within its reservation."""
         shared, index = lineage(victim.job.spec.pool), self._usage.index
         for name in self._lineage:
             if name not in shared and self._amounts[column] <= -self.gaps.over_reserved[index[name], column]:

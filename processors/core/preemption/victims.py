@@ -95,10 +95,10 @@ def _victims_of(state: State, columns: Columns, job: Job, runs: list[Run], gone:
     kind = REVOCABLE_RUN if job.spec.revocable else ORDINARY_RUN
     if not runs or job.spec.type == "daemon":  # a daemon would only evict its way back
         return
-    if job.spec.gang or job.pace:
+    if job.spec.gang or job.training:
         members = [run for run in job.runs.values() if not run.stop and run.id not in gone]
         yield victim(members, kind)
-        spare = len(members) - size_range(state, job)[0] if job.pace else 0
+        spare = len(members) - size_range(state, job)[0] if job.training else 0
         yield from (victim([run], ELASTIC_RUN, spare) for run in runs if spare > 0)
     elif job.rollout and not job.spec.revocable:
         budget = disruption_budget(job, gone)
@@ -150,7 +150,7 @@ def _evict_in_order(rules: Rules, free: Free, need: list[int], victims: list[Vic
     for victim in victims:
         helps = any(amounts[column] for amounts, _ in freed(victim) for column in still)
         # Evicting a training job whole takes in those of its instances that were to go one by one.
-        whole = victim.job.pace is not None and victim.cost[0] == ORDINARY_RUN
+        whole = victim.job.training is not None and victim.cost[0] == ORDINARY_RUN
         others = [each for each in taken if each[0].job is not victim.job] if whole else taken
         if helps and (allowing := rules.allowing(victim, lacking, [each for each, _ in others])):
             for each, _ in taken if whole else ():

@@ -23,11 +23,11 @@ def follow_nodes(round_: Round, cluster: Cluster, fit: Fit, job: Job) -> None:
     wanted = matching & (fit.node_max(job) > 0)
     pinned = {
         instance: ""
-        for instance, node in sorted(job.homes.items())
+        for instance, node in sorted(job.pinned.items())
         if instance not in running and not (node in state.nodes and wanted[cluster.index[node]])
     }
-    wanted[cluster.indexes(node for node in job.homes.values() if node in cluster.index)] = False
-    unused = (instance for instance in count() if instance not in job.homes)
+    wanted[cluster.indexes(node for node in job.pinned.values() if node in cluster.index)] = False
+    unused = (instance for instance in count() if instance not in job.pinned)
     pinned.update(zip(unused, map(cluster.names.__getitem__, np.flatnonzero(wanted).tolist()), strict=False))
     if pinned:
         round_.emit(d.DaemonPinned(job=job.id, instances=list(pinned), nodes=list(pinned.values())))

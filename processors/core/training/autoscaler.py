@@ -26,7 +26,7 @@ from paceline.processors.core.quota import headroom
 from paceline.processors.core.quota.usage import PoolUsage
 from paceline.processors.core.training.budget import Budget, column_of, nominated_count
 from paceline.processors.core.training.layout import Arrangement, Layout
-from paceline.processors.core.training.progress import estimate_of, pace_of
+from paceline.processors.core.training.progress import estimate_of, status_of
 from paceline.projections.state import WAITING, Job
 
 MOST_DIVISIONS = 6  # around what does not fit, before it settles for what does
@@ -62,7 +62,7 @@ class Autoscaler:
 
     def _divide(self, leftovers: bool) -> None:
         memory, training, decided = self.memory, self.round.index.training, len(self.round.decisions)
-        changed = {*self._pools.read(), *(job.spec.pool for job in self._displaced.read() if job.pace)}
+        changed = {*self._pools.read(), *(job.spec.pool for job in self._displaced.read() if job.training)}
         freed, self.resized = self._freed.read(), False
         if not training:
             memory.divisions.clear()
@@ -90,7 +90,7 @@ class Autoscaler:
         if not (jobs := [job for job in jobs if is_trainable(job)]):
             return
         top_job = self.usage.top_jobs.get(self.usage.index[pool])
-        node_view = NodeView(ignored=self.usage.index[pool] if top_job and top_job.pace else NOBODY)
+        node_view = NodeView(ignored=self.usage.index[pool] if top_job and top_job.training else NOBODY)
         budget = Budget(round_.state, self.cluster, self.usage, self.queue, self.fit, jobs, column, node_view)
         units, entitled = budget.with_leftovers() if leftovers else budget.before_others(), budget.entitled()
         had, was_entitled = self.memory.divisions.get((pool, column), (-1, -1))
@@ -143,7 +143,7 @@ class Autoscaler:
                 ]
 
     def _view(self, job: Job, budget: Budget) -> TrainingJob:
-        round_, pace, estimate = self.round, pace_of(job), estimate_of(job)
+        round_, status, estimate = self.round, status_of(job), estimate_of(job)
         (least, most), size = size_range(round_.state, job), len(members(job))
         most = max(0, min(most, max(size, self.feasible(job))))
         return TrainingJob(
@@ -155,12 +155,12 @@ class Autoscaler:
             cost=budget.cost(job),
             size=size,
             floor=least if size >= least and (job.id in self.memory.paused_training or not job.spec.preemptible) else 0,
-            remaining=estimate.remaining(pace.progress_at(round_.now)),
+            remaining=estimate.remaining(status.progress_at(round_.now)),
             speedup=estimate.packed[: most + 1],
             first_start=job.started,
-            low_queue=pace.low_queue,
-            split_speedup=estimate.split[: most + 1] if pace.split else None,
-            pause_left=max(0, pace.since - round_.now) / SECOND,
+            low_queue=status.low_queue,
+            split_speedup=estimate.split[: most + 1] if status.split else None,
+            pause_left=max(0, status.since - round_.now) / SECOND,
         )
 
     def _over_quota(self, jobs: list[Job], sizes: list[int], nominated: set[int]) -> dict[int, int]:
@@ -193,7 +193,7 @@ class Autoscaler:
         round_, job = self.round, ask.job
         most, pool = headroom.startable(self.usage, ask, future=True)[0], self.usage.index[job.spec.pool]
         top_job = self.usage.top_jobs.get(pool)
-        if top_job is None or top_job.pace or self.usage.pools["top_class"][pool] == NOBODY:
+        if top_job is None or top_job.training or self.usage.pools["top_class"][pool] == NOBODY:
             return most
         behind = (-job.spec.priority, job.id) > (-top_job.spec.priority, top_job.id)
         return min(most, left_by_top_job(round_.state, self.cluster, self.usage, self.queue, ask)) if behind else most

@@ -84,7 +84,9 @@ class Budget:
         The pool's other work goes before all but earlier jobs' minimums.
         """
         others = [
-            job_class for job_class in self.queue.of_pool.get(self._pool, {}).values() if not job_class.first.job.pace
+            job_class
+            for job_class in self.queue.of_pool.get(self._pool, {}).values()
+            if not job_class.first.job.training
         ]
         rivals = [job_class for job_class in others if job_class.want[self.column]]
         usage, column = self.usage, self.column

@@ -14,7 +14,7 @@ from paceline.processors.core.fit.score_kernels import BEST_FIT, PER_INSTANCE, S
 from paceline.processors.core.fit.search import Fit, usual_search
 from paceline.processors.core.jobs.asks import Part, latest_end
 from paceline.processors.core.jobs.elastic_range import members
-from paceline.processors.core.training.progress import estimate_of, fewest_nodes, pace_of
+from paceline.processors.core.training.progress import estimate_of, fewest_nodes, status_of
 from paceline.projections.state import Job, Run, State
 
 ACROSS_RACKS_SPEED = 0.95  # assumed, as reports do not tell racks apart
@@ -152,12 +152,12 @@ class Layout:
 
     def _pays(self, each: Arrangement, split: bool) -> bool:
         """Whether it would finish sooner for the move. One that is being resized anyway pays nothing more."""
-        estimate, pace, now = estimate_of(each.job), pace_of(each.job), self._state.cell.time
+        estimate, status, now = estimate_of(each.job), status_of(each.job), self._state.cell.time
         fast = estimate.packed[each.size]
         slow = estimate.split[each.size] if split else fast * ACROSS_RACKS_SPEED
-        resizing = each.leaving or len(each.nodes) or pace.resized == now
+        resizing = each.leaving or len(each.nodes) or status.resized == now
         cost = 0 if resizing else self._state.cell.settings.resize_cost / SECOND
-        return bool(estimate.remaining(pace.progress_at(now)) * (fast - slow) > cost * fast * slow)
+        return bool(estimate.remaining(status.progress_at(now)) * (fast - slow) > cost * fast * slow)
 
 
 def _best_nodes(fitting: Ints, own: Ints, count: int, size: int) -> Ints | None:

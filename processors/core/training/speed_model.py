@@ -10,7 +10,7 @@ from msgspec import Struct
 from paceline.events.decisions import Measurement, ProgressMeasured
 from paceline.events.specs import MINUTE, SECOND, Training
 from paceline.processors.core.base.arrays import Floats
-from paceline.projections.state import Pace
+from paceline.projections.state import TrainingStatus
 
 DEFAULT_WORK = 3600.0
 DEFAULT_SERIAL = 0.03  # Amdahl's serial fraction, for a job with no hints that has run at one size at most
@@ -45,21 +45,21 @@ class Estimate(Struct, frozen=True, eq=False):
         return max(LEAST_REMAINING, self.work * abs(1 - progress))
 
 
-def measure(job: int, pace: Pace, fraction: float, now: int, resize_cost: int) -> ProgressMeasured | None:
+def measure(job: int, status: TrainingStatus, fraction: float, now: int, resize_cost: int) -> ProgressMeasured | None:
     """What a report adds. One that is no fraction, or no advance, adds nothing.
 
     Speed is measured only between two reports that both came after the latest resize was over.
     """
-    if not pace.reported < fraction <= 1:
+    if not status.reported < fraction <= 1:
         return None
-    if not (pace.size and pace.reported and pace.resized + resize_cost <= pace.reported_at < now):
+    if not (status.size and status.reported and status.resized + resize_cost <= status.reported_at < now):
         return ProgressMeasured(job=job, progress=fraction)
-    duration, progress = now - pace.reported_at, fraction - pace.reported
-    for old in pace.measurements:
-        if (old.size, old.split) == (pace.size, pace.split):
+    duration, progress = now - status.reported_at, fraction - status.reported
+    for old in status.measurements:
+        if (old.size, old.split) == (status.size, status.split):
             weight = min(old.duration, MEMORY)
             duration, progress = duration + weight, progress + old.progress * weight / old.duration
-    measurement = Measurement(pace.size, pace.split, duration, progress)
+    measurement = Measurement(status.size, status.split, duration, progress)
     return ProgressMeasured(job=job, progress=fraction, measurement=measurement)
 
 

@@ -34,7 +34,7 @@ def test_a_promise_outlasts_a_change_in_its_nodes_size_while_it_still_fits():
     bench.round(i.NodesUp(nodes=[parse_node(HOST | {"resources": {"cpu": 4.5}})]))
     assert not bench.of(d.RoomReleased | d.RunsPlaced | d.RunsStopping)
     bench.round(i.NodesUp(nodes=[parse_node(HOST | {"resources": {"cpu": 2}})]))
-    assert (len(bench.of(d.RoomReleased)), bench.job("high").kept) == (1, None)
+    assert (len(bench.of(d.RoomReleased)), bench.job("high").reservation) == (1, None)
 
 
 def test_a_cancelled_claimant_gives_its_room_back():

@@ -1,0 +1,128 @@
+"""Builds the views of jobs, runs and nodes."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from paceline.events.decisions import Reason, RunsEnded
+from paceline.events.redaction import public_reason
+from paceline.events.specs import SECOND, Resources, Training, device_numbers
+from paceline.events.units import json_resources
+from paceline.events.wire.views import JobView, NodeCondition, NodeState, NodeView, RunView, seconds
+from paceline.projections.state import BACKOFF, FAILED, SUCCEEDED, WAITING, Job, Node, Run, State, TrainingStatus
+
+
+def job_view(job: Job) -> JobView:
+    """Works for a live job, and for one from `Changes.ended`."""
+    spec, verdict = job.spec, job.end or job.ending
+    reason: Reason | None = verdict.reason if verdict else job.why_waiting
+    view = JobView(
+        name=spec.name,
+        uid=job.uid,
+        state=job.state,
+        type=spec.type,
+        pool=spec.pool,
+        owner=job.owner,
+        principal=job.principal,
+        priority=spec.priority,
+        version=job.version,
+        labels=spec.labels,
+        instances=job.instances,
+        waiting=0 if verdict else job.slots.count(WAITING) + job.slots.count(BACKOFF),
+        running=len(job.runs),
+        succeeded=job.slots.count(SUCCEEDED),
+        failed=job.slots.count(FAILED),
+        resources=json_resources(spec.groups[-1].resources),
+        submitted=job.submitted / SECOND,
+        started=seconds(job.started),
+        finished=seconds(job.finished),
+        exit_code=job.end.exit_code if job.end else None,
+        code=reason.code if reason else None,
+        reason=reason.text if reason else None,
+        schedule=spec.schedule.cron if spec.schedule else None,
+    )
+    if job.rollout and not job.end:
+        view.ready = sum(run.is_available for run in job.runs.values())
+        view.rollout = "paused" if job.rollout.paused else "complete" if job.rollout.done else "progressing"
+    if job.training and spec.training:
+        _add_training(view, job.training, spec.training)
+    return view
+
+
+def _add_training(view: JobView, status: TrainingStatus, training: Training) -> None:
+    view.min_instances, view.max_instances = training.min_instances, training.max_instances
+    if view.state == "succeeded":
+        view.progress = 1.0
+    elif status.reported or training.work:
+        view.progress = status.reported or None
+        if status.rate and view.state == "running" and (status.measurements or training.work):
+            view.expected_finish = status.since / SECOND + max(0.0, 1 - status.progress) / status.rate
+
+
+def run_view(job_name: str, run: Run, ended: RunsEnded | None = None, end: int | None = None) -> RunView:
+    """A live run, or with `ended` and `end`, the event that ended it and that event's time.
+
+    Everyone sees a live run alike, so why it is being stopped never quotes the manifest.
+    """
+    reason = ended.reason if ended else public_reason(run.stop.reason) if run.stop else None
+    return RunView(
+        id=run.id,
+        job=job_name,
+        instance=run.instance,
+        attempt=run.attempt,
+        version=run.version,
+        node=run.node,
+        gpus=device_numbers(run.gpus),
+        state="ended" if ended else "stopping" if run.stop else "running",
+        start=run.started / SECOND,
+        end=seconds(end),
+        outcome=ended.outcome if ended else None,
+        exit_code=ended.exit_code if ended else None,
+        reason=reason.text if reason else None,
+        ready=run.is_available and not ended,
+        ports=run.ports or {},
+    )
+
+
+def node_view(state: State, node: Node) -> NodeView:
+    spec, usage, runs = node.spec, node.usage, state.runs_on[node.spec.name]
+    return NodeView(
+        name=spec.name,
+        state=_node_state(node, bool(runs)),
+        since=node.since / SECOND,
+        resources=json_resources(spec.resources),
+        used=json_resources(_resources_held(state, runs.values())),
+        runs=len(runs),
+        labels=spec.labels,
+        taints=spec.taints,
+        address=spec.address,
+        runtime=spec.runtime,
+        isolation=spec.isolation,
+        confinement=spec.confinement,
+        admins_only=spec.admins_only,
+        max_tasks=spec.task_slots,
+        failed_gpus=list(spec.failed_gpus),
+        gpu_memory=spec.gpu_memory,
+        usage=json_resources({"cpu": usage.cpu, "memory": usage.memory, "gpu": usage.gpu}) if usage else None,
+        drain_deadline=seconds(node.drain_deadline),
+        reclaimed=node.reclaimed,
+        written_off_at=seconds(node.written_off_at),
+    )
+
+
+def node_condition(node: Node) -> NodeCondition:
+    return "ready" if node.is_open else "closed" if node.up else "lost"
+
+
+def _node_state(node: Node, busy: bool) -> NodeState:
+    if not node.up:
+        return "lost"
+    if node.drain_deadline is not None:
+        return "draining" if busy else "drained"
+    return "cordoned" if node.spec.cordoned else "ready"
+
+
+def _resources_held(state: State, runs: Iterable[Run]) -> Resources:
+    held: Counter[str] = Counter()
+    for run in runs:
+        held.update(state.jobs[run.job].resources_of(run))
+    return dict(sorted(held.items()))
