@@ -9,8 +9,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from paceline.elastic.lookout import Lookout
-from paceline.elastic.meeting import Agreement
+from paceline.elastic.monitor import GroupMonitor
+from paceline.elastic.rendezvous import Agreement
 
 JOIN_TIMEOUT = timedelta(seconds=20)  # all have just said that they are ready, so only a death makes it pass
 _COLLECTIVE_TIMEOUT = timedelta(minutes=30)
@@ -22,13 +22,13 @@ class BrokenGroupError(Exception):
 
 
 class Group:
-    def __init__(self, agreement: Agreement, backend: str, lookout: Lookout) -> None:
+    def __init__(self, agreement: Agreement, backend: str, monitor: GroupMonitor) -> None:
         self.lineup, self.rank, self.size = agreement.lineup, agreement.rank, len(agreement.lineup.runs)
-        self.lookout = lookout
+        self.monitor = monitor
         try:
             self._join(agreement, backend)
         except RuntimeError as error:
-            lookout.close()
+            monitor.close()
             # PyTorch numbers its groups, and counts a failed one too until a default group is destroyed.
             _init_process_group("gloo", dist.HashStore(), 0, 1)
             dist.destroy_process_group()
@@ -38,7 +38,7 @@ class Group:
         dist.distributed_c10d._set_pg_timeout(_COLLECTIVE_TIMEOUT)
 
     def close(self) -> None:
-        self.lookout.close()
+        self.monitor.close()
         dist.destroy_process_group()
 
     def sum(self, tensor: torch.Tensor) -> None:
@@ -68,7 +68,7 @@ class Group:
         try:
             # To NCCL a wait that times out is fatal, so only those on the cpu are looked into.
             while tensor.is_cpu and not _completes(work):
-                if self.lookout.group_is_broken() and not work.is_completed():
+                if self.monitor.group_is_broken() and not work.is_completed():
                     threading.Thread(target=_hold, args=(dist.group.WORLD, work), daemon=True).start()
                     raise BrokenGroupError("a worker is gone")
             work.wait()

@@ -11,8 +11,8 @@ from typing import IO, Any, Protocol
 
 import torch
 
-from paceline.elastic.beacon import NO_STATE
 from paceline.elastic.sampler import Sampler
+from paceline.elastic.status import NO_STATE
 from paceline.events.errors import InputError, PacelineError
 
 _CHECKPOINT = re.compile(r"step-(\d+)\.pt(\.\w+\.part)?")

@@ -54,7 +54,7 @@ class Step:
         group, size = self._group, self._group.size
         leaving = [rank == group.rank and self._leaving() for rank in range(size)]
         counts = [self._contributes(parameter) for parameter in self._parameters]
-        ballot = [loss * self._weight if self._weight else 0, group.lookout.has_news, *leaving, *counts]
+        ballot = [loss * self._weight if self._weight else 0, group.monitor.must_regroup, *leaving, *counts]
         tally = torch.tensor(ballot, dtype=torch.float64)
         group.sum(tally)
         mean_loss, news, *rest = tally.tolist()

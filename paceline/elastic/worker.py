@@ -13,18 +13,18 @@ from typing import NoReturn
 
 import torch
 
-from paceline.elastic.beacon import NO_STATE, Beacon, Status
 from paceline.elastic.group import BrokenGroupError, Group
-from paceline.elastic.lookout import Lookout
-from paceline.elastic.meeting import Agreement, Meeting
 from paceline.elastic.membership import MembershipFile
+from paceline.elastic.monitor import GroupMonitor
+from paceline.elastic.rendezvous import Agreement, Rendezvous
 from paceline.elastic.sampler import Sampler
 from paceline.elastic.state import Checkpoints, Stateful, TrainingState
+from paceline.elastic.status import NO_STATE, Status, StatusServer
 from paceline.elastic.step import Step, Votes
 from paceline.events.errors import PacelineError
 
 _STOPPED = 128 + signal.SIGTERM  # not 0, which would tell the scheduler that the training is complete
-_MEETING_POLL = 0.02
+_RENDEZVOUS_POLL = 0.02
 _PROGRESS_INTERVAL = 0.25
 _COMPLAINT_INTERVAL = 30.0
 
@@ -61,13 +61,13 @@ class Worker:
 
     def steps(self) -> Iterator[Step]:
         """Each step that is left. It raises SystemExit in a worker that is stopped, or comes after the end."""
-        with self._on_duty() as beacon:
-            while self._state.steps < self._sampler.steps and (agreement := self._meet(beacon)):
-                lookout = Lookout(self._membership, agreement.lineup, agreement.rank)
+        with self._on_duty() as server:
+            while self._state.steps < self._sampler.steps and (agreement := self._rendezvous(server)):
+                monitor = GroupMonitor(self._membership, agreement.lineup, agreement.rank)
                 try:
-                    with contextlib.closing(Group(agreement, self._backend, lookout)) as group:
+                    with contextlib.closing(Group(agreement, self._backend, monitor)) as group:
                         self._take_up_state(group)
-                        yield from self._train(group, beacon)
+                        yield from self._train(group, server)
                 except BrokenGroupError as error:
                     log.warning("The group broke, and forms again: %s", error)
             if not self.size:
@@ -75,7 +75,7 @@ class Worker:
                 raise SystemExit(0)
 
     @contextlib.contextmanager
-    def _on_duty(self) -> Iterator[Beacon]:
+    def _on_duty(self) -> Iterator[StatusServer]:
         def note_stop(*_: object) -> None:
             self._terminated = True
 
@@ -84,28 +84,28 @@ class Worker:
             membership = self._membership.read()
             if not (me := membership.find(membership.run)):
                 raise SystemExit(_STOPPED)
-            with contextlib.closing(Beacon(membership.uid, me)) as beacon:
-                yield beacon
+            with contextlib.closing(StatusServer(membership.uid, me)) as server:
+                yield server
         finally:
             signal.signal(signal.SIGTERM, before)
 
-    def _meet(self, beacon: Beacon) -> Agreement | None:
+    def _rendezvous(self, server: StatusServer) -> Agreement | None:
         """None if others have completed the training."""
-        meeting, complain_at = Meeting(beacon, self._state.steps), time.monotonic() + _COMPLAINT_INTERVAL
+        rendezvous, complain_at = Rendezvous(server, self._state.steps), time.monotonic() + _COMPLAINT_INTERVAL
         while True:
             membership = self._membership.read()
-            if not meeting.has_promised:
+            if not rendezvous.has_promised:
                 if membership.finished or self._checkpoints.latest() >= self._sampler.steps:
                     self._checkpoints.load(self._state)
                     return None
                 if self._terminated or not membership.includes(membership.run):
-                    self._leave(beacon, save=True)
-            if agreement := meeting.advance(membership):
+                    self._leave(server, save=True)
+            if agreement := rendezvous.advance(membership):
                 return agreement
             if time.monotonic() > complain_at:
-                log.warning("This worker is waiting for %s.", meeting.waits_for)
+                log.warning("This worker is waiting for %s.", rendezvous.waits_for)
                 complain_at += _COMPLAINT_INTERVAL
-            time.sleep(_MEETING_POLL)
+            time.sleep(_RENDEZVOUS_POLL)
 
     def _take_up_state(self, group: Group) -> None:
         state, source = self._state, group.lineup.source
@@ -118,7 +118,7 @@ class Worker:
         elif source is not None:
             state.read(io.BytesIO(group.share(None, source)), f"The state of run {group.lineup.runs[source]}")
 
-    def _train(self, group: Group, beacon: Beacon) -> Iterator[Step]:
+    def _train(self, group: Group, server: StatusServer) -> Iterator[Step]:
         """Until the training is complete, or the group must change."""
         state, total = self._state, self._sampler.steps
         log.info("Rank %d of %d, from step %d of %d.", group.rank, group.size, state.steps, total)
@@ -132,16 +132,16 @@ class Worker:
                 self._record_progress()
             if votes.regroup and state.steps < total:
                 if group.rank in votes.leavers:
-                    self._leave(beacon, save=group.rank == votes.leavers[0] and not self._has_heir(group, votes))
+                    self._leave(server, save=group.rank == votes.leavers[0] and not self._has_successor(group, votes))
                 return
         self._complete(group)
 
-    def _has_heir(self, group: Group, votes: Votes) -> bool:
+    def _has_successor(self, group: Group, votes: Votes) -> bool:
         membership = self._membership.read()
         return any(membership.includes(run) and rank not in votes.leavers for rank, run in enumerate(group.lineup.runs))
 
-    def _leave(self, beacon: Beacon, *, save: bool) -> NoReturn:
-        beacon.status = Status("leaving")
+    def _leave(self, server: StatusServer, *, save: bool) -> NoReturn:
+        server.status = Status("leaving")
         if save:
             self._checkpoints.save(self._state)
         raise SystemExit(_STOPPED)

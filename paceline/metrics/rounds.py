@@ -8,14 +8,14 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from paceline.events import decisions as d
 from paceline.events.specs import SECOND
 from paceline.metrics.labels import MOST_POOLS, Bounded
-from paceline.processors.leader.metrics_hooks import Standing, Witness
+from paceline.processors.leader.metrics_hooks import MetricsHooks, Standing
 from paceline.projections.state import State
 
 _ROUND_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _WAIT_BUCKETS = (0.1, 1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
 
 
-class RoundMetrics(Witness):
+class RoundMetrics(MetricsHooks):
     def __init__(self, registry: CollectorRegistry) -> None:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"paceline_{name}", meaning, labels, registry=registry)

@@ -20,7 +20,7 @@ from paceline.events.journal import JournalError
 from paceline.events.journal.reader import Progress, verify
 from paceline.local.buses import acknowledged_by, open_bus
 from paceline.local.folder import DataFolder
-from paceline.sinks.agent.ledger import LEDGER, open_folder
+from paceline.sinks.agent.saved_state import STATE_FILE, open_folder
 from paceline.sinks.common.plan import Applied
 from paceline.sinks.common.run_folders import parse_folder_name
 from paceline.sinks.supervisor.records import RUNS
@@ -108,10 +108,10 @@ def _rewind_sinks(folder: DataFolder, found: transfer.Survey) -> None:
     """The agent reports again how each run that the journal holds to be live has fared, so none is done twice."""
     for file in folder.kubernetes.glob("ledger.sqlite*"):  # that sink finds its runs again from the pods
         file.unlink()
-    if not (folder.agent / LEDGER).exists():
+    if not (folder.agent / STATE_FILE).exists():
         return
     with open_folder(folder.agent) as store:
-        ledger, tip, state = store.ledger, found.tip, found.state
+        ledger, tip, state = store.saved, found.tip, found.state
         runs = state.runs_on.get(ledger.node, {}).values()
         held = ledger.held if ledger.applied.cell == tip.cell_id else {}
         store.save(

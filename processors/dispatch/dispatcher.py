@@ -19,11 +19,11 @@ from paceline.events.journal import Round
 from paceline.events.outcomes import Outcome
 from paceline.events.specs import SECOND
 from paceline.processors.dispatch.commands import Order, RoundCommands, pack
-from paceline.processors.dispatch.drift import Audit
+from paceline.processors.dispatch.drift import DriftDetector
 from paceline.processors.dispatch.erasures import Erasures
 from paceline.processors.dispatch.followers import Followers
 from paceline.processors.dispatch.members import Memberships
-from paceline.processors.dispatch.outcome_publisher import Herald
+from paceline.processors.dispatch.outcome_publisher import OutcomePublisher
 from paceline.processors.dispatch.outcomes import RoundOutcomes
 from paceline.processors.dispatch.ports import Ports
 from paceline.processors.dispatch.sent import Sent, already_sent
@@ -31,7 +31,7 @@ from paceline.processors.hosting.feed import Host, journal_feed, publish_surely
 from paceline.projections.store.snapshots import Snapshots
 
 SAVE_EVERY = 1.0  # seconds
-BEATS_BETWEEN_AUDITS = 4
+BEATS_BETWEEN_DRIFT_CHECKS = 4
 _REST_STEP = 0.5
 
 log = structlog.get_logger()
@@ -42,10 +42,10 @@ class Dispatcher:
 
     def __init__(self, bus: Bus, store: Snapshots, sent: Sent) -> None:
         self.feed = journal_feed(bus, "dispatcher", store.position, self._dispatch)
-        self.herald = Herald(bus, sent)
+        self.publisher = OutcomePublisher(bus, sent)
         self._bus, self._store, self._sent = bus, store, sent
         self._partition_of = cache(bus.topics.node_partition)
-        self._audit, self._ports = Audit(store.state), Ports(store)
+        self._drift, self._ports = DriftDetector(store.state), Ports(store)
         self._members, self._erasures = Memberships(store, self._ports), Erasures(store)
         self._published = store.state.cell.seq
         self._saved_at = time.monotonic()
@@ -54,7 +54,9 @@ class Dispatcher:
         folded = {each.seq: self._fold(each) for each in rounds}
         messages = [message for some, _ in folded.values() for message in some]
         news = {seq: outcomes for seq, (_, outcomes) in folded.items() if outcomes}
-        await asyncio.gather(publish_surely(self._bus, messages), self.herald.tell(rounds[-1].position.cell_id, news))
+        await asyncio.gather(
+            publish_surely(self._bus, messages), self.publisher.publish(rounds[-1].position.cell_id, news)
+        )
         self._published = rounds[-1].seq
         if time.monotonic() - self._saved_at > SAVE_EVERY + self._store.rest:
             self._store.save()
@@ -72,14 +74,14 @@ class Dispatcher:
             outcomes.see(event)
 
         self._store.apply(each, before=see)
-        self._audit.touch(commands.touched, each.seq)
+        self._drift.touch(commands.touched, each.seq)
         messages = [
             self._command(partition, record)
             for partition, record in commands.finish(cell)
             if not self._sent.covers(Partition(topics.commands, partition), cell, each.seq)
         ]
         messages += [Message(topics.reports, encode(report), cell.encode()) for report in commands.unstartable]
-        return messages, [] if self.herald.has_told(cell, each.seq) else outcomes.finish()
+        return messages, [] if self.publisher.has_published(cell, each.seq) else outcomes.finish()
 
     def _command(self, partition: int, record: Commands) -> Message:
         return Message(self._bus.topics.commands, encode(record), partition=partition)
@@ -88,19 +90,19 @@ class Dispatcher:
     def _interval(self) -> int:
         return self._store.state.cell.settings.heartbeat_interval
 
-    async def audit(self) -> None:
+    async def check_for_drift(self) -> None:
         """Now and then, listen for as long as every node takes to speak, and question those that disagree."""
         while True:
             rested = 0.0
-            while rested < BEATS_BETWEEN_AUDITS * self._interval / SECOND:  # the setting may change meanwhile
+            while rested < BEATS_BETWEEN_DRIFT_CHECKS * self._interval / SECOND:  # the setting may change meanwhile
                 await asyncio.sleep(_REST_STEP)
                 rested += _REST_STEP
             try:
                 await self._sample_heartbeats(1.25 * self._interval / SECOND)
                 await self.feed.catch_up()
-                await self._ask_for_inventories(self._audit.end_sample())
+                await self._ask_for_inventories(self._drift.end_sample())
             except BusUnavailableError as error:
-                log.warning("skipped an audit of the nodes", cause=str(error))
+                log.warning("skipped a check of the nodes for drift", cause=str(error))
 
     async def _sample_heartbeats(self, seconds: float) -> None:
         topics = self._bus.topics
@@ -108,7 +110,7 @@ class Dispatcher:
             deadline = time.monotonic() + seconds
             while (left := deadline - time.monotonic()) > 0:
                 for beats in sound_heartbeats(await reader.read(timeout=left)):
-                    self._audit.check(beats, self._store.position.cell_id)
+                    self._drift.check(beats, self._store.position.cell_id)
 
     async def _ask_for_inventories(self, nodes: list[str]) -> None:
         if not nodes:
@@ -133,8 +135,8 @@ async def run_dispatcher(bus: Bus, folder: Path, host: Host) -> None:
     store = await Snapshots.open(folder, bus)
     try:
         dispatcher = Dispatcher(bus, store, await already_sent(bus))
-        async with aclosing(dispatcher.herald), asyncio.TaskGroup() as tasks:
+        async with aclosing(dispatcher.publisher), asyncio.TaskGroup() as tasks:
             tasks.create_task(host(dispatcher.feed))
-            tasks.create_task(dispatcher.audit())
+            tasks.create_task(dispatcher.check_for_drift())
     finally:
         store.close()

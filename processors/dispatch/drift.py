@@ -6,7 +6,7 @@ from paceline.events.commands import Heartbeats, runs_digest
 from paceline.projections.state import State
 
 
-class Audit:
+class DriftDetector:
     """A needless inventory is harmless, so this may forget everything in a restart."""
 
     def __init__(self, state: State) -> None:

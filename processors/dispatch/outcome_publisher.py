@@ -10,10 +10,10 @@ from paceline.events.outcomes import Outcome, encode_outcome
 from paceline.processors.dispatch.sent import Sent, round_header
 from paceline.processors.hosting.feed import publish_surely
 
-PATIENCE = 1.0  # seconds that another dispatcher gets to publish a round's outcomes
+TURN_TIMEOUT = 1.0  # seconds that another dispatcher gets to publish a round's outcomes
 
 
-class Herald:
+class OutcomePublisher:
     """Whoever was first to publish the newest round speaks. The rest listen, and send only what it fails to.
 
     The topic's own order settles who that is, so there is no election. It is read only if others write to it.
@@ -24,19 +24,19 @@ class Herald:
         self._topic = Partition(bus.topics.outcomes)
         self._unseen = sent.outcomes_end  # the first offset that it has neither written nor read
         self._newest_at = -1  # the offset of the record that first completed the newest round
-        self._speaks = True
+        self._is_active = True
         self._reader: Reader | None = None
 
-    def has_told(self, cell: str, seq: int) -> bool:
+    def has_published(self, cell: str, seq: int) -> bool:
         return self._sent.covers(self._topic, cell, seq)
 
-    async def tell(self, cell: str, rounds: Mapping[int, Sequence[Outcome]]) -> None:
+    async def publish(self, cell: str, rounds: Mapping[int, Sequence[Outcome]]) -> None:
         """Return once the outcomes of these rounds are on the topic, whoever put them there."""
         if not rounds:
             return
         newest = max(rounds)
-        if not self._speaks:
-            await self._listen_until(lambda: self.has_told(cell, newest))
+        if not self._is_active:
+            await self._read_until(lambda: self.has_published(cell, newest))
         messages = [
             Message(
                 self._topic.topic,
@@ -45,23 +45,23 @@ class Herald:
                 headers=round_header(cell, seq, last=number == len(outcomes)),
             )
             for seq, outcomes in rounds.items()
-            if not self.has_told(cell, seq)
+            if not self.has_published(cell, seq)
             for number, outcome in enumerate(outcomes, 1)
         ]
         if not messages:
             return
         last = (await publish_surely(self._bus, messages))[-1]
         if last + 1 - self._unseen == len(messages):
-            self._unseen, self._speaks = last + 1, True
+            self._unseen, self._is_active = last + 1, True
             await self.aclose()
         else:
-            await self._listen_until(lambda: self._unseen > last)
-            self._speaks = self._newest_at == last
+            await self._read_until(lambda: self._unseen > last)
+            self._is_active = self._newest_at == last
 
-    async def _listen_until(self, enough: Callable[[], bool]) -> None:
+    async def _read_until(self, enough: Callable[[], bool]) -> None:
         with suppress(TimeoutError, BusUnavailableError):
             self._reader = self._reader or await self._bus.reader({self._topic: self._unseen})
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(TURN_TIMEOUT):
                 while not enough():
                     for record in await self._reader.read():
                         self._unseen = record.offset + 1

@@ -12,7 +12,7 @@ from paceline.events.bus.topics import Partition
 from paceline.events.journal import Position, Round
 from paceline.events.journal.reader import RoundAssembler
 
-HOST_PATIENCE = 0.25  # seconds that `catch_up` gives the host before it reads for itself
+HOST_TIMEOUT = 0.25  # seconds that `catch_up` gives the host before it reads for itself
 RETRY_PAUSE = 0.5
 
 log = structlog.get_logger()
@@ -88,7 +88,7 @@ class Feed:
             ends = await self.bus.ends(list(self.offsets))
         with suppress(TimeoutError):
             while not self._reached(ends):
-                async with asyncio.timeout(HOST_PATIENCE):
+                async with asyncio.timeout(HOST_TIMEOUT):
                     await self._progress.wait()
         # The host is starting or stuck, or what is left was aborted and so will never reach it.
         if not self._reached(ends):

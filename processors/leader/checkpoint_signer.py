@@ -18,7 +18,7 @@ _LAST_TRY_SECONDS = 0.5
 log = structlog.get_logger()
 
 
-class Notary(JournalWriter):
+class CheckpointSigner(JournalWriter):
     """A writer that also signs its latest commit. It signs only bytes that it wrote, never what it reads back."""
 
     def __init__(self, writer: JournalWriter, bus: Bus, key: SigningKey, signer: str) -> None:

@@ -20,7 +20,7 @@ from paceline.processors.leader.cron_clock import CronClock
 from paceline.processors.leader.inbox import Inbox
 from paceline.processors.leader.input_topics import InputTopics
 from paceline.processors.leader.intake import to_input
-from paceline.processors.leader.metrics_hooks import Witness
+from paceline.processors.leader.metrics_hooks import MetricsHooks
 from paceline.processors.leader.outbox import Outbox
 from paceline.processors.leader.quarantine import Quarantine
 from paceline.processors.leader.replica import Replica
@@ -57,7 +57,7 @@ class Host(Struct, frozen=True, kw_only=True):
     new_core: Callable[[State], Decider]
     compute: Callable[[Callable[[], Any]], Awaitable[Any]] = in_thread
     patience: int = PATIENCE
-    witness: Witness = Witness()
+    metrics: MetricsHooks = MetricsHooks()
     uptime: Callable[[], int] = uptime
     boot: str = field(default_factory=boot_id)
 
@@ -142,10 +142,10 @@ class Epoch:
             )
         except Exception as error:
             log.exception("a round crashed", seq=seq, inputs=len(inputs))
-            self._host.witness.crashed()
+            self._host.metrics.crashed()
             self._quarantine.blame(seq, inputs, error)
             raise _RoundCrashedError from error
         decisions, entries = decided
-        self._host.witness.decided(self._replica.state, len(inputs), decisions, time.perf_counter() - began)
+        self._host.metrics.decided(self._replica.state, len(inputs), decisions, time.perf_counter() - began)
         self._replica.note_decided(seq, decisions, self._chain.tip)
         return entries

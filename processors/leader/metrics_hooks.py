@@ -9,7 +9,7 @@ from paceline.projections.state import State
 Standing = Literal["out", "standby", "leader"]
 
 
-class Witness:
+class MetricsHooks:
     """This one ignores it all."""
 
     def stands(self, standing: Standing) -> None:

@@ -9,11 +9,11 @@ import structlog
 
 from paceline.events.bus.base import Bus, BusUnavailableError, Candidate, WriterLostError
 from paceline.events.journal.checkpoints import SigningKey
-from paceline.processors.leader.checkpoint_signer import Notary
+from paceline.processors.leader.checkpoint_signer import CheckpointSigner
 from paceline.processors.leader.clock import JournalClock
 from paceline.processors.leader.epoch import Epoch, Host
 from paceline.processors.leader.intake import refuse_unfinished_restore
-from paceline.processors.leader.metrics_hooks import Witness
+from paceline.processors.leader.metrics_hooks import MetricsHooks
 from paceline.processors.leader.quarantine import Quarantine
 from paceline.processors.leader.replica import Replica
 from paceline.processors.leader.tasks import race
@@ -29,7 +29,7 @@ def wall_clock() -> int:
 
 
 async def run_scheduler(
-    bus: Bus, folder: Path, name: str, key: SigningKey | None = None, witness: Witness | None = None
+    bus: Bus, folder: Path, name: str, key: SigningKey | None = None, metrics: MetricsHooks | None = None
 ) -> None:
     """Stand by or lead until cancelled. `folder` holds this scheduler's snapshots, and must be its own."""
     from paceline.processors.core.engine import Core, warm_up  # Numba is slow to import
@@ -37,7 +37,7 @@ async def run_scheduler(
     # Before standing, so that a takeover never waits for the compiler.
     log.info("loading the placement kernels; the first start compiles them", scheduler=name)
     await asyncio.to_thread(warm_up)
-    host = Host(name=name, bus=bus, clock=wall_clock, new_core=Core, witness=witness or Witness())
+    host = Host(name=name, bus=bus, clock=wall_clock, new_core=Core, metrics=metrics or MetricsHooks())
     await Scheduler(host, folder, key).run()
 
 
@@ -68,18 +68,18 @@ class Scheduler:
             async with await bus.candidate(self._host.name) as candidate:
                 log.info("standing by", scheduler=self._host.name, seq=replica.state.cell.seq)
                 try:
-                    self._host.witness.stands("standby")
+                    self._host.metrics.stands("standby")
                     await race(candidate.elected(), replica.follow(bus, self._clock.hear))
-                    self._host.witness.stands("leader")
+                    self._host.metrics.stands("leader")
                     await race(candidate.deposed(), self._lead(candidate, replica))
                 finally:
-                    self._host.witness.stands("out")
+                    self._host.metrics.stands("out")
 
     async def _lead(self, candidate: Candidate, replica: Replica) -> None:
         """After a crashed round, or to follow the clock: rebuild the state, and go on in a new epoch."""
         bus, committed = self._host.bus, 0
         fenced = await candidate.fence()
-        async with Notary(fenced, bus, self._key, self._host.name) if self._key else fenced as writer:
+        async with CheckpointSigner(fenced, bus, self._key, self._host.name) if self._key else fenced as writer:
             while True:
                 with closing(replica):
                     tip = await replica.catch_up(bus, at_least=committed)

@@ -13,7 +13,7 @@ from paceline.events.errors import PacelineError
 from paceline.sinks.agent import view
 from paceline.sinks.agent.accounts import UID_RANGES, Account, Accounts, spare_uids
 from paceline.sinks.agent.config import AgentConfig
-from paceline.sinks.agent.supervisor_link import keeper_command, keeper_variables
+from paceline.sinks.agent.supervisor_link import supervisor_command, supervisor_variables
 from paceline.sinks.supervisor import linux
 from paceline.sinks.supervisor.records import HOME, MARKER, Mount, Sandbox, Start, User
 from paceline.sinks.supervisor.sandbox import HELPERS
@@ -98,8 +98,8 @@ def _trial(uids: range | None) -> str:
             "sandbox": _sandbox(account, bool(uids), view.machine_mounts(bool(uids))),
         }
         Path(folder, "start").write_text(json.dumps(start))
-        command = keeper_command("relay", "task", f"{folder}/start")
-        done = subprocess.run(command, env=keeper_variables(), stdin=subprocess.DEVNULL, capture_output=True)
+        command = supervisor_command("relay", "task", f"{folder}/start")
+        done = subprocess.run(command, env=supervisor_variables(), stdin=subprocess.DEVNULL, capture_output=True)
     said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2].rpartition("] ")[2][:300]
     if not done.returncode:
         return ""

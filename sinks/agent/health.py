@@ -10,7 +10,7 @@ import structlog
 from paceline.events.specs import SECOND, Probe
 from paceline.sinks.agent.notes import Note
 from paceline.sinks.agent.probes import ask_port
-from paceline.sinks.agent.supervisor_link import KeeperLink
+from paceline.sinks.agent.supervisor_link import SupervisorLink
 from paceline.sinks.supervisor.records import stop_request
 
 _QUICKEST = 0.05  # seconds between the first tries of a readiness probe
@@ -21,11 +21,11 @@ log = structlog.get_logger(__name__)
 class Health:
     """A run has no finding until its probe has passed, or failed often enough. So a new agent overturns nothing."""
 
-    def __init__(self, keeper: KeeperLink, address: str) -> None:
+    def __init__(self, supervisor: SupervisorLink, address: str) -> None:
         self.ready: dict[str, bool] = {}  # by run folder
         self.ports: dict[str, dict[str, int]] = {}
         self.changed = asyncio.Event()
-        self._keeper = keeper
+        self._supervisor = supervisor
         self._hosts = list(dict.fromkeys(("127.0.0.1", address)))
         self._probing: dict[str, list[asyncio.Task[None]]] = {}
 
@@ -80,7 +80,7 @@ class Health:
             task.cancel()
         delay = note.stop_delay / SECOND if self.ready.get(name) else 0.0
         self._find(name, False)
-        self._keeper.tell(stop_request(name, note.stop_grace / SECOND, delay, "unhealthy", message))
+        self._supervisor.tell(stop_request(name, note.stop_grace / SECOND, delay, "unhealthy", message))
 
     async def _verdicts(self, name: str, probe: Probe) -> AsyncGenerator[str, None]:
         """Nothing for each pass, and the problem for each failure from the threshold on."""
@@ -95,7 +95,7 @@ class Health:
 
     async def _try(self, name: str, probe: Probe) -> str:
         if probe.kind == "exec":
-            return await self._keeper.check(name, probe.command, probe.timeout / SECOND)
+            return await self._supervisor.check(name, probe.command, probe.timeout / SECOND)
         return await ask_port(probe, self._hosts)
 
     def _find(self, name: str, ready: bool) -> None:

@@ -9,7 +9,7 @@ from paceline.events.bus.topics import Partition
 from paceline.events.codec import records as codec
 from paceline.events.commands import Commands
 from paceline.events.errors import PacelineError
-from paceline.sinks.agent.ledger import Ledger
+from paceline.sinks.agent.saved_state import SavedState
 from paceline.sinks.common.plan import Applied, Plan
 
 # A dispatcher that restarts repeats its latest records, so the newest position need not be in the last one.
@@ -29,29 +29,27 @@ class Inbox:
         self._partition = Partition(bus.topics.commands, bus.topics.node_partition(node))
         self._former_cells: set[str] = set()
 
-    async def backlog(self, ledger: Ledger, boot: str) -> Plan:
-        """What was asked while the agent was away. Where the ledger cannot say what has run, nothing is started."""
+    async def backlog(self, saved: SavedState, boot: str) -> Plan:
+        """The commands sent while the agent was away. If `saved` cannot say what has run, the plan starts nothing."""
         end = (await self._bus.ends([self._partition]))[self._partition]
-        if ledger.node == self._node and ledger.offset > end:
-            await self._refuse_earlier_copy(ledger)
-        if (ledger.node, ledger.boot) == (self._node, boot) and ledger.applied.cell:
-            # From one record early, which shows whether this is still the journal that the ledger knows.
-            plan, cells = await self._fold(ledger.applied, max(min(ledger.offset, end) - 1, 0))
-            if cells <= {ledger.applied.cell}:
+        if saved.node == self._node and saved.offset > end:
+            await self._refuse_earlier_copy(saved)
+        if (saved.node, saved.boot) == (self._node, boot) and saved.applied.cell:
+            # From one record early, which shows whether this is still the journal that the saved state knows.
+            plan, cells = await self._fold(saved.applied, max(min(saved.offset, end) - 1, 0))
+            if cells <= {saved.applied.cell}:
                 return plan
         plan, _ = await self._fold(Applied(), max(end - TAIL_RECORDS, 0))
         plan.starts.clear()
-        if not plan.applied.cell or (
-            plan.applied.cell == ledger.applied.cell and plan.applied.seq < ledger.applied.seq
-        ):
-            plan.applied = ledger.applied
+        if not plan.applied.cell or (plan.applied.cell == saved.applied.cell and plan.applied.seq < saved.applied.seq):
+            plan.applied = saved.applied
         return plan
 
-    async def _refuse_earlier_copy(self, ledger: Ledger) -> None:
+    async def _refuse_earlier_copy(self, saved: SavedState) -> None:
         """Such a journal gives its new runs the numbers of runs that this node has finished."""
-        async with await self._bus.reader({self._partition: ledger.offset}) as reader:  # it waits out a stale broker
+        async with await self._bus.reader({self._partition: saved.offset}) as reader:  # it waits out a stale broker
             end = (await reader.ends())[self._partition]
-        applied, tail = ledger.applied, (await self._fold(Applied(), max(end - TAIL_RECORDS, 0)))[0].applied
+        applied, tail = saved.applied, (await self._fold(Applied(), max(end - TAIL_RECORDS, 0)))[0].applied
         if tail.cell == applied.cell and tail.seq < applied.seq:
             raise PacelineError(
                 f"The node {self._node} has carried out entry {applied.seq} of the journal, but its commands end at "

@@ -1,4 +1,4 @@
-"""Turns an assignment into what the keeper needs to start it, or into the reason why it cannot start."""
+"""Turns an assignment into what the supervisor needs to start it, or into the reason why it cannot start."""
 
 import os
 from pathlib import Path, PurePosixPath
@@ -50,7 +50,7 @@ class Launcher:
         self._impersonal = {name: value for name, value in self._inherited.items() if name not in OF_THE_AGENTS_USER}
         self._impersonal["PATH"] = view.search_path(self._inherited["PATH"])
 
-    def request(self, name: str, run: Assignment, for_outdated_keeper: bool = False) -> Start | Refuse:
+    def request(self, name: str, run: Assignment, for_outdated_supervisor: bool = False) -> Start | Refuse:
         if is_full(self._config.folder):  # it was placed before the cordon; as a loss, this costs no retry
             return Refuse(op="refuse", folder=name, cause="vanished", message="the node's disk is full")
         try:
@@ -60,7 +60,7 @@ class Launcher:
             if run.volume is not None and run.volume_used and not (volume := self._volume(name, run)).is_dir():
                 self.missing_volumes.add(run.volume, volume)
                 return Refuse(op="refuse", folder=name, cause=VOLUME_MISSING["cause"], message=f"{volume} is missing")
-            return self._start(name, run, for_outdated_keeper)
+            return self._start(name, run, for_outdated_supervisor)
         except (PacelineError, OSError, ValueError) as error:
             return Refuse(op="refuse", folder=name, cause="unstartable", message=str(error))
 
@@ -68,7 +68,7 @@ class Launcher:
         assert run.volume is not None
         return volume_folder(self._config.folder, parse_folder_name(name)[0], run.launch.job, run.instance, run.volume)
 
-    def _start(self, name: str, run: Assignment, for_outdated_keeper: bool) -> Start:
+    def _start(self, name: str, run: Assignment, for_outdated_supervisor: bool) -> Start:
         launch, folder = run.launch, self._config.folder / RUNS / name
         cell, _ = parse_folder_name(name)
         user = self.confinement.user(launch.confined_as) if launch.confined_as else self._user
@@ -111,7 +111,7 @@ class Launcher:
             start = self._contain(start, launch.image, run, members)
         elif launch.confined_as:
             start = self.confinement.confine(start, launch.confined_as, members)
-        relayed = for_outdated_keeper and needs_relay(start)
+        relayed = for_outdated_supervisor and needs_relay(start)
         start["note"] = msgspec.to_builtins(self._note(run, folder, ports, env, relayed))
         return through_relay(start) if relayed else start
 

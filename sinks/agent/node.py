@@ -18,13 +18,13 @@ from paceline.sinks.agent.disk import watch_disk
 from paceline.sinks.agent.gpus import Gpus
 from paceline.sinks.agent.inbox import Inbox
 from paceline.sinks.agent.launcher import Launcher
-from paceline.sinks.agent.ledger import open_folder
 from paceline.sinks.agent.machine import describe_node
 from paceline.sinks.agent.outbox import Outbox, until_done, wait_until_set
 from paceline.sinks.agent.progress import ProgressWatch
 from paceline.sinks.agent.runs import NodeRuns
+from paceline.sinks.agent.saved_state import open_folder
 from paceline.sinks.agent.usage import UsageMeter
-from paceline.sinks.common.duplicate_node import refuse_namesake
+from paceline.sinks.common.duplicate_node import refuse_duplicate_node
 from paceline.sinks.common.environment import host_and_port
 from paceline.sinks.common.janitor import Janitor
 from paceline.sinks.logs.server import serve_logs
@@ -84,13 +84,13 @@ class Agent:
 
     async def _serve(self, runs: NodeRuns, group: asyncio.TaskGroup) -> None:
         name, boot = self._config.name, boot_id()
-        if runs.ledger.node != name:
-            await until_done(lambda: refuse_namesake(self._bus, name))
-        group.create_task(runs.keeper.run())
+        if runs.saved.node != name:
+            await until_done(lambda: refuse_duplicate_node(self._bus, name))
+        group.create_task(runs.supervisor.run())
         inbox, outbox = Inbox(self._bus, name), Outbox(self._bus, self.spec, runs)
         runs.missing_volumes.on_change = lambda numbers: outbox.amend(missing_volumes=numbers)
         # No heartbeat before this: one could bring work, which a new folder would take for history.
-        backlog = await until_done(lambda: inbox.backlog(runs.ledger, boot))
+        backlog = await until_done(lambda: inbox.backlog(runs.saved, boot))
         await runs.resume(backlog, inbox.offset, name, boot)
         outbox.send_inventory()
         for duty in (outbox.heartbeats(), outbox.inventories(), outbox.results(), outbox.findings()):
@@ -102,7 +102,7 @@ class Agent:
         group.create_task(self._gpus.watch(lambda failed: outbox.amend(failed_gpus=failed)))
         group.create_task(watch_disk(self._config.folder, lambda full: outbox.amend(cordoned=full)))
         group.create_task(ProgressWatch(self._config.folder).run(runs, outbox.send_progress))
-        log.info("agent ready", node=name, resources=self.spec.resources, adopted=len(runs.ledger.held))
+        log.info("agent ready", node=name, resources=self.spec.resources, adopted=len(runs.saved.held))
         self.ready.set()
         await until_done(lambda: _follow(inbox, runs, outbox, meter))
 
@@ -118,13 +118,13 @@ class Agent:
 
 
 async def _follow(inbox: Inbox, runs: NodeRuns, outbox: Outbox, meter: UsageMeter) -> None:
-    inbox.offset = runs.ledger.offset
-    async with aclosing(inbox.follow(runs.ledger.applied)) as plans:
+    inbox.offset = runs.saved.offset
+    async with aclosing(inbox.follow(runs.saved.applied)) as plans:
         async for plan in plans:
-            interval = runs.ledger.heartbeat_interval
+            interval = runs.saved.heartbeat_interval
             await runs.apply(plan, inbox.offset)
             if plan.inventory:
                 outbox.send_inventory()
                 meter.belief.forget()  # the node is new or back
-            if runs.ledger.heartbeat_interval != interval:
+            if runs.saved.heartbeat_interval != interval:
                 outbox.beat_now()

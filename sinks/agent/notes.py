@@ -1,5 +1,6 @@
-"""What an agent must know of a run for as long as it lives. The keeper stores it, so that the next agent has it."""
+"""What an agent must know of a run for as long as it lives. The supervisor stores it, so that the next agent has it."""
 
+import json
 from pathlib import Path
 
 import msgspec
@@ -10,7 +11,7 @@ from paceline.sinks.supervisor.records import RUNS, Started, read_started
 
 
 class Note(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A probe's command is as the keeper must run it. `remote` runs are outside the keeper's tree and cgroups."""
+    """Probe commands are ready for the supervisor to run. `remote` runs are outside its process tree and cgroups."""
 
     resources: Resources = {}
     gpus: int = 0
@@ -24,5 +25,8 @@ class Note(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def read_note(agent_folder: Path, name: str) -> tuple[Started, Note] | None:
-    started = read_started(agent_folder / RUNS / name)
-    return (started, msgspec.convert(started["note"], Note)) if started else None
+    if not (started := read_started(agent_folder / RUNS / name)):
+        return None
+    # The stored probes of a relayed run name the supervisor's package, which release 0.2 called `keeper`.
+    note = json.dumps(started["note"]).replace("; from keeper.relay import ", "; from supervisor.relay import ")
+    return started, msgspec.convert(json.loads(note), Note)

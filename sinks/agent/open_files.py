@@ -6,7 +6,7 @@ from paceline.events.errors import InputError
 from paceline.events.specs import default_task_slots
 
 GIVEN_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)  # what the agent was started with, and its tasks get
-_FOR_EACH_TASK = 4  # in the keeper: three pipes and a log
+_FOR_EACH_TASK = 4  # in the supervisor: three pipes and a log
 _SPARE = 64
 
 

@@ -97,11 +97,11 @@ class Outbox:
             await wait_until_set(changed, None if due is None else due - time.monotonic())
 
     def _is_disputed(self, run: int, ready: bool) -> bool:
-        return ready != (run in self._runs.ledger.ready)
+        return ready != (run in self._runs.saved.ready)
 
     async def _send_due_findings(self) -> None:
-        """Each new one goes once, since the ledger may be wrong, and again for as long as the journal differs."""
-        cell, findings, now = self._runs.ledger.applied.cell, self._runs.findings(), time.monotonic()
+        """Each new one goes once, since the saved state may be wrong, and again for as long as the journal differs."""
+        cell, findings, now = self._runs.saved.applied.cell, self._runs.findings(), time.monotonic()
         keys = [(cell, run, ready) for run, (ready, _) in findings.items()]
         sent = self._checked = {key: self._checked[key] for key in keys if key in self._checked}
         due = [key for key in keys if key not in sent or (sent[key].due <= now and self._is_disputed(*key[1:]))]
@@ -116,28 +116,28 @@ class Outbox:
         return _Sent(pause, time.monotonic() + pause)
 
     def _interval(self) -> float:
-        return self._runs.ledger.heartbeat_interval / SECOND
+        return self._runs.saved.heartbeat_interval / SECOND
 
     async def _beat(self) -> None:
-        ledger, topics = self._runs.ledger, self._bus.topics
+        saved, topics = self._runs.saved, self._bus.topics
         beat = Heartbeats(
-            cell=ledger.applied.cell,
-            interval=ledger.heartbeat_interval,
+            cell=saved.applied.cell,
+            interval=saved.heartbeat_interval,
             nodes=[self._node],
             specs=[self._encoded_spec],
-            seqs=[ledger.applied.whole_seq],
-            digests=[runs_digest(ledger.held)],
+            seqs=[saved.applied.whole_seq],
+            digests=[runs_digest(saved.held)],
         )
         partition = topics.node_partition(self._node)
         await self._bus.publish(Message(topics.heartbeats, codec.encode(beat), self._node.encode(), partition))
 
     async def _take_inventory(self) -> None:
-        ledger = self._runs.ledger
-        if ledger.applied.cell:
-            await self._report(NodeInventory(node=self._node, seq=ledger.applied.whole_seq, runs=sorted(ledger.held)))
+        saved = self._runs.saved
+        if saved.applied.cell:
+            await self._report(NodeInventory(node=self._node, seq=saved.applied.whole_seq, runs=sorted(saved.held)))
 
     async def _send_due_results(self) -> None:
-        cell, results, now = self._runs.ledger.applied.cell, self._runs.results(), time.monotonic()
+        cell, results, now = self._runs.saved.applied.cell, self._runs.results(), time.monotonic()
         self._sent = {key: sent for key, sent in self._sent.items() if key[0] == cell and key[1] in results}
         due = (run for run in results if (cell, run) not in self._sent or self._sent[cell, run].due <= now)
         runs = list(itertools.islice(due, RESULTS_PER_RECORD))
@@ -157,7 +157,7 @@ class Outbox:
             self._runs.changed.set()
 
     async def _report(self, report: ReportEvent) -> None:
-        key = self._runs.ledger.applied.cell.encode()
+        key = self._runs.saved.applied.cell.encode()
         await self._bus.publish(Message(self._bus.topics.reports, codec.encode(report), key))
 
 

@@ -42,7 +42,7 @@ class ProgressWatch:
     async def run(self, runs: NodeRuns, report: Callable[[ProgressReported], Awaitable[None]]) -> None:
         while True:
             await asyncio.sleep(_POLL)
-            if news := self.poll(runs.members.folders & runs.keeper.live, time.monotonic()):
+            if news := self.poll(runs.members.folders & runs.supervisor.live, time.monotonic()):
                 await report(news)
 
     def poll(self, folders: set[str], now: float) -> ProgressReported | None:

@@ -1,4 +1,4 @@
-"""Starts for a keeper of protocol 1, which outlives an upgrade for as long as its tasks do.
+"""Starts for a supervisor of protocol 1, which outlives an upgrade for as long as its tasks do.
 
 It would ignore a sandbox, so its command is the relay, which sets the run up and becomes the task.
 The relay has the agent's rights at first, so it gets none of the job's variables.
@@ -7,20 +7,20 @@ The relay has the agent's rights at first, so it gets none of the job's variable
 import json
 from pathlib import Path
 
-from paceline.sinks.agent.supervisor_link import keeper_command, keeper_variables
+from paceline.sinks.agent.supervisor_link import supervisor_command, supervisor_variables
 from paceline.sinks.supervisor.records import MARKER, SECRETS, Secrets, Start
 
-_FILES = ".relay"  # among the run's secrets, which the keeper masks in its output, and deletes at its end
+_FILES = ".relay"  # among the run's secrets, which the supervisor masks in its output, and deletes at its end
 
 
 def needs_relay(start: Start) -> bool:
-    """Of a container, that keeper does all but make its working folder and hand its volume over."""
+    """Of a container, that supervisor does all but make its working folder and hand its volume over."""
     makes_subfolder = start["subfolder"] is not None if start["container"] else bool(start["subfolder"])
     return bool(start["sandbox"] or makes_subfolder or (start["volume"] and start["user"]))
 
 
 def relay_command(step: str, folder: str | Path) -> list[str]:
-    return keeper_command("relay", step, f"{folder}/{SECRETS}/{_FILES}/start")
+    return supervisor_command("relay", step, f"{folder}/{SECRETS}/{_FILES}/start")
 
 
 def through_relay(start: Start) -> Start:
@@ -29,14 +29,14 @@ def through_relay(start: Start) -> Start:
         # Anyone can read arguments.
         blank = {"command": [], "env": {MARKER: folder}, "secrets": Secrets(env={}, files={}), "container": {}}
         arguments = json.dumps({**start, **blank, "workdir": None, "note": None})
-        prepare = [keeper_command("relay", "furnish", arguments), *container["prepare"]]
+        prepare = [supervisor_command("relay", "furnish", arguments), *container["prepare"]]
         return {**start, "container": {**container, "prepare": prepare}}
     values = [*secrets["env"].values(), *secrets["files"].values()]
     files = {f"{_FILES}/{number}": value for number, value in enumerate(values)}
     return {
         **start,
         "command": relay_command("task", folder),
-        "env": keeper_variables() | {MARKER: folder},
+        "env": supervisor_variables() | {MARKER: folder},
         "workdir": "/",
         "subfolder": None,
         "user": None,

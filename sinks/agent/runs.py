@@ -11,9 +11,9 @@ from paceline.events.specs import SECOND, JobSpec
 from paceline.sinks.agent import volumes
 from paceline.sinks.agent.health import Health
 from paceline.sinks.agent.launcher import Launcher
-from paceline.sinks.agent.ledger import Ledger, LedgerStore
 from paceline.sinks.agent.notes import read_note
-from paceline.sinks.agent.supervisor_link import KeeperLink
+from paceline.sinks.agent.saved_state import SavedState, StateStore
+from paceline.sinks.agent.supervisor_link import SupervisorLink
 from paceline.sinks.common.membership import MembershipFiles
 from paceline.sinks.common.plan import Plan
 from paceline.sinks.common.run_folders import folder_name, parse_folder_name
@@ -26,11 +26,11 @@ log = structlog.get_logger(__name__)
 
 
 class NodeRuns:
-    """`ledger` changes only once a plan is carried out whole, so its position and its runs always agree."""
+    """`saved` changes only once a plan is carried out whole, so its position and its runs always agree."""
 
-    def __init__(self, folder: Path, store: LedgerStore, launcher: Launcher, address: str) -> None:
-        self.keeper = KeeperLink(folder, self._on_running, self._on_ended)
-        self.health = Health(self.keeper, address)
+    def __init__(self, folder: Path, store: StateStore, launcher: Launcher, address: str) -> None:
+        self.supervisor = SupervisorLink(folder, self._on_running, self._on_ended)
+        self.health = Health(self.supervisor, address)
         self.erased = asyncio.Event()  # there are volumes for the janitor
         self.changed = asyncio.Event()  # there may be new results
         self.members = MembershipFiles(folder)
@@ -41,79 +41,79 @@ class NodeRuns:
         self._ended: dict[str, Ended] = {}
 
     @property
-    def ledger(self) -> Ledger:
-        return self._store.ledger
+    def saved(self) -> SavedState:
+        return self._store.saved
 
     def results(self) -> dict[int, Ended]:
         """Those that the journal has not acknowledged."""
         by_run = ((parse_folder_name(name), ended) for name, ended in self._ended.items())
-        cell, held = self.ledger.applied.cell, self.ledger.held
+        cell, held = self.saved.applied.cell, self.saved.held
         return {run: ended for (its_cell, run), ended in by_run if its_cell == cell and run in held}
 
     def findings(self) -> dict[int, tuple[bool, dict[str, int]]]:
         """Whether each run that has a finding is ready, and its ports."""
-        cell, held, health = self.ledger.applied.cell, self.ledger.held, self.health
+        cell, held, health = self.saved.applied.cell, self.saved.held, self.health
         by_run = ((parse_folder_name(name), (ready, health.ports[name])) for name, ready in health.ready.items())
         return {run: finding for (its_cell, run), finding in by_run if its_cell == cell and run in held}
 
     def folders_in_use(self) -> set[str]:
-        held = {folder_name(self.ledger.applied.cell, run) for run in self.ledger.held}
-        return held | self.keeper.live | self._ended.keys()
+        held = {folder_name(self.saved.applied.cell, run) for run in self.saved.held}
+        return held | self.supervisor.live | self._ended.keys()
 
     async def resume(self, backlog: Plan, offset: int, node: str, boot: str) -> None:
-        """Adopt what earlier agents left, whether the ledger knows of it or only the keeper does."""
-        await self.keeper.connected.wait()
-        for name in self.keeper.live:
+        """Adopt what earlier agents left, whether the saved state knows of it or only the supervisor does."""
+        await self.supervisor.connected.wait()
+        for name in self.supervisor.live:
             if found := read_note(self._folder, name):
                 self._launcher.ports.hold(name, found[1].ports.values())
         cell = backlog.applied.cell
-        running = [parse_folder_name(name) for name in self.keeper.live | self._ended.keys()]
+        running = [parse_folder_name(name) for name in self.supervisor.live | self._ended.keys()]
         held = {run: _DEFAULT_GRACE for its_cell, run in running if its_cell == cell} | self._held_in(cell)
-        await self.keeper.ask([Watch(op="watch", folder=folder_name(cell, run)) for run in held])
-        await self._carry_out(backlog, held, msgspec.structs.replace(self.ledger, node=node, boot=boot, offset=offset))
+        await self.supervisor.ask([Watch(op="watch", folder=folder_name(cell, run)) for run in held])
+        await self._carry_out(backlog, held, msgspec.structs.replace(self.saved, node=node, boot=boot, offset=offset))
 
     async def apply(self, plan: Plan, offset: int) -> None:
         await self._carry_out(
-            plan, self._held_in(plan.applied.cell), msgspec.structs.replace(self.ledger, offset=offset)
+            plan, self._held_in(plan.applied.cell), msgspec.structs.replace(self.saved, offset=offset)
         )
 
     def _held_in(self, cell: str) -> dict[int, int]:
-        if cell == self.ledger.applied.cell:
-            return self.ledger.held
-        if self.ledger.applied.cell:
-            log.warning("commands come from another journal now", old=self.ledger.applied.cell, new=cell)
+        if cell == self.saved.applied.cell:
+            return self.saved.held
+        if self.saved.applied.cell:
+            log.warning("commands come from another journal now", old=self.saved.applied.cell, new=cell)
         return {}
 
-    async def _carry_out(self, plan: Plan, before: dict[int, int], ledger: Ledger) -> None:
+    async def _carry_out(self, plan: Plan, before: dict[int, int], saved: SavedState) -> None:
         cell = plan.applied.cell
         known = before | {run: each.launch.stop_grace for run, each in plan.starts.items()} | plan.stops
         held = {run: grace for run, grace in known.items() if run not in plan.forgets}
         names = {folder_name(cell, run) for run in held}
-        stops = [self._dismissal(name) for name in self.keeper.live - names]
+        stops = [self._dismissal(name) for name in self.supervisor.live - names]
         for run, grace in plan.stops.items():
             stops.append(stop_request(folder_name(cell, run), grace / SECOND, plan.delays[run] / SECOND))
         requests: list[Request] = [*stops]
-        if cell != self.ledger.applied.cell:
+        if cell != self.saved.applied.cell:
             self.missing_volumes.discard(self.missing_volumes.numbers)
         for run, each in plan.starts.items():
-            requests.append(self._launcher.request(folder_name(cell, run), each, self.keeper.is_outdated))
+            requests.append(self._launcher.request(folder_name(cell, run), each, self.supervisor.is_outdated))
         self.members.apply(plan, names)
         if requests:
-            await self.keeper.ask(requests)
+            await self.supervisor.ask(requests)
         self.health.drop({stop["folder"] for stop in stops})
         self.missing_volumes.discard(volume.id for volume in plan.erasures)
         for volume in plan.erasures:
             if volumes.erase(self._folder, cell, volume):
                 self.erased.set()
-        noted = dict.fromkeys(ledger.ready if cell == ledger.applied.cell else (), True) | plan.readiness
-        ledger = msgspec.structs.replace(
-            ledger,
+        noted = dict.fromkeys(saved.ready if cell == saved.applied.cell else (), True) | plan.readiness
+        saved = msgspec.structs.replace(
+            saved,
             applied=plan.applied,
             held=held,
             ready=frozenset(run for run, ready in noted.items() if ready and run in held),
-            heartbeat_interval=plan.heartbeat_interval or ledger.heartbeat_interval,
+            heartbeat_interval=plan.heartbeat_interval or saved.heartbeat_interval,
         )
-        await self._save(ledger)
+        await self._save(saved)
         if self.health.ready:
             self.health.changed.set()
         self._ended = {name: ended for name, ended in self._ended.items() if name in names}
@@ -121,18 +121,18 @@ class NodeRuns:
 
     def _dismissal(self, name: str) -> Stop:
         """For a run that goes on though the journal is done with it."""
-        return stop_request(name, self.ledger.held.get(parse_folder_name(name)[1], _DEFAULT_GRACE) / SECOND)
+        return stop_request(name, self.saved.held.get(parse_folder_name(name)[1], _DEFAULT_GRACE) / SECOND)
 
-    async def _save(self, ledger: Ledger) -> None:
+    async def _save(self, saved: SavedState) -> None:
         while True:
             try:
-                return self._store.save(ledger)
+                return self._store.save(saved)
             except sqlite3.OperationalError as error:
-                log.error("cannot save the ledger; commands wait", folder=str(self._folder), error=str(error))
+                log.error("cannot save the agent's state; commands wait", folder=str(self._folder), error=str(error))
                 await asyncio.sleep(_SAVE_RETRY)
 
     def _on_running(self, name: str, since: float) -> None:
-        """The keeper's note counts, since a repeated start was given other ports, and was turned down."""
+        """The supervisor's note counts, since a repeated start was given other ports, and was turned down."""
         if found := read_note(self._folder, name):
             self._launcher.ports.hold(name, found[1].ports.values())
             self.health.watch(name, found[1], since)

@@ -1,4 +1,4 @@
-"""The agent's side of the keeper: it finds or starts one, and starts another if that one dies."""
+"""The agent's side of the supervisor: it finds or starts one, and starts another if that one dies."""
 
 import asyncio
 import itertools
@@ -18,8 +18,8 @@ from paceline.sinks.agent.open_files import GIVEN_LIMIT
 from paceline.sinks.supervisor import records
 from paceline.sinks.supervisor.records import PROTOCOL, SOCKET, Check, Ended, Request, Sync, Watch
 
-KEEPER_LOG = "keeper.log"
-_BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from keeper.{} import main; main()  # paceline keeper"
+SUPERVISOR_LOG = "keeper.log"
+_BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from supervisor.{} import main; main()  # paceline supervisor"
 _START_TIMEOUT = 60.0
 _LONGEST_LINE = 64 * 1024 * 1024
 
@@ -28,25 +28,25 @@ log = structlog.get_logger(__name__)
 Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-class KeeperLink:
-    """Every request may be repeated safely, so those that a dead keeper left unanswered go to the next."""
+class SupervisorLink:
+    """Every request may be repeated safely, so those that a dead supervisor left unanswered go to the next."""
 
     def __init__(
         self, folder: Path, on_running: Callable[[str, float], None], on_ended: Callable[[str, Ended], None]
     ) -> None:
         self.live: set[str] = set()  # the run folders whose end is still to be heard
         self.connected = asyncio.Event()
-        self.is_outdated = False  # the keeper is of an earlier protocol
+        self.is_outdated = False  # the supervisor is of an earlier protocol
         self._folder = folder
         self._on_running, self._on_ended = on_running, on_ended
         self._checks: dict[int, asyncio.Future[str]] = {}
-        self._numbers = itertools.count(time.monotonic_ns())  # the keeper may still answer the last agent's
+        self._numbers = itertools.count(time.monotonic_ns())  # the supervisor may still answer the last agent's
         self._writer: asyncio.StreamWriter | None = None
         self._unanswered = b""
         self._synced = asyncio.Event()
 
     async def ask(self, requests: Sequence[Request]) -> None:
-        """Returns once the keeper has carried them out. One call at a time."""
+        """Returns once the supervisor has carried them out. One call at a time."""
         self.live.update(request["folder"] for request in requests if request["op"] != "sync")
         self._synced.clear()
         self._unanswered = _lines([*requests, Sync(op="sync")])
@@ -55,12 +55,12 @@ class KeeperLink:
         await self._synced.wait()
 
     def tell(self, request: Request) -> None:
-        """For a request about a live run. If there is no keeper, that run is lost anyway."""
+        """For a request about a live run. If there is no supervisor, that run is lost anyway."""
         if self._writer:
             self._writer.write(_lines([request]))
 
     async def check(self, name: str, command: Sequence[str], timeout: float) -> str:
-        """What went wrong with a probe's command, or nothing. If the keeper dies, the run's end comes instead."""
+        """What went wrong with a probe's command, or nothing. If the supervisor dies, the run's end comes instead."""
         number = next(self._numbers)
         self._checks[number] = asyncio.get_running_loop().create_future()
         self.tell(Check(op="check", folder=name, number=number, command=list(command), timeout=timeout))
@@ -75,7 +75,7 @@ class KeeperLink:
             try:
                 while (line := await reader.readline()).endswith(b"\n"):
                     self._handle(json.loads(line), writer)
-                    if self._can_replace_keeper():
+                    if self._can_replace_supervisor():
                         break  # with no tasks and no agent, it ends
             except ConnectionError:
                 pass
@@ -84,11 +84,11 @@ class KeeperLink:
                 writer.close()
             if not (self._folder / SOCKET).exists():
                 raise PacelineError(f"The agent's folder {self._folder} was deleted, so its tasks are being stopped.")
-            if not self._can_replace_keeper():
-                log.warning("lost the keeper; any tasks that it had will be killed and reported as vanished")
+            if not self._can_replace_supervisor():
+                log.warning("lost the supervisor; any tasks that it had will be killed and reported as vanished")
             await asyncio.sleep(0.1)
 
-    def _can_replace_keeper(self) -> bool:
+    def _can_replace_supervisor(self) -> bool:
         return self.is_outdated and not (self.live or self._unanswered)
 
     def _handle(self, message: dict[str, Any], writer: asyncio.StreamWriter) -> None:
@@ -122,8 +122,8 @@ class KeeperLink:
         deadline = time.monotonic() + _START_TIMEOUT
         while not (connection := await self._dial()):
             if time.monotonic() > deadline:
-                raise PacelineError(f"A keeper holds the lock in {self._folder}, but does not answer on {SOCKET}.")
-            await asyncio.to_thread(_start_keeper, self._folder)
+                raise PacelineError(f"A supervisor holds the lock in {self._folder}, but does not answer on {SOCKET}.")
+            await asyncio.to_thread(_start_supervisor, self._folder)
         return connection
 
     async def _dial(self) -> Connection | None:
@@ -137,23 +137,23 @@ class KeeperLink:
             os.close(folder)
 
 
-def keeper_command(module: str, *arguments: str) -> list[str]:
+def supervisor_command(module: str, *arguments: str) -> list[str]:
     package = str(Path(records.__file__).parents[1])
     return [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP.format(module), package, *arguments]
 
 
-def keeper_variables() -> dict[str, str]:
+def supervisor_variables() -> dict[str, str]:
     """Next to none, because an admin's task can read its parent's."""
     return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
 
 
-def _start_keeper(folder: Path) -> None:
-    (folder / KEEPER_LOG).touch(0o600)
-    with (folder / KEEPER_LOG).open("ab") as output:
+def _start_supervisor(folder: Path) -> None:
+    (folder / SUPERVISOR_LOG).touch(0o600)
+    with (folder / SUPERVISOR_LOG).open("ab") as output:
         status = subprocess.call(
-            keeper_command("server", str(GIVEN_LIMIT[0])),
+            supervisor_command("server", str(GIVEN_LIMIT[0])),
             cwd=folder,
-            env=keeper_variables(),
+            env=supervisor_variables(),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -161,7 +161,7 @@ def _start_keeper(folder: Path) -> None:
             umask=0o022,
         )
     if status:
-        raise PacelineError(f"The keeper of this node's tasks exited with {status}. See {folder / KEEPER_LOG}.")
+        raise PacelineError(f"The supervisor of this node's tasks exited with {status}. See {folder / SUPERVISOR_LOG}.")
 
 
 def _lines(requests: Sequence[Request]) -> bytes:

@@ -121,17 +121,17 @@ class UsageMeter:
     async def run(self, send: Callable[[UsageMeasured], Awaitable[bool]]) -> None:
         """`send` says whether it could. An idle node sends nothing."""
         while True:
-            pause = self._runs.ledger.heartbeat_interval / SECOND
+            pause = self._runs.saved.heartbeat_interval / SECOND
             await asyncio.sleep(min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE))
-            applied, held = self._runs.ledger.applied, self._runs.ledger.held
-            names = {folder_name(applied.cell, run) for run in held} & self._runs.keeper.live
+            applied, held = self._runs.saved.applied, self._runs.saved.held
+            names = {folder_name(applied.cell, run) for run in held} & self._runs.supervisor.live
             if not names:
                 continue
             use = await asyncio.to_thread(self._sample, names)
             asks = {name: gauge.ask for name, gauge in self._gauges.items()}
             is_measured = any(not gauge.is_young and any(gauge.ask) for gauge in self._gauges.values())
             report = self.belief.correct(use, asks, is_measured)
-            if report and applied.cell == self._runs.ledger.applied.cell:
+            if report and applied.cell == self._runs.saved.applied.cell:
                 columns = {name: [amount] for name, amount in report._asdict().items()}
                 if not await send(UsageMeasured(seq=applied.whole_seq, nodes=[self._node], **columns)):
                     self.belief.forget()

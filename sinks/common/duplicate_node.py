@@ -16,20 +16,20 @@ _TAIL_RECORDS = 2000
 _SLACK = 1.0  # seconds, for a slow agent or clock
 
 
-async def refuse_namesake(bus: Bus, node: str) -> None:
+async def refuse_duplicate_node(bus: Bus, node: str) -> None:
     """If the name was heard of lately, this waits for as long as its next heartbeat could take."""
     partition = Partition(bus.topics.heartbeats, bus.topics.node_partition(node))
     end = (await bus.ends([partition]))[partition]
     if end == 0:
         return
     async with await bus.reader({partition: max(end - _TAIL_RECORDS, 0)}) as reader:
-        patience = 0.0
+        timeout = 0.0
         async for records in reader.read_to_end():
             for record, beats in _heartbeats_of(node, records):
                 age = max(time.time() - record.time / 1000, 0.0)
-                patience = beats.interval / SECOND + _SLACK - age
+                timeout = beats.interval / SECOND + _SLACK - age
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 while not any(_heartbeats_of(node, await reader.read())):
                     pass
                 raise PacelineError(

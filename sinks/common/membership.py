@@ -13,7 +13,7 @@ from paceline.events.limits import MAX_TRAINING_INSTANCES
 from paceline.sinks.common.plan import Plan
 from paceline.sinks.common.run_folders import folder_name, parse_folder_name
 
-# Not in the run's own folder: the keeper claims a run by making that, and these files must be there before it starts.
+# These files must exist before the run starts, and the supervisor claims a run by making the run's own folder.
 MEMBERS = "members"
 MEMBERSHIP = "membership.json"
 HOSTS = "hosts"

@@ -7,11 +7,11 @@ from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.demands import shape
 from paceline.sinks.kubernetes.endings import exit_of
 from paceline.sinks.kubernetes.keys import CannotScheduleError, mark_on
-from paceline.sinks.kubernetes.ledger import Run, StandIn
 from paceline.sinks.kubernetes.listener import Listener
 from paceline.sinks.kubernetes.nodes import Nodes
 from paceline.sinks.kubernetes.objects import Pod
 from paceline.sinks.kubernetes.pod_writes import PodWrites
+from paceline.sinks.kubernetes.store import Run, StandIn
 
 
 def obstacle_to(pod: Pod, run: Run, context: Context, nodes: Nodes) -> str | None:
@@ -30,33 +30,33 @@ def obstacle_to(pod: Pod, run: Run, context: Context, nodes: Nodes) -> str | Non
 class Binder(Listener):
     def __init__(self, context: Context, nodes: Nodes, pod_writes: PodWrites) -> None:
         self._context, self._nodes, self._pod_writes = context, nodes, pod_writes
-        self._cluster, self._ledger = context.cluster, context.ledger
+        self._cluster, self._store = context.cluster, context.store
         self._run_of: dict[str, int] = {}  # by the pod's uid
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
-        if pod and (run := self._ledger.runs.get(self._run_of.get(pod.uid, -1))):
+        if pod and (run := self._store.runs.get(self._run_of.get(pod.uid, -1))):
             if new:
                 self._note_end(run, new)  # now, since its controller may delete it before the next look
-            self._context.agenda.add(self._look, run.job)
+            self._context.work.add(self._reconcile, run.job)
 
     def run_changed(self, run: Run) -> None:
         if run.kind == "pods":
-            if run.pod and run.id in self._ledger.runs:
+            if run.pod and run.id in self._store.runs:
                 self._run_of[run.pod] = run.id
             else:
                 self._run_of.pop(run.pod, None)
-            self._context.agenda.add(self._look, run.job)
+            self._context.work.add(self._reconcile, run.job)
 
     def stand_in_changed(self, stand_in: StandIn) -> None:
-        if self._ledger.has_runs(stand_in.name):
-            self._context.agenda.add(self._look, stand_in.name)
+        if self._store.has_runs(stand_in.name):
+            self._context.work.add(self._reconcile, stand_in.name)
 
-    def _look(self, name: str) -> None:
-        stand_in = self._ledger.stand_ins.get(name)
+    def _reconcile(self, name: str) -> None:
+        stand_in = self._store.stand_ins.get(name)
         if stand_in is None:
             return
-        runs = [run for run in self._ledger.of_job(name) if run.kind == "pods"]
+        runs = [run for run in self._store.of_job(name) if run.kind == "pods"]
         new = [run for run in runs if run.is_live and not (run.pod or run.stop) and run.uid == stand_in.uid]
         if new and not stand_in.withdrawn:
             self._pair(stand_in, new, {run.pod for run in runs})
@@ -67,9 +67,9 @@ class Binder(Listener):
     def _bind(self, name: str, runs: list[Run], is_gang: bool) -> None:
         """A gang's bindings are all rehearsed first, so that admission cannot leave it running in part."""
         unbound = [(pod, run) for run in runs if (pod := self._cluster.pods.get(run.pod)) and pod.awaits_us]
-        again, writes = (self._look, name), self._pod_writes
-        rehearsals = [writes.rehearse(pod, run, again) for pod, run in unbound if is_gang]
-        is_cleared = all(rehearsals)
+        again, writes = (self._reconcile, name), self._pod_writes
+        dry_runs = [writes.dry_run(pod, run, again) for pod, run in unbound if is_gang]
+        is_cleared = all(dry_runs)
         refusal = next((writes.refusals[pod.uid] for pod, _ in unbound if pod.uid in writes.refusals), None)
         for pod, run in unbound:
             if refusal and (pod.uid in writes.refusals or not is_cleared):
@@ -104,7 +104,7 @@ class Binder(Listener):
 
     def _follow(self, run: Run) -> None:
         pod, node = self._cluster.pods.get(run.pod), self._cluster.nodes.get(run.node)
-        again = self._look, run.job
+        again = self._reconcile, run.job
         if pod and pod.node and (pod.node != run.node or not mark_on(pod)):  # something else bound it
             self._run_of.pop(run.pod, None)
             pod, run.pod = None, ""
@@ -128,8 +128,8 @@ class Binder(Listener):
     def _note_end(self, run: Run, pod: Pod) -> None:
         """A pod that ends as it is deleted did not end by itself, whatever its exit code."""
         if run.is_live and pod.has_ended and not pod.is_leaving:
-            if stand_in := self._ledger.stand_ins.get(run.job):
+            if stand_in := self._store.stand_ins.get(run.job):
                 stand_in.finished.append(pod.uid)
-                self._ledger.stand_ins.touch(run.job)
+                self._store.stand_ins.touch(run.job)
             cause, exit_code, message = exit_of(pod)
             self._context.finish(run, cause, message, exit_code)

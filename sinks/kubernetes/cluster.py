@@ -6,10 +6,10 @@ from typing import Any
 
 from paceline.sinks.kubernetes import kubeflow
 from paceline.sinks.kubernetes.constraints import Surroundings
+from paceline.sinks.kubernetes.informer import Informer
 from paceline.sinks.kubernetes.keys import gang_of
 from paceline.sinks.kubernetes.kubeflow import KubeflowJob
 from paceline.sinks.kubernetes.listener import Listener
-from paceline.sinks.kubernetes.mirror import Mirror
 from paceline.sinks.kubernetes.objects import Node, PersistentVolume, Pod, VolumeClaim
 
 
@@ -40,24 +40,24 @@ class Cluster:
         self.in_gang = PodIndex(gang_of)
         self.of_owner = PodIndex(kubeflow.owner_key)
         self.kubeflow_jobs: dict[str, KubeflowJob] = {}
-        self._shunning: dict[str, Pod] = {}
+        self._with_anti_affinity: dict[str, Pod] = {}
         name = attrgetter("full_name")
-        nodes = Mirror(Node, ["/api/v1/nodes"], name, self._node_changed)
-        pods = Mirror(Pod, ["/api/v1/pods"], attrgetter("uid"), self._pod_changed)
-        claims = Mirror(VolumeClaim, ["/api/v1/persistentvolumeclaims"], name, self._storage_changed)
-        volumes = Mirror(PersistentVolume, ["/api/v1/persistentvolumes"], name, self._storage_changed)
+        nodes = Informer(Node, ["/api/v1/nodes"], name, self._node_changed)
+        pods = Informer(Pod, ["/api/v1/pods"], attrgetter("uid"), self._pod_changed)
+        claims = Informer(VolumeClaim, ["/api/v1/persistentvolumeclaims"], name, self._storage_changed)
+        volumes = Informer(PersistentVolume, ["/api/v1/persistentvolumes"], name, self._storage_changed)
         jobs = (
-            Mirror(KubeflowJob, kubeflow.paths_of(kind), name, self._job_changed, True) for kind in kubeflow.VERSIONS
+            Informer(KubeflowJob, kubeflow.paths_of(kind), name, self._job_changed, True) for kind in kubeflow.VERSIONS
         )
-        self.mirrors: list[Mirror[Any]] = [nodes, pods, claims, volumes, *jobs]
+        self.informers: list[Informer[Any]] = [nodes, pods, claims, volumes, *jobs]
         self.nodes, self.pods, self._claims, self._volumes = nodes.items, pods.items, claims.items, volumes.items
         self._survey()
 
     def trouble(self) -> str | None:
-        return next((mirror.trouble for mirror in self.mirrors if mirror.trouble), None)
+        return next((informer.trouble for informer in self.informers if informer.trouble), None)
 
     def _survey(self) -> None:
-        self.surroundings = Surroundings(self.nodes, self._claims, self._volumes, self._shunning)
+        self.surroundings = Surroundings(self.nodes, self._claims, self._volumes, self._with_anti_affinity)
         for listener in self.listeners:
             listener.surroundings_changed()
 
@@ -75,9 +75,9 @@ class Cluster:
         for index in (self.on_node, self.in_gang, self.of_owner):
             index.replace(old, new)
         if new and new.node and new.spec.affinity.pod_anti_affinity.required and not new.has_ended:
-            if self._shunning.setdefault(new.uid, new) is new:
+            if self._with_anti_affinity.setdefault(new.uid, new) is new:
                 self._survey()
-        elif old and self._shunning.pop(old.uid, None):
+        elif old and self._with_anti_affinity.pop(old.uid, None):
             self._survey()
         for listener in self.listeners:
             listener.pod_changed(old, new)

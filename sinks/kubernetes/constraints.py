@@ -111,7 +111,7 @@ def _refuse_unsupported(pod: Pod) -> None:
         raise CannotScheduleError(f"Paceline cannot honour {' or '.join(found)}. Remove it, or use another scheduler.")
 
 
-class _Shun(NamedTuple):
+class _AntiAffinity(NamedTuple):
     """A term of anti-affinity, and the places where pods of one namespace that have it run."""
 
     namespace: str
@@ -136,9 +136,9 @@ class Surroundings:
         nodes: Mapping[str, Node],
         claims: Mapping[str, VolumeClaim],
         volumes: Mapping[str, PersistentVolume],
-        shunning: Mapping[str, Pod],
+        with_anti_affinity: Mapping[str, Pod],
     ) -> None:
-        self._nodes, self._claims, self._volumes, self._shunning = nodes, claims, volumes, shunning
+        self._nodes, self._claims, self._volumes, self._with_anti_affinity = nodes, claims, volumes, with_anti_affinity
         self._keys: dict[NodeFilter, dict[str, Any]] = {}
 
     def filter_of(self, pod: Pod) -> NodeFilter:
@@ -149,7 +149,7 @@ class Surroundings:
             *self._near_volumes(pod),
             *(
                 _just(each.term.topology_key, "NotIn", *sorted(each.places))
-                for each in self._shuns
+                for each in self._anti_affinities
                 if each.keeps_off(pod)
             ),
         ]
@@ -187,16 +187,16 @@ class Surroundings:
                 yield _just(key, "In", *volume.metadata.labels[key].split("__"))
 
     @cached_property
-    def _shuns(self) -> list[_Shun]:
+    def _anti_affinities(self) -> list[_AntiAffinity]:
         """The anti-affinity of pods that already run binds newcomers too."""
-        shuns: dict[tuple[str, bytes], _Shun] = {}
-        for holder in self._shunning.values():
+        terms: dict[tuple[str, bytes], _AntiAffinity] = {}
+        for holder in self._with_anti_affinity.values():
             namespace, node = holder.metadata.namespace, self._nodes.get(holder.node)
             for term in holder.spec.affinity.pod_anti_affinity.required:
                 if node and (place := _value(node, term.topology_key)) is not None:
                     key = namespace, msgspec.json.encode(term)
-                    shuns.setdefault(key, _Shun(namespace, term, set())).places.add(place)
-        return list(shuns.values())
+                    terms.setdefault(key, _AntiAffinity(namespace, term, set())).places.add(place)
+        return list(terms.values())
 
     def _selectors(self, clauses: tuple[Clause, ...]) -> dict[str, dict[str, list[str]]]:
         by_key: defaultdict[str, list[Requirement]] = defaultdict(list)

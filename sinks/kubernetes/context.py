@@ -4,12 +4,12 @@ import msgspec
 
 from paceline.events.bus.base import Bus, Message, vouching_for
 from paceline.events.principals import Principal
-from paceline.sinks.kubernetes.agenda import Agenda, Writes
 from paceline.sinks.kubernetes.api import Api
 from paceline.sinks.kubernetes.cluster import Cluster
-from paceline.sinks.kubernetes.ledger import Ledger, Result, Run, StandIn
 from paceline.sinks.kubernetes.objects import SINK_NAME
 from paceline.sinks.kubernetes.outbox import Exit, Outbox
+from paceline.sinks.kubernetes.store import Result, Run, StandIn, Store
+from paceline.sinks.kubernetes.work_queue import WorkQueue, Writes
 
 _LONGEST_MESSAGE = 400
 # A run that vanished is placed again at once, so the heartbeat that says why must get there first.
@@ -17,24 +17,24 @@ _VANISHED_DELAY = 1.0
 
 
 class Context:
-    def __init__(self, api: Api, bus: Bus, ledger: Ledger) -> None:
-        self.api, self.ledger = api, ledger
+    def __init__(self, api: Api, bus: Bus, store: Store) -> None:
+        self.api, self.store = api, store
         self.cluster = Cluster()
-        self.agenda = Agenda()
-        self.writes = Writes(self.agenda)
-        self.outbox = Outbox(bus, ledger)
+        self.work = WorkQueue()
+        self.writes = Writes(self.work)
+        self.outbox = Outbox(bus, store)
         self._requests = bus.topics.api_requests
 
     def run_changed(self, run: Run) -> None:
-        self.ledger.runs.touch(run.id)
+        self.store.runs.touch(run.id)
         if run.result and not run.forgotten:
             delay = _VANISHED_DELAY if run.result.cause == "vanished" else 0
-            self.outbox.insist(("exit", run.id), Exit(run.id, run.result), delay)
+            self.outbox.repeat(("exit", run.id), Exit(run.id, run.result), delay)
         for listener in self.cluster.listeners:
             listener.run_changed(run)
 
     def stand_in_changed(self, stand_in: StandIn) -> None:
-        self.ledger.stand_ins.touch(stand_in.name)
+        self.store.stand_ins.touch(stand_in.name)
         for listener in self.cluster.listeners:
             listener.stand_in_changed(stand_in)
 
@@ -45,11 +45,11 @@ class Context:
 
     def drop(self, run: Run) -> None:
         run.forgotten = True
-        self.ledger.drop(run)
+        self.store.drop(run)
         self.run_changed(run)
 
     def request(self, key: str, request_id: str, namespace: str, action: dict[str, object]) -> None:
         """As NAMESPACE@kubernetes, which may use any pool whose lists do not say otherwise."""
         who = Principal(f"{namespace}@{SINK_NAME}".removeprefix("@"), "open")
         body = msgspec.json.encode({"id": request_id, **action})
-        self.outbox.insist(key, Message(self._requests, body, headers=vouching_for(who)))
+        self.outbox.repeat(key, Message(self._requests, body, headers=vouching_for(who)))

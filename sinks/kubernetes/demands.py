@@ -14,8 +14,8 @@ from paceline.sinks.kubernetes.cluster import Cluster
 from paceline.sinks.kubernetes.constraints import NodeFilter, strictest
 from paceline.sinks.kubernetes.keys import KIND_VARIABLE, CannotScheduleError, pod_settings
 from paceline.sinks.kubernetes.kubeflow import KubeflowJob, Sizes, owner_key, worker_index
-from paceline.sinks.kubernetes.ledger import Kind
 from paceline.sinks.kubernetes.objects import SINK_NAME, Pod
+from paceline.sinks.kubernetes.store import Kind
 
 _LONGEST_NAME = 150
 _LONGEST_GRACE = 365 * 86_400

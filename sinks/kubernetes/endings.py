@@ -1,7 +1,7 @@
 """How a pod has ended, in a run's terms."""
 
-from paceline.sinks.kubernetes.ledger import Result
 from paceline.sinks.kubernetes.objects import Pod
+from paceline.sinks.kubernetes.store import Result
 
 # The kubelet would go on trying, while the run held its room.
 _HOPELESS = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from paceline.events.fields import FieldError, Reader, expected, flag, integer, read_keys, text, unknown_key
 from paceline.events.manifests import training, values
-from paceline.sinks.kubernetes.ledger import Kind, Run
 from paceline.sinks.kubernetes.objects import Metadata, Pod
+from paceline.sinks.kubernetes.store import Kind, Run
 
 PREFIX = "paceline/"
 GANG = f"{PREFIX}gang"
@@ -83,7 +83,7 @@ def gang_of(pod: Pod) -> str:
 
 
 class Mark(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Written in the same call that makes or binds a pod, so that a sink with no ledger knows its pods again."""
+    """Written in the same call that makes or binds a pod, so that a sink with no store knows its pods again."""
 
     cell: str
     run: int

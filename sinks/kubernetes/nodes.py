@@ -13,9 +13,9 @@ from paceline.events.specs import DEVICE, NodeSpec, Resources, device_numbers
 from paceline.events.units import MEBIBYTE
 from paceline.sinks.kubernetes import amounts
 from paceline.sinks.kubernetes.context import Context
-from paceline.sinks.kubernetes.ledger import Run
 from paceline.sinks.kubernetes.listener import Listener
 from paceline.sinks.kubernetes.objects import SINK_NAME, Node, Pod
+from paceline.sinks.kubernetes.store import Run
 
 _GATHER = 0.1  # seconds; each change to a node's room is an entry in the journal
 _FAREWELL_BEATS = 3
@@ -30,48 +30,48 @@ class Nodes(Listener):
     def __init__(self, context: Context) -> None:
         self.log_url = ""
         self._context = context
-        self._cluster, self._ledger, self._outbox = context.cluster, context.ledger, context.outbox
+        self._cluster, self._store, self._outbox = context.cluster, context.store, context.outbox
         self._removals: dict[str, int] = {}  # how often each deleted node was still thought to be up
 
     def node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
-        self._context.agenda.add(self.describe, name)
+        self._context.work.add(self.describe, name)
         if not (old and new and old.is_ready == new.is_ready):
-            for run in self._ledger.on_node(name):
+            for run in self._store.on_node(name):
                 self._context.run_changed(run)
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if (pod := new or old) and pod.node:
-            self._context.agenda.later(_GATHER, self.describe, pod.node)
+            self._context.work.later(_GATHER, self.describe, pod.node)
 
     def run_changed(self, run: Run) -> None:
-        self._context.agenda.later(_GATHER, self.describe, run.node)
+        self._context.work.later(_GATHER, self.describe, run.node)
 
     def hear(self, outcome: Outcome) -> None:
         name = outcome.node
         if name in self._removals and name and (outcome.request or "").startswith(f"{SINK_NAME}-"):
-            self._outbox.settle(f"node {name}")
+            self._outbox.acknowledge(f"node {name}")
             if outcome.code == "node_is_up":
                 self._removals[name] += 1
                 self._remove_later(name)
             else:
                 del self._removals[name]
-                self._ledger.nodes.drop(name)
+                self._store.nodes.drop(name)
 
     def describe(self, name: str) -> None:
         node, announced = self._cluster.nodes.get(name), self._outbox.specs.get(name)
         if node:
             self._removals.pop(name, None)
-            self._outbox.settle(f"node {name}")
-        elif name in self._ledger.nodes and name not in self._removals:
+            self._outbox.acknowledge(f"node {name}")
+        elif name in self._store.nodes and name not in self._removals:
             self._removals[name] = 0
             self._remove_later(name)
         if node and node.is_ready:
-            if name not in self._ledger.nodes:
-                self._ledger.nodes.put(name, True)
+            if name not in self._store.nodes:
+                self._store.nodes.put(name, True)
             self._outbox.announce(self._spec(node))
         elif announced:
             self._outbox.announce(replace(announced, cordoned=True))
-            self._context.agenda.later(_FAREWELL_BEATS * self._outbox.interval, self._fall_silent, name)
+            self._context.work.later(_FAREWELL_BEATS * self._outbox.interval, self._fall_silent, name)
 
     def obstacle(self, run: Run) -> str | None:
         """Why this run cannot start after all. The scheduler decides on what it heard a moment ago."""
@@ -81,7 +81,7 @@ class Nodes(Listener):
         spec = self._outbox.specs.get(run.node)
         if run.gpus and spec and not set(device_numbers(run.gpus)) <= _devices_of(spec):
             return f"another pod took its GPU on {run.node}"
-        others = (each.need for each in self._ledger.on_node(run.node) if each is not run and _takes_room(each))
+        others = (each.need for each in self._store.on_node(run.node) if each is not run and _takes_room(each))
         wanted = amounts.total((run.need, self._foreign(run.node), *others))
         if short := sorted(amounts.beyond(wanted, node.room).keys() & run.need.keys()):
             return f"other pods took the {' and '.join(short)} that it needs on {run.node}"
@@ -89,12 +89,12 @@ class Nodes(Listener):
 
     def _foreign(self, name: str) -> Resources:
         """What the node's pods hold that no run accounts for."""
-        covered = {run.pod: run.need for run in self._ledger.on_node(name) if run.pod and run.is_live}
+        covered = {run.pod: run.need for run in self._store.on_node(name) if run.pod and run.is_live}
         return amounts.total(amounts.beyond(pod.need, covered.get(pod.uid, {})) for pod in self._cluster.on_node[name])
 
     def _spec(self, node: Node) -> NodeSpec:
         name = node.metadata.name
-        resources, runs = amounts.beyond(node.room, self._foreign(name)), self._ledger.on_node(name)
+        resources, runs = amounts.beyond(node.room, self._foreign(name)), self._store.on_node(name)
         held = reduce(or_, (run.gpus for run in runs if run.is_live or (run.pod and not run.forgotten)), 0)
         devices = _choose_devices(resources.pop("gpu", 0) // DEVICE, held)
         count = max(devices, default=-1) + 1
@@ -123,7 +123,7 @@ class Nodes(Listener):
 
     def _remove_later(self, name: str) -> None:
         pause = (_FAREWELL_BEATS + _REMOVAL_BEATS) * self._outbox.interval * 2 ** min(self._removals[name], 20)
-        self._context.agenda.later(min(pause, _LONGEST_REMOVAL_PAUSE), self._remove, name)
+        self._context.work.later(min(pause, _LONGEST_REMOVAL_PAUSE), self._remove, name)
 
     def _remove(self, name: str) -> None:
         if name in self._removals:

@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 
 from paceline.sinks.kubernetes.api import STRATEGIC_PATCH, KubernetesError
 from paceline.sinks.kubernetes.context import Context
-from paceline.sinks.kubernetes.ledger import StandIn
 from paceline.sinks.kubernetes.listener import Listener
 from paceline.sinks.kubernetes.objects import SCHEDULER_NAME, Condition, Object, Pod
+from paceline.sinks.kubernetes.store import StandIn
 
 # More nodes would help these jobs. For any other, an autoscaler must not buy one.
 _WANTING_NODES = ("no_fit", "no_room", "reserved", "policy")
-_PATIENCE = 0.5  # seconds; a pod that is bound sooner costs no write
+_CONDITION_DELAY = 0.5  # seconds; a pod that is bound sooner costs no write
 _MOST_EVENTS_WAITING = 10_000
 _NOTE_BYTES = 1024
 
@@ -25,15 +25,15 @@ class Notices(Listener):
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old and not (new and new.awaits_us):
-            self.hush(old)
+            self.clear(old)
 
-    def hush(self, pod: Pod) -> None:
+    def clear(self, pod: Pod) -> None:
         self._wanted.pop(pod.uid, None)
 
     def tell(self, pod: Pod, reason: str, message: str) -> None:
         wanted = self._wanted[pod.uid] = Condition("PodScheduled", "False", reason, message)
         if pod.condition(wanted.type) != wanted:
-            self._context.agenda.later(_PATIENCE, self._post, pod.uid)
+            self._context.work.later(_CONDITION_DELAY, self._post, pod.uid)
 
     def tell_why_it_waits(self, pod: Pod, stand_in: StandIn, advice: str = "") -> None:
         if stand_in.reason is None:

@@ -15,7 +15,7 @@ from paceline.events.inputs import NodeInventory, ReportEvent, RunsChecked, Runs
 from paceline.events.specs import SECOND, NodeSpec
 from paceline.sinks.agent.outbox import RESULTS_PER_RECORD, until_done, wait_until_set
 from paceline.sinks.common.plan import Applied
-from paceline.sinks.kubernetes.ledger import Ledger, Result
+from paceline.sinks.kubernetes.store import Result, Store
 
 _TICK = 0.25
 _REPORT_PAUSE = 5.0
@@ -42,9 +42,9 @@ class _Repeat(Struct):
 
 
 class Outbox:
-    def __init__(self, bus: Bus, ledger: Ledger) -> None:
+    def __init__(self, bus: Bus, store: Store) -> None:
         self.specs: dict[str, NodeSpec] = {}  # of the nodes that are heard from
-        self._bus, self._ledger = bus, ledger
+        self._bus, self._store = bus, store
         self._encoded: dict[str, bytes] = {}
         self._changed: set[str] = set()
         self._repeats: dict[Hashable, _Repeat] = {}
@@ -54,7 +54,7 @@ class Outbox:
 
     @property
     def interval(self) -> float:
-        return self._ledger.position.heartbeat_interval / SECOND
+        return self._store.position.heartbeat_interval / SECOND
 
     def announce(self, spec: NodeSpec) -> None:
         if self.specs.get(spec.name) != spec:
@@ -70,18 +70,18 @@ class Outbox:
         self._inventories.add(node)
         self._has_news.set()
 
-    def insist(self, key: Hashable, news: Exit | Finding | Message, delay: float = 0) -> None:
+    def repeat(self, key: Hashable, news: Exit | Finding | Message, delay: float = 0) -> None:
         """Send it, ever less often, until `settle`."""
         if key not in self._repeats or self._repeats[key].news != news:
             pause = _REQUEST_PAUSE if isinstance(news, Message) else _REPORT_PAUSE
             self._repeats[key] = self._fresh[key] = _Repeat(news, time.monotonic() + delay, pause)
             self._has_news.set()
 
-    def settle(self, key: Hashable) -> None:
+    def acknowledge(self, key: Hashable) -> None:
         self._repeats.pop(key, None)
         self._fresh.pop(key, None)
 
-    def settle_all(self) -> None:
+    def acknowledge_all(self) -> None:
         self._repeats.clear()
         self._fresh.clear()
 
@@ -105,7 +105,7 @@ class Outbox:
             due = [each for each in candidates.values() if each.due <= now]
             for each in due:
                 each.due, each.pause = now + each.pause, min(2 * each.pause, _LONGEST_PAUSE)
-            key, topic = self._ledger.position.cell.encode(), self._bus.topics.reports
+            key, topic = self._store.position.cell.encode(), self._bus.topics.reports
             reports = [Message(topic, codec.encode(each), key) for each in self._reports([each.news for each in due])]
             await self._publish(reports + [each.news for each in due if isinstance(each.news, Message)])
             await wait_until_set(self._has_news, _TICK if self._repeats else None)
@@ -115,10 +115,10 @@ class Outbox:
             await until_done(lambda: self._bus.publish_many(messages))
 
     def _applied(self, partition: int) -> Applied:
-        return self._ledger.position.applied.get(partition, Applied())
+        return self._store.position.applied.get(partition, Applied())
 
     def _held(self, node: str) -> list[int]:
-        return [run.id for run in self._ledger.on_node(node) if not run.forgotten]
+        return [run.id for run in self._store.on_node(node) if not run.forgotten]
 
     def _reports(self, due: list[Exit | Finding | Message]) -> Iterator[ReportEvent]:
         exits, findings = (
@@ -152,7 +152,7 @@ class Outbox:
                 some = names[first : first + each_record]
                 beat = Heartbeats(
                     cell=applied.cell,
-                    interval=self._ledger.position.heartbeat_interval,
+                    interval=self._store.position.heartbeat_interval,
                     nodes=some,
                     specs=[self._encoded[name] for name in some],
                     seqs=[applied.whole_seq] * len(some),

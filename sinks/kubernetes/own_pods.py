@@ -8,12 +8,12 @@ from paceline.sinks.kubernetes.api import MERGE_PATCH, KubernetesError
 from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.endings import exit_of, was_disrupted, why_it_cannot_start
 from paceline.sinks.kubernetes.keys import Mark, mark_on
-from paceline.sinks.kubernetes.ledger import Run
 from paceline.sinks.kubernetes.listener import Listener
 from paceline.sinks.kubernetes.nodes import Nodes
 from paceline.sinks.kubernetes.objects import Pod
 from paceline.sinks.kubernetes.outbox import Finding
 from paceline.sinks.kubernetes.pod_template import membership_annotations, pod_for, pod_name, whole_seconds
+from paceline.sinks.kubernetes.store import Run
 
 ENDED_PODS_KEPT = 1000  # for their output
 KEPT_SECONDS = 3600.0
@@ -24,7 +24,7 @@ _REFUSED = (400, 403, 404, 413, 422)
 class OwnPods(Listener):
     def __init__(self, context: Context, nodes: Nodes, namespace: str) -> None:
         self._context, self._nodes, self._namespace = context, nodes, namespace
-        self._cluster, self._ledger, self._agenda = context.cluster, context.ledger, context.agenda
+        self._cluster, self._store, self._work = context.cluster, context.store, context.work
         self._path = f"/api/v1/namespaces/{namespace}/pods"
         self._pods: dict[tuple[str, int], str] = {}  # uids, by cell and run
         self._ended: dict[str, float] = {}  # the pods that no run holds any more, oldest first
@@ -41,19 +41,19 @@ class OwnPods(Listener):
             self._pods.setdefault((mark.cell, mark.run), pod.uid)
         elif self._pods.get((mark.cell, mark.run)) == pod.uid:
             del self._pods[mark.cell, mark.run]
-        self._agenda.add(self._sweep, pod.uid)
-        if mark.cell == self._ledger.position.cell and (run := self._ledger.runs.get(mark.run)):
+        self._work.add(self._sweep, pod.uid)
+        if mark.cell == self._store.position.cell and (run := self._store.runs.get(mark.run)):
             self._observe(run)  # now, since it may be deleted before the next look
-            self._agenda.add(self._look, run.id)
+            self._work.add(self._reconcile, run.id)
 
     def run_changed(self, run: Run) -> None:
         if run.kind == "own":
-            self._agenda.add(self._look, run.id)
+            self._work.add(self._reconcile, run.id)
             if run.forgotten and run.pod:
-                self._agenda.add(self._sweep, run.pod)
+                self._work.add(self._sweep, run.pod)
 
     def _observe(self, run: Run) -> None:
-        pod = self.pod_of(self._ledger.position.cell, run.id)
+        pod = self.pod_of(self._store.position.cell, run.id)
         if pod and not run.pod and run.kind == "own":
             run.pod, run.start = pod.uid, None
             self._context.run_changed(run)
@@ -70,8 +70,8 @@ class OwnPods(Listener):
     def _gone(self, run: Run, message: str = "") -> None:
         self._context.finish(run, "stopped" if run.stop else "vanished", message or "its pod was deleted")
 
-    def _look(self, number: int) -> None:
-        run = self._ledger.runs.get(number)
+    def _reconcile(self, number: int) -> None:
+        run = self._store.runs.get(number)
         if run is None or run.kind != "own":
             return
         self._observe(run)
@@ -95,11 +95,11 @@ class OwnPods(Listener):
 
     def _create(self, run: Run) -> None:
         assert run.start
-        start, cell = run.start, self._ledger.position.cell
+        start, cell = run.start, self._store.position.cell
         if not run.pod_name:
             if obstacle := self._nodes.obstacle(run):
                 return self._context.finish(run, "vanished", obstacle)
-            taken = {port for other in self._ledger.on_node(run.node) for port in other.ports.values()}
+            taken = {port for other in self._store.on_node(run.node) for port in other.ports.values()}
             ports = (
                 random.sample([port for port in _PORTS if port not in taken], len(start.launch.ports))
                 if start.launch.ports
@@ -120,9 +120,9 @@ class OwnPods(Listener):
                     raise
                 self._context.finish(run, "unstartable", f"Kubernetes refused its pod: {error}")
             run.start = None
-            self._ledger.runs.touch(run.id)
+            self._store.runs.touch(run.id)
 
-        return self._context.writes.add(f"pod {run.pod_name}", write, (self._look, run.id))
+        return self._context.writes.add(f"pod {run.pod_name}", write, (self._reconcile, run.id))
 
     def _look_up(self, run: Run) -> None:
         """The pod may have been made, but no watch has shown it."""
@@ -135,22 +135,22 @@ class OwnPods(Listener):
                     raise
                 self._gone(run)
 
-        self._context.writes.add(f"pod {run.pod_name}", read, (self._look, run.id))
+        self._context.writes.add(f"pod {run.pod_name}", read, (self._reconcile, run.id))
 
     def _tend(self, run: Run, pod: Pod) -> None:
-        membership = self._ledger.memberships.get(run.job)
+        membership = self._store.memberships.get(run.job)
         if membership and run.id in membership.runs:
             self._annotate(run, pod, membership_annotations(membership, run.id))
         ready = pod.condition("Ready").status == "True" and not pod.is_leaving
         if run.checked and not run.stop and ready != run.ready:
-            self._context.outbox.insist(("ready", run.id), Finding(run.id, ready, run.ports))
+            self._context.outbox.repeat(("ready", run.id), Finding(run.id, ready, run.ports))
         else:
-            self._context.outbox.settle(("ready", run.id))
+            self._context.outbox.acknowledge(("ready", run.id))
         if run.stop and run.stop.at > time.time():
-            self._agenda.later(run.stop.at - time.time(), self._look, run.id)
+            self._work.later(run.stop.at - time.time(), self._reconcile, run.id)
         elif run.stop and not pod.is_leaving:
             self._delete(pod, whole_seconds(run.stop.grace))
-            self._agenda.later(1, self._look, run.id)
+            self._work.later(1, self._reconcile, run.id)
 
     def _annotate(self, run: Run, pod: Pod, wanted: dict[str, str]) -> None:
         if not wanted.items() <= pod.metadata.annotations.items():
@@ -158,7 +158,7 @@ class OwnPods(Listener):
             self._context.writes.add(
                 f"annotate {pod.full_name} at {pod.metadata.resource_version}",
                 lambda: self._context.api.call_unless((404, 409), "PATCH", pod.path, patch, content_type=MERGE_PATCH),
-                (self._look, run.id),
+                (self._reconcile, run.id),
             )
 
     def _sweep(self, uid: str) -> None:
@@ -173,18 +173,18 @@ class OwnPods(Listener):
             self._delete(pod, None if pod.node in self._cluster.nodes else 0)
         elif uid not in self._ended:
             self._ended[uid] = time.monotonic()
-            self._agenda.add(self._expire, None)
+            self._work.add(self._expire, None)
 
     def _is_over(self, mark: Mark) -> bool:
         """The runs of a journal that this sink never served are not its to judge."""
-        position, run = self._ledger.position, self._ledger.runs.get(mark.run)
+        position, run = self._store.position, self._store.runs.get(mark.run)
         return mark.cell in position.former_cells or (mark.cell == position.cell and (run is None or run.forgotten))
 
     def _expire(self, _: None) -> None:
         for uid, since in list(self._ended.items()):
             left = since + KEPT_SECONDS - time.monotonic()
             if left > 0 and len(self._ended) <= ENDED_PODS_KEPT:
-                return self._agenda.later(left, self._expire, None)
+                return self._work.later(left, self._expire, None)
             del self._ended[uid]
             if pod := self._cluster.pods.get(uid):
                 self._delete(pod, None)

@@ -16,8 +16,8 @@ from paceline.sinks.common.run_folders import run_folder
 from paceline.sinks.kubernetes import amounts
 from paceline.sinks.kubernetes.config import DNS_LABEL
 from paceline.sinks.kubernetes.keys import PREFIX, mark_for
-from paceline.sinks.kubernetes.ledger import Run
 from paceline.sinks.kubernetes.objects import SCHEDULER_NAME, SINK_NAME, Node
+from paceline.sinks.kubernetes.store import Run
 from paceline.sinks.supervisor.records import MARKER, RUNS
 
 CONTAINER = "main"

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from paceline.sinks.kubernetes.agenda import Look
 from paceline.sinks.kubernetes.api import KubernetesError
 from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.keys import mark_for
-from paceline.sinks.kubernetes.ledger import Run
 from paceline.sinks.kubernetes.listener import Listener
 from paceline.sinks.kubernetes.notices import Notices
 from paceline.sinks.kubernetes.objects import Pod
+from paceline.sinks.kubernetes.store import Run
+from paceline.sinks.kubernetes.work_queue import WorkItem
 
 REFUSAL_SECONDS = 30.0  # how long a pod whose binding was refused stays out of the queue
 _TOO_LATE = (404, 409)  # the pod is gone, or already is as asked; its watch will say which
@@ -20,30 +20,30 @@ class PodWrites(Listener):
     def __init__(self, context: Context, notices: Notices) -> None:
         self.refusals: dict[str, str] = {}  # by the pod's uid
         self._context, self._notices = context, notices
-        self._rehearsed: dict[str, int] = {}  # the run, by the pod's uid
+        self._dry_run_passed: dict[str, int] = {}  # the run, by the pod's uid
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old and not (new and new.awaits_us):
-            self._rehearsed.pop(old.uid, None)
+            self._dry_run_passed.pop(old.uid, None)
 
-    def rehearse(self, pod: Pod, run: Run, then: Look) -> bool:
+    def dry_run(self, pod: Pod, run: Run, then: WorkItem) -> bool:
         """Whether a dry run has shown that admission would take the binding. If not, it starts one."""
 
         def passed() -> None:
-            self._rehearsed[pod.uid] = run.id
-            self._context.agenda.add(*then)
+            self._dry_run_passed[pod.uid] = run.id
+            self._context.work.add(*then)
 
-        self._notices.hush(pod)
-        if self._rehearsed.get(pod.uid) != run.id:
+        self._notices.clear(pod)
+        if self._dry_run_passed.get(pod.uid) != run.id:
             self._write(pod, "binding", self._binding(pod, run), then, passed, trial=run.id)
-        return self._rehearsed.get(pod.uid) == run.id
+        return self._dry_run_passed.get(pod.uid) == run.id
 
-    def bind(self, pod: Pod, run: Run, then: Look) -> None:
+    def bind(self, pod: Pod, run: Run, then: WorkItem) -> None:
         note = f"Assigned {pod.full_name} to {run.node}."
-        self._notices.hush(pod)
+        self._notices.clear(pod)
         self._write(pod, "binding", self._binding(pod, run), then, lambda: self._notices.event(pod, "Scheduled", note))
 
-    def evict(self, pod: Pod, job: str, then: Look) -> None:
+    def evict(self, pod: Pod, job: str, then: WorkItem) -> None:
         """A disruption budget answers 429 for as long as it objects. Until then the pod keeps its room."""
         if not (pod.is_leaving or pod.has_ended):
             eviction = {
@@ -56,7 +56,7 @@ class PodWrites(Listener):
             self._write(pod, "eviction", eviction, then, lambda: self._notices.event(pod, "Evicted", note))
 
     def _binding(self, pod: Pod, run: Run) -> object:
-        mark = mark_for(run, self._context.ledger.position.cell)
+        mark = mark_for(run, self._context.store.position.cell)
         return {
             "apiVersion": "v1",
             "kind": "Binding",
@@ -65,7 +65,7 @@ class PodWrites(Listener):
         }
 
     def _write(
-        self, pod: Pod, what: str, body: object, then: Look, done: Callable[[], None], trial: int | None = None
+        self, pod: Pod, what: str, body: object, then: WorkItem, done: Callable[[], None], trial: int | None = None
     ) -> None:
         key = f"{what} of {pod.full_name} ({pod.uid})" + ("" if trial is None else f" on trial for run {trial}")
 
@@ -79,7 +79,7 @@ class PodWrites(Listener):
                     return
                 if what == "binding" and error.status in _FOR_GOOD:
                     self.refusals[pod.uid] = f"Kubernetes refused to bind {pod.full_name}: {error}"
-                    self._context.agenda.later(REFUSAL_SECONDS, self._forgive, pod.uid)
+                    self._context.work.later(REFUSAL_SECONDS, self._expire_refusal, pod.uid)
                 if 400 <= error.status <= 500 and not self._context.writes.has_failed(key):
                     self._notices.event(
                         pod, f"Failed{what.title()}", f"Paceline will try again. {error}", is_warning=True
@@ -89,7 +89,7 @@ class PodWrites(Listener):
 
         self._context.writes.add(key, write, then)
 
-    def _forgive(self, uid: str) -> None:
+    def _expire_refusal(self, uid: str) -> None:
         self.refusals.pop(uid, None)
         if pod := self._context.cluster.pods.get(uid):
             for listener in self._context.cluster.listeners:

@@ -1,4 +1,4 @@
-"""Finds a journal's runs again from the marks on its pods, when the ledger is lost or behind."""
+"""Finds a journal's runs again from the marks on its pods, when the store is lost or behind."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -6,26 +6,26 @@ from collections.abc import Callable
 from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.keys import Mark, gang_of, mark_on
 from paceline.sinks.kubernetes.kubeflow import owner_key
-from paceline.sinks.kubernetes.ledger import Run, StandIn
 from paceline.sinks.kubernetes.objects import Pod
-from paceline.sinks.kubernetes.queue import name_for_pods, oldest_first
+from paceline.sinks.kubernetes.pod_queue import name_for_pods, oldest_first
 from paceline.sinks.kubernetes.stand_ins import StandIns
+from paceline.sinks.kubernetes.store import Run, StandIn
 
 
 def adopt(context: Context, stand_ins: StandIns, own_namespace: str, may_be_live: Callable[[int], bool]) -> int:
     """Returns how many runs it found. The inventories that follow sort out those that the journal is done with."""
-    ledger, found = context.ledger, 0
+    store, found = context.store, 0
     by_job: defaultdict[str, list[Pod]] = defaultdict(list)
     marked = ((pod, mark) for pod in oldest_first(context.cluster.pods.values()) if pod.node and (mark := mark_on(pod)))
     for pod, mark in marked:
-        if mark.cell == ledger.position.cell and _is_believable(mark, pod, own_namespace):
+        if mark.cell == store.position.cell and _is_believable(mark, pod, own_namespace):
             found += may_be_live(mark.run) and _hold(context, mark, pod)
-            if mark.kind != "own" and ledger.has_runs(mark.job.partition("@")[0]):
+            if mark.kind != "own" and store.has_runs(mark.job.partition("@")[0]):
                 by_job[mark.job].append(pod)
     for uid, pods in by_job.items():
-        if (name := uid.partition("@")[0]) not in ledger.stand_ins:
+        if (name := uid.partition("@")[0]) not in store.stand_ins:
             stand_in = StandIn(name=name, namespace=pods[0].metadata.namespace, uid=uid)
-            if ledger.of_job(name)[0].kind == "elastic":
+            if store.of_job(name)[0].kind == "elastic":
                 stand_in.owner = owner_key(pods[0])
             else:
                 stand_in.pods = [pod.uid for pod in _with_unbound_members(context, name, pods)]
@@ -41,12 +41,12 @@ def _is_believable(mark: Mark, pod: Pod, own_namespace: str) -> bool:
 
 
 def _hold(context: Context, mark: Mark, pod: Pod) -> bool:
-    ledger = context.ledger
-    known = ledger.runs.get(mark.run)
+    store = context.store
+    known = store.runs.get(mark.run)
     if known and (known.pod not in ("", pod.uid) or known.node != pod.node or known.uid not in ("", mark.job)):
         return False
     if known:
-        ledger.drop(known)
+        store.drop(known)
     run = Run(
         id=mark.run,
         node=pod.node,
@@ -60,7 +60,7 @@ def _hold(context: Context, mark: Mark, pod: Pod) -> bool:
         checked=mark.checked,
         ready=known.ready if known and known.uid else None,
     )
-    ledger.add(run)
+    store.add(run)
     context.run_changed(run)
     return True
 

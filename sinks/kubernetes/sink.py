@@ -1,7 +1,7 @@
 """Puts the parts of the Kubernetes sink together.
 
-Watches fill `cluster`, and commands and outcomes fill the `ledger`. Each change puts looks on the agenda. One loop
-takes the looks, saves the ledger, and only then starts the writes that they asked for.
+Watches fill `cluster`, and commands and outcomes fill the `store`. Each change puts looks on the work queue. One loop
+takes the looks, saves the store, and only then starts the writes that they asked for.
 """
 
 import asyncio
@@ -14,27 +14,27 @@ import structlog
 from paceline.events.bus.base import Bus
 from paceline.events.errors import PacelineError
 from paceline.sinks.agent.outbox import until_done
-from paceline.sinks.common.duplicate_node import refuse_namesake
+from paceline.sinks.common.duplicate_node import refuse_duplicate_node
 from paceline.sinks.common.environment import host_and_port
 from paceline.sinks.kubernetes.api import connect
 from paceline.sinks.kubernetes.binder import Binder
 from paceline.sinks.kubernetes.config import SinkConfig
 from paceline.sinks.kubernetes.context import Context
-from paceline.sinks.kubernetes.ledger import open_ledger
+from paceline.sinks.kubernetes.inbox import Inbox
 from paceline.sinks.kubernetes.nodes import Nodes
 from paceline.sinks.kubernetes.notices import Notices
-from paceline.sinks.kubernetes.orders import Orders
 from paceline.sinks.kubernetes.output import Output
 from paceline.sinks.kubernetes.own_pods import OwnPods
+from paceline.sinks.kubernetes.pod_queue import PodQueue
 from paceline.sinks.kubernetes.pod_writes import PodWrites
-from paceline.sinks.kubernetes.queue import Queue
 from paceline.sinks.kubernetes.recovery import adopt
 from paceline.sinks.kubernetes.sizer import Sizer
 from paceline.sinks.kubernetes.stand_ins import StandIns
+from paceline.sinks.kubernetes.store import open_store
 from paceline.sinks.logs.server import serve_logs
 
 _SLICE = 0.05  # seconds of looks, before the event loop gets its turn
-_BREATH = 0.005  # so that a burst of changes is saved as one
+_BATCH_DELAY = 0.005  # so that a burst of changes is saved as one
 _ANY_ADDRESS = ("", "0.0.0.0", "::")
 
 log = structlog.get_logger(__name__)
@@ -54,8 +54,8 @@ class KubernetesSink:
         """Until cancelled. Pods run on, and the next sink takes them over."""
         async with AsyncExitStack() as stack:
             api = await stack.enter_async_context(connect(self._config.kubeconfig))
-            self._context = Context(api, self._bus, stack.enter_context(open_ledger(self._config.folder)))
-            stack.callback(self._context.agenda.close)
+            self._context = Context(api, self._bus, stack.enter_context(open_store(self._config.folder)))
+            stack.callback(self._context.work.close)
             try:
                 async with asyncio.TaskGroup() as group:
                     await self._start(group, stack)
@@ -65,49 +65,49 @@ class KubernetesSink:
 
     async def _start(self, group: asyncio.TaskGroup, stack: AsyncExitStack) -> None:
         config, context = self._config, self._context
-        cluster, ledger = context.cluster, context.ledger
+        cluster, store = context.cluster, context.store
         nodes, notices, stand_ins = Nodes(context), Notices(context), StandIns(context)
         pod_writes, own_pods = PodWrites(context, notices), OwnPods(context, nodes, config.namespace)
         cluster.listeners += [
             *(nodes, notices, stand_ins, pod_writes, own_pods),
             Binder(context, nodes, pod_writes),
-            Queue(context, stand_ins, notices, pod_writes),
+            PodQueue(context, stand_ins, notices, pod_writes),
             Sizer(context, stand_ins, nodes, notices, pod_writes),
         ]
         nodes.log_url = await self._serve_output(
             Output(context.api, own_pods, config.folder, config.retention, group), group, stack
         )
-        for mirror in cluster.mirrors:
-            group.create_task(mirror.run(context.api))
-        for mirror in cluster.mirrors:
-            await mirror.listed.wait()
-        if not ledger.nodes:
-            await self._refuse_namesake()
+        for informer in cluster.informers:
+            group.create_task(informer.run(context.api))
+        for informer in cluster.informers:
+            await informer.listed.wait()
+        if not store.nodes:
+            await self._refuse_duplicate_sink()
 
         def recover(may_be_live: Callable[[int], bool]) -> None:
             if found := adopt(context, stand_ins, config.namespace, may_be_live):
-                log.info("found runs that the ledger did not have", count=found)
+                log.info("found runs that the store did not have", count=found)
 
         stand_ins.resume()
-        for run in list(ledger.runs.values()):
+        for run in list(store.runs.values()):
             context.run_changed(run)
-        for name in ledger.nodes:
-            context.agenda.add(nodes.describe, name)
-        orders = Orders(context, self._bus, recover)
-        await until_done(orders.catch_up)
-        for duty in (until_done(orders.follow), context.outbox.heartbeats(), context.outbox.news()):
+        for name in store.nodes:
+            context.work.add(nodes.describe, name)
+        inbox = Inbox(context, self._bus, recover)
+        await until_done(inbox.catch_up)
+        for duty in (until_done(inbox.follow), context.outbox.heartbeats(), context.outbox.news()):
             group.create_task(duty)
-        log.info("Kubernetes sink ready", server=context.api.host, nodes=len(cluster.nodes), runs=len(ledger.runs))
+        log.info("Kubernetes sink ready", server=context.api.host, nodes=len(cluster.nodes), runs=len(store.runs))
         self.ready.set()
 
     async def _work(self, group: asyncio.TaskGroup) -> None:
         context = self._context
         while True:
-            await context.agenda.busy.wait()
-            context.agenda.work(_SLICE)
-            context.ledger.save()
+            await context.work.busy.wait()
+            context.work.process(_SLICE)
+            context.store.save()
             context.writes.launch(group)
-            await asyncio.sleep(_BREATH)
+            await asyncio.sleep(_BATCH_DELAY)
 
     async def _serve_output(self, output: Output, group: asyncio.TaskGroup, stack: AsyncExitStack) -> str:
         config = self._config
@@ -119,11 +119,11 @@ class KubernetesSink:
         host = (config.address or socket.gethostname()) if config.log_host in _ANY_ADDRESS else config.log_host
         return f"{'https' if config.log_tls else 'http'}://{host_and_port(host, port)}"
 
-    async def _refuse_namesake(self) -> None:
+    async def _refuse_duplicate_sink(self) -> None:
         """Two sinks would each carry out every command."""
         if name := next((name for name, node in self._context.cluster.nodes.items() if node.is_ready), None):
             try:
-                await until_done(lambda: refuse_namesake(self._bus, name))
+                await until_done(lambda: refuse_duplicate_node(self._bus, name))
             except PacelineError:
                 raise PacelineError(
                     f"Another sink or agent is sending heartbeats for node {name}. A cell takes one Kubernetes sink."

@@ -13,13 +13,13 @@ from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.demands import demand_of, job_name, manifest_of_workers, name_for
 from paceline.sinks.kubernetes.keys import CannotScheduleError
 from paceline.sinks.kubernetes.kubeflow import KubeflowJob, owner_key, worker_index
-from paceline.sinks.kubernetes.ledger import Run, StandIn
 from paceline.sinks.kubernetes.listener import Listener
 from paceline.sinks.kubernetes.nodes import Nodes
 from paceline.sinks.kubernetes.notices import Notices
 from paceline.sinks.kubernetes.objects import SCHEDULER_NAME, Pod
 from paceline.sinks.kubernetes.pod_writes import PodWrites
 from paceline.sinks.kubernetes.stand_ins import StandIns
+from paceline.sinks.kubernetes.store import Run, StandIn
 
 _GATHER = 0.25  # seconds, for the commands of one round to come in from all partitions
 # A change to one of these would replace every worker, so it waits until none runs or one cannot start.
@@ -32,7 +32,7 @@ class Sizer(Listener):
     ) -> None:
         self._context, self._stand_ins, self._nodes = context, stand_ins, nodes
         self._notices, self._pod_writes = notices, pod_writes
-        self._cluster, self._ledger = context.cluster, context.ledger
+        self._cluster, self._store = context.cluster, context.store
         self._names: dict[str, set[str]] = {}  # by key: a job and the one that replaces it share theirs
         self._gathering: set[str] = set()
         self._outdated: set[str] = set()
@@ -40,44 +40,44 @@ class Sizer(Listener):
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if (pod := new or old) and pod.spec.scheduler_name == SCHEDULER_NAME and (key := owner_key(pod)):
-            self._context.agenda.add(self._look, key)
+            self._context.work.add(self._reconcile, key)
 
     def kubeflow_job_changed(self, key: str) -> None:
-        self._context.agenda.add(self._look, key)
+        self._context.work.add(self._reconcile, key)
 
     def surroundings_changed(self) -> None:
-        self._context.agenda.later(_GATHER, self._review, None)
+        self._context.work.later(_GATHER, self._review, None)
 
     def run_changed(self, run: Run) -> None:
-        if run.kind == "elastic" and (stand_in := self._ledger.stand_ins.get(run.job)):
+        if run.kind == "elastic" and (stand_in := self._store.stand_ins.get(run.job)):
             self._gathering.add(stand_in.owner)
-            self._context.agenda.later(_GATHER, self._gathered, stand_in.owner)
+            self._context.work.later(_GATHER, self._gathered, stand_in.owner)
 
     def stand_in_changed(self, stand_in: StandIn) -> None:
         if key := stand_in.owner:
             names = self._names.pop(key, set()) | {stand_in.name}
-            if names := {name for name in names if name in self._ledger.stand_ins}:
+            if names := {name for name in names if name in self._store.stand_ins}:
                 self._names[key] = names
-            self._context.agenda.add(self._look, key)
+            self._context.work.add(self._reconcile, key)
 
     def _review(self, _: None) -> None:
         for key in self._cluster.kubeflow_jobs:
-            self._context.agenda.add(self._look, key)
+            self._context.work.add(self._reconcile, key)
 
     def _gathered(self, key: str) -> None:
         self._gathering.discard(key)
-        self._look(key)
+        self._reconcile(key)
 
-    def _look(self, key: str) -> None:
+    def _reconcile(self, key: str) -> None:
         if key in self._gathering:
             return
         job = self._cluster.kubeflow_jobs.get(key)
         if job is None:
             self._left_to_autoscaler.discard(key)
-        elif name_for(job) not in self._ledger.stand_ins and self._is_to_be_sized(job):
+        elif name_for(job) not in self._store.stand_ins and self._is_to_be_sized(job):
             self._stand_ins.add(StandIn(name=name_for(job), namespace=job.metadata.namespace, owner=key))
         for name in sorted(self._names.get(key, ())):
-            self._tend(self._ledger.stand_ins[name], job if job and name_for(job) == name else None)
+            self._tend(self._store.stand_ins[name], job if job and name_for(job) == name else None)
 
     def _is_to_be_sized(self, job: KubeflowJob) -> bool:
         if not (_is_going(job) and any(pod.awaits_us for pod in self._workers(job.key, name_for(job)))):
@@ -111,7 +111,7 @@ class Sizer(Listener):
                 self._context.finish(run, "exited", job.end.message, int(job.end.type != "Succeeded"))
         else:
             self._fill(stand_in, job if job and _is_going(job) else None, runs, workers)
-        has_runs = self._ledger.has_runs(stand_in.name)
+        has_runs = self._store.has_runs(stand_in.name)
         if stand_in.ended and job and _is_going(job) and not stand_in.withdrawn:
             for pod in (pod for pod in workers if pod.awaits_us):
                 message = f"Paceline job {stand_in.name} ended as {stand_in.ended}. Create the {job.kind} again."
@@ -126,7 +126,7 @@ class Sizer(Listener):
             self._stand_ins.withdraw(stand_in)
 
     def _live_runs(self, name: str) -> list[Run]:
-        runs = [run for run in self._ledger.of_job(name) if run.kind == "elastic"]
+        runs = [run for run in self._store.of_job(name) if run.kind == "elastic"]
         for run in runs:
             node = self._cluster.nodes.get(run.node)
             if run.forgotten:
@@ -138,7 +138,7 @@ class Sizer(Listener):
         return [run for run in runs if run.is_live]
 
     def _keep_queued(self, stand_in: StandIn, job: KubeflowJob, workers: list[Pod]) -> None:
-        runs = self._ledger.of_job(stand_in.name)
+        runs = self._store.of_job(stand_in.name)
         waiting = [pod for pod in workers if pod.awaits_us and all(run.pod != pod.uid for run in runs)]
         try:
             if not (workers and job.sizes):
@@ -163,7 +163,7 @@ class Sizer(Listener):
 
     def _fill(self, stand_in: StandIn, job: KubeflowJob | None, runs: list[Run], workers: list[Pod]) -> None:
         """With no members the replicas stay as they are, since the operators take no fewer than one."""
-        again = self._look, stand_in.owner
+        again = self._reconcile, stand_in.owner
         unwanted = self._match(runs, workers)
         members = [run for run in runs if not run.stop]
         for run in runs:
@@ -198,7 +198,7 @@ class Sizer(Listener):
 
     def _seat(self, stand_in: StandIn, members: list[Run], workers: list[Pod]) -> None:
         """The lowest workers go where the job has most, which a shrinking job leaves last."""
-        seated, counts = {run.pod for run in self._ledger.of_job(stand_in.name)}, Counter(run.node for run in members)
+        seated, counts = {run.pod for run in self._store.of_job(stand_in.name)}, Counter(run.node for run in members)
         waiting = [pod for pod in workers if pod.awaits_us and pod.uid not in seated and _index(pod) < len(members)]
         empty = sorted((run for run in members if not run.pod), key=lambda run: (-counts[run.node], run.node))
         for pod, run in zip(waiting, empty, strict=False):
@@ -228,7 +228,7 @@ class Sizer(Listener):
 
         key = f"resize {job.key} at {job.metadata.resource_version}"
         if before != size:
-            self._context.writes.add(key, write, (self._look, job.key))
+            self._context.writes.add(key, write, (self._reconcile, job.key))
         return before == size or self._context.writes.has_failed(key)
 
 

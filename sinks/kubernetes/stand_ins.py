@@ -5,12 +5,12 @@ import secrets
 from paceline.events.outcomes import Outcome
 from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.demands import Manifest
-from paceline.sinks.kubernetes.ledger import Run, StandIn
 from paceline.sinks.kubernetes.listener import Listener
 from paceline.sinks.kubernetes.objects import SINK_NAME
+from paceline.sinks.kubernetes.store import Run, StandIn
 
 _ENDS = ("succeeded", "failed", "cancelled", "expired")
-_ORPHAN_SECONDS = 2.0  # for a sink that has lost its ledger to find the run's pods again
+_ORPHAN_SECONDS = 2.0  # for a sink that has lost its store to find the run's pods again
 _RETRY_SECONDS = 5.0
 
 
@@ -18,7 +18,7 @@ class StandIns(Listener):
     """Each has one request open at most."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._all = context, context.ledger.stand_ins
+        self._context, self._all = context, context.store.stand_ins
         self._rejected: set[str] = set()
 
     def resume(self) -> None:
@@ -35,7 +35,7 @@ class StandIns(Listener):
 
     def drop(self, stand_in: StandIn) -> None:
         self._all.drop(stand_in.name)
-        self._context.outbox.settle(stand_in.name)
+        self._context.outbox.acknowledge(stand_in.name)
         self._rejected.discard(stand_in.name)
         self._context.stand_in_changed(stand_in)
 
@@ -61,7 +61,7 @@ class StandIns(Listener):
 
     def run_changed(self, run: Run) -> None:
         if run.kind != "own" and run.job not in self._all:
-            self._context.agenda.later(_ORPHAN_SECONDS if run.is_live and not run.stop else 0, self._disown, run.id)
+            self._context.work.later(_ORPHAN_SECONDS if run.is_live and not run.stop else 0, self._disown, run.id)
 
     def hear(self, outcome: Outcome) -> None:
         if outcome.pool and outcome.state != "rejected":  # nearly every rejection is about a pool
@@ -81,7 +81,7 @@ class StandIns(Listener):
         self._context.stand_in_changed(stand_in)
 
     def _answered(self, stand_in: StandIn, outcome: Outcome) -> None:
-        self._context.outbox.settle(stand_in.name)
+        self._context.outbox.acknowledge(stand_in.name)
         stand_in.request = ""
         if outcome.state != "rejected":
             if outcome.uid != stand_in.uid:
@@ -92,8 +92,8 @@ class StandIns(Listener):
             stand_in.reason = outcome.code or "", outcome.reason or ""
             self._rejected.add(stand_in.name)
             if outcome.code == "job_ending":
-                self._context.agenda.later(_RETRY_SECONDS, self._retry, stand_in.name)
-        elif outcome.code != "job_ending" and not self._context.ledger.has_runs(stand_in.name):
+                self._context.work.later(_RETRY_SECONDS, self._retry, stand_in.name)
+        elif outcome.code != "job_ending" and not self._context.store.has_runs(stand_in.name):
             self.withdraw(stand_in)  # its job cannot be changed to suit, so it is submitted anew
 
     def _retry(self, name: str) -> None:
@@ -112,7 +112,7 @@ class StandIns(Listener):
         self._context.request(stand_in.name, stand_in.request, stand_in.namespace, action)
 
     def _disown(self, number: int) -> None:
-        run = self._context.ledger.runs.get(number)
+        run = self._context.store.runs.get(number)
         if run and run.kind != "own" and run.job not in self._all:
             if run.forgotten:
                 self._context.drop(run)

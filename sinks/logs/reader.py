@@ -1,4 +1,4 @@
-"""Reads a run's output from its folder while the keeper writes it."""
+"""Reads a run's output from its folder while the supervisor writes it."""
 
 import asyncio
 import time
@@ -26,7 +26,7 @@ def read_log(folder: Path, offset: int = 0) -> LogPage:
     if offset < 0:
         raise _bad_offset(offset)
     while True:
-        # In this order: the keeper writes the result after the last output.
+        # In this order: the supervisor writes the result after the last output.
         ended = (folder / ENDED).exists()
         starts = _segment_starts(folder)
         try:

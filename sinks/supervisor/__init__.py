@@ -1,6 +1,6 @@
 """The parent of every task: a small detached process that outlives the agent.
 
-It forks once per task, so it stays small: it runs as the top-level package `keeper`, without
+It forks once per task, so it stays small: it runs as the top-level package `supervisor`, without
 site-packages, and imports only the standard library and its own modules. It imports them all at
 start-up, so an upgrade may replace these files while it runs.
 """

@@ -1,6 +1,6 @@
 """A cgroup for each run, in version 1 or 2, always below the agent's own.
 
-The runs of one keeper share a parent, which that keeper keeps locked. So anyone may remove what is
+The runs of one supervisor share a parent, which that supervisor keeps locked. So anyone may remove what is
 left below a parent that is not locked.
 """
 
@@ -109,7 +109,7 @@ class Cgroup:
             _remove_tree(folder)
 
     def remove_abandoned(self) -> None:
-        """Remove the empty groups that dead keepers left directly below this one."""
+        """Remove the empty groups that dead supervisors left directly below this one."""
         names = {path.name for folder in self._folders for path in Path(folder).glob(f"{PARENT_PREFIX}*")}
         for parent in map(self.child, names):
             with contextlib.ExitStack() as locked, contextlib.suppress(BlockingIOError):
@@ -130,7 +130,7 @@ class Cgroup:
 
 
 class Parents:
-    """One keeper's parent groups. It has several only if its agents were started in different cgroups."""
+    """One supervisor's parent groups. It has several only if its agents were started in different cgroups."""
 
     def __init__(self) -> None:
         self._made: dict[str, tuple[Cgroup, int]] = {}

@@ -1,4 +1,4 @@
-"""The steps before and after a container's own run. They block, so each happens in a fork of the keeper.
+"""The steps before and after a container's own run. They block, so each happens in a fork of the supervisor.
 
 Only those forks import `subprocess`. It brings `threading`, whose hook makes every later fork a fifth dearer.
 """
@@ -53,7 +53,7 @@ def remove_in_fork(container: Container) -> int:
 
 
 def close_other_files(keep: int = 2) -> None:
-    """A fork that lingers must not hold the keeper's lock, its socket or other runs' pipes."""
+    """A fork that lingers must not hold the supervisor's lock, its socket or other runs' pipes."""
     signal.set_wakeup_fd(-1)
     os.closerange(3, keep)
     os.closerange(keep + 1, resource.getrlimit(resource.RLIMIT_NOFILE)[1])

@@ -1,4 +1,4 @@
-"""The system calls that Python lacks. The keeper has no site-packages, so no library can make them for it."""
+"""The system calls that Python lacks. The supervisor has no site-packages, so no library can make them for it."""
 
 import ctypes
 import errno

@@ -1,7 +1,7 @@
 """The small file beside a run's output that says what the log has lost, and what a reader still needs of it.
 
 It is made when the run starts and only overwritten in place, so that it still works once the disk is full.
-The keeper writes its first part, and the reader its second.
+The supervisor writes its first part, and the reader its second.
 """
 
 import contextlib

@@ -1,7 +1,7 @@
-"""A run's folder on disk, and what the agent and the keeper say to each other.
+"""A run's folder on disk, and what the agent and the supervisor say to each other.
 
 Making the folder claims the run: whoever finds it already there must not start it. An agent may
-meet the keeper and the folders of an earlier release, so these formats only ever gain keys.
+meet the supervisor and the folders of an earlier release, so these formats only ever gain keys.
 """
 
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 PROTOCOL = 2
-SOCKET = "keeper.sock"
+SOCKET = "keeper.sock"  # this name, and those of the lock and the log, are held by supervisors of earlier releases
 RUNS = "runs"
 STARTED = "started"
 ENDED = "ended"

@@ -1,4 +1,4 @@
-"""Settles the runs of a keeper that died. Their pipes and exit codes died with it, so they cannot be adopted."""
+"""Settles the runs of a supervisor that died. Their pipes and exit codes died with it, so they cannot be adopted."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from .cgroups import Cgroup
 from .records import ENDED, RUNS, Started, read_started, without_exit, write_record
 from .workspace import remove_secrets
 
-_PATIENCE = 5.0  # seconds; a process stuck in the kernel must not keep the node down
+_KILL_TIMEOUT = 5.0  # seconds; a process stuck in the kernel must not keep the node down
 
 
 def settle_abandoned_runs() -> None:
@@ -29,7 +29,7 @@ def settle_abandoned_runs() -> None:
         if started and started["container"]:
             container.remove(started["container"])
         rebooted = started and started["boot"] != boot
-        message = "the node restarted" if rebooted else "the keeper of the node's tasks died"
+        message = "the node restarted" if rebooted else "the supervisor of the node's tasks died"
         with contextlib.suppress(OSError):
             remove_secrets(folder)
             write_record(folder / ENDED, without_exit("vanished", message))
@@ -37,7 +37,7 @@ def settle_abandoned_runs() -> None:
 
 def _kill_remains(mains: list[Started], markers: set[str], cgroups: list[Cgroup]) -> None:
     known = {(main["pid"], main["ticks"]) for main in mains}
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _KILL_TIMEOUT
     while time.monotonic() < deadline:
         alive = [process for process in tree.all_processes() if not process.zombie and process.pid != os.getpid()]
         roots = [p.pid for p in alive if (p.pid, p.ticks) in known or tree.marker_of(p.pid) in markers]

@@ -1,6 +1,6 @@
-"""Does the keeper's part of a start in a process of its own, which then becomes the task.
+"""Does the supervisor's part of a start in a process of its own, which then becomes the task.
 
-The agent tries out confinement this way. It is also how a keeper of protocol 1, which lives on
+The agent tries out confinement this way. It is also how a supervisor of protocol 1, which lives on
 with its tasks after an upgrade, starts a run that it could not set up itself.
 """
 

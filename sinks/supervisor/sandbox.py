@@ -1,8 +1,8 @@
-"""Puts a fork of the keeper in namespaces of its own.
+"""Puts a fork of the supervisor in namespaces of its own.
 
 A process cannot enter a new pid namespace itself, so a confined run has three:
 
-    the keeper's child    stays outside, and ends as the task does, so that the keeper can treat it as the task
+    the supervisor's child    stays outside, and ends as the task does, so that the supervisor can treat it as the task
       process 1           builds the file tree, and reaps until no other process is left
         the task
 """
@@ -29,7 +29,7 @@ def enter(sandbox: Sandbox) -> None:
     status_reader, status_writer = os.pipe()
     if init := os.fork():
         _stand_in(init, status_reader)
-    linux.hide_memory()  # it is a copy of the keeper's, with other runs' secrets
+    linux.hide_memory()  # it is a copy of the supervisor's, with other runs' secrets
     mounts.build(sandbox)
     if task := os.fork():
         _reap(task, status_writer)
@@ -39,7 +39,7 @@ def enter(sandbox: Sandbox) -> None:
 
 
 def join(sandbox: Sandbox, outside: int) -> None:
-    """For a probe's command. `outside` is the keeper's child. Returns only in a new process beside the task."""
+    """For a probe's command. `outside` is the supervisor's child. Returns only in a new process beside the task."""
     names = ["user"] * sandbox["user_namespace"] + ["pid_for_children", "ipc", "mnt"]
     for namespace in [os.open(f"/proc/{outside}/ns/{name}", os.O_RDONLY) for name in names]:
         linux.setns(namespace)

@@ -1,4 +1,4 @@
-"""The keeper's event loop. It serves one agent at a time, in lines of JSON over a Unix socket."""
+"""The supervisor's event loop. It serves one agent at a time, in lines of JSON over a Unix socket."""
 
 import contextlib
 import fcntl
@@ -26,7 +26,7 @@ _LONGEST_SLEEP = 1.0
 _DISOWNED_GRACE = 5.0
 
 
-class Keeper:
+class Supervisor:
     """Lives while an agent is connected or a task is running."""
 
     def __init__(self, listener: socket.socket, lock: int) -> None:
@@ -148,7 +148,7 @@ class Keeper:
 
 
 def main() -> None:
-    """Run in the agent's folder. The calling process exits once a keeper, this one or another, holds the lock."""
+    """Run in the agent's folder. The calling process exits once a supervisor, this one or another, holds the lock."""
     lock = os.open(LOCK, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -163,7 +163,7 @@ def main() -> None:
     become_subreaper()
     raise_file_limit(of_tasks=int(sys.argv[2]))
     gc.freeze()
-    Keeper(listener, lock).serve()
+    Supervisor(listener, lock).serve()
 
 
 def _listen() -> socket.socket:

@@ -34,7 +34,7 @@ class Child(NamedTuple):
 
 
 def raise_file_limit(of_tasks: int) -> None:
-    """The keeper holds up to four files for each task."""
+    """The supervisor holds up to four files for each task."""
     hard = _file_limit_of_tasks[1]
     _file_limit_of_tasks[0] = min(of_tasks, hard)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
@@ -115,7 +115,7 @@ def become_task(start: Start, cgroup: Cgroup | None, failure: int) -> NoReturn:
 
 
 def become_check(command: list[str], start: Start, cgroup: Cgroup | None, main: int) -> int:
-    """Returns only if it fails. `main` is the pid by which the keeper knows the task."""
+    """Returns only if it fails. `main` is the pid by which the supervisor knows the task."""
     container.close_other_files()
     if not start["container"]:
         _limit(start, cgroup)

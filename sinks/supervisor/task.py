@@ -15,7 +15,7 @@ from .tree import Family, is_container_init, send_signal
 
 LEFTOVER_GRACE = 1.0  # seconds, for what a main process leaves behind when it exits by itself
 _RUNTIME_GRACE = 5.0  # for a container runtime to tidy up
-_ORPHAN_SEARCH = 0.25  # the keeper hears of no exit inside a sandbox, so it looks this often
+_ORPHAN_SEARCH = 0.25  # the supervisor hears of no exit inside a sandbox, so it looks this often
 _KILLED = 128 + signal.SIGKILL
 _MIB = 1024 * 1024
 

@@ -1,4 +1,4 @@
-"""All the runs of one keeper. Each claimed run is waiting or live here, or has a result."""
+"""All the runs of one supervisor. Each claimed run is waiting or live here, or has a result."""
 
 import contextlib
 import math
@@ -25,7 +25,7 @@ _REWRITE_INTERVAL = 1.0
 
 
 class Tasks:
-    """Paths are relative to the keeper's working folder, which is the agent's."""
+    """Paths are relative to the supervisor's working folder, which is the agent's."""
 
     def __init__(self, selector: selectors.BaseSelector, tell: Callable[[dict[str, object]], None]) -> None:
         self.live: dict[str, Task] = {}

@@ -1,4 +1,4 @@
-"""What a run finds on disk when it starts. The run's folder is the keeper's; the task owns only what is given to it."""
+"""What a run finds on disk when it starts. The supervisor owns the run's folder, and gives the task parts of it."""
 
 import contextlib
 import os

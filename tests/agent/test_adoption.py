@@ -1,4 +1,4 @@
-"""The death of the agent, of its keeper, and of the machine."""
+"""The death of the agent, of its supervisor, and of the machine."""
 
 import asyncio
 import json
@@ -13,7 +13,7 @@ import pytest
 from paceline.events.bus.base import Bus
 from paceline.events.errors import PacelineError
 from paceline.events.inputs import NodeInventory
-from paceline.sinks.agent.ledger import LEDGER, LedgerStore
+from paceline.sinks.agent.saved_state import STATE_FILE, StateStore
 from paceline.sinks.supervisor import tree
 from paceline.sinks.supervisor.records import STARTED
 from tests.support.node import NODE, Node, Result, alive, kill, starts
@@ -34,15 +34,15 @@ asyncio.run(main(*sys.argv[1:]))
 """
 
 
-def rewrite_ledger(node: Node, /, **changes: object) -> None:
-    with closing(LedgerStore(node.folder)) as store:
-        store.save(msgspec.structs.replace(store.ledger, **changes))
+def rewrite_saved_state(node: Node, /, **changes: object) -> None:
+    with closing(StateStore(node.folder)) as store:
+        store.save(msgspec.structs.replace(store.saved, **changes))
 
 
 async def test_tasks_and_their_output_and_exit_codes_outlive_the_agent(node: Node) -> None:
     await node.start(1, f"echo $PPID; {node.until('first')}; echo unseen; exit 5")
     await node.start(2, f"{node.until('second')}; exit 6")
-    (keeper,) = await node.printed_pids(1)
+    (supervisor,) = await node.printed_pids(1)
     await node.settled()
     await node.stop_agent()
     node.open("first")
@@ -51,21 +51,21 @@ async def test_tasks_and_their_output_and_exit_codes_outlive_the_agent(node: Nod
     assert await node.result(1) == Result("exited", 5)
     await node.stop_agent()
     node.open("second")
-    await eventually(lambda: not alive(keeper))
+    await eventually(lambda: not alive(supervisor))
     await node.start_agent()
     assert await node.result(2) == Result("exited", 6)
 
 
 async def test_an_agent_that_died_before_saving_its_position_starts_nothing_twice(node: Node) -> None:
     await node.settled()
-    with closing(LedgerStore(node.folder)) as store:
-        before = store.ledger
+    with closing(StateStore(node.folder)) as store:
+        before = store.saved
     await node.start(1, f"{node.tally()}; exit 3")
     await node.start(2, f"{node.tally()}; {node.until('go')}; exit 4")
     await node.result(1)
     await eventually(lambda: node.tallied() == [0, 0])
     await node.stop_agent()
-    rewrite_ledger(node, **msgspec.structs.asdict(before))
+    rewrite_saved_state(node, **msgspec.structs.asdict(before))
     await node.start_agent()
     node.open("go")
     assert await node.result(2) == Result("exited", 4)
@@ -73,24 +73,24 @@ async def test_an_agent_that_died_before_saving_its_position_starts_nothing_twic
     assert node.tallied() == [0, 0]
 
 
-async def test_live_tasks_are_adopted_even_if_the_ledger_is_damaged(node: Node) -> None:
+async def test_live_tasks_are_adopted_even_if_the_saved_state_is_damaged(node: Node) -> None:
     await node.start(1, f"{node.tally()}; {node.until('go')}; exit 4")
     await eventually(node.tallied)
     await node.stop_agent()
-    (node.folder / LEDGER).write_bytes(b"not a database" * 100)
+    (node.folder / STATE_FILE).write_bytes(b"not a database" * 100)
     await node.start_agent()
     node.open("go")
     assert await node.result(1) == Result("exited", 4)
     assert node.tallied() == [0]
 
 
-async def test_a_dead_keepers_tasks_are_killed_and_reported_and_work_goes_on(node: Node) -> None:
+async def test_a_dead_supervisors_tasks_are_killed_and_reported_and_work_goes_on(node: Node) -> None:
     await node.start(1, "echo $PPID; echo $$; (env -i setsid sleep 60 & echo $!); exec env -i sleep 60")
-    keeper, *pids = await node.printed_pids(1, 3)
+    supervisor, *pids = await node.printed_pids(1, 3)
     await node.settled()
-    await kill(keeper)
+    await kill(supervisor)
     await node.start(2, ["true"])
-    assert await node.result(1) == Result("vanished", -1, "the keeper of the node's tasks died")
+    assert await node.result(1) == Result("vanished", -1, "the supervisor of the node's tasks died")
     assert not any(map(alive, pids))
     assert await node.result(2) == Result("exited", 0)
 
@@ -98,10 +98,10 @@ async def test_a_dead_keepers_tasks_are_killed_and_reported_and_work_goes_on(nod
 @pytest.mark.parametrize("rebooted", [False, True])
 async def test_a_stranger_with_a_tasks_pid_is_left_alone(node: Node, rebooted: bool) -> None:
     await node.start(1, "echo $PPID; echo $$; exec sleep 60")
-    keeper, task = await node.printed_pids(1, 2)
+    supervisor, task = await node.printed_pids(1, 2)
     await node.settled()
     await node.stop_agent()
-    await kill(keeper)
+    await kill(supervisor)
     await kill(task)
     stranger = await asyncio.create_subprocess_exec("sleep", "60")
     try:
@@ -123,7 +123,7 @@ async def test_after_a_reboot_no_waiting_start_is_trusted(node: Node) -> None:
     await node.settled()
     await node.stop_agent()
     await node.start(1, node.tally())  # a power failure may have erased all trace of its having run
-    rewrite_ledger(node, boot="an earlier one")
+    rewrite_saved_state(node, boot="an earlier one")
     await node.start_agent()
     assert await eventually(node.inventories) == [NodeInventory(node=NODE, seq=2, runs=[])]
     await node.settled()

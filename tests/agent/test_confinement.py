@@ -72,13 +72,13 @@ def test_a_users_job_reaches_nothing_of_the_servers_or_of_another_users(shared):
     shared.submit("bob", "neighbour", script, type="stateful", pool="/team", secrets=["key"])
     folder, volume = until(lambda: shared.output("bob", "neighbour")).split()
     data, server, neighbour = shared.data, shared.server, process_of(["sleep", word]).pid
-    keeper = int(shared.run("admin", "parent", "echo $PPID"))
-    processes = [server, keeper, neighbour]
+    supervisor = int(shared.run("admin", "parent", "echo $PPID"))
+    processes = [server, supervisor, neighbour]
     tries = {
         "read": [
             *(f"{data}/{name}" for name in ("token", "signing.key", "agent/ledger.sqlite")),
             *(f"{folder}/{name}" for name in ("output.0", "started", "secrets/key", "work/file")),
-            *(f"{volume}/rows", f"{shared.home}/notes", f"{SITE}/secrets/key", f"/proc/{keeper}/root{data}/token"),
+            *(f"{volume}/rows", f"{shared.home}/notes", f"{SITE}/secrets/key", f"/proc/{supervisor}/root{data}/token"),
             *(f"/proc/{pid}/environ" for pid in processes),
         ],
         "list": [str(data), f"{data}/cache", str(shared.home), f"{SITE}/secrets"],
@@ -103,7 +103,7 @@ def test_a_users_job_reaches_nothing_of_the_servers_or_of_another_users(shared):
         assert json.loads(shared.run("admin", "admin-tries", command)) == every
 
 
-def test_nothing_of_the_keepers_is_left_open_to_a_task(shared):
+def test_nothing_of_the_supervisors_is_left_open_to_a_task(shared):
     script = (
         "ls /proc/$$/fd; ! cat /proc/1/environ /proc/1/maps 2>/dev/null;"
         "grep -E '^(NoNewPrivs|CapEff)' /proc/$$/status;"
@@ -112,8 +112,8 @@ def test_nothing_of_the_keepers_is_left_open_to_a_task(shared):
     assert shared.run("ana", "open", script).split() == ["0", "1", "2", "CapEff:", "0" * 16, "NoNewPrivs:", "1"]
     if shared.uid:
         shared.run("ana", "nested", "command -v unshare && ! unshare --user true")
-        shared.submit("ana", "keepers-python", ["/proc/self/exe", "--version"])
-        assert shared.clients["ana"].wait("keepers-python", PATIENCE).exit_code == 126
+        shared.submit("ana", "supervisors-python", ["/proc/self/exe", "--version"])
+        assert shared.clients["ana"].wait("supervisors-python", PATIENCE).exit_code == 126
 
 
 def test_temporary_files_are_the_runs_own(shared):

@@ -106,7 +106,7 @@ async def test_a_users_container_has_the_users_uid_and_a_relative_workdir_is_the
     assert (await node.result(4)).cause == "unstartable"
 
 
-async def test_a_probe_runs_inside_and_a_killed_keeper_leaves_no_container(node: Node) -> None:
+async def test_a_probe_runs_inside_and_a_killed_supervisor_leaves_no_container(node: Node) -> None:
     inside = Probe(kind="exec", command=("test", "-e", "/only-inside"), timeout=20 * SECOND)
     await node.start(1, "touch /only-inside; sleep 60", image=IMAGE, checked=True, readiness=inside)
     await node.until_ready(1)

@@ -12,7 +12,7 @@ from paceline.events.errors import InputError
 from paceline.events.specs import SECOND, Probe, Secret
 from paceline.sinks.agent import open_files
 from paceline.sinks.agent.config import TaskOptions
-from paceline.sinks.agent.supervisor_link import KEEPER_LOG
+from paceline.sinks.agent.supervisor_link import SUPERVISOR_LOG
 from tests.support.node import NODE, Node, Result, starts
 from tests.support.waiting import eventually
 
@@ -112,7 +112,7 @@ async def test_the_nodes_own_logs_quote_no_manifest(idle_node):
         results = [await node.result(run) for run in range(len(launches))]
     assert sum(word in result.message for result in results) >= 6
     assert sum(line["event"] == "run ended" for line in lines) == len(launches)
-    assert word not in f"{lines}{(node.folder / KEEPER_LOG).read_text()}"
+    assert word not in f"{lines}{(node.folder / SUPERVISOR_LOG).read_text()}"
 
 
 async def test_a_node_runs_as_many_tasks_as_it_states_with_a_usual_limit_on_files(idle_node, monkeypatch):

@@ -98,10 +98,10 @@ async def test_cpu_is_weighed_by_the_ask_and_a_revocable_task_comes_last(limited
     assert Path(first["paths"]["cpu"], quota).read_text().split()[0] == "150000"
 
 
-async def test_the_next_keeper_removes_a_killed_ones_cgroups(limited: Node) -> None:
+async def test_the_next_supervisor_removes_a_killed_ones_cgroups(limited: Node) -> None:
     await limited.start(1, "echo $PPID; env -i setsid sleep 60 & echo $!; wait")
-    keeper, hidden = await limited.printed_pids(1, 2)
-    await kill(keeper)
+    supervisor, hidden = await limited.printed_pids(1, 2)
+    await kill(supervisor)
     assert (await limited.result(1)).cause == "vanished"
     assert not alive(hidden)
     await limited.start(2, "true")

@@ -16,7 +16,7 @@ from paceline.events.specs import SECOND, NodeSpec, Probe, Secret
 from paceline.sinks.agent.accounts import Accounts
 from paceline.sinks.agent.config import MIB, AgentConfig, TaskOptions
 from paceline.sinks.agent.launcher import Launcher
-from paceline.sinks.agent.supervisor_link import keeper_command
+from paceline.sinks.agent.supervisor_link import supervisor_command
 from paceline.sinks.common.plan import Assignment
 from paceline.sinks.supervisor.records import SOCKET, read_started
 from tests.support.containers import require_cgroups
@@ -24,10 +24,10 @@ from tests.support.node import NODE, Node, Result, alive, kill, starts
 from tests.support.shared_node import require_root
 from tests.support.waiting import eventually
 
-# Today's keeper, with the protocol number and the blind spots of the first.
-EARLIER_KEEPER = """
+# Today's supervisor, with the protocol number and the blind spots of the first.
+EARLIER_SUPERVISOR = """
 import sys; sys.path.append(sys.argv[1])
-from keeper import server, tasks
+from supervisor import server, tasks
 start = tasks.Tasks.start
 def earlier(self, run):
     start(self, run | {"sandbox": None, "volume_used": False, "subfolder": "" if run["workdir"] is None else None})
@@ -93,7 +93,7 @@ async def test_a_stop_reaches_every_process_and_children_keep_the_grace(node):
     assert not any(alive(process.pid) for process in stubborn)
 
 
-async def test_limits_hold_and_a_dead_keepers_confined_tasks_are_killed(node):
+async def test_limits_hold_and_a_dead_supervisors_confined_tasks_are_killed(node):
     require_cgroups()
     await node.start(1, ["tail", "/dev/zero"], confined_as="ana", resources={"memory": 16 * MIB})
     assert (await node.result(1)).cause == "out_of_memory"
@@ -117,13 +117,13 @@ async def test_admins_jobs_keep_the_user_flag_and_users_jobs_their_own_uid(embed
             assert [node.output(1), node.output(2)] == ["nobody\n", "paceline-topic-jobs\n"]
 
 
-async def test_a_keeper_from_before_an_upgrade_runs_nothing_unconfined_and_is_replaced_once_idle(idle_node):
+async def test_a_supervisor_from_before_an_upgrade_runs_nothing_unconfined_and_is_replaced_once_idle(idle_node):
     node = idle_node
     node.folder.mkdir()
     (node.scratch / "secrets").mkdir()
     (node.scratch / "secrets/key").write_text("correct-horse")
-    *python, _, package = keeper_command("server")
-    subprocess.run([*python, EARLIER_KEEPER, package, "1024"], cwd=node.folder, check=True)  # noqa: ASYNC221
+    *python, _, package = supervisor_command("server")
+    subprocess.run([*python, EARLIER_SUPERVISOR, package, "1024"], cwd=node.folder, check=True)  # noqa: ASYNC221
     (earlier,) = (each.pid for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(node.folder))
     with socket.socket(socket.AF_UNIX) as earlier_agent:
         earlier_agent.connect(f"/proc/{earlier}/cwd/{SOCKET}")

@@ -20,7 +20,7 @@ from paceline.events.bus.base import Bus, Message
 from paceline.events.bus.embedded.bus import EmbeddedBus
 from paceline.events.errors import PacelineError
 from paceline.events.journal.checkpoints import Checkpoint, SigningKey
-from paceline.processors.leader import checkpoint_signer as notary
+from paceline.processors.leader import checkpoint_signer
 from paceline.processors.leader.scheduler import run_scheduler
 from paceline.projections.timeline.moment import PRESENT
 from tests.support.cluster import Cluster, gated_command, lines_of
@@ -45,7 +45,7 @@ async def lead_until_answered(bus: Bus, folder: Path, answers: int) -> Checkpoin
 async def test_a_journal_moves_to_either_bus_and_carries_on_under_another_key(
     bus: Bus, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr(notary, "SIGN_EVERY", 0.01)
+    monkeypatch.setattr(checkpoint_signer, "SIGN_EVERY", 0.01)
     async with await EmbeddedBus.open(tmp_path / "old", bus.topics.cell) as old:
         await old.publish_many([node_up(old), submission(old, "a"), submission(old, "b")])
         first = await lead_until_answered(old, tmp_path / "s1", 2)

@@ -151,9 +151,9 @@ def test_a_log_that_was_cleared_away_is_missing_unless_its_run_never_started(cel
 def test_run_fails_if_an_attempt_was_cut_off_though_the_next_succeeded(cell, client):
     script = 'echo $PPID; [ "$PACELINE_ATTEMPT" = 2 ] || sleep 120'
     with running(cell, "severed", script) as process:
-        keeper = int(process.stdout.readline())
-        assert keeper in [each.pid for each in cell.leftovers(cell.front.data)]
-        os.kill(keeper, signal.SIGKILL)
+        supervisor = int(process.stdout.readline())
+        assert supervisor in [each.pid for each in cell.leftovers(cell.front.data)]
+        os.kill(supervisor, signal.SIGKILL)
         _, err = process.communicate(timeout=PATIENCE)
     assert (client.job("severed").state, process.returncode) == ("succeeded", 1)
     assert b"is missing: run" in err

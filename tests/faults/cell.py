@@ -23,8 +23,8 @@ from paceline.sinks.agent.node import Agent
 from paceline.sinks.supervisor.records import SOCKET
 from tests.faults.broker import Broker
 from tests.faults.bus import FaultyBus, host_as_faust_does
-from tests.faults.keeper import Keeper
 from tests.faults.loop import PROCESS, Machine, Process
+from tests.faults.supervisor import Supervisor
 from tests.faults.workload import CRASHES_THE_CORE, HANGS_THE_CORE, NODE
 
 ADMIN = vouching_for(Principal("admin", "admin"))
@@ -48,8 +48,8 @@ class Cell:
         sizes |= {"api": 1, "agent": rng.randint(2, 3), "client": 1}
         self.machines = {role: [Machine(f"{role}-{each}") for each in range(size)] for role, size in sizes.items()}
         for machine in self.machines["agent"]:
-            machine.keeper = Keeper(machine.name, self.broker)
-        self.keepers = [machine.keeper for machine in self.machines["agent"]]
+            machine.supervisor = Supervisor(machine.name, self.broker)
+        self.supervisors = [machine.supervisor for machine in self.machines["agent"]]
         self._folder = folder
         self._signs = rng.random() < 0.3
         self._client = None
@@ -72,7 +72,7 @@ class Cell:
         self.broker.reconsider()
 
     async def _supervise(self, process):
-        """A role may give up at its start: on the broker, or on a late heartbeat that it takes for a namesake's."""
+        """A role may give up at its start: on the broker, or on a late heartbeat that it takes for another agent's."""
         machine = process.machine
         process.is_up = False
         folder = self._folder / machine.name
@@ -82,8 +82,8 @@ class Cell:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
             is_excused = isinstance(error, BusUnavailableError) and not process.is_up
-            if "Another agent is sending" in str(error) and not machine.stores["ledger"].ledger.node:
-                self.counts["agents that took themselves for a namesake"] += 1
+            if "Another agent is sending" in str(error) and not machine.stores["saved"].saved.node:
+                self.counts["agents that took themselves for a duplicate node"] += 1
             elif process.alive and not is_excused:
                 self.problems.append(("crash", f"{machine.name} ended with {error!r}", error))
         finally:

@@ -20,12 +20,12 @@ def unfinished(cell, books, work):
     for (topic, _), log in cell.broker.logs.items():
         if topic.split(".")[1] in inputs and len(books.taken.get(topic, ())) < log.stable:
             return f"{topic} has records that are not decided"
-    if books.lost_nodes or len(books.nodes) < len(cell.keepers):
+    if books.lost_nodes or len(books.nodes) < len(cell.supervisors):
         return "a node is not back"
     for number, spec in books.jobs.items():
         if number not in books.ends and spec.name not in work.serving:
             return f"{spec.name} has not ended"
-    tasks = {task.run: task for keeper in cell.keepers for task in keeper.live.values()}
+    tasks = {task.run: task for supervisor in cell.supervisors for task in supervisor.live.values()}
     if tasks.keys() != books.live_runs.keys():
         return f"the nodes run {sorted(tasks)}, and the journal has {sorted(books.live_runs)}"
     for name, (count, version) in work.serving.items():
@@ -96,7 +96,7 @@ def _check_commands(cell, books):
 
 
 def _check_tasks(cell, books):
-    tasks = [task for keeper in cell.keepers for task in keeper.tasks]
+    tasks = [task for supervisor in cell.supervisors for task in supervisor.tasks]
     for number, count in Counter(task.run for task in tasks).items():
         require(count == 1, "nothing twice", f"run {number} was started {count} times")
     attempts = Counter((task.start["env"]["PACELINE_NAME"], task.start["env"]["PACELINE_ATTEMPT"]) for task in tasks)

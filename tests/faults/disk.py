@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from pathlib import Path
 
-from paceline.sinks.agent.ledger import Ledger
+from paceline.sinks.agent.saved_state import SavedState
 from tests.faults.loop import PROCESS
 
 
@@ -84,17 +84,17 @@ def remove_store(path, ignore_errors):
     PROCESS.get().machine.stores.pop(path, None)
 
 
-class LedgerFile:
+class StateFile:
     def __init__(self):
-        self._versions = [Ledger()]
+        self._versions = [SavedState()]
 
     @property
-    def ledger(self):
+    def saved(self):
         return self._versions[-1]
 
-    def save(self, ledger):
+    def save(self, saved):
         PROCESS.get().step("before saving")
-        self._versions.append(ledger)
+        self._versions.append(saved)
         PROCESS.get().step("after saving")
 
     def lose_latest(self, count):

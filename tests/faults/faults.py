@@ -8,12 +8,12 @@ from tests.faults.bus import MISHAPS
 from tests.faults.workload import NODE_TIMEOUT
 
 _ROLES = ["scheduler"] * 4 + ["dispatcher", "agent"] * 3 + ["liveness", "api"]
-_PATIENCE = 4  # how long a trap waits for its step
+_TRAP_TIMEOUT = 4  # how long a trap waits for its step
 # Most steps are reads and heartbeats, so a trap usually waits for one of these.
 _TELLING_STEPS = {
     "scheduler": ["fencing", "deciding", "writing", "writing", "committing", "committing", "saving"],
     "dispatcher": ["publishing commands", "publishing outcomes", "saving"],
-    "agent": ["asking the keeper", "saving", "publishing reports"],
+    "agent": ["asking the supervisor", "saving", "publishing reports"],
     "liveness": ["publishing", "saving"],
     "api": ["saving"],
 }
@@ -34,7 +34,15 @@ class Faults:
         rng, broker = self._rng, self._broker
         broker.mishaps = {kind: rng.choice([0.01, 0.05]) for kind in MISHAPS if rng.random() < 0.4}
         broker.slowness = rng.choice([0, 0.001, 0.03])
-        kinds = [self.crash, self.crash, self.pause, self.cut_off, self.power_cut, self.lost_disk, self.keeper_crash]
+        kinds = [
+            self.crash,
+            self.crash,
+            self.pause,
+            self.cut_off,
+            self.power_cut,
+            self.lost_disk,
+            self.supervisor_crash,
+        ]
         kinds += [self.stop, self.outage, self.false_expulsion, self.clock_jump]
         kinds = [getattr(self, kind) for kind in self._kinds] or rng.sample(kinds, rng.randint(2, 6))
         for _ in range(rng.randint(4, 14)):
@@ -98,10 +106,10 @@ class Faults:
     def lost_disk(self):
         self._at_a_step("lost disk", lambda process: self._reboot(process, lambda each: each.stores.clear(), 1000))
 
-    def keeper_crash(self):
-        keeper = self._rng.choice(self._cell.keepers)
-        self._note("keeper crash", keeper.node)
-        keeper.die()
+    def supervisor_crash(self):
+        supervisor = self._rng.choice(self._cell.supervisors)
+        self._note("supervisor crash", supervisor.node)
+        supervisor.die()
 
     def outage(self):
         self._note("outage", "the broker")
@@ -145,7 +153,7 @@ class Faults:
             return is_spent
 
         process.traps.append(trap)
-        self._broker.later(_PATIENCE, spring, "idle")
+        self._broker.later(_TRAP_TIMEOUT, spring, "idle")
 
     def _harm(self, kind, process, step, harm):
         self._note(kind, f"{process.machine.name} {step}")
@@ -159,10 +167,10 @@ class Faults:
     def _reboot(self, process, damage, runs_forgotten):
         self._kill(process)
         damage(process.machine)
-        if keeper := getattr(process.machine, "keeper", None):
-            keeper.die()
-            keeper.lose_latest(runs_forgotten)
-            keeper.boot += 1
+        if supervisor := getattr(process.machine, "supervisor", None):
+            supervisor.die()
+            supervisor.lose_latest(runs_forgotten)
+            supervisor.boot += 1
 
     def _set_down(self, down):
         if down != self._broker.down:

@@ -95,7 +95,7 @@ def crash_at_every_step(seed, stride=1):
 
 
 async def _live(seed, seconds, cell, books, copies, faults):
-    work = random_workload(Random(f"work {seed}"), [keeper.node for keeper in cell.keepers], seconds)
+    work = random_workload(Random(f"work {seed}"), [supervisor.node for supervisor in cell.supervisors], seconds)
     cell.start_all()
     sending = cell.submit(work)
     faults.begin()
@@ -141,7 +141,7 @@ def _work_done(cell, books, loop):
             "rounds": len(books.rounds),
             "epochs": books.rounds[-1][0].epoch if books.rounds else 0,
             "requests": len(books.answers),
-            "tasks": sum(len(keeper.tasks) for keeper in cell.keepers),
+            "tasks": sum(len(supervisor.tasks) for supervisor in cell.supervisors),
             "preempted runs": sum(len(each.runs) for each in stops if each.outcome == "preempted"),
             "lost nodes": sum(len(each.nodes) for each in decided if isinstance(each, d.NodesLost)),
             "lost runs": sum(run.end.outcome == "lost" for run in books.runs.values() if run.end),

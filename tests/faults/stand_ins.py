@@ -19,7 +19,7 @@ from paceline.processors.leader import epoch, inbox, replica
 from paceline.projections.store import snapshots
 from paceline.sinks.agent import launcher, node, outbox, ports, progress, runs
 from paceline.sinks.agent.notes import Note
-from paceline.sinks.agent.supervisor_link import KeeperLink
+from paceline.sinks.agent.supervisor_link import SupervisorLink
 from paceline.sinks.common import membership
 from tests.faults import disk
 from tests.faults.loop import PROCESS
@@ -62,19 +62,19 @@ def standing_in(loop, seed, trace=None):
             "shutil": SimpleNamespace(rmtree=disk.remove_store),
         },
         node: {
-            "open_folder": lambda folder: nullcontext(_machine().stores.setdefault("ledger", disk.LedgerFile())),
+            "open_folder": lambda folder: nullcontext(_machine().stores.setdefault("saved", disk.StateFile())),
             "describe_node": lambda config, gpus: NodeSpec(
                 name=config.name, resources=config.resources, address=config.name
             ),
-            "boot_id": lambda: f"boot {_machine().keeper.boot}",
+            "boot_id": lambda: f"boot {_machine().supervisor.boot}",
             "Gpus": _Gpus,
             "UsageMeter": _UsageMeter,
-            "Janitor": lambda *_: SimpleNamespace(sweep=lambda in_use, now: _machine().keeper.sweep(in_use)),
+            "Janitor": lambda *_: SimpleNamespace(sweep=lambda in_use, now: _machine().supervisor.sweep(in_use)),
             "_CLEANUP_INTERVAL": 3.0,
         },
-        KeeperLink: {"_dial": _dial},
+        SupervisorLink: {"_dial": _dial},
         runs: {"read_note": _read_note},
-        progress: {"read_progress": lambda path: _machine().keeper.progress(path.parents[1].name)},
+        progress: {"read_progress": lambda path: _machine().supervisor.progress(path.parents[1].name)},
         membership.MembershipFiles: {"_write": lambda *_: None},
         launcher: {"is_free": lambda port, or_closing: True},
         ports: {"is_free": lambda port: True, "random": rng},
@@ -95,12 +95,12 @@ def _machine():
 
 
 async def _dial(link):
-    PROCESS.get().step("before dialling the keeper")
-    return _machine().keeper.connect()
+    PROCESS.get().step("before dialling the supervisor")
+    return _machine().supervisor.connect()
 
 
 def _read_note(folder, name):
-    note = _machine().keeper.folders.get(name, {}).get("note")
+    note = _machine().supervisor.folders.get(name, {}).get("note")
     return None if note is None else ({}, msgspec.convert(note, Note))
 
 

@@ -156,8 +156,8 @@ def an_agent_obeys_repeated_commands(wrap):
 
 
 @breaks("nothing twice", "power_cut", role="agent")
-def an_agent_trusts_its_ledger_after_a_power_cut(wrap):
-    wrap(Inbox, "backlog")(lambda real, inbox, ledger, boot: real(inbox, ledger, ledger.boot))
+def an_agent_trusts_its_saved_state_after_a_power_cut(wrap):
+    wrap(Inbox, "backlog")(lambda real, inbox, saved, boot: real(inbox, saved, saved.boot))
 
 
 @breaks("all work finishes", "lost_disk", role="agent")

@@ -1,4 +1,4 @@
-"""The sink as a process of its own on Kafka: killed, robbed of its ledger, and cut off from its watches."""
+"""The sink as a process of its own on Kafka: killed, robbed of its store, and cut off from its watches."""
 
 import json
 import secrets
@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from paceline.sinks.kubernetes.ledger import LEDGER
+from paceline.sinks.kubernetes.store import STORE_FILE
 from tests.support.cluster import Cluster
 from tests.support.kubernetes_actors import path_of
 from tests.support.kubernetes_relay import Relay
@@ -50,17 +50,17 @@ def runs_of(site, job):
     return [(run["instance"], run["outcome"]) for run in site.cell.get(f"jobs/{job}/runs")]
 
 
-@pytest.mark.parametrize("ledger", ["kept", "behind", "lost"])
-def test_a_sink_killed_midway_doubles_and_loses_no_pod(site, relay, ledger, tmp_path):
+@pytest.mark.parametrize("store", ["kept", "behind", "lost"])
+def test_a_sink_killed_midway_doubles_and_loses_no_pod(site, relay, store, tmp_path):
     sink = site.cell.servers[1]
-    ledger_file = sink.data / "kubernetes" / LEDGER
+    store_file = sink.data / "kubernetes" / STORE_FILE
     for name in "ab":
         site.add_node(name, cpu=8)
     for name in "steady", "finishing", "deleted":
         site.add_pod(name)
     site.runs(3)
 
-    with closing(sqlite3.connect(ledger_file)) as live, closing(sqlite3.connect(tmp_path / "copy")) as copy:
+    with closing(sqlite3.connect(store_file)) as live, closing(sqlite3.connect(tmp_path / "copy")) as copy:
         live.backup(copy)
     relay.ration(binding=2, pods=2)
     for number in range(4):
@@ -73,11 +73,11 @@ def test_a_sink_killed_midway_doubles_and_loses_no_pod(site, relay, ledger, tmp_
     site.actors.end(site.pods()["finishing"])
     site.call("DELETE", path_of(site.pods()["deleted"]), {"gracePeriodSeconds": 0})
     site.add_pod("late")
-    if ledger != "kept":
-        shutil.rmtree(ledger_file.parent)
-    if ledger == "behind":
-        ledger_file.parent.mkdir()
-        shutil.copy(tmp_path / "copy", ledger_file)
+    if store != "kept":
+        shutil.rmtree(store_file.parent)
+    if store == "behind":
+        store_file.parent.mkdir()
+        shutil.copy(tmp_path / "copy", store_file)
     site.request({"configure": {"node_timeout": 0.5}})
     site.until(lambda: "ready" not in site.cell.states("nodes").values(), "its nodes are lost")
     site.request({"configure": {"node_timeout": 30}})
@@ -87,7 +87,7 @@ def test_a_sink_killed_midway_doubles_and_loses_no_pod(site, relay, ledger, tmp_
     assert site.runs(6).keys() == {"steady", "late", *(f"member-{number}" for number in range(4))}
     own = site.runs(4, job, JOBS_NAMESPACE)
     site.job_is("finishing", "succeeded")
-    site.job_is("deleted", "failed" if ledger == "lost" else "cancelled")
+    site.job_is("deleted", "failed" if store == "lost" else "cancelled")
     for pod in (*site.pods("member").values(), *site.pods(job, JOBS_NAMESPACE).values()):
         site.actors.end(pod)
     gang = site.job_is("g.", "succeeded")["name"]

@@ -10,7 +10,7 @@ from paceline.events.codec.records import decode
 from paceline.events.commands import Commands, ForgetRuns, Heartbeats, StopRuns, runs_digest
 from paceline.events.specs import SECOND, Group, Settings
 from paceline.processors.dispatch.dispatcher import Dispatcher, run_dispatcher
-from paceline.processors.dispatch.drift import Audit
+from paceline.processors.dispatch.drift import DriftDetector
 from paceline.processors.dispatch.sent import already_sent
 from paceline.projections.evolve import evolve
 from paceline.projections.state import State
@@ -192,7 +192,9 @@ async def test_a_dispatcher_rebuilt_from_nothing_sends_no_old_command_again(bus:
     assert [each["seq"] for each in await outcomes_of(bus)] == [1, 1, 2, 3, 3]
 
 
-async def test_two_dispatchers_start_each_run_once_and_audit_a_node_that_disagrees(bus: Bus, tmp_path: Path) -> None:
+async def test_two_dispatchers_start_each_run_once_and_drift_check_a_node_that_disagrees(
+    bus: Bus, tmp_path: Path
+) -> None:
     host, sink = host_for(bus, tmp_path), SimulatedSink(bus, [node("a")])
 
     async def reported_without_run_one() -> bool:
@@ -213,22 +215,22 @@ async def test_two_dispatchers_start_each_run_once_and_audit_a_node_that_disagre
     assert sink.started == 3
 
 
-def test_the_audit_suspects_only_nodes_that_disagree_or_are_stuck() -> None:
+def test_the_drift_check_suspects_only_nodes_that_disagree_or_are_stuck() -> None:
     names = ["agrees", "differs", "moving", "stuck"]
     state = State()
     for decision in (d.NodesJoined(nodes=[node(name) for name in names]), *submitted(1, "j", 4), placed(1, 1, names)):
         evolve(state, decision)
-    audit = Audit(state)
-    audit.touch(names, 7)
+    drift = DriftDetector(state)
+    drift.touch(names, 7)
 
     def suspects(seqs: list[int], cell: str = "c") -> list[str]:
         digests = [runs_digest([1]), 0, 0, 0]
-        audit.check(Heartbeats(cell=cell, interval=2 * SECOND, nodes=names, specs=[], seqs=seqs, digests=digests), "c")
-        return audit.end_sample()
+        drift.check(Heartbeats(cell=cell, interval=2 * SECOND, nodes=names, specs=[], seqs=seqs, digests=digests), "c")
+        return drift.end_sample()
 
     assert suspects([7, 7, 3, 3]) == ["differs"]
     assert suspects([7, 7, 5, 3]) == ["differs", "stuck"]
     assert suspects([7, 7, 7, 7], cell="another") == names
     evolve(state, d.RunsEnded(job=1, runs=[1, 2, 3], outcome="succeeded", then="succeeded"))
-    audit.touch(names[:3], 8)
+    drift.touch(names[:3], 8)
     assert suspects([8, 8, 8, 8]) == ["agrees", "stuck"]

@@ -169,12 +169,12 @@ class Cluster:
         return "\n".join(f"--- {server.log_file.name}\n{server.log[-4000:]}" for server in self.servers)
 
     def leftovers(self, under: Path) -> list[psutil.Process]:
-        """The keepers and tasks of the agents below a folder. They outlive their agents on purpose."""
+        """The supervisors and tasks of the agents below a folder. They outlive their agents on purpose."""
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                is_keeper = "paceline keeper" in " ".join(process.cmdline())
-                folder = process.cwd() if is_keeper else process.environ().get(MARKER)
+                is_supervisor = "paceline supervisor" in " ".join(process.cmdline())
+                folder = process.cwd() if is_supervisor else process.environ().get(MARKER)
                 if folder and Path(folder).is_relative_to(under):
                     found.append(process)
         return found

@@ -70,7 +70,7 @@ class Node:
             yield self
         finally:
             await self.stop_agent()
-            shutil.rmtree(self.folder, ignore_errors=True)  # upon which its keeper stops what is left
+            shutil.rmtree(self.folder, ignore_errors=True)  # upon which its supervisor stops what is left
 
     async def start_agent(self, **options: Any) -> Agent:
         agent = Agent(AgentConfig(folder=self.folder, **{"name": NODE, "address": "127.0.0.1", **options}), self.bus)

@@ -15,7 +15,7 @@ def test_logs_says_how_much_a_full_disk_dropped(disk, tmp_path, broker_or_none, 
         cluster.until(lambda: cluster.attempt("logs", "wordy").stdout, "the task has started")
         disk.fill()
         gate.touch()
-        cluster.until(lambda: len(cluster.leftovers(disk.path)) <= 1, "at most the keeper is left")
+        cluster.until(lambda: len(cluster.leftovers(disk.path)) <= 1, "at most the supervisor is left")
         disk.free()
         with Client(data=server.data) as client:
             assert client.wait("wordy", PATIENCE).state == "succeeded"

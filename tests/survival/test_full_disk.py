@@ -128,7 +128,7 @@ def test_a_server_stops_on_a_full_disk_and_carries_on_once_there_is_room(disk, t
 
             gate.touch()
             server.should_run = False
-            cluster.until(lambda: len(cluster.leftovers(disk.path)) <= 1, "at most the keeper is left")
+            cluster.until(lambda: len(cluster.leftovers(disk.path)) <= 1, "at most the supervisor is left")
             disk.free()
             server.start()
             cluster.wait_until_ready()

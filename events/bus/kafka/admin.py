@@ -15,7 +15,7 @@ from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.events.bus.topics import Topics, TopicSpec
 
 _MAX_REPLICAS = 3
-_PULSE_PATIENCE = 2.0  # seconds
+_PULSE_TIMEOUT = 2.0  # seconds
 _NO_COORDINATOR_YET = (
     errors.GroupCoordinatorNotAvailableError,
     errors.GroupLoadInProgressError,
@@ -73,7 +73,7 @@ async def pulsing_leader(settings: KafkaSettings, topics: Topics) -> str | None:
 
         before = await pulse()
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PULSE_PATIENCE):
+            async with asyncio.timeout(_PULSE_TIMEOUT):
                 while (latest := await pulse()) == before:  # noqa: ASYNC110
                     await asyncio.sleep(0.03)
                 return latest.partition(" ")[2]

@@ -13,7 +13,7 @@ import structlog
 
 from paceline.sinks.kubernetes.api import KubernetesError
 
-Look = tuple[Callable[[Any], None], Hashable]
+WorkItem = tuple[Callable[[Any], None], Hashable]
 
 SETTLE = 5.0  # seconds for a watch to show a write, before it is made again
 _BACKOFF = (0.2, 10.0)
@@ -23,14 +23,14 @@ _OTHERS_AT_ONCE = 4
 log = structlog.get_logger(__name__)
 
 
-class Agenda:
+class WorkQueue:
     def __init__(self) -> None:
         self.busy = asyncio.Event()
-        self._looks: dict[Look, None] = {}
-        self._timers: dict[Look, asyncio.TimerHandle] = {}
+        self._items: dict[WorkItem, None] = {}
+        self._timers: dict[WorkItem, asyncio.TimerHandle] = {}
 
     def add(self, look: Callable[[Any], None], subject: Hashable) -> None:
-        self._looks[look, subject] = None
+        self._items[look, subject] = None
         self.busy.set()
 
     def later(self, seconds: float, look: Callable[[Any], None], subject: Hashable) -> None:
@@ -40,25 +40,25 @@ class Agenda:
             if timer.when() <= loop.time() + seconds:
                 return
             timer.cancel()
-        self._timers[key] = loop.call_later(seconds, self._ring, key)
+        self._timers[key] = loop.call_later(seconds, self._on_timer, key)
 
-    def work(self, seconds: float) -> None:
+    def process(self, seconds: float) -> None:
         """In order, and for about this long at most."""
         deadline = time.monotonic() + seconds
-        while self._looks and time.monotonic() < deadline:
-            for key in list(self._looks):
-                del self._looks[key]
+        while self._items and time.monotonic() < deadline:
+            for key in list(self._items):
+                del self._items[key]
                 key[0](key[1])
                 if time.monotonic() > deadline:
                     break
-        if not self._looks:
+        if not self._items:
             self.busy.clear()
 
     def close(self) -> None:
         for timer in self._timers.values():
             timer.cancel()
 
-    def _ring(self, key: Look) -> None:
+    def _on_timer(self, key: WorkItem) -> None:
         del self._timers[key]
         self.add(*key)
 
@@ -66,45 +66,45 @@ class Agenda:
 class Writes:
     """A write is not started again while it is under way, settling or backing off. After that, its look is repeated."""
 
-    def __init__(self, agenda: Agenda) -> None:
-        self._agenda = agenda
-        self._blocked: dict[Hashable, Look | None] = {}
+    def __init__(self, work: WorkQueue) -> None:
+        self._work = work
+        self._blocked: dict[Hashable, WorkItem | None] = {}
         self._failures: dict[Hashable, int] = {}
         self._waiting: list[tuple[Hashable, Callable[[], Awaitable[object]], bool]] = []
-        self._lanes = {True: asyncio.Semaphore(_URGENT_AT_ONCE), False: asyncio.Semaphore(_OTHERS_AT_ONCE)}
+        self._concurrency = {True: asyncio.Semaphore(_URGENT_AT_ONCE), False: asyncio.Semaphore(_OTHERS_AT_ONCE)}
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._blocked
 
     def add(
-        self, key: Hashable, write: Callable[[], Awaitable[object]], then: Look | None, urgent: bool = True
+        self, key: Hashable, write: Callable[[], Awaitable[object]], then: WorkItem | None, urgent: bool = True
     ) -> None:
         if key not in self._blocked:
             self._blocked[key] = then
             self._waiting.append((key, write, urgent))
-            self._agenda.busy.set()
+            self._work.busy.set()
 
     def has_failed(self, key: Hashable) -> bool:
         return key in self._failures
 
     def launch(self, group: asyncio.TaskGroup) -> None:
-        """Call it once the ledger holds what the writes rest on."""
+        """Call it once the store holds what the writes rest on."""
         waiting, self._waiting = self._waiting, []
         for key, write, urgent in waiting:
             group.create_task(self._write(key, write, urgent))
 
     async def _write(self, key: Hashable, write: Callable[[], Awaitable[object]], urgent: bool) -> None:
         try:
-            async with self._lanes[urgent]:
+            async with self._concurrency[urgent]:
                 await write()
         except KubernetesError as error:
             failures = self._failures[key] = self._failures.get(key, 0) + 1
             if failures == 1:
                 log.warning("Kubernetes did not take a write", write=key, status=error.status, cause=str(error))
-            self._agenda.later(min(_BACKOFF[0] * 2 ** min(failures, 10), _BACKOFF[1]), self._release, key)
+            self._work.later(min(_BACKOFF[0] * 2 ** min(failures, 10), _BACKOFF[1]), self._release, key)
         else:
             self._failures.pop(key, None)
-            self._agenda.later(SETTLE, self._release, key)
+            self._work.later(SETTLE, self._release, key)
 
     def _release(self, key: Hashable) -> None:
         if then := self._blocked.pop(key):

@@ -6,12 +6,12 @@ from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.demands import Demand, demand_of, job_name, manifest_of_pods, name_for, owner_of
 from paceline.sinks.kubernetes.keys import GANG, CannotScheduleError, gang_of
 from paceline.sinks.kubernetes.kubeflow import owner_key, worker_index
-from paceline.sinks.kubernetes.ledger import Run, StandIn
 from paceline.sinks.kubernetes.listener import Listener
 from paceline.sinks.kubernetes.notices import Notices
 from paceline.sinks.kubernetes.objects import Pod
 from paceline.sinks.kubernetes.pod_writes import PodWrites
 from paceline.sinks.kubernetes.stand_ins import StandIns
+from paceline.sinks.kubernetes.store import Run, StandIn
 
 _REVIEW_SECONDS = 0.5  # all waiting pods are looked at again this long after a change to nodes or volumes
 _OUTCOME_SECONDS = 1.0  # for the news that a job has ended by itself, before it is cancelled
@@ -27,10 +27,10 @@ def oldest_first(pods: Iterable[Pod]) -> list[Pod]:
     return sorted(pods, key=lambda pod: (pod.metadata.creation_timestamp or "", pod.metadata.name))
 
 
-class Queue(Listener):
+class PodQueue(Listener):
     def __init__(self, context: Context, stand_ins: StandIns, notices: Notices, pod_writes: PodWrites) -> None:
         self._context, self._stand_ins, self._notices, self._pod_writes = context, stand_ins, notices, pod_writes
-        self._cluster, self._ledger, self._agenda = context.cluster, context.ledger, context.agenda
+        self._cluster, self._store, self._work = context.cluster, context.store, context.work
         self._job_of: dict[str, str] = {}  # by the pod's uid
         self._waiting: dict[str, None] = {}
 
@@ -40,59 +40,59 @@ class Queue(Listener):
         elif old:
             self._waiting.pop(old.uid, None)
         if (pod := new or old) and (pod.uid in self._waiting or pod.uid in self._job_of):
-            self._agenda.add(self._look_at_pod, pod.uid)
+            self._work.add(self._reconcile_pod, pod.uid)
         if old and (gang := gang_of(old)):
-            self._agenda.add(self._gather, gang)
+            self._work.add(self._gather, gang)
 
     def kubeflow_job_changed(self, key: str) -> None:
         for pod in self._cluster.of_owner[key]:
             if pod.awaits_us:
-                self._agenda.add(self._look_at_pod, pod.uid)
+                self._work.add(self._reconcile_pod, pod.uid)
 
     def surroundings_changed(self) -> None:
-        self._agenda.later(_REVIEW_SECONDS, self._review, None)
+        self._work.later(_REVIEW_SECONDS, self._review, None)
 
     def run_changed(self, run: Run) -> None:
         if run.kind == "pods":
-            self._agenda.add(self._look, run.job)
-        elif run.kind == "elastic" and (stand_in := self._ledger.stand_ins.get(run.job)):
-            self._agenda.add(self.kubeflow_job_changed, stand_in.owner)
+            self._work.add(self._reconcile, run.job)
+        elif run.kind == "elastic" and (stand_in := self._store.stand_ins.get(run.job)):
+            self._work.add(self.kubeflow_job_changed, stand_in.owner)
 
     def stand_in_changed(self, stand_in: StandIn) -> None:
         if stand_in.owner:
-            self._agenda.add(self.kubeflow_job_changed, stand_in.owner)
-        elif stand_in.name in self._ledger.stand_ins:
+            self._work.add(self.kubeflow_job_changed, stand_in.owner)
+        elif stand_in.name in self._store.stand_ins:
             self._job_of.update(dict.fromkeys(stand_in.pods, stand_in.name))
-            self._agenda.add(self._look, stand_in.name)
+            self._work.add(self._reconcile, stand_in.name)
         else:
             for uid in stand_in.pods:
                 self._job_of.pop(uid, None)
-                self._agenda.add(self._look_at_pod, uid)
+                self._work.add(self._reconcile_pod, uid)
 
     def _review(self, _: None) -> None:
         for uid in self._waiting:
-            self._agenda.add(self._look_at_pod, uid)
+            self._work.add(self._reconcile_pod, uid)
 
-    def _look_at_pod(self, uid: str) -> None:
+    def _reconcile_pod(self, uid: str) -> None:
         pod = self._cluster.pods.get(uid)
         if uid in self._job_of:
-            self._agenda.add(self._look, self._job_of[uid])
+            self._work.add(self._reconcile, self._job_of[uid])
         elif pod and pod.awaits_us and (gang := gang_of(pod)):
-            self._agenda.add(self._gather, gang)
+            self._work.add(self._gather, gang)
         elif pod and pod.awaits_us and self._demand(pod):
             self._admit([pod])
 
     def _admit(self, pods: list[Pod]) -> None:
         uids = [pod.uid for pod in pods]
         for pod in pods:
-            self._notices.hush(pod)
+            self._notices.clear(pod)
         self._stand_ins.add(StandIn(name=name_for_pods(pods), namespace=pods[0].metadata.namespace, pods=uids))
 
     def _demand(self, pod: Pod) -> Demand | None:
         """None if the pod is not to be queued. Then it is told why, unless it is a worker that a policy sizes."""
         try:
             owner = owner_of(pod, self._cluster)
-            if owner and (name_for(owner) in self._ledger.stand_ins or owner.sizes):
+            if owner and (name_for(owner) in self._store.stand_ins or owner.sizes):
                 if worker_index(pod) is not None:
                     return None
                 self._check_workers_go_first(pod, name_for(owner))
@@ -106,7 +106,7 @@ class Queue(Listener):
     def _check_workers_go_first(self, pod: Pod, job: str) -> None:
         """A launcher that starts while its workers are queued gives up on them."""
         pods = self._cluster.of_owner[owner_key(pod)]
-        is_placed = any(run.is_live and not run.stop for run in self._ledger.of_job(job))
+        is_placed = any(run.is_live and not run.stop for run in self._store.of_job(job))
         if not is_placed and not any(each.node and worker_index(each) is not None for each in pods):
             raise CannotScheduleError(f"It starts once the workers of {owner_key(pod)} have room.", "Queued")
 
@@ -131,17 +131,17 @@ class Queue(Listener):
         for each in demands:
             self._notices.tell(each.pod, "WaitingForGang", f"Gang {gang} has {len(demands)} of its {needed} pods.")
 
-    def _look(self, name: str) -> None:
-        stand_in = self._ledger.stand_ins.get(name)
+    def _reconcile(self, name: str) -> None:
+        stand_in = self._store.stand_ins.get(name)
         if stand_in is None or stand_in.owner:
             return
-        runs = self._ledger.of_job(name)
+        runs = self._store.of_job(name)
         placed = {run.pod for run in runs}
         pods = [pod for pod in map(self._cluster.pods.get, stand_in.pods) if pod and not pod.is_leaving]
         waiting = [pod for pod in pods if pod.awaits_us and pod.uid not in placed]
         if stand_in.ended == "cancelled" and waiting and not stand_in.withdrawn:
             for pod in waiting:
-                self._pod_writes.evict(pod, name, (self._look, name))
+                self._pod_writes.evict(pod, name, (self._reconcile, name))
         elif stand_in.ended:
             if not (runs or stand_in.request):
                 self._stand_ins.drop(stand_in)
@@ -150,14 +150,14 @@ class Queue(Listener):
         elif len(waiting) == len(stand_in.pods):
             self._keep_queued(stand_in, waiting)
         elif not runs:
-            self._agenda.later(_OUTCOME_SECONDS if stand_in.finished or not pods else 0, self._withdraw_if_idle, name)
+            self._work.later(_OUTCOME_SECONDS if stand_in.finished or not pods else 0, self._withdraw_if_idle, name)
         else:
             well = {pod.uid for pod in pods if pod.awaits_us or pod.uid in placed}
             if not well.union(stand_in.finished).issuperset(stand_in.pods):
                 self._stand_ins.withdraw(stand_in)
 
     def _withdraw_if_idle(self, name: str) -> None:
-        if (stand_in := self._ledger.stand_ins.get(name)) and not self._ledger.has_runs(name):
+        if (stand_in := self._store.stand_ins.get(name)) and not self._store.has_runs(name):
             self._stand_ins.withdraw(stand_in)
 
     def _keep_queued(self, stand_in: StandIn, pods: list[Pod]) -> None:

@@ -41,7 +41,7 @@ class Status:
         return self.lineup is not None and self.lineup.id == lineup.id
 
 
-class Beacon:
+class StatusServer:
     """Assign to `status` to publish it."""
 
     def __init__(self, uid: str, me: Peer) -> None:
@@ -49,7 +49,7 @@ class Beacon:
         self._name = [uid, me.run]
         self._server = listen(me.address, me.port)
         self._closed = False
-        threading.Thread(target=self._serve, name="paceline-beacon", daemon=True).start()
+        threading.Thread(target=self._serve, name="paceline-status", daemon=True).start()
 
     def close(self) -> None:
         self._closed = True

@@ -1,4 +1,4 @@
-"""A node's keeper and tasks, without processes. It speaks the real protocol to the real agent.
+"""A node's supervisor and tasks, without processes. It speaks the real protocol to the real agent.
 
 A task's command is `work SECONDS FAILING_ATTEMPTS`, or `serve SECONDS_UNTIL_READY`.
 """
@@ -36,7 +36,7 @@ class Task:
         return float(self.start["command"][1])
 
 
-class Keeper:
+class Supervisor:
     """`folders` is its disk: each claimed run's start and result. `tasks` is every one that it ever started."""
 
     def __init__(self, node, broker):
@@ -150,14 +150,14 @@ def _no_exit(cause, message=""):
 
 
 class _Connection:
-    def __init__(self, keeper, broker):
+    def __init__(self, supervisor, broker):
         self.reader = asyncio.StreamReader()
-        self._keeper, self._broker = keeper, broker
+        self._supervisor, self._broker = supervisor, broker
 
     def write(self, lines):
-        PROCESS.get().step("before asking the keeper")
-        self._broker.later(0.001, self._keeper.hear, self, list(map(json.loads, lines.splitlines())))
-        PROCESS.get().step("after asking the keeper")
+        PROCESS.get().step("before asking the supervisor")
+        self._broker.later(0.001, self._supervisor.hear, self, list(map(json.loads, lines.splitlines())))
+        PROCESS.get().step("after asking the supervisor")
 
     def close(self):
         pass

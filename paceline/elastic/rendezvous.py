@@ -10,8 +10,8 @@ import socket
 import uuid
 from dataclasses import dataclass
 
-from paceline.elastic.beacon import NO_STATE, Beacon, Lineup, Status, ask, listen
 from paceline.elastic.membership import Membership, Peer
+from paceline.elastic.status import NO_STATE, Lineup, Status, StatusServer, ask, listen
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,12 @@ class Agreement:
     listener: socket.socket | None = None  # for the store, if this worker is to serve it
 
 
-class Meeting:
+class Rendezvous:
     """One worker's part in forming one group. Call `advance` until that gives an agreement."""
 
-    def __init__(self, beacon: Beacon, steps: int) -> None:
+    def __init__(self, server: StatusServer, steps: int) -> None:
         self.waits_for = ""  # in words
-        self._beacon, self._steps = beacon, steps
+        self._server, self._steps = server, steps
         self._accepted: Lineup | None = None
         self._proposed: Lineup | None = None
         self._show(None)
@@ -49,7 +49,7 @@ class Meeting:
         return None
 
     def _show(self, lineup: Lineup | None) -> None:
-        self._beacon.status = Status("waiting", self._steps, lineup)
+        self._server.status = Status("waiting", self._steps, lineup)
 
     def _follow(self, leader: Peer, status: Status, me: int) -> None:
         self.waits_for = f"run {leader.run}, which is {status.phase}"
@@ -71,7 +71,7 @@ class Meeting:
 
     def _lead(self, me: Peer, membership: Membership) -> Agreement | None:
         statuses = {
-            peer.run: self._beacon.status if peer == me else ask(membership.uid, peer) for peer in membership.members
+            peer.run: self._server.status if peer == me else ask(membership.uid, peer) for peer in membership.members
         }
         ready = {run: status for run, status in statuses.items() if not status.is_gone}
         if hindrance := _hindrance(ready, statuses, membership):
@@ -92,7 +92,7 @@ class Meeting:
         )
 
     def _start(self, agreement: Agreement) -> Agreement:
-        self._beacon.status = Status("training", self._steps, agreement.lineup)
+        self._server.status = Status("training", self._steps, agreement.lineup)
         return agreement
 
 

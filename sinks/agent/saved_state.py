@@ -14,15 +14,15 @@ from paceline.events.errors import PacelineError
 from paceline.events.specs import Settings
 from paceline.sinks.common.plan import Applied
 
-LEDGER = "ledger.sqlite"
+STATE_FILE = "ledger.sqlite"
 
 log = structlog.get_logger(__name__)
 
 
-class Ledger(msgspec.Struct, frozen=True, kw_only=True):
+class SavedState(msgspec.Struct, frozen=True, kw_only=True):
     """`held` gives the stop grace of each run that was started or stopped, and not yet forgotten.
 
-    It is saved after the keeper has acted, and not synced. So it can lag: after a crash the keeper
+    It is saved after the supervisor has acted, and not synced. So it can lag: after a crash the supervisor
     turns down the repeats, and after a reboot (another `boot`) no waiting command is trusted.
     """
 
@@ -35,40 +35,40 @@ class Ledger(msgspec.Struct, frozen=True, kw_only=True):
     heartbeat_interval: int = Settings().heartbeat_interval
 
 
-class LedgerStore:
+class StateStore:
     """One row in SQLite, which replaces it atomically without waiting for the disk."""
 
     def __init__(self, folder: Path) -> None:
-        path = folder / LEDGER
+        path = folder / STATE_FILE
         try:
-            self.ledger = self._open(path)
+            self.saved = self._open(path)
         except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
             if isinstance(error, sqlite3.OperationalError):
-                raise PacelineError(f"Cannot open the agent's ledger {path}: {error}.") from error
-            log.warning("the ledger is damaged; starting a new one", path=str(path), error=str(error))
+                raise PacelineError(f"Cannot open the agent's saved state {path}: {error}.") from error
+            log.warning("the saved state is damaged; starting a new one", path=str(path), error=str(error))
             self.close()
-            for file in folder.glob(f"{LEDGER}*"):
+            for file in folder.glob(f"{STATE_FILE}*"):
                 file.unlink()
-            self.ledger = self._open(path)
+            self.saved = self._open(path)
 
-    def save(self, ledger: Ledger) -> None:
-        self._db.execute("replace into ledger (rowid, body) values (1, ?)", (msgspec.json.encode(ledger),))
-        self.ledger = ledger
+    def save(self, saved: SavedState) -> None:
+        self._db.execute("replace into ledger (rowid, body) values (1, ?)", (msgspec.json.encode(saved),))
+        self.saved = saved
 
     def close(self) -> None:
         self._db.close()
 
-    def _open(self, path: Path) -> Ledger:
+    def _open(self, path: Path) -> SavedState:
         self._db = sqlite3.connect(path, isolation_level=None)
         self._db.executescript(
             "pragma journal_mode = wal; pragma synchronous = normal; create table if not exists ledger (body blob)"
         )
         row = self._db.execute("select body from ledger").fetchone()
-        return msgspec.json.decode(row[0], type=Ledger) if row else Ledger()
+        return msgspec.json.decode(row[0], type=SavedState) if row else SavedState()
 
 
 @contextmanager
-def open_folder(folder: Path) -> Iterator[LedgerStore]:
+def open_folder(folder: Path) -> Iterator[StateStore]:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = (folder / "agent.lock").open("a+")
@@ -84,5 +84,5 @@ def open_folder(folder: Path) -> Iterator[LedgerStore]:
             ) from None
         lock.truncate(0)
         print(os.getpid(), end="", file=lock, flush=True)
-        with closing(LedgerStore(folder)) as store:
+        with closing(StateStore(folder)) as store:
             yield store

@@ -37,7 +37,7 @@ class _Event(Struct):
     object: Raw
 
 
-class Mirror(Generic[T]):
+class Informer(Generic[T]):
     """`changed(old, new)` is called once `items` has changed. Of `paths`, the first that the server has is used.
 
     An optional kind may be undefined or forbidden, and is then empty until that changes.

@@ -1,4 +1,4 @@
-"""Folds the commands and outcomes that concern the sink into its ledger."""
+"""Folds the commands and outcomes that concern the sink into its store."""
 
 import time
 from collections.abc import Callable
@@ -17,25 +17,25 @@ from paceline.sinks.agent.inbox import TAIL_RECORDS
 from paceline.sinks.common.plan import Applied, Assignment
 from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.keys import KIND_VARIABLE
-from paceline.sinks.kubernetes.ledger import Kind, Run, Stop
 from paceline.sinks.kubernetes.pod_template import need_of
+from paceline.sinks.kubernetes.store import Kind, Run, Stop
 
 _KINDS: dict[str | None, Kind] = {"pods": "pods", "elastic": "elastic"}
 
 log = structlog.get_logger(__name__)
 
 
-class Orders:
-    """`recover` is called when the pods may show more than the ledger knows, with a test for the runs in question."""
+class Inbox:
+    """`recover` is called when the pods may show more than the store knows, with a test for the runs in question."""
 
     def __init__(self, context: Context, bus: Bus, recover: Callable[[Callable[[int], bool]], None]) -> None:
         self._context, self._bus, self._recover = context, bus, recover
-        self._ledger, self._position = context.ledger, context.ledger.position
+        self._store, self._position = context.store, context.store.position
         self._is_new = False
         self._forgotten: set[int] = set()  # since the cell changed
 
     async def catch_up(self) -> None:
-        """So that no stale start is acted on. A new ledger begins with the latest commands."""
+        """So that no stale start is acted on. A new store begins with the latest commands."""
         topics, position = self._bus.topics, self._position
         outcomes, partitions = Partition(topics.outcomes), topics.partitions(topics.commands)
         if position.outcomes is None:
@@ -46,8 +46,8 @@ class Orders:
             async for records in reader.read_to_end():
                 self._take(records)
         self._settle()
-        # A power cut can take the ledger's latest writes with it.
-        self._recover({run.id for run in self._ledger.runs.values() if run.is_live and not run.pod}.__contains__)
+        # A power cut can take the store's latest writes with it.
+        self._recover({run.id for run in self._store.runs.values() if run.is_live and not run.pod}.__contains__)
 
     async def follow(self) -> None:
         async with await self._bus.reader(self._starts()) as reader:
@@ -64,8 +64,8 @@ class Orders:
         if self._is_new:
             self._recover(lambda run: run not in self._forgotten)
         self._is_new, self._forgotten = False, set()
-        self._ledger.moved_on()
-        self._context.agenda.busy.set()
+        self._store.moved_on()
+        self._context.work.busy.set()
 
     def _take(self, records: list[Record]) -> None:
         for record in records:
@@ -107,27 +107,27 @@ class Orders:
 
     def _change_cell(self, cell: str) -> None:
         """Pods that were bound for another journal run on, like those of any other scheduler."""
-        position, ledger = self._position, self._ledger
+        position, store = self._position, self._store
         former, position.cell = position.cell, cell
         self._is_new, self._forgotten = True, set()
         if former:
             log.warning("commands come from another journal now", old=former, new=cell)
             position.former_cells.append(former)
             position.applied.clear()
-            for run in list(ledger.runs.values()):
+            for run in list(store.runs.values()):
                 self._context.drop(run)
-            for stand_in in list(ledger.stand_ins.values()):
-                ledger.stand_ins.drop(stand_in.name)
+            for stand_in in list(store.stand_ins.values()):
+                store.stand_ins.drop(stand_in.name)
                 self._context.stand_in_changed(stand_in)
-            self._context.outbox.settle_all()
+            self._context.outbox.acknowledge_all()
 
     def _is_ours(self, node: str) -> bool:
         """A node that was never ready is not, since an agent may run under its name."""
         known = self._context.cluster.nodes.get(node)
-        return node in self._ledger.nodes or (known is not None and known.is_ready)
+        return node in self._store.nodes or (known is not None and known.is_ready)
 
     def _carry_out(self, commands: Commands) -> None:
-        runs, context = self._ledger.runs, self._context
+        runs, context = self._store.runs, self._context
         for start in commands.starts:
             for row, node in enumerate(start.nodes):
                 if self._is_ours(node):
@@ -140,26 +140,26 @@ class Orders:
                 context.run_changed(run)
         for membership in commands.memberships:
             for run in filter(None, map(runs.get, membership.runs)):
-                known = self._ledger.memberships.get(run.job)
+                known = self._store.memberships.get(run.job)
                 if run.kind == "own" and (known is None or known.generation <= membership.generation):
-                    self._ledger.memberships.put(run.job, membership)
+                    self._store.memberships.put(run.job, membership)
                     context.run_changed(run)
         for forget in commands.forgets:
             self._forgotten.update(forget.runs)
             for number, node in zip(forget.runs, forget.nodes, strict=True):
                 if (held := runs.get(number)) and held.node == node:
                     held.forgotten = True
-                    context.outbox.settle(("exit", number))
-                    context.outbox.settle(("ready", number))
+                    context.outbox.acknowledge(("exit", number))
+                    context.outbox.acknowledge(("ready", number))
                     context.run_changed(held)
 
     def _start(self, start: StartRuns, row: int) -> None:
         launch, gpus = start.launch, start.gpus[row] if start.gpus else 0
         kind = _KINDS.get(launch.env.get(KIND_VARIABLE), "own")
-        stand_in = self._ledger.stand_ins.get(launch.job)
+        stand_in = self._store.stand_ins.get(launch.job)
         if stand_in and stand_in.manifest and stand_in.manifest["pool"] != launch.pool:
             kind = "own"  # a namesake in another pool has no say over the stand-in's pods
-        if start.runs[row] in self._ledger.runs:
+        if start.runs[row] in self._store.runs:
             return
         run = Run(
             id=start.runs[row], node=start.nodes[row], kind=kind, uid=launch.uid, need=launch.resources, gpus=gpus
@@ -176,14 +176,14 @@ class Orders:
                 membership=start.membership,
                 fence_base=start.fence_base,
             )
-        self._ledger.add(run)
+        self._store.add(run)
         self._context.run_changed(run)
 
     def _stop(self, stop: StopRuns) -> None:
         """One that the sink does not know is reported too."""
         for number, node in zip(stop.runs, stop.nodes, strict=True):
-            if number not in self._ledger.runs and self._is_ours(node):
-                self._ledger.add(Run(id=number, node=node))
-            if (run := self._ledger.runs.get(number)) and run.stop is None:
+            if number not in self._store.runs and self._is_ours(node):
+                self._store.add(Run(id=number, node=node))
+            if (run := self._store.runs.get(number)) and run.stop is None:
                 run.stop = Stop(time.time() + stop.delay / SECOND, stop.grace)
                 self._context.run_changed(run)

@@ -15,7 +15,7 @@ from paceline.events.errors import PacelineError
 from paceline.events.specs import Resources, Settings
 from paceline.sinks.common.plan import Applied, Assignment
 
-LEDGER = "ledger.sqlite"
+STORE_FILE = "ledger.sqlite"
 
 # `own` is a run of a Paceline job, for which the sink makes a pod. The others are room for somebody else's pods.
 Kind = Literal["own", "pods", "elastic"]
@@ -124,7 +124,7 @@ class Table(dict[K, V], Generic[K, V]):
         self._touched.clear()
 
 
-class Ledger:
+class Store:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         db.executescript("pragma journal_mode = wal; pragma synchronous = normal")
@@ -170,7 +170,7 @@ class Ledger:
                 for table in (self.runs, self.stand_ins, self.memberships, self.nodes, self._positions):
                     table.write(self._db)
         except sqlite3.Error as error:
-            raise PacelineError(f"Cannot save the Kubernetes sink's ledger: {error}.") from error
+            raise PacelineError(f"Cannot save the Kubernetes sink's store: {error}.") from error
 
     def close(self) -> None:
         self._db.close()
@@ -181,26 +181,26 @@ class Ledger:
 
 
 @contextmanager
-def open_ledger(folder: Path) -> Iterator[Ledger]:
-    path = folder / LEDGER
+def open_store(folder: Path) -> Iterator[Store]:
+    path = folder / STORE_FILE
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        ledger = _open(path)
+        store = _open(path)
     except (OSError, sqlite3.OperationalError) as error:
-        raise PacelineError(f"Cannot open the Kubernetes sink's ledger {path}: {error}.") from error
-    with closing(ledger):
-        yield ledger
+        raise PacelineError(f"Cannot open the Kubernetes sink's store {path}: {error}.") from error
+    with closing(store):
+        yield store
 
 
-def _open(path: Path) -> Ledger:
+def _open(path: Path) -> Store:
     db = sqlite3.connect(path)
     try:
-        return Ledger(db)
+        return Store(db)
     except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
         db.close()
         if isinstance(error, sqlite3.OperationalError):
             raise
-        log.warning("the ledger is damaged; rebuilding it from the pods", path=str(path), error=str(error))
-    for file in path.parent.glob(f"{LEDGER}*"):
+        log.warning("the store is damaged; rebuilding it from the pods", path=str(path), error=str(error))
+    for file in path.parent.glob(f"{STORE_FILE}*"):
         file.unlink()
-    return Ledger(sqlite3.connect(path))
+    return Store(sqlite3.connect(path))
