@@ -19,13 +19,15 @@ from faust.types import TP, StreamT, TransportT
 from paceline.events.bus.base import BusError, BusUnavailableError, Record
 from paceline.events.bus.kafka.clients import stop_consumer
 from paceline.events.bus.kafka.settings import KafkaSettings
+from paceline.events.bus.retry import until_done
 from paceline.events.bus.topics import Partition
-from paceline.processors.hosting.feed import RETRY_PAUSE, Feed
+from paceline.processors.hosting.feed import Feed
 
 SESSION_SECONDS = 6  # the shortest that a broker allows by default
 BATCH = 1000  # the most records of one fetch
 BACKLOG = 16  # batches between Faust and the handler
 STOP_SECONDS = 5
+_POLL_SECONDS = 0.5
 
 _Backlog = asyncio.Queue[list[Record]]
 
@@ -80,7 +82,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         try:
             while True:
                 self._ensure_consumer()._coordinator.check_errors()
-                await asyncio.sleep(RETRY_PAUSE)
+                await asyncio.sleep(_POLL_SECONDS)
         except KafkaError as error:
             self.app.group_error = error
 
@@ -159,7 +161,7 @@ class _Worker(faust.App):
         starting = asyncio.create_task(self.start())
         try:
             while not (self.crashed or self.group_error):
-                await asyncio.sleep(RETRY_PAUSE)
+                await asyncio.sleep(_POLL_SECONDS)
                 if starting.done() and starting.exception():
                     return starting.exception()
             return self.group_error or self.crash_reason
@@ -179,7 +181,7 @@ class FaustHost:
     async def __call__(self, feed: Feed) -> None:
         if not feed.shared:
             feed.trailing_markers = 1  # the journal is written only in transactions
-            await _read_backlog(feed)
+            await until_done(feed.read_to_end)
         backlog: _Backlog = asyncio.Queue(BACKLOG)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(feed.fail_with_handler())
@@ -193,22 +195,12 @@ class FaustHost:
             if not worker.assigned and await _reachable(feed):
                 raise BusError(f"The {feed.name} processor cannot read {feed.topic}: {cause!r}") from cause
             log.warning("restarting a Faust worker", processor=feed.name, cause=repr(cause))
-            while not await _reachable(feed):  # noqa: ASYNC110
-                await asyncio.sleep(RETRY_PAUSE)
+            await until_done(lambda: feed.bus.ends(feed.partitions))
 
 
 async def _deliver(feed: Feed, backlog: _Backlog) -> None:
     while True:
         await feed.deliver(await backlog.get())
-
-
-async def _read_backlog(feed: Feed) -> None:
-    while True:
-        try:
-            return await feed.read_to_end()
-        except BusUnavailableError as error:
-            log.warning("cannot catch up; trying again", processor=feed.name, cause=str(error))
-            await asyncio.sleep(RETRY_PAUSE)
 
 
 async def _reachable(feed: Feed) -> bool:

@@ -5,17 +5,13 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, 
 from contextlib import suppress
 from typing import Protocol
 
-import structlog
-
-from paceline.events.bus.base import Bus, BusUnavailableError, Message, Record
+from paceline.events.bus.base import Bus, Message, Record
+from paceline.events.bus.retry import until_done
 from paceline.events.bus.topics import Partition
 from paceline.events.journal import Position, Round
 from paceline.events.journal.reader import RoundAssembler
 
 HOST_TIMEOUT = 0.25  # seconds that `catch_up` gives the host before it reads for itself
-RETRY_PAUSE = 0.5
-
-log = structlog.get_logger()
 
 
 class Feed:
@@ -141,10 +137,4 @@ def journal_feed(
 
 async def publish_surely(bus: Bus, messages: Sequence[Message]) -> list[int]:
     """Publish at least once, however long the bus is away, and return the offsets of the last attempt."""
-    while messages:
-        try:
-            return await bus.publish_many(messages)
-        except BusUnavailableError as error:
-            log.warning("cannot publish; trying again", topic=messages[0].topic, cause=str(error))
-            await asyncio.sleep(RETRY_PAUSE)
-    return []
+    return await until_done(lambda: bus.publish_many(messages)) if messages else []

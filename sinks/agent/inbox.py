@@ -1,22 +1,15 @@
 """Reads a node's partition of the commands topic, as plans."""
 
-from collections.abc import AsyncGenerator, Iterable, Iterator
-
-import structlog
+from collections.abc import AsyncGenerator
 
 from paceline.events.bus.base import Bus, Record
 from paceline.events.bus.topics import Partition
-from paceline.events.codec import records as codec
-from paceline.events.commands import Commands
 from paceline.events.errors import PacelineError
 from paceline.sinks.agent.saved_state import SavedState
+from paceline.sinks.common.link import TAIL_RECORDS, decode_commands
 from paceline.sinks.common.plan import Applied, Plan
 
-# A dispatcher that restarts repeats its latest records, so the newest position need not be in the last one.
-TAIL_RECORDS = 2000
 _FULL_BATCH = 200
-
-log = structlog.get_logger(__name__)
 
 
 class Inbox:
@@ -83,7 +76,7 @@ class Inbox:
 
     def _add(self, plan: Plan, records: list[Record]) -> set[str]:
         cells = set()
-        for commands in _decoded(records):
+        for commands in filter(None, (decode_commands(record, "agent") for record in records)):
             cells.add(commands.cell)
             if commands.cell not in self._former_cells:
                 if commands.cell != plan.applied.cell:
@@ -92,19 +85,3 @@ class Inbox:
         if records:
             self.offset = records[-1].offset + 1
         return cells
-
-
-def _decoded(records: Iterable[Record]) -> Iterator[Commands]:
-    for record in records:
-        place = f"{record.topic} partition {record.partition} offset {record.offset}"
-        try:
-            commands = codec.decode(record.value)
-        except codec.UnknownSchemaError as error:
-            raise PacelineError(f"The agent cannot read {place}: it is {error}") from error
-        except codec.DecodeError as error:
-            log.warning("skipped a command record", place=place, cause=record.damage or str(error))
-            continue
-        if isinstance(commands, Commands):
-            yield commands
-        else:
-            log.warning("skipped a command record", place=place, cause=f"it is a {type(commands).__name__}")

@@ -19,11 +19,11 @@ from paceline.sinks.agent.ports import Ports, is_free
 from paceline.sinks.agent.relay import needs_relay, relay_command, through_relay
 from paceline.sinks.agent.runtime import Mount, find_runtime
 from paceline.sinks.agent.secrets import resolve_secrets
-from paceline.sinks.agent.volumes import VOLUMES, MissingVolumes, volume_folder
+from paceline.sinks.agent.volumes import MissingVolumes, volume_folder
 from paceline.sinks.common.environment import OF_THE_AGENTS_USER, TaskEnvironment, expand, inherited, port_variables
 from paceline.sinks.common.membership import MEMBERS
 from paceline.sinks.common.plan import Assignment
-from paceline.sinks.common.run_folders import parse_folder_name
+from paceline.sinks.common.run_folders import VOLUMES, parse_folder_name
 from paceline.sinks.supervisor.records import RUNS, SECRETS, VOLUME_MISSING, WORK, Limits, Refuse, Start
 
 _LEAST_CPU = CORE // 10  # the weight of a task that asks for none

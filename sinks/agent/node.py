@@ -10,6 +10,7 @@ import msgspec
 import structlog
 
 from paceline.events.bus.base import Bus
+from paceline.events.bus.retry import until_done
 from paceline.events.errors import PacelineError
 from paceline.events.specs import NodeSpec
 from paceline.sinks.agent import isolation, open_files
@@ -19,7 +20,7 @@ from paceline.sinks.agent.gpus import Gpus
 from paceline.sinks.agent.inbox import Inbox
 from paceline.sinks.agent.launcher import Launcher
 from paceline.sinks.agent.machine import describe_node
-from paceline.sinks.agent.outbox import Outbox, until_done, wait_until_set
+from paceline.sinks.agent.outbox import Outbox
 from paceline.sinks.agent.progress import ProgressWatch
 from paceline.sinks.agent.runs import NodeRuns
 from paceline.sinks.agent.saved_state import open_folder
@@ -27,6 +28,7 @@ from paceline.sinks.agent.usage import UsageMeter
 from paceline.sinks.common.duplicate_node import refuse_duplicate_node
 from paceline.sinks.common.environment import host_and_port
 from paceline.sinks.common.janitor import Janitor
+from paceline.sinks.common.link import wait_until_set
 from paceline.sinks.logs.server import serve_logs
 from paceline.sinks.supervisor.tree import boot_id
 

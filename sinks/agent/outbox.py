@@ -2,29 +2,21 @@
 
 import asyncio
 import contextlib
-import itertools
 import time
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 import msgspec
-import structlog
 from msgspec import Struct
 
-from paceline.events.bus.base import Bus, BusUnavailableError, Message
+from paceline.events.bus.base import Bus, BusUnavailableError
+from paceline.events.bus.retry import until_done
 from paceline.events.codec import records as codec
-from paceline.events.commands import Heartbeats, runs_digest
-from paceline.events.inputs import NodeInventory, ProgressReported, ReportEvent, RunsChecked, RunsExited, UsageMeasured
+from paceline.events.inputs import NodeInventory, ProgressReported, ReportEvent, UsageMeasured
 from paceline.events.specs import SECOND, NodeSpec
 from paceline.sinks.agent.runs import NodeRuns
+from paceline.sinks.common.link import Exit, Readiness, heartbeat_message, report_message, run_reports, wait_until_set
 
-RESULTS_PER_RECORD = 500  # with the longest messages, half of the largest record
 RESEND_HEARTBEATS = 3  # a result is sent again after this many intervals, then twice as many, and so on
 _LONGEST_RESEND = 60.0
-_RETRY_PAUSE = 1.0
-
-T = TypeVar("T")
-log = structlog.get_logger(__name__)
 
 
 class _Sent(Struct):
@@ -33,8 +25,6 @@ class _Sent(Struct):
 
 
 class Outbox:
-    """Reports are keyed by cell id, so that a new journal never takes an old run for its own of that number."""
-
     def __init__(self, bus: Bus, spec: NodeSpec, runs: NodeRuns) -> None:
         self._bus = bus
         self._node = spec.name
@@ -100,15 +90,13 @@ class Outbox:
         return ready != (run in self._runs.saved.ready)
 
     async def _send_due_findings(self) -> None:
-        """Each new one goes once, since the saved state may be wrong, and again for as long as the journal differs."""
+        """Each change of readiness is sent once, since `saved` may be wrong, and again while the journal differs."""
         cell, findings, now = self._runs.saved.applied.cell, self._runs.findings(), time.monotonic()
         keys = [(cell, run, ready) for run, (ready, _) in findings.items()]
         sent = self._checked = {key: self._checked[key] for key in keys if key in self._checked}
         due = [key for key in keys if key not in sent or (sent[key].due <= now and self._is_disputed(*key[1:]))]
-        for first in range(0, len(due), RESULTS_PER_RECORD):
-            runs = [run for _, run, _ in due[first : first + RESULTS_PER_RECORD]]
-            ready, ports = [findings[run][0] for run in runs], [findings[run][1] for run in runs]
-            await self._report(RunsChecked(runs=runs, ready=ready, ports=ports))
+        for report in run_reports([Readiness(run, *findings[run]) for _, run, _ in due]):
+            await self._report(report, cell)
         sent.update((key, self._sent_again(sent.get(key))) for key in due)
 
     def _sent_again(self, sent: _Sent | None) -> _Sent:
@@ -119,17 +107,9 @@ class Outbox:
         return self._runs.saved.heartbeat_interval / SECOND
 
     async def _beat(self) -> None:
-        saved, topics = self._runs.saved, self._bus.topics
-        beat = Heartbeats(
-            cell=saved.applied.cell,
-            interval=saved.heartbeat_interval,
-            nodes=[self._node],
-            specs=[self._encoded_spec],
-            seqs=[saved.applied.whole_seq],
-            digests=[runs_digest(saved.held)],
-        )
-        partition = topics.node_partition(self._node)
-        await self._bus.publish(Message(topics.heartbeats, codec.encode(beat), self._node.encode(), partition))
+        saved, specs = self._runs.saved, {self._node: self._encoded_spec}
+        beat = heartbeat_message(self._bus.topics, saved.applied, saved.heartbeat_interval, specs, [saved.held])
+        await self._bus.publish(beat)
 
     async def _take_inventory(self) -> None:
         saved = self._runs.saved
@@ -139,42 +119,10 @@ class Outbox:
     async def _send_due_results(self) -> None:
         cell, results, now = self._runs.saved.applied.cell, self._runs.results(), time.monotonic()
         self._sent = {key: sent for key, sent in self._sent.items() if key[0] == cell and key[1] in results}
-        due = (run for run in results if (cell, run) not in self._sent or self._sent[cell, run].due <= now)
-        runs = list(itertools.islice(due, RESULTS_PER_RECORD))
-        if not runs:
-            return
-        await self._report(
-            RunsExited(
-                runs=runs,
-                causes=[results[run]["cause"] for run in runs],
-                exit_codes=[results[run]["exit_code"] for run in runs],
-                messages=[results[run]["message"] for run in runs],
-            )
-        )
-        for run in runs:
-            self._sent[cell, run] = self._sent_again(self._sent.get((cell, run)))
-        if len(runs) == RESULTS_PER_RECORD:
-            self._runs.changed.set()
+        due = [run for run in results if (cell, run) not in self._sent or self._sent[cell, run].due <= now]
+        for report in run_reports([Exit(run, **results[run]) for run in due]):
+            await self._report(report, cell)
+        self._sent.update(((cell, run), self._sent_again(self._sent.get((cell, run)))) for run in due)
 
-    async def _report(self, report: ReportEvent) -> None:
-        key = self._runs.saved.applied.cell.encode()
-        await self._bus.publish(Message(self._bus.topics.reports, codec.encode(report), key))
-
-
-async def until_done(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Waits out an outage of the bus, and warns of it once."""
-    warned = False
-    while True:
-        try:
-            return await attempt()
-        except BusUnavailableError as error:
-            if not warned:
-                log.warning("the bus is unavailable; the agent keeps trying", error=str(error))
-            warned = True
-            await asyncio.sleep(_RETRY_PAUSE)
-
-
-async def wait_until_set(event: asyncio.Event, timeout: float | None) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(timeout):
-            await event.wait()
+    async def _report(self, report: ReportEvent, cell: str = "") -> None:
+        await self._bus.publish(report_message(self._bus.topics, cell or self._runs.saved.applied.cell, report))

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from paceline.events.errors import InputError
 from paceline.sinks.agent.config import AgentConfig
-from paceline.sinks.agent.volumes import VOLUMES
+from paceline.sinks.common.run_folders import VOLUMES
 from paceline.sinks.supervisor.records import HOME, OUT, RUNS, SECRETS, TMP, WORK, Mount, MountKind
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys", "/nix/store")

@@ -10,9 +10,8 @@ from urllib.parse import quote
 import structlog
 
 from paceline.events.commands import EraseVolume
+from paceline.sinks.common.run_folders import ERASED, VOLUMES
 
-VOLUMES = "volumes"
-ERASED = f"{VOLUMES}/.erased"  # beside them, since they may be on a disk of their own
 _LOOK_EVERY = 1.0  # seconds
 
 log = structlog.get_logger(__name__)

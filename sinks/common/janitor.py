@@ -14,8 +14,8 @@ from msgspec import Struct
 
 from paceline.events.specs import SECOND
 from paceline.events.steady_time import steady_time
-from paceline.sinks.agent.config import Retention
-from paceline.sinks.agent.volumes import ERASED
+from paceline.sinks.common.retention import Retention
+from paceline.sinks.common.run_folders import ERASED
 from paceline.sinks.supervisor.output_index import is_held
 from paceline.sinks.supervisor.records import ENDED, HOME, RUNS, TMP, WORK
 

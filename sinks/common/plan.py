@@ -16,6 +16,10 @@ class Applied(Struct, frozen=True, kw_only=True):
     def precedes(self, commands: Commands) -> bool:
         return (self.seq, self.part) < (commands.seq, commands.part)
 
+    def after(self, commands: Commands) -> "Applied":
+        whole_seq = commands.seq if commands.last else self.whole_seq
+        return Applied(cell=commands.cell, seq=commands.seq, part=commands.part, whole_seq=whole_seq)
+
 
 class Assignment(Struct, frozen=True, kw_only=True):
     """One run, as its node must start it."""
@@ -56,8 +60,7 @@ class Plan:
             self.heartbeat_interval = commands.heartbeat_interval
         if self.applied.precedes(commands):
             self._take(commands)
-            whole_seq = commands.seq if commands.last else self.applied.whole_seq
-            self.applied = Applied(cell=commands.cell, seq=commands.seq, part=commands.part, whole_seq=whole_seq)
+            self.applied = self.applied.after(commands)
 
     def _change_cell(self, cell: str) -> None:
         self.applied = Applied(cell=cell)
@@ -72,7 +75,7 @@ class Plan:
     def _take(self, commands: Commands) -> None:
         for start in commands.starts:
             for row in self._rows(start.nodes):
-                self.starts[start.runs[row]] = _assignment(start, row)
+                self.starts[start.runs[row]] = assignment(start, row)
         for stop in commands.stops:
             for run in (stop.runs[row] for row in self._rows(stop.nodes)):
                 self.starts.pop(run, None)
@@ -91,7 +94,7 @@ class Plan:
         return [row for row, node in enumerate(nodes) if node == self._node]
 
 
-def _assignment(start: StartRuns, row: int) -> Assignment:
+def assignment(start: StartRuns, row: int) -> Assignment:
     return Assignment(
         launch=start.launch,
         instance=start.instances[row],

@@ -1,9 +1,12 @@
-"""Names of run folders. Run numbers start again in a new journal, so a name holds the cell id too."""
+"""The names in a sink's folder. Run numbers start again in a new journal, so a run's name holds the cell id too."""
 
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from paceline.sinks.supervisor.records import RUNS
+
+VOLUMES = "volumes"
+ERASED = f"{VOLUMES}/.erased"  # among the volumes, since those may be on a disk of their own
 
 
 def folder_name(cell: str, run: int) -> str:

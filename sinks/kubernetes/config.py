@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from paceline.events.errors import InputError
-from paceline.sinks.agent.config import Retention
+from paceline.sinks.common.retention import Retention
 
 IN_CLUSTER = "in-cluster"
 DEFAULT_NAMESPACE = "paceline-jobs"

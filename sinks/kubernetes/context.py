@@ -4,10 +4,11 @@ import msgspec
 
 from paceline.events.bus.base import Bus, Message, vouching_for
 from paceline.events.principals import Principal
+from paceline.sinks.common.link import Exit
 from paceline.sinks.kubernetes.api import Api
 from paceline.sinks.kubernetes.cluster import Cluster
 from paceline.sinks.kubernetes.objects import SINK_NAME
-from paceline.sinks.kubernetes.outbox import Exit, Outbox
+from paceline.sinks.kubernetes.outbox import Outbox
 from paceline.sinks.kubernetes.store import Result, Run, StandIn, Store
 from paceline.sinks.kubernetes.work_queue import WorkQueue, Writes
 
@@ -29,7 +30,7 @@ class Context:
         self.store.runs.touch(run.id)
         if run.result and not run.forgotten:
             delay = _VANISHED_DELAY if run.result.cause == "vanished" else 0
-            self.outbox.repeat(("exit", run.id), Exit(run.id, run.result), delay)
+            self.outbox.repeat(("exit", run.id), Exit(run.id, *run.result), delay)
         for listener in self.cluster.listeners:
             listener.run_changed(run)
 

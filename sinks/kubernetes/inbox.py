@@ -8,13 +8,11 @@ import structlog
 
 from paceline.events.bus.base import Bus, Record
 from paceline.events.bus.topics import Partition
-from paceline.events.codec import records as codec
 from paceline.events.commands import Commands, StartRuns, StopRuns
-from paceline.events.errors import PacelineError
 from paceline.events.outcomes import decode_outcome
 from paceline.events.specs import SECOND
-from paceline.sinks.agent.inbox import TAIL_RECORDS
-from paceline.sinks.common.plan import Applied, Assignment
+from paceline.sinks.common.link import TAIL_RECORDS, decode_commands
+from paceline.sinks.common.plan import Applied, assignment
 from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.keys import KIND_VARIABLE
 from paceline.sinks.kubernetes.pod_template import need_of
@@ -69,23 +67,19 @@ class Inbox:
 
     def _take(self, records: list[Record]) -> None:
         for record in records:
-            place = f"{record.topic} partition {record.partition} offset {record.offset}"
-            try:
-                if record.topic == self._bus.topics.outcomes:
-                    self._position.outcomes = record.offset + 1
-                    outcome = decode_outcome(record.value)
-                    for listener in self._context.cluster.listeners:
-                        listener.hear(outcome)
-                else:
-                    commands = codec.decode(record.value)
-                    if isinstance(commands, Commands):
-                        self._apply(record.partition, commands)
-            except codec.UnknownSchemaError as error:
-                raise PacelineError(f"The Kubernetes sink cannot read {place}: it is {error}") from error
-            except (codec.DecodeError, msgspec.DecodeError) as error:
-                log.warning("skipped a record", place=place, cause=record.damage or str(error))
             if record.topic == self._bus.topics.commands:
+                if commands := decode_commands(record, "Kubernetes sink"):
+                    self._apply(record.partition, commands)
                 self._position.commands[record.partition] = record.offset + 1
+                continue
+            self._position.outcomes = record.offset + 1
+            try:
+                outcome = decode_outcome(record.value)
+            except msgspec.DecodeError as error:
+                log.warning("skipped an outcome", offset=record.offset, cause=record.damage or str(error))
+                continue
+            for listener in self._context.cluster.listeners:
+                listener.hear(outcome)
 
     def _apply(self, partition: int, commands: Commands) -> None:
         position = self._position
@@ -100,10 +94,7 @@ class Inbox:
             position.heartbeat_interval = commands.heartbeat_interval
         if applied.precedes(commands):
             self._carry_out(commands)
-            whole = commands.seq if commands.last else applied.whole_seq
-            position.applied[partition] = Applied(
-                cell=commands.cell, seq=commands.seq, part=commands.part, whole_seq=whole
-            )
+            position.applied[partition] = applied.after(commands)
 
     def _change_cell(self, cell: str) -> None:
         """Pods that were bound for another journal run on, like those of any other scheduler."""
@@ -158,24 +149,14 @@ class Inbox:
         kind = _KINDS.get(launch.env.get(KIND_VARIABLE), "own")
         stand_in = self._store.stand_ins.get(launch.job)
         if stand_in and stand_in.manifest and stand_in.manifest["pool"] != launch.pool:
-            kind = "own"  # a namesake in another pool has no say over the stand-in's pods
+            kind = "own"  # a job of the same name in another pool must not bind the stand-in's pods
         if start.runs[row] in self._store.runs:
             return
         run = Run(
             id=start.runs[row], node=start.nodes[row], kind=kind, uid=launch.uid, need=launch.resources, gpus=gpus
         )
         if kind == "own":
-            run.need, run.checked = need_of(launch), launch.checked
-            run.start = Assignment(
-                launch=launch,
-                instance=start.instances[row],
-                attempt=start.attempts[row],
-                gpus=gpus,
-                gang=start.gang,
-                volume=start.volumes[row] if start.volumes else None,
-                membership=start.membership,
-                fence_base=start.fence_base,
-            )
+            run.need, run.checked, run.start = need_of(launch), launch.checked, assignment(start, row)
         self._store.add(run)
         self._context.run_changed(run)
 

@@ -4,18 +4,17 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from typing import NamedTuple
 
 from msgspec import Struct
 
 from paceline.events.bus.base import MAX_RECORD_BYTES, Bus, Message
+from paceline.events.bus.retry import until_done
 from paceline.events.codec import records as codec
-from paceline.events.commands import Heartbeats, runs_digest
-from paceline.events.inputs import NodeInventory, ReportEvent, RunsChecked, RunsExited
+from paceline.events.inputs import NodeInventory, ReportEvent
 from paceline.events.specs import SECOND, NodeSpec
-from paceline.sinks.agent.outbox import RESULTS_PER_RECORD, until_done, wait_until_set
+from paceline.sinks.common.link import Exit, Readiness, heartbeat_message, report_message, run_reports, wait_until_set
 from paceline.sinks.common.plan import Applied
-from paceline.sinks.kubernetes.store import Result, Store
+from paceline.sinks.kubernetes.store import Store
 
 _TICK = 0.25
 _REPORT_PAUSE = 5.0
@@ -24,19 +23,8 @@ _LONGEST_PAUSE = 600.0
 _HEARTBEAT_BYTES = MAX_RECORD_BYTES // 2
 
 
-class Exit(NamedTuple):
-    run: int
-    result: Result
-
-
-class Finding(NamedTuple):
-    run: int
-    ready: bool
-    ports: dict[str, int]
-
-
 class _Repeat(Struct):
-    news: Exit | Finding | Message
+    news: Exit | Readiness | Message
     due: float
     pause: float
 
@@ -70,8 +58,8 @@ class Outbox:
         self._inventories.add(node)
         self._has_news.set()
 
-    def repeat(self, key: Hashable, news: Exit | Finding | Message, delay: float = 0) -> None:
-        """Send it, ever less often, until `settle`."""
+    def repeat(self, key: Hashable, news: Exit | Readiness | Message, delay: float = 0) -> None:
+        """Send it, ever less often, until `acknowledge`."""
         if key not in self._repeats or self._repeats[key].news != news:
             pause = _REQUEST_PAUSE if isinstance(news, Message) else _REPORT_PAUSE
             self._repeats[key] = self._fresh[key] = _Repeat(news, time.monotonic() + delay, pause)
@@ -105,8 +93,8 @@ class Outbox:
             due = [each for each in candidates.values() if each.due <= now]
             for each in due:
                 each.due, each.pause = now + each.pause, min(2 * each.pause, _LONGEST_PAUSE)
-            key, topic = self._store.position.cell.encode(), self._bus.topics.reports
-            reports = [Message(topic, codec.encode(each), key) for each in self._reports([each.news for each in due])]
+            cell, topics = self._store.position.cell, self._bus.topics
+            reports = [report_message(topics, cell, each) for each in self._reports([each.news for each in due])]
             await self._publish(reports + [each.news for each in due if isinstance(each.news, Message)])
             await wait_until_set(self._has_news, _TICK if self._repeats else None)
 
@@ -120,22 +108,9 @@ class Outbox:
     def _held(self, node: str) -> list[int]:
         return [run.id for run in self._store.on_node(node) if not run.forgotten]
 
-    def _reports(self, due: list[Exit | Finding | Message]) -> Iterator[ReportEvent]:
-        exits, findings = (
-            [each for each in due if isinstance(each, Exit)],
-            [each for each in due if isinstance(each, Finding)],
-        )
-        for first in range(0, len(exits), RESULTS_PER_RECORD):
-            some = exits[first : first + RESULTS_PER_RECORD]
-            yield RunsExited(
-                runs=[each.run for each in some],
-                causes=[each.result.cause for each in some],
-                exit_codes=[each.result.exit_code for each in some],
-                messages=[each.result.message for each in some],
-            )
-        for first in range(0, len(findings), RESULTS_PER_RECORD):
-            runs, ready, ports = map(list, zip(*findings[first : first + RESULTS_PER_RECORD], strict=True))
-            yield RunsChecked(runs=runs, ready=ready, ports=ports)
+    def _reports(self, due: list[Exit | Readiness | Message]) -> Iterator[ReportEvent]:
+        yield from run_reports([each for each in due if isinstance(each, Exit)])
+        yield from run_reports([each for each in due if isinstance(each, Readiness)])
         nodes, self._inventories = self._inventories, set()
         for node in sorted(nodes):
             if (applied := self._applied(self._bus.topics.node_partition(node))).cell:
@@ -146,16 +121,8 @@ class Outbox:
         for node in nodes:
             by_partition[self._bus.topics.node_partition(node)].append(node)
         for partition, names in by_partition.items():
-            applied = self._applied(partition)
+            applied, interval = self._applied(partition), self._store.position.heartbeat_interval
             each_record = max(1, _HEARTBEAT_BYTES // max(len(self._encoded[name]) + len(name) for name in names))
             for first in range(0, len(names), each_record):
-                some = names[first : first + each_record]
-                beat = Heartbeats(
-                    cell=applied.cell,
-                    interval=self._store.position.heartbeat_interval,
-                    nodes=some,
-                    specs=[self._encoded[name] for name in some],
-                    seqs=[applied.whole_seq] * len(some),
-                    digests=[runs_digest(self._held(name)) for name in some],
-                )
-                yield Message(self._bus.topics.heartbeats, codec.encode(beat), partition=partition)
+                specs = {name: self._encoded[name] for name in names[first : first + each_record]}
+                yield heartbeat_message(self._bus.topics, applied, interval, specs, map(self._held, specs))

@@ -8,8 +8,8 @@ from pathlib import Path
 import structlog
 
 from paceline.events.errors import PacelineError
-from paceline.sinks.agent.config import Retention
 from paceline.sinks.common.janitor import Janitor
+from paceline.sinks.common.retention import Retention
 from paceline.sinks.common.run_folders import run_folder
 from paceline.sinks.kubernetes.api import Api, KubernetesError
 from paceline.sinks.kubernetes.objects import Pod

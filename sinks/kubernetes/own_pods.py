@@ -4,6 +4,7 @@ import random
 import time
 
 from paceline.events.errors import PacelineError
+from paceline.sinks.common.link import Readiness
 from paceline.sinks.kubernetes.api import MERGE_PATCH, KubernetesError
 from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.endings import exit_of, was_disrupted, why_it_cannot_start
@@ -11,7 +12,6 @@ from paceline.sinks.kubernetes.keys import Mark, mark_on
 from paceline.sinks.kubernetes.listener import Listener
 from paceline.sinks.kubernetes.nodes import Nodes
 from paceline.sinks.kubernetes.objects import Pod
-from paceline.sinks.kubernetes.outbox import Finding
 from paceline.sinks.kubernetes.pod_template import membership_annotations, pod_for, pod_name, whole_seconds
 from paceline.sinks.kubernetes.store import Run
 
@@ -143,7 +143,7 @@ class OwnPods(Listener):
             self._annotate(run, pod, membership_annotations(membership, run.id))
         ready = pod.condition("Ready").status == "True" and not pod.is_leaving
         if run.checked and not run.stop and ready != run.ready:
-            self._context.outbox.repeat(("ready", run.id), Finding(run.id, ready, run.ports))
+            self._context.outbox.repeat(("ready", run.id), Readiness(run.id, ready, run.ports))
         else:
             self._context.outbox.acknowledge(("ready", run.id))
         if run.stop and run.stop.at > time.time():

@@ -12,8 +12,8 @@ from contextlib import AsyncExitStack
 import structlog
 
 from paceline.events.bus.base import Bus
+from paceline.events.bus.retry import until_done
 from paceline.events.errors import PacelineError
-from paceline.sinks.agent.outbox import until_done
 from paceline.sinks.common.duplicate_node import refuse_duplicate_node
 from paceline.sinks.common.environment import host_and_port
 from paceline.sinks.kubernetes.api import connect

@@ -13,8 +13,9 @@ from paceline.events.commands import runs_digest
 from paceline.events.errors import InputError, PacelineError
 from paceline.events.inputs import NodeInventory, Wake
 from paceline.events.specs import SECOND
-from paceline.sinks.agent.config import AgentConfig, Retention
+from paceline.sinks.agent.config import AgentConfig
 from paceline.sinks.agent.node import Agent
+from paceline.sinks.common.retention import Retention
 from tests.support.kafka import LocalBroker
 from tests.support.node import NODE, Node, Result, alive, starts
 from tests.support.waiting import eventually

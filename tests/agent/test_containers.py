@@ -11,10 +11,11 @@ import pytest
 from paceline.events.commands import Launch
 from paceline.events.errors import InputError
 from paceline.events.specs import ENTRY_POINT, SECOND, NodeSpec, Probe, Secret
-from paceline.sinks.agent.config import MIB, AgentConfig, TaskOptions
+from paceline.sinks.agent.config import AgentConfig, TaskOptions
 from paceline.sinks.agent.launcher import Launcher
 from paceline.sinks.agent.runtime import Runtime, find_runtime
 from paceline.sinks.common.plan import Assignment
+from paceline.sinks.common.retention import MIB
 from tests.support.containers import IMAGE, Podman, private_podman
 from tests.support.node import Node, Result, kill, starts
 from tests.support.waiting import eventually

@@ -14,10 +14,11 @@ import pytest
 from paceline.events.errors import InputError
 from paceline.events.specs import SECOND, NodeSpec, Probe, Secret
 from paceline.sinks.agent.accounts import Accounts
-from paceline.sinks.agent.config import MIB, AgentConfig, TaskOptions
+from paceline.sinks.agent.config import AgentConfig, TaskOptions
 from paceline.sinks.agent.launcher import Launcher
 from paceline.sinks.agent.supervisor_link import supervisor_command
 from paceline.sinks.common.plan import Assignment
+from paceline.sinks.common.retention import MIB
 from paceline.sinks.supervisor.records import SOCKET, read_started
 from tests.support.containers import require_cgroups
 from tests.support.node import NODE, Node, Result, alive, kill, starts

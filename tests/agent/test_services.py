@@ -11,8 +11,8 @@ import pytest
 from paceline.events.commands import EraseVolume, Gang, NoteReady, StartRuns, StopRuns
 from paceline.events.specs import SECOND, Probe
 from paceline.sinks.agent.config import TaskOptions
-from paceline.sinks.agent.volumes import ERASED
 from paceline.sinks.common.environment import expand
+from paceline.sinks.common.run_folders import ERASED
 from tests.support.kafka import free_port
 from tests.support.node import NODE, Node, Result, alive, starts
 from tests.support.waiting import eventually

@@ -14,7 +14,6 @@ from paceline.events.bus.base import (
     WriterLostError,
 )
 from paceline.events.bus.topics import Partition
-from paceline.processors.hosting.feed import RETRY_PAUSE
 from tests.faults.broker import Member
 
 # The caller hears only that the bus is unavailable, whether its call was not carried out, was, or is yet to be.
@@ -291,7 +290,7 @@ async def _deliver(feed, partitions):
             reader = await feed.bus.reader(await feed.assign(partitions))
             break
         except BusUnavailableError:
-            await asyncio.sleep(RETRY_PAUSE)
+            await asyncio.sleep(0.5)
     async with reader:
         last = []
         while True:

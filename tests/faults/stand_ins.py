@@ -11,16 +11,17 @@ from unittest.mock import patch
 
 import msgspec
 import structlog
+import tenacity
 
 from paceline.events.journal import writer as journal_writer
 from paceline.events.specs import DEVICE, NodeSpec
 from paceline.processors.dispatch import commands, sent
 from paceline.processors.leader import epoch, inbox, replica
 from paceline.projections.store import snapshots
-from paceline.sinks.agent import launcher, node, outbox, ports, progress, runs
+from paceline.sinks.agent import launcher, node, ports, progress, runs
 from paceline.sinks.agent.notes import Note
 from paceline.sinks.agent.supervisor_link import SupervisorLink
-from paceline.sinks.common import membership
+from paceline.sinks.common import link, membership
 from tests.faults import disk
 from tests.faults.loop import PROCESS
 
@@ -34,7 +35,7 @@ SMALL_LIMITS = [
     (commands, "RECORD_BUDGET", 1000),
     (commands, "COLUMN_LENGTH", 1),
     (sent, "TAIL", 1),
-    (outbox, "RESULTS_PER_RECORD", 1),
+    (link, "RUNS_PER_REPORT", 1),
 ]
 
 
@@ -77,6 +78,7 @@ def standing_in(loop, seed, trace=None):
         progress: {"read_progress": lambda path: _machine().supervisor.progress(path.parents[1].name)},
         membership.MembershipFiles: {"_write": lambda *_: None},
         launcher: {"is_free": lambda port, or_closing: True},
+        tenacity.wait: {"random": Random(f"jitter {seed}")},
         ports: {"is_free": lambda port: True, "random": rng},
     }
     for owner, name, small in SMALL_LIMITS:
@@ -94,7 +96,7 @@ def _machine():
     return PROCESS.get().machine
 
 
-async def _dial(link):
+async def _dial(_):
     PROCESS.get().step("before dialling the supervisor")
     return _machine().supervisor.connect()
 

@@ -1,0 +1,21 @@
+"""How much a sink keeps of its runs' files."""
+
+from msgspec import Struct
+
+from paceline.events.errors import InputError
+from paceline.events.specs import DAY
+
+MIB = 1024 * 1024
+
+
+class Retention(Struct, frozen=True, kw_only=True):
+    """What a node keeps on disk: `log_size` for each run, and the rest for all ended runs together."""
+
+    log_size: int = 64 * MIB
+    age: int = 7 * DAY
+    size: int = 10 * 1024 * MIB
+    runs: int = 20_000
+
+    def __post_init__(self) -> None:
+        if self.log_size < MIB:
+            raise InputError(f"A run's log size must be at least 1Mi, but is {self.log_size} bytes.")
