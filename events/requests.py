@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from typing import Any, Literal
 
 import msgspec
@@ -46,9 +45,6 @@ from paceline.events.units import parse_duration
 
 _AVRO_MARKER = b"\xc3\x01"
 _DIGEST_LENGTH = 32
-_SALVAGE_BYTES = 4096
-_LEADING_ID = re.compile(rb'\s*\{\s*"id"\s*:\s*"([^"\\]*)"')
-_LEADING_NAME = re.compile(rb'[^{]*\{[^{]*"apply"\s*:\s*\{[^{\[]*?"name"\s*:\s*"([^"\\]*)"')
 
 _request_id = matching(r".*", "text", limits.MAX_REQUEST_ID)
 _SCALE_KEYS: dict[str, Reader[Any]] = {"job": values.job_reference, "instances": integer(0, limits.MAX_INSTANCES)}
@@ -115,19 +111,20 @@ _OWN_KEYS = {
 }
 
 
-def parse_request(raw: bytes) -> RequestEvent:
-    """Never raises."""
+def parse_request(raw: bytes, key: bytes | None = None) -> RequestEvent:
+    """Never raises. A request that cannot be read is rejected under its record's `key`, in place of its id."""
+    unread = {"id": key.decode(errors="replace")} if key else {}
     if len(raw) > limits.MAX_REQUEST_BYTES:
         reason = f"The request has {len(raw):,} bytes, and the limit is {limits.MAX_REQUEST_BYTES:,}."
-        return _bad("too_large", reason, _salvage(raw), raw)
+        return _bad("too_large", reason, unread, raw)
     is_avro = raw.startswith(_AVRO_MARKER)
     try:
         document = _decode_avro(raw) if is_avro else DECODER.decode(raw.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         reason = f"The request is not valid {'Avro' if is_avro else 'JSON'}: {_cause(error)}."
-        return _bad("malformed", reason, _salvage(raw), raw)
+        return _bad("malformed", reason, unread, raw)
     if not isinstance(document, dict):
-        return _bad("malformed", f"A request must be a JSON object, but this is {quote(document)}.", {}, raw)
+        return _bad("malformed", f"A request must be a JSON object, but this is {quote(document)}.", unread, raw)
     try:
         return _read(document)
     except FieldError as error:
@@ -179,15 +176,6 @@ def _content(value: object) -> object:
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:_DIGEST_LENGTH]
-
-
-def _salvage(raw: bytes) -> dict[str, Any]:
-    """The id and name at the start of a request that cannot be decoded, so that its sender gets an answer."""
-    request_id, name = (pattern.match(raw[:_SALVAGE_BYTES]) for pattern in (_LEADING_ID, _LEADING_NAME))
-    return {
-        "id": request_id and request_id[1].decode(errors="replace"),
-        "apply": {"name": name and name[1].decode(errors="replace")},
-    }
 
 
 def _or_empty(read: Reader[str], value: object) -> str:

@@ -24,13 +24,6 @@ def _header() -> bytes:
     return b"\xc3\x01" + bytes.fromhex(fingerprint(to_parsing_canonical_form(_schema()), "CRC-64-AVRO"))
 
 
-def encode_avro_request(request: dict[str, Any]) -> bytes:
-    """A request, given in the shape of its JSON, as a publisher would send it."""
-    body = io.BytesIO()
-    fastavro.schemaless_writer(body, _schema(), request)
-    return _header() + body.getvalue()
-
-
 def decode_avro_request(raw: bytes) -> Any:
     """The request in the shape of its JSON. Raises ValueError for anything else."""
     if not raw.startswith(_header()):

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, NoReturn
 
-from paceline.events.bus.base import MAX_RECORD_BYTES, Bus, BusError, Candidate, Message, Reader, Record
+from paceline.events.bus.base import MAX_RECORD_BYTES, Bus, BusError, Candidate, LocalReader, Message, Reader, Record
 from paceline.events.bus.topics import Partition, Topics
 from paceline.events.errors import InputError
+from paceline.events.files import replacing
 from paceline.events.journal import JournalError
 
 MAGIC = b"paceline archive 1\n"
@@ -72,16 +73,9 @@ def writing_archive(file: Path) -> Iterator[ArchiveWriter]:
         raise InputError(f"{file} already exists. An archive is never overwritten: name another file.")
     if not file.parent.is_dir():
         raise InputError(f"{file} cannot be written: there is no folder {file.parent}.")
-    draft = file.with_name(f".{file.name}.{os.getpid()}")
-    try:
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as stream:
-            yield (writer := ArchiveWriter(stream))
-            writer.finish()
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(file, 0o600) as stream:
+        yield (writer := ArchiveWriter(stream))
+        writer.finish()
 
 
 class ArchiveBus(Bus):
@@ -165,10 +159,10 @@ def _unpack(packed: bytes, count: int) -> list[bytes]:
     return entries
 
 
-class _ArchiveReader(Reader):
+class _ArchiveReader(LocalReader):
     def __init__(self, bus: ArchiveBus, starts: Mapping[Partition, int]) -> None:
+        super().__init__(starts, bus.end)
         self._bus = bus
-        self._positions = {at: start if start <= bus.end(at) else 0 for at, start in starts.items()}
         self._ahead: list[Record] = []
 
     async def read(self, timeout: float | None = None, limit: int = 1000) -> list[Record]:
@@ -180,12 +174,3 @@ class _ArchiveReader(Reader):
                 self._positions[partition] += len(records)
                 return records
         return []
-
-    async def positions(self) -> dict[Partition, int]:
-        return dict(self._positions)
-
-    async def ends(self) -> dict[Partition, int]:
-        return await self._bus.ends(list(self._positions))
-
-    async def close(self) -> None:
-        self._positions.clear()

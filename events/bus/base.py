@@ -1,7 +1,7 @@
 """What a bus does. This module imports neither aiokafka nor rocksdict."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from typing import Self
 
 from msgspec import Struct
@@ -107,13 +107,6 @@ class Reader(_Closeable):
         positions = await self.positions()
         return all(positions[partition] >= end for partition, end in ends.items())
 
-    async def caught_up(self) -> bool:
-        """Whether `read` has returned all that was acknowledged before this call. False in an outage."""
-        try:
-            return await self.reached(await self.ends())
-        except BusUnavailableError:
-            return False
-
     async def read_to_end(self, limit: int = 1000) -> AsyncGenerator[list[Record]]:
         """At least all that was acknowledged before this call. Raises `BusUnavailableError` in an outage."""
         ends = await self.ends()
@@ -124,6 +117,23 @@ class Reader(_Closeable):
                 yield records
             elif (idle_reads := idle_reads + 1) % 100 == 0:
                 await self.ends()  # raises in an outage
+
+
+class LocalReader(Reader):
+    """For a bus in this process, whose reader has nothing to keep but its positions."""
+
+    def __init__(self, starts: Mapping[Partition, int], end_of: Callable[[Partition], int]) -> None:
+        self._end_of = end_of
+        self._positions = {at: start if start <= end_of(at) else 0 for at, start in starts.items()}
+
+    async def positions(self) -> dict[Partition, int]:
+        return dict(self._positions)
+
+    async def ends(self) -> dict[Partition, int]:
+        return {partition: self._end_of(partition) for partition in self._positions}
+
+    async def close(self) -> None:
+        self._positions.clear()
 
 
 class JournalWriter(_Closeable):

@@ -1,8 +1,6 @@
-"""A scheduler's signed word that its journal had a certain hash at a certain entry. docs/audit.md gives the format."""
+"""A scheduler's signed statement of its journal's hash at one entry. docs/audit.md gives the format."""
 
-import codecs
 import json
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -10,13 +8,14 @@ import msgspec
 from msgspec import Meta, Struct
 
 from paceline.events.errors import InputError, PacelineError
+from paceline.events.files import replacing
 
 FORMAT = 1
 _MOST_BYTES = 16 * 1024
 
 Hex32 = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$")]
 Count = Annotated[int, Meta(ge=0)]
-Line = Annotated[str, Meta(pattern=r"^[^\n]*$")]
+Line = Annotated[str, Meta(pattern=r"^[^\n\ud800-\udfff]*$")]
 
 
 class Checkpoint(Struct, frozen=True, kw_only=True):
@@ -59,9 +58,10 @@ class SigningKey:
 
         if not file.exists():
             new = Ed25519PrivateKey.generate()
-            _create(file, new.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption()))
+            with replacing(file, 0o600) as stream:
+                stream.write(new.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption()))
         try:
-            key = forms.load_pem_private_key(file.read_bytes().removeprefix(codecs.BOM_UTF8), password=None)
+            key = forms.load_pem_private_key(file.read_text("utf-8-sig").encode(), password=None)
         except (ValueError, TypeError, UnsupportedAlgorithm):
             key = None
         if not isinstance(key, Ed25519PrivateKey):
@@ -85,20 +85,10 @@ class SigningKey:
         return msgspec.structs.replace(draft, signature=self._key.sign(draft.message).hex())
 
 
-def _create(file: Path, content: bytes) -> None:
-    draft = file.with_suffix(".new")
-    draft.unlink(missing_ok=True)
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
-        stream.write(content)
-        stream.flush()
-        os.fsync(stream.fileno())
-    draft.replace(file)
-
-
 def parse_checkpoint(data: bytes, place: str) -> Checkpoint:
     try:
-        checkpoint = msgspec.json.decode(data.decode(json.detect_encoding(data)), type=Checkpoint)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        checkpoint = msgspec.convert(json.loads(data), Checkpoint)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{place} is not a checkpoint, as `paceline checkpoint` prints one: {error}.") from None
     if checkpoint.format != FORMAT:
         raise InputError(f"{place} has the format {checkpoint.format}, and this Paceline reads {FORMAT}. Upgrade.")

@@ -4,7 +4,6 @@ import io
 import os
 import pickle
 import re
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any, Protocol
@@ -14,8 +13,9 @@ import torch
 from paceline.elastic.sampler import Sampler
 from paceline.elastic.status import NO_STATE
 from paceline.events.errors import InputError, PacelineError
+from paceline.events.files import replacing
 
-_CHECKPOINT = re.compile(r"step-(\d+)\.pt(\.\w+\.part)?")
+_CHECKPOINT = re.compile(r"\.?step-(\d+)\.pt(\.\w+\.part)?")
 
 
 class Stateful(Protocol):
@@ -102,15 +102,10 @@ class Checkpoints:
         if state.steps <= self.latest():
             return
         path = self._path(state.steps)
-        draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}.part")
         try:
-            with draft.open("wb") as file:
+            with replacing(path) as file:
                 state.write(file)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
         except (OSError, RuntimeError) as error:
-            draft.unlink(missing_ok=True)
             if self.latest() < state.steps:  # else the writer of a newer one has cleared our draft away
                 raise PacelineError(f"Cannot write the checkpoint {path}: {error}.") from error
         for old, steps, _ in self._files():
@@ -121,5 +116,5 @@ class Checkpoints:
         return self._folder / f"step-{steps}.pt"
 
     def _files(self) -> list[tuple[Path, int, bool]]:
-        matches = ((path, _CHECKPOINT.fullmatch(path.name)) for path in self._folder.glob("step-*"))
+        matches = ((path, _CHECKPOINT.fullmatch(path.name)) for path in self._folder.glob("*step-*"))
         return [(path, int(match[1]), not match[2]) for path, match in matches if match]

@@ -22,6 +22,7 @@ from paceline.elastic.state import Checkpoints, Stateful, TrainingState
 from paceline.elastic.status import NO_STATE, Status, StatusServer
 from paceline.elastic.step import Step, Votes
 from paceline.events.errors import PacelineError
+from paceline.events.files import replacing
 
 _STOPPED = 128 + signal.SIGTERM  # not 0, which would tell the scheduler that the training is complete
 _RENDEZVOUS_POLL = 0.02
@@ -159,10 +160,9 @@ class Worker:
         now, path = time.monotonic(), os.environ.get("PACELINE_PROGRESS")
         if path and now - self._reported_at >= _PROGRESS_INTERVAL:
             self._reported_at = now
-            with contextlib.suppress(OSError):  # the scheduler makes do with an estimate
-                draft = Path(f"{path}.part")
-                draft.write_text(f"{self._state.steps / self._sampler.steps}\n")
-                draft.replace(path)
+            # If this fails, the scheduler uses an estimate.
+            with contextlib.suppress(OSError), replacing(Path(path), sync=False) as file:
+                file.write(f"{self._state.steps / self._sampler.steps}\n".encode())
         if now - self._saved_at >= self._checkpoint_every:
             try:
                 self._checkpoints.save(self._state)

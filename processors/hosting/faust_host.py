@@ -1,4 +1,8 @@
-"""Hosts a feed in a Faust worker, with the defaults of Faust that would break Paceline's guarantees replaced."""
+"""Hosts a feed in a Faust worker. No other file imports Faust.
+
+Faust reads only committed records if it also writes in transactions, which these workers never do. So they give it a
+consumer of their own, through its private `_new_consumer_thread`, `_create_worker_consumer` and `_consumer`.
+"""
 
 import asyncio
 import logging
@@ -14,9 +18,10 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
-from faust.types import TP, StreamT, TransportT
+from faust.types import TP, StreamT
 
 from paceline.events.bus.base import BusError, BusUnavailableError, Record
+from paceline.events.bus.kafka.aiokafka_compat import group_of
 from paceline.events.bus.kafka.clients import stop_consumer
 from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.events.bus.retry import until_done
@@ -41,7 +46,6 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
     logger = _FAUST_LOG
 
     def _create_worker_consumer(self, transport: driver.Transport) -> AIOKafkaConsumer:
-        """Faust's own would read aborted records."""
         return AIOKafkaConsumer(
             **self.app.kafka.consumer(),
             group_id=self.app.conf.id,
@@ -55,9 +59,9 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
             fetch_min_bytes=1 << 20 if self.app.feed.shared else 1,
         )
 
-    async def _fetch_records(self, *arguments: Any, **options: Any) -> Mapping[TP, list[ConsumerRecord]]:
+    async def getmany(self, active_partitions: set[TP] | None, timeout: float) -> Mapping[TP, list[ConsumerRecord]]:
         """Faust spends 0.2 ms on an event, so each partition's share of a fetch passes through it as one."""
-        fetched = await super()._fetch_records(*arguments, **options)
+        fetched = await super().getmany(active_partitions, timeout)
         return {partition: [_bundle(batch)] for partition, batch in fetched.items() if batch}
 
     async def seek_to_committed(self) -> Mapping[TP, int]:
@@ -69,9 +73,8 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         return {TP(*partition): offset for partition, offset in starts.items()}
 
     async def _seek_assigned(self, starts: Mapping[Partition, int]) -> None:
-        consumer = self._ensure_consumer()
-        for partition in consumer.assignment() & starts.keys():
-            consumer.seek(TopicPartition(*partition), starts[partition])
+        for partition in self.assignment() & starts.keys():
+            self.seek(TopicPartition(*partition), starts[Partition(*partition)])
 
     async def on_start(self) -> None:
         await super().on_start()
@@ -81,7 +84,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         """A group's errors, such as a refusal by its ACLs, halt it until someone asks. Faust never does."""
         try:
             while True:
-                self._ensure_consumer()._coordinator.check_errors()
+                group_of(self._consumer).check_errors()
                 await asyncio.sleep(_POLL_SECONDS)
         except KafkaError as error:
             self.app.group_error = error
@@ -116,10 +119,8 @@ class _Transport(driver.Transport):
 class _NoTables(TableManager):
     logger = _FAUST_LOG
 
-    async def on_start(self) -> None:
-        """Faust's own first sleeps a second, for tables to be declared."""
-        await self._update_channels()
-        await self.recovery.start()
+    async def sleep(self, *_: Any, **__: Any) -> None:
+        """Faust would start by sleeping for a second, for tables to be declared."""
 
 
 class _Worker(faust.App):
@@ -146,12 +147,10 @@ class _Worker(faust.App):
             stream_wait_empty=False,
             TableManager=_NoTables,
         )
+        self.transport = _Transport(self.conf.broker_consumer, self)
         self.boot_strategy = self.BootStrategy(self, enable_kafka_producer=False, enable_web=False)
         topic = self.topic(feed.topic, key_serializer="raw", value_serializer="raw", acks=False, allow_empty=True)
         self.agent(topic, name=feed.name)(self._pass_on)
-
-    def _new_transport(self) -> TransportT:
-        return _Transport(self.conf.broker_consumer, self)
 
     async def _pass_on(self, stream: StreamT[Any]) -> None:
         async for records in stream:

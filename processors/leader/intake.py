@@ -40,7 +40,7 @@ def to_input(record: Record, topics: Topics, cell_id: str, has_logins: bool = Fa
     elif record.damage:
         event = BadRequest(code="malformed", reason=_brief(f"The record cannot be unpacked: {record.damage}"))
     else:
-        event = parse_request(record.value)
+        event = parse_request(record.value, record.key)
     who = _sender(record, topics, has_logins)
     return Input(event, who.name, record.topic, record.partition, record.offset, who.role)
 

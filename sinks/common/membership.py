@@ -9,6 +9,7 @@ import msgspec
 import structlog
 
 from paceline.events.commands import Membership
+from paceline.events.files import replacing
 from paceline.events.limits import MAX_TRAINING_INSTANCES
 from paceline.sinks.common.plan import Plan
 from paceline.sinks.common.run_folders import folder_name, parse_folder_name
@@ -56,7 +57,9 @@ class MembershipFiles:
                 level.mkdir(exist_ok=True)
                 level.chmod(0o755)  # whatever the umask, since a task may run as another user
             for file, content in membership_files(membership, run).items():
-                _replace(folder / file, content, mode=0o755 if file == DISCOVER_HOSTS else 0o644)
+                with replacing(folder / file, 0o600, sync=False) as stream:
+                    os.fchmod(stream.fileno(), 0o755 if file == DISCOVER_HOSTS else 0o644)
+                    stream.write(content)
         except OSError as error:
             log.error("cannot tell a training run of its peers", folder=str(folder), error=str(error))
 
@@ -118,13 +121,3 @@ def _document(membership: Membership, run: int) -> dict[str, object]:
         "members": peers[: membership.size],
         "leaving": peers[membership.size :],
     }
-
-
-def _replace(path: Path, content: bytes, mode: int = 0o644) -> None:
-    """The draft is made anew, so that nothing that a task left under its name is followed or waited for."""
-    draft = path.with_name(f".{path.name}")
-    draft.unlink(missing_ok=True)
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-        os.fchmod(file.fileno(), mode)
-        file.write(content)
-    draft.replace(path)

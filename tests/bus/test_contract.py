@@ -38,11 +38,11 @@ async def test_a_reader_starts_where_told_and_knows_when_it_has_caught_up(bus: B
     requests, reports = Partition(bus.topics.requests), Partition(bus.topics.reports)
     offsets = await bus.publish_many([Message(requests.topic, bytes([n])) for n in range(5)])
     async with await bus.reader({requests: offsets[2], reports: 0}) as reader:
-        assert not await reader.caught_up()
+        assert not await reader.reached(await reader.ends())
         assert [record.value for record in await reader.read(limit=2)] == [b"\2", b"\3"]
-        assert not await reader.caught_up()
+        assert not await reader.reached(await reader.ends())
         assert [record.value for record in await reader.read()] == [b"\4"]
-        assert await reader.caught_up()
+        assert await reader.reached(await reader.ends())
         assert await reader.read(timeout=0.05) == []
         waiting = asyncio.create_task(reader.read())
         await bus.publish(Message(reports.topic, b"late"))

@@ -13,8 +13,8 @@ from paceline.events.errors import InputError
 from paceline.events.inputs import SetPool, SubmitJob
 from paceline.events.manifests import job_manifest, parse_manifest, pool_manifest
 from paceline.events.requests import parse_request
-from paceline.events.requests_avro import encode_avro_request
 from paceline.simulator.scenario import parse_scenario
+from tests.support.avro_requests import encode_avro_request
 from tests.support.bench import Bench
 from tests.support.fuzzing import changed, damaged, fuzz
 

@@ -7,8 +7,8 @@ from paceline.events.codec import records as codec
 from paceline.events.inputs import BadRequest, CancelJob, Configure, DeletePool, ScaleJob, SetPool, SubmitJob
 from paceline.events.limits import MAX_REASON, MAX_REQUEST_BYTES
 from paceline.events.requests import parse_request
-from paceline.events.requests_avro import encode_avro_request
 from tests.input.test_manifests import EVERY_JOB_KEY
+from tests.support.avro_requests import encode_avro_request
 
 JOB = {"kind": "Job", "name": "etl", "command": ["true"], "resources": {"cpu": 1}}
 
@@ -60,10 +60,11 @@ def test_an_invalid_job_keeps_its_id_and_name():
     assert event.reason.startswith("apply.resources.memory is 512 bytes")
 
 
-def test_so_does_one_that_is_cut_short_or_too_large():
+def test_one_that_is_cut_short_or_too_large_is_rejected_under_its_records_key():
     raw = json.dumps({"id": "r", "apply": JOB | {"env": {"A": "a" * MAX_REQUEST_BYTES}}}).encode()
-    found = [(event.code, event.id, event.job) for event in map(parse_request, (raw, raw[:200]))]
-    assert found == [("too_large", "r", "etl"), ("malformed", "r", "etl")]
+    found = [parse_request(each, key) for each, key in ((raw, b"k"), (raw[:200], b"k\xff"), (raw[:200], None))]
+    assert [(each.code, each.id) for each in found] == [("too_large", "k"), ("malformed", "k\ufffd"), ("malformed", "")]
+    assert parse_request(b'{"cancel": "etl"}', b"k").id == ""
 
 
 @pytest.mark.parametrize(

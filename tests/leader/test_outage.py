@@ -100,7 +100,9 @@ async def test_publishers_readers_and_the_scheduler_outlast_an_outage(
         await eventually(lambda: publish("before"))
         await answered(bus, 1)
         guarded.kill()
-        assert await asyncio.gather(publish("lost"), reader.caught_up()) == [False, False]
+        published, ends = await asyncio.gather(publish("lost"), reader.ends(), return_exceptions=True)
+        assert published is False
+        assert isinstance(ends, BusUnavailableError)
         await asyncio.to_thread(guarded.start)
         await eventually(lambda: publish("after"), timeout=60)
         assert await eventually(accepted, timeout=90) == ["before", "after"]

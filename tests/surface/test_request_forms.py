@@ -11,8 +11,8 @@ import pytest
 from paceline.api.request_shapes import Request
 from paceline.events import inputs
 from paceline.events.requests import ACTIONS, parse_request
-from paceline.events.requests_avro import encode_avro_request
 from paceline.events.specs import HOUR, MINUTE
+from tests.support.avro_requests import encode_avro_request
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from paceline.events.bus.base import (
     BusError,
     Candidate,
     JournalWriter,
+    LocalReader,
     Message,
     Reader,
     Record,
@@ -159,10 +160,10 @@ class EmbeddedBus(Bus):
         self.grown.fire()
 
 
-class _EmbeddedReader(Reader):
+class _EmbeddedReader(LocalReader):
     def __init__(self, bus: EmbeddedBus, starts: Mapping[Partition, int]) -> None:
+        super().__init__(starts, bus.log.end)
         self._bus = bus
-        self._positions = {at: start if start <= bus.log.end(at) else 0 for at, start in starts.items()}
 
     async def read(self, timeout: float | None = None, limit: int = 1000) -> list[Record]:
         await asyncio.sleep(0)  # a long backlog must not starve the other tasks
@@ -183,15 +184,6 @@ class _EmbeddedReader(Reader):
                 del self._positions[partition]  # to the back of the queue, so that a busy partition starves no other
                 self._positions[partition] = found[-1].offset + 1 if found else log.end(partition)
         return records
-
-    async def positions(self) -> dict[Partition, int]:
-        return dict(self._positions)
-
-    async def ends(self) -> dict[Partition, int]:
-        return await self._bus.ends(list(self._positions))
-
-    async def close(self) -> None:
-        self._positions.clear()
 
 
 class _Election:

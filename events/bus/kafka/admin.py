@@ -158,8 +158,8 @@ async def _check_is_kept(admin: AIOKafkaAdminClient, topic: str, must_see: bool)
 
 async def _warn_of_few_replicas(admin: AIOKafkaAdminClient, journal: str) -> None:
     """The cell may have been made before the cluster had all its brokers."""
-    cluster = await admin._client.fetch_all_metadata()
-    partition = cluster._partitions.get(journal, {}).get(0)
-    if partition and len(partition.replicas) < min(len(cluster.brokers()), _MAX_REPLICAS):
+    brokers = len((await admin.describe_cluster())["brokers"])
+    partitions = {topic["topic"]: topic["partitions"] for topic in await admin.describe_topics()}.get(journal)
+    if partitions and (replicas := len(partitions[0]["replicas"])) < min(brokers, _MAX_REPLICAS):
         advice = "add replicas to the cell's topics with kafka-reassign-partitions"
-        log.warning(f"the journal has fewer replicas than it could; {advice}", replicas=len(partition.replicas))
+        log.warning(f"the journal has fewer replicas than it could; {advice}", replicas=replicas)

@@ -10,6 +10,7 @@ from aiokafka.structs import RecordMetadata
 
 from paceline.events.bus.base import Bus, BusError, BusUnavailableError, Candidate, Message, Reader
 from paceline.events.bus.kafka.admin import group_members, prepare_topics, pulsing_leader
+from paceline.events.bus.kafka.aiokafka_compat import client_of, patch_aiokafka
 from paceline.events.bus.kafka.clients import (
     abandon_producer,
     check_reachable,
@@ -23,6 +24,7 @@ from paceline.events.bus.kafka.election import KafkaCandidate
 from paceline.events.bus.kafka.reader import KafkaReader
 from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.events.bus.kafka.topic_ids import fetch_topic_ids
+from paceline.events.bus.kafka.unpacking import BOUNDED_DECODERS
 from paceline.events.bus.topics import DEFAULT_CELL, DEFAULT_NODE_PARTITIONS, Partition, Topics
 
 _RETRY_PAUSE = 0.2
@@ -32,6 +34,7 @@ class KafkaBus(Bus):
     """Its clients start on first use. A producer can stay broken after an outage, so one that fails is replaced."""
 
     def __init__(self, settings: KafkaSettings, topics: Topics) -> None:
+        patch_aiokafka(BOUNDED_DECODERS)
         self.settings = settings
         self.topics = topics
         self.has_logins = settings.has_login
@@ -105,7 +108,7 @@ class KafkaBus(Bus):
                 try:
                     return {Partition(*partition): offset for partition, offset in (await ask(finder, wanted)).items()}
                 except errors.KafkaTimeoutError:  # aiokafka would go on asking a hung broker for five minutes
-                    await finder._client.force_metadata_update()
+                    await client_of(finder).force_metadata_update()
 
     async def _finder(self) -> AIOKafkaConsumer:
         async with self._starting:
@@ -115,12 +118,12 @@ class KafkaBus(Bus):
     async def topic_ids(self, partitions: Sequence[Partition]) -> dict[Partition, str]:
         finder = await self._finder()
         async with talking_to(self.settings, "identify the input topics"):
-            return await fetch_topic_ids(finder._client, partitions)
+            return await fetch_topic_ids(client_of(finder), partitions)
 
     async def publishers(self) -> list[Partition]:
         finder = await self._finder()
         async with talking_to(self.settings, "list the publishers' topics"):
-            cluster = await finder._client.fetch_all_metadata()
+            cluster = await client_of(finder).fetch_all_metadata()
         topics = filter(self.topics.publisher_of, cluster.topics())
         return sorted(Partition(topic, number) for topic in topics for number in cluster.partitions_for_topic(topic))
 

@@ -10,6 +10,7 @@ from aiokafka.conn import create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 
 from paceline.events.bus.base import BusError, BusUnavailableError, RecordTooLargeError
+from paceline.events.bus.kafka.aiokafka_compat import cancel_fetching, client_of, fail_unsent
 from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.events.steady_time import steady_time
 
@@ -76,20 +77,9 @@ async def start_producer(settings: KafkaSettings, **extra: Any) -> AIOKafkaProdu
     return producer
 
 
-class _LenientSet(set[Any]):
-    """aiokafka removes a batch twice if it fails while it waits to be sent again, and logs a traceback for each."""
-
-    def remove(self, element: Any) -> None:
-        self.discard(element)
-
-
 async def abandon_producer(producer: AIOKafkaProducer) -> None:
     """Stop at once. `stop` alone would first try to deliver what is unsent, for as long as an outage lasts."""
-    if sender := producer._sender.sender_task:
-        sender.cancel()
-    batches = producer._message_accumulator
-    batches._pending_batches = _LenientSet(batches._pending_batches)
-    batches.fail_all(errors.ProducerClosed())
+    fail_unsent(producer)
     await _stop(producer, producer.client)
 
 
@@ -105,7 +95,7 @@ async def start_consumer(settings: KafkaSettings, **extra: Any) -> AIOKafkaConsu
 
 
 async def stop_consumer(consumer: AIOKafkaConsumer) -> None:
-    await _stop(consumer, consumer._client)
+    await _stop(consumer, client_of(consumer))
 
 
 async def _stop(client: AIOKafkaConsumer | AIOKafkaProducer, connections: Any) -> None:
@@ -115,7 +105,7 @@ async def _stop(client: AIOKafkaConsumer | AIOKafkaProducer, connections: Any) -
     if stopping.done() and not stopping.cancelled() and stopping.exception() is None:
         return
     stopping.cancel()
-    if fetcher := getattr(client, "_fetcher", None):
-        fetcher.error_future.cancel()
+    if isinstance(client, AIOKafkaConsumer):
+        cancel_fetching(client)
     # Cancelling `stop` cancels the futures on which its sockets close, and this waits on the same ones.
     await asyncio.gather(connections.close(), return_exceptions=True)

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition, errors
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
-from aiokafka.producer import sender
 from aiokafka.protocol.commit import OffsetCommitRequest
 
 from paceline.events.bus.base import BusError, Candidate, JournalWriter, WriterLostError
+from paceline.events.bus.kafka.aiokafka_compat import client_of, group_of
 from paceline.events.bus.kafka.clients import (
     abandon_producer,
     record_time,
@@ -29,9 +29,6 @@ _HEARTBEAT_MS = 500
 _PULSE_SECONDS = 0.25
 _NEVER_MS = 2**31 - 1
 _CLAIM = struct.Struct(">Q?")
-
-# A transaction that begins while the last one's markers are being written is told to retry. The default waits 20 ms.
-sender.BACKOFF_OVERRIDE = 0.001
 
 
 class IncumbentAssignor:
@@ -83,9 +80,7 @@ class KafkaCandidate(Candidate, ConsumerRebalanceListener):  # type: ignore[misc
             settings,
             client_id=name,
             group_id=topics.schedulers,
-            partition_assignment_strategy=(
-                IncumbentAssignor(topics.journal, lambda: consumer._coordinator.generation),
-            ),
+            partition_assignment_strategy=(IncumbentAssignor(topics.journal, lambda: group_of(consumer).generation),),
             session_timeout_ms=SESSION_MS,
             heartbeat_interval_ms=_HEARTBEAT_MS,
             max_poll_interval_ms=_NEVER_MS,
@@ -105,7 +100,7 @@ class KafkaCandidate(Candidate, ConsumerRebalanceListener):  # type: ignore[misc
         while not event.is_set():
             async with talking_to(self._settings, "stand for leader"):
                 # The group's errors, such as a refusal by its ACLs, surface only here, and halt it until they do.
-                self._consumer._coordinator.check_errors()
+                group_of(self._consumer).check_errors()
             with suppress(TimeoutError):
                 async with asyncio.timeout(1):
                     await event.wait()
@@ -125,12 +120,12 @@ class KafkaCandidate(Candidate, ConsumerRebalanceListener):  # type: ignore[misc
 
         Kafka takes it only from a present member. aiokafka's own commit would wait for a rebalance to end.
         """
-        group = self._consumer._coordinator
+        group = group_of(self._consumer)
         offsets = [(self._topics.journal, [(0, end, f"{secrets.token_hex(4)} {self._name}")])]
         if group.coordinator_id is not None and group.member_id:
             request = OffsetCommitRequest(self._topics.schedulers, group.generation, group.member_id, -1, offsets)
             with suppress(errors.KafkaError):
-                await self._consumer._client.send(group.coordinator_id, request)
+                await client_of(self._consumer).send(group.coordinator_id, request)
 
     async def close(self) -> None:
         await stop_consumer(self._consumer)

@@ -1,11 +1,10 @@
 """A bound on what compressed batches unpack to.
 
 A broker limits a batch's size only as it is sent, and a megabyte of zstd can stand for gigabytes. aiokafka has no
-setting for this, so its decoders are replaced. Outside `bounded_unpacking` they do what they did.
+setting for this, so `KafkaBus` replaces its decoders. Outside `bounded_unpacking` they have no bound.
 """
 
 import gzip
-import importlib
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,8 +13,6 @@ from typing import Any
 
 import cramjam
 from aiokafka import codec
-from aiokafka.record.default_records import DefaultRecordBatch
-from aiokafka.record.legacy_records import LegacyRecordBatch
 
 from paceline.events.limits import MAX_UNPACKED_BYTES
 
@@ -78,12 +75,10 @@ def _bounded(plain: Callable[[Any], bytes], unpack: Callable[[bytes, int], bytes
     return decode
 
 
-_DECODERS = {
+BOUNDED_DECODERS = {
     "gzip_decode": _bounded(codec.gzip_decode, _gunzip),
     "lz4_decode": _bounded(codec.lz4_decode, _into_buffer(cramjam.lz4)),
     "zstd_decode": _bounded(codec.zstd_decode, _into_buffer(cramjam.zstd)),
     # Snappy cannot pack more than about 21 to 1, so it is enough to count it.
     "snappy_decode": _bounded(codec.snappy_decode, lambda packed, most: codec.snappy_decode(packed)),
 }
-for _batch in (DefaultRecordBatch, LegacyRecordBatch):  # compiled, or else in Python
-    vars(importlib.import_module(_batch.__module__)).update(_DECODERS)

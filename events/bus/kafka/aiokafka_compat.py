@@ -1,0 +1,50 @@
+"""Every use of aiokafka's private parts, each with a test. Check them before allowing a newer aiokafka."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer, errors
+from aiokafka.consumer.group_coordinator import GroupCoordinator
+from aiokafka.producer import sender
+from aiokafka.record.default_records import DefaultRecordBatch
+from aiokafka.record.legacy_records import LegacyRecordBatch
+
+
+def patch_aiokafka(decoders: Mapping[str, Callable[[Any], bytes]]) -> None:
+    """Replace its decompressors by name, and shorten one pause. This holds for the whole process."""
+    for batch in (DefaultRecordBatch, LegacyRecordBatch):  # their modules are compiled, or else in Python
+        vars(importlib.import_module(batch.__module__)).update(decoders)
+    # A transaction that begins while the last one's markers are being written is retried, by default after 20 ms.
+    sender.BACKOFF_OVERRIDE = 0.001
+
+
+def client_of(consumer: AIOKafkaConsumer) -> AIOKafkaClient:
+    """The consumer's connections, and its metadata of the cluster."""
+    return consumer._client
+
+
+def group_of(consumer: AIOKafkaConsumer) -> GroupCoordinator:
+    """The consumer's membership of its group. An error halts the group until `check_errors` has raised it."""
+    return consumer._coordinator
+
+
+def cancel_fetching(consumer: AIOKafkaConsumer) -> None:
+    if consumer._fetcher:
+        consumer._fetcher.error_future.cancel()
+
+
+class _LenientSet(set[Any]):
+    """aiokafka removes a batch twice if it fails while it waits to be sent again, and logs a traceback for each."""
+
+    def remove(self, element: Any) -> None:
+        self.discard(element)
+
+
+def fail_unsent(producer: AIOKafkaProducer) -> None:
+    """Stop sending, and fail every record that has not been acknowledged."""
+    if sending := producer._sender.sender_task:
+        sending.cancel()
+    batches = producer._message_accumulator
+    batches._pending_batches = _LenientSet(batches._pending_batches)
+    batches.fail_all(errors.ProducerClosed())
