@@ -2,9 +2,11 @@
 
 import asyncio
 import gc
+import os
 import secrets
 import signal
 import socket
+import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
 
@@ -19,6 +21,7 @@ from paceline.events.specs import SettingsChange
 from paceline.local.buses import open_bus
 from paceline.local.folder import DataFolder, Home
 from paceline.local.tls import is_loopback, trusting
+from paceline.processors.leader.watchdog import CoreHungError
 from paceline.server.config import ServerConfig
 from paceline.server.logs import configure_logging
 from paceline.server.roles import Role, Roles, listen, url_of
@@ -43,7 +46,11 @@ def serve(config: ServerConfig) -> None:
             listener = held.enter_context(listen(config.host, config.port))
             folder.admin_token(config.token)
             folder.publish_url(url_of(listener, config), config.tls.own_certificate())
-        asyncio.run(_until_signal(config, folder, listener))
+        try:
+            asyncio.run(_until_signal(config, folder, listener))
+        except CoreHungError:
+            log.warning("restarting this process, to end the round that hung")
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
     log.info("stopped")
 
 

@@ -1,10 +1,11 @@
 """One epoch of a leader: a marker, then round after round."""
 
+import asyncio
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Protocol
 
 import structlog
 from msgspec import Struct, field
@@ -25,7 +26,7 @@ from paceline.processors.leader.outbox import Outbox
 from paceline.processors.leader.quarantine import Quarantine
 from paceline.processors.leader.replica import Replica
 from paceline.processors.leader.tasks import race
-from paceline.processors.leader.watchdog import PATIENCE, in_thread, patiently
+from paceline.processors.leader.watchdog import ROUND_TIMEOUT, Compute, CoreHungError, within
 from paceline.projections.state import State
 from paceline.projections.state.recall import Recall
 
@@ -47,16 +48,16 @@ class Decider(Protocol):
 class Host(Struct, frozen=True, kw_only=True):
     """A scheduler's name and all that it touches. `clock` gives microseconds since 1970, and `uptime` since `boot`.
 
-    `compute` runs the core off the event loop. On it, a round longer than the group's session would unseat
-    each leader in turn, and never be committed. A round that outlasts `patience` seconds counts as a crash.
+    `compute` runs the core off the event loop, where a round longer than the group's session would unseat
+    each leader in turn, and never be committed. A round that outlasts `round_timeout` seconds ends the process.
     """
 
     name: str
     bus: Bus
     clock: Callable[[], int]
     new_core: Callable[[State], Decider]
-    compute: Callable[[Callable[[], Any]], Awaitable[Any]] = in_thread
-    patience: int = PATIENCE
+    compute: Compute = asyncio.to_thread
+    round_timeout: int = ROUND_TIMEOUT
     metrics: MetricsHooks = MetricsHooks()
     uptime: Callable[[], int] = uptime
     boot: str = field(default_factory=boot_id)
@@ -83,7 +84,7 @@ class Epoch:
     async def lead(self, writer: JournalWriter) -> int:
         """Returns after a round has crashed or to follow the clock, with the offset up to which all is committed."""
         host, bus, start = self._host, self._host.bus, self._chain.tip
-        self._core = await patiently(host.compute(lambda: host.new_core(self._replica.state)), host.patience)
+        self._core = await within(host.round_timeout, host.compute(lambda: host.new_core(self._replica.state)))
         topics = InputTopics(bus, start)
         seen = await topics.identify()
         times = self._clock.begin_epoch(self._tip, self._replica.state.cell.incidents)
@@ -136,16 +137,17 @@ class Epoch:
             return decisions, self._chain.seal(now, inputs, decisions)
 
         began = time.perf_counter()
+        self._quarantine.begin_round(seq, inputs)
         try:
-            decided: tuple[list[Decision], list[bytes]] = await patiently(
-                self._host.compute(decide_and_seal), self._host.patience
-            )
+            decisions, entries = await within(self._host.round_timeout, self._host.compute(decide_and_seal))
+        except CoreHungError:
+            raise
         except Exception as error:
             log.exception("a round crashed", seq=seq, inputs=len(inputs))
             self._host.metrics.crashed()
-            self._quarantine.blame(seq, inputs, error)
+            self._quarantine.blame(error)
             raise _RoundCrashedError from error
-        decisions, entries = decided
+        self._quarantine.end_round()
         self._host.metrics.decided(self._replica.state, len(inputs), decisions, time.perf_counter() - began)
         self._replica.note_decided(seq, decisions, self._chain.tip)
-        return entries
+        return list(entries)

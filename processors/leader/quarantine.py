@@ -1,56 +1,128 @@
-"""Finding the input that crashes the core, so that it can be refused and the rest served."""
+"""Finding the input that crashes or hangs the core, so that it can be refused and the rest served."""
 
+import faulthandler
+import os
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
+import msgspec
+import structlog
+from msgspec import Struct
 from msgspec.structs import replace
 
 from paceline.events import limits
 from paceline.events.errors import PacelineError
-from paceline.events.incidents import InputsMissed
+from paceline.events.files import replacing
 from paceline.events.inputs import BadRequest, EpochStarted, Input, Request, ScheduleDue, Skipped, SubmitJob, Wake
 from paceline.events.journal import consumed_key
+from paceline.processors.leader.watchdog import STACKS
+
+Place = tuple[str, int]
+
+log = structlog.get_logger()
 
 
 class CoreFailedError(PacelineError):
     """The core crashes with no input to blame, so no round can be decided."""
 
 
-def _place(each: Input) -> tuple[str, int]:
+class _Round(Struct, frozen=True):
+    seq: int = 0
+    places: list[Place] = []
+    first: str = EpochStarted.__name__  # the type of its first input
+    checksum: int = 0  # of that input, if it is alone
+
+
+class _Findings(Struct):
+    suspects: set[Place] = set()
+    guilty: dict[Place, tuple[int, str]] = {}  # a checksum and a cause; a new topic or journal uses offsets again
+    last_wake_crash: int = -1
+
+
+def _place(each: Input) -> Place:
     if isinstance(each.event, ScheduleDue):
         return f"schedule of job {each.event.job}", each.event.tick
     return consumed_key(each.topic, each.partition), each.offset
 
 
+def _checksum(each: Input) -> int:
+    return zlib.crc32(ascii(each.event).encode())
+
+
 class Quarantine:
-    """The inputs of a round that crashed are tried again one to a round. One that crashes alone is guilty."""
+    """The inputs of a round that crashed or hung are tried again one to a round. One that fails alone is guilty.
 
-    def __init__(self) -> None:
-        self._suspects: set[tuple[str, int]] = set()
-        self._guilty: dict[tuple[str, int], str] = {}
-        self._last_wake_crash = -1
+    A hang ends the process, so the findings are kept in a file, and so is each round's list of inputs while it runs.
+    """
 
-    def blame(self, seq: int, inputs: Sequence[Input], error: Exception) -> None:
-        """Note that the round `seq` crashed. Raises `CoreFailedError` if there is nothing left to try."""
+    def __init__(self, folder: Path) -> None:
+        self._file, self._stacks = folder / "quarantine", folder / STACKS
+        self._found, self._round = _Findings(), _Round()
+        folder.mkdir(parents=True, exist_ok=True)
+        self._round_file = os.open(folder / "round", os.O_RDWR | os.O_CREAT, 0o600)
+        with suppress(OSError, ValueError):
+            self._found = msgspec.msgpack.decode(self._file.read_bytes(), type=_Findings)
+        with suppress(OSError, ValueError):
+            self._round = msgspec.json.decode((folder / "round").read_bytes().partition(b"\n")[0], type=_Round)
+
+    def close(self) -> None:
+        os.close(self._round_file)
+
+    def begin_round(self, seq: int, inputs: Sequence[Input]) -> None:
+        checksum = _checksum(inputs[0]) if len(inputs) == 1 else 0
+        self._note(_Round(seq, list(map(_place, inputs)), type(inputs[0].event).__name__, checksum))
+
+    def end_round(self) -> None:
+        self._note(_Round())
+
+    def _note(self, running: _Round) -> None:
+        self._round = running
+        with suppress(OSError):  # a full disk must not stop the leader
+            os.pwrite(self._round_file, msgspec.json.encode(running) + b"\n", 0)
+
+    def record_hang(self) -> None:
+        with suppress(OSError), self._stacks.open("ab") as stacks:
+            faulthandler.dump_traceback(stacks)
+
+    def blame_last_hang(self, timeout: int) -> bool:
+        """Call it at a start. Says whether the last process ended in a hang; one that was killed blames no input."""
+        if stacks := self._stacks.exists() and self._stacks.read_text(errors="replace"):
+            os.truncate(self._stacks, 0)
+            log.error("the last process ended because a round hung", seq=self._round.seq, stacks=stacks)
+            self.blame(TimeoutError(f"the core did not finish in {timeout} s"))
+        self.end_round()
+        return bool(stacks)
+
+    def blame(self, error: Exception) -> None:
+        """Note that the running round failed. Raises `CoreFailedError` if there is nothing left to try."""
         cause = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
-        first = inputs[0]
-        if len(inputs) > 1 and not isinstance(first.event, EpochStarted):
-            self._suspects = set(map(_place, inputs))
-        elif _place(first)[0] and _place(first) not in self._guilty:
-            self._guilty[_place(first)] = cause
-        elif isinstance(first.event, Wake) and seq > self._last_wake_crash + 1:
-            self._last_wake_crash = seq  # a new epoch's core may fare better, but not if it crashes next in turn
+        failed, found = self._round, self._found
+        self.end_round()
+        if failed.first != EpochStarted.__name__ and len(failed.places) > 1:
+            found.suspects = set(failed.places)
+        elif failed.places and failed.places[0][0] and failed.places[0] not in found.guilty:
+            found.guilty[failed.places[0]] = failed.checksum, cause
+        elif failed.first == Wake.__name__ and failed.seq != found.last_wake_crash + 1:
+            found.last_wake_crash = failed.seq  # a new epoch's core may do better, unless its first round fails too
         else:
             raise CoreFailedError(f"The scheduler crashes whatever it is given, which is a bug: {cause}") from error
+        with suppress(OSError), replacing(self._file, 0o600) as stream:
+            stream.write(msgspec.msgpack.encode(found))
 
     def wants_alone(self, each: Input) -> bool:
-        return _place(each) in self._suspects or _place(each) in self._guilty
+        found = self._found
+        return bool(found.suspects or found.guilty) and (_place(each) in found.suspects or _place(each) in found.guilty)
 
     def screen(self, each: Input) -> Input:
         """The input itself, or what is recorded in place of a guilty one."""
-        if isinstance(each.event, InputsMissed):  # other records may now have the offsets of the guilty ones
-            topic = consumed_key(each.event.topic, each.event.partition)
-            self._guilty = {place: cause for place, cause in self._guilty.items() if place[0] != topic}
-        if (cause := self._guilty.get(_place(each))) is None:
+        guilty = self._found.guilty
+        if not guilty or _place(each) not in guilty:
+            return each
+        checksum, cause = guilty[_place(each)]
+        if checksum != _checksum(each):
+            del guilty[_place(each)]
             return each
         event = each.event
         reason = f"This {type(event).__name__} crashed the scheduler, and was set aside. {cause}"[: limits.MAX_REASON]

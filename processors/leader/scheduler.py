@@ -17,6 +17,7 @@ from paceline.processors.leader.metrics_hooks import MetricsHooks
 from paceline.processors.leader.quarantine import Quarantine
 from paceline.processors.leader.replica import Replica
 from paceline.processors.leader.tasks import race
+from paceline.processors.leader.watchdog import ROUND_TIMEOUT, CoreHungError, watched_thread
 from paceline.projections.store.snapshots import StoreDamagedError
 
 log = structlog.get_logger()
@@ -37,8 +38,17 @@ async def run_scheduler(
     # Before standing, so that a takeover never waits for the compiler.
     log.info("loading the placement kernels; the first start compiles them", scheduler=name)
     await asyncio.to_thread(warm_up)
-    host = Host(name=name, bus=bus, clock=wall_clock, new_core=Core, metrics=metrics or MetricsHooks())
-    await Scheduler(host, folder, key).run()
+    with watched_thread(folder, ROUND_TIMEOUT) as compute:
+        host = Host(
+            name=name,
+            bus=bus,
+            clock=wall_clock,
+            new_core=Core,
+            compute=compute,
+            metrics=metrics or MetricsHooks(),
+            round_timeout=ROUND_TIMEOUT,
+        )
+        await Scheduler(host, folder, key).run()
 
 
 class Scheduler:
@@ -48,10 +58,20 @@ class Scheduler:
         self._host = host
         self._key = key
         self._folder = folder
-        self._quarantine = Quarantine()
+        self._quarantine: Quarantine
         self._clock = JournalClock(host.clock, host.uptime, host.boot)
 
     async def run(self) -> None:
+        with closing(Quarantine(self._folder)) as self._quarantine:
+            if self._quarantine.blame_last_hang(self._host.round_timeout):
+                self._host.metrics.crashed()
+            try:
+                await self._stand_for_ever()
+            except CoreHungError:
+                self._quarantine.record_hang()
+                raise
+
+    async def _stand_for_ever(self) -> None:
         while True:
             try:
                 await self._stand()

@@ -15,6 +15,7 @@ from paceline.processors.core.engine import Core
 from paceline.processors.dispatch.dispatcher import run_dispatcher
 from paceline.processors.leader.epoch import Host
 from paceline.processors.leader.scheduler import Scheduler, wall_clock
+from paceline.processors.leader.watchdog import CoreHungError
 from paceline.processors.liveness.processor import run_liveness
 from paceline.processors.projector import Projector
 from paceline.projections.store.projection import open_projection
@@ -82,7 +83,9 @@ class Cell:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
             is_excused = isinstance(error, BusUnavailableError) and not process.is_up
-            if "Another agent is sending" in str(error) and not machine.stores["saved"].saved.node:
+            if isinstance(error, CoreHungError):
+                self.counts["restarts after a hang"] += 1
+            elif "Another agent is sending" in str(error) and not machine.stores["saved"].saved.node:
                 self.counts["agents that took themselves for a duplicate node"] += 1
             elif process.alive and not is_excused:
                 self.problems.append(("crash", f"{machine.name} ended with {error!r}", error))
@@ -95,7 +98,7 @@ class Cell:
         bus.process.is_up = True
         name = bus.process.machine.name
         clocks = {"clock": wall_clock, "uptime": lambda: time.monotonic_ns() // 1000, "boot": name}
-        host = Host(name=name, bus=bus, new_core=self._new_core, compute=self._compute, patience=3, **clocks)
+        host = Host(name=name, bus=bus, new_core=self._new_core, compute=self._compute, round_timeout=3, **clocks)
         await Scheduler(host, folder, SigningKey(self._folder / "signing.key") if self._signs else None).run()
 
     def _new_core(self, state):

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import shutil
 import tempfile
 import traceback
 from collections import Counter
@@ -48,7 +49,7 @@ class Result:
 
 @cache
 def _prepare():
-    """Returns the folder that stays empty but for the few files whose presence the roles look for."""
+    """Returns the folder that holds only the quarantine's files, and those whose presence the roles look for."""
     warm_up()
     return tempfile.TemporaryDirectory(prefix="paceline-faults-")
 
@@ -56,6 +57,8 @@ def _prepare():
 def simulate(seed, trace=None, new_faults=Faults):
     """`trace` is given a line for each fault, round and log line."""
     folder, loop, copies, result = Path(_prepare().name), VirtualLoop(_MOST_CALLS), Copies(), Result(seed)
+    for left in folder.glob("scheduler-*"):  # the last run's quarantine
+        shutil.rmtree(left)
 
     def tell(text):
         if trace:

@@ -123,7 +123,7 @@ def time_stands_still_while_the_clock_is_behind(wrap):
 
 @breaks("all work finishes")
 def a_hung_core_is_waited_for(wrap):
-    wrap(epoch, "patiently")(lambda real, work, seconds: work)
+    wrap(epoch, "within")(lambda real, seconds, work: work)
 
 
 @breaks("replay", "crash")

@@ -15,7 +15,7 @@ SEEDS, AT_A_TIME = 200, 50
 # Faults that never strike, or work that is never contended for, would prove nothing.
 EXPECTED = {
     *("crash", "stop", "pause", "cut-off", "power cut", "lost disk", "supervisor crash", "outage"),
-    *("false expulsion", "lost nodes"),
+    *("false expulsion", "lost nodes", "restarts after a hang"),
     *("clock jump forward", "clock jump back", "unknown commit", "refused", "unanswered", "late", "torn", "doubled"),
     *("delay", "batch jobs", "gang jobs", "service jobs", "training jobs", "preempted runs", "lost runs", "reads"),
 }

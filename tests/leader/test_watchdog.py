@@ -1,66 +1,86 @@
-"""A core that hangs."""
+"""A core that hangs. As a script, this file is the `paceline` command with such a core."""
 
 import asyncio
-import threading
+import re
+import time
+from contextlib import closing
 
 import pytest
 
-from paceline.events.inputs import SubmitJob
-from paceline.processors.core.engine import Core, warm_up
-from paceline.processors.leader.epoch import Host
-from paceline.processors.leader.scheduler import Scheduler, wall_clock
-from paceline.processors.leader.watchdog import in_thread, patiently
-from tests.support.schedulers import answered, submission
-from tests.support.waiting import eventually
+from paceline.events.inputs import BadRequest, CancelJob, Input, SubmitJob
+from paceline.processors.core import engine
+from paceline.processors.leader import scheduler
+from paceline.processors.leader.quarantine import CoreFailedError, Quarantine
+from paceline.processors.leader.watchdog import watched_thread, within
+
+TIMEOUT = 3
 
 
-def spin(began, stopped):
-    try:
-        began.set()
-        while not stopped.is_set():
+class HangingCore(engine.Core):
+    def decide(self, seq, now, inputs, recall):
+        names = [each.event.spec.name for each in inputs if isinstance(each.event, SubmitJob)]
+        while "loops" in names:
             pass
-    finally:
-        stopped.set()
+        if "holds-the-gil" in names:
+            re.fullmatch("(a|aa)+b", "a" * 200)
+        return super().decide(seq, now, inputs, recall)
 
 
-async def test_a_request_that_hangs_the_core_is_refused_and_the_next_is_served(embedded_bus, tmp_path):
-    bus, stopped = embedded_bus, threading.Event()
-
-    class HangingCore(Core):
-        def decide(self, seq, now, inputs, recall):
-            if any(isinstance(each.event, SubmitJob) and each.event.spec.name == "bad" for each in inputs):
-                spin(threading.Event(), stopped)
-            return super().decide(seq, now, inputs, recall)
-
-    await asyncio.to_thread(warm_up)
-    host = Host(name="s1", bus=bus, clock=wall_clock, new_core=HangingCore, patience=4)
-    running = asyncio.create_task(Scheduler(host, tmp_path).run())
-    try:
-        await bus.publish(submission(bus, "bad"))
-        await answered(bus, 1)
-        await eventually(stopped.is_set)
-        await bus.publish(submission(bus, "good"))
-        refusal, welcome = await answered(bus, 2)
-    finally:
-        stopped.set()
-        running.cancel()
-        await asyncio.wait([running])
-    assert (refusal.code, welcome.state) == ("quarantined", "pending")
-    assert "did not finish in 4 s" in refusal.reason
+def request(offset, job="etl"):
+    return Input(CancelJob(job=job), topic="requests", offset=offset)
 
 
-async def test_cancelled_work_stops_and_its_thread_serves_the_next():
-    began, stopped = threading.Event(), threading.Event()
-    spinning = asyncio.create_task(in_thread(lambda: spin(began, stopped)))
-    try:
-        await eventually(began.is_set)
-        spinning.cancel()
-        await eventually(stopped.is_set)
-    finally:
-        stopped.set()
-    assert await asyncio.gather(*(in_thread(lambda n=n: n) for n in range(50))) == list(range(50))
+def restarted(folder, inputs, hung=True):
+    """The quarantine of the process after one that ended in a round of these inputs."""
+    with closing(Quarantine(folder)) as before:
+        before.begin_round(7, inputs)
+        if hung:
+            before.record_hang()
+    with closing(Quarantine(folder)) as after:
+        assert after.blame_last_hang(TIMEOUT) == hung
+    return after
 
 
-async def test_the_error_of_work_that_ends_in_time_is_its_own():
-    with pytest.raises(ZeroDivisionError):
-        await patiently(in_thread(lambda: 1 / 0), 60)
+def test_the_inputs_of_a_hung_round_are_tried_alone_and_one_that_hangs_again_is_refused(tmp_path):
+    good, bad = request(0), request(1)
+    quarantine = restarted(tmp_path, [good, bad])
+    assert [quarantine.wants_alone(each) for each in (good, bad, request(2))] == [True, True, False]
+    assert quarantine.screen(bad) == bad
+    restarted(tmp_path, [bad])
+    quarantine = restarted(tmp_path, [good], hung=False)
+    assert quarantine.screen(good) == good
+    assert isinstance(quarantine.screen(bad).event, BadRequest)
+
+
+def test_another_request_at_a_guilty_offset_is_served(tmp_path):
+    assert restarted(tmp_path, [request(0)]).screen(request(0, "web")) == request(0, "web")
+
+
+def test_a_hang_outside_any_round_stops_the_scheduler(tmp_path):
+    with closing(Quarantine(tmp_path)) as quarantine:
+        quarantine.record_hang()
+        with pytest.raises(CoreFailedError, match=f"did not finish in {TIMEOUT} s"):
+            quarantine.blame_last_hang(TIMEOUT)
+
+
+async def test_time_in_which_the_process_does_not_run_is_no_hang(tmp_path):
+    with watched_thread(tmp_path, 0.2) as compute:
+        work = asyncio.create_task(within(2, compute(lambda: time.sleep(2.3) or "done")))
+        await asyncio.sleep(0)
+        time.sleep(2.1)  # noqa: ASYNC251
+        assert await work == "done"
+
+
+async def test_the_error_of_work_that_ends_in_time_is_its_own(tmp_path):
+    with watched_thread(tmp_path, 60) as compute, pytest.raises(ZeroDivisionError):
+        await within(60, compute(lambda: 1 / 0))
+
+
+# SERVER
+
+if __name__ == "__main__":
+    from paceline.cli import main
+
+    engine.warm_up()
+    engine.Core, engine.warm_up, scheduler.ROUND_TIMEOUT = HangingCore, lambda: None, TIMEOUT
+    main()
