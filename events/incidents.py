@@ -1,4 +1,4 @@
-"""What befalls the cell itself, rather than a job or a node. The leader notices it, and the journal records it."""
+"""Events of the cell itself, and not of a job or a node. The leader notices them, and the journal records them."""
 
 from msgspec import Struct
 

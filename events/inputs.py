@@ -1,4 +1,4 @@
-"""Everything that can sway a decision. The journal records each input beside the decisions of its round."""
+"""Everything that can affect a decision. The journal records each input beside the decisions of its round."""
 
 from typing import Literal
 

@@ -35,7 +35,7 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def outcome_of(answer: Answered, seq: int) -> Outcome:
-    """A repeat reads exactly as the first answer did. A rejection has no uid, lest it read as the end of a live job."""
+    """A repeat reads exactly as the first answer did. A rejection has no uid, or it would read as a live job's end."""
     return Outcome(
         seq=seq if answer.first_seq is None else answer.first_seq,
         request=answer.request or None,

@@ -1,4 +1,4 @@
-"""Who asks, and in what role."""
+"""The sender of a request, and its role."""
 
 from typing import Literal, NamedTuple
 

@@ -1,4 +1,4 @@
-"""What those who may not read a manifest are told in place of a reason that could quote it.
+"""Public sentences that replace a reason which could quote a manifest, for readers who may not see it.
 
 The journal keeps each reason whole. These sentences depend on its code alone, so they cover old entries too.
 """
@@ -38,7 +38,7 @@ _OF_REJECTIONS = {
 
 
 def public_text(code: str | None, text: str) -> str:
-    """Of the reason why a job or a run waits, stops or has ended."""
+    """The public form of the reason why a job or a run waits, stops or has ended."""
     return _OF_RUNS.get(code or "", text)
 
 

@@ -133,7 +133,7 @@ def parse_request(raw: bytes, key: bytes | None = None) -> RequestEvent:
 
 
 def _summary(error: FieldError) -> str:
-    """The path as far as it is made of Paceline's own keys. Those that a user chose are part of the manifest."""
+    """The error with only Paceline's own keys in its path, since keys that a user chose are private too."""
     shown: list[str | int] = []
     for key in error.path:
         if isinstance(key, str) and (key not in _OWN_KEYS or shown[-1:] == ["env"]):

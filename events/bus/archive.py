@@ -1,4 +1,4 @@
-"""A journal in one file, which reads as a bus that has nothing else. docs/audit.md gives the format."""
+"""A journal in one file, read as a bus whose other topics are empty. docs/audit.md gives the format."""
 
 import os
 import struct

@@ -108,7 +108,7 @@ class Reader(_Closeable):
         return all(positions[partition] >= end for partition, end in ends.items())
 
     async def read_to_end(self, limit: int = 1000) -> AsyncGenerator[list[Record]]:
-        """At least all that was acknowledged before this call. Raises `BusUnavailableError` in an outage."""
+        """Every record that was acknowledged before this call. Raises `BusUnavailableError` in an outage."""
         ends = await self.ends()
         idle_reads = 0
         while not await self.reached(ends):
@@ -148,7 +148,7 @@ class JournalWriter(_Closeable):
 
 
 class Candidate(_Closeable):
-    """One scheduler's bid to lead. Closing it withdraws, so that another is elected at once.
+    """A scheduler in the election. Closing it leaves the election, so that another is elected at once.
 
     At most one candidate of a cell is elected, but one that was paused can be out of date.
     """
@@ -193,7 +193,7 @@ class Bus(_Closeable):
         """Whether any scheduler stands. On Kafka one that was killed counts until its session ends."""
 
     async def acting_leader(self) -> str | None:
-        """The scheduler that has written to the journal, and shows after this call that it still holds it."""
+        """The scheduler that has written to the journal, and proves during this call that it still leads."""
         return None
 
     async def beginnings(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
@@ -201,7 +201,7 @@ class Bus(_Closeable):
         return dict.fromkeys(partitions, 0)
 
     async def topic_ids(self, partitions: Sequence[Partition]) -> dict[Partition, str]:
-        """For those that exist, what tells each one's topic from an earlier one of its name. Only Kafka has ids."""
+        """The topic id of each partition that exists. A topic that is made again gets a new id. Only Kafka has ids."""
         return dict.fromkeys(partitions, "")
 
     async def publishers(self) -> list[Partition]:

@@ -54,7 +54,7 @@ class RoundAssembler:
                 yield whole
 
     def _unseal(self, offset: int, value: bytes) -> Entry:
-        """Nothing in an entry is believed before its hash is, so it is named by its place."""
+        """An entry's own `seq` cannot be trusted until its hash is checked, so errors give the expected one."""
         seq = self.tip.seq + 1
         if hashlib.sha256(value[:-HASH_SIZE]).digest() != value[-HASH_SIZE:]:
             raise JournalError(seq, f"(offset {offset}) is damaged: its bytes do not match its hash.")

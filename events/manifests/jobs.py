@@ -1,4 +1,4 @@
-"""Job manifests. Most keys of `JOB_KEYS` fill the JobSpec field of the same name; `_job` sees to the rest."""
+"""Job manifests. Most keys of `JOB_KEYS` fill the JobSpec field of the same name; `_job` converts the rest."""
 
 from fractions import Fraction
 from typing import Any, get_args

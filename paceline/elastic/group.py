@@ -12,7 +12,7 @@ import torch.distributed as dist
 from paceline.elastic.monitor import GroupMonitor
 from paceline.elastic.rendezvous import Agreement
 
-JOIN_TIMEOUT = timedelta(seconds=20)  # all have just said that they are ready, so only a death makes it pass
+JOIN_TIMEOUT = timedelta(seconds=20)  # all workers are ready by then, so it expires only if one dies
 _COLLECTIVE_TIMEOUT = timedelta(minutes=30)
 _STALL = timedelta(seconds=0.5)
 
@@ -66,7 +66,7 @@ class Group:
 
     def _finish(self, work: Any, tensor: torch.Tensor) -> None:
         try:
-            # To NCCL a wait that times out is fatal, so only those on the cpu are looked into.
+            # To NCCL a wait that times out is fatal, so only collectives on the cpu are polled.
             while tensor.is_cpu and not _completes(work):
                 if self.monitor.group_is_broken() and not work.is_completed():
                     threading.Thread(target=_hold, args=(dist.group.WORLD, work), daemon=True).start()

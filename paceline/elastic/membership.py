@@ -1,4 +1,4 @@
-"""The scheduler's word on who belongs to the job, read from the file that the agent keeps up to date."""
+"""The job's members, as the scheduler has decided them, read from the file that the agent keeps up to date."""
 
 import json
 import os
@@ -52,7 +52,7 @@ class MembershipFile:
             raise PacelineError(f"Cannot read the membership file {self._path}: {error!r}.") from error
 
     def read(self) -> Membership:
-        """The agent removes the file once the scheduler has given this run up, which is as good as a stop."""
+        """The agent removes the file once the scheduler has marked this run lost, which counts as a stop."""
         if self._path:
             try:
                 self._latest = _parse(Path(self._path))

@@ -2,7 +2,7 @@
 
 The oldest of them proposes a lineup, the others show that they accept it, and then it starts.
 A member whose port is closed is still loading, or dead, and the group forms without it. One that
-does not answer may be training behind a broken link, so all wait until the scheduler gives it up.
+does not answer may be training behind a broken link, so all wait until the scheduler marks it lost.
 """
 
 import dataclasses

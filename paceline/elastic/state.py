@@ -1,4 +1,4 @@
-"""What training has achieved so far: it passes from worker to worker, and through checkpoints."""
+"""The model and its training state, which pass from worker to worker, and through checkpoints."""
 
 import io
 import os

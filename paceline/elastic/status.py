@@ -1,4 +1,4 @@
-"""How workers see each other. Each answers on its own port with what it is doing, from when it is ready to train."""
+"""Each worker serves its status on its own port, from when it is ready to train, and reads the others' there."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""One step of training, and the exchange that makes it count."""
+"""One step of training, and the averaging of its gradients."""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The training loop's frame: it forms groups, hands out steps, and leaves when it is told to."""
+"""The worker around a training loop: it forms groups, hands out steps, and leaves when it is told to."""
 
 import contextlib
 import io
@@ -148,7 +148,7 @@ class Worker:
         raise SystemExit(_STOPPED)
 
     def _complete(self, group: Group) -> None:
-        """No worker ends before the last checkpoint is written, since that is what tells a latecomer to go home."""
+        """No worker ends before the last checkpoint is written, since that tells a late worker to exit."""
         if group.rank == 0:
             self._checkpoints.save(self._state)
         try:

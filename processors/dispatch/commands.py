@@ -25,7 +25,7 @@ Order = StartRuns | StopRuns | ForgetRuns | Membership | NoteReady | EraseVolume
 
 
 class RoundCommands:
-    """Shown each decision just before it is folded, while the runs that it ends are still known."""
+    """Call `see` with each decision just before it is folded, while the state still has the runs that it ends."""
 
     def __init__(
         self,
@@ -94,7 +94,7 @@ class RoundCommands:
         return self._state.cell.settings.heartbeat_interval
 
     def _stop(self, job: Job, numbers: list[int]) -> None:
-        """Only a run that clients may have been sent to is given time for them to notice that it is going."""
+        """Only a ready run gets the `stop_delay`, since only a ready run can have clients."""
         by_delay: defaultdict[int, list[Run]] = defaultdict(list)
         for run in map(job.runs.__getitem__, numbers):
             by_delay[job.specs[run.version].stop_delay if run.ready else 0].append(run)
@@ -104,7 +104,7 @@ class RoundCommands:
                 self._orders[partition].append(stop)
 
     def _repeat_stops(self, node: str) -> None:
-        """A node that was away for long may never have read them."""
+        """A node that was down for long may have missed its stop commands."""
         for _, run in sorted(self._state.runs_on.get(node, {}).items()):
             if run.stop and run.cut_off:
                 self._stop(self._state.jobs[run.job], [run.id])

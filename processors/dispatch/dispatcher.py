@@ -91,7 +91,7 @@ class Dispatcher:
         return self._store.state.cell.settings.heartbeat_interval
 
     async def check_for_drift(self) -> None:
-        """Now and then, listen for as long as every node takes to speak, and question those that disagree."""
+        """Periodically read one interval of heartbeats, and ask for an inventory where they differ from the journal."""
         while True:
             rested = 0.0
             while rested < BEATS_BETWEEN_DRIFT_CHECKS * self._interval / SECOND:  # the setting may change meanwhile

@@ -7,7 +7,7 @@ from paceline.projections.state import State
 
 
 class DriftDetector:
-    """A needless inventory is harmless, so this may forget everything in a restart."""
+    """It saves nothing across restarts, since that costs at most some needless inventories."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -42,7 +42,7 @@ class DriftDetector:
         return known[1]
 
     def end_sample(self) -> list[str]:
-        """The nodes to ask."""
+        """The nodes to ask for an inventory."""
         suspects, self._suspects = self._suspects, set()
         self._behind, self._behind_now = self._behind_now, {}
         return sorted(suspects)

@@ -1,4 +1,4 @@
-"""The volumes that each node was told to erase. One that was away may never have read that, so it is told again."""
+"""The volumes that each node was told to erase. A node that was down may have missed that, so it is repeated."""
 
 import msgspec
 

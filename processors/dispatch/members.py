@@ -1,4 +1,4 @@
-"""Who the members of a training job are. Like all commands, that follows from the journal alone."""
+"""The members of each training job. Like all commands, they are computed from the journal alone."""
 
 from operator import attrgetter
 
@@ -10,7 +10,7 @@ from paceline.projections.store.snapshots import Snapshots
 
 
 class Memberships:
-    """Shown each decision just before it is folded."""
+    """Call `see` with each decision just before it is folded."""
 
     def __init__(self, store: Snapshots, ports: Ports) -> None:
         self._store, self._state, self._ports = store, store.state, ports
@@ -24,7 +24,7 @@ class Memberships:
                 self._store.delete(_host_key(event.job))
 
     def take(self) -> dict[int, Membership]:
-        """Those that the round changed, of the jobs that have a run left to tell. Call it once the round is folded."""
+        """The memberships that the round changed, of jobs that still have runs. Call it once the round is folded."""
         changed, self._changed = self._changed, set()
         jobs = (self._state.jobs.get(job) for job in sorted(changed))
         return {job.id: self._membership(job) for job in jobs if job and job.runs}

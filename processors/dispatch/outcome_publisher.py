@@ -14,9 +14,9 @@ TURN_TIMEOUT = 1.0  # seconds that another dispatcher gets to publish a round's 
 
 
 class OutcomePublisher:
-    """Whoever was first to publish the newest round speaks. The rest listen, and send only what it fails to.
+    """The dispatcher that published the latest round first is the active one. The others send only what it misses.
 
-    The topic's own order settles who that is, so there is no election. It is read only if others write to it.
+    The topic's order shows which is active, so there is no election. The topic is read only if others write to it.
     """
 
     def __init__(self, bus: Bus, sent: Sent) -> None:

@@ -10,7 +10,7 @@ from paceline.projections.state.names import job_number
 
 
 class RoundOutcomes:
-    """Shown each decision just before it is folded. A job's state counts only as it is when the round is over."""
+    """Call `see` with each decision just before it is folded. Only a job's state at the round's end is published."""
 
     def __init__(self, state: State, followers: Followers) -> None:
         self._state, self._followers = state, followers

@@ -1,4 +1,4 @@
-"""How far dispatchers have come, read from the ends of the topics that they write.
+"""The last round that dispatchers have published, read from the ends of the topics that they write.
 
 A dispatcher that restarts, or is rebuilt from nothing, thus folds history without sending it all again.
 """
@@ -30,7 +30,7 @@ class Sent:
         """Says whether the record shows a later round to be whole than any before it did."""
         try:
             cell, seq, is_last = _of_outcome(record) if record.topic == self._outcomes else _of_commands(record)
-        except (DecodeError, ValueError):  # not ours, so it proves nothing
+        except (DecodeError, ValueError):  # no dispatcher wrote this record
             return False
         partition, whole = Partition(record.topic, record.partition), seq if is_last else seq - 1
         if self.covers(partition, cell, whole):

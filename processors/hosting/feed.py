@@ -1,4 +1,4 @@
-"""A processor is a plain handler of records. A feed gives it each record once and in order, whoever read it."""
+"""A processor is a plain handler of records. A feed gives it each record once and in order, from any reader."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence

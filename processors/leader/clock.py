@@ -26,7 +26,7 @@ def boot_id() -> str:
 
 
 class JournalClock:
-    """One scheduler's, through all its epochs. The journal's time jumps only in `begin_epoch`."""
+    """The clock of one scheduler, through all its epochs. The journal's time jumps only in `begin_epoch`."""
 
     def __init__(self, wall: Callable[[], int], uptime: Callable[[], int], boot: str) -> None:
         self._wall, self._uptime, self._boot = wall, uptime, boot
@@ -34,7 +34,7 @@ class JournalClock:
         self._arrivals: deque[tuple[int, int]] = deque(maxlen=_ARRIVALS_KEPT)  # an epoch, and a bound on `_booted_at`
 
     def hear(self, position: Position) -> None:
-        """A standby has just been brought this round, so the journal's time is now at least that round's."""
+        """A standby has just received this round, so the journal's time is now at least that round's."""
         self._arrivals.append((position.epoch, position.time - self._uptime()))
 
     def begin_epoch(self, tip: Position, incidents: Incidents) -> list[ClockRead | ClockFollowed]:
@@ -83,7 +83,7 @@ def is_on_probation(now: int, incidents: Incidents) -> bool:
 
 
 def _is_correction(step: int, now: int, incidents: Incidents) -> bool:
-    """A clock that was taken on trust and then steps back into the gap was wrong, so there is nothing to wait for."""
+    """Whether to follow a step. If an unchecked jump forward is undone, the journal follows at once."""
     gap = incidents.clock_followed.by if incidents.clock_followed else 0
     if is_on_probation(now, incidents) and -gap - TOLERANCE <= step < -TOLERANCE:
         return True

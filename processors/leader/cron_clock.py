@@ -1,4 +1,4 @@
-"""Telling the core when schedules come round."""
+"""Makes the inputs that tell the core that a schedule is due."""
 
 from typing import NamedTuple
 

@@ -64,7 +64,7 @@ class Host(Struct, frozen=True, kw_only=True):
 
 
 class _RoundCrashedError(Exception):
-    """The state is spoiled."""
+    """The round may have changed the state in part, so the state must be rebuilt."""
 
 
 class Epoch:

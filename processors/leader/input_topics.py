@@ -80,7 +80,7 @@ class InputTopics:
                 await asyncio.sleep(LOOK_SECONDS)
 
     async def _read_until_changed(self, listing: Callable[[], Awaitable[list[Partition]]]) -> None:
-        """Whatever is read counts only if its topic still has the same id afterwards, since no id comes back."""
+        """Records count only if their topic still has the same id after the read. Kafka never uses an id twice."""
         if not (ids := await self._ids_of(await listing())):
             return await asyncio.sleep(LOOK_SECONDS)
         await self._pass_on(self._note_ids(ids))

@@ -1,4 +1,4 @@
-"""What a scheduler tells of itself, for metrics and health."""
+"""The calls that a scheduler makes for metrics and health checks."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -10,7 +10,7 @@ Standing = Literal["out", "standby", "leader"]
 
 
 class MetricsHooks:
-    """This one ignores it all."""
+    """The default hooks do nothing."""
 
     def stands(self, standing: Standing) -> None:
         """`out` is while it starts, or recovers from a failure."""

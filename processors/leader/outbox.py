@@ -4,7 +4,7 @@ import asyncio
 
 from paceline.events.bus.base import JournalWriter
 
-# Past this the leader waits, and its inputs gather into larger rounds.
+# With this many entries queued the leader waits, and its inputs gather into larger rounds.
 MAX_WAITING_ENTRIES = 4
 
 

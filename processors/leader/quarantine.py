@@ -17,6 +17,7 @@ from paceline.events.errors import PacelineError
 from paceline.events.files import replacing
 from paceline.events.inputs import BadRequest, EpochStarted, Input, Request, ScheduleDue, Skipped, SubmitJob, Wake
 from paceline.events.journal import consumed_key
+from paceline.processors.leader.engine_version import engine_version
 from paceline.processors.leader.watchdog import STACKS
 
 Place = tuple[str, int]
@@ -36,12 +37,15 @@ class _Round(Struct, frozen=True):
 
 
 class _Findings(Struct):
+    engine: str  # another core may not have the bug
     suspects: set[Place] = set()
-    guilty: dict[Place, tuple[int, str]] = {}  # a checksum and a cause; a new topic or journal uses offsets again
+    guilty: dict[Place, tuple[int, str]] = {}  # a checksum and a cause; ids and offsets may be used again
     last_wake_crash: int = -1
 
 
 def _place(each: Input) -> Place:
+    if isinstance(each.event, Request) and each.event.id:  # a client that gets no answer sends it again
+        return f"request {each.event.id}", 0
     if isinstance(each.event, ScheduleDue):
         return f"schedule of job {each.event.job}", each.event.tick
     return consumed_key(each.topic, each.partition), each.offset
@@ -59,11 +63,12 @@ class Quarantine:
 
     def __init__(self, folder: Path) -> None:
         self._file, self._stacks = folder / "quarantine", folder / STACKS
-        self._found, self._round = _Findings(), _Round()
+        self._found, self._round = _Findings(engine_version()), _Round()
         folder.mkdir(parents=True, exist_ok=True)
         self._round_file = os.open(folder / "round", os.O_RDWR | os.O_CREAT, 0o600)
         with suppress(OSError, ValueError):
-            self._found = msgspec.msgpack.decode(self._file.read_bytes(), type=_Findings)
+            if (saved := msgspec.msgpack.decode(self._file.read_bytes(), type=_Findings)).engine == engine_version():
+                self._found = saved
         with suppress(OSError, ValueError):
             self._round = msgspec.json.decode((folder / "round").read_bytes().partition(b"\n")[0], type=_Round)
 
@@ -90,7 +95,8 @@ class Quarantine:
         """Call it at a start. Says whether the last process ended in a hang; one that was killed blames no input."""
         if stacks := self._stacks.exists() and self._stacks.read_text(errors="replace"):
             os.truncate(self._stacks, 0)
-            log.error("the last process ended because a round hung", seq=self._round.seq, stacks=stacks)
+            stack = "".join(thread for thread in stacks.split("\n\n") if "watchdog.py" in thread)
+            log.error("the last process ended because a round hung", seq=self._round.seq, stack=stack)
             self.blame(TimeoutError(f"the core did not finish in {timeout} s"))
         self.end_round()
         return bool(stacks)

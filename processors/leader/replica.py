@@ -17,7 +17,7 @@ from paceline.projections.store.recall_index import RecallIndex, recall_layout
 from paceline.projections.store.snapshots import Snapshots
 
 SAVE_INTERVAL = 5 * SECOND  # of the journal's time; a restart replays this much, and the store's `rest`
-_MOST_UNSAVED_ENTRIES = 200  # when catching up, the journal's time races by
+_MOST_UNSAVED_ENTRIES = 200  # while catching up, saves go by entries and not by the journal's time
 
 
 class Replica:
@@ -34,7 +34,7 @@ class Replica:
         return cls(await Snapshots.open(folder, bus, recall_layout()))
 
     async def follow(self, bus: Bus, hear: Callable[[Position], None]) -> None:
-        """Stay warm, until cancelled. `hear` is told of the latest round as soon as it arrives."""
+        """Apply rounds as they are committed, until cancelled. `hear` gets the latest position on arrival."""
         async with aclosing(follow(bus, self._store.position)) as journal:
             async for rounds in journal:
                 hear(rounds[-1].position)

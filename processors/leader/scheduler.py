@@ -1,4 +1,4 @@
-"""A scheduler's life: stand by, be elected, fence the last leader, lead, and after any failure stand again."""
+"""A scheduler stands by, is elected, fences the last leader and leads. After a failure it stands by again."""
 
 import asyncio
 import time

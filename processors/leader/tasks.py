@@ -1,4 +1,4 @@
-"""Running coroutines against each other."""
+"""Running several coroutines until the first finishes."""
 
 import asyncio
 from collections.abc import Coroutine

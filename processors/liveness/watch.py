@@ -1,4 +1,4 @@
-"""Who has been heard when, and where that differs from the journal. No I/O, and no clock but the one it is given."""
+"""Each node's last heartbeat, and where that differs from the journal. It does no I/O and reads no clock."""
 
 from collections.abc import Callable
 
@@ -19,7 +19,7 @@ class _Node(Struct, gc=False):
     heard_at: int
     encoded: bytes = b""
     spec: NodeSpec | None = None
-    signalled: NodeSpec | None = None  # what was last said of it; None stands for silent
+    signalled: NodeSpec | None = None  # the last signal about the node; None means silent
     signalled_at: int | None = None
 
 
@@ -28,7 +28,7 @@ class Watch:
 
     def __init__(self, state: State, owns: Callable[[str], bool]) -> None:
         self.listened = 0
-        self.arrivals: dict[str, NodeSpec] = {}  # heard, but not so in the journal
+        self.arrivals: dict[str, NodeSpec] = {}  # nodes whose heartbeats differ from the journal
         self._state, self._owns = state, owns
         self._nodes: dict[str, _Node] = {}
 
@@ -72,7 +72,7 @@ class Watch:
             node.signalled, node.signalled_at = spec, self.listened
 
     def forget_others(self) -> None:
-        """Call it when the partitions change: what was heard before a time away must not count on return."""
+        """Call it when the partitions change: an old heartbeat must not count when a partition comes back."""
         self._nodes = {name: node for name, node in self._nodes.items() if self._owns(name)}
 
     def _needs_saying(self, node: _Node, truth: NodeSpec | None, journal_agrees: bool) -> bool:

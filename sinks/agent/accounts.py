@@ -1,4 +1,4 @@
-"""Who a principal's tasks run as: an account that the operator names, or else a uid that no account has."""
+"""The user that a principal's tasks run as: an account that the operator names, or else a uid that no account has."""
 
 import contextlib
 import grp
@@ -18,7 +18,7 @@ UID_RANGES = (range(0x7000_0000, 0x7FFE_0000), range(60_578, 61_184))
 
 
 class Account(NamedTuple):
-    """With no `home`, the machine does not know it, and each run has a home of its own."""
+    """An account with no `home` is not in the machine's user database, and each of its runs gets a new home."""
 
     user: User
     name: str
@@ -44,7 +44,7 @@ def find_account(name: str, flag: str) -> Account:
 
 
 def spare_uids() -> range | None:
-    """Those that this process can switch to."""
+    """A range of unused uids that this process can switch to."""
     if os.geteuid() != 0:
         return None
     return next((uids for uids in UID_RANGES if _is_mapped(uids, "uid_map") and _is_mapped(uids, "gid_map")), None)
@@ -58,7 +58,7 @@ def _is_mapped(ids: range, file: str) -> bool:
 class Accounts:
     """A uid comes from a hash of the name, so that a principal has the same one on every node and shared file system.
 
-    A link from the uid to the name records it, and whoever finds a uid taken has the next.
+    A link from the uid to the name records the choice. A principal whose uid is taken gets the next one.
     """
 
     def __init__(self, agent_folder: Path, uids: range, named: dict[str, str]) -> None:

@@ -25,7 +25,7 @@ def is_full(folder: Path, margin: int = 1) -> bool:
 
 
 async def watch_disk(folder: Path, on_change: Callable[[bool], None]) -> None:
-    """It takes twice the least room to open again, so that a node at the edge does not flap."""
+    """The cordon is lifted only at twice the minimum free space, so that the node does not flap."""
     full = False
     while True:
         if is_full(folder, margin=2 if full else 1) != full:

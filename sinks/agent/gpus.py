@@ -74,7 +74,7 @@ def model_label(name: str) -> str:
 
 
 def _entries(environ: Mapping[str, str]) -> list[str] | None:
-    """Those of the agent's own CUDA_VISIBLE_DEVICES, up to the first that is blank or negative, as CUDA reads it."""
+    """The entries of the agent's CUDA_VISIBLE_DEVICES. As in CUDA, a blank or negative entry ends the list."""
     if "CUDA_VISIBLE_DEVICES" not in environ:
         return None
     entries = map(str.strip, environ["CUDA_VISIBLE_DEVICES"].split(","))

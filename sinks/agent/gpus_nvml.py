@@ -35,7 +35,7 @@ class Reading(Struct, frozen=True):
 
 
 def find_devices() -> list[Device]:
-    """Those that this process may use. The library stays initialised for the life of the process."""
+    """The GPUs that this process may use. The library stays initialised for the life of the process."""
     try:
         pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()
@@ -84,7 +84,7 @@ def _memory_fault(handle: Any) -> str:
 
 
 def _use(handle: Any) -> int | None:
-    """Whichever of its time and its memory is fuller, since another task needs both."""
+    """The higher of the device's utilisation and its memory use, since another task needs both."""
     rates = _optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
     memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
     if rates is None or memory is None:

@@ -19,7 +19,7 @@ log = structlog.get_logger(__name__)
 
 
 class Health:
-    """A run has no finding until its probe has passed, or failed often enough. So a new agent overturns nothing."""
+    """A run's readiness is unknown until its probe passes or fails often enough, so a new agent does not reset it."""
 
     def __init__(self, supervisor: SupervisorLink, address: str) -> None:
         self.ready: dict[str, bool] = {}  # by run folder
@@ -53,7 +53,7 @@ class Health:
         self.drop(set(self._probing))
 
     async def _readiness(self, name: str, probe: Probe, since: float) -> None:
-        """A young run is tried sooner than its period, since an update waits for it. Those tries cannot fail it."""
+        """A new run is probed more often than its period, since an update waits for it. Those probes cannot fail it."""
         await _first_try(probe, since)
         period = probe.period / SECOND
         while (pause := max((time.monotonic() - since) / 4, _QUICKEST)) < period:
@@ -83,7 +83,7 @@ class Health:
         self._supervisor.tell(stop_request(name, note.stop_grace / SECOND, delay, "unhealthy", message))
 
     async def _verdicts(self, name: str, probe: Probe) -> AsyncGenerator[str, None]:
-        """Nothing for each pass, and the problem for each failure from the threshold on."""
+        """Yields "" for each pass, and the problem for each failure from the threshold on."""
         failures = 0
         while name in self._probing:
             began = time.monotonic()

@@ -39,8 +39,10 @@ class Inbox:
         return plan
 
     async def _refuse_earlier_copy(self, saved: SavedState) -> None:
-        """Such a journal gives its new runs the numbers of runs that this node has finished."""
-        async with await self._bus.reader({self._partition: saved.offset}) as reader:  # it waits out a stale broker
+        """A journal restored from an earlier copy would give new runs the numbers of runs that this node has had."""
+        async with await self._bus.reader(
+            {self._partition: saved.offset}
+        ) as reader:  # opening it waits for a stale broker
             end = (await reader.ends())[self._partition]
         applied, tail = saved.applied, (await self._fold(Applied(), max(end - TAIL_RECORDS, 0)))[0].applied
         if tail.cell == applied.cell and tail.seq < applied.seq:
@@ -63,7 +65,7 @@ class Inbox:
                 yield plan
 
     async def _fold(self, applied: Applied, offset: int) -> tuple[Plan, set[str]]:
-        """The plan of all from `offset` to the present end, and the journals that it came from."""
+        """The plan of the records from `offset` to the end, and the cell ids in them."""
         plan = Plan(self._node, applied)
         cells: set[str] = set()
         self.offset = offset

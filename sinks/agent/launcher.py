@@ -30,7 +30,7 @@ _LEAST_CPU = CORE // 10  # the weight of a task that asks for none
 
 
 class Launcher:
-    """Making one tries out what the machine offers, which blocks."""
+    """The constructor blocks, since it tests the machine's cgroups, sandbox and container runtime."""
 
     def __init__(self, config: AgentConfig, node: NodeSpec, gpus: list[str]) -> None:
         self._config, self._options = config, config.tasks

@@ -91,7 +91,7 @@ class Agent:
         group.create_task(runs.supervisor.run())
         inbox, outbox = Inbox(self._bus, name), Outbox(self._bus, self.spec, runs)
         runs.missing_volumes.on_change = lambda numbers: outbox.amend(missing_volumes=numbers)
-        # No heartbeat before this: one could bring work, which a new folder would take for history.
+        # A heartbeat before this could bring commands, which an agent with a new folder would skip as old.
         backlog = await until_done(lambda: inbox.backlog(runs.saved, boot))
         await runs.resume(backlog, inbox.offset, name, boot)
         outbox.send_inventory()

@@ -17,7 +17,7 @@ def raise_limit() -> None:
 
 
 def task_bound(asked: int, millicores: int) -> int:
-    """What the node states: 0 unless it was asked for a bound, or has too few files for the default."""
+    """The node's `max_tasks`: 0, unless the flag sets it or the limit on open files is too low for the default."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     possible = max((hard - _SPARE) // _FOR_EACH_TASK, 1)
     if asked > possible:

@@ -45,7 +45,7 @@ class Outbox:
         self.beat_now()
 
     async def send_progress(self, report: ProgressReported) -> None:
-        """One that cannot be sent is dropped: sent late, it would misstate the job's speed."""
+        """A report that cannot be sent is dropped, since a late one would misstate the job's speed."""
         with contextlib.suppress(BusUnavailableError):
             await self._report(report)
 

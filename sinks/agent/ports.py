@@ -16,7 +16,7 @@ class Ports:
         self._of_run: dict[str, list[int]] = {}
 
     def assign(self, run: str, names: Collection[str]) -> dict[str, int]:
-        """The search starts anywhere, so that a stale client seldom finds a stranger at a port that it knew."""
+        """The search starts at a random port, so that a client with an old address seldom reaches another task."""
         if not names:
             return {}
         taken = {port for other, ports in self._of_run.items() if other != run for port in ports}

@@ -45,7 +45,7 @@ class NodeRuns:
         return self._store.saved
 
     def results(self) -> dict[int, Ended]:
-        """Those that the journal has not acknowledged."""
+        """The results that the journal has not acknowledged."""
         by_run = ((parse_folder_name(name), ended) for name, ended in self._ended.items())
         cell, held = self.saved.applied.cell, self.saved.held
         return {run: ended for (its_cell, run), ended in by_run if its_cell == cell and run in held}
@@ -120,7 +120,7 @@ class NodeRuns:
         self.changed.set()
 
     def _dismissal(self, name: str) -> Stop:
-        """For a run that goes on though the journal is done with it."""
+        """The stop request for a run that is still running, but has ended in the journal."""
         return stop_request(name, self.saved.held.get(parse_folder_name(name)[1], _DEFAULT_GRACE) / SECOND)
 
     async def _save(self, saved: SavedState) -> None:
@@ -132,7 +132,7 @@ class NodeRuns:
                 await asyncio.sleep(_SAVE_RETRY)
 
     def _on_running(self, name: str, since: float) -> None:
-        """The supervisor's note counts, since a repeated start was given other ports, and was turned down."""
+        """The ports come from the supervisor's note, since a repeated start gets other ports and is then ignored."""
         if found := read_note(self._folder, name):
             self._launcher.ports.hold(name, found[1].ports.values())
             self.health.watch(name, found[1], since)

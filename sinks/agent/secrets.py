@@ -25,7 +25,7 @@ def resolve_secrets(folder: Path | None, pool: str, wanted: Iterable[Secret]) ->
 
 
 def _read(folder: Path | None, pool: str, name: str) -> bytes:
-    """The nearest pool's wins. A name is one part of a path, so it cannot reach into another pool."""
+    """The secret of the nearest pool is used. A name has no '/', so it cannot reach into another pool."""
     if "/" in _inside(name, "a secret's name"):
         raise PacelineError(f"a secret's name is {name!r}, but may not hold a '/'")
     own = PurePosixPath(_inside(pool.strip("/"), "its pool") if pool != "/" else ".")

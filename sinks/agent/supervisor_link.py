@@ -40,7 +40,9 @@ class SupervisorLink:
         self._folder = folder
         self._on_running, self._on_ended = on_running, on_ended
         self._checks: dict[int, asyncio.Future[str]] = {}
-        self._numbers = itertools.count(time.monotonic_ns())  # the supervisor may still answer the last agent's
+        self._numbers = itertools.count(
+            time.monotonic_ns()
+        )  # unique, since the last agent's checks may still be answered
         self._writer: asyncio.StreamWriter | None = None
         self._unanswered = b""
         self._synced = asyncio.Event()
@@ -143,7 +145,7 @@ def supervisor_command(module: str, *arguments: str) -> list[str]:
 
 
 def supervisor_variables() -> dict[str, str]:
-    """Next to none, because an admin's task can read its parent's."""
+    """The supervisor gets almost no variables, because an admin's task can read its parent's environment."""
     return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
 
 

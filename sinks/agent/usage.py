@@ -1,4 +1,4 @@
-"""Measures what a node's runs really use, and says so when the scheduler's picture of that is wrong enough."""
+"""Measures what a node's runs really use, and reports it when the scheduler's figure is too far off."""
 
 import asyncio
 import contextlib

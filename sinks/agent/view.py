@@ -34,7 +34,7 @@ _PACKAGE = Path(__file__).parents[2]
 
 
 def machine_mounts(has_own_uid: bool) -> list[Mount]:
-    """What does not depend on how the agent is set up."""
+    """The mounts that do not depend on the agent's settings."""
     mounts = [_at("empty", "/run"), _at("memory", "/dev/shm"), _at("terminals", "/dev/pts")]
     resolver = Path("/etc/resolv.conf").resolve()
     if not resolver.is_relative_to("/etc"):
@@ -49,7 +49,7 @@ def machine_mounts(has_own_uid: bool) -> list[Mount]:
 
 
 def agent_mounts(config: AgentConfig, has_own_uid: bool) -> list[Mount]:
-    """Of two mounts at one place the later counts."""
+    """The mounts that depend on the agent's settings. Of two with one target, the later is used."""
     closed = [] if has_own_uid else [path for top in _SETTINGS for path in _for_the_agent_only(top, _SETTINGS_DEPTH)]
     needed = [config.folder, *_python(), *config.tasks.shared] if has_own_uid else []
     return [
@@ -88,7 +88,7 @@ def search_path(path: str) -> str:
 
 
 def in_order(mounts: Iterable[Mount]) -> list[Mount]:
-    """Each after those above it, and one for each place."""
+    """One mount for each target, with parents before their children."""
     return sorted({mount["target"]: mount for mount in mounts}.values(), key=lambda mount: mount["target"].split("/"))
 
 
@@ -118,7 +118,7 @@ def _private(config: AgentConfig) -> list[Path]:
 
 
 def _impassable(path: Path) -> list[Path]:
-    """The topmost folder above it that another uid cannot pass through. A task loses nothing if that is empty."""
+    """The topmost folder above it that another uid cannot pass through. Hiding that folder costs a task nothing."""
     return [level for level in path.parents if level.exists() and not level.stat().st_mode & stat.S_IXOTH][-1:]
 
 

@@ -17,7 +17,7 @@ _SLACK = 1.0  # seconds, for a slow agent or clock
 
 
 async def refuse_duplicate_node(bus: Bus, node: str) -> None:
-    """If the name was heard of lately, this waits for as long as its next heartbeat could take."""
+    """If the node has a recent heartbeat, wait for as long as its next one could take."""
     partition = Partition(bus.topics.heartbeats, bus.topics.node_partition(node))
     end = (await bus.ends([partition]))[partition]
     if end == 0:

@@ -1,4 +1,4 @@
-"""Folds a stretch of commands into what one node has to do about them."""
+"""Folds a sequence of commands into what one node has to do about them."""
 
 from msgspec import Struct
 
@@ -36,7 +36,7 @@ class Assignment(Struct, frozen=True, kw_only=True):
 
 
 class Plan:
-    """A run that is stopped or forgotten later in the stretch is never started, so a backlog runs no stale work."""
+    """A run that is stopped or forgotten later in the sequence is never started, so a backlog runs no stale work."""
 
     def __init__(self, node: str, applied: Applied) -> None:
         self.applied = applied

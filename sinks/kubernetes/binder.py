@@ -15,7 +15,7 @@ from paceline.sinks.kubernetes.store import Run, StandIn
 
 
 def obstacle_to(pod: Pod, run: Run, context: Context, nodes: Nodes) -> str | None:
-    """Checked just before a binding, since the API server takes any."""
+    """Why the pod cannot be bound to the run's node. The API server accepts a binding without checking that."""
     if obstacle := nodes.obstacle(run):
         return obstacle
     try:
@@ -37,7 +37,7 @@ class Binder(Listener):
         pod = new or old
         if pod and (run := self._store.runs.get(self._run_of.get(pod.uid, -1))):
             if new:
-                self._note_end(run, new)  # now, since its controller may delete it before the next look
+                self._note_end(run, new)  # now, since its controller may delete it before it is reconciled
             self._context.work.add(self._reconcile, run.job)
 
     def run_changed(self, run: Run) -> None:
@@ -65,7 +65,7 @@ class Binder(Listener):
         self._bind(name, [run for run in runs if run.is_live and not run.stop], len(stand_in.pods) > 1)
 
     def _bind(self, name: str, runs: list[Run], is_gang: bool) -> None:
-        """A gang's bindings are all rehearsed first, so that admission cannot leave it running in part."""
+        """Each binding of a gang gets a dry run first, so that admission cannot leave the gang running in part."""
         unbound = [(pod, run) for run in runs if (pod := self._cluster.pods.get(run.pod)) and pod.awaits_us]
         again, writes = (self._reconcile, name), self._pod_writes
         dry_runs = [writes.dry_run(pod, run, again) for pod, run in unbound if is_gang]
@@ -80,7 +80,7 @@ class Binder(Listener):
                 writes.bind(pod, run, again)
 
     def _pair(self, stand_in: StandIn, runs: list[Run], placed: set[str]) -> None:
-        """All of a gang or none. Its starts may come in several records."""
+        """Match all pods of a gang to runs, or none. Its starts may come in several records."""
         pods = [pod for pod in map(self._cluster.pods.get, stand_in.pods) if pod and pod.awaits_us]
         pods = [pod for pod in pods if pod.uid not in placed]
         if len(runs) < len(pods):

@@ -129,7 +129,7 @@ class _AntiAffinity(NamedTuple):
 
 
 class Surroundings:
-    """All in the cluster that bears on where a pod may go. Make a new one when any of it changes."""
+    """The nodes, volumes and pods that affect where a pod may go. Make a new one when any of them changes."""
 
     def __init__(
         self,
@@ -188,7 +188,7 @@ class Surroundings:
 
     @cached_property
     def _anti_affinities(self) -> list[_AntiAffinity]:
-        """The anti-affinity of pods that already run binds newcomers too."""
+        """The anti-affinity of running pods applies to new pods too."""
         terms: dict[tuple[str, bytes], _AntiAffinity] = {}
         for holder in self._with_anti_affinity.values():
             namespace, node = holder.metadata.namespace, self._nodes.get(holder.node)
@@ -220,7 +220,7 @@ class Surroundings:
 
     @cached_property
     def _taints(self) -> dict[tuple[str, str], set[Taint]]:
-        """What stands behind each key and value that Paceline knows."""
+        """The Kubernetes taints for each key and value that Paceline knows."""
         taints: defaultdict[tuple[str, str], set[Taint]] = defaultdict(set)
         for node in self._nodes.values():
             for taint in node.barriers:

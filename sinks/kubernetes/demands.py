@@ -112,7 +112,7 @@ def _common(name: str, kind: Kind, demands: Sequence[Demand], cluster: Cluster) 
 
 
 def _image(pod: Pod) -> str:
-    """Only for show. Kubernetes takes names that a manifest does not."""
+    """The image is only displayed. Kubernetes takes names that a manifest does not."""
     try:
         return provisions.image(pod.spec.containers[0].image)
     except FieldError:

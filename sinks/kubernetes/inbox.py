@@ -33,7 +33,7 @@ class Inbox:
         self._forgotten: set[int] = set()  # since the cell changed
 
     async def catch_up(self) -> None:
-        """So that no stale start is acted on. A new store begins with the latest commands."""
+        """Read the whole backlog first, so that no stale start is acted on. A new store reads only the tail."""
         topics, position = self._bus.topics, self._position
         outcomes, partitions = Partition(topics.outcomes), topics.partitions(topics.commands)
         if position.outcomes is None:
@@ -113,7 +113,7 @@ class Inbox:
             self._context.outbox.acknowledge_all()
 
     def _is_ours(self, node: str) -> bool:
-        """A node that was never ready is not, since an agent may run under its name."""
+        """A node that was never ready is not the sink's, since an agent may run under its name."""
         known = self._context.cluster.nodes.get(node)
         return node in self._store.nodes or (known is not None and known.is_ready)
 
@@ -161,7 +161,7 @@ class Inbox:
         self._context.run_changed(run)
 
     def _stop(self, stop: StopRuns) -> None:
-        """One that the sink does not know is reported too."""
+        """A run that the sink does not know is added, so that it is reported as stopped too."""
         for number, node in zip(stop.runs, stop.nodes, strict=True):
             if number not in self._store.runs and self._is_ours(node):
                 self._store.add(Run(id=number, node=node))

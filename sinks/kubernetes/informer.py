@@ -13,7 +13,7 @@ from paceline.sinks.kubernetes.api import Api, KubernetesError, Status
 from paceline.sinks.kubernetes.objects import Object
 
 PAGE = 500
-WATCH_SECONDS = 60  # a connection that died without a word is given up on soon after
+WATCH_SECONDS = 60  # a connection that has silently died is closed soon after
 _PAUSES = (0.1, 5.0)
 _LOOK_FOR_DEFINITION_EVERY = 10.0
 _EXPIRED = 410

@@ -1,4 +1,4 @@
-"""How the parts of the sink hear of changes."""
+"""The calls by which the parts of the sink learn of changes."""
 
 from paceline.events.outcomes import Outcome
 from paceline.sinks.kubernetes.objects import Node, Pod
@@ -6,7 +6,7 @@ from paceline.sinks.kubernetes.store import Run, StandIn
 
 
 class Listener:
-    """Each part overrides what concerns it, mostly to put a look on the work queue."""
+    """Each part overrides the calls that concern it, mostly to add an item to the work queue."""
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         pass
@@ -21,10 +21,10 @@ class Listener:
         pass
 
     def run_changed(self, run: Run) -> None:
-        """It may have left the store."""
+        """Also called when it has been removed from the store."""
 
     def stand_in_changed(self, stand_in: StandIn) -> None:
-        """It may have left the store."""
+        """Also called when it has been removed from the store."""
 
     def hear(self, outcome: Outcome) -> None:
         pass

@@ -74,7 +74,7 @@ class Nodes(Listener):
             self._context.work.later(_FAREWELL_BEATS * self._outbox.interval, self._fall_silent, name)
 
     def obstacle(self, run: Run) -> str | None:
-        """Why this run cannot start after all. The scheduler decides on what it heard a moment ago."""
+        """Why this run cannot start after all. The scheduler's picture of the node is a moment old."""
         node = self._cluster.nodes.get(run.node)
         if node is None or not node.is_open:
             return f"{run.node} takes no new pods"
@@ -88,7 +88,7 @@ class Nodes(Listener):
         return None
 
     def _foreign(self, name: str) -> Resources:
-        """What the node's pods hold that no run accounts for."""
+        """The resources of the node's pods that no run accounts for."""
         covered = {run.pod: run.need for run in self._store.on_node(name) if run.pod and run.is_live}
         return amounts.total(amounts.beyond(pod.need, covered.get(pod.uid, {})) for pod in self._cluster.on_node[name])
 
@@ -139,9 +139,9 @@ def _devices_of(spec: NodeSpec) -> set[int]:
 
 
 def _choose_devices(usable: int, held: int) -> set[int]:
-    """The kubelet picks the real devices, so these numbers only count.
+    """The kubelet picks the real devices, so only the count of these numbers matters.
 
-    Those that runs hold always stay, or a device plugin's restart would stop every run on its node.
+    The numbers that runs hold are always kept, or a device plugin's restart would stop every run on its node.
     """
     devices = set(device_numbers(held))
     free = (device for device in range(MAX_GPUS_PER_NODE) if device not in devices)

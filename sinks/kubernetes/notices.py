@@ -48,7 +48,7 @@ class Notices(Listener):
             self.tell(pod, "Queued", f"Paceline job {stand_in.name} waits: {text}")
 
     def event(self, about: Object, reason: str, note: str, is_warning: bool = False) -> None:
-        """One try, behind all other writes."""
+        """Post an event once, with a lower priority than other writes."""
         metadata = about.metadata
         body = {
             "metadata": {"generateName": f"{metadata.name[:50].rstrip('.-')}-"},

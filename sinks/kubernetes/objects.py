@@ -279,7 +279,7 @@ class Node(Object):
 
     @cached_property
     def labels(self) -> dict[str, str]:
-        """As Paceline has them."""
+        """The node's labels in Paceline."""
         labels = {key: value for key, value in self.metadata.labels.items() if key != NODE_LABEL}
         model = {GPU_MODEL_LABEL: labels[_GPU_PRODUCT_LABEL]} if _GPU_PRODUCT_LABEL in labels else {}
         return model | labels | {SINK_LABEL: SINK_NAME}
@@ -292,7 +292,7 @@ class Node(Object):
 
     @cached_property
     def taints(self) -> dict[str, str]:
-        """As Paceline has them: one value for a key, where Kubernetes allows one for each effect."""
+        """The node's taints in Paceline: one value for a key, where Kubernetes allows one for each effect."""
         return {
             taint.key: ",".join(sorted({each.value for each in self.barriers if each.key == taint.key}))
             for taint in self.barriers

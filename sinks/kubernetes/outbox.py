@@ -59,7 +59,7 @@ class Outbox:
         self._has_news.set()
 
     def repeat(self, key: Hashable, news: Exit | Readiness | Message, delay: float = 0) -> None:
-        """Send it, ever less often, until `acknowledge`."""
+        """Send it again and again, with growing pauses, until `acknowledge`."""
         if key not in self._repeats or self._repeats[key].news != news:
             pause = _REQUEST_PAUSE if isinstance(news, Message) else _REPORT_PAUSE
             self._repeats[key] = self._fresh[key] = _Repeat(news, time.monotonic() + delay, pause)

@@ -40,7 +40,7 @@ class Output:
             folder.mkdir()
             self._copies[folder.name] = self._group.create_task(self._copy(cell, run, folder))
         if copy := self._copies.get(folder.name):
-            # To the API, no more output from a run that has ended means that there is no more.
+            # The API takes an ended run's log to be complete, so wait for the copy.
             await asyncio.wait([copy], timeout=_COPY_SECONDS if pod is None or pod.has_ended else 0)
             if copy.done() and not copy.cancelled() and (error := copy.result()):
                 self._copies.pop(folder.name, None)

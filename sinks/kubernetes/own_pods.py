@@ -43,7 +43,7 @@ class OwnPods(Listener):
             del self._pods[mark.cell, mark.run]
         self._work.add(self._sweep, pod.uid)
         if mark.cell == self._store.position.cell and (run := self._store.runs.get(mark.run)):
-            self._observe(run)  # now, since it may be deleted before the next look
+            self._observe(run)  # now, since it may be deleted before it is reconciled
             self._work.add(self._reconcile, run.id)
 
     def run_changed(self, run: Run) -> None:
@@ -162,7 +162,7 @@ class OwnPods(Listener):
             )
 
     def _sweep(self, uid: str) -> None:
-        """Deletes a pod whose run the journal is done with."""
+        """Deletes a pod whose run has ended in the journal."""
         pod = self._cluster.pods.get(uid)
         mark = pod and mark_on(pod)
         if not (pod and mark) or pod.is_leaving:
@@ -176,7 +176,7 @@ class OwnPods(Listener):
             self._work.add(self._expire, None)
 
     def _is_over(self, mark: Mark) -> bool:
-        """The runs of a journal that this sink never served are not its to judge."""
+        """Whether the pod's run has ended. The pods of a journal that this sink never served are left alone."""
         position, run = self._store.position, self._store.runs.get(mark.run)
         return mark.cell in position.former_cells or (mark.cell == position.cell and (run is None or run.forgotten))
 

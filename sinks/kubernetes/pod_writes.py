@@ -1,4 +1,4 @@
-"""Binding and evicting other people's pods. Each write names the pod's uid, so it never reaches a namesake."""
+"""Binding and evicting users' pods. Each write names the pod's uid, so it never reaches a later pod of that name."""
 
 from collections.abc import Callable
 

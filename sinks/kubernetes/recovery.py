@@ -13,7 +13,7 @@ from paceline.sinks.kubernetes.store import Run, StandIn
 
 
 def adopt(context: Context, stand_ins: StandIns, own_namespace: str, may_be_live: Callable[[int], bool]) -> int:
-    """Returns how many runs it found. The inventories that follow sort out those that the journal is done with."""
+    """Returns how many runs it found. The inventories that follow stop those that have ended in the journal."""
     store, found = context.store, 0
     by_job: defaultdict[str, list[Pod]] = defaultdict(list)
     marked = ((pod, mark) for pod in oldest_first(context.cluster.pods.values()) if pod.node and (mark := mark_on(pod)))
@@ -34,7 +34,7 @@ def adopt(context: Context, stand_ins: StandIns, own_namespace: str, may_be_live
 
 
 def _is_believable(mark: Mark, pod: Pod, own_namespace: str) -> bool:
-    """Anyone who makes a pod can write a mark, but cannot speak for another namespace with it."""
+    """Anyone who makes a pod can write a mark, so a mark counts only for jobs of the pod's own namespace."""
     if mark.kind == "own":
         return pod.metadata.namespace == own_namespace
     return mark.job.startswith(f"{pod.metadata.namespace}.") and (mark.kind == "pods" or bool(owner_key(pod)))

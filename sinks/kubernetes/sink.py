@@ -1,7 +1,7 @@
 """Puts the parts of the Kubernetes sink together.
 
-Watches fill `cluster`, and commands and outcomes fill the `store`. Each change puts looks on the work queue. One loop
-takes the looks, saves the store, and only then starts the writes that they asked for.
+Watches fill `cluster`, and commands and outcomes fill the `store`. Each change adds items to the work queue. One loop
+reconciles them, saves the store, and only then starts the writes that they asked for.
 """
 
 import asyncio
@@ -33,7 +33,7 @@ from paceline.sinks.kubernetes.stand_ins import StandIns
 from paceline.sinks.kubernetes.store import open_store
 from paceline.sinks.logs.server import serve_logs
 
-_SLICE = 0.05  # seconds of looks, before the event loop gets its turn
+_SLICE = 0.05  # seconds of reconciling, before the event loop gets its turn
 _BATCH_DELAY = 0.005  # so that a burst of changes is saved as one
 _ANY_ADDRESS = ("", "0.0.0.0", "::")
 

@@ -1,7 +1,7 @@
 """Sizes elastic Kubeflow jobs. Each is one training job, whose runs are slots that its worker pods fill.
 
 The scheduler chooses which runs stop, and the operator always deletes the highest workers. So pods are matched to runs
-anew at each look, by node alone, and a low worker that is left without a slot is evicted and comes back in another.
+anew each time, by node alone, and a low worker that is left without a slot is evicted and comes back in another.
 """
 
 from collections import Counter, defaultdict
@@ -91,7 +91,7 @@ class Sizer(Listener):
         return False
 
     def _workers(self, key: str, name: str) -> list[Pod]:
-        """Lowest first."""
+        """The job's worker pods, by ascending index."""
         workers = [
             pod
             for pod in self._cluster.of_owner[key]
@@ -197,7 +197,7 @@ class Sizer(Listener):
         return unwanted + [pod for pods in on_node.values() for pod in pods]
 
     def _seat(self, stand_in: StandIn, members: list[Run], workers: list[Pod]) -> None:
-        """The lowest workers go where the job has most, which a shrinking job leaves last."""
+        """The lowest workers go on the nodes with most of the job's runs, which a shrinking job leaves last."""
         seated, counts = {run.pod for run in self._store.of_job(stand_in.name)}, Counter(run.node for run in members)
         waiting = [pod for pod in workers if pod.awaits_us and pod.uid not in seated and _index(pod) < len(members)]
         empty = sorted((run for run in members if not run.pod), key=lambda run: (-counts[run.node], run.node))
@@ -211,7 +211,7 @@ class Sizer(Listener):
                 self._context.run_changed(run)
 
     def _resize(self, job: KubeflowJob, size: int) -> bool:
-        """Whether there is no more to wait for."""
+        """Set the job's replicas. Returns whether that is done, or has failed."""
         try:
             before, patch = job.replicas, job.resized(size)
         except (CannotScheduleError, KeyError):

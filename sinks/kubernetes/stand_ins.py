@@ -15,7 +15,7 @@ _RETRY_SECONDS = 5.0
 
 
 class StandIns(Listener):
-    """Each has one request open at most."""
+    """Each stand-in has at most one request that awaits its answer."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._all = context, context.store.stand_ins
@@ -49,7 +49,7 @@ class StandIns(Listener):
             self._ask(stand_in)
 
     def withdraw(self, stand_in: StandIn) -> None:
-        """While a request is open this does nothing, and its answer brings another look."""
+        """Does nothing while a request is open. The answer to that request has the stand-in reconciled again."""
         if stand_in.request or stand_in.withdrawn or stand_in.ended:
             return
         stand_in.withdrawn = True

@@ -1,4 +1,4 @@
-"""What the sink remembers between starts. It is saved before anything that rests on it is sent."""
+"""What the sink remembers between starts. It is saved before any write that depends on it is sent."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from paceline.sinks.common.plan import Applied, Assignment
 
 STORE_FILE = "ledger.sqlite"
 
-# `own` is a run of a Paceline job, for which the sink makes a pod. The others are room for somebody else's pods.
+# `own` is a run of a Paceline job, for which the sink makes a pod. The others hold resources for users' pods.
 Kind = Literal["own", "pods", "elastic"]
 K = TypeVar("K", int, str)
 V = TypeVar("V")
@@ -44,7 +44,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     uid: str = ""  # of its job
     need: Resources = {}
     gpus: int = 0
-    pod: str = ""  # the uid of the pod that has its room
+    pod: str = ""  # the uid of the pod that uses its resources
     stop: Stop | None = None
     result: Result | None = None
     forgotten: bool = False
@@ -61,7 +61,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def job(self) -> str:
-        """What its job is filed under. A stand-in's name is unique, but other jobs may share theirs across pools."""
+        """Its job's key in the store. A stand-in's name is unique, but other jobs may share theirs across pools."""
         return self.uid if self.kind == "own" else self.job_name
 
     @property

@@ -1,7 +1,7 @@
-"""What the sink has to look at again, and the writes that it has under way.
+"""The sink's queue of things to reconcile, and its writes to the API server.
 
-A look compares what is with what should be, and never waits. So any look may be repeated, and a restart is only a look
-at everything.
+As in a Kubernetes controller, a reconcile function compares the actual state with the desired one, and never waits.
+So it may be called again at any time, and a restart only reconciles everything.
 """
 
 import asyncio
@@ -29,13 +29,13 @@ class WorkQueue:
         self._items: dict[WorkItem, None] = {}
         self._timers: dict[WorkItem, asyncio.TimerHandle] = {}
 
-    def add(self, look: Callable[[Any], None], subject: Hashable) -> None:
-        self._items[look, subject] = None
+    def add(self, reconcile: Callable[[Any], None], subject: Hashable) -> None:
+        self._items[reconcile, subject] = None
         self.busy.set()
 
-    def later(self, seconds: float, look: Callable[[Any], None], subject: Hashable) -> None:
-        """Of several times for one look, the earliest holds."""
-        loop, key = asyncio.get_running_loop(), (look, subject)
+    def later(self, seconds: float, reconcile: Callable[[Any], None], subject: Hashable) -> None:
+        """Queue the item after a delay. Of several delays for one item, the earliest is kept."""
+        loop, key = asyncio.get_running_loop(), (reconcile, subject)
         if timer := self._timers.get(key):
             if timer.when() <= loop.time() + seconds:
                 return
@@ -43,7 +43,7 @@ class WorkQueue:
         self._timers[key] = loop.call_later(seconds, self._on_timer, key)
 
     def process(self, seconds: float) -> None:
-        """In order, and for about this long at most."""
+        """Reconcile the queued items in order, for about this long at most."""
         deadline = time.monotonic() + seconds
         while self._items and time.monotonic() < deadline:
             for key in list(self._items):
@@ -64,7 +64,7 @@ class WorkQueue:
 
 
 class Writes:
-    """A write is not started again while it is under way, settling or backing off. After that, its look is repeated."""
+    """A write is not repeated while it runs, awaits its watch event or backs off. Then its item is reconciled."""
 
     def __init__(self, work: WorkQueue) -> None:
         self._work = work
@@ -88,7 +88,7 @@ class Writes:
         return key in self._failures
 
     def launch(self, group: asyncio.TaskGroup) -> None:
-        """Call it once the store holds what the writes rest on."""
+        """Call it once the store has saved the state that the writes depend on."""
         waiting, self._waiting = self._waiting, []
         for key, write, urgent in waiting:
             group.create_task(self._write(key, write, urgent))

@@ -1,4 +1,4 @@
-"""What the API shows an agent in order to read logs."""
+"""The credential with which the API reads an agent's logs."""
 
 import hmac
 

@@ -176,7 +176,7 @@ Settings = dict[str, int | str]
 
 
 def _legacy_settings(limits: Limits) -> tuple[Settings, Settings]:
-    """Those that must be taken, and those that only some kernels have."""
+    """The required settings, and those that only some kernels have."""
     required: Settings = {"pids.max": limits["processes"]}
     optional: Settings = {"cpu.idle": 1} if limits["revocable"] else {}
     if limits["memory"]:

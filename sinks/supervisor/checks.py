@@ -21,7 +21,7 @@ class _Running(NamedTuple):
 
 
 class Checks:
-    """Each is answered once, with what went wrong or with nothing."""
+    """Each check is answered once: with the problem, or with "" if it passed."""
 
     def __init__(self, on_checked: Callable[[int, str], None]) -> None:
         self.running: dict[int, _Running] = {}  # by pid, until it is reaped

@@ -56,7 +56,7 @@ class Supervisor:
         self._tasks.close()
 
     def _owes_results(self) -> bool:
-        """To leave with a result that a full disk refused would have finished work run again."""
+        """If the supervisor exited with a result that a full disk refused, the finished run would be repeated."""
         return bool(self._tasks.unwritten) and not self._disowned
 
     def _watch_children(self) -> None:

@@ -44,13 +44,13 @@ class Task:
         return min(self.deadline, now + _ORPHAN_SEARCH) if self.start["sandbox"] else self.deadline
 
     def stop(self, stop: Stop) -> None:
-        """A repeat may bring the signals forward, but never puts them off."""
+        """A repeated stop may make the signals earlier, but never later."""
         if self.status is None:
             self._stop = self._stop or stop
         self._schedule(stop["delay"], stop["grace"])
 
     def kill_for_memory(self) -> None:
-        """The kernel has killed one of its processes. The rest go too, so that no run limps on without a part."""
+        """The kernel has killed one of its processes. The rest are killed too, so that no run goes on in part."""
         self.out_of_memory = True
         self._schedule(0.0, 0.0)
 

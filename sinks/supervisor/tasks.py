@@ -255,7 +255,7 @@ class Tasks:
 
 
 def _owner(pid: int, candidates: list[Task]) -> Task:
-    """One that has shed its session and its environment too goes to whichever task is given longest."""
+    """The task of an orphan. One that has changed its session and environment goes to the latest deadline."""
     if len(candidates) > 1 and (process := tree.describe(pid)):
         marker = tree.marker_of(pid)
         for task in candidates:

@@ -90,7 +90,7 @@ def send_signal(pids: Iterable[int], number: int) -> None:
 
 
 def read_bytes(path: str) -> bytes:
-    """Nothing if it is gone, or is not ours to look at."""
+    """Empty if the file is gone or may not be read."""
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - building a Path costs more than the read
             return file.readall()

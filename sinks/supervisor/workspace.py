@@ -59,7 +59,7 @@ def _open_to(folder: Path, user: User | None, in_container: bool) -> None:
 
 
 def _hand_over(volume: Path, user: User | None, in_container: bool) -> None:
-    """The run before may have had another user. File systems without attributes are gone through every time."""
+    """Give the volume to the run's user. On a file system without attributes, this walks it at every start."""
     if user is None:
         with contextlib.suppress(OSError):
             os.removexattr(volume, _HOLDER)

@@ -2,8 +2,11 @@
 
 import asyncio
 import re
+import signal
+import sys
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -12,8 +15,9 @@ from paceline.processors.core import engine
 from paceline.processors.leader import scheduler
 from paceline.processors.leader.quarantine import CoreFailedError, Quarantine
 from paceline.processors.leader.watchdog import watched_thread, within
+from tests.support import cluster as clusters
 
-TIMEOUT = 3
+TIMEOUT = 2
 
 
 class HangingCore(engine.Core):
@@ -56,6 +60,13 @@ def test_another_request_at_a_guilty_offset_is_served(tmp_path):
     assert restarted(tmp_path, [request(0)]).screen(request(0, "web")) == request(0, "web")
 
 
+def test_a_guilty_request_that_is_sent_again_is_refused_until_the_core_changes(tmp_path, monkeypatch):
+    first, again = (Input(CancelJob(id="r", job="etl"), topic="requests", offset=offset) for offset in (0, 1))
+    assert restarted(tmp_path, [first]).screen(again).event.code == "quarantined"
+    monkeypatch.setattr("paceline.processors.leader.quarantine.engine_version", lambda: "a later one")
+    assert restarted(tmp_path, [first], hung=False).screen(again) == again
+
+
 def test_a_hang_outside_any_round_stops_the_scheduler(tmp_path):
     with closing(Quarantine(tmp_path)) as quarantine:
         quarantine.record_hang()
@@ -76,7 +87,35 @@ async def test_the_error_of_work_that_ends_in_time_is_its_own(tmp_path):
         await within(60, compute(lambda: 1 / 0))
 
 
-# SERVER
+def test_a_lone_server_outlives_requests_that_hang_its_core(tmp_path, cell, monkeypatch):
+    with clusters.Cluster(tmp_path, None, cell) as cluster:
+        cluster.env["PYTHONPATH"] = str(Path(clusters.__file__).parents[2])
+        monkeypatch.setattr(clusters, "PACELINE", (sys.executable, __file__))
+        server = cluster.up()
+
+        def submit(name):
+            job = {"kind": "Job", "name": name, "command": ["sleep", "100"], "resources": {"cpu": 0.1}}
+            return cluster.post("requests", [{"id": name, "apply": job}])
+
+        def assert_refused(name):
+            (verdict,) = cluster.until(lambda: submit(name), f"{name} is answered")
+            assert verdict["code"] == "quarantined"
+            assert f"did not finish in {TIMEOUT} s" in verdict["reason"]
+
+        submit("steady")
+        running = cluster.until(lambda: len(found := cluster.leftovers(server.data)) == 2 and found, "a task runs")
+        assert_refused("loops")
+        assert "restarting this process" in server.log
+
+        assert submit("holds-the-gil") is None
+        assert server.process.wait(60) == -signal.SIGABRT
+        assert "in fullmatch" in server.log
+        server.start()
+        assert_refused("holds-the-gil")
+        assert server.log.count("the last process ended because a round hung") == 2
+        assert submit("next")[0]["state"] == "running"
+        assert all(each.is_running() for each in running)
+
 
 if __name__ == "__main__":
     from paceline.cli import main

@@ -1,4 +1,4 @@
-"""The bus of a single process, on RocksDB. A record is synced to disk before anyone hears of it."""
+"""The bus of a single process, on RocksDB. A record is synced to disk before it is acknowledged or read."""
 
 import asyncio
 import time
@@ -29,7 +29,7 @@ _RECEIPT_SYNC_INTERVAL = 1
 
 
 class _Signal:
-    """Wakes all who wait, each time it fires."""
+    """Wakes every waiting task, each time it fires."""
 
     def __init__(self) -> None:
         self._event = asyncio.Event()
@@ -43,7 +43,7 @@ class _Signal:
 
 
 class EmbeddedBus(Bus):
-    """Whatever is published while one write is being synced goes into the next, so that many share each sync."""
+    """Records that are published during one sync are written together, and share the next sync."""
 
     def __init__(self, log: EmbeddedLog, topics: Topics) -> None:
         self.topics = topics
@@ -113,12 +113,12 @@ class EmbeddedBus(Bus):
                     self.log.drop_older(partition, now_ms - spec.retention_ms)
 
     async def _trim_for_ever(self) -> None:
-        """By the earliest of the clock's latest readings, so that a passing step forward expires nothing."""
+        """Uses the earliest of the clock's recent readings, so that a brief step forward expires no record."""
         readings = deque([time.time_ns() // 1_000_000], maxlen=_READINGS_KEPT)
         while True:
             await asyncio.sleep(_TRIM_INTERVAL)
             readings.append(time.time_ns() // 1_000_000)
-            with suppress(BusError):  # publishers hear of a failing disk; the next pass tries again
+            with suppress(BusError):  # publishers get a failing disk's error; the next pass tries again
                 self.trim(min(readings))
 
     async def _sync_receipt_for_ever(self) -> None:
@@ -187,7 +187,7 @@ class _EmbeddedReader(LocalReader):
 
 
 class _Election:
-    """The candidate who has stood the longest leads."""
+    """The oldest candidate leads."""
 
     def __init__(self) -> None:
         self.candidates: list[Candidate] = []

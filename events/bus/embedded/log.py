@@ -98,7 +98,7 @@ def copy_what_opens(folder: Path, copy: Path) -> None:
 class EmbeddedLog:
     """Appends, reads and trims. A record can be read only once its append has returned.
 
-    It opens only if it holds all that its `receipt` says, or where there is none yet, all that `known` does.
+    The log opens only if it has every record that its `receipt` counts. With no receipt yet, `known` counts them.
     """
 
     def __init__(

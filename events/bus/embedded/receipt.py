@@ -1,6 +1,6 @@
 """How far the embedded log has acknowledged records, in a file of its own, so that it can tell when some are gone.
 
-It is written after the log's own sync and before anyone is told, so no crash can leave it ahead of the log.
+The file is written after the log's sync and before the acknowledgement, so no crash can leave it ahead of the log.
 """
 
 import os
@@ -46,7 +46,7 @@ def read_receipt(file: Path) -> Acknowledged | None:
 
 
 class ReceiptWriter:
-    """A write survives the process at once, and the machine after the next `sync`."""
+    """A write survives a crash of the process at once, and a power failure after the next `sync`."""
 
     def __init__(self, file: Path, acknowledged: Acknowledged) -> None:
         """Both slots get their room on the disk now, and are then only overwritten."""

@@ -61,7 +61,7 @@ async def _members(admin: AIOKafkaAdminClient, group: str) -> list[str]:
 
 
 async def pulsing_leader(settings: KafkaSettings, topics: Topics) -> str | None:
-    """Waits for the leader's next pulse, since one that was killed stays in its group until its session ends."""
+    """Waits for the leader's next offset commit, since a killed leader stays in its group until its session ends."""
     group, journal = topics.schedulers, TopicPartition(topics.journal, 0)
     async with _admin(settings, f"find the leader of {group}") as admin:
         if not await _members(admin, group):

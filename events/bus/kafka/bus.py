@@ -86,7 +86,7 @@ class KafkaBus(Bus):
                 await abandon_producer(producer)
             for send in sends:
                 if not send.cancel() and not send.cancelled():
-                    send.exception()  # seen: asyncio need not log each of them
+                    send.exception()  # retrieved, so that asyncio does not log each exception
             raise
 
     async def reader(self, starts: Mapping[Partition, int]) -> Reader:

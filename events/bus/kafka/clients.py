@@ -1,4 +1,4 @@
-"""Starting and stopping aiokafka's clients, which by themselves wait for ever or blur the cause."""
+"""Starting and stopping aiokafka's clients, which would otherwise wait for ever or hide an error's cause."""
 
 import asyncio
 from collections.abc import AsyncIterator

@@ -88,7 +88,7 @@ class KafkaCandidate(Candidate, ConsumerRebalanceListener):  # type: ignore[misc
         return cls(settings, topics, consumer, name)
 
     def on_partitions_revoked(self, revoked: Any) -> None:
-        """Every join revokes the partition for a moment, so only the assignment that follows is news."""
+        """Every rebalance revokes the partition for a moment, so only the assignment that follows counts."""
 
     def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
         self._consumer.pause(*assigned)
@@ -132,7 +132,7 @@ class KafkaCandidate(Candidate, ConsumerRebalanceListener):  # type: ignore[misc
 
 
 class _KafkaWriter(JournalWriter):
-    """From its first commit until it is closed, it pulses, for `Bus.acting_leader`."""
+    """From its first append until it is closed, it keeps committing an offset, which `Bus.acting_leader` watches."""
 
     def __init__(
         self, settings: KafkaSettings, journal: str, producer: AIOKafkaProducer, pulse: Callable[[int], Awaitable[None]]

@@ -30,7 +30,7 @@ async def _held_or_oldest(bus: Bus, offsets: Mapping[Partition, int]) -> dict[Pa
     """An offset past the end means a topic that was made anew, but only if that lasts.
 
     A broker that wakes from a pause answers for a moment as the leader that it was, with the end that it had. To
-    start again on its word would have the scheduler decide a week of requests a second time.
+    trust that end would have the scheduler decide a week of requests a second time.
     """
     deadline = time.monotonic() + STALE_SECONDS
     while True:
