@@ -1,6 +1,5 @@
 """`usage` and `export`."""
 
-import os
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -15,6 +14,7 @@ from paceline.cli.output import json_option, print_json, print_table, progress, 
 from paceline.cli.past import source_options, take_source
 from paceline.cli.show import in_order
 from paceline.events.errors import InputError
+from paceline.events.files import replacing
 from paceline.events.units import BYTE_RESOURCES
 from paceline.projections.timeline.moment import parse_moment, rfc3339
 
@@ -87,13 +87,8 @@ def export(table: str, output: Path | None, format_name: str | None, as_json: bo
         raise InputError(f"{output} cannot be written: there is no folder {output.parent}.")
     if source.archive and output.exists() and output.samefile(source.archive):
         raise InputError(f"{output} is the archive that is being read. Name another file.")
-    draft = output.with_name(f".{output.name}.{os.getpid()}")
-    try:
-        with draft.open("wb") as stream, progress("Exporting") as done:
-            count = source.read(lambda bus: tables.export(bus, table, chosen, stream, done))
-        draft.replace(output)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(output) as stream, progress("Exporting") as done:
+        count = source.read(lambda bus: tables.export(bus, table, chosen, stream, done))
     tell(f"Wrote {count:,} {table} to {output}.")
 
 

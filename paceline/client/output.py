@@ -139,7 +139,7 @@ def _take(run: RunView, page: LogPage, place: _Place, following: bool) -> list[O
         output.append(_missing(run, size, f"{size:,} bytes of output were dropped: the disk of {run.node} was full."))
         place.dropped = page.dropped
     if page.cut_off:
-        cause = "its node was lost or restarted, its keeper died, or its log broke off"
+        cause = "its node was lost or restarted, its supervisor died, or its log broke off"
         text = f"Any output after its first {place.passed:,} bytes is missing: run {run.id} was cut off ({cause})."
         output.append(_missing(run, None, text))
     return output

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from paceline.events.errors import InputError, PacelineError
+from paceline.events.files import replacing
 
 FORMAT = 1
 
@@ -151,13 +152,8 @@ class DataFolder:
 
 def _write_private(file: Path, text: str) -> None:
     """Replace the file in one step, so that no reader sees half of it and nobody else can ever read it."""
-    draft = file.with_suffix(".new")
     try:
-        draft.unlink(missing_ok=True)
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as stream:
-            stream.write(text + "\n")
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(file)
+        with replacing(file, 0o600) as stream:
+            stream.write(f"{text}\n".encode())
     except OSError as error:
         raise PacelineError(f"Cannot write {file}: {error.strerror}.") from error

@@ -113,7 +113,8 @@ def test_a_lone_server_outlives_requests_that_hang_its_core(tmp_path, cell, monk
         server.start()
         assert_refused("holds-the-gil")
         assert server.log.count("the last process ended because a round hung") == 2
-        assert submit("next")[0]["state"] == "running"
+        submit("next")
+        cluster.until(lambda: cluster.states("jobs").get("next") == "running", "the next job runs")
         assert all(each.is_running() for each in running)
 
 
