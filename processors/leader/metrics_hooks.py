@@ -1,4 +1,4 @@
-"""What a scheduler tells of itself, for metrics and health."""
+"""The calls that a scheduler makes for metrics and health checks."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -9,8 +9,8 @@ from paceline.projections.state import State
 Standing = Literal["out", "standby", "leader"]
 
 
-class Witness:
-    """This one ignores it all."""
+class MetricsHooks:
+    """The default hooks do nothing."""
 
     def stands(self, standing: Standing) -> None:
         """`out` is while it starts, or recovers from a failure."""

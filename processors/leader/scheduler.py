@@ -1,4 +1,4 @@
-"""A scheduler's life: stand by, be elected, fence the last leader, lead, and after any failure stand again."""
+"""A scheduler stands by, is elected, fences the last leader and leads. After a failure it stands by again."""
 
 import asyncio
 import time
@@ -9,14 +9,15 @@ import structlog
 
 from paceline.events.bus.base import Bus, BusUnavailableError, Candidate, WriterLostError
 from paceline.events.checkpoints import SigningKey
-from paceline.processors.leader.checkpoint_signer import Notary
+from paceline.processors.leader.checkpoint_signer import CheckpointSigner
 from paceline.processors.leader.clock import JournalClock
 from paceline.processors.leader.epoch import Epoch, Host
 from paceline.processors.leader.intake import refuse_unfinished_restore
-from paceline.processors.leader.metrics_hooks import Witness
+from paceline.processors.leader.metrics_hooks import MetricsHooks
 from paceline.processors.leader.quarantine import Quarantine
 from paceline.processors.leader.replica import Replica
 from paceline.processors.leader.tasks import race
+from paceline.processors.leader.watchdog import ROUND_TIMEOUT, CoreHungError, watched_thread
 from paceline.projections.store.snapshots import StoreDamagedError
 
 log = structlog.get_logger()
@@ -29,7 +30,7 @@ def wall_clock() -> int:
 
 
 async def run_scheduler(
-    bus: Bus, folder: Path, name: str, key: SigningKey | None = None, witness: Witness | None = None
+    bus: Bus, folder: Path, name: str, key: SigningKey | None = None, metrics: MetricsHooks | None = None
 ) -> None:
     """Stand by or lead until cancelled. `folder` holds this scheduler's snapshots, and must be its own."""
     from paceline.processors.core.engine import Core, warm_up  # Numba is slow to import
@@ -37,8 +38,17 @@ async def run_scheduler(
     # Before standing, so that a takeover never waits for the compiler.
     log.info("loading the placement kernels; the first start compiles them", scheduler=name)
     await asyncio.to_thread(warm_up)
-    host = Host(name=name, bus=bus, clock=wall_clock, new_core=Core, witness=witness or Witness())
-    await Scheduler(host, folder, key).run()
+    with watched_thread(folder, ROUND_TIMEOUT) as compute:
+        host = Host(
+            name=name,
+            bus=bus,
+            clock=wall_clock,
+            new_core=Core,
+            compute=compute,
+            metrics=metrics or MetricsHooks(),
+            round_timeout=ROUND_TIMEOUT,
+        )
+        await Scheduler(host, folder, key).run()
 
 
 class Scheduler:
@@ -48,10 +58,20 @@ class Scheduler:
         self._host = host
         self._key = key
         self._folder = folder
-        self._quarantine = Quarantine()
+        self._quarantine: Quarantine
         self._clock = JournalClock(host.clock, host.uptime, host.boot)
 
     async def run(self) -> None:
+        with closing(Quarantine(self._folder)) as self._quarantine:
+            if self._quarantine.blame_last_hang(self._host.round_timeout):
+                self._host.metrics.crashed()
+            try:
+                await self._stand_for_ever()
+            except CoreHungError:
+                self._quarantine.record_hang()
+                raise
+
+    async def _stand_for_ever(self) -> None:
         while True:
             try:
                 await self._stand()
@@ -68,18 +88,18 @@ class Scheduler:
             async with await bus.candidate(self._host.name) as candidate:
                 log.info("standing by", scheduler=self._host.name, seq=replica.state.cell.seq)
                 try:
-                    self._host.witness.stands("standby")
+                    self._host.metrics.stands("standby")
                     await race(candidate.elected(), replica.follow(bus, self._clock.hear))
-                    self._host.witness.stands("leader")
+                    self._host.metrics.stands("leader")
                     await race(candidate.deposed(), self._lead(candidate, replica))
                 finally:
-                    self._host.witness.stands("out")
+                    self._host.metrics.stands("out")
 
     async def _lead(self, candidate: Candidate, replica: Replica) -> None:
         """After a crashed round, or to follow the clock: rebuild the state, and go on in a new epoch."""
         bus, committed = self._host.bus, 0
         fenced = await candidate.fence()
-        async with Notary(fenced, bus, self._key, self._host.name) if self._key else fenced as writer:
+        async with CheckpointSigner(fenced, bus, self._key, self._host.name) if self._key else fenced as writer:
             while True:
                 with closing(replica):
                     tip = await replica.catch_up(bus, at_least=committed)

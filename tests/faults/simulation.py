@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import shutil
 import tempfile
 import traceback
 from collections import Counter
@@ -48,7 +49,7 @@ class Result:
 
 @cache
 def _prepare():
-    """Returns the folder that stays empty but for the few files whose presence the roles look for."""
+    """Returns the folder that holds only the quarantine's files, and those whose presence the roles look for."""
     warm_up()
     return tempfile.TemporaryDirectory(prefix="paceline-faults-")
 
@@ -56,6 +57,8 @@ def _prepare():
 def simulate(seed, trace=None, new_faults=Faults):
     """`trace` is given a line for each fault, round and log line."""
     folder, loop, copies, result = Path(_prepare().name), VirtualLoop(_MOST_CALLS), Copies(), Result(seed)
+    for left in folder.glob("scheduler-*"):  # the last run's quarantine
+        shutil.rmtree(left)
 
     def tell(text):
         if trace:
@@ -95,7 +98,7 @@ def crash_at_every_step(seed, stride=1):
 
 
 async def _live(seed, seconds, cell, books, copies, faults):
-    work = random_workload(Random(f"work {seed}"), [keeper.node for keeper in cell.keepers], seconds)
+    work = random_workload(Random(f"work {seed}"), [supervisor.node for supervisor in cell.supervisors], seconds)
     cell.start_all()
     sending = cell.submit(work)
     faults.begin()
@@ -141,7 +144,7 @@ def _work_done(cell, books, loop):
             "rounds": len(books.rounds),
             "epochs": books.rounds[-1][0].epoch if books.rounds else 0,
             "requests": len(books.answers),
-            "tasks": sum(len(keeper.tasks) for keeper in cell.keepers),
+            "tasks": sum(len(supervisor.tasks) for supervisor in cell.supervisors),
             "preempted runs": sum(len(each.runs) for each in stops if each.outcome == "preempted"),
             "lost nodes": sum(len(each.nodes) for each in decided if isinstance(each, d.NodesLost)),
             "lost runs": sum(run.end.outcome == "lost" for run in books.runs.values() if run.end),

@@ -123,7 +123,7 @@ def time_stands_still_while_the_clock_is_behind(wrap):
 
 @breaks("all work finishes")
 def a_hung_core_is_waited_for(wrap):
-    wrap(epoch, "patiently")(lambda real, work, seconds: work)
+    wrap(epoch, "within")(lambda real, seconds, work: work)
 
 
 @breaks("replay", "crash")
@@ -156,8 +156,8 @@ def an_agent_obeys_repeated_commands(wrap):
 
 
 @breaks("nothing twice", "power_cut", role="agent")
-def an_agent_trusts_its_ledger_after_a_power_cut(wrap):
-    wrap(Inbox, "backlog")(lambda real, inbox, ledger, boot: real(inbox, ledger, ledger.boot))
+def an_agent_trusts_its_saved_state_after_a_power_cut(wrap):
+    wrap(Inbox, "backlog")(lambda real, inbox, saved, boot: real(inbox, saved, saved.boot))
 
 
 @breaks("all work finishes", "lost_disk", role="agent")

@@ -13,7 +13,7 @@ from paceline.sinks.kubernetes.api import Api, KubernetesError, Status
 from paceline.sinks.kubernetes.objects import Object
 
 PAGE = 500
-WATCH_SECONDS = 60  # a connection that died without a word is given up on soon after
+WATCH_SECONDS = 60  # a connection that has silently died is closed soon after
 _PAUSES = (0.1, 5.0)
 _LOOK_FOR_DEFINITION_EVERY = 10.0
 _EXPIRED = 410
@@ -37,7 +37,7 @@ class _Event(Struct):
     object: Raw
 
 
-class Mirror(Generic[T]):
+class Informer(Generic[T]):
     """`changed(old, new)` is called once `items` has changed. Of `paths`, the first that the server has is used.
 
     An optional kind may be undefined or forbidden, and is then empty until that changes.
