@@ -5,6 +5,7 @@ The journal is written directly, with no scheduler. Run it from the root of the 
 
 import argparse
 import asyncio
+import gc
 import os
 import random
 import secrets
@@ -25,11 +26,12 @@ from paceline.events.bus.embedded.bus import EmbeddedBus
 from paceline.events.bus.kafka.bus import KafkaBus
 from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.events.specs import Group, NodeSpec, PoolSpec
-from paceline.processors.core import insight
+from paceline.processors.core.explain import pools_of, snapshot
 from paceline.processors.leader.scheduler import wall_clock
 from paceline.processors.projector import Projector
 from paceline.projections.state import State
 from paceline.projections.store.projection import open_projection
+from paceline.server.run import YOUNG_OBJECTS
 from tests.support.browser import chromium
 from tests.support.cluster import Cluster, Server
 from tests.support.kafka import running_broker
@@ -137,21 +139,22 @@ async def measure(nodes: int, picture: Path | None) -> None:
 
 async def measure_costs(nodes: int) -> None:
     """Processor time, which other work on the machine disturbs far less than it does waits."""
+    gc.set_threshold(YOUNG_OBJECTS)  # as in a server
     with tempfile.TemporaryDirectory() as root:
         async with await EmbeddedBus.open(Path(root, "bus"), "costs") as bus, scripted_journal(bus) as journal:
             await fill(journal, nodes)
             async with open_projection(bus, Path(root, "store")) as projection:
                 projector = Projector(bus, projection)
                 await projector.feed.read_to_end()
-                insight.pool_views(State())  # loads the kernels
+                pools_of(snapshot(State()))  # loads the kernels
                 snapshots = SnapshotReader(projector.queries)
                 stages: dict[str, Callable[[Snapshot], object]] = {
-                    "pack the state, on the event loop": lambda snapshot: None,
-                    "unpack it": lambda snapshot: snapshot.state,
-                    "entitlements": lambda snapshot: snapshot.pools,
-                    "plot the nodes": lambda snapshot: snapshot.map_builder,
-                    "draw the map": lambda snapshot: snapshot.map_builder.draw(None),
-                    "open a tile": lambda snapshot: snapshot.map_builder.draw(None, "=T4", "node-00002", "node-00077"),
+                    "pack the state, on the event loop": lambda taken: None,
+                    "unpack it": lambda taken: taken.state,
+                    "entitlements": lambda taken: taken.pools,
+                    "plot the nodes": lambda taken: taken.map_builder,
+                    "draw the map": lambda taken: taken.map_builder.draw(None),
+                    "open a tile": lambda taken: taken.map_builder.draw(None, "=T4", "node-00002", "node-00077"),
                     "metrics": cell_gauges,
                 }
                 for name, question in stages.items():

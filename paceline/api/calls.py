@@ -16,7 +16,7 @@ from paceline.events.manifests.values import pool_name
 from paceline.events.principals import Principal
 from paceline.events.wire.bodies import MAX_PAGE
 from paceline.events.wire.views import JobView
-from paceline.processors.core import rights
+from paceline.processors.core.admission import rights
 from paceline.projections.queries.reader import Listing, Queries
 from paceline.projections.queries.viewers import Viewer
 from paceline.projections.timeline.moment import parse_moment

@@ -11,9 +11,8 @@ from typing import TypeVar
 from paceline.api.state_copy import pack_state
 from paceline.events.journal import Position
 from paceline.events.wire.views import Explanation, PoolView
-from paceline.processors.core import insight
-from paceline.processors.core.explanation import explain_live
-from paceline.processors.core.world import World
+from paceline.processors.core.cache.cache import Cache
+from paceline.processors.core.explain import explain_live, pools_of, snapshot
 from paceline.projections.queries.node_map import MapBuilder
 from paceline.projections.queries.reader import Listing
 from paceline.projections.state import WAITING, State
@@ -38,12 +37,12 @@ class Snapshot:
         return self._load()
 
     @cached_property
-    def world(self) -> World:
-        return insight.survey(self.state)
+    def world(self) -> Cache:
+        return snapshot(self.state)
 
     @cached_property
     def pools(self) -> list[PoolView]:
-        return insight.pools_of(self.world)
+        return pools_of(self.world)
 
     @cached_property
     def map_builder(self) -> MapBuilder:

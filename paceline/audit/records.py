@@ -8,8 +8,8 @@ from time import time_ns
 from msgspec import Struct
 
 from paceline.events import decisions as d
-from paceline.events.bus.archive import ArchiveBus
 from paceline.events.bus.base import Bus
+from paceline.events.journal.archive import ArchiveBus
 from paceline.events.specs import JobSpec, Resources, job_uid
 
 

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from paceline.events.bus.archive import ArchiveBus
 from paceline.events.bus.base import Bus
+from paceline.events.journal.archive import ArchiveBus
 from paceline.local.buses import read_only_bus
 
 T = TypeVar("T")

@@ -13,8 +13,8 @@ from paceline.cli.flags import journal_options
 from paceline.cli.output import json_option, print_json, progress, say
 from paceline.cli.past import past_options, take_source
 from paceline.cli.show import show_counts, show_time
-from paceline.events.bus.archive import ArchiveBus
 from paceline.events.journal import Position
+from paceline.events.journal.archive import ArchiveBus
 from paceline.events.specs import SECOND
 from paceline.local.buses import open_bus
 from paceline.local.folder import DataFolder, Home

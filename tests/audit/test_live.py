@@ -15,11 +15,11 @@ from paceline.audit.checkpoints import latest_checkpoint
 from paceline.audit.verification import RulesAudit, verify_journal
 from paceline.cli import main
 from paceline.client.errors import BadCallError
-from paceline.events.bus.archive import ArchiveBus
 from paceline.events.bus.base import Bus, Message
 from paceline.events.bus.embedded.bus import EmbeddedBus
 from paceline.events.checkpoints import Checkpoint, SigningKey
 from paceline.events.errors import PacelineError
+from paceline.events.journal.archive import ArchiveBus
 from paceline.processors.leader import checkpoint_signer
 from paceline.processors.leader.scheduler import run_scheduler
 from paceline.projections.timeline.moment import PRESENT

@@ -4,8 +4,8 @@ from typing import Any
 import pytest
 
 from paceline.audit.index import catch_up
-from paceline.events.bus.archive import ArchiveBus
 from paceline.events.errors import InputError
+from paceline.events.journal.archive import ArchiveBus
 from paceline.events.journal.reader import read_rounds
 from paceline.events.specs import SECOND
 from paceline.projections.queries.reader import Listing

@@ -11,9 +11,9 @@ import msgspec
 import pytest
 
 from paceline import schemas
-from paceline.events.bus.archive import ArchiveBus
 from paceline.events.decisions import Decision
 from paceline.events.inputs import InputEvent
+from paceline.events.journal.archive import ArchiveBus
 from tests.release.make_sample import KEEPER, SAMPLES
 from tests.support.command import Command
 from tests.support.histories import rounds_in

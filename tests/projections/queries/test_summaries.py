@@ -13,7 +13,7 @@ from paceline.api.snapshots import SnapshotReader
 from paceline.events import decisions as d
 from paceline.events.bus.base import Bus
 from paceline.events.specs import DAY, SECOND, Group, NodeSpec
-from paceline.processors.core import insight
+from paceline.processors.core.explain import explain_live, pools_of, snapshot
 from paceline.processors.projector import Projector
 from paceline.projections.evolve import begin_round, evolve
 from paceline.projections.queries import node_map, search
@@ -167,10 +167,10 @@ async def test_a_snapshot_is_shared_until_the_position_moves(scripted: Cell) -> 
     await scripted.write(*submitted(2, "high", 2, priority=5))
     first, _ = await snapshots.ask(queries, lambda snapshot: snapshot)
     for _ in range(2):
-        explained, _ = await snapshots.ask(queries, lambda snapshot: snapshot.explain("high@2", whole=True))
-        assert explained == insight.explain(queries.state, queries.state.jobs[2])
-    assert (await snapshots.ask(queries, lambda snapshot: snapshot))[0] is first
-    assert first.pools == insight.pool_views(queries.state)
+        explained, _ = await snapshots.ask(queries, lambda taken: taken.explain("high@2", whole=True))
+        assert explained == explain_live(snapshot(queries.state), queries.state.jobs[2])
+    assert (await snapshots.ask(queries, lambda taken: taken))[0] is first
+    assert first.pools == pools_of(snapshot(queries.state))
 
     seq = await scripted.write(*submitted(3, "later"))
     first.work, first.taken_at = 100, time.monotonic()  # the questions above may have taken longer than its rest
