@@ -5,6 +5,7 @@ The journal is written directly, with no scheduler. Run it from the root of the 
 
 import argparse
 import asyncio
+import gc
 import os
 import random
 import secrets
@@ -30,6 +31,7 @@ from paceline.processors.leader.scheduler import wall_clock
 from paceline.processors.projector import Projector
 from paceline.projections.state import State
 from paceline.projections.store.projection import open_projection
+from paceline.server.run import YOUNG_OBJECTS
 from tests.support.browser import chromium
 from tests.support.cluster import Cluster, Server
 from tests.support.kafka import running_broker
@@ -137,6 +139,7 @@ async def measure(nodes: int, picture: Path | None) -> None:
 
 async def measure_costs(nodes: int) -> None:
     """Processor time, which other work on the machine disturbs far less than it does waits."""
+    gc.set_threshold(YOUNG_OBJECTS)  # as in a server
     with tempfile.TemporaryDirectory() as root:
         async with await EmbeddedBus.open(Path(root, "bus"), "costs") as bus, scripted_journal(bus) as journal:
             await fill(journal, nodes)

@@ -1,7 +1,7 @@
 """What a bus does. This module imports neither aiokafka nor rocksdict."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from typing import Self
 
 from msgspec import Struct
@@ -107,15 +107,8 @@ class Reader(_Closeable):
         positions = await self.positions()
         return all(positions[partition] >= end for partition, end in ends.items())
 
-    async def caught_up(self) -> bool:
-        """Whether `read` has returned all that was acknowledged before this call. False in an outage."""
-        try:
-            return await self.reached(await self.ends())
-        except BusUnavailableError:
-            return False
-
     async def read_to_end(self, limit: int = 1000) -> AsyncGenerator[list[Record]]:
-        """At least all that was acknowledged before this call. Raises `BusUnavailableError` in an outage."""
+        """Every record that was acknowledged before this call. Raises `BusUnavailableError` in an outage."""
         ends = await self.ends()
         idle_reads = 0
         while not await self.reached(ends):
@@ -124,6 +117,23 @@ class Reader(_Closeable):
                 yield records
             elif (idle_reads := idle_reads + 1) % 100 == 0:
                 await self.ends()  # raises in an outage
+
+
+class LocalReader(Reader):
+    """For a bus in this process, whose reader has nothing to keep but its positions."""
+
+    def __init__(self, starts: Mapping[Partition, int], end_of: Callable[[Partition], int]) -> None:
+        self._end_of = end_of
+        self._positions = {at: start if start <= end_of(at) else 0 for at, start in starts.items()}
+
+    async def positions(self) -> dict[Partition, int]:
+        return dict(self._positions)
+
+    async def ends(self) -> dict[Partition, int]:
+        return {partition: self._end_of(partition) for partition in self._positions}
+
+    async def close(self) -> None:
+        self._positions.clear()
 
 
 class JournalWriter(_Closeable):
@@ -138,7 +148,7 @@ class JournalWriter(_Closeable):
 
 
 class Candidate(_Closeable):
-    """One scheduler's bid to lead. Closing it withdraws, so that another is elected at once.
+    """A scheduler in the election. Closing it leaves the election, so that another is elected at once.
 
     At most one candidate of a cell is elected, but one that was paused can be out of date.
     """
@@ -183,7 +193,7 @@ class Bus(_Closeable):
         """Whether any scheduler stands. On Kafka one that was killed counts until its session ends."""
 
     async def acting_leader(self) -> str | None:
-        """The scheduler that has written to the journal, and shows after this call that it still holds it."""
+        """The scheduler that has written to the journal, and proves during this call that it still leads."""
         return None
 
     async def beginnings(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
@@ -191,7 +201,7 @@ class Bus(_Closeable):
         return dict.fromkeys(partitions, 0)
 
     async def topic_ids(self, partitions: Sequence[Partition]) -> dict[Partition, str]:
-        """For those that exist, what tells each one's topic from an earlier one of its name. Only Kafka has ids."""
+        """The topic id of each partition that exists. A topic that is made again gets a new id. Only Kafka has ids."""
         return dict.fromkeys(partitions, "")
 
     async def publishers(self) -> list[Partition]:

@@ -4,9 +4,9 @@ import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from paceline.events.bus.archive import writing_archive
 from paceline.events.decisions import Decision
 from paceline.events.inputs import EpochStarted, Input
+from paceline.events.journal.archive import writing_archive
 from paceline.events.journal.reader import START
 from paceline.events.journal.writer import Chain
 from paceline.processors.leader.engine_version import engine_version

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from paceline.events.bus.archive import writing_archive
 from paceline.events.bus.base import Bus, BusError, JournalWriter, Message
 from paceline.events.bus.topics import Partition, Topics
 from paceline.events.codec import records as codec
@@ -19,6 +18,7 @@ from paceline.events.errors import PacelineError
 from paceline.events.incidents import CellRestored, TopicSeen
 from paceline.events.inputs import EpochStarted, Input
 from paceline.events.journal import JournalError, NewerJournalError, Position, Round
+from paceline.events.journal.archive import writing_archive
 from paceline.events.journal.reader import START, Progress, RoundAssembler, holds, journal_of
 from paceline.events.journal.writer import Chain
 from paceline.events.specs import Settings

@@ -15,7 +15,7 @@ from .tree import Family, is_container_init, send_signal
 
 LEFTOVER_GRACE = 1.0  # seconds, for what a main process leaves behind when it exits by itself
 _RUNTIME_GRACE = 5.0  # for a container runtime to tidy up
-_ORPHAN_SEARCH = 0.25  # the keeper hears of no exit inside a sandbox, so it looks this often
+_ORPHAN_SEARCH = 0.25  # the supervisor hears of no exit inside a sandbox, so it looks this often
 _KILLED = 128 + signal.SIGKILL
 _MIB = 1024 * 1024
 
@@ -44,13 +44,13 @@ class Task:
         return min(self.deadline, now + _ORPHAN_SEARCH) if self.start["sandbox"] else self.deadline
 
     def stop(self, stop: Stop) -> None:
-        """A repeat may bring the signals forward, but never puts them off."""
+        """A repeated stop may make the signals earlier, but never later."""
         if self.status is None:
             self._stop = self._stop or stop
         self._schedule(stop["delay"], stop["grace"])
 
     def kill_for_memory(self) -> None:
-        """The kernel has killed one of its processes. The rest go too, so that no run limps on without a part."""
+        """The kernel has killed one of its processes. The rest are killed too, so that no run goes on in part."""
         self.out_of_memory = True
         self._schedule(0.0, 0.0)
 

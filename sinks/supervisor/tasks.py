@@ -1,4 +1,4 @@
-"""All the runs of one keeper. Each claimed run is waiting or live here, or has a result."""
+"""All the runs of one supervisor. Each claimed run is waiting or live here, or has a result."""
 
 import contextlib
 import math
@@ -25,7 +25,7 @@ _REWRITE_INTERVAL = 1.0
 
 
 class Tasks:
-    """Paths are relative to the keeper's working folder, which is the agent's."""
+    """Paths are relative to the supervisor's working folder, which is the agent's."""
 
     def __init__(self, selector: selectors.BaseSelector, tell: Callable[[dict[str, object]], None]) -> None:
         self.live: dict[str, Task] = {}
@@ -255,7 +255,7 @@ class Tasks:
 
 
 def _owner(pid: int, candidates: list[Task]) -> Task:
-    """One that has shed its session and its environment too goes to whichever task is given longest."""
+    """The task of an orphan. One that has changed its session and environment goes to the latest deadline."""
     if len(candidates) > 1 and (process := tree.describe(pid)):
         marker = tree.marker_of(pid)
         for task in candidates:

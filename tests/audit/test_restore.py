@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from paceline.audit import transfer
-from paceline.events.bus.archive import ArchiveBus
 from paceline.events.bus.base import Bus
 from paceline.events.bus.embedded.bus import EmbeddedBus
 from paceline.events.codec import records as codec
 from paceline.events.errors import PacelineError
+from paceline.events.journal.archive import ArchiveBus
 from paceline.local.buses import open_bus, read_only_bus
 from paceline.local.folder import DataFolder
 from paceline.projections.timeline.moment import PRESENT

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 import paceline
 from paceline.events import decisions as d
 from paceline.events import inputs as i
-from paceline.events.bus.archive import writing_archive
+from paceline.events.journal.archive import writing_archive
 from paceline.events.journal.reader import START
 from paceline.events.journal.writer import Chain
 from paceline.events.manifests.writing import stated_fields

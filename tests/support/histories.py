@@ -10,8 +10,8 @@ from paceline.audit.source import Source
 from paceline.audit.verification import RulesAudit, RulesReport, verify_journal
 from paceline.audit.what_if.changes import Changes
 from paceline.audit.what_if.compare import Comparison, History
-from paceline.events.bus.archive import ArchiveBus
 from paceline.events.journal import Round
+from paceline.events.journal.archive import ArchiveBus
 from paceline.simulator.scenario import parse_scenario
 from tests.support.journals import rounds_of
 

@@ -1,4 +1,4 @@
-"""The bus of a single process, on RocksDB. A record is synced to disk before anyone hears of it."""
+"""The bus of a single process, on RocksDB. A record is synced to disk before it is acknowledged or read."""
 
 import asyncio
 import time
@@ -13,6 +13,7 @@ from paceline.events.bus.base import (
     BusError,
     Candidate,
     JournalWriter,
+    LocalReader,
     Message,
     Reader,
     Record,
@@ -28,7 +29,7 @@ _RECEIPT_SYNC_INTERVAL = 1
 
 
 class _Signal:
-    """Wakes all who wait, each time it fires."""
+    """Wakes every waiting task, each time it fires."""
 
     def __init__(self) -> None:
         self._event = asyncio.Event()
@@ -42,7 +43,7 @@ class _Signal:
 
 
 class EmbeddedBus(Bus):
-    """Whatever is published while one write is being synced goes into the next, so that many share each sync."""
+    """Records that are published during one sync are written together, and share the next sync."""
 
     def __init__(self, log: EmbeddedLog, topics: Topics) -> None:
         self.topics = topics
@@ -112,12 +113,12 @@ class EmbeddedBus(Bus):
                     self.log.drop_older(partition, now_ms - spec.retention_ms)
 
     async def _trim_for_ever(self) -> None:
-        """By the earliest of the clock's latest readings, so that a passing step forward expires nothing."""
+        """Uses the earliest of the clock's recent readings, so that a brief step forward expires no record."""
         readings = deque([time.time_ns() // 1_000_000], maxlen=_READINGS_KEPT)
         while True:
             await asyncio.sleep(_TRIM_INTERVAL)
             readings.append(time.time_ns() // 1_000_000)
-            with suppress(BusError):  # publishers hear of a failing disk; the next pass tries again
+            with suppress(BusError):  # publishers get a failing disk's error; the next pass tries again
                 self.trim(min(readings))
 
     async def _sync_receipt_for_ever(self) -> None:
@@ -159,10 +160,10 @@ class EmbeddedBus(Bus):
         self.grown.fire()
 
 
-class _EmbeddedReader(Reader):
+class _EmbeddedReader(LocalReader):
     def __init__(self, bus: EmbeddedBus, starts: Mapping[Partition, int]) -> None:
+        super().__init__(starts, bus.log.end)
         self._bus = bus
-        self._positions = {at: start if start <= bus.log.end(at) else 0 for at, start in starts.items()}
 
     async def read(self, timeout: float | None = None, limit: int = 1000) -> list[Record]:
         await asyncio.sleep(0)  # a long backlog must not starve the other tasks
@@ -184,18 +185,9 @@ class _EmbeddedReader(Reader):
                 self._positions[partition] = found[-1].offset + 1 if found else log.end(partition)
         return records
 
-    async def positions(self) -> dict[Partition, int]:
-        return dict(self._positions)
-
-    async def ends(self) -> dict[Partition, int]:
-        return await self._bus.ends(list(self._positions))
-
-    async def close(self) -> None:
-        self._positions.clear()
-
 
 class _Election:
-    """The candidate who has stood the longest leads."""
+    """The oldest candidate leads."""
 
     def __init__(self) -> None:
         self.candidates: list[Candidate] = []

@@ -15,7 +15,7 @@ from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.events.bus.topics import Topics, TopicSpec
 
 _MAX_REPLICAS = 3
-_PULSE_PATIENCE = 2.0  # seconds
+_PULSE_TIMEOUT = 2.0  # seconds
 _NO_COORDINATOR_YET = (
     errors.GroupCoordinatorNotAvailableError,
     errors.GroupLoadInProgressError,
@@ -61,7 +61,7 @@ async def _members(admin: AIOKafkaAdminClient, group: str) -> list[str]:
 
 
 async def pulsing_leader(settings: KafkaSettings, topics: Topics) -> str | None:
-    """Waits for the leader's next pulse, since one that was killed stays in its group until its session ends."""
+    """Waits for the leader's next offset commit, since a killed leader stays in its group until its session ends."""
     group, journal = topics.schedulers, TopicPartition(topics.journal, 0)
     async with _admin(settings, f"find the leader of {group}") as admin:
         if not await _members(admin, group):
@@ -73,7 +73,7 @@ async def pulsing_leader(settings: KafkaSettings, topics: Topics) -> str | None:
 
         before = await pulse()
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PULSE_PATIENCE):
+            async with asyncio.timeout(_PULSE_TIMEOUT):
                 while (latest := await pulse()) == before:  # noqa: ASYNC110
                     await asyncio.sleep(0.03)
                 return latest.partition(" ")[2]
@@ -158,8 +158,8 @@ async def _check_is_kept(admin: AIOKafkaAdminClient, topic: str, must_see: bool)
 
 async def _warn_of_few_replicas(admin: AIOKafkaAdminClient, journal: str) -> None:
     """The cell may have been made before the cluster had all its brokers."""
-    cluster = await admin._client.fetch_all_metadata()
-    partition = cluster._partitions.get(journal, {}).get(0)
-    if partition and len(partition.replicas) < min(len(cluster.brokers()), _MAX_REPLICAS):
+    brokers = len((await admin.describe_cluster())["brokers"])
+    partitions = {topic["topic"]: topic["partitions"] for topic in await admin.describe_topics()}.get(journal)
+    if partitions and (replicas := len(partitions[0]["replicas"])) < min(brokers, _MAX_REPLICAS):
         advice = "add replicas to the cell's topics with kafka-reassign-partitions"
-        log.warning(f"the journal has fewer replicas than it could; {advice}", replicas=len(partition.replicas))
+        log.warning(f"the journal has fewer replicas than it could; {advice}", replicas=replicas)

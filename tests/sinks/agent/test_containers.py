@@ -11,10 +11,11 @@ import pytest
 from paceline.events.commands import Launch
 from paceline.events.errors import InputError
 from paceline.events.specs import ENTRY_POINT, SECOND, NodeSpec, Probe, Secret
-from paceline.sinks.agent.config import MIB, AgentConfig, TaskOptions
+from paceline.sinks.agent.config import AgentConfig, TaskOptions
 from paceline.sinks.agent.launcher import Launcher
 from paceline.sinks.agent.runtime import Runtime, find_runtime
 from paceline.sinks.common.plan import Assignment
+from paceline.sinks.common.retention import MIB
 from tests.support.containers import IMAGE, Podman, private_podman
 from tests.support.node import Node, Result, kill, starts
 from tests.support.waiting import eventually
@@ -106,7 +107,7 @@ async def test_a_users_container_has_the_users_uid_and_a_relative_workdir_is_the
     assert (await node.result(4)).cause == "unstartable"
 
 
-async def test_a_probe_runs_inside_and_a_killed_keeper_leaves_no_container(node: Node) -> None:
+async def test_a_probe_runs_inside_and_a_killed_supervisor_leaves_no_container(node: Node) -> None:
     inside = Probe(kind="exec", command=("test", "-e", "/only-inside"), timeout=20 * SECOND)
     await node.start(1, "touch /only-inside; sleep 60", image=IMAGE, checked=True, readiness=inside)
     await node.until_ready(1)

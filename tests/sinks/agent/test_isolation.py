@@ -14,7 +14,8 @@ from paceline.events.bus.base import Bus
 from paceline.events.errors import InputError
 from paceline.events.specs import Secret
 from paceline.local.folder import DataFolder
-from paceline.sinks.agent.config import MIB, TaskOptions
+from paceline.sinks.agent.config import TaskOptions
+from paceline.sinks.common.retention import MIB
 from paceline.sinks.supervisor.cgroups import Cgroup
 from paceline.sinks.supervisor.records import read_started
 from tests.support.containers import require_cgroups
@@ -99,10 +100,10 @@ async def test_cpu_is_weighed_by_the_ask_and_a_revocable_task_comes_last(limited
     assert Path(first["paths"]["cpu"], quota).read_text().split()[0] == "150000"
 
 
-async def test_the_next_keeper_removes_a_killed_ones_cgroups(limited: Node) -> None:
+async def test_the_next_supervisor_removes_a_killed_ones_cgroups(limited: Node) -> None:
     await limited.start(1, "echo $PPID; env -i setsid sleep 60 & echo $!; wait")
-    keeper, hidden = await limited.printed_pids(1, 2)
-    await kill(keeper)
+    supervisor, hidden = await limited.printed_pids(1, 2)
+    await kill(supervisor)
     assert (await limited.result(1)).cause == "vanished"
     assert not alive(hidden)
     await limited.start(2, "true")
