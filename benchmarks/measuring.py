@@ -21,7 +21,7 @@ from paceline.events.inputs import Input, InputEvent
 from paceline.events.principals import ADMIN
 from paceline.processors.core.engine import Core, warm_up
 from paceline.projections.state import State
-from paceline.projections.state.recall import Recall
+from paceline.projections.state.history_lookup import HistoryLookup
 
 
 class Driver:
@@ -34,7 +34,7 @@ class Driver:
 
     def decide(self, now: int, events: Sequence[InputEvent]) -> list[Decision]:
         inputs, began = [Input(event, ADMIN.name) for event in events], time.process_time()
-        decisions = self.core.decide(self.state.cell.seq + 1, now, inputs, Recall())
+        decisions = self.core.decide(self.state.cell.seq + 1, now, inputs, HistoryLookup())
         self.state.take_changes()
         self.core.next_wake()
         self.took = time.process_time() - began

@@ -20,7 +20,7 @@ from paceline.processors.core.admission.pool_defaults import with_defaults
 from paceline.processors.core.admission.rights import controls
 from paceline.processors.core.engine import Core
 from paceline.projections.state import Job, State
-from paceline.projections.state.recall import EndedJob, Recall, wanted
+from paceline.projections.state.history_lookup import EndedJob, HistoryLookup, wanted
 
 DRY_RUN_LOCK = web.AppKey("dry_run_lock", asyncio.Lock)  # one at a time, since each copies the whole state
 
@@ -31,28 +31,28 @@ async def dry_run(call: Call, params: Params) -> list[Preview]:
     events = [event for _, event in requests]
     async with call.request.app[DRY_RUN_LOCK]:
         await call.catch_up()
-        unpack, recall = pack_state(call.queries.state), _recall(call, events)
-        return await asyncio.to_thread(lambda: _rehearse(unpack(), events, call.principal, recall))
+        unpack, history = pack_state(call.queries.state), _history(call, events)
+        return await asyncio.to_thread(lambda: _rehearse(unpack(), events, call.principal, history))
 
 
-def _recall(call: Call, requests: list[RequestEvent]) -> Recall:
+def _history(call: Call, requests: list[RequestEvent]) -> HistoryLookup:
     """Ended jobs only: a dry run is judged afresh, whatever its id."""
-    recall = Recall()
+    history = HistoryLookup()
     for key in wanted(map(Input, requests))[1]:
         uids = [key] if "@" in key else [each.uid for each in call.listing.namesakes(key) if each.uid]
         jobs = [job for job in map(call.listing.job, uids) if job and job.finished is not None]
-        recall.ended[key] = [
+        history.ended[key] = [
             EndedJob(job.uid or "", job.state, job.pool or "", job.principal, job.owner) for job in jobs
         ]
-    return recall
+    return history
 
 
-def _rehearse(state: State, requests: list[RequestEvent], who: Principal, recall: Recall) -> list[Preview]:
+def _rehearse(state: State, requests: list[RequestEvent], who: Principal, history: HistoryLookup) -> list[Preview]:
     core, seq, now = Core(state), state.cell.seq, max(time.time_ns() // 1000, state.cell.time)
     previews = []
     for request in requests:
         before = _manifest(state, request, who)
-        decisions = core.decide(state.cell.seq + 1, now, [Input(request, who.name, role=who.role)], recall)
+        decisions = core.decide(state.cell.seq + 1, now, [Input(request, who.name, role=who.role)], history)
         answer = next(each for each in decisions if isinstance(each, Answered))
         job = state.job_with_uid(answer.uid) if answer.uid and answer.state != "rejected" else None
         previews.append(

@@ -11,7 +11,7 @@ from paceline.events.journal.reader import START
 from paceline.events.journal.writer import Chain
 from paceline.processors.leader.engine_version import engine_version
 from paceline.projections.state import State
-from paceline.projections.state.recall import Recall
+from paceline.projections.state.history_lookup import HistoryLookup
 from paceline.simulator.engine import Simulation
 from paceline.simulator.report import Report
 from paceline.simulator.scenario import Scenario
@@ -28,7 +28,7 @@ def recorded_simulation(scenario: Scenario, write: Callable[[bytes], None]) -> S
 
     simulation = Simulation(scenario, observe=record)
     marker = [Input(EpochStarted(leader="simulator"))]
-    record(simulation.core.state, marker, simulation.core.decide(chain.next_seq, 0, marker, Recall()))
+    record(simulation.core.state, marker, simulation.core.decide(chain.next_seq, 0, marker, HistoryLookup()))
     return simulation
 
 

@@ -13,7 +13,7 @@ from paceline.events.specs import SECOND
 from paceline.processors.core.engine import Core
 from paceline.processors.leader.engine_version import engine_version
 from paceline.projections.state import State
-from paceline.projections.state.recall import Recall
+from paceline.projections.state.history_lookup import HistoryLookup
 from paceline.projections.timeline.past import folding
 
 _MOST_SHOWN = 300
@@ -25,7 +25,7 @@ class Redecider:
     def __init__(self) -> None:
         self.rounds = 0
         self.other_engines: Counter[str] = Counter()
-        self._state, self._recall = State(), Recall()
+        self._state, self._history = State(), HistoryLookup()
         self._epoch = 0
         self._core: Core | None = None
         self._stopped = False
@@ -51,7 +51,7 @@ class Redecider:
             self.other_engines[whole.engine] += 1
             self._fold(whole)
             return None
-        decided = self._core.decide(whole.seq, whole.time, whole.inputs, self._recall)
+        decided = self._core.decide(whole.seq, whole.time, whole.inputs, self._history)
         self._state.take_changes()
         self.rounds += 1
         return None if decided == whole.decisions else _difference(whole.decisions, decided)
@@ -59,9 +59,9 @@ class Redecider:
     def _fold(self, whole: Round) -> None:
         for decision in folding(self._state, whole):
             if isinstance(decision, Answered):
-                self._recall.note_answer(decision, whole.seq, whole.time)
+                self._history.note_answer(decision, whole.seq, whole.time)
         for job in self._state.take_changes().ended:
-            self._recall.note_end(job)
+            self._history.note_end(job)
 
 
 def _difference(recorded: list[Decision], decided: list[Decision]) -> str | None:

@@ -21,7 +21,7 @@ from paceline.events.inputs import (
 from paceline.events.specs import HOUR
 from paceline.processors.core.engine import Core
 from paceline.projections.state import State
-from paceline.projections.state.recall import Recall
+from paceline.projections.state.history_lookup import HistoryLookup
 from paceline.simulator.endless import Watchdog
 from paceline.simulator.nodes import Nodes
 from paceline.simulator.recorder import Recorder
@@ -48,7 +48,7 @@ class Simulation:
     def __init__(self, scenario: Scenario, observe: Observer | None = None) -> None:
         self._scenario, self._observe = scenario, observe
         self.core = Core(state := State())
-        self._recall = Recall()
+        self._history = HistoryLookup()
         self._nodes = Nodes()
         self._usage = RealUsage(state)
         self._ticks = Ticks(state)
@@ -120,7 +120,7 @@ class Simulation:
 
     def _round(self, now: int, events: list[InputEvent]) -> None:
         state, inputs = self.core.state, [Input(event, PRINCIPAL) for event in events]
-        decisions = self.core.decide(state.cell.seq + 1, now, inputs, self._recall)
+        decisions = self.core.decide(state.cell.seq + 1, now, inputs, self._history)
         for decision in decisions:
             self._recorder.record(now, decision)
         self._tasks.obey(now, events, decisions)

@@ -30,7 +30,7 @@ from paceline.processors.core.training.autoscaler import Autoscaler
 from paceline.processors.core.training.progress import change_queues, progress_reported, record_progress
 from paceline.processors.core.warmup import warm_up_rounds
 from paceline.projections.state import Job, State
-from paceline.projections.state.recall import Recall
+from paceline.projections.state.history_lookup import HistoryLookup
 
 MAX_PASSES = 16
 REPORT_HANDLERS: dict[type, Callable[[Round, Any], None]] = {
@@ -58,9 +58,9 @@ class Core:
         self._build()
         self.cache.update()
 
-    def decide(self, seq: int, now: int, inputs: Sequence[i.Input], recall: Recall) -> list[Decision]:
+    def decide(self, seq: int, now: int, inputs: Sequence[i.Input], history: HistoryLookup) -> list[Decision]:
         round_ = self._round
-        round_.begin(seq, now, recall)
+        round_.begin(seq, now, history)
         self._take_in(inputs)
         due = self._meet_deadlines()
         self._schedule()
@@ -164,4 +164,4 @@ def warm_up() -> None:
     """Compile or load the kernels, by scheduling a little, so that no real round has to wait for that."""
     core = Core(State())
     for seq, events in enumerate(warm_up_rounds()):
-        core.decide(seq, seq * HOUR, [i.Input(event) for event in events], Recall())
+        core.decide(seq, seq * HOUR, [i.Input(event) for event in events], HistoryLookup())

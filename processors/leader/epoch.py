@@ -29,7 +29,7 @@ from paceline.processors.leader.replica import Replica
 from paceline.processors.leader.tasks import race
 from paceline.processors.leader.watchdog import ROUND_TIMEOUT, Compute, CoreHungError, within
 from paceline.projections.state import State
-from paceline.projections.state.recall import Recall
+from paceline.projections.state.history_lookup import HistoryLookup
 
 log = structlog.get_logger()
 
@@ -41,7 +41,7 @@ _LONGEST_SILENCE = 5 * MINUTE
 class Decider(Protocol):
     """What the leader needs of the core."""
 
-    def decide(self, seq: int, now: int, inputs: Sequence[Input], recall: Recall, /) -> list[Decision]: ...
+    def decide(self, seq: int, now: int, inputs: Sequence[Input], history: HistoryLookup, /) -> list[Decision]: ...
 
     def next_wake(self) -> int | None: ...
 
@@ -131,10 +131,10 @@ class Epoch:
 
     async def _decide(self, inputs: list[Input], now: int) -> list[bytes]:
         seq = self._chain.next_seq
-        recall = self._replica.recall.look_up(inputs)
+        history = self._replica.history.look_up(inputs)
 
         def decide_and_seal() -> tuple[list[Decision], list[bytes]]:
-            decisions = self._core.decide(seq, now, inputs, recall)
+            decisions = self._core.decide(seq, now, inputs, history)
             return decisions, self._chain.seal(now, inputs, decisions)
 
         began = time.perf_counter()

@@ -13,7 +13,7 @@ from paceline.events.decisions import Decision
 from paceline.events.journal import Position, Round
 from paceline.events.journal.reader import RoundAssembler, follow, journal_of, read_into
 from paceline.events.specs import SECOND
-from paceline.projections.store.recall_index import RecallIndex, recall_layout
+from paceline.projections.store.history_index import HistoryIndex, history_layout
 from paceline.projections.store.snapshots import Snapshots
 
 SAVE_INTERVAL = 5 * SECOND  # of the journal's time; a restart replays this much, and the store's `rest`
@@ -21,17 +21,17 @@ _MOST_UNSAVED_ENTRIES = 200  # while catching up, saves go by entries and not by
 
 
 class Replica:
-    """The state and the recall index. What is saved never includes a round that is not committed."""
+    """The state and the history index. What is saved never includes a round that is not committed."""
 
     def __init__(self, store: Snapshots) -> None:
         self.state = store.state
-        self.recall = RecallIndex(store)
+        self.history = HistoryIndex(store)
         self._store = store
         self._saved = store.position
 
     @classmethod
     async def open(cls, folder: Path, bus: Bus) -> Self:
-        return cls(await Snapshots.open(folder, bus, recall_layout()))
+        return cls(await Snapshots.open(folder, bus, history_layout()))
 
     async def follow(self, bus: Bus, hear: Callable[[Position], None]) -> None:
         """Apply rounds as they are committed, until cancelled. `hear` gets the latest position on arrival."""
@@ -60,11 +60,11 @@ class Replica:
         return replace(assembler.tip, offset=end)
 
     def _apply(self, whole: Round) -> None:
-        self.recall.note(whole.seq, whole.time, whole.decisions, self._store.apply(whole).ended)
+        self.history.note(whole.seq, whole.time, whole.decisions, self._store.apply(whole).ended)
 
     def note_decided(self, seq: int, decisions: Sequence[Decision], tip: Position) -> None:
         """The core has evolved the state by a round that is not committed yet."""
-        self.recall.note(seq, tip.time, decisions, self._store.advance(tip).ended)
+        self.history.note(seq, tip.time, decisions, self._store.advance(tip).ended)
 
     @property
     def save_is_due(self) -> bool:
@@ -80,7 +80,7 @@ class Replica:
         self._save()
 
     def _save(self) -> None:
-        self.recall.forget_old_answers(self._store.position.time)
+        self.history.forget_old_answers(self._store.position.time)
         self._store.save()
         self._saved = self._store.position
 

@@ -19,7 +19,7 @@ VERSIONS_KEPT = 10
 
 @folds
 def _answered(state: State, event: d.Answered) -> None:
-    """Answers are kept in the recall index, since they outlive the jobs that they name."""
+    """Answers are kept in the history index, since they outlive the jobs that they name."""
 
 
 @folds

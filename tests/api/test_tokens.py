@@ -21,7 +21,7 @@ from paceline.local.buses import read_only_bus
 from paceline.local.tls import trusting
 from paceline.processors.core.engine import Core
 from paceline.projections.state import State
-from paceline.projections.state.recall import Recall
+from paceline.projections.state.history_lookup import HistoryLookup
 from tests.support.cluster import PATIENCE
 from tests.support.command import job
 
@@ -144,10 +144,10 @@ async def test_refusals_are_journaled_with_the_role_and_decided_the_same_again(s
     zed = login("zed")
     assert refusal(zed.apply, job("unwanted", pool="/closed")) == "not_submitter"
     assert refusal(zed.configure, {"preemption": False}) == "not_admin"
-    core, recall, roles = Core(State()), Recall(), set()
+    core, history, roles = Core(State()), HistoryLookup(), set()
     async with read_only_bus(secured.server.data, None, "paceline") as bus, aclosing(read_rounds(bus)) as rounds:
         async for each in rounds:
-            assert core.decide(each.seq, each.time, each.inputs, recall) == each.decisions
+            assert core.decide(each.seq, each.time, each.inputs, history) == each.decisions
             roles |= {(one.principal, one.role) for one in each.inputs}
     assert {("zed", "user"), ("admin", "admin")} <= roles
 

@@ -189,9 +189,9 @@ class _FlawedCore(Core):
         super().__init__(state)
         self._cell = cell
 
-    def decide(self, seq, now, inputs, recall):
+    def decide(self, seq, now, inputs, history):
         try:
-            decisions = super().decide(seq, now, inputs, recall)
+            decisions = super().decide(seq, now, inputs, history)
         except Exception as error:
             self._cell.problems.append(("crash", f"the core raised {error!r} in round {seq}", error))
             raise

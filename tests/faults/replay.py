@@ -10,7 +10,7 @@ from paceline.events.inputs import Input
 from paceline.processors.core.engine import Core
 from paceline.projections.evolve import begin_round, evolve
 from paceline.projections.state import State
-from paceline.projections.state.recall import Recall
+from paceline.projections.state.history_lookup import HistoryLookup
 from paceline.projections.store.snapshots import Snapshots
 from tests.faults.books import require
 from tests.faults.loop import PROCESS
@@ -68,12 +68,14 @@ class Copies:
 
 def decide_again(books):
     """A core that never left memory must decide as the leaders did, which came and went through their stores."""
-    state, recall, epoch = State(), Recall(), 0
+    state, history, epoch = State(), HistoryLookup(), 0
     for entry, body, _ in books.rounds:
         if entry.epoch != epoch:
             epoch, core = entry.epoch, Core(state)
         origins = body.principals, body.topics, body.partitions, body.offsets, body.roles
-        decided = core.decide(entry.seq, entry.time, list(map(Input, map(codec.decode, body.inputs), *origins)), recall)
+        decided = core.decide(
+            entry.seq, entry.time, list(map(Input, map(codec.decode, body.inputs), *origins)), history
+        )
         is_same = list(map(codec.encode, decided)) == list(body.decisions)
         require(is_same, "replay", f"the inputs of round {entry.seq} now give other decisions")
         state.take_changes()

@@ -18,8 +18,8 @@ from paceline.processors.leader.outbox import Outbox
 from paceline.processors.leader.scheduler import Scheduler
 from paceline.processors.liveness.processor import Liveness
 from paceline.processors.projector import Projector
-from paceline.projections.state.recall import Recall
-from paceline.projections.store.recall_index import RecallIndex
+from paceline.projections.state.history_lookup import HistoryLookup
+from paceline.projections.store.history_index import HistoryIndex
 from paceline.projections.store.snapshots import Snapshots
 from paceline.sinks.agent.inbox import Inbox
 from paceline.sinks.agent.outbox import Outbox as AgentOutbox
@@ -94,9 +94,9 @@ def the_leader_carries_on_after_an_unknown_commit(wrap):
 
 @breaks("nothing twice")
 def the_leader_does_not_know_a_repeated_request(wrap):
-    @wrap(RecallIndex, "look_up")
+    @wrap(HistoryIndex, "look_up")
     def look_up(real, index, inputs):
-        return Recall(ended=real(index, inputs).ended)
+        return HistoryLookup(ended=real(index, inputs).ended)
 
 
 @breaks("nothing lost")

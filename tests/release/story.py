@@ -17,7 +17,7 @@ from paceline.processors.leader.cron_clock import CronClock
 from paceline.processors.leader.engine_version import engine_version
 from paceline.projections.evolve import evolve
 from paceline.projections.state import State
-from paceline.projections.state.recall import Recall
+from paceline.projections.state.history_lookup import HistoryLookup
 
 NODE = {"resources": {"cpu": 8, "memory": "16Gi", "gpu": 2}, "labels": {"rack": "r1"}}
 
@@ -25,17 +25,17 @@ NODE = {"resources": {"cpu": 8, "memory": "16Gi", "gpu": 2}, "labels": {"rack": 
 class Story:
     def __init__(self):
         self.state, self.entries = State(), []
-        self._core, self._chain, self._recall = (
+        self._core, self._chain, self._history = (
             Core(self.state),
             Chain(Position(), "sample", engine_version()),
-            Recall(),
+            HistoryLookup(),
         )
         self._now = (time.time_ns() // 1000 - 2 * DAY) // HOUR * HOUR
 
     def round(self, *events, after=1):
         self._now += after * SECOND
         inputs = [i.Input(event, "admin") for event in events]
-        decisions = self._core.decide(self._chain.next_seq, self._now, inputs, self._recall)
+        decisions = self._core.decide(self._chain.next_seq, self._now, inputs, self._history)
         self.entries += self._chain.seal(self._now, inputs, decisions)
         return decisions
 

@@ -6,7 +6,7 @@ from paceline.events.manifests import parse_job, parse_node, parse_pool, parse_s
 from paceline.events.specs import SECOND
 from paceline.processors.core.engine import Core
 from paceline.projections.state import State
-from paceline.projections.state.recall import Recall
+from paceline.projections.state.history_lookup import HistoryLookup
 from tests.support.invariants import Auditor
 
 
@@ -15,12 +15,12 @@ class Bench:
 
     def __init__(self, nodes, **settings):
         self.state, self.now, self.decisions = State(), SECOND, []
-        self.core, self.recall, self._auditor = Core(self.state), Recall(), Auditor()
+        self.core, self.history, self._auditor = Core(self.state), HistoryLookup(), Auditor()
         self.round(i.Configure(change=parse_settings(settings)), i.NodesUp(nodes=[parse_node(node) for node in nodes]))
 
     def round(self, *events, user=None):
         inputs = [i.Input(event, user or "admin", role="user" if user else "admin") for event in events]
-        self.decisions = self.core.decide(self.state.cell.seq + 1, self.now, inputs, self.recall)
+        self.decisions = self.core.decide(self.state.cell.seq + 1, self.now, inputs, self.history)
         self._auditor(self.state, inputs, self.decisions)
         return self.decisions
 

@@ -9,7 +9,7 @@ from paceline.events.inputs import Input, Wake
 from paceline.processors.core.engine import Core
 from paceline.projections.evolve import begin_round, evolve
 from paceline.projections.state import Cell, Job, Node, Pool, State
-from paceline.projections.state.recall import Recall
+from paceline.projections.state.history_lookup import HistoryLookup
 
 STORED = tuple[Cell, list[Job], list[Node], list[Pool]]
 
@@ -71,7 +71,7 @@ def check_jobs(state):
 def check_nothing_left_to_start(state):
     """A core with no memory of what did not fit must find nothing more to place."""
     fresh = Core(copy_of(state))
-    decisions = fresh.decide(state.cell.seq + 1, state.cell.time, [Input(Wake())], Recall())
+    decisions = fresh.decide(state.cell.seq + 1, state.cell.time, [Input(Wake())], HistoryLookup())
     if not any(isinstance(each, d.RoomKept | d.RoomReleased | d.RunsStopping) for each in decisions):
         batch = [each for each in decisions if isinstance(each, d.RunsPlaced) and not state.jobs[each.job].training]
         assert not batch, f"at {state.cell.time}, {batch} could have started"

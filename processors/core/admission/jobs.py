@@ -28,8 +28,8 @@ from paceline.processors.core.lifecycle.jobs import (
     unconfirmed_stop,
 )
 from paceline.projections.state import Job
+from paceline.projections.state.history_lookup import EndedJob
 from paceline.projections.state.names import Reference
-from paceline.projections.state.recall import EndedJob
 
 FIXED_FOR_LIFE = ("type", "gang", "after", "revocable")
 
@@ -90,8 +90,8 @@ def accept(
 
 
 def _speed_samples(round_: Round, spec: JobSpec, principal: str) -> list[d.Measurement]:
-    ended = round_.recall.ended_as(Reference("", spec.name, ""))
-    return next((each.lessons for each in reversed(ended) if each.principal == principal), [])
+    ended = round_.history.ended_as(Reference("", spec.name, ""))
+    return next((each.measurements for each in reversed(ended) if each.principal == principal), [])
 
 
 def _run_as(round_: Round, spec: JobSpec, who: Principal, job: Job | None) -> str:

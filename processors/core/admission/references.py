@@ -5,8 +5,8 @@ from paceline.events.principals import Principal
 from paceline.processors.core.admission.result import Refusal, did_you_mean
 from paceline.processors.core.cache.round import Round
 from paceline.projections.state import Job
+from paceline.projections.state.history_lookup import EndedJob
 from paceline.projections.state.names import AmbiguousNameError, Namesake, Reference, choose, parse_reference
-from paceline.projections.state.recall import EndedJob
 
 
 def find_job(round_: Round, written: str, who: Principal, owner: str) -> Job | EndedJob | None:
@@ -58,7 +58,7 @@ def _hint(round_: Round, written: str) -> str:
 
 
 def _bearers(round_: Round, reference: Reference) -> list[Namesake]:
-    return round_.state.namesakes(reference.name) + [each.namesake for each in round_.recall.ended_as(reference)]
+    return round_.state.namesakes(reference.name) + [each.namesake for each in round_.history.ended_as(reference)]
 
 
 def _namesakes(round_: Round, reference: Reference, who: Principal, owner: str) -> list[Namesake]:
@@ -78,4 +78,4 @@ def _among(
         raise Refusal("ambiguous", str(error)) from None
     if chosen is None or chosen.live:
         return chosen and round_.state.job_with_uid(chosen.uid)
-    return next(each for each in round_.recall.ended_as(reference) if each.uid == chosen.uid)
+    return next(each for each in round_.history.ended_as(reference) if each.uid == chosen.uid)

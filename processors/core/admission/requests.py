@@ -14,8 +14,8 @@ from paceline.processors.core.admission.authorize import authorize
 from paceline.processors.core.admission.differences import changed_values
 from paceline.processors.core.admission.result import Grant, Refusal
 from paceline.processors.core.cache.round import Round
+from paceline.projections.state.history_lookup import REQUEST_MEMORY
 from paceline.projections.state.names import parse_reference
-from paceline.projections.state.recall import REQUEST_MEMORY
 
 Kind = Literal["job", "pool", "node", "volume", "settings", "unknown"]
 
@@ -54,7 +54,7 @@ HANDLERS: dict[type, tuple[str, Kind, Callable[[Round, Any, Principal], Grant]]]
 
 
 def admit(round_: Round, request: i.Request, principal: str, role: Role) -> None:
-    first = round_.recall.answers.get((principal, request.id))
+    first = round_.history.answers.get((principal, request.id))
     if first and round_.now - first.time > REQUEST_MEMORY:
         first = None
     if first and first.answer.digest == request.digest:
@@ -76,7 +76,7 @@ def admit(round_: Round, request: i.Request, principal: str, role: Role) -> None
         if isinstance(request, i.BadRequest) and not first:
             answer = replace(answer, summary=request.summary)
     round_.emit(answer)
-    round_.recall.note_answer(answer, round_.state.cell.seq, round_.now)
+    round_.history.note_answer(answer, round_.state.cell.seq, round_.now)
 
 
 def _subject(request: i.Request) -> str:

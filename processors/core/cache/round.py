@@ -8,7 +8,7 @@ from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cache.cache import Cache
 from paceline.projections.evolve import begin_round
 from paceline.projections.state import Job, State
-from paceline.projections.state.recall import Recall
+from paceline.projections.state.history_lookup import HistoryLookup
 
 
 class Round:
@@ -16,7 +16,7 @@ class Round:
 
     def __init__(self, state: State, rebuild: Callable[[], None]) -> None:
         self.state, self._rebuild = state, rebuild
-        self.recall = Recall()
+        self.history = HistoryLookup()
         self.decisions: list[d.Decision] = []
         self._batches = 0
 
@@ -27,9 +27,9 @@ class Round:
     def use(self, cache: Cache) -> None:
         self._cache, self.index, self.changes = cache, cache.index, cache.changes
 
-    def begin(self, seq: int, now: int, recall: Recall) -> None:
+    def begin(self, seq: int, now: int, history: HistoryLookup) -> None:
         begin_round(self.state, seq, now)
-        self.recall, self.decisions = recall, []
+        self.history, self.decisions = history, []
 
     def emit(self, decision: d.Decision) -> None:
         self.decisions.append(decision)

@@ -52,9 +52,8 @@ def explain_live(cache: Cache, job: Job, whole: bool = True) -> Explanation:
     if job.backoff_until and not job.ending:
         code, rest = code or "backoff", max(0, min(job.backoff_until.values()) - cache.state.cell.time)
         cause = f": {show(job.failure)}" if job.failure else ""
-        lines.append(
-            f"{show_instances(sorted(job.backoff_until))} of {job.name} failed{cause}. Next try in {show_duration(rest)}."
-        )
+        failed = show_instances(sorted(job.backoff_until))
+        lines.append(f"{failed} of {job.name} failed{cause}. Next try in {show_duration(rest)}.")
     return Explanation(job=job.name, uid=job.uid, state=job.state, code=code, lines=lines, facts=facts)
 
 
@@ -140,30 +139,23 @@ def _nodes_line(cache: Cache, counts: FilterCounts, ask: Ask) -> str:
 
 
 def _reservation_lines(cache: Cache, job: Job) -> Iterator[str]:
-    kept, top_job = job.reservation, cache.usage.top_jobs.get(cache.usage.index[job.spec.pool])
-    place = show_nodes(kept.nodes) if kept and kept.nodes else "part of its pool's limit"
-    if kept and kept.kind == "promise":
+    state, kept, top_job = cache.state, job.reservation, cache.usage.top_jobs.get(cache.usage.index[job.spec.pool])
+    now, place = state.cell.time, show_nodes(kept.nodes) if kept and kept.nodes else "part of its pool's limit"
+    if job.nomination:
         yield f"It is nominated for {place}, and starts once the runs in its way have stopped."
     elif kept and kept.start is not None:
-        runs = cache.cluster.runs
-        last = runs["id"][runs["ends"] == kept.start]
-        cause = (
-            f", when {cache.state.jobs[cache.state.runs[last[0]].job].name} reaches its time limit" if len(last) else ""
-        )
-        yield f"It has reserved {place}, expected free in {show_duration(max(0, kept.start - cache.state.cell.time))}{cause}."
+        last = cache.cluster.runs["id"][cache.cluster.runs["ends"] == kept.start]
+        cause = f", when {state.jobs[state.runs[last[0]].job].name} reaches its time limit" if len(last) else ""
+        yield f"It has reserved {place}, expected free in {show_duration(max(0, kept.start - now))}{cause}."
     elif kept:
         yield f"It has reserved {place} until the work there ends. If that had a `time_limit`, others could backfill."
-    elif job.no_reservation_until > cache.state.cell.time:
-        rest = show_duration(job.no_reservation_until - cache.state.cell.time)
+    elif job.no_reservation_until > now:
+        rest = show_duration(job.no_reservation_until - now)
         yield f"Its reservation lapsed, as the work in its way has no `time_limit`. It may reserve again in {rest}."
     elif top_job:
-        start = top_job.reservation and top_job.reservation.start
-        window = (
-            f" A `time_limit` under {show_duration(start - cache.state.cell.time)} may let it backfill."
-            if start and start > cache.state.cell.time
-            else ""
-        )
-        yield f"{top_job.name} is ahead of it and has the pool's backfill reservation.{window}"
+        window = ((top_job.reservation and top_job.reservation.start) or now) - now
+        advice = f" A `time_limit` under {show_duration(window)} may let it backfill." if window > 0 else ""
+        yield f"{top_job.name} is ahead of it and has the pool's backfill reservation.{advice}"
 
 
 def _preemption_lines(cache: Cache, ask: Ask) -> Iterator[str]:

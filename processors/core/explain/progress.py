@@ -49,4 +49,4 @@ def _describe_training(cache: Cache, job: Job, status: TrainingStatus) -> Iterat
         left = show_duration(round((1 - done) / status.rate) * SECOND)
         yield f"It is {done:.0%} done, and at this size needs {left} more."
     if status.split:
-        yield "It is split over more nodes than it needs, and moves to fewer when they are free and it would finish sooner for that."
+        yield "It spans more nodes than it needs. It moves to fewer when they are free, if it would then finish sooner."

@@ -193,7 +193,7 @@ def _finish(round_: Round, job: Job, state: d.JobState, reason: Reason | None) -
         release_reservation(round_, job)
         exit_code = 0 if state == "succeeded" else job.exit_code if state == "failed" else None
         round_.emit(d.JobEnded(job=job.id, state=state, exit_code=exit_code, reason=reason))
-        round_.recall.note_end(job)
+        round_.history.note_end(job)
         for _, later in sorted(round_.index.dependents.get(job.id, {}).items()):
             if state != "succeeded" and later.parent is None:  # a copy only waits for those it replaces
                 ending.append((later, "cancelled", dependency_failed(job.name, state)))

@@ -61,7 +61,7 @@ class Rules:
         if self._job.spec.type == "daemon":
             return dict.fromkeys(lacking, "daemon")
         if pool == self._job.spec.pool:
-            if victim.job.training and self._job.status:  # between these, the pool's policy decides
+            if victim.job.training and self._job.training:  # between these, the pool's policy decides
                 return None
             return dict.fromkeys(lacking, "priority") if victim.job.spec.priority < self._job.spec.priority else None
         rules = {}

@@ -7,7 +7,7 @@ GPU_NODE = {"resources": {"cpu": 8, "gpu": 8}, "labels": {"rack": "r2"}}
 NODES = [{"name": "plain", "resources": {"cpu": 8}}, *({"name": f"gpu-{n}", **GPU_NODE} for n in range(2))]
 
 
-def test_explain_names_the_pool_the_nodes_and_the_hold():
+def test_explain_names_the_pool_the_nodes_and_the_backfill_reservation():
     bench = Bench(NODES)
     bench.submit(name="etl", time_limit="1h", resources={"gpu": 1})
     bench.submit(name="train", gang=True, instances=2, within="rack", resources={"gpu": 8})
@@ -16,20 +16,20 @@ def test_explain_names_the_pool_the_nodes_and_the_hold():
     assert explain_live(cache_of(bench.state), bench.job("train")).lines[:4] == [
         "train has waited 4m for 2 x (8 gpu) in one rack.",
         "/default is entitled to 16 gpu and uses 1 gpu, so the pool is not the cause.",
-        "Of 3 nodes: 1 has no gpu, 1 has less than 8 gpu free, 1 fits (gpu-1), with room for 1 of its 2.",
-        "It holds gpu-0, gpu-1, expected free in 56m, when etl reaches its time limit.",
+        "Of 3 nodes: 1 has no gpu, 1 has less than 8 gpu free, 1 fits (gpu-1), enough for 1 of its 2.",
+        "It has reserved gpu-0, gpu-1, expected free in 56m, when etl reaches its time limit.",
     ]
     assert stored(bench.state) == before
 
 
-def test_explain_tells_of_a_limit_and_of_a_coming_claim():
+def test_explain_tells_of_a_limit_and_of_a_coming_preemption():
     bench = Bench(NODES)
     bench.pool(name="/small", limit={"cpu": 1})
     bench.submit(name="low", pool="/small", resources={"cpu": 1})
     bench.submit(name="high", pool="/small", priority=1, resources={"cpu": 1})
     told = explain_live(cache_of(bench.state), bench.job("high"))
     assert told.code == "pool_limit"
-    assert told.lines[-1] == "It has a claim by priority that evicts low, in 30s."
+    assert told.lines[-1] == "It may preempt low by priority, in 30s."
     bench.wait(30)
     bench.confirm_stops("low")
     bench.wait(60)

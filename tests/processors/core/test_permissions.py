@@ -14,7 +14,7 @@ from paceline.events.requests import ACTIONS, parse_request
 from paceline.events.specs import NodeSpec
 from paceline.processors.core.engine import Core
 from paceline.projections.state import State
-from paceline.projections.state.recall import Recall
+from paceline.projections.state.history_lookup import HistoryLookup
 
 ROLES: dict[str, Role] = {"root": "admin", "eye": "auditor", "topic:open": "open"}
 ML = {"managers": ["mlops"], "submitters": ["app", "bio", "svc"], "delegates": ["svc"]}
@@ -37,7 +37,7 @@ class Cell:
 
     def decide(self, each: Input) -> list[Any]:
         seq = self.state.cell.seq + 1
-        return self._core.decide(seq, seq, [each], Recall())
+        return self._core.decide(seq, seq, [each], HistoryLookup())
 
     def __call__(self, who: str, request: dict[str, Any], owner: str | None = None) -> str:
         """The code of the refusal, or `ok`."""

@@ -265,5 +265,5 @@ def test_tasks_have_the_rights_of_whoever_wrote_what_they_run(bench):
     assert rights_after("ann", "anns", command="one") == "ann"
     assert rights_after(None, "anns", command="two") == "ann"
     assert rights_after("mia", "anns", command="three") == "mia"
-    bench.core.decide(99, bench.now, [i.Input(bench.submission(name="named"), "root", role="admin")], bench.recall)
+    bench.core.decide(99, bench.now, [i.Input(bench.submission(name="named"), "root", role="admin")], bench.history)
     assert bench.job("named").confined_as(bench.job("named").spec) == ""

@@ -1,4 +1,4 @@
-"""Snapshots and the recall index are caches of the journal."""
+"""Snapshots and the history index are caches of the journal."""
 
 import shutil
 from collections.abc import Callable
@@ -16,8 +16,8 @@ from paceline.events.journal import Position, Round
 from paceline.events.journal.writer import Chain
 from paceline.events.specs import Group, JobSpec, NodeSpec, PoolSpec
 from paceline.projections.state import State
-from paceline.projections.state.recall import REQUEST_MEMORY
-from paceline.projections.store.recall_index import RecallIndex
+from paceline.projections.state.history_lookup import REQUEST_MEMORY
+from paceline.projections.store.history_index import HistoryIndex
 from paceline.projections.store.snapshots import Snapshots, StoreError
 from tests.support.journals import rounds_of, seal, store_entries
 
@@ -166,29 +166,29 @@ def asking(*requests: str, principal: str = "ads") -> list[Input]:
 
 async def test_the_index_recalls_first_answers_and_ended_jobs(embedded_bus: Bus, tmp_path: Path) -> None:
     with closing(await Snapshots.open(tmp_path, embedded_bus)) as store:
-        index = RecallIndex(store)
+        index = HistoryIndex(store)
         for whole in await write_history(embedded_bus):
             index.note(whole.seq, whole.time, [], store.apply(whole).ended)
         index.note(4, 40, [answered("r1")], [])
         index.note(5, 50, [answered("r1", first_seq=4)], [])
         store.save()
     with closing(await Snapshots.open(tmp_path, embedded_bus)) as store:
-        recall = RecallIndex(store).look_up(asking("r1", "r2") + asking("r1", principal="bio"))
-    assert {key: first.seq for key, first in recall.answers.items()} == {("ads", "r1"): 4}
-    assert {name: ended.state for name, (ended,) in recall.ended.items()} == {"brief": "cancelled"}
+        history = HistoryIndex(store).look_up(asking("r1", "r2") + asking("r1", principal="bio"))
+    assert {key: first.seq for key, first in history.answers.items()} == {("ads", "r1"): 4}
+    assert {name: ended.state for name, (ended,) in history.ended.items()} == {"brief": "cancelled"}
 
 
 async def test_answers_are_forgotten_after_a_week_unless_given_anew(embedded_bus: Bus, tmp_path: Path) -> None:
     with closing(await Snapshots.open(tmp_path, embedded_bus)) as store:
-        index = RecallIndex(store)
+        index = HistoryIndex(store)
         index.note(1, 10, [answered("old"), answered("reused")], [])
         index.note(2, 20, [answered("recent")], [])
         store.save()
         index.note(3, REQUEST_MEMORY + 15, [answered("reused")], [])
         index.forget_old_answers(REQUEST_MEMORY + 15)
         store.save()
-        recall = index.look_up(asking("old", "reused", "recent"))
-        assert {request: first.seq for (_, request), first in recall.answers.items()} == {"recent": 2, "reused": 3}
+        history = index.look_up(asking("old", "reused", "recent"))
+        assert {request: first.seq for (_, request), first in history.answers.items()} == {"recent": 2, "reused": 3}
         index.forget_old_answers(3 * REQUEST_MEMORY)
         store.save()
         assert list(store.scan(b"")) == []

@@ -40,14 +40,14 @@ class EndedJob(Struct, frozen=True, array_like=True):
     pool: str
     principal: str
     owner: str
-    lessons: list[Measurement] = []
+    measurements: list[Measurement] = []
 
     @property
     def namesake(self) -> Namesake:
         return Namesake((job_number(self.uid) or 0, 0, 0), self.uid, self.pool, self.principal, self.owner, False)
 
 
-class Recall(Struct):
+class HistoryLookup(Struct):
     """The core adds to this as it decides, so that later inputs of the round see the earlier ones."""
 
     answers: dict[RequestKey, FirstAnswer] = {}
@@ -58,8 +58,8 @@ class Recall(Struct):
             self.answers[answer.principal, answer.request] = FirstAnswer(seq, time, answer)
 
     def note_end(self, job: Job) -> None:
-        lessons = job.training.measurements if job.training else []
-        end = EndedJob(job.uid, job.state, job.spec.pool, job.principal, job.owner, lessons)
+        measurements = job.training.measurements if job.training else []
+        end = EndedJob(job.uid, job.state, job.spec.pool, job.principal, job.owner, measurements)
         others = [
             each
             for each in self.ended.get(job.name, ())

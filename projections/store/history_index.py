@@ -8,7 +8,7 @@ import msgspec
 from paceline.events.decisions import Answered, Decision
 from paceline.events.inputs import Input
 from paceline.projections.state import Job
-from paceline.projections.state.recall import REQUEST_MEMORY, EndedJob, FirstAnswer, Recall, wanted
+from paceline.projections.state.history_lookup import REQUEST_MEMORY, EndedJob, FirstAnswer, HistoryLookup, wanted
 from paceline.projections.store.snapshots import Snapshots, layout_of
 
 _ANSWERS, _BY_AGE, _ENDED = b"a", b"t", b"e"
@@ -19,19 +19,19 @@ _unpack_answer = msgspec.msgpack.Decoder(FirstAnswer).decode
 _unpack_ended = msgspec.msgpack.Decoder(list[EndedJob]).decode
 
 
-def recall_layout() -> str:
+def history_layout() -> str:
     return layout_of(FirstAnswer, EndedJob)
 
 
-class RecallIndex:
+class HistoryIndex:
     def __init__(self, store: Snapshots) -> None:
         self._store = store
         self._forgotten_to = b""  # so that each scan need not wade through earlier deletions
 
-    def look_up(self, inputs: Iterable[Input]) -> Recall:
+    def look_up(self, inputs: Iterable[Input]) -> HistoryLookup:
         requests, jobs = wanted(inputs)
         get = self._store.get
-        return Recall(
+        return HistoryLookup(
             answers={key: _unpack_answer(row) for key in requests if (row := get(_ANSWERS + _pack(key)))},
             ended=self._ended(jobs),
         )
@@ -41,7 +41,7 @@ class RecallIndex:
 
     def note(self, seq: int, time: int, decisions: Iterable[Decision], ended: list[Job]) -> None:
         """Add what one round answered and ended."""
-        news = Recall(ended=self._ended({job.name for job in ended}))
+        news = HistoryLookup(ended=self._ended({job.name for job in ended}))
         for decision in decisions:
             if isinstance(decision, Answered):
                 news.note_answer(decision, seq, time)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from paceline.events.decisions import Measurement
 from paceline.events.specs import MINUTE, SECOND, Training
 from paceline.processors.core.training.speed_model import DEFAULT_WORK, estimate, measure
-from paceline.projections.state import Pace
+from paceline.projections.state import TrainingStatus
 
 UNHINTED = Training(max_instances=8)
 HINTED = Training(max_instances=8, work=1000 * SECOND, sizes=(1, 4), speedups=(1.0, 4.0))
@@ -60,7 +60,7 @@ def test_any_measurements_give_a_finite_estimate_that_passes_through_them(hints,
 
 
 def pace(**fields):
-    return Pace(**{"size": 2, "resized": 0, "reported": 0.25, "reported_at": MINUTE, **fields})
+    return TrainingStatus(**{"size": 2, "resized": 0, "reported": 0.25, "reported_at": MINUTE, **fields})
 
 
 @pytest.mark.parametrize("fraction", [math.nan, math.inf, -0.5, 0.1, 0.25, 1.5])
