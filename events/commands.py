@@ -78,6 +78,7 @@ class StartRuns(Struct, frozen=True, kw_only=True):
     membership: Membership | None = None
     used_volumes: list[int] = []  # those of `volumes` that may hold data, and so must not be made anew
     fence_base: int = 0  # a run's fence is this plus its number
+    successors: list[int] = []  # those of `runs` that start while an older run of their instance goes on
 
 
 class StopRuns(Struct, frozen=True, kw_only=True):

@@ -82,6 +82,13 @@ class RolloutChanged(Struct, frozen=True, kw_only=True):
     change: Literal["paused", "resumed", "restarted", "completed"]
 
 
+class RolloutStalled(Struct, frozen=True, kw_only=True):
+    """The job's version cannot be placed, so its outdated runs stay. With no reason, the rollout goes on again."""
+
+    job: int
+    reason: Reason | None
+
+
 class ScheduleFired(Struct, frozen=True, kw_only=True):
     """A tick of the job's schedule was dealt with. The reason says if it started no copy."""
 
@@ -331,6 +338,7 @@ Decision = (
     | JobAccepted
     | JobUpdated
     | RolloutChanged
+    | RolloutStalled
     | ScheduleFired
     | SizeWanted
     | Paced

@@ -147,6 +147,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     attached: bool = False  # a reader follows its output, so its tasks wait rather than lose any
     generate_name: bool = False  # in a request: `name` is only the start of a name
     run_as: str = ""  # set at admission: the principal whose rights its tasks have, if not the job's own
+    max_surge: int | None = None  # None starts a successor only for a service's last ready instance
 
     @property
     def instances(self) -> int:

@@ -4,13 +4,14 @@ NAMES_SHOWN = 4
 
 
 def show_instances(instances: list[int]) -> str:
+    instances = sorted(set(instances))
     if len(instances) == 1:
         return f"instance {instances[0]}"
-    low, high = min(instances), max(instances)
+    low, high = instances[0], instances[-1]
     if high - low + 1 == len(instances):
         return f"instances {low}-{high}"
     if len(instances) <= NAMES_SHOWN:
-        return "instances " + ", ".join(map(str, sorted(instances)))
+        return "instances " + ", ".join(map(str, instances))
     return f"{len(instances)} instances"
 
 

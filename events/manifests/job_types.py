@@ -55,6 +55,8 @@ def drop_unused(fields: dict[str, Any]) -> None:
     if fields.get("type") not in LONG_RUNNING:
         for key in _ROLLOUT_KEYS:
             fields.pop(key, None)
+    if fields.get("type") != "service":
+        fields.pop("max_surge", None)
 
 
 def defaults(job_type: str, *, revocable: bool, has_ports: bool) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Job manifests. Most keys of `JOB_KEYS` fill the JobSpec field of the same name; `_job` converts the rest."""
 
 from fractions import Fraction
+from math import ceil
 from typing import Any, get_args
 
 import msgspec
@@ -34,6 +35,12 @@ def _budget(value: object) -> int | Fraction:
     if isinstance(value, str) and value.endswith("%") and (share := Fraction(str(_percent(value[:-1]))) / 100):
         return share
     return _count(value)
+
+
+def _surge(value: object) -> int | Fraction:
+    if isinstance(value, str) and value.endswith("%"):
+        return Fraction(str(_percent(value[:-1]))) / 100
+    return integer(0, limits.MAX_INSTANCES)(value)
 
 
 GROUP_KEYS: dict[str, Reader[Any]] = {
@@ -89,6 +96,7 @@ JOB_KEYS: dict[str, Reader[Any]] = {
     "readiness_probe": probes.probe,
     "liveness_probe": probes.probe,
     "max_unavailable": _budget,
+    "max_surge": _surge,
     "ready_timeout": values.positive_duration,
     "stop_delay": parse_duration,
     "schedule": schedules.expression,
@@ -105,6 +113,7 @@ _ALIASES = {
     "concurrencyPolicy": "concurrency_policy",
     "generateName": "generate_name",
     "maxUnavailable": "max_unavailable",
+    "maxSurge": "max_surge",
     "gpu_models": "gpu_model",
 }
 
@@ -136,10 +145,13 @@ def _job(fields: dict[str, Any]) -> JobSpec:
             fields[field] = probes.aimed(fields.pop(key), fields.get("ports", ()), key)
     if "gpu_model" in fields:
         _require_models(fields)
+    instances = sum(group.instances for group in fields["groups"])
     if isinstance(share := fields.get("max_unavailable"), Fraction):
         if job_type == "daemon":
             raise ContradictionError("must be a count for a daemon, whose size follows the cluster.", "max_unavailable")
-        fields["max_unavailable"] = max(1, int(share * sum(group.instances for group in fields["groups"])))
+        fields["max_unavailable"] = max(1, int(share * instances))
+    if isinstance(share := fields.get("max_surge"), Fraction):
+        fields["max_surge"] = ceil(share * instances)
     defaults = job_types.defaults(
         job_type, revocable=fields.get("revocable", False), has_ports=bool(fields.get("ports"))
     )

@@ -60,7 +60,7 @@ def _rehearse(state: State, requests: list[RequestEvent], who: Principal, histor
                 verdict=verdict_of(seq, answer),
                 before=before,
                 after=_after(state, request, who),
-                waits=job.why_waiting.text if job and job.why_waiting else None,
+                waits=job.hindrance.text if job and job.hindrance else None,
             )
         )
     return previews

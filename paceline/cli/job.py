@@ -49,6 +49,8 @@ def wait(jobs: tuple[str, ...], timeout: float | None, ready: bool, as_json: boo
             all_good = False
         elif not as_json:
             say(f"{view.name} {'succeeded' if view.state == 'succeeded' else 'is ready'}")
+        if ready and view.uid and view.rollout and (failure := client.rollout(view.uid).failure):
+            tell(f"{view.name} was rolled back to version {view.version}, as {failure}")
     if as_json:
         print_json(views)
     if not all_good:

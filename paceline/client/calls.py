@@ -285,9 +285,9 @@ def is_ready(job: JobView) -> bool:
     """A long-running job has every instance ready, and no update under way. Any other job only has to be running."""
     if job.ready is None:
         return job.state == "running"
-    return (
-        job.code != "cancelled" and job.ready >= job.instances and (job.rollout != "progressing" or not job.instances)
-    )
+    if not job.instances:  # a service may be scaled to nothing, but a daemon with no instance has found no node
+        return job.code != "cancelled" and job.type != "daemon"
+    return job.code != "cancelled" and job.ready >= job.instances and job.rollout != "progressing"
 
 
 def _path(collection: str, name: str) -> str:

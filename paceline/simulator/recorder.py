@@ -59,7 +59,7 @@ class Recorder:
                 run.end, run.outcome = time, outcome
 
     def record_job(self, job: Job) -> None:
-        report, reason = self._jobs[self._names[job.id]], job.end.reason if job.end else job.why_waiting
+        report, reason = self._jobs[self._names[job.id]], job.end.reason if job.end else job.hindrance
         report.state, report.reason = job.state, reason.text if reason else None
         if report.started is None and job.started is not None:
             report.started = self._seconds(job.started)

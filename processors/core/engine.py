@@ -25,6 +25,7 @@ from paceline.processors.core.lifecycle.reports import node_inventory, runs_chec
 from paceline.processors.core.overcommit.revocable import Overcommit
 from paceline.processors.core.preemption.preemptor import BETWEEN_SWEEPS, Preemptor
 from paceline.processors.core.services.pinned import Pinned
+from paceline.processors.core.services.planner import Planner
 from paceline.processors.core.services.rollout import Rollouts
 from paceline.processors.core.training.autoscaler import Autoscaler
 from paceline.processors.core.training.progress import change_queues, progress_reported, record_progress
@@ -94,7 +95,7 @@ class Core:
         nominations = Nominations(round_, cluster, usage, fit)
         backfill = Backfill(round_, cluster, usage, queue, fit, memory)
         allocator = Allocator(round_, cluster, usage, queue, fit, slack, backfill, nominations)
-        rollouts = Rollouts(round_, cluster, usage, fit, slack)
+        rollouts = Rollouts(round_, cluster, fit, memory, Planner(round_, cluster, usage, fit, slack), nominations)
         training = Autoscaler(
             round_, cluster, usage, queue, fit, nominations, memory, lambda job: cache.job_rows[job.id].feasible
         )

@@ -133,7 +133,7 @@ class RoundCommands:
         if job is None or not live:
             return
         gang = self._gang(job) if job.specs[placed.version].gang and not membership else None
-        volumes = self._state.volumes_of(job)
+        volumes, successors = self._state.volumes_of(job), job.rollout.successors if job.rollout else {}
         for launch, alike in by_launch(job, placed.version, live):
             for partition, runs in self._divide(alike):
                 own = [volumes[run.instance] for run in runs] if volumes else []
@@ -147,6 +147,7 @@ class RoundCommands:
                     volumes=[volume.id for volume in own],
                     used_volumes=[each.id for each in own if each.id not in self._state.nodes[each.node].blank_volumes],
                     fence_base=self._state.cell.fence_base,
+                    successors=[run.id for run in runs if run.instance in successors] if successors else [],
                     gang=gang,
                     membership=membership,
                 )

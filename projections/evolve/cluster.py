@@ -5,6 +5,7 @@ from itertools import repeat
 from paceline.events import decisions as d
 from paceline.events.specs import ROOT_POOL
 from paceline.projections.evolve.registry import folds, record_use
+from paceline.projections.evolve.updates import note_closed
 from paceline.projections.state import (
     Node,
     Pool,
@@ -35,6 +36,7 @@ def _nodes_lost(state: State, event: d.NodesLost) -> None:
         node.since = state.cell.time if node.up else node.since
         node.up, node.written_off_at, node.usage = False, written_off_at, None
         _cut_off(state, name, True)
+        note_closed(state, node)
     state.changes.nodes.update(event.nodes)
 
 
@@ -42,6 +44,7 @@ def _nodes_lost(state: State, event: d.NodesLost) -> None:
 def _node_draining(state: State, event: d.NodeDraining) -> None:
     node = state.nodes[event.node]
     node.drain_deadline, node.reclaimed = event.deadline, event.reclaim
+    note_closed(state, node)
     state.changes.nodes.add(event.node)
 
 

@@ -76,6 +76,7 @@ def _move_job(job: Job, by: int, shown: Callable[[int, bool], int]) -> None:
         run.stop = run.stop and replace(run.stop, since=run.stop.since + by)
     if job.rollout:
         job.rollout.unready_since = {instance: since + by for instance, since in job.rollout.unready_since.items()}
+        job.rollout.stalled_since = job.rollout.stalled_since and job.rollout.stalled_since + by
     if status := job.training:
         times = status.resized, status.since, status.reported_at, status.counted
         status.resized, status.since, status.reported_at, status.counted = (time and time + by for time in times)

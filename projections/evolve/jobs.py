@@ -3,6 +3,7 @@
 from paceline.events import decisions as d
 from paceline.events.specs import LONG_RUNNING
 from paceline.projections.evolve.registry import add_slots, changed, folds, settle_waiting, start_waiting
+from paceline.projections.evolve.updates import begin_update, forget_instance
 from paceline.projections.state import (
     RUNNING,
     WAITING,
@@ -59,7 +60,8 @@ def _job_updated(state: State, event: d.JobUpdated) -> None:
     if job.rollout:
         job.rollout.proven = [version for version in job.rollout.proven if version <= event.version]
         in_use.update(sorted(job.specs)[-VERSIONS_KEPT:], job.rollout.proven[-2:])
-        job.rollout.done, job.rollout.unready_since = False, {}
+        begin_update(state, job, job.rollout)
+        job.rollout.unready_since = {}
         job.rollout.failure = event.reason if event.reason and event.reason.code == "ready_timeout" else None
     state.drop_name(job)  # in a journal of format 1, an update may move a job to another pool
     job.specs = {version: spec for version, spec in job.specs.items() if version in in_use}
@@ -83,7 +85,10 @@ def _job_scaled(state: State, event: d.JobScaled) -> None:
         start_waiting(state, job)
         add_slots(job, added, WAITING)
         # An instance that was scaled away may still be stopping when it is wanted again.
-        job.slots.set([run.instance for run in job.runs.values() if run.instance < event.instances], RUNNING)
+        running = {run.instance for run in job.runs.values() if run.instance < event.instances}
+        job.slots.set(sorted(running), RUNNING)
+        if job.rollout and not job.rollout.done:
+            job.rollout.unplaced |= dict.fromkeys(range(event.instances - added, event.instances))
     else:
         job.slots.resize(event.instances, WAITING)
         job.backoff_until = {
@@ -91,7 +96,8 @@ def _job_scaled(state: State, event: d.JobScaled) -> None:
         }
         job.failures = {instance: count for instance, count in job.failures.items() if instance < event.instances}
         if job.rollout:
-            job.rollout.unready_since = {n: t for n, t in job.rollout.unready_since.items() if n < event.instances}
+            for instance in range(event.instances, event.instances - added):
+                forget_instance(job.rollout, instance)
         settle_waiting(job)
 
 

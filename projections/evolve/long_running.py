@@ -2,6 +2,7 @@
 
 from paceline.events import decisions as d
 from paceline.projections.evolve.registry import add_slots, changed, folds, settle_waiting, start_waiting
+from paceline.projections.evolve.updates import begin_update, forget_instance
 from paceline.projections.state import (
     ABSENT,
     WAITING,
@@ -16,11 +17,23 @@ def _rollout_changed(state: State, event: d.RolloutChanged) -> None:
     if event.change == "completed":
         earlier = [version for version in job.rollout.proven if version < job.version and version in job.specs]
         job.rollout.proven, job.rollout.done = [*earlier, job.version], True
+        job.rollout.unplaced, job.rollout.vacated = {}, {}
     elif event.change == "restarted":
-        job.rollout.restart_below, job.rollout.done, job.rollout.failure = state.cell.next_run, False, None
+        begin_update(state, job, job.rollout)
+        job.rollout.restart_below, job.rollout.failure = state.cell.next_run, None
     else:
         job.rollout.paused = event.change == "paused"
         job.rollout.unready_since = dict.fromkeys(job.rollout.unready_since, state.cell.time)
+        job.rollout.stalled_since = state.cell.time
+
+
+@folds
+def _rollout_stalled(state: State, event: d.RolloutStalled) -> None:
+    rollout = changed(state, event.job).rollout
+    assert rollout
+    if not rollout.stalled:
+        rollout.stalled_since = state.cell.time
+    rollout.stalled = event.reason
 
 
 @folds
@@ -30,11 +43,14 @@ def _daemon_pinned(state: State, event: d.DaemonPinned) -> None:
     start_waiting(state, job)
     add_slots(job, max(event.instances) + 1 - len(job.slots), ABSENT)
     for instance, node in zip(event.instances, event.nodes, strict=True):
-        for by_instance in (job.pinned, job.backoff_until, job.failures, job.rollout.unready_since):
+        for by_instance in (job.pinned, job.backoff_until, job.failures):
             by_instance.pop(instance, None)
+        forget_instance(job.rollout, instance)
         job.slots.set([instance], WAITING if node else ABSENT)
         if node:
             job.pinned[instance] = node
+            if not job.rollout.done:
+                job.rollout.unplaced[instance] = None
     settle_waiting(job)
 
 

@@ -40,11 +40,6 @@ def settle_waiting(job: Job) -> None:
         job.why_waiting = None
 
 
-def start_readiness_clocks(state: State, job: Job, instances: list[int]) -> None:
-    if job.rollout and not job.rollout.done:
-        job.rollout.unready_since = dict.fromkeys(instances, state.cell.time) | job.rollout.unready_since
-
-
 def record_use(state: State, job: Job, runs: Iterable[Run], sign: int) -> None:
     pool, now = state.pools[job.spec.pool], state.cell.time
     if pool.spec.order != "fair":

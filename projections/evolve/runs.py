@@ -4,14 +4,8 @@ from collections.abc import Iterable
 from itertools import repeat
 
 from paceline.events import decisions as d
-from paceline.projections.evolve.registry import (
-    changed,
-    folds,
-    record_use,
-    settle_waiting,
-    start_readiness_clocks,
-    start_waiting,
-)
+from paceline.projections.evolve.registry import changed, folds, record_use, settle_waiting, start_waiting
+from paceline.projections.evolve.updates import note_ends, note_starts, note_stops
 from paceline.projections.state import (
     ABSENT,
     BACKOFF,
@@ -44,6 +38,8 @@ def _runs_placed(state: State, event: d.RunsPlaced) -> None:
     job = changed(state, event.job)
     now, seq, version, number = state.cell.time, state.cell.seq, event.version, event.first_run
     own_runs, all_runs, runs_on = job.runs, state.runs, state.runs_on
+    if job.rollout:
+        note_starts(state, job, job.rollout, event)
     job.slots.set(event.instances, RUNNING)
     attempts = job.attempts.increment(event.instances)
     for instance, attempt, node, gpus in zip(
@@ -55,35 +51,39 @@ def _runs_placed(state: State, event: d.RunsPlaced) -> None:
     state.cell.next_run = number
     if job.started is None:
         job.started = now
-    start_readiness_clocks(state, job, event.instances)
     settle_waiting(job)
     record_use(state, job, (own_runs[run] for run in range(event.first_run, number)), 1)
 
 
 @folds
 def _runs_stopping(state: State, event: d.RunsStopping) -> None:
-    runs, stop = changed(state, event.job).runs, Stop(event.outcome, event.reason, state.cell.time)
+    job, stop = changed(state, event.job), Stop(event.outcome, event.reason, state.cell.time)
     for run in event.runs:
-        runs[run].stop = stop
+        job.runs[run].stop = stop
     if event.outcome == "preempted":
-        state.jobs[event.job].last_eviction = stop
+        job.last_eviction = stop
+    if job.rollout:
+        note_stops(job, job.rollout, event)
 
 
 @folds
 def _runs_ended(state: State, event: d.RunsEnded) -> None:
     job = changed(state, event.job)
     slot, size, all_runs, runs_on = SLOT_OF[event.then], len(job.slots), state.runs, state.runs_on
-    if slot == WAITING:
-        start_waiting(state, job)
     ended = [job.runs.pop(run) for run in event.runs]
     for run in ended:
         del all_runs[run.id], runs_on[run.node][run.id]
     instances = [run.instance for run in ended if run.instance < size]
-    job.slots.set(sorted(instances), slot)
-    if event.until is not None:
+    over = instances
+    if job.rollout:
+        over = list(set(instances).difference(note_ends(state, job, job.rollout, event, ended)))
+        for instance in over:
+            job.backoff_until.pop(instance, None)
+    if slot == WAITING and (over or not instances):
+        start_waiting(state, job)
+    job.slots.set(sorted(over), slot)
+    if event.until is not None:  # for an instance that still has a run, it delays the next successor
         job.backoff_until.update(dict.fromkeys(instances, event.until))
-    if event.reason and event.reason.code == "update":
-        start_readiness_clocks(state, job, instances)
     if event.outcome == "failed" or slot in (FAILED, BACKOFF):
         job.failures.update({n: 1 if event.forgiven else job.failures.get(n, 0) + 1 for n in instances})
         job.exit_code, job.failure = event.exit_code, event.reason
@@ -100,7 +100,7 @@ def _runs_ready(state: State, event: d.RunsReady) -> None:
     for number, ports in zip(event.runs, event.ports, strict=True):
         run = job.runs[number]
         run.ready, run.ports = event.ready, ports or None
-        if event.ready and job.rollout:
+        if event.ready and job.rollout and run.version == job.version:
             job.rollout.unready_since.pop(run.instance, None)
     _note_volumes_used(state, job, map(job.runs.__getitem__, event.runs))
 
@@ -115,7 +115,8 @@ def _note_volumes_used(state: State, job: Job, runs: Iterable[Run]) -> None:
 @folds
 def _instances_requeued(state: State, event: d.InstancesRequeued) -> None:
     job = changed(state, event.job)
-    start_waiting(state, job)
-    job.slots.set(event.instances, WAITING)
+    if idle := [n for n in event.instances if job.slots[n] != RUNNING] if job.rollout else event.instances:
+        start_waiting(state, job)
+        job.slots.set(idle, WAITING)
     for instance in event.instances:
         job.backoff_until.pop(instance, None)

@@ -1,6 +1,6 @@
 """The live state of a cell: what the journal's decisions add up to. Ended jobs are not part of it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec import Struct, field
 
@@ -55,6 +55,13 @@ class Run(Struct, gc=False, array_like=True):
         return self.ready and not (self.stop or self.cut_off)
 
 
+class Vacated(Struct, frozen=True, array_like=True):
+    """What an instance had before an update reached it."""
+
+    node: str
+    resources: Resources
+
+
 class Rollout(Struct, kw_only=True):
     """Where a long-running job's update stands."""
 
@@ -64,6 +71,11 @@ class Rollout(Struct, kw_only=True):
     done: bool = False
     failure: Reason | None = None  # why the latest update rolled back by itself
     unready_since: dict[int, int] = {}  # by instance, since the update reached it
+    stalled: Reason | None = None  # why its version cannot be placed
+    stalled_since: int = 0
+    unplaced: dict[int, None] = {}  # the instances that had no room before the update, and have had none since
+    vacated: dict[int, Vacated] = {}  # by instance; reserved for the job until the update ends
+    successors: dict[int, int] = {}  # the newer run of each instance that has two
 
     @property
     def good(self) -> int | None:
@@ -159,6 +171,10 @@ class Job(Struct, kw_only=True, rename=STORED_NAMES):
             else len(self.slots)
         )
 
+    def ready_instances(self, but_for: Collection[int] = ()) -> set[int]:
+        """An instance counts once, even while it has a successor. `but_for` holds runs to leave out."""
+        return {run.instance for run in self.runs.values() if run.is_available and run.id not in but_for}
+
     @property
     def state(self) -> JobState:
         if self.end:
@@ -169,6 +185,11 @@ class Job(Struct, kw_only=True, rename=STORED_NAMES):
     def nomination(self) -> RoomKept | None:
         """The nodes on which runs are stopping to make way for it, if any."""
         return self.reservation if self.reservation and self.reservation.kind == "promise" else None
+
+    @property
+    def hindrance(self) -> Reason | None:
+        """Why its rollout is stalled, or else why instances wait."""
+        return (self.rollout.stalled if self.rollout else None) or self.why_waiting
 
     def confined_as(self, spec: JobSpec) -> str:
         """The principal whose rights a version's tasks have. Empty for an admin, whose tasks have the agent's."""

@@ -14,7 +14,7 @@ from paceline.projections.state import BACKOFF, FAILED, SUCCEEDED, WAITING, Job,
 def job_view(job: Job) -> JobView:
     """Works for a live job, and for one from `Changes.ended`."""
     spec, verdict = job.spec, job.end or job.ending
-    reason: Reason | None = verdict.reason if verdict else job.why_waiting
+    reason: Reason | None = verdict.reason if verdict else job.hindrance
     view = JobView(
         name=spec.name,
         uid=job.uid,
@@ -41,7 +41,7 @@ def job_view(job: Job) -> JobView:
         schedule=spec.schedule.cron if spec.schedule else None,
     )
     if job.rollout and not job.end:
-        view.ready = sum(run.is_available for run in job.runs.values())
+        view.ready, view.running = len(job.ready_instances()), len(job.runs) - len(job.rollout.successors)
         view.rollout = "paused" if job.rollout.paused else "complete" if job.rollout.done else "progressing"
     if job.training and spec.training:
         _add_training(view, job.training, spec.training)

@@ -92,6 +92,12 @@ def _describe_other(job: Job, event: d.Decision) -> tuple[str, str]:
     match event:
         case d.RolloutChanged():
             return f"rollout {event.change}", f"version {job.version}"
+        case d.RolloutStalled():
+            return (
+                ("rollout stalled", event.reason.text)
+                if event.reason
+                else ("rollout goes on", f"version {job.version}")
+            )
         case d.RunsReady():
             return "ready" if event.ready else "not ready", _show_runs(job, event.runs)
         case d.DaemonPinned():

@@ -24,8 +24,7 @@ def endpoint_views(state: State, job: Job) -> list[EndpointView]:
 
 
 def rollout_view(job: Job, rollout: Rollout, outdated: list[Run]) -> RolloutView:
-    ready = sum(run.is_available for run in job.runs.values())
-    reason = job.ending.reason if job.ending else job.why_waiting
+    reason = job.ending.reason if job.ending else job.hindrance
     return RolloutView(
         job=job.name,
         uid=job.uid,
@@ -34,8 +33,8 @@ def rollout_view(job: Job, rollout: Rollout, outdated: list[Run]) -> RolloutView
         newest_version=job.newest_version,
         good_version=rollout.good,
         instances=job.instances,
-        ready=ready,
-        updated=ready - sum(run.is_available for run in outdated),
+        ready=len(job.ready_instances()),
+        updated=len(job.ready_instances(but_for={run.id for run in outdated})),
         outdated=len(outdated),
         reason=public_reason(reason).text if reason else None,
         failure=rollout.failure.text if rollout.failure else None,

@@ -76,7 +76,7 @@ class Launcher:
         secrets = resolve_secrets(self._options.secrets, launch.pool, launch.secrets)
         ports = self.ports.assign(name, launch.ports)
         provided = port_variables(ports)
-        exclusive = [f"instance {cell} {launch.uid} {run.instance}"]
+        exclusive = [] if run.is_successor else [f"instance {cell} {launch.uid} {run.instance}"]
         volume = None
         if run.volume is not None:
             volume = str(self._volume(name, run))

@@ -33,6 +33,7 @@ class Assignment(Struct, frozen=True, kw_only=True):
     membership: Membership | None = None
     volume_used: bool = False  # it may hold data, and so must not be made anew
     fence_base: int = 0
+    is_successor: bool = False  # it must not wait for the older run of its instance to end
 
 
 class Plan:
@@ -105,4 +106,5 @@ def assignment(start: StartRuns, row: int) -> Assignment:
         membership=start.membership,
         volume_used=bool(start.volumes) and start.volumes[row] in start.used_volumes,
         fence_base=start.fence_base,
+        is_successor=start.runs[row] in start.successors,
     )

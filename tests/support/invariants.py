@@ -8,7 +8,7 @@ from paceline.events import decisions as d
 from paceline.events.inputs import Input, Wake
 from paceline.processors.core.engine import Core
 from paceline.projections.evolve import begin_round, evolve
-from paceline.projections.state import Cell, Job, Node, Pool, State
+from paceline.projections.state import RUNNING, Cell, Job, Node, Pool, State
 from paceline.projections.state.history_lookup import HistoryLookup
 
 STORED = tuple[Cell, list[Job], list[Node], list[Pool]]
@@ -55,15 +55,30 @@ def check_pools(state):
         assert len(jobs) <= (pool.spec.max_running_jobs or len(jobs)), f"too many jobs in {name}"
 
 
+def check_overlap(job):
+    """Only a service's instance has two runs, and none has three."""
+    counts = Counter(run.instance for run in job.runs.values())
+    twice = {instance for instance, count in counts.items() if count > 1}
+    allowed = [1 if spec.max_surge is None else spec.max_surge for spec in job.specs.values() if spec.on_lost != "wait"]
+    assert len(twice) <= (max(allowed, default=0) if job.spec.type == "service" else 0), job.name
+    assert max(counts.values(), default=0) <= 2, job.name
+    if job.rollout:
+        assert twice == job.rollout.successors.keys(), job.name
+        assert all((job.slots[n] == RUNNING) == (n in counts) for n in range(len(job.slots))), job.name
+
+
 def check_jobs(state):
     for job in state.jobs.values():
         spec, runs = job.spec, list(job.runs.values())
         labels = [state.nodes[run.node].spec.labels | {"node": run.node} for run in runs]
-        assert len({run.instance for run in runs}) == len(runs) <= (spec.parallelism or len(runs)), job.name
-        for each in labels:
-            assert all(each.get(key) in values for key, values in spec.require.items()), job.name
-            assert not any(each.get(key) in values for key, values in spec.avoid.items()), job.name
-        for key, most in spec.max_per.items():
+        assert len(runs) <= (spec.parallelism or len(runs)), job.name
+        check_overlap(job)
+        for run, each in zip(runs, labels, strict=True):
+            own = job.specs[run.version]
+            assert all(each.get(key) in values for key, values in own.require.items()), job.name
+            assert not any(each.get(key) in values for key, values in own.avoid.items()), job.name
+        for key in spec.max_per:
+            most = max((job.specs[run.version].max_per.get(key, len(runs)) for run in runs), default=0)
             assert max(Counter(each.get(key) for each in labels).values(), default=0) <= most, job.name
         assert len({each.get(spec.within) for each in labels}) <= 1, job.name
 

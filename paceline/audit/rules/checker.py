@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 
-from paceline.audit.rules import evictions, placements
+from paceline.audit.rules import evictions, placements, updates
 from paceline.audit.rules.claims import Claim, Place, Ruling, Victim
 from paceline.audit.rules.cluster import Cluster, Job, Run
 from paceline.audit.rules.entitlements import Shares
@@ -41,12 +42,14 @@ class RuleChecker:
         self._open: list[_Evicted] = []  # those of the claim that is being made
         self._evicted: list[_Evicted] = []
         self._shaken_gangs: dict[Job, None] = {}
+        self._taken_down: Counter[Job] = Counter()  # ready instances, by the updates and drains of this round
 
     def note_engine(self, engine: str) -> None:
-        """Version 0.1 did not bound a node's tasks. A round that no scheduler wrote has no version."""
+        """Version 0.1 did not bound a node's tasks, or guard updates. A round that no scheduler wrote has none."""
         bounds_tasks = not engine.startswith("0.1.")
         if "+" in engine and bounds_tasks != self._cluster.bounds_tasks:
             self._cluster.count_slots(bounds_tasks, self._cluster.nodes.values())
+            self._cluster.guards_updates = bounds_tasks
 
     def check(self, seq: int, time: int, decisions: Iterable[d.Decision]) -> None:
         self._cluster.seq, self._cluster.now = seq, time
@@ -62,7 +65,9 @@ class RuleChecker:
             self._give_verdict(each)
         for job in self._shaken_gangs:
             self._note(job, filter(None, [placements.split_gang(job)]))
-        self._evicted, self._shaken_gangs = [], {}
+        for job, stopped in self._taken_down.items():
+            self._note(job, updates.after_round(self._cluster, job, stopped))
+        self._evicted, self._shaken_gangs, self._taken_down = [], {}, Counter()
 
     def _take(self, event: d.Decision) -> None:
         cluster = self._cluster
@@ -84,6 +89,8 @@ class RuleChecker:
         self._note(job, placements.before_start(self._cluster, job, event))
         fold(self._cluster, event)
         self._note(job, placements.after_start(self._cluster, job, event))
+        if self._cluster.updating:
+            self._note(job, updates.after_start(self._cluster, job, event))
         self.runs_checked += len(event.instances)
 
     def _stop(self, job: Job, event: d.RunsStopping | d.RunsEnded) -> None:
@@ -95,6 +102,9 @@ class RuleChecker:
             self._evicted.append(evicted)
         elif event.outcome == "preempted" and not all(job.runs[run].stopping for run in event.runs):
             self._note(job, [Breach("eviction", "a run ended as preempted, and no decision had evicted it")])
+        elif isinstance(event, d.RunsStopping) and (runs := updates.taken_down(self._cluster, job, event)):
+            self._note(job, updates.before_stop(self._cluster, job, runs))
+            self._taken_down[job] += len(runs)
         if job.is_gang:
             self._shaken_gangs[job] = None
         fold(self._cluster, event)
@@ -103,6 +113,11 @@ class RuleChecker:
         if not self._open:
             return
         pending, self._open = self._open, []
+        claimant = pending[0].claimant
+        with updates.as_claimant_sees(self._cluster, claimant, places) if claimant else nullcontext():
+            self._judge(pending, places)
+
+    def _judge(self, pending: list[_Evicted], places: list[Place]) -> None:
         contested: dict[Victim, _Evicted] = {}
         cluster, kept, evicted = self._cluster, Kept(self._cluster), {run for each in pending for run in each.runs}
         for each in pending:

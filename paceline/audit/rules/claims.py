@@ -89,9 +89,9 @@ class Claim:
         name, due = job.spec.name, cluster.settings.preempt_after
         if not cluster.settings.preemption:
             return "preemption was paused"
-        if not job.waiting or job.held_back or job.ending or job.spec.revocable:
+        if not (job.waiting or job.is_replacing) or job.held_back or job.ending or job.spec.revocable:
             return f"{name} was not waiting for room of its own"
-        if (waited := cluster.now - job.waiting_since) < due:
+        if (waited := cluster.now - job.waiting_since) < due and not job.is_replacing:
             return f"{name} had waited {show_duration(waited)}, and a claim must wait {show_duration(due)}"
         if not self._places or (job.is_gang and len(self._places) + len(job.promised) != job.size):
             return f"the room was not kept for {'all of ' * bool(self._places)}{name}"

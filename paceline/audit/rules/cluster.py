@@ -60,6 +60,10 @@ class Job:
         self.busy: dict[int, str] = {}
         self.runs: dict[int, Run] = {}
         self.holding: set[int] = set()  # the instances that have a run, even if they were scaled away
+        self.successors: dict[int, int] = {}  # the newer run of each instance that has two
+        self.version, self.updating = 1, False
+        self.unplaced: set[int] = set()  # the instances that had no room before its update
+        self.vacated: dict[int, tuple[str, Resources]] = {}  # what each instance had before its update
         self.promised: list[tuple[str, Resources]] = []
         self.homes: dict[int, str] = {}
         self.waiting_since = now
@@ -73,18 +77,37 @@ class Job:
     def is_gang(self) -> bool:
         return self.spec.gang and self.spec.training is None
 
+    @property
+    def is_replacing(self) -> bool:
+        """Whether an update or a drain may make room for its instances before they wait."""
+        moving = self.spec.type == "service" and any(run.node.draining for run in self.runs.values())
+        return moving or self.updating
+
     def members(self) -> list["Run"]:
         return [run for run in self.runs.values() if not run.stopping]
 
 
 class Run:
-    __slots__ = ("gpus", "id", "instance", "job", "need", "node", "ready", "seq", "spec", "stopping")
+    __slots__ = (
+        "evicted",
+        "gpus",
+        "id",
+        "instance",
+        "job",
+        "need",
+        "node",
+        "ready",
+        "seq",
+        "spec",
+        "stopping",
+        "version",
+    )
 
     def __init__(self, number: int, job: Job, spec: JobSpec, seq: int, instance: int, node: "Node", gpus: int) -> None:
-        self.seq = seq
+        self.seq, self.version = seq, job.version
         self.id, self.job, self.spec, self.instance, self.node, self.gpus = number, job, spec, instance, node, gpus
         self.need = (spec.group_of(instance) if len(spec.groups) > 1 else spec.groups[0]).resources
-        self.stopping = self.ready = False
+        self.stopping = self.evicted = self.ready = False
 
 
 class Node:
@@ -92,7 +115,7 @@ class Node:
 
     def __init__(self, spec: NodeSpec) -> None:
         self.spec, self.slots = spec, PLENTY
-        self.up, self.draining = True, False
+        self.up, self.draining, self.drain_deadline = True, False, 0
         self.runs: dict[int, Run] = {}
         self.used, self.lent = no_amounts(), no_amounts()
         self.devices: Counter[int] = Counter()
@@ -148,7 +171,8 @@ class Cluster:
         self.shunning: set[Job] = set()  # the jobs with an anti-affinity
         self.rooted: set[Job] = set()  # the daemons and stateful jobs
         self.next_run = 1
-        self.bounds_tasks = True
+        self.bounds_tasks = self.guards_updates = True
+        self.updating: set[Job] = set()
         self.fits: dict[object, int] = {}  # how many of a shape the empty cluster takes, until the nodes change
 
     def with_uid(self, uid: str) -> Job | None:

@@ -5,20 +5,23 @@ from collections.abc import Iterable
 from itertools import repeat
 
 from paceline.audit.rules.cluster import Cluster, Job, Node, Run, add, as_checked, no_amounts
+from paceline.audit.rules.vacated import follow_update
 from paceline.events import decisions as d
 from paceline.events.incidents import ClockFollowed
-from paceline.events.specs import Resources
+from paceline.events.specs import LONG_RUNNING, Resources
 
 
 def fold(cluster: Cluster, event: d.Decision) -> None:
     """Raises `KeyError` if the decision names a job, run or node that is not there."""
+    if (job := cluster.jobs.get(getattr(event, "job", 0))) and job.spec.type in LONG_RUNNING:
+        follow_update(cluster, job, event)
     match event:
         case d.RunsPlaced():
             _place(cluster, cluster.jobs[event.job], event)
         case d.RunsEnded():
             _end_runs(cluster, cluster.jobs[event.job], event)
         case d.RunsStopping():
-            _stop(cluster, cluster.jobs[event.job], event.runs)
+            _stop(cluster, cluster.jobs[event.job], event)
         case d.JobAccepted():
             job = Job(event.job, as_checked(event.spec, event.principal), event.owner, event.principal, cluster.now)
             job.held_back = bool(event.after)
@@ -54,6 +57,7 @@ def _change_job(cluster: Cluster, job: Job, event: d.Decision) -> None:
     match event:
         case d.JobUpdated():
             job.spec = job.specs[event.version] = as_checked(event.spec, job.principal)
+            job.version = event.version
             _note_shunning(cluster, job)
         case d.JobScaled():
             job.size = event.instances
@@ -64,7 +68,7 @@ def _change_job(cluster: Cluster, job: Job, event: d.Decision) -> None:
         case d.JobEnding():
             job.ending = True
         case d.InstancesRequeued():
-            _set_instances(job, event.instances, "waiting")
+            _set_instances(job, [n for n in event.instances if n not in job.holding], "waiting")
         case d.SizeWanted():
             _want(job, event.waiting)
         case d.DaemonPinned():
@@ -94,6 +98,7 @@ def _change_cell(cluster: Cluster, event: d.Decision) -> None:
                 cluster.nodes[name].up, cluster.nodes[name].measured = False, None
         case d.NodeDraining():
             cluster.nodes[event.node].draining = event.deadline is not None
+            cluster.nodes[event.node].drain_deadline = event.deadline or 0
         case d.NodeRemoved():
             del cluster.nodes[event.node]
         case d.UsageChanged():
@@ -123,6 +128,8 @@ def _change_terms(cluster: Cluster, event: d.Decision) -> None:
         case ClockFollowed():
             for job in cluster.jobs.values():
                 job.waiting_since += event.by
+            for node in cluster.nodes.values():
+                node.drain_deadline += event.by
 
 
 def _place(cluster: Cluster, job: Job, event: d.RunsPlaced) -> None:
@@ -133,6 +140,8 @@ def _place(cluster: Cluster, job: Job, event: d.RunsPlaced) -> None:
     for run in runs:
         job.runs[run.id] = run.node.runs[run.id] = run
         run.node.hold(run, 1)
+        if run.instance in job.holding:
+            job.successors[run.instance] = run.id
     job.has_run = True
     job.holding.update(event.instances)
     _set_instances(job, event.instances, "running")
@@ -140,10 +149,10 @@ def _place(cluster: Cluster, job: Job, event: d.RunsPlaced) -> None:
     _post(cluster, job, runs, 1, bool(job.runs) - was_running)
 
 
-def _stop(cluster: Cluster, job: Job, numbers: list[int]) -> None:
-    runs = [run for run in map(job.runs.__getitem__, numbers) if not run.stopping]
+def _stop(cluster: Cluster, job: Job, event: d.RunsStopping) -> None:
+    runs = [run for run in map(job.runs.__getitem__, event.runs) if not run.stopping]
     for run in runs:
-        run.stopping = True
+        run.stopping, run.evicted = True, event.outcome == "preempted"
     amounts = held_by(run for run in runs if not run.spec.revocable)
     for account in cluster.accounts_of(job):
         add(account.stopping, amounts)
@@ -155,7 +164,7 @@ def _end_runs(cluster: Cluster, job: Job, event: d.RunsEnded) -> None:
         del job.runs[run.id], run.node.runs[run.id]
         run.node.hold(run, -1)
     _restart_clock(cluster, job)
-    instances = [run.instance for run in runs]
+    instances = [run.instance for run in runs if job.successors.pop(run.instance, None) is None]
     job.holding.difference_update(instances)
     _set_instances(job, instances, event.then)
     _post(cluster, job, runs, -1, bool(job.runs) - was_running)

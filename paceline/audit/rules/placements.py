@@ -23,8 +23,10 @@ def before_start(cluster: Cluster, job: Job, event: RunsPlaced) -> Iterator[Brea
     if job.held_back or job.ending:
         yield Breach("order", "it started " + ("while it was ending" if job.ending else "before what it comes after"))
     for instance, count in Counter(event.instances).items():
-        if count > 1 or instance in job.holding:
+        if count > 1 or (instance in job.holding and not (job.spec.type == "service" and job.is_replacing)):
             yield Breach("twice", f"instance {instance} has two runs at once")
+        elif instance in job.holding:
+            yield from _overlap(job, instance, len(job.holding.intersection(event.instances)))
         elif instance in job.busy or not 0 <= instance < job.size:
             yield Breach("twice", f"instance {instance} started, though it was {job.busy.get(instance, 'not wanted')}")
     if job.is_gang and (job.runs or len(event.instances) != job.size):
@@ -34,6 +36,16 @@ def before_start(cluster: Cluster, job: Job, event: RunsPlaced) -> Iterator[Brea
         most = cluster.pools[pool].max_running_jobs
         if most is not None and cluster.accounts[pool].running_jobs >= most:
             yield Breach("limit", f"{pool} already ran its most of {most} jobs")
+
+
+def _overlap(job: Job, instance: int, starting: int) -> Iterator[Breach]:
+    most = 1 if job.spec.max_surge is None else job.spec.max_surge
+    if instance in job.successors:
+        yield Breach("twice", f"instance {instance} has three runs at once")
+    elif job.spec.on_lost == "wait":
+        yield Breach("twice", f"instance {instance} has two runs at once, in spite of `on_lost: wait`")
+    elif (count := len(job.successors) + starting) > most:
+        yield Breach("twice", f"it has {count} successors at once, over its max_surge of {most}")
 
 
 def after_start(cluster: Cluster, job: Job, event: RunsPlaced) -> Iterator[Breach]:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from paceline.audit.rules.cluster import OVERCOMMITTED, Amounts, Cluster, Job, Node, Run, add, ancestry, no_amounts
+from paceline.audit.rules.vacated import positive, unused_room
 from paceline.events.specs import DEVICE, Resources, device_numbers
 
 
@@ -28,6 +29,17 @@ class Kept:
             self.perhaps[node].append(need := job.spec.group_of(instance).resources)
             for pool in ancestry(job.spec.pool) if job.busy.get(instance) == "resting" else ():
                 add(self.resting[pool], need)
+        for job in cluster.updating:
+            quota = no_amounts()
+            for node, amounts in unused_room(cluster, job).items():
+                add(quota, amounts)
+                self.perhaps[node] += filter(None, [positive(amounts)])
+            returning = {run.instance for run in job.runs.values() if run.stopping and not run.evicted}
+            for instance in cluster.homes_of(job) if job in cluster.rooted else ():
+                if instance in returning or job.busy.get(instance) == "resting":
+                    add(quota, job.spec.group_of(instance).resources, -1)
+            for pool in ancestry(job.spec.pool):
+                add(self.resting[pool], positive(quota))
 
 
 def lacking_on(node: Node, needs: list[Resources], staying: Collection[Run] = ()) -> set[str]:

@@ -55,6 +55,7 @@ def _version_to_restore(job: Job, rollout: Rollout, asked: int | None) -> int:
 def release_instance(round_: Round, request: ReleaseInstance, who: Principal) -> Grant:
     job, nodes = live_job(round_, request.job, who, request.owner), round_.state.nodes
     runs = [run for run in job.runs.values() if run.instance == request.instance]
+    runs = [run for run in runs if run.cut_off] or runs  # its successor may be on a node that is up
     volume = None if job.ending else round_.state.volumes_of(job).get(request.instance)
     node = nodes[volume.node] if volume else nodes[runs[0].node] if runs else None
     if node is None:

@@ -116,9 +116,29 @@ class Cache:
 
     def suppose_released(self, trial: Trial, job: Job) -> None:
         """The job's nomination takes neither resources nor quota."""
+        self.suppose_own_room(trial, job)
         row = self._stale[job.id] = self.job_rows[job.id]
         row.release(self.cluster, self.usage)
         trial.callback(self._reserve_again, row)
+        self.update()
+
+    def suppose_own_room(self, trial: Trial, job: Job, nodes: Iterable[str] = ()) -> None:
+        """The job may use what its update has vacated. There and on `nodes`, no pinned instance waits ahead of it."""
+        row, waiting = self.job_rows[job.id], self.memory.pinned_waiting
+        if not job.rollout:
+            return
+        if row.vacated:
+            self._use_vacated(row, True)
+            trial.callback(self._use_vacated, row, False)
+        if waiting:
+            names = {*nodes, *(room.node for room in job.rollout.vacated.values())}
+            there = [self.cluster.names[node] in names for node in waiting[0].tolist()]
+            self.cluster.nominate(waiting[0][there], waiting[1][there], -1)
+            trial.callback(self.cluster.nominate, waiting[0][there], waiting[1][there], 1)
+
+    def _use_vacated(self, row: JobRow, using: bool) -> None:
+        row.use_vacated(self.cluster, using)
+        self._touch([row.job])
         self.update()
 
     def _reserve_again(self, row: JobRow) -> None:
@@ -286,6 +306,8 @@ class Cache:
         self.index.update(job)
         if job.rollout and (released := row.keep_pinned_nodes(pinned_nodes(self.state, job), self.cluster)):
             self.changes.freed.record(Freed(released))
+        if job.rollout and (let_go := row.keep_vacated(self.cluster)) is not None:
+            self.changes.freed.record(Freed(let_go, idle=True))
         if job.end:
             self._enqueuer.dequeue(row)
             if row.charged is not None:

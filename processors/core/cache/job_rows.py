@@ -19,6 +19,7 @@ from paceline.processors.core.base.arrays import (
     Ints,
 )
 from paceline.processors.core.base.resources import Columns
+from paceline.processors.core.cache.vacated import VacatedRoom, vacated_room
 from paceline.processors.core.cluster.nodes import Cluster, RunTerms
 from paceline.processors.core.jobs.asks import by_group
 from paceline.processors.core.queue.pending import QueueEntry
@@ -40,7 +41,7 @@ class Reserved(NamedTuple):
 class JobRow:
     __slots__ = (
         *("job", "pool", "runs", "charged", "evictable_at", "reserved"),
-        *("entries", "feasibility_keys", "feasible", "returning", "_returning_arrays"),
+        *("entries", "feasibility_keys", "feasible", "returning", "_returning_arrays", "vacated", "uses_vacated"),
     )
 
     def __init__(self, job: Job) -> None:
@@ -55,6 +56,8 @@ class JobRow:
         self.feasible = 0  # of a training job, the instances that the empty cluster would fit
         self.returning: list[tuple[int, int, bool]] = []  # of pinned instances: node, group and whether in backoff
         self._returning_arrays: tuple[Ints, Ints] | None = None
+        self.vacated: VacatedRoom | None = None
+        self.uses_vacated = False  # the job is being placed, so its vacated room is out of the arrays
 
     def add_runs(self, runs: Iterable[Run], cluster: Cluster, usage: PoolUsage) -> None:
         job, batches = self.job, defaultdict(list)
@@ -126,6 +129,29 @@ class JobRow:
             cluster.nominate(nodes, needs, 1)
         return [node for node, _, _ in set(old) - set(self.returning)]
 
+    def keep_vacated(self, cluster: Cluster) -> list[int] | None:
+        """Reserve what the job's update has freed. Gives the nodes that it let go of, or None if it let nothing go."""
+        job, rollout, old = self.job, self.job.rollout, self.vacated
+        if self.uses_vacated or not (rollout and (old or rollout.vacated)):
+            return None
+        kept = [(node, group) for node, group, _ in self.returning]
+        if self.reserved and job.nomination:
+            kept += zip(self.reserved.nodes.tolist(), job.nomination.groups, strict=True)
+        self._nominate_vacated(cluster, -1)
+        wanted = rollout.vacated and not (job.ending or job.end)
+        new = self.vacated = vacated_room(job, rollout, cluster, kept) if wanted else None
+        self._nominate_vacated(cluster, 1)
+        nodes = old.shrunk_in(new) if old else []
+        return nodes if nodes or (old and (old.quota > (new.quota if new else 0)).any()) else None
+
+    def use_vacated(self, cluster: Cluster, using: bool) -> None:
+        self._nominate_vacated(cluster, -1 if using else 1)
+        self.uses_vacated = using
+
+    def _nominate_vacated(self, cluster: Cluster, sign: int) -> None:
+        if self.vacated:
+            cluster.nominate(self.vacated.nodes, self.vacated.amounts, sign)
+
     def running(self, group: int) -> int:
         return sum(count for (_, its_group, _), count in self.runs.items() if its_group == group)
 
@@ -149,10 +175,13 @@ class JobRow:
             charged[NON_PREEMPTIBLE] += charged[NOMINATED] * (not spec.preemptible)
         for _, group, in_backoff in self.returning:
             charged[NOMINATED] += in_backoff * columns.vector(spec.groups[group].resources)
+        if self.vacated and not self.uses_vacated:
+            charged[NOMINATED] += self.vacated.quota
+            charged[NON_PREEMPTIBLE] += self.vacated.quota * (not spec.preemptible and spec.type != "daemon")
         if waiting is not None:
             charged[WANTED] = waiting
         change, self.charged = charged if self.charged is None else charged - self.charged, charged
-        active = bool(job.runs or self.returning or nominated) and not spec.revocable
+        active = bool(job.runs or self.returning or nominated or self.vacated) and not spec.revocable
         started = active - (job.id in usage.active)
         (usage.active.add if active else usage.active.discard)(job.id)
         usage.charge(self.pool, job.owner, change, started)

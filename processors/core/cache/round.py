@@ -1,6 +1,6 @@
 """What a phase sees of the round, and the one way in which it changes anything."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from paceline.events import decisions as d
@@ -41,6 +41,9 @@ class Round:
 
     def suppose_released(self, trial: Trial, job: Job) -> None:
         self._cache.suppose_released(trial, job)
+
+    def suppose_own_room(self, trial: Trial, job: Job, nodes: Iterable[str] = ()) -> None:
+        self._cache.suppose_own_room(trial, job, nodes)
 
     @contextmanager
     def batch(self) -> Iterator[None]:

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 from paceline.events.specs import SECOND
 from paceline.events.units import show_duration
+from paceline.events.wording import show_nodes
 from paceline.processors.core.base.arrays import NEVER
 from paceline.processors.core.cache.cache import Cache
 from paceline.processors.core.jobs.disruption import disruption_budget, outdated_runs, rollback_time
 from paceline.processors.core.jobs.elastic_range import members, size_range
-from paceline.projections.state import Job, Rollout, TrainingStatus
+from paceline.projections.state import WAITING, Job, Rollout, TrainingStatus
+
+SUCCESSORS_SHOWN = 3
 
 
 def describe_progress(cache: Cache, job: Job) -> Iterator[str]:
@@ -23,10 +26,19 @@ def describe_progress(cache: Cache, job: Job) -> Iterator[str]:
 
 
 def _describe_rollout(cache: Cache, job: Job, rollout: Rollout) -> Iterator[str]:
-    ready = sum(run.is_available for run in job.runs.values())
+    ready = len(job.ready_instances())
     yield f"{ready} of its {job.instances} instances {'is' if ready == 1 else 'are'} ready."
-    if outdated := len(outdated_runs(job)):
-        spent = disruption_budget(job) <= 0
+    for instance, run in sorted(rollout.successors.items())[:SUCCESSORS_SHOWN]:
+        yield f"Instance {instance} has a successor on {job.runs[run].node}. Its old run stops once that is ready."
+    if job.nomination and WAITING not in job.slots:
+        yield f"It is nominated for {show_nodes(job.nomination.nodes)}, where runs are stopping to make room."
+    if rollout.stalled:
+        yield f"Its rollout is stalled, as {rollout.stalled.text}."
+    if (vacated := cache.job_rows[job.id].vacated) and len(vacated.nodes):
+        nodes = show_nodes([cache.cluster.names[node] for node in vacated.nodes.tolist()])
+        yield f"The room that its update freed on {nodes} stays reserved for it until the update ends."
+    if (outdated := len(outdated_runs(job))) and not rollout.stalled:
+        spent = disruption_budget(job) + len(rollout.unplaced) <= 0
         why = (
             "it is paused"
             if rollout.paused

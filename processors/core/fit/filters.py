@@ -144,7 +144,8 @@ def affinity(near: Neighbourhood) -> Rejections:
 
 def anti_affinity(near: Neighbourhood) -> Rejections:
     for other, rule in () if near.as_if_empty else repelling(near.state, near.job, near.watchers):
-        yield "do not satisfy anti-affinity rules", beside(near.cluster, [other], rule)
+        runs_of = near.job if other.id == near.job.id else other  # a search may leave out own runs that are to stop
+        yield "do not satisfy anti-affinity rules", beside(near.cluster, [runs_of], rule)
 
 
 def max_per(request: Request) -> Rejections:

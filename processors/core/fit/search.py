@@ -146,8 +146,10 @@ class Fit:
         if whole or view.as_of == NEVER:
             return np.zeros(0, np.int64)
         nominated = job.nomination.nodes if job.nomination and with_nominated else []
-        staying = {run.instance: run.node for run in job.runs.values() if view.as_of == NOW or not run.stop}
-        return self._cluster.indexes([*(pinned_nodes(self._state, job) | staying).values(), *nominated])
+        staying = [run for run in job.runs.values() if view.as_of == NOW or not run.stop]
+        if pinned := pinned_nodes(self._state, job):
+            return self._cluster.indexes([*(pinned | {run.instance: run.node for run in staying}).values(), *nominated])
+        return self._cluster.indexes([*(run.node for run in staying), *nominated])  # a successor counts too
 
     def _spread_bounds(self, job: Job, node_max: Ints, own: Ints) -> Bounds:
         if not job.spec.max_per:

@@ -105,7 +105,11 @@ def waiting_parts(state: State, job: Job, columns: Columns) -> list[Part]:
 
 
 def first_waiting(state: State, job: Job, group: int, count: int) -> list[int]:
-    return list(islice(chain.from_iterable(_unpinned_slots(state, job).where(WAITING, *job.span(group))), count))
+    """During an update, the instances that had room before it come first."""
+    waiting = chain.from_iterable(_unpinned_slots(state, job).where(WAITING, *job.span(group)))
+    if job.rollout and job.rollout.unplaced:
+        return sorted(waiting, key=job.rollout.unplaced.__contains__)[:count]
+    return list(islice(waiting, count))
 
 
 def starts_whole(job: Job) -> bool:

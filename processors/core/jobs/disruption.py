@@ -44,16 +44,18 @@ def outdated_runs(job: Job) -> list[Run]:
 
 def disruption_budget(job: Job, gone: Collection[int] = ()) -> int:
     """How many more available instances may be taken away. Those that are down for any reason count against it."""
-    available = sum(run.is_available and run.id not in gone for run in job.runs.values())
+    available = len(job.ready_instances(but_for=gone))
     return job.spec.max_unavailable - (len(job.slots) - job.slots.count(ABSENT) - available)
 
 
 def rollback_time(job: Job) -> int:
     """When the update under way has had its chance. With no other good version to go back to, it never has."""
     rollout = job.rollout
-    if not rollout or rollout.paused or job.ending or not rollout.unready_since or rollout.good in (None, job.version):
+    if not rollout or rollout.paused or job.ending or rollout.good in (None, job.version):
         return NEVER
     good, clocks = job.specs[rollout.good or 0], sorted(rollout.unready_since.items(), key=lambda clock: clock[1])
     changed = (since for instance, since in clocks if template(good, instance) != template(job.spec, instance))
-    since = next(changed, None)
-    return NEVER if since is None else since + job.spec.ready_timeout
+    since = next(changed, NEVER)
+    if rollout.stalled and job.instances:
+        since = min(since, rollout.stalled_since)
+    return min(NEVER, since + job.spec.ready_timeout)

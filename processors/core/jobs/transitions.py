@@ -26,6 +26,11 @@ INSTANCE_TRANSITIONS: dict[int, dict[type, set[int]]] = {
     FAILED: {},
 }
 
+# A service's running instance may get a successor, which is a second run. It stays RUNNING until both have ended.
+SERVICE_TRANSITIONS = INSTANCE_TRANSITIONS | {
+    RUNNING: {d.RunsPlaced: {RUNNING}, d.RunsEnded: {RUNNING, WAITING, BACKOFF}, d.InstancesRequeued: {RUNNING}}
+}
+
 MOVES_JOB = {kind for moves in JOB_TRANSITIONS.values() for kind in moves}
 
 
@@ -49,6 +54,9 @@ def check_transition(job: Job, decision: d.Decision) -> None:
     if kind in MOVES_JOB and kind not in JOB_TRANSITIONS[phase_of(job)]:
         raise AssertionError(f"{job.uid} is {phase_of(job)}, which rules out {decision}")
     if isinstance(decision, (d.RunsPlaced, d.InstancesRequeued)):
+        table = SERVICE_TRANSITIONS if job.spec.type == "service" else INSTANCE_TRANSITIONS
         for state in slots.values if len(slots.values) == 1 else set(map(slots.__getitem__, decision.instances)):
-            if kind not in INSTANCE_TRANSITIONS[state]:
+            if kind not in table[state]:
                 raise AssertionError(f"the state of an instance of {job.uid} rules out {decision}")
+        if job.rollout and kind is d.RunsPlaced and not job.rollout.successors.keys().isdisjoint(decision.instances):
+            raise AssertionError(f"an instance of {job.uid} has two runs, which rules out {decision}")

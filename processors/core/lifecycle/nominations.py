@@ -11,6 +11,7 @@ from paceline.processors.core.cache.round import Round
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.fit.search import Fit, Placement, Search
 from paceline.processors.core.jobs.asks import Ask, Part, is_constrained, waiting_parts
+from paceline.processors.core.jobs.replacements import nominees
 from paceline.processors.core.lifecycle.jobs import release_reservation
 from paceline.processors.core.lifecycle.start import start_runs
 from paceline.processors.core.quota import headroom
@@ -58,7 +59,8 @@ class Nominations:
             round_.suppose_released(trial, job)
             for unit in units:
                 if started := self._find(job, unit, only, NOW):
-                    start_runs(round_, self.cluster, job, started, rule)
+                    chosen = self._nominees(job, unit[0], only)[0] if job.spec.type == "service" else None
+                    start_runs(round_, self.cluster, job, started, rule, chosen)
                     for each in started:
                         only[each.group] -= np.bincount(each.nodes, minlength=size)
             later = places_of([each for unit in units for each in self._find(job, unit, only, STOPPING)])
@@ -73,19 +75,23 @@ class Nominations:
     def _find(self, job: Job, groups: tuple[int, ...], only: dict[int, Ints], as_of: int) -> list[Placement]:
         columns, whole = self.cluster.columns, job.spec.gang or job.training is not None
         waiting = {part.group: part for part in waiting_parts(self.round.state, job, columns) if part.group in groups}
-        if job.rollout and as_of == STOPPING:  # it was nominated before the instance had stopped
-            group = groups[0]
-            first, last = job.span(group)
-            coming = sum(first <= run.instance < last for run in job.runs.values() if run.stop)
-            size = coming + (group in waiting and waiting[group].size)
-            waiting[group] = Part(group, columns.held_by(job.spec, group), size)
+        staying = None
+        if job.spec.type == "service":  # it is also nominated for successors, and for instances that have yet to stop
+            now, later = self._nominees(job, group := groups[0], only)
+            waiting[group] = Part(group, columns.held_by(job.spec, group), len(now) + later * (as_of == STOPPING))
+            staying = [run for run in job.runs.values() if as_of == NOW or not run.stop]
         parts = tuple(part._replace(size=min(part.size, int(only[part.group].sum()))) for part in waiting.values())
         if not parts or not parts[0].size or (as_of == NOW and _waits_for_own_runs(job)):
             return []
         most, _ = headroom.startable(self.usage, Ask(job, parts, whole), future=as_of == STOPPING)
         if not whole:
             parts = (parts[0]._replace(size=min(most, parts[0].size)),)
-        return self.fit.find(Search(job, parts, whole, NodeView(as_of, ignored=ALL_POOLS), only=only)) if most else []
+        search = Search(job, parts, whole, NodeView(as_of, ignored=ALL_POOLS), only=only, staying=staying)
+        return self.fit.find(search) if most else []
+
+    def _nominees(self, job: Job, group: int, only: dict[int, Ints]) -> tuple[list[int], int]:
+        assert job.rollout
+        return nominees(self.round.state, job, job.rollout, group, int(only[group].sum()))
 
 
 def _waits_for_own_runs(job: Job) -> bool:

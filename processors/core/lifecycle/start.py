@@ -8,12 +8,16 @@ from paceline.processors.core.jobs.asks import first_waiting
 from paceline.projections.state import Job
 
 
-def start_runs(round_: Round, cluster: Cluster, job: Job, placements: list[Placement], rule: str) -> None:
+def start_runs(
+    round_: Round, cluster: Cluster, job: Job, placements: list[Placement], rule: str, chosen: list[int] | None = None
+) -> None:
+    """Start the `chosen` instances of one group, or else the first that wait."""
     instances: list[int] = []
     nodes: list[str] = []
     gpus: list[int] = []
     for placement in sorted(placements, key=lambda placement: placement.group):
-        instances += first_waiting(round_.state, job, placement.group, len(placement.nodes))
+        count = len(placement.nodes)
+        instances += chosen[:count] if chosen else first_waiting(round_.state, job, placement.group, count)
         nodes += map(cluster.names.__getitem__, placement.nodes.tolist())
         gpus += placement.gpus.tolist()
     record_runs(round_, job, instances, nodes, gpus, rule)

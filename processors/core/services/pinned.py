@@ -9,6 +9,7 @@ import numpy as np
 
 from paceline.processors.core.base.arrays import ALL_POOLS, GPU, NOW, STOPPING, Ints, NodeView
 from paceline.processors.core.base.changes import Freed
+from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cache.memory import Memory
 from paceline.processors.core.cache.round import Round
 from paceline.processors.core.cluster.nodes import Cluster
@@ -38,11 +39,14 @@ class Pinned:
         if before:
             cluster.nominate(*before, -1)
         blocked: Blocked = []
-        for job in sorted(jobs, key=lambda job: (job.spec.type, -job.spec.priority, job.id)):
+        self.memory.pinned_waiting = None
+        for job in sorted(jobs, key=_turn):
             if not (job.after or job.ending or headroom.too_many_jobs(self.usage, job)):
-                with self.round.batch():
-                    if own := self._place(job):
-                        cluster.nominate(*_columns(own), 1)
+                with Trial() as trial:
+                    self.round.suppose_own_room(trial, job)
+                    with self.round.batch():
+                        if own := self._place(job):
+                            cluster.nominate(*_columns(own), 1)
                 blocked += own
         self.memory.pinned_waiting = _columns(blocked) if blocked else None
         if before and [node for node, _ in blocked] != before[0].tolist():
@@ -56,10 +60,12 @@ class Pinned:
         started: list[tuple[int, str, int]] = []
         blocked: Blocked = []
         is_daemon = spec.type == "daemon"
+        is_updating = bool(job.rollout and job.rollout.vacated and job.rollout.unready_since)
         eligible = state.cell.settings.preemption and (
-            is_daemon or eligible_at(self.round, self.memory, job) <= state.cell.time
+            is_daemon or is_updating or eligible_at(self.round, self.memory, job) <= state.cell.time
         )
-        for instance, name in sorted(pinned_nodes(state, job).items()):
+        unplaced = job.rollout.unplaced if job.rollout else {}
+        for instance, name in sorted(pinned_nodes(state, job).items(), key=lambda pin: (pin[0] in unplaced, pin)):
             node, resources = cluster.index.get(name), spec.group_of(instance).resources
             if (
                 job.slots[instance] != WAITING
@@ -101,6 +107,11 @@ class Pinned:
                 note_preemption(self.round, self.memory, job, 1)
                 return True
         return False
+
+
+def _turn(job: Job) -> tuple[bool, str, int, int]:
+    """Jobs that return to the room that their update freed, then daemons, then by priority."""
+    return not (job.rollout and job.rollout.vacated), job.spec.type, -job.spec.priority, job.id
 
 
 def _columns(blocked: Blocked) -> tuple[Ints, Ints]:

@@ -5,33 +5,29 @@ from itertools import chain
 
 from paceline.events import decisions as d
 from paceline.events.decisions import Reason
-from paceline.events.units import show_duration
-from paceline.processors.core.base.arrays import ALL_POOLS, STOPPING, NodeView
-from paceline.processors.core.base.trial import Trial
+from paceline.events.units import show_duration, show_resources
+from paceline.processors.core.cache.memory import Memory
 from paceline.processors.core.cache.round import Round
 from paceline.processors.core.cluster.nodes import Cluster
-from paceline.processors.core.cluster.slack import Slack
-from paceline.processors.core.fit.search import Fit, usual_search
-from paceline.processors.core.jobs.asks import Ask, Part, by_group
-from paceline.processors.core.jobs.disruption import disruption_budget, outdated_runs, rollback_time
-from paceline.processors.core.lifecycle.jobs import roll_back, stop_runs
-from paceline.processors.core.lifecycle.nominations import Places, nominate, places_of
-from paceline.processors.core.preemption.attempt import Attempt
-from paceline.processors.core.preemption.rules import Victim
-from paceline.processors.core.preemption.victims import evict
-from paceline.processors.core.quota import headroom
-from paceline.processors.core.quota.usage import PoolUsage
+from paceline.processors.core.fit.search import Fit
+from paceline.processors.core.jobs.disruption import outdated_runs, rollback_time
+from paceline.processors.core.jobs.replacements import due_runs, is_draining
+from paceline.processors.core.lifecycle.jobs import roll_back
+from paceline.processors.core.lifecycle.nominations import Nominations
 from paceline.processors.core.services.daemons import follow_nodes
-from paceline.projections.state import Job, Run
+from paceline.processors.core.services.planner import Planner
+from paceline.processors.core.services.replacer import Replacer
+from paceline.projections.state import WAITING, Job, Rollout, Run
 
 
 @dataclass
 class Rollouts:
     round: Round
     cluster: Cluster
-    usage: PoolUsage
     fit: Fit
-    slack: Slack
+    memory: Memory
+    planner: Planner
+    nominations: Nominations
 
     def __post_init__(self) -> None:
         changes = self.round.changes
@@ -59,75 +55,76 @@ class Rollouts:
         round_, rollout = self.round, job.rollout
         assert rollout
         with round_.batch():
-            if rollout.good is not None and rollback_time(job) <= round_.now:
-                timeout = job.spec.ready_timeout
-                text = f"version {job.version} was not ready within {show_duration(timeout)}"
-                numbers = {"version": job.version, "timeout": timeout}
-                roll_back(round_, job, rollout.good, Reason("ready_timeout", text, numbers))
+            if rollback_time(job) <= round_.now:
+                self._time_out(job, rollout)
             if job.spec.type == "daemon":
-                follow_nodes(round_, self.cluster, self.fit, job)
-            outdated = [] if rollout.done else outdated_runs(job)
-            if outdated and not rollout.paused:
-                self._replace(job, _within_budget(job, outdated))
-        if job.spec.type == "service" and round_.index.draining:
-            self._move(job, [run for run in job.runs.values() if not run.stop and run.node in round_.index.draining])
-        settled = job.runs and not (rollout.done or outdated or rollout.unready_since)
-        if settled and all(run.is_available for run in job.runs.values()):
+                follow_nodes(round_, self.cluster, self.fit, job, rollout)
+        if rollout.done and not (rollout.successors or (round_.index.draining and job.spec.type == "service")):
+            return
+        obstacle = self._replace(job, rollout)
+        if not rollout.done:
+            self._note_progress(job, rollout, obstacle)
+
+    def _time_out(self, job: Job, rollout: Rollout) -> None:
+        timeout = job.spec.ready_timeout
+        text = f"version {job.version} was not ready within {show_duration(timeout)}"
+        reason = Reason("ready_timeout", text, {"version": job.version, "timeout": timeout})
+        if rollout.stalled:
+            reason = Reason(reason.code, f"{rollout.stalled.text}, and {show_duration(timeout)} passed", reason.numbers)
+        roll_back(self.round, job, rollout.good or 0, reason)
+
+    def _replace(self, job: Job, rollout: Rollout) -> str | None:
+        """Replace what may be replaced now. Gives what keeps the job's version from being placed, if anything does."""
+        state, nomination = self.round.state, job.nomination
+        replacer = Replacer(self.round, self.cluster, self.memory, self.planner, job, rollout)
+        if rollout.successors:
+            replacer.end_overlaps()
+        if job.spec.type == "service" and rollout.vacated:
+            replacer.place_displaced()
+        due, returning = due_runs(state, job, rollout), rollout.good == job.version
+        outdated = [run for run in due if not is_draining(state, run)]
+        never = self.planner.why_never(job, outdated, wholly=rollout.good is not None and not returning)
+        if never:
+            due = [run for run in due if is_draining(state, run)]
+        if job.spec.type != "service":  # an instance could not start again on a node that is closed
+            due = [run for run in due if state.nodes[run.node].is_open]
+        replacer.replace(due)
+        if returning:  # a version that has failed does not stay for lack of room
+            replacer.stop([run for run in outdated if not run.ready and run.version != job.version])
+        if job.nomination and job.nomination is not nomination:
+            self.nominations.start(job, "promise")
+        if replacer.no_room or (rollout.vacated and WAITING in job.slots) or (job.spec.max_surge and due):
+            self._blocked[job.id] = job
+        stuck = [run for run in replacer.no_room if not (run.stop or is_draining(state, run))]
+        return never or (_no_room_for(job, stuck[0]) if stuck and not _is_under_way(job, rollout) else None)
+
+    def _note_progress(self, job: Job, rollout: Rollout, obstacle: str | None) -> None:
+        round_, outdated = self.round, outdated_runs(job)
+        if job.spec.type == "daemon" and not job.instances:
+            obstacle = f"no open node matches it and could fit {show_resources(job.spec.groups[0].resources)}"
+        stalled = Reason("no_fit", f"version {job.version} cannot be placed: {obstacle}") if obstacle else None
+        # The stall outlasts the last old run if that is lost, and the new version has no room for its instance either.
+        stays = not stalled and (rollout.paused or (not outdated and _lacks_instances(job, rollout)))
+        if stalled != rollout.stalled and not stays:
+            round_.emit(d.RolloutStalled(job=job.id, reason=stalled))
+        if rollout.stalled or rollout.unready_since or not all(run.cut_off for run in outdated):
+            return
+        reachable = [run for run in job.runs.values() if not run.cut_off]
+        if reachable and all(run.is_available for run in reachable) and not (outdated and rollout.paused):
+            # Outdated runs on lost nodes do not hold the update up. They stop if their nodes return.
+            Replacer(round_, self.cluster, self.memory, self.planner, job, rollout).stop(outdated)
             round_.emit(d.RolloutChanged(job=job.id, change="completed"))
 
-    def _replace(self, job: Job, runs: list[Run]) -> None:
-        """A service is nominated for the nodes that it frees, so that waiting work cannot take them in between."""
-        restart = job.rollout and all(run.id < job.rollout.restart_below for run in runs)
-        text = "its job is restarting" if restart else f"version {job.version} replaces it"
-        stop_runs(self.round, job, runs, "stopped", Reason("update", text, {"version": job.version}))
-        if job.spec.type == "service" and not job.spec.revocable:
-            for group, alike in by_group(job.spec, runs).items():
-                parts, view = self._parts(job, group, len(alike)), NodeView(STOPPING, ignored=ALL_POOLS)
-                if places := places_of(self.fit.find(usual_search(self.round.state, job, parts, False, view))):
-                    nominate(self.round, self.cluster, job, places)
 
-    def _move(self, job: Job, runs: list[Run]) -> None:
-        """Where a run's place bears on the others', they are tried one by one."""
-        plain = self.fit.is_plain(job)
-        for group, alike in reversed(by_group(job.spec, sorted(runs, key=lambda run: run.instance)).items()):
-            for batch in [alike] if plain else [[run] for run in reversed(alike)]:
-                ready_to_go = _within_budget(job, batch)
-                with self.round.batch():
-                    places = [] if job.spec.revocable else self._somewhere_to_go(job, group, ready_to_go)
-                    going = ready_to_go if job.spec.revocable else ready_to_go[: len(places)]
-                    stop_runs(self.round, job, going, "stopped", Reason("drain", "its node is draining, so it moves"))
-                    if places:
-                        nominate(self.round, self.cluster, job, places)
-                if len(going) < len(ready_to_go):
-                    self._blocked[job.id] = job
-
-    def _somewhere_to_go(self, job: Job, group: int, runs: list[Run]) -> Places:
-        """Places for the first so many of these runs, where they may start once they have stopped."""
-        state = self.round.state
-        while runs:
-            ask, gone = Ask(job, self._parts(job, group, len(runs)), False), {run.id for run in runs}
-            staying = [run for run in job.runs.values() if run.id not in gone]
-            search = usual_search(state, job, ask.parts, False, NodeView(STOPPING))._replace(staying=staying)
-            places = places_of(self.fit.find(search))
-            evictions: list[tuple[Victim, Reason]] = []
-            with Trial() as trial:
-                self.usage.suppose_drained(trial, job, runs)
-                if not places and self.slack.exclusive.any():
-                    attempt = Attempt(state, self.cluster, self.usage, self.fit, self.slack, ask, eligible=False)
-                    places, evictions = (attempt.places, attempt.evictions) if attempt.run() else ([], [])
-                count = min(len(places), headroom.startable(self.usage, ask, future=True)[0])
-            if count == len(runs):
-                evict(self.round, evictions)
-                return places
-            runs = runs[:count]
-        return []
-
-    def _parts(self, job: Job, group: int, count: int) -> tuple[Part, ...]:
-        return (Part(group, self.cluster.columns.held_by(job.spec, group), count),)
+def _is_under_way(job: Job, rollout: Rollout) -> bool:
+    stopping = any(run.stop and not run.cut_off for run in job.runs.values())
+    return bool(stopping or job.nomination or rollout.unready_since or rollout.successors)
 
 
-def _within_budget(job: Job, runs: list[Run]) -> list[Run]:
-    """Those that are not available cost nothing; of the rest, the highest-numbered go first."""
-    free = [run for run in runs if not run.is_available]
-    paid = sorted((run for run in runs if run.is_available), key=lambda run: -run.instance)
-    return free + paid[: max(0, disruption_budget(job))]
+def _lacks_instances(job: Job, rollout: Rollout) -> bool:
+    return any(instance not in rollout.unplaced for waiting in job.slots.where(WAITING) for instance in waiting)
+
+
+def _no_room_for(job: Job, run: Run) -> str:
+    where = "on the nodes that it may use" if job.spec.type == "service" else f"on {run.node}"
+    return f"there is no room for {show_resources(job.spec.group_of(run.instance).resources)} {where}, or in its pool"

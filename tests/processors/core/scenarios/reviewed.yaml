@@ -591,7 +591,7 @@ timeline:
   - {at: 50, submit: {name: web, type: service, instances: 2, resources: {cpu: 8}}}
 until: 500
 expect:
-  - {job: web, since: 1, fewest_ready: 1}
+  - {job: web, since: 1, fewest_ready: 2}
   - {job: web, at: 351, versions: [1], runs: 2}
 ---
 about: a good update replaces a bad one without waiting

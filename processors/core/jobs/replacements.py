@@ -1,0 +1,69 @@
+"""Which of a service's runs are to be replaced, and which instances its nomination is for."""
+
+from typing import NamedTuple
+
+from paceline.events.specs import JobSpec
+from paceline.processors.core.jobs.asks import first_waiting
+from paceline.processors.core.jobs.disruption import outdated_runs
+from paceline.projections.state import Job, Rollout, Run, State
+
+REPLACING = ("update", "drain")  # the reasons for a stop after which the instance starts again at once
+
+
+def surge_limit(spec: JobSpec) -> int:
+    """How many instances may have two runs at once."""
+    if spec.type != "service" or spec.on_lost == "wait" or spec.revocable:
+        return 0
+    return 1 if spec.max_surge is None else spec.max_surge
+
+
+def is_draining(state: State, run: Run) -> bool:
+    return state.nodes[run.node].drain_deadline is not None
+
+
+def due_runs(state: State, job: Job, rollout: Rollout) -> list[Run]:
+    """Those that a drain or an update has yet to replace, in that order, and then highest number first."""
+    due = {} if rollout.done or rollout.paused else {run.id: run for run in outdated_runs(job)}
+    if job.spec.type == "service":
+        due |= {run.id: run for run in job.runs.values() if not run.stop and is_draining(state, run)}
+    single = (run for run in due.values() if not run.cut_off and run.instance not in rollout.successors)
+    return sorted(single, key=lambda run: (not is_draining(state, run), -run.instance))
+
+
+def may_get_successor(job: Job, run: Run) -> bool:
+    return run.is_available and run.instance not in job.backoff_until
+
+
+class Displaced(NamedTuple):
+    """A group's instances that have had room and need a new place."""
+
+    waiting: list[int]
+    stopping: int
+
+    @property
+    def size(self) -> int:
+        return len(self.waiting) + self.stopping
+
+
+def displaced(state: State, job: Job, rollout: Rollout, group: int) -> Displaced:
+    first, last = job.span(group)
+    runs = [run for run in job.runs.values() if first <= run.instance < last]
+    stopping = {run.instance for run in runs if run.stop and run.stop.reason.code in REPLACING and not run.cut_off}
+    stopping -= {run.instance for run in runs if not run.stop}
+    waiting = [instance for instance in first_waiting(state, job, group, last) if instance not in rollout.unplaced]
+    return Displaced(waiting, len(stopping))
+
+
+def nominees(state: State, job: Job, rollout: Rollout, group: int, places: int) -> tuple[list[int], int]:
+    """The instances that may take a group's nominated places now, and how many more will once they have stopped.
+
+    Displaced instances come first. Places beyond theirs are for successors, and then for instances that had no room.
+    """
+    first = displaced(state, job, rollout, group)
+    if places <= first.size:
+        return first.waiting, first.stopping
+    due = [run.instance for run in due_runs(state, job, rollout) if may_get_successor(job, run)]
+    due = [instance for instance in due if job.spec.group_index(instance) == group]
+    others = due[: max(0, surge_limit(job.spec) - len(rollout.successors))]
+    others += first_waiting(state, job, group, len(job.slots))[len(first.waiting) :]
+    return first.waiting + others[: places - first.size], first.stopping

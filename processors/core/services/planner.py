@@ -1,0 +1,165 @@
+"""Finds room for a run's replacement before the run is stopped. It changes nothing."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from paceline.events.decisions import Reason
+from paceline.events.units import show_resources
+from paceline.processors.core.base.arrays import ALL_POOLS, NEVER, STOPPING, UNEVICTABLE, Ints, NodeView
+from paceline.processors.core.base.trial import Trial
+from paceline.processors.core.cache.round import Round
+from paceline.processors.core.cluster.nodes import Cluster
+from paceline.processors.core.cluster.slack import Slack
+from paceline.processors.core.fit.search import Fit, Search, usual_search
+from paceline.processors.core.jobs.asks import Ask, Part, by_group, waiting_parts
+from paceline.processors.core.jobs.replacements import is_draining
+from paceline.processors.core.lifecycle.nominations import Places, places_of
+from paceline.processors.core.preemption.attempt import Attempt
+from paceline.processors.core.preemption.rules import Rules, Victim
+from paceline.processors.core.preemption.victims import Free, cheapest_eviction, freed_on, victims_among
+from paceline.processors.core.quota import headroom
+from paceline.processors.core.quota.share_kernels import LEAVING, NON_PREEMPTIBLE
+from paceline.processors.core.quota.usage import PoolUsage
+from paceline.projections.state import Job, Run
+
+
+class Plan(NamedTuple):
+    places: Places
+    evictions: list[tuple[Victim, Reason]]
+
+
+NO_PLAN = Plan([], [])
+
+
+@dataclass
+class Planner:
+    round: Round
+    cluster: Cluster
+    usage: PoolUsage
+    fit: Fit
+    slack: Slack
+
+    def why_never(self, job: Job, outdated: list[Run], wholly: bool) -> str | None:
+        """Why the job's version would not fit even on empty nodes: at all, or `wholly`, for each instance that runs."""
+        state, cluster = self.round.state, self.cluster
+        running = by_group(job.spec, [run for run in job.runs.values() if state.nodes[run.node].is_open])
+        for group, runs in by_group(job.spec, [run for run in outdated if state.nodes[run.node].is_open]).items():
+            resources = job.spec.groups[group].resources
+            need, asked = cluster.columns.vector(resources), show_resources(resources)
+            counted = wholly and job.spec.type == "service" and self.fit.is_plain(job) and not job.spec.revocable
+            size = len({run.instance for run in running[group] if not run.stop}) if counted else 1
+            fitting = self.fit.count(Search(job, (Part(group, need, size),), False, NodeView(NEVER)))
+            if not fitting:
+                return f"no node that it may use could fit {asked}, even if empty"
+            if fitting < size:
+                return (
+                    f"the nodes that it may use could fit {fitting} of its {size} instances of {asked}, even if empty"
+                )
+            if wholly and job.spec.type != "service":
+                able = cluster.count_by_node(need, np.minimum(self.fit.node_max(job), 1), NodeView(NEVER))
+                if unable := [run for run in runs if not able[cluster.index[run.node]]]:
+                    return f"{unable[0].node} could not run its instance of {asked}, even if empty"
+        return None
+
+    def startable_now(self, job: Job) -> int:
+        """How many of its waiting instances the queue is about to start."""
+        asks = [Ask(job, (part,), False) for part in waiting_parts(self.round.state, job, self.cluster.columns)]
+        return sum(
+            min(headroom.startable(self.usage, ask)[0], self.fit.count(Search(job, ask.parts, False, NodeView())))
+            for ask in asks
+        )
+
+    def replacements(self, job: Job, group: int, count: int, leaving: list[Run], preempt: bool) -> Plan:
+        """Places for up to `count` instances of a service, once the `leaving` runs have stopped."""
+        gone = {run.id for run in leaving}
+        without = replace(job, runs={number: run for number, run in job.runs.items() if number not in gone})
+        with Trial() as trial:
+            self.round.suppose_own_room(trial, job, [run.node for run in leaving])
+            self._suppose_stopped(trial, job, leaving)
+            return self._find(self._ask(without, group, count), preempt)
+
+    def successors(self, job: Job, group: int, runs: list[Run], preempt: bool) -> Plan:
+        """Places for the successors of the first so many of these runs."""
+        state = self.round.state
+        while runs:
+            ask = self._ask(job, group, len(runs))
+            with Trial() as trial:
+                self.round.suppose_own_room(trial, job)
+                with Trial() as moved:  # a run on a draining node does not use up its pool's right to reclaim
+                    self._suppose_stopped(moved, job, [run for run in runs if is_draining(state, run)])
+                    plan = self._find(ask, preempt)
+                for victim, _ in plan.evictions:
+                    rows = [] if victim.job.spec.revocable else [LEAVING]
+                    self.usage.suppose_charged(trial, victim.job, victim.amounts, rows)
+                count = min(len(plan.places), headroom.startable(self.usage, ask, future=True)[0])
+            if count == len(runs):
+                return plan
+            runs = runs[:count]
+        return NO_PLAN
+
+    def fits_in_place(self, job: Job, run: Run) -> bool:
+        """A cheap guess, to choose which runs to try first."""
+        node, vector = self.cluster.index[run.node], self.cluster.columns.vector
+        free = self.cluster.tables.free[node] + vector(job.resources_of(run))
+        return bool((vector(job.spec.group_of(run.instance).resources) <= free).all())
+
+    def fits_on_own_node(self, job: Job, run: Run) -> bool:
+        """Whether a pinned instance could start again, with the evictions that it would be allowed."""
+        state, cluster, resources = self.round.state, self.cluster, job.spec.group_of(run.instance).resources
+        node, need = cluster.index[run.node], cluster.columns.vector(resources)
+        if not (self.fit.node_max(job)[node] and cluster.columns.cover(resources)):
+            return False
+        with Trial() as trial:
+            self.round.suppose_own_room(trial, job, [run.node])
+            growth = sum(self._growth(job, each) for each in job.runs.values() if each.stop or each is run)
+            if ((self._growth(job, run) > 0) & (growth > headroom.below_limits(self.usage, job))).any():
+                return False
+            self._suppose_stopped(trial, job, [run])
+            free = Free(*cluster.free_on(node, NodeView(STOPPING, ignored=ALL_POOLS)))
+            if not free.lacks(need.tolist()):
+                return True
+            others = (each for each in state.runs_on[run.node].values() if each.job != job.id)
+            rules = Rules(self.usage, job, need, state.cell.settings.preemption, self.round.now)
+            victims = victims_among(state, cluster.columns, others, set())
+            return bool(cheapest_eviction(rules, free, need.tolist(), victims, freed_on(cluster.columns, run.node)))
+
+    def _growth(self, job: Job, run: Run) -> Ints:
+        vector = self.cluster.columns.vector
+        growth: Ints = vector(job.spec.group_of(run.instance).resources) - vector(job.resources_of(run))
+        return growth.clip(0)
+
+    def _ask(self, job: Job, group: int, count: int) -> Ask:
+        return Ask(job, (Part(group, self.cluster.columns.held_by(job.spec, group), count),), False)
+
+    def _suppose_stopped(self, trial: Trial, job: Job, runs: list[Run]) -> None:
+        cluster, nodes = self.cluster, self.round.state.nodes
+        if closed := [run for run in runs if not nodes[run.node].is_open]:
+            self.usage.suppose_drained(trial, job, closed)
+        if runs := [run for run in runs if nodes[run.node].is_open]:
+            slots = cluster.slots([run.id for run in runs])
+            held, firm = cluster.tables.holding[slots], cluster.runs["evictable"][slots] == UNEVICTABLE
+            cluster.suppose_freed(trial, cluster.indexes(run.node for run in runs), cluster.runs["gpus"][slots], held)
+            self.usage.suppose_charged(trial, job, held.sum(axis=0), [LEAVING])
+            self.usage.suppose_charged(trial, job, -held[firm].sum(axis=0), [NON_PREEMPTIBLE])
+
+    def _find(self, ask: Ask, preempt: bool) -> Plan:
+        """Free room if there is any. An update may also take nodes that are reserved for backfill."""
+        state, job, part = self.round.state, ask.job, ask.parts[0]
+        if not self.cluster.columns.cover(job.spec.groups[part.group].resources):
+            return NO_PLAN
+        parts = (part._replace(size=min(part.size, headroom.startable(self.usage, ask, future=True)[0])),)
+        views = [NodeView(STOPPING)]
+        if self.usage.top_jobs and job.rollout and not job.rollout.done:
+            views.append(NodeView(STOPPING, ignored=ALL_POOLS))
+        for view in views if parts[0].size else ():
+            if places := places_of(self.fit.find(usual_search(state, job, parts, False, view))):
+                return Plan(places, [])
+        eligible = preempt and state.cell.settings.preemption and self.usage.anything_evictable()
+        if eligible or self.slack.exclusive.any():
+            attempt = Attempt(state, self.cluster, self.usage, self.fit, self.slack, ask, eligible)
+            if attempt.run():
+                return Plan(attempt.places, attempt.evictions)
+        return NO_PLAN

@@ -1,0 +1,161 @@
+"""Replaces a job's runs for an update or a drain: within its budget, and only where the replacement has room."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from paceline.events.decisions import Reason
+from paceline.processors.core.cache.memory import Memory
+from paceline.processors.core.cache.round import Round
+from paceline.processors.core.cluster.nodes import Cluster
+from paceline.processors.core.jobs.asks import by_group
+from paceline.processors.core.jobs.disruption import disruption_budget, outdated_runs
+from paceline.processors.core.jobs.replacements import displaced, is_draining, may_get_successor, surge_limit
+from paceline.processors.core.lifecycle.jobs import stop_runs
+from paceline.processors.core.lifecycle.nominations import nominate
+from paceline.processors.core.preemption.victims import evict
+from paceline.processors.core.services.planner import Plan, Planner
+from paceline.projections.state import Job, Rollout, Run
+
+MOST_FAILURES = 16  # after this many runs whose replacement has no room, the rest wait for the next change
+
+
+@dataclass
+class Replacer:
+    """One pass over one job. Afterwards, `no_room` holds runs that the budget would have let go."""
+
+    round: Round
+    cluster: Cluster
+    memory: Memory
+    planner: Planner
+    job: Job
+    rollout: Rollout
+
+    def __post_init__(self) -> None:
+        self.no_room: list[Run] = []
+
+    def end_overlaps(self) -> None:
+        """Stop the old run once its successor is ready, or the successor once it has lost its purpose."""
+        job, state, successors = self.job, self.round.state, self.rollout.successors
+        outdated = {run.id for run in outdated_runs(job)}
+        replaced, needless = [], []
+        for old in job.runs.values():
+            new = job.runs[successors.get(old.instance, old.id)]
+            if new is old or old.stop or new.stop:
+                continue
+            old_goes, new_goes = (run.id in outdated or is_draining(state, run) or run.cut_off for run in (old, new))
+            if new.is_available and (old_goes or not old.is_available):
+                replaced.append(old)
+            elif new_goes or not old_goes or not surge_limit(job.spec):
+                needless.append(new)
+        self.stop(replaced)
+        stop_runs(self.round, job, needless, "stopped", Reason("superseded", "it is no longer needed as a successor"))
+
+    def place_displaced(self) -> None:
+        """The queue cannot give a service the room that is reserved for it, so its instances are nominated here."""
+        preempt = bool(self.rollout.unready_since)  # an instance that was lost or evicted waits its turn in the queue
+        for group, spare in self._spare_places().items():
+            while spare < 0 and (plan := self.planner.replacements(self.job, group, -spare, [], preempt)).places:
+                self._carry_out(plan)
+                spare += len(plan.places)
+
+    def replace(self, due: list[Run]) -> None:
+        job, rollout = self.job, self.rollout
+        self._stop_first([run for run in due if not run.is_available])
+        ready, limit = [run for run in due if run.is_available], surge_limit(job.spec)
+        if not ready:
+            return
+        nominated = sum(max(0, spare) for spare in self._spare_places().values()) if limit else 0
+        under_way = len(rollout.successors) + nominated
+        if job.spec.max_surge and limit:
+            wanting = [run for run in ready if may_get_successor(job, run)]
+            if not (self._overlap(wanting[nominated:][: max(0, limit - under_way)]) or under_way or job.backoff_until):
+                self._stop_first(ready, self._budget())
+            return
+        self._stop_first(ready, min(self._budget(), len(job.ready_instances()) - bool(limit)))
+        last = [run for run in ready if not run.stop]
+        if limit and len(last) == len(job.ready_instances()) == 1 and not under_way:
+            self._replace_last(last[0])
+
+    def stop(self, runs: list[Run]) -> None:
+        job, state = self.job, self.round.state
+        moving = [run for run in runs if job.spec.type == "service" and is_draining(state, run)]
+        stop_runs(self.round, job, moving, "stopped", Reason("drain", "its node is draining, so it moves"))
+        restart = all(run.id < self.rollout.restart_below for run in runs)
+        text = "its job is restarting" if restart else f"version {job.version} replaces it"
+        stop_runs(self.round, job, runs, "stopped", Reason("update", text, {"version": job.version}))
+
+    def _replace_last(self, run: Run) -> None:
+        """The last ready instance stops first only if no successor has room, and none has failed."""
+        draining, budget = is_draining(self.round.state, run), self._budget()
+        if (budget > 0 or draining) and may_get_successor(self.job, run) and not self._overlap([run]):
+            self._stop_first([run], 0 if run.instance in self.rollout.unready_since else budget)
+            self.no_room += [] if run.stop else [run]
+
+    def _budget(self) -> int:
+        """Instances that had no room before the update do not count, unless they are about to start."""
+        job, unplaced = self.job, self.rollout.unplaced
+        excused = len(unplaced.keys() - job.ready_instances()) - self.planner.startable_now(job) if unplaced else 0
+        return disruption_budget(job) + max(0, excused)
+
+    def _spare_places(self) -> dict[int, int]:
+        """By group, the nominated places less the displaced instances."""
+        job = self.job
+        nominated = Counter(job.nomination.groups if job.nomination else ())
+        groups = range(len(job.spec.groups))
+        return {
+            group: nominated[group] - displaced(self.round.state, job, self.rollout, group).size for group in groups
+        }
+
+    def _overlap(self, runs: list[Run]) -> bool:
+        """Nominate successors. An update evicts for them only if it would have to evict anyway."""
+        job, planner, found = self.job, self.planner, False
+        for group, alike in by_group(job.spec, runs).items():
+            first = alike[:1]
+            preempt = (
+                is_draining(self.round.state, first[0]) or not planner.replacements(job, group, 1, first, False).places
+            )
+            while alike and (plan := planner.successors(job, group, alike, preempt)).places:
+                self._carry_out(plan)
+                alike, found = alike[len(plan.places) :], True
+        return found
+
+    def _stop_first(self, runs: list[Run], budget: int | None = None) -> None:
+        """Stop up to `budget` of these runs, in order, but pass over those whose replacement has no room."""
+        job, left = self.job, len(runs) if budget is None else budget
+        if left <= 0 or not runs:
+            return
+        if job.spec.revocable:  # nothing is reserved for revocable work
+            self.stop(runs[:left])
+            return
+        if job.spec.type == "service" and self.planner.fit.is_plain(job):
+            left -= sum(len(alike) for alike in by_group(job.spec, runs[:left]).values() if self._stop_together(alike))
+        # Once the highest-numbered have failed, runs whose own node has room are the likeliest to do.
+        rest = [run for run in runs if not run.stop]
+        failures = 0
+        for run in sorted(rest, key=lambda run: not self.planner.fits_in_place(job, run)) if left else ():
+            if not left or failures == MOST_FAILURES:
+                break
+            if self._stop_together([run]):
+                left -= 1
+            else:
+                self.no_room.append(run)
+                failures += 1
+
+    def _stop_together(self, runs: list[Run]) -> bool:
+        job = self.job
+        if job.spec.type != "service":
+            if self.planner.fits_on_own_node(job, runs[0]):
+                self.stop(runs)
+            return bool(runs[0].stop)
+        group = job.spec.group_index(runs[0].instance)
+        plan = self.planner.replacements(job, group, len(runs), runs, True)
+        if len(plan.places) == len(runs):
+            self._carry_out(plan, runs)
+        return bool(runs[0].stop)
+
+    def _carry_out(self, plan: Plan, stopping: list[Run] | None = None) -> None:
+        with self.round.batch():
+            self.stop(stopping or [])
+            evict(self.round, plan.evictions)
+            nominate(self.round, self.cluster, self.job, plan.places)
+        self.memory.queue.review_backfill_on(self.cluster.nodes[[node for _, node in plan.places]])
