@@ -95,7 +95,8 @@ class Core:
         nominations = Nominations(round_, cluster, usage, fit)
         backfill = Backfill(round_, cluster, usage, queue, fit, memory)
         allocator = Allocator(round_, cluster, usage, queue, fit, slack, backfill, nominations)
-        rollouts = Rollouts(round_, cluster, fit, memory, Planner(round_, cluster, usage, fit, slack), nominations)
+        planner = Planner(round_, cluster, usage, fit, slack)
+        rollouts = Rollouts(round_, cluster, fit, memory, planner, nominations, cache.refresh)
         training = Autoscaler(
             round_, cluster, usage, queue, fit, nominations, memory, lambda job: cache.job_rows[job.id].feasible
         )

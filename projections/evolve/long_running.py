@@ -17,7 +17,7 @@ def _rollout_changed(state: State, event: d.RolloutChanged) -> None:
     if event.change == "completed":
         earlier = [version for version in job.rollout.proven if version < job.version and version in job.specs]
         job.rollout.proven, job.rollout.done = [*earlier, job.version], True
-        job.rollout.unplaced, job.rollout.vacated = {}, {}
+        job.rollout.unplaced, job.rollout.vacated, job.rollout.forfeited = {}, {}, {}
     elif event.change == "restarted":
         begin_update(state, job, job.rollout)
         job.rollout.restart_below, job.rollout.failure = state.cell.next_run, None

@@ -1,6 +1,9 @@
 """What an update keeps track of as runs come and go: readiness clocks, vacated room and successors."""
 
+from collections import Counter
+
 from paceline.events import decisions as d
+from paceline.events.specs import TASK_SLOTS
 from paceline.projections.state import RUNNING, WAITING, Job, Node, Rollout, Run, State, Vacated
 
 
@@ -35,9 +38,10 @@ def note_stops(job: Job, rollout: Rollout, event: d.RunsStopping) -> None:
     if event.reason.code == "update":
         for run in runs:
             _vacate(job, rollout, run)
-    elif event.outcome == "preempted" and rollout.vacated:  # or the job would reserve what the preemptor has won
-        lost = {run.node for run in runs}
-        rollout.vacated = {instance: room for instance, room in rollout.vacated.items() if room.node not in lost}
+    elif event.outcome == "preempted":  # the job must not reserve what the preemptor has won
+        for run in (run for run in runs if run.instance in rollout.vacated):
+            lost = Counter(rollout.forfeited.get(run.node)) + Counter(job.resources_of(run) | {TASK_SLOTS: 1})
+            rollout.forfeited[run.node] = dict(lost)
 
 
 def note_ends(state: State, job: Job, rollout: Rollout, event: d.RunsEnded, ended: list[Run]) -> list[int]:

@@ -75,6 +75,7 @@ class Rollout(Struct, kw_only=True):
     stalled_since: int = 0
     unplaced: dict[int, None] = {}  # the instances that had no room before the update, and have had none since
     vacated: dict[int, Vacated] = {}  # by instance; reserved for the job until the update ends
+    forfeited: dict[str, Resources] = {}  # by node, the part of that which preemptors have won since
     successors: dict[int, int] = {}  # the newer run of each instance that has two
 
     @property

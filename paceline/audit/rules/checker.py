@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 
 from paceline.audit.rules import evictions, placements, updates
 from paceline.audit.rules.claims import Claim, Place, Ruling, Victim
@@ -113,9 +112,16 @@ class RuleChecker:
         if not self._open:
             return
         pending, self._open = self._open, []
-        claimant = pending[0].claimant
-        with updates.as_claimant_sees(self._cluster, claimant, places) if claimant else nullcontext():
-            self._judge(pending, places)
+        claimant, earlier = pending[0].claimant, [len(each.rulings) for each in pending]
+        self._judge(pending, places)
+        # The journal does not say whether the claim was for a waiting instance or for a replacement.
+        for successors in ([], places) if claimant and claimant.is_replacing else ():
+            if not claimant or all(ruling.lawful for each in pending for ruling in each.rulings):
+                break
+            for each, count in zip(pending, earlier, strict=True):
+                del each.rulings[count:]
+            with updates.as_replacement_sees(self._cluster, claimant, successors):
+                self._judge(pending, places)
 
     def _judge(self, pending: list[_Evicted], places: list[Place]) -> None:
         contested: dict[Victim, _Evicted] = {}

@@ -64,6 +64,7 @@ class Job:
         self.version, self.updating = 1, False
         self.unplaced: set[int] = set()  # the instances that had no room before its update
         self.vacated: dict[int, tuple[str, Resources]] = {}  # what each instance had before its update
+        self.forfeited: list[tuple[str, Resources]] = []  # what preemptors have won of that
         self.promised: list[tuple[str, Resources]] = []
         self.homes: dict[int, str] = {}
         self.waiting_since = now

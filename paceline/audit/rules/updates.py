@@ -70,13 +70,12 @@ def after_start(cluster: Cluster, job: Job, event: RunsPlaced) -> Iterator[Breac
 
 
 @contextmanager
-def as_claimant_sees(cluster: Cluster, job: Job, places: list[Place]) -> Iterator[None]:
+def as_replacement_sees(cluster: Cluster, job: Job, successors: list[Place]) -> Iterator[None]:
     """Its vacated room is its own, and a run on a draining node is as good as gone once its successor has a place."""
     leaving = no_amounts()
-    if job.spec.type == "service" and any(run.node.draining for run in job.members()):
-        displaced = job.size - len({run.instance for run in job.members()} | job.unplaced)
-        for _, need in places[max(0, displaced - len(job.promised)) :]:
-            add(leaving, need)
+    draining = [run for run in job.members() if run.node.draining and job.spec.type == "service"]
+    for _, need in successors[: len(draining)]:
+        add(leaving, need)
     vacated, job.vacated = job.vacated, {}
     for account in cluster.accounts_of(job):
         add(account.stopping, leaving)

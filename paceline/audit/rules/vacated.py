@@ -13,7 +13,7 @@ def follow_update(cluster: Cluster, job: Job, event: d.Decision) -> None:
         case d.JobUpdated() | d.RolloutChanged(change="restarted"):
             _begin(cluster, job)
         case d.RolloutChanged(change="completed") | d.JobEnding() | d.JobEnded():
-            job.updating, job.unplaced, job.vacated = False, set(), {}
+            job.updating, job.unplaced, job.vacated, job.forfeited = False, set(), {}, []
             cluster.updating.discard(job)
         case d.JobScaled():
             job.unplaced = {n for n in (*job.unplaced, *range(job.size, event.instances)) if n < event.instances}
@@ -25,8 +25,8 @@ def follow_update(cluster: Cluster, job: Job, event: d.Decision) -> None:
         case d.RunsPlaced():
             job.unplaced -= set(event.instances)
         case d.RunsStopping(outcome="preempted") if job.vacated:
-            nodes = {job.runs[run].node.spec.name for run in event.runs}
-            job.vacated = {n: room for n, room in job.vacated.items() if room[0] not in nodes}
+            runs = map(job.runs.__getitem__, event.runs)
+            job.forfeited += [(run.node.spec.name, run.need) for run in runs if run.instance in job.vacated]
         case d.RunsStopping() | d.RunsEnded() if job.updating and cluster.guards_updates and not job.spec.revocable:
             for run in map(job.runs.__getitem__, event.runs):
                 if _vacates(job, run, event):
@@ -42,7 +42,7 @@ def unused_room(cluster: Cluster, job: Job) -> dict[str, Amounts]:
     for run in job.members():
         if run.instance in job.vacated:
             add(room[run.node.spec.name], run.need, -1)
-    for node, need in job.promised:
+    for node, need in job.promised + job.forfeited:
         add(room[node], need, -1)
     return room if job.vacated else {}
 

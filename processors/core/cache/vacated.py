@@ -31,6 +31,9 @@ def vacated_room(job: Job, rollout: Rollout, cluster: Cluster, kept: Iterable[tu
     for room in rollout.vacated.values():
         if room.node in cluster.index:
             balance[cluster.index[room.node]] += vector(room.resources)
+    for name, resources in rollout.forfeited.items():
+        if name in cluster.index:
+            balance[cluster.index[name]] -= cluster.columns.amounts(resources)
     for run in job.runs.values():
         if run.instance in rollout.vacated and not run.stop:
             balance[cluster.index[run.node]] -= vector(job.resources_of(run))

@@ -14,7 +14,7 @@ from paceline.processors.core.cache.round import Round
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.cluster.slack import Slack
 from paceline.processors.core.fit.search import Fit, Search, usual_search
-from paceline.processors.core.jobs.asks import Ask, Part, by_group, waiting_parts
+from paceline.processors.core.jobs.asks import Ask, Part, by_group, meant, waiting_parts
 from paceline.processors.core.jobs.replacements import is_draining
 from paceline.processors.core.lifecycle.nominations import Places, places_of
 from paceline.processors.core.preemption.attempt import Attempt
@@ -132,6 +132,10 @@ class Planner:
         return growth.clip(0)
 
     def _ask(self, job: Job, group: int, count: int) -> Ask:
+        """Anti-affinity to the job itself is asked for as `max_per`, which also counts the nominated places."""
+        spec, state = job.spec, self.round.state
+        if apart := {r.topology: 1 for r in spec.anti_affinity if any(o.id == job.id for o in meant(state, job, r))}:
+            job = replace(job, specs=job.specs | {job.version: replace(spec, max_per=spec.max_per | apart)})
         return Ask(job, (Part(group, self.cluster.columns.held_by(job.spec, group), count),), False)
 
     def _suppose_stopped(self, trial: Trial, job: Job, runs: list[Run]) -> None:

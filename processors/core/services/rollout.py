@@ -1,5 +1,6 @@
 """Keeps long-running jobs as they are meant to be: updates, rollbacks, and moves off draining nodes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 
@@ -28,6 +29,7 @@ class Rollouts:
     memory: Memory
     planner: Planner
     nominations: Nominations
+    refresh: Callable[[], None]  # works out the entitlements again
 
     def __post_init__(self) -> None:
         changes = self.round.changes
@@ -76,6 +78,7 @@ class Rollouts:
     def _replace(self, job: Job, rollout: Rollout) -> str | None:
         """Replace what may be replaced now. Gives what keeps the job's version from being placed, if anything does."""
         state, nomination = self.round.state, job.nomination
+        self.refresh()  # the successors of the jobs before this one have added to what their pools want
         replacer = Replacer(self.round, self.cluster, self.memory, self.planner, job, rollout)
         if rollout.successors:
             replacer.end_overlaps()

@@ -60,7 +60,8 @@ def first_version(rng, name):
     job |= {"ready_timeout": 60, "priority": rng.choice([0, 5]), "max_unavailable": rng.choice([1, 1, 2, 4])}
     if kind != "daemon":
         job |= sometimes(rng, 0.25, max_surge=rng.randrange(3), preemptible=True)
-        job |= sometimes(rng, 0.1, on_lost="wait", max_per={"node": rng.randint(1, 2)}, anti_affinity=[name])
+        job |= sometimes(rng, 0.1, on_lost="wait", max_per={"node": rng.randint(1, 2)})
+        job |= sometimes(rng, 0.1 * (kind == "service"), anti_affinity=[name])
         groups = [{"name": group, "instances": rng.randint(1, 2), "resources": resources(rng)} for group in "pq"]
         job |= {"groups": groups} if rng.random() < 0.15 else {"instances": rng.choice([1, 1, 2, 3, 5])}
     return job
