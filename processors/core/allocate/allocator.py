@@ -27,7 +27,7 @@ from paceline.processors.core.lifecycle.start import start_runs
 from paceline.processors.core.queue.kernels import next_class
 from paceline.processors.core.queue.order import recent_share
 from paceline.processors.core.queue.pending import Queue, SchedulingClass
-from paceline.processors.core.queue.top_job import left_by_top_job
+from paceline.processors.core.queue.top_job import left_by_top_job, training_view
 from paceline.processors.core.quota import headroom
 from paceline.processors.core.quota.usage import PoolUsage
 
@@ -140,7 +140,7 @@ class Allocator:
         """A policy does not see reserved resources, so a training job that may take them is started here."""
         round_, job, pool = self.round, ask.job, job_class.pool
         top_job, view = self.usage.top_jobs.get(pool), NodeView(NOW, ask.ends(round_.now))
-        as_policy_sees = view._replace(ignored=pool if top_job and top_job.training else NOBODY)
+        as_policy_sees = training_view(self.usage, job, round_.now)._replace(as_of=NOW)
         if job.id in self._let_past or self._find(ask, most, as_policy_sees, False):
             return False
         outranks = top_job is not None and self.queue.is_ahead(job_class)

@@ -22,7 +22,7 @@ from paceline.processors.core.quota import headroom
 from paceline.processors.core.quota.usage import PoolUsage
 from paceline.projections.state import Job
 
-LAPSE_AFTER = COOL_DOWN = HOUR  # of a reservation with no known start
+LAPSE_AFTER = HOUR
 OFFERS_PER_PASS = 8  # for each pool
 FEW_POOLS = 8  # when resources are freed, up to this many reservations are chosen again; of more, one a round
 STAY = 1e-6  # a reservation prefers the nodes that it has, all else being equal
@@ -107,9 +107,10 @@ class Backfill:
         if start < SOME_DAY:
             self._keep(pool, ask, [] if fits_now else self._choose(search, start, KEEP_LEAST), max(start, now))
             return NEVER
-        if job.reservation and job.reservation.start is None and now >= job.reserved_since + LAPSE_AFTER:
-            memory.cool_downs |= dict.fromkeys(self.cluster.indexes(job.reservation.nodes).tolist(), now + COOL_DOWN)
-            self.round.emit(d.RoomReleased(job=job.id, rest_until=now + COOL_DOWN))
+        if job.reservation and job.reservation.start is None and now >= job.reserved_since + self._lifetime(job):
+            until = now + self._lifetime(job)
+            memory.cool_downs |= dict.fromkeys(self.cluster.indexes(job.reservation.nodes).tolist(), until)
+            self.round.emit(d.RoomReleased(job=job.id, rest_until=until))
         memory.cool_downs = {node: until for node, until in memory.cool_downs.items() if until > now}
         only[list(memory.cool_downs)] = 0
         if job.no_reservation_until > now or not (fits_now or self._fits(search, SOME_DAY)):
@@ -121,7 +122,21 @@ class Backfill:
             self._release(pool)
             return eligible_at
         self._keep(pool, ask, [] if fits_now else self._choose(search, SOME_DAY, NEAREST), None)
-        return job.reserved_since + LAPSE_AFTER
+        return job.reserved_since + self._lifetime(job)
+
+    def _lifetime(self, job: Job) -> int:
+        """Of a reservation with no known start, and of the cool-down after it.
+
+        Training runs for many hours. With that in its way a reservation lasts as long as its job has waited, so that
+        one of them outlasts the training.
+        """
+        state, nodes = self.round.state, job.reservation.nodes if job.reservation else []
+        waited = job.reserved_since - job.waiting_since
+        if waited <= LAPSE_AFTER or job.training:
+            return LAPSE_AFTER
+        runs = [run for node in set(nodes) for run in state.runs_on[node].values()]
+        in_its_way = any(state.jobs[run.job].training for run in runs) if nodes else bool(self.round.index.training)
+        return waited if in_its_way else LAPSE_AFTER
 
     def _quota_time(self, ask: Ask) -> int:
         """When the job will be within its pool's headroom: NOW, a time, SOME_DAY or NEVER."""

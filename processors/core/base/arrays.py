@@ -14,6 +14,7 @@ Records = NDArray[Any]
 
 CPU, MEMORY, GPU, TASKS = range(4)  # the first resource columns; named resources follow
 SLACK_COLUMNS = slice(CPU, MEMORY + 1)  # only these are ever overcommitted
+HOST_COLUMNS = (CPU, MEMORY, TASKS)  # what a job needs beside its GPUs and named resources
 DEVICE_SLOTS = 64
 MANY = 1 << 40  # more instances than any job has
 NOBODY = -1
@@ -23,8 +24,8 @@ ROUNDING = 1e-3  # of a unit, for shares that floats cannot hold exactly
 # that is expected to end by then as gone.
 NOW = -1
 STOPPING = 0
-SOME_DAY = 1 << 61  # batch work without a time limit
-NEVER = 1 << 62  # services, and training, which gives way by shrinking
+SOME_DAY = 1 << 61  # batch and training work without a time limit
+NEVER = 1 << 62  # services
 
 # Why a scheduling class is blocked. Those up to BEHIND_TOP_JOB are tried again when resources or quota are freed
 # anywhere, and the last two when their own pool's usage drops.
@@ -55,6 +56,7 @@ RUN = np.dtype(
         ("started", "i8"),
         ("priority", "i8"),
         ("evictable", "i8"),
+        ("training_job", "i8"),  # its job's id if that is a training job, else 0
     ]
 )
 UNEVICTABLE, PREEMPTIBLE, REVOCABLE = range(3)

@@ -152,6 +152,8 @@ class Cache:
                 changes.freed.record(Freed(row.reserved.nodes.tolist(), idle=not job.training))
                 row.release(cluster, self.usage)
                 del self.index.reserving[job.id]
+                if job.nomination:
+                    self._touch_neighbours(job)
             case d.JobUpdated() | d.JobEnded() | d.JobReleased():
                 self._watch(job, False)
                 self.index.remove(job)

@@ -62,10 +62,11 @@ class JobRow:
             batches[run.version, run.started].append(run)
         for (version, started), batch in batches.items():
             spec = job.specs[version]
-            open_ended = SOME_DAY if spec.type == "batch" else NEVER
+            open_ended = SOME_DAY if spec.type in ("batch", "training") else NEVER
             ends = open_ended if spec.time_limit is None else started + spec.time_limit
             evictable = REVOCABLE if spec.revocable else PREEMPTIBLE if spec.preemptible else UNEVICTABLE
-            terms = RunTerms(usage.index[spec.pool], ends, started, job.spec.priority, evictable)
+            training_job = job.id if job.training else 0
+            terms = RunTerms(usage.index[spec.pool], ends, started, job.spec.priority, evictable, training_job)
             for group, alike in by_group(spec, batch).items():
                 cluster.add_runs(alike, cluster.columns.held_by(spec, group), terms)
                 self._count((version, group, False), len(alike))

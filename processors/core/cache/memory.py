@@ -25,6 +25,6 @@ class Memory:
     preemptions: dict[int, Preemptions] = field(default_factory=dict)  # by job
     next_sweep: int = 0  # of preemption attempts
     pinned_waiting: tuple[Ints, Ints] | None = None  # nodes and needs kept for instances that wait for their own node
-    divisions: dict[tuple[str, int], tuple[int, int]] = field(default_factory=dict)  # units last had and entitled to
+    divisions: dict[tuple[str, int], tuple[int, int]] = field(default_factory=dict)  # units last had, and within reach
     cramped: set[tuple[str, int]] = field(default_factory=set)  # the divisions that freed resources might change
     paused_training: dict[int, str] = field(default_factory=dict)  # jobs that their policy paused, with their pools

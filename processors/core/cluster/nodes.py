@@ -34,6 +34,7 @@ class RunTerms(NamedTuple):
     started: int
     priority: int
     evictable: int
+    training_job: int
 
 
 class FreedNodes(NamedTuple):
@@ -158,6 +159,13 @@ class Cluster:
     def suppose_freed(self, trial: Trial, nodes: Ints, gpus: Ints, needs: Ints) -> None:
         run_kernels.shift(self.tables, nodes, gpus, np.atleast_2d(needs), 1)
         trial.callback(run_kernels.shift, self.tables, nodes, gpus, np.atleast_2d(needs), -1)
+
+    def suppose_ending(self, trial: Trial, slots: Ints, ends: int) -> None:
+        """These runs are expected to end then. With STOPPING, a view as of that finds them gone."""
+        runs, nodes = self.runs, self.runs["node"][slots]
+        trial.callback(runs["ends"].__setitem__, slots, runs["ends"][slots])
+        trial.callback(self.nodes["earliest"].__setitem__, nodes, earliest := self.nodes["earliest"][nodes])
+        runs["ends"][slots], self.nodes["earliest"][nodes] = ends, np.minimum(earliest, ends)
 
     def free_on(self, node: int, view: NodeView) -> tuple[list[int], list[int]]:
         """A node's free amounts and devices."""

@@ -26,11 +26,11 @@ def shift(t: Tables, nodes: Ints, gpus: Ints, needs: Ints, sign: int) -> None:
 
 
 @kernel
-def add_runs(t: Tables, rows: Ints, need: Ints, terms: tuple[int, int, int, int, int]) -> None:
+def add_runs(t: Tables, rows: Ints, need: Ints, terms: tuple[int, int, int, int, int, int]) -> None:
     slots, ids, nodes, gpus = rows[0], rows[1], rows[2], rows[3]
     for index in range(len(slots)):
         slot, node, run = slots[index], t.nodes[nodes[index]], t.runs[slots[index]]
-        run.pool, run.ends, run.started, run.priority, run.evictable = terms
+        run.pool, run.ends, run.started, run.priority, run.evictable, run.training_job = terms
         run.id, run.node, run.gpus = ids[index], nodes[index], gpus[index]
         run.previous, run.next = NOBODY, node.first_run
         if node.first_run != NOBODY:

@@ -12,7 +12,7 @@ import numpy as np
 
 from paceline.events.specs import Affinity, Resources
 from paceline.events.units import show_amount
-from paceline.processors.core.base.arrays import ALL_POOLS, TASKS, Flags, NodeView
+from paceline.processors.core.base.arrays import ALL_POOLS, NEVER, TASKS, Flags, Ints, NodeView
 from paceline.processors.core.cluster.labels import UNLABELLED, Labels
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.fit.select_kernels import Bounds
@@ -51,7 +51,7 @@ class Neighbourhood(NamedTuple):
     cluster: Cluster
     job: Job
     watchers: Collection[int]  # the jobs whose affinity rules may name this one
-    as_if_empty: bool
+    as_of: int  # runs that are expected to end by then repel no job
 
 
 class Request(NamedTuple):
@@ -139,12 +139,18 @@ def capacity(request: Request) -> Rejections:
 def affinity(near: Neighbourhood) -> Rejections:
     for rule in near.job.spec.affinity:
         others = meant(near.state, near.job, rule)
-        yield "do not satisfy its affinity rules", ~beside(near.cluster, others if len(others) == 1 else [], rule)
+        nodes = near.cluster.indexes(run.node for run in (others[0].runs.values() if len(others) == 1 else ()))
+        yield "do not satisfy its affinity rules", ~beside(near.cluster, nodes, rule)
 
 
 def anti_affinity(near: Neighbourhood) -> Rejections:
-    for other, rule in () if near.as_if_empty else repelling(near.state, near.job, near.watchers):
-        yield "do not satisfy anti-affinity rules", beside(near.cluster, [other], rule)
+    """A nomination repels as a run does, or a victim could come back before its preemptor has started."""
+    cluster = near.cluster
+    for other, rule in () if near.as_of == NEVER else repelling(near):
+        runs = cluster.runs.take(cluster.slots(other.runs))
+        nominated = cluster.indexes(other.nomination.nodes if other.nomination and other.id != near.job.id else ())
+        nodes = np.append(runs["node"][runs["ends"] > near.as_of], nominated)
+        yield "do not satisfy anti-affinity rules", beside(cluster, nodes, rule)
 
 
 def max_per(request: Request) -> Rejections:
@@ -184,19 +190,19 @@ FILTERS: list[NodeFilter | AffinityFilter | KernelFilter] = [
 ]
 
 
-def repelling(state: State, job: Job, watchers: Collection[int]) -> Iterator[tuple[Job, Affinity]]:
-    """The running jobs that anti-affinity keeps this one away from, by its own rule or by theirs."""
+def repelling(near: Neighbourhood) -> Iterator[tuple[Job, Affinity]]:
+    """The running or nominated jobs that anti-affinity keeps this one away from, by its own rule or by theirs."""
+    state, job = near.state, near.job
     for rule in job.spec.anti_affinity:
-        yield from ((other, rule) for other in meant(state, job, rule) if other.runs)
-    for other in map(state.jobs.__getitem__, watchers):
-        for rule in other.spec.anti_affinity if other.runs else ():
+        yield from ((other, rule) for other in meant(state, job, rule) if other.runs or other.nomination)
+    for other in map(state.jobs.__getitem__, near.watchers):
+        for rule in other.spec.anti_affinity if other.runs or other.nomination else ():
             if job.name in rule.job and any(each.id == job.id for each in meant(state, other, rule)):
                 yield other, rule
 
 
-def beside(cluster: Cluster, others: list[Job], rule: Affinity) -> Flags:
-    """The nodes that share the rule's topology label with a run of these jobs."""
-    nodes = cluster.indexes(run.node for other in others for run in other.runs.values())
+def beside(cluster: Cluster, nodes: Ints, rule: Affinity) -> Flags:
+    """The nodes that share the rule's topology label with one of these."""
     domains = cluster.labels.domains(rule.topology)
     near: Flags = np.isin(domains, domains[nodes]) & (domains != UNLABELLED)
     return near

@@ -75,7 +75,7 @@ class Fit:
         return not is_constrained(job.spec) and job.name not in self.watchers
 
     def neighbourhood(self, job: Job, view: NodeView) -> Neighbourhood:
-        return Neighbourhood(self._state, self._cluster, job, self.watchers.get(job.name, ()), view.as_of == NEVER)
+        return Neighbourhood(self._state, self._cluster, job, self.watchers.get(job.name, ()), view.as_of)
 
     def find(self, search: Search) -> list[Placement]:
         """All the parts if the search is `whole`, or else as many instances as fit; nothing if none do."""

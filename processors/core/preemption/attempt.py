@@ -1,56 +1,53 @@
 """One job's attempt to preempt: which runs to evict so that it fits. It changes nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from heapq import heappop, heappush
-from itertools import compress, islice
+from itertools import islice
 
 import numpy as np
 
 from paceline.events.decisions import Reason
-from paceline.processors.core.base.arrays import (
-    ALL_POOLS,
-    GPU,
-    NEVER,
-    NOBODY,
-    REVOCABLE,
-    STOPPING,
-    Ints,
-    NodeView,
-)
+from paceline.processors.core.base.arrays import GPU, NEVER, NOBODY, PREEMPTIBLE, STOPPING, Floats, NodeView
 from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.cluster.slack import Slack
 from paceline.processors.core.fit.search import Fit, Search
 from paceline.processors.core.fit.select_kernels import Bounds
 from paceline.processors.core.jobs.asks import Ask, Part, total
-from paceline.processors.core.preemption.kernels import Candidates, find_candidates
-from paceline.processors.core.preemption.rules import Rules, Victim
+from paceline.processors.core.lifecycle.nominations import Places, places_of
+from paceline.processors.core.preemption.candidates import Candidates, Repellers
+from paceline.processors.core.preemption.for_quota import evict_for_quota, quota_short
+from paceline.processors.core.preemption.reprieve import VIEW, Chosen, Reprieve
+from paceline.processors.core.preemption.rules import STARVED_AFTER, Rules, Victim
 from paceline.processors.core.preemption.victims import (
     NO_COST,
     Cost,
     Eviction,
     Free,
     cheapest_eviction,
+    clear_repellers,
     freed_on,
-    need_of,
+    suppose_evicted,
     victims_among,
 )
 from paceline.processors.core.quota import headroom
 from paceline.processors.core.quota.share_kernels import LEAVING
 from paceline.processors.core.quota.usage import PoolUsage
-from paceline.projections.state import Run, State
+from paceline.projections.state import State
 
 NODES_COMPARED = 24  # beside one for each instance; more are looked at only if these do not suffice
 RUNS_COMPARED = 64  # on crowded nodes, the comparison ends sooner
 NODES_IN_VAIN = 64  # after this many likely nodes in a row would not do, the attempt fails
-QUOTA_VICTIMS_COMPARED = 256
-VIEW = NodeView(STOPPING, ignored=ALL_POOLS)
 
 
 @dataclass
 class Attempt:
-    """After `run`, `places` says where the preemptor goes and `evictions` who must leave."""
+    """After `run`, `places` says where the preemptor goes and `evictions` who must leave.
+
+    It wins a node for one instance after another, and then spares the victims that it does not need after all.
+    """
 
     state: State
     cluster: Cluster
@@ -61,88 +58,126 @@ class Attempt:
     eligible: bool = True  # if not, it may evict only revocable work
 
     def __post_init__(self) -> None:
-        ask = self.ask
-        self._job, self._pool = ask.job, self.usage.index[ask.job.spec.pool]
-        self.places: list[tuple[int, int]] = []
-        self.evictions: list[tuple[Victim, Reason]] = []
-        self.nodes_examined = self._runs_examined = self._in_vain = 0
-        self._free: dict[int, Free] = {}
-        self._evicted: set[int] = set()
-        self._amounts = total(ask.least)  # still to be found for a gang; of one instance otherwise
+        job = self._job = self.ask.job
+        self._pool = self.usage.index[job.spec.pool]
+        self._starved = not (job.runs or job.nomination) and self.state.cell.time >= job.waiting_since + STARVED_AFTER
+        self.nodes_examined = self._runs_examined = 0
+        self._start_afresh()
+
+    @property
+    def evictions(self) -> list[tuple[Victim, Reason]]:
+        return [(each.victim, each.reason) for each in self._chosen]
 
     def run(self) -> bool:
-        ask = self.ask
-        if headroom.too_many_jobs(self.usage, self._job) or not self._find_candidates():
+        if headroom.too_many_jobs(self.usage, self._job):
             return False
-        for bounds in self.fit.alternatives(Search(self._job, ask.parts, ask.whole, VIEW), NodeView(NEVER)):
-            bounds, self._in_vain = bounds._replace(left=bounds.left.copy()), 0
+        candidates = self._candidates = self._find_candidates()
+        if not candidates.runs.any():
+            return False
+        self._repellers = Repellers(self.cluster, self.fit, self._job)
+        for way in self._ways():
             with Trial() as self._trial:
-                won = all(self._win_part(part, bounds) for part in ask.parts)
-            if self.places and (won or not ask.whole):
+                won = way()
+            if self.places and (won or not self.ask.whole):
+                self._spare_needless_victims()
                 return True
-            self.places, self.evictions, self._free, self._evicted = [], [], {}, set()
-            self._amounts = total(ask.least)
+            self._start_afresh()
+            self._candidates = candidates
         return False
 
+    def _start_afresh(self) -> None:
+        self.places: Places = []
+        self._chosen: list[Chosen] = []
+        self._evicted: set[int] = set()
+        self._amounts = total(self.ask.least)  # still to be found for a gang; of one instance otherwise
+        self._most_leaving: Floats | None = None  # of its pool, once it combines priority and reclaim
+        self._in_vain = 0
+
+    def _ways(self) -> list[Callable[[], bool]]:
+        """In each domain that `within` allows; and for a gang of unlike groups, as the full search would place it."""
+        search = Search(self._job, self.ask.parts, self.ask.whole, VIEW)
+        with Trial() as trial:
+            repelling = self.cluster.slots(self._repellers.runs)
+            self.cluster.suppose_ending(trial, repelling[self._candidates.runs[repelling]], STOPPING)
+            ways = [partial(self._win_within, bounds) for bounds in self.fit.alternatives(search, NodeView(NEVER))]
+        return [*ways, partial(self._win_as_searched, search)] if len(search.parts) > 1 else [*ways]
+
+    def _spare_needless_victims(self) -> None:
+        if len(self._chosen) > 1 or (self._chosen and len(self.ask.parts) > 1):
+            reprieve = Reprieve(
+                self.cluster, self.usage, self.fit, self.ask, self.places, self._chosen, self._repellers.runs
+            )
+            reprieve.run()
+            self.places, self._chosen = reprieve.places, reprieve.chosen
+
     def _rules(self) -> Rules:
-        return Rules(self.usage, self._job, self._amounts, self.eligible, self.state.cell.time)
+        most, starved = self._most_leaving, self._starved and (self.ask.whole or not self.places)
+        outranked = None if most is None else np.maximum(0, most - self.usage.amounts[self._pool, LEAVING])
+        return Rules(self.usage, self._job, self._amounts, self.eligible, self.state.cell.time, outranked, starved)
 
-    def _find_candidates(self) -> bool:
-        """Find the runs that might be evicted for this job."""
-        cluster = self.cluster
-        gain, largest = np.zeros((2, len(cluster), len(cluster.columns)), np.int64)
-        self._candidates = Candidates(gain, largest, np.full(len(cluster), NEVER), np.zeros(len(cluster), np.int64))
-        self._suspects = np.zeros(len(cluster.runs), bool)
-        preemptor = self._pool, self._job.spec.priority, self._amounts, self.ask.whole
-        find_candidates(
-            cluster.tables, len(cluster.runs), *preemptor, self._rules().gaps, self._candidates, self._suspects
-        )
-        return bool(self._suspects.any())
+    def _find_candidates(self) -> Candidates:
+        gaps = self._rules().gaps
+        return Candidates(self.state, self.cluster, self.ask, self._pool, self._amounts, gaps, self._starved)
 
-    def _likely_nodes(self, part: Part, bounds: Bounds) -> Iterator[int]:
-        """Nodes that might do, roughly cheapest first."""
-        cluster, candidates = self.cluster, self._candidates
-        stopping = cluster.nodes["earliest"] == STOPPING
-        short = (part.need - cluster.tables.free[: len(cluster)]) * (part.need > 0)
-        coming = np.zeros_like(short)
-        if stopping.any():
-            leaving = np.flatnonzero(cluster.runs["ends"] == STOPPING)
-            np.add.at(coming, cluster.runs["node"][leaving], cluster.tables.holding[leaving])
-        short = np.maximum(0, short + (cluster.tables.nominated[: len(cluster)] - coming) * (part.need > 0))
-        open_to_it = bounds.node_max > 0
-        for domains, left in zip(bounds.domains, bounds.left, strict=True):
-            open_to_it &= left[domains] > 0
-        vacated = np.isin(np.arange(len(cluster)), list(self._free)) if self._free else False
-        nodes = np.flatnonzero(open_to_it & ((short <= candidates.gain).all(axis=1) | vacated))
-        tasks = np.ceil(short[nodes] / np.maximum(candidates.largest[nodes], 1)).max(axis=1, initial=0)
-        costs = -candidates.started[nodes], tasks, candidates.priority[nodes], tasks > 0
-        ranked: list[int] = nodes[np.lexsort(costs)].tolist()
-        return iter(ranked)
+    def _combine_rules(self) -> bool:
+        """From now on, reclaim what the pool is owed without its lower priorities. Says whether that offers more."""
+        runs, lowest = self.cluster.runs, self.usage.pools["lowest_priority"]
+        outranks = lowest[self._pool] < self._job.spec.priority
+        if self._most_leaving is not None or not (self.eligible and outranks and (lowest != NEVER).sum() > 1):
+            return False
+        own = self._candidates.runs & (runs["pool"] == self._pool) & (runs["evictable"] == PREEMPTIBLE)
+        outranked = self.cluster.tables.holding[np.flatnonzero(own & (runs["ends"] != STOPPING))].sum(axis=0)
+        self._most_leaving, self._in_vain = self.usage.amounts[self._pool, LEAVING] + outranked, 0
+        self._candidates = self._find_candidates()
+        return bool((self._candidates.runs & (runs["pool"] != self._pool)).any())
 
-    def _win_part(self, part: Part, bounds: Bounds) -> bool:
-        likely, need = self._likely_nodes(part, bounds), part.need.tolist()
+    def _win_within(self, bounds: Bounds) -> bool:
+        bounds = bounds._replace(left=bounds.left.copy())
+        for part in self.ask.parts:
+            left = self._win_part(part, bounds)
+            if left and (not self._combine_rules() or self._win_part(part._replace(size=left), bounds)):
+                return False
+        return True
+
+    def _win_as_searched(self, search: Search) -> bool:
+        self._combine_rules()
+        with Trial() as trial:
+            self.cluster.suppose_ending(trial, np.flatnonzero(self._candidates.runs), STOPPING)
+            places = places_of(self.fit.find(search))
+        parts = {part.group: part for part in search.parts}
+        for group, node in places:
+            eviction = self._evict_on(node, rules := self._rules(), parts[group].need.tolist())
+            if not (eviction and self._win(parts[group], node, eviction, rules)):
+                return False
+        return True
+
+    def _win_part(self, part: Part, bounds: Bounds) -> int:
+        """Gives the number of instances for which it found no node."""
+        likely, need = self._candidates.likely_nodes(part, bounds), part.need.tolist()
         heap: list[tuple[Cost, int]] = []
-        for won in range(part.size):
+        for left in range(part.size, 0, -1):
             rules = self._rules()
             while True:
                 if not heap:
-                    fresh = islice(likely, NODES_COMPARED + part.size - won)
+                    fresh = islice(likely, NODES_COMPARED + left)
                     if not self._still_has_a_rule(rules) or not self._consider(fresh, heap, rules, need, bounds):
-                        return False
+                        return left
                     continue
                 _, node = heappop(heap)
-                eviction = self._evict_on(node, rules, need, bounds)
+                eviction = self._evict_on(node, rules, need) if _is_open(node, bounds) else None
                 if eviction and heap and eviction.cost > heap[0][0]:
                     heappush(heap, (eviction.cost, node))
                 elif eviction:
                     break
-            if not self._win(part, node, eviction, rules, bounds):
-                return False
-            emptied = (self.cluster.index[run.node] for victim, _ in eviction.victims for run in victim.runs)
+            mark = len(self._chosen)
+            if not self._win(part, node, eviction, rules):
+                return left
+            for domains, allowed in zip(bounds.domains, bounds.left, strict=True):
+                allowed[domains[node]] -= 1
+            emptied = (self.cluster.index[run.node] for each in self._chosen[mark:] for run in each.victim.runs)
             for other in dict.fromkeys([node, *emptied]):
-                if bounds.node_max[other]:
-                    heappush(heap, (NO_COST, other))
-        return True
+                heappush(heap, (NO_COST, other))
+        return 0
 
     def _still_has_a_rule(self, rules: Rules) -> bool:
         """An attempt that has reached its bound would fail on every node: do not try them all."""
@@ -165,119 +200,88 @@ class Attempt:
             if self._in_vain >= NODES_IN_VAIN:
                 return bool(heap)
             given, self._in_vain = True, self._in_vain + 1
-            if eviction := self._evict_on(node, rules, need, bounds):
+            if _is_open(node, bounds) and (eviction := self._evict_on(node, rules, need)):
                 heappush(heap, (eviction.cost, node))
                 self._in_vain = 0
             if heap and self._runs_examined > enough:
                 break
         return given
 
-    def _suspects_on(self, node: str) -> list[Run]:
-        runs = self.state.runs_on[node]
-        suspects = list(compress(runs.values(), self._suspects[self.cluster.slots(runs)].tolist()))
-        self._runs_examined += len(suspects)
-        return suspects
-
-    def _free_on(self, node: int) -> Free:
-        if node not in self._free:
-            self._free[node] = Free(*self.cluster.free_on(node, VIEW))
-        return self._free[node]
-
-    def _evict_on(self, node: int, rules: Rules, need: list[int], bounds: Bounds) -> Eviction | None:
-        name = self.cluster.names[node]
-        if any(left[domains[node]] < 1 for domains, left in zip(bounds.domains, bounds.left, strict=True)):
-            return None
+    def _evict_on(self, node: int, rules: Rules, need: list[int]) -> Eviction | None:
+        """The cheapest way to one instance on this node: first past anti-affinity, then to its resources."""
         self.nodes_examined += 1
-        free = self._free_on(node)
-        if not free.lacks(need) and self._is_reserved_against(node, need):
-            return None
-        return cheapest_eviction(
-            rules,
-            free,
-            need,
-            victims_among(self.state, self.cluster.columns, self._suspects_on(name), self._evicted)
-            if free.lacks(need)
-            else [],
-            freed_on(self.cluster.columns, name),
+        repelling = [run for run in self._repellers.of(node).values() if run.id not in self._evicted]
+        if not repelling:
+            return self._evict_for_resources(node, rules, need)
+        self._runs_examined += len(repelling)
+        first = clear_repellers(
+            rules, repelling, victims_among(self.state, self.cluster.columns, repelling, self._evicted)
         )
+        with Trial() as trial:
+            for victim, _ in first:
+                self._suppose_evicted(trial, victim)
+            more = self._evict_for_resources(node, self._rules(), need) if first else None
+        return more and Eviction.of(first + more.victims)
+
+    def _evict_for_resources(self, node: int, rules: Rules, need: list[int]) -> Eviction | None:
+        columns, name, free = self.cluster.columns, self.cluster.names[node], Free(*self.cluster.free_on(node, VIEW))
+        if not free.lacks(need):
+            return None if self._is_reserved_against(node, need) else Eviction(NO_COST, [])
+        self._runs_examined += len(runs := self._candidates.on(name))
+        victims = victims_among(self.state, columns, runs, self._evicted)
+        return cheapest_eviction(rules, free, need, victims, freed_on(columns, name))
 
     def _is_reserved_against(self, node: int, need: list[int]) -> bool:
         """A preemptor may evict on a node that is reserved for a top job, but may not take what is free there."""
-        top_job = self.usage.top_jobs.get(int(self.cluster.nodes["backfill_pool"][node]))
+        job, top_job = self._job, self.usage.top_jobs.get(int(self.cluster.nodes["backfill_pool"][node]))
         if (
             top_job is None
-            or top_job is self._job
-            or any(run.node == self.cluster.names[node] for v, _ in self.evictions for run in v.runs)
+            or top_job is job
+            or not self._evicted.isdisjoint(self.state.runs_on[self.cluster.names[node]])
         ):
             return False
-        outranked = top_job.spec.pool == self._job.spec.pool and top_job.spec.priority < self._job.spec.priority
+        outranked = top_job.spec.pool == job.spec.pool and top_job.spec.priority < job.spec.priority
         if outranked or headroom.times_owed(self.usage, self.ask):
             return False
-        return bool(
-            Free(*self.cluster.free_on(node, NodeView(STOPPING, self.ask.ends(self.state.cell.time), NOBODY))).lacks(
-                need
-            )
-        )
+        view = NodeView(STOPPING, self.ask.ends(self.state.cell.time), NOBODY)
+        return bool(Free(*self.cluster.free_on(node, view)).lacks(need))
 
-    def _win(self, part: Part, node: int, eviction: Eviction, rules: Rules, bounds: Bounds) -> bool:
-        """Evict for one instance on this node, and for its quota. After a failure the attempt can go no further."""
-        mark = len(self.evictions)
-        self._evict(eviction, rules)
-        while (short := self._quota_short(part.need)) is not None:
-            rules = self._rules()
-            more = self._evict_for_quota(rules, *short)
-            if more is None or not more.victims:
-                del self.evictions[mark:]
-                return False
-            self._evict(more, rules)
-        need, free = part.need.tolist(), self._free_on(node)
-        free.give(need, free.snuggest(need[GPU]), -1)
-        for domains, left in zip(bounds.domains, bounds.left, strict=True):
-            left[domains[node]] -= 1
+    def _win(self, part: Part, node: int, eviction: Eviction, rules: Rules) -> bool:
+        """Evict for one instance on this node, and for its quota. If that cannot be had, nothing has changed."""
+        chosen, repelling = list[Chosen](), self._repellers.of(node)
+        with Trial() as trial:
+            while True:
+                for victim, allowing in eviction.victims:
+                    reason = rules.reason(victim, allowing, any(run.id in repelling for run in victim.runs))
+                    chosen.append(Chosen(victim, reason, rules.bounds(victim, allowing)))
+                for victim, _ in eviction.victims:
+                    self._suppose_evicted(trial, victim)
+                bounds = {bound for each in chosen for bound in each.bounds}
+                if (short := quota_short(self.usage, self._job, part.need, self._amounts, bounds)) is None:
+                    break
+                rules = self._rules()
+                more = evict_for_quota(
+                    self.state, self.cluster, self.usage, rules, self._candidates, self._evicted, short
+                )
+                if more is None:
+                    return False
+                eviction = more
+            self._trial.push(trial.pop_all())
+        gpus = Free(*self.cluster.free_on(node, VIEW)).snuggest(int(part.need[GPU]))
+        self.cluster.suppose_taken(self._trial, np.array([node]), np.array([gpus]), part.need)
         self.usage.suppose_nominated(self._trial, self._job, part.need)
+        self._chosen += chosen
         self.places.append((part.group, node))
         if self.ask.whole:
             self._amounts = self._amounts - part.need
         return True
 
-    def _evict(self, eviction: Eviction, rules: Rules) -> None:
-        for victim, allowing in eviction.victims:
-            self.evictions.append((victim, rules.reason(victim, allowing)))
-            self.usage.suppose_charged(
-                self._trial, victim.job, victim.amounts, [] if victim.job.spec.revocable else [LEAVING]
-            )
-            for run in victim.runs:
-                self._evicted.add(run.id)
-                self._free_on(self.cluster.index[run.node]).give(
-                    need_of(self.cluster.columns, victim.job, run), run.gpus
-                )
+    def _suppose_evicted(self, trial: Trial, victim: Victim) -> None:
+        suppose_evicted(trial, self.cluster, self.usage, victim)
+        self._evicted.update(runs := [run.id for run in victim.runs])
+        trial.callback(self._evicted.difference_update, runs)
 
-    def _quota_short(self, need: Ints) -> tuple[str, str | None, int, int] | None:
-        """Where quota lacks: the pool, the owner if it is theirs, the resource, and by how much."""
-        usage, job = self.usage, self._job
-        for spec in usage.limiting_pools(job.spec.pool):
-            short = (need - usage.owner_headroom(spec, job.owner, future=True)) * (need > 0)
-            if short.max() > 0:
-                return spec.name, job.owner, int(short.argmax()), int(np.ceil(short.max()))
-        bound = usage.bound(job.spec.pool, need, not job.spec.preemptible, future=True)
-        return bound and (bound.scope, "" if bound.non_preemptible else None, bound.column, int(np.ceil(bound.short)))
 
-    def _evict_for_quota(self, rules: Rules, scope: str, owner: str | None, column: int, short: int) -> Eviction | None:
-        runs = self.cluster.runs
-        useful = (
-            self._suspects
-            & self.usage.below(scope)[runs["pool"]]
-            & (self.cluster.tables.holding[: len(runs), column] > 0)
-        )
-        found = runs[useful & (runs["evictable"] != REVOCABLE)]
-        ids = found["id"][np.lexsort((-found["started"], found["priority"]))].tolist()
-        candidates = (self.state.runs[run] for run in ids if run not in self._evicted)
-        if owner is not None:
-            own = self._job.spec.pool
-            jobs = self.state.jobs
-            candidates = (run for run in candidates if (jobs[run.job].owner, jobs[run.job].spec.pool) == (owner, own))
-        need = [short * (each == column) for each in range(len(self.cluster.columns))]
-        victims = victims_among(
-            self.state, self.cluster.columns, islice(candidates, QUOTA_VICTIMS_COMPARED), self._evicted
-        )
-        return cheapest_eviction(rules, Free([0] * len(need), None), need, victims, lambda v: [(v.amounts.tolist(), 0)])
+def _is_open(node: int, bounds: Bounds) -> bool:
+    allowed = (left[domains[node]] for domains, left in zip(bounds.domains, bounds.left, strict=True))
+    return bool(bounds.node_max[node]) and all(count > 0 for count in allowed)

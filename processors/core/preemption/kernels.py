@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from paceline.processors.core.base.arrays import (
+    HOST_COLUMNS,
     NO_RESOURCES,
     NOBODY,
     OWNER_AT_LIMIT,
@@ -30,10 +31,10 @@ class ShareGaps(NamedTuple):
 
 
 @by_reference
-class Candidates(NamedTuple):
+class Gains(NamedTuple):
     """By node, what its possible victims hold in all and at most, and how cheap the cheapest is."""
 
-    gain: Ints
+    total: Ints
     largest: Ints
     priority: Ints
     started: Ints
@@ -50,7 +51,9 @@ def find_preemptors(table: ClassTable, pools: Records, gaps: ShareGaps, lent: Fl
             for column in range(table.amounts.shape[1]):
                 amount = table.amounts[index, column]
                 if amount > 0 and status != OWNER_AT_LIMIT:
-                    out[index] |= amount <= gaps.owed[about.pool, column] and lent[0, column] > 0
+                    # Reserved GPUs may be free, while borrowers have the cpu or memory that goes with them.
+                    borrowed = lent[0, column] > 0 or column not in HOST_COLUMNS
+                    out[index] |= amount <= gaps.owed[about.pool, column] and borrowed
                     out[index] |= amount <= gaps.due[about.pool, column] and lent[1, column] > 0
 
 
@@ -70,21 +73,16 @@ def _allowed_for_each(t: Tables, slot: int, pool: int, need: Ints, gaps: ShareGa
 
 @kernel
 def find_candidates(
-    t: Tables,
-    slots: int,
-    pool: int,
-    priority: int,
-    amounts: Ints,
-    whole: bool,
-    gaps: ShareGaps,
-    out: Candidates,
-    suspects: Flags,
+    t: Tables, preemptor: tuple[int, int, int], amounts: Ints, whole: bool, gaps: ShareGaps, out: Gains, suspects: Flags
 ) -> None:
-    for slot in range(slots):
+    """`preemptor` is its pool, its priority, and the id above which training jobs of that priority make way for it."""
+    pool, priority, later_than = preemptor
+    for slot in range(len(suspects)):
         run = t.runs[slot]
         if run.node == NOBODY or not run.evictable or run.ends == STOPPING:
             continue
-        suspect = run.evictable == REVOCABLE or (run.pool == pool and run.priority < priority)
+        is_behind = run.priority < priority or (run.priority == priority and run.training_job > later_than)
+        suspect = run.evictable == REVOCABLE or (run.pool == pool and is_behind)
         for column in range(len(amounts)):
             held = t.holding[slot, column]
             if run.pool != pool and held > 0 and amounts[column] > 0:
@@ -94,7 +92,7 @@ def find_candidates(
         exempt = whole or run.evictable == REVOCABLE or run.pool == pool
         if suspect and (exempt or _allowed_for_each(t, slot, pool, amounts, gaps)):
             for column in range(len(amounts)):
-                out.gain[run.node, column] += t.holding[slot, column]
+                out.total[run.node, column] += t.holding[slot, column]
                 out.largest[run.node, column] = max(out.largest[run.node, column], t.holding[slot, column])
             worth = -(1 << 40) if run.evictable == REVOCABLE else run.priority
             if (worth, -run.started) < (out.priority[run.node], -out.started[run.node]):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from paceline.events.specs import SECOND
-from paceline.processors.core.base.arrays import NEVER, NO_RESOURCES, Flags, Ints
+from paceline.processors.core.base.arrays import NEVER, NO_RESOURCES, OWNER_AT_LIMIT, Flags, Ints
 from paceline.processors.core.base.changes import Freed
 from paceline.processors.core.cache.memory import Memory
 from paceline.processors.core.cache.round import Round
@@ -16,7 +16,7 @@ from paceline.processors.core.lifecycle.nominations import nominate
 from paceline.processors.core.preemption.attempt import Attempt
 from paceline.processors.core.preemption.backoff import eligible_at, note_preemption
 from paceline.processors.core.preemption.kernels import find_preemptors
-from paceline.processors.core.preemption.rules import measure_gaps
+from paceline.processors.core.preemption.rules import STARVED_AFTER, measure_gaps
 from paceline.processors.core.preemption.victims import evict
 from paceline.processors.core.queue.pending import Queue, SchedulingClass
 from paceline.processors.core.quota.usage import PoolUsage
@@ -54,10 +54,14 @@ class Preemptor:
             return
         since, tries = self.queue.table.classes["since"], self.queue.table.tries
         hopeful = self._may_preempt() if ordinary else np.zeros(len(since), bool)
+        behind_training = self._may_be_starved() & ordinary
+        starved = behind_training & (since <= now - STARVED_AFTER)
+        self._wake_by(since[behind_training & ~starved] + STARVED_AFTER)
+        hopeful |= starved
         eligible = hopeful & (since <= now - settings.preempt_after)
         self._wake_by(since[hopeful & ~eligible] + settings.preempt_after)
-        # Retry a job that has just waited `preempt_after`, even if the cluster has not changed.
-        versions = 2 * self.round.changes.version + eligible
+        # Retry a job that has just waited long enough, even if the cluster has not changed.
+        versions = 4 * self.round.changes.version + 2 * starved + eligible
         preempting = eligible | self._may_displace_revocable()
         due, crowded = preempting & (tries["preempted_in"] != versions), preempting.sum() > FEW_PREEMPTORS
         if crowded:
@@ -82,10 +86,26 @@ class Preemptor:
         find_preemptors(table, usage.pools, gaps, lent, hopeful)
         return hopeful
 
+    def _may_be_starved(self) -> Flags:
+        """Blocked classes in a pool whose training jobs may have gone ahead of them."""
+        table, usage = self.queue.table, self.usage
+        if not self.round.index.training:
+            return np.zeros(len(table.classes), bool)
+        trains, pools = np.zeros(len(usage.pools), bool), table.classes["pool"]
+        trains[[usage.index[pool] for pool in self.round.index.training]] = True
+        blocked = (table.tries["status"] >= NO_RESOURCES) & (table.tries["status"] <= OWNER_AT_LIMIT)
+        equals = table.classes["priority"] >= usage.pools["lowest_priority"][pools]
+        behind: Flags = blocked & equals & trains[pools] & (table.classes["training"] == 0)
+        return behind
+
     def _may_displace_revocable(self) -> Flags:
-        """Classes that want what revocable runs really take: GPUs and named resources, which are not overcommitted."""
+        """Classes that revocable runs can really block: by anti-affinity, or by GPUs and named resources."""
         table, taken = self.queue.table, self.slack.exclusive > 0
-        wanting: Flags = table.amounts[: len(table.tries), taken].any(axis=1) & (table.tries["status"] == NO_RESOURCES)
+        wanting = np.asarray(table.amounts[: len(table.tries), taken].any(axis=1))
+        for index, job_class in self.queue.classes.items() if self.slack.runs and self.fit.watchers else ():
+            job = job_class.first.job
+            wanting[index] |= bool(job.spec.anti_affinity) or job.name in self.fit.watchers
+        wanting &= table.tries["status"] == NO_RESOURCES
         return wanting
 
     def _in_order(self, due: Ints) -> list[SchedulingClass]:

@@ -1,18 +1,20 @@
 """The rules by which one job may evict another."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from paceline.events.decisions import Reason
-from paceline.events.specs import lineage
+from paceline.events.specs import HOUR, lineage
 from paceline.events.units import show_amount, show_duration
-from paceline.processors.core.base.arrays import ROUNDING, Ints
+from paceline.processors.core.base.arrays import HOST_COLUMNS, NEVER, ROUNDING, TASKS, Floats, Ints
 from paceline.processors.core.preemption.kernels import ShareGaps
 from paceline.processors.core.quota.usage import PoolUsage
 from paceline.projections.state import Job, Run
 
 REVOCABLE_RUN, ELASTIC_RUN, ORDINARY_RUN = range(3)
+STARVED_AFTER = HOUR  # a job that has not started by then may evict the training jobs that came after it
 
 
 class Victim(NamedTuple):
@@ -23,6 +25,21 @@ class Victim(NamedTuple):
     amounts: Ints
     cost: tuple[int, int, int, int]  # kind, priority, tasks, work lost
     budget: int | None  # how many more of its job's runs may go, if that is bounded
+
+    @property
+    def is_whole_training_job(self) -> bool:
+        return self.job.training is not None and self.cost[0] == ORDINARY_RUN
+
+
+class ShareBound(NamedTuple):
+    """Reclaiming is lawful only while the preemptor's side stays within this."""
+
+    pool: str
+    column: int
+    most: float
+
+    def room(self, usage: PoolUsage) -> float:
+        return self.most + ROUNDING - float(usage.fair_share(future=True).use[usage.index[self.pool], self.column])
 
 
 def measure_gaps(usage: PoolUsage) -> ShareGaps:
@@ -39,19 +56,41 @@ def measure_gaps(usage: PoolUsage) -> ShareGaps:
 
 
 class Rules:
-    """The rules as they apply to one preemptor, for the amounts that it has yet to place."""
+    """The rules as they apply to one preemptor, for the amounts that it has yet to place.
 
-    def __init__(self, usage: PoolUsage, job: Job, amounts: Ints, eligible: bool, now: int) -> None:
+    `outranked` is what lower priorities of its own pool hold. It is taken as gone, so that priority and reclaim can be
+    combined. The caller must then evict enough of it to keep the `bounds` of each victim.
+    """
+
+    def __init__(
+        self,
+        usage: PoolUsage,
+        job: Job,
+        amounts: Ints,
+        eligible: bool,
+        now: int,
+        outranked: Floats | None = None,
+        starved: bool = False,
+    ) -> None:
         self._eligible = eligible  # until then, only revocable work makes way
-        self._usage, self._job, self._amounts, self._now = usage, job, amounts.tolist(), now
-        self._entitled = usage.whole_entitlements
-        self.gaps = measure_gaps(usage)
+        self._usage, self._job, self._amounts, self._now, self._starved = usage, job, amounts.tolist(), now, starved
+        self._entitled, self._lineage, pool = (
+            usage.whole_entitlements,
+            lineage(job.spec.pool),
+            usage.index[job.spec.pool],
+        )
         self._use = usage.fair_share(future=True).use.copy()
-        self._lineage = lineage(job.spec.pool)
+        self.gaps = gaps = measure_gaps(usage)
+        if outranked is not None:
+            gaps.over_reserved[[usage.index[name] for name in self._lineage]] -= outranked
+            gaps.owed[pool] += outranked
+            gaps.due[pool] += outranked
+        self._devices = [column for column in _devices(usage) if self._asks_for(column)]
+        if any(self._owed_pool(self._lineage, column) for column in self._devices):
+            gaps.owed[pool, HOST_COLUMNS] = NEVER  # for the kernels, which only narrow the search
 
     def allowing(self, victim: Victim, lacking: list[int], taken: list[Victim]) -> dict[int, str] | None:
         """The rule that lets it evict this victim for each lacking resource, beside those `taken`; or None."""
-        pool = victim.job.spec.pool
         if victim.budget is not None and victim.budget <= sum(other.job is victim.job for other in taken):
             return None
         if victim.cost[0] == REVOCABLE_RUN:
@@ -60,10 +99,9 @@ class Rules:
             return None
         if self._job.spec.type == "daemon":
             return dict.fromkeys(lacking, "daemon")
-        if pool == self._job.spec.pool:
-            if victim.job.training and self._job.training:  # between these, the pool's policy decides
-                return None
-            return dict.fromkeys(lacking, "priority") if victim.job.spec.priority < self._job.spec.priority else None
+        if victim.job.spec.pool == self._job.spec.pool:
+            rule = self._within_pool(victim.job)
+            return dict.fromkeys(lacking, rule) if rule else None
         rules = {}
         for column in lacking:
             if self._by_reservation(victim, column, taken):
@@ -74,53 +112,128 @@ class Rules:
                 return None
         return rules
 
-    def reason(self, victim: Victim, rules: dict[int, str]) -> Reason:
-        job, names, index = self._job, self._usage.resources, self._usage.index
-        waited = self._now - job.waiting_since
-        numbers, clauses = {"waited": waited}, []
-        rule = max(rules.values())
-        if rule in ("revocable", "daemon"):
-            why = "revocable work makes way at once" if rule == "revocable" else "a daemon is placed before all else"
-            needs = {f"claimant.need.{names[column]}": self._amounts[column] for column in rules}
-            return Reason(rule, f"evicted for {job.name}: {why}", needs, job.uid)
-        if rule == "priority":
-            numbers |= {"claimant.priority": job.spec.priority, "victim.priority": victim.job.spec.priority}
-            numbers |= {f"claimant.need.{names[column]}": self._amounts[column] for column in rules}
-            clauses.append(f"its priority {job.spec.priority} is above {victim.job.spec.priority} in {job.spec.pool}")
-        for column, each in rules.items() if rule != "priority" else ():
-            resource, bounds = names[column], self._usage.shares.reserved if each == "reservation" else self._entitled
-            owed = self._owed_pool(victim, column) if each == "reservation" else job.spec.pool
-            numbers[f"claimant.need.{resource}"] = self._amounts[column]
-            for side, pool in (("claimant", owed or job.spec.pool), ("victim", victim.job.spec.pool)):
-                use, bound = int(self._use[index[pool], column]), int(bounds[index[pool], column] + ROUNDING)
-                numbers |= {f"{side}.use.{resource}": use, f"{side}.{each}.{resource}": bound}
-                used, allowed = show_amount(resource, use), show_amount(resource, bound)
-                clauses.append(f"{pool} used {used} {resource} against its {each} of {allowed}")
-        text = f"evicted for {job.name}, which had waited {show_duration(waited)}: {'; '.join(clauses)}"
-        return Reason(rule, text, numbers, job.uid)
-
-    def _owed_pool(self, victim: Victim, column: int) -> str | None:
-        """The preemptor's pool, or one above it and not above the victim's, that stays within its reservation."""
-        shared, index = lineage(victim.job.spec.pool), self._usage.index
-        for name in self._lineage:
-            if name not in shared and self._amounts[column] <= -self.gaps.over_reserved[index[name], column]:
-                return name
+    def allowing_for_anti_affinity(self, victim: Victim, taken: list[Victim]) -> dict[int, str] | None:
+        """In another pool, only a borrower of what the preemptor's side has reserved and asks for must make way."""
+        if victim.job.spec.pool == self._job.spec.pool or victim.cost[0] == REVOCABLE_RUN:
+            return self.allowing(victim, [TASKS], taken)
+        for column in np.flatnonzero(victim.amounts * self._amounts).tolist():
+            if self._owed_pool(self._our_side(victim), column) and self._by_reservation(victim, column, taken):
+                return self.allowing(victim, [column], taken)
         return None
 
+    def bounds(self, victim: Victim, rules: dict[int, str]) -> list[ShareBound]:
+        """What these rules rest on."""
+        bounds, pool = [], self._job.spec.pool
+        for column, rule in rules.items():
+            if rule == "entitlement":
+                bounds.append(ShareBound(pool, column, self._entitled[self._usage.index[pool], column]))
+            elif rule == "reservation":
+                bounds += self._reservation_for(victim, column)
+        return bounds
+
+    def reason(self, victim: Victim, rules: dict[int, str], repels: bool = False) -> Reason:
+        job, names, rule = self._job, self._usage.resources, max(rules.values())
+        numbers = {f"claimant.need.{names[column]}": self._amounts[column] for column in rules}
+        clauses = ["anti-affinity keeps the two apart"] * repels
+        if rule in ("revocable", "daemon"):
+            clauses.append(
+                "revocable work makes way at once" if rule == "revocable" else "a daemon is placed before all else"
+            )
+            return Reason(rule, f"evicted for {job.name}: {'; '.join(clauses)}", numbers, job.uid)
+        numbers["waited"] = waited = self._now - job.waiting_since
+        if rule == "priority":
+            numbers |= {"claimant.priority": job.spec.priority, "victim.priority": victim.job.spec.priority}
+            clauses.append(f"its priority {job.spec.priority} is above {victim.job.spec.priority} in {job.spec.pool}")
+        elif rule == "order":
+            clauses.append(f"it was submitted before this training job, at the same priority in {job.spec.pool}")
+        for column, each in rules.items() if rule in ("reservation", "entitlement") else ():
+            ours = self.bounds(victim, {column: each})[0]
+            clauses.append(self._standing("claimant", ours.pool, ours.column, each, numbers))
+            clauses.append(self._standing("victim", victim.job.spec.pool, column, each, numbers))
+        text = f"evicted for {job.name}, which had waited {show_duration(waited)}: {'; '.join(dict.fromkeys(clauses))}"
+        return Reason(rule, text, numbers, job.uid)
+
+    def _standing(self, side: str, pool: str, column: int, rule: str, numbers: dict[str, int]) -> str:
+        """A clause on a pool's use, whose figures it adds to `numbers`."""
+        resource, row = self._usage.resources[column], self._usage.index[pool]
+        bounds = self._usage.shares.reserved if rule == "reservation" else self._entitled
+        use, bound = int(self._use[row, column]), int(bounds[row, column] + ROUNDING)
+        numbers |= {f"{side}.use.{resource}": use, f"{side}.{rule}.{resource}": bound}
+        return (
+            f"{pool} used {show_amount(resource, use)} {resource} against its {rule} of {show_amount(resource, bound)}"
+        )
+
+    def _within_pool(self, other: Job) -> str | None:
+        job = self._job
+        if other.training and job.training:  # between these, the pool's policy decides
+            return None
+        if other.spec.priority != job.spec.priority:
+            return "priority" if other.spec.priority < job.spec.priority else None
+        came_later = other.training and other.id > job.id and other.spec.on_preempt != "fail"
+        return "order" if self._starved and came_later else None
+
+    def _asks_for(self, column: int) -> bool:
+        """All the members of a gang count as asking for what any does."""
+        spec, resource = self._job.spec, self._usage.resources[column]
+        return bool(
+            self._amounts[column] or (spec.gang and any(group.resources.get(resource) for group in spec.groups))
+        )
+
+    def _our_side(self, victim: Victim) -> list[str]:
+        return [name for name in self._lineage if name not in lineage(victim.job.spec.pool)]
+
+    def _their_side(self, victim: Victim) -> list[str]:
+        return [name for name in lineage(victim.job.spec.pool) if name not in self._lineage]
+
+    def _owed_pool(self, pools: Sequence[str], column: int) -> str | None:
+        """Of those that stay within their reservation, the one with most to spare."""
+        index, reserved = self._usage.index, self._usage.shares.reserved
+        spare = {name: -self.gaps.over_reserved[index[name], column] for name in pools if reserved[index[name], column]}
+        owed = max(spare, key=spare.__getitem__, default=None)
+        return owed if owed and self._amounts[column] <= spare[owed] else None
+
+    def _reservation_for(self, victim: Victim, column: int) -> list[ShareBound]:
+        """The reservation that covers this resource: of itself, or of the devices that it comes with."""
+        usage, ours = self._usage, self._our_side(victim)
+        if owed := self._owed_pool(ours, column):
+            return [ShareBound(owed, column, usage.shares.reserved[usage.index[owed], column])]
+        for device in self._devices if column in HOST_COLUMNS else ():
+            if owed := self._owed_pool(ours, device):
+                row, unreserved = usage.index[owed], usage.unreserved(owed, column)
+                use = self.gaps.over_reserved[row, column] + usage.shares.reserved[row, column]
+                if use + self._amounts[column] <= unreserved:
+                    of_devices = ShareBound(owed, device, usage.shares.reserved[row, device])
+                    return [of_devices, ShareBound(owed, column, unreserved)]
+        return []
+
     def _by_reservation(self, victim: Victim, column: int, taken: list[Victim]) -> bool:
-        if self._owed_pool(victim, column) is None:
+        bounds = self._reservation_for(victim, column)
+        if not bounds or (bounds[0].column != column and self._is_on_reserved_devices(victim, taken)):
             return False
         return not victim.amounts[column] or all(
-            self.gaps.over_reserved[self._usage.index[name], column] > _loss(name, column, taken)
-            for name in lineage(victim.job.spec.pool)
-            if name not in self._lineage
+            self._borrows(name, column, taken) for name in self._their_side(victim)
         )
 
     def _by_entitlement(self, victim: Victim, column: int, taken: list[Victim]) -> bool:
         index, pool, held = self._usage.index, victim.job.spec.pool, victim.amounts[column]
         if self._amounts[column] > self.gaps.due[index[self._job.spec.pool], column]:
             return False
+        if column in HOST_COLUMNS and self._is_on_reserved_devices(victim, taken):
+            return False
         return bool(not held or self.gaps.over_entitled[index[pool], column] >= _loss(pool, column, taken) + held)
+
+    def _is_on_reserved_devices(self, victim: Victim, taken: list[Victim]) -> bool:
+        """Such a run keeps its cpu and memory, unless another pool has reserved those."""
+        held = [column for column in _devices(self._usage) if victim.amounts[column]]
+        return not all(self._borrows(name, column, taken) for column in held for name in self._their_side(victim))
+
+    def _borrows(self, pool: str, column: int, taken: list[Victim]) -> bool:
+        return bool(self.gaps.over_reserved[self._usage.index[pool], column] > _loss(pool, column, taken))
+
+
+def _devices(usage: PoolUsage) -> list[int]:
+    """The columns of GPUs and named resources."""
+    return [column for column in range(len(usage.resources)) if column not in HOST_COLUMNS]
 
 
 def _loss(pool: str, column: int, victims: list[Victim]) -> int:

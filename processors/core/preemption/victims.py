@@ -8,13 +8,17 @@ from typing import NamedTuple
 
 from paceline.events.decisions import Reason
 from paceline.events.specs import DEVICE, device_numbers
-from paceline.processors.core.base.arrays import GPU, Ints
+from paceline.processors.core.base.arrays import GPU, NEVER, STOPPING, Ints
 from paceline.processors.core.base.resources import Columns
+from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cache.round import Round
+from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.jobs.disruption import disruption_budget
 from paceline.processors.core.jobs.elastic_range import size_range
 from paceline.processors.core.lifecycle.jobs import stop_runs
 from paceline.processors.core.preemption.rules import ELASTIC_RUN, ORDINARY_RUN, REVOCABLE_RUN, Rules, Victim
+from paceline.processors.core.quota.share_kernels import LEAVING
+from paceline.processors.core.quota.usage import PoolUsage
 from paceline.projections.state import Job, Run, State
 
 Cost = tuple[int, int, int, int]
@@ -43,6 +47,14 @@ class Free:
             lacking.append(GPU)
         return lacking
 
+    def copies(self, need: list[int]) -> int:
+        """How many instances fit."""
+        counts = [free // amount for free, amount in zip(self.amounts, need, strict=True) if amount]
+        if need[GPU] and self.devices is not None:
+            share = min(need[GPU], DEVICE)
+            counts.append(sum(max(0, free) // share for free in self.devices) // (need[GPU] // share))
+        return max(0, min(counts))
+
     def snuggest(self, amount: int) -> int:
         """A mask of devices that can take this amount, or 0."""
         share = min(amount, DEVICE)
@@ -54,6 +66,11 @@ class Free:
 class Eviction(NamedTuple):
     cost: Cost
     victims: list[tuple[Victim, dict[int, str]]]  # each with its rules
+
+    @classmethod
+    def of(cls, victims: list[tuple[Victim, dict[int, str]]]) -> "Eviction":
+        kinds, priorities, tasks, work = zip(*(victim.cost for victim, _ in victims), strict=True)
+        return cls((*max(zip(kinds, priorities, strict=True)), sum(tasks), sum(work)), victims)
 
 
 Gives = Callable[[Victim], list[tuple[list[int], int]]]  # what a victim gives to the node or pool in question
@@ -150,7 +167,7 @@ def _evict_in_order(rules: Rules, free: Free, need: list[int], victims: list[Vic
     for victim in victims:
         helps = any(amounts[column] for amounts, _ in freed(victim) for column in still)
         # Evicting a training job whole takes in those of its instances that were to go one by one.
-        whole = victim.job.training is not None and victim.cost[0] == ORDINARY_RUN
+        whole = victim.is_whole_training_job
         others = [each for each in taken if each[0].job is not victim.job] if whole else taken
         if helps and (allowing := rules.allowing(victim, lacking, [each for each, _ in others])):
             for each, _ in taken if whole else ():
@@ -167,8 +184,28 @@ def _evict_in_order(rules: Rules, free: Free, need: list[int], victims: list[Vic
             shift(taken[index][0], 1)
         else:
             del taken[index]
-    kinds, priorities, tasks, work = zip(*(victim.cost for victim, _ in taken), strict=True)
-    return Eviction((*max(zip(kinds, priorities, strict=True)), sum(tasks), sum(work)), taken)
+    return Eviction.of(taken)
+
+
+def clear_repellers(rules: Rules, runs: list[Run], victims: list[Victim]) -> list[tuple[Victim, dict[int, str]]]:
+    """Of the ways to evict these runs, those that take them all; or none, if any must stay."""
+    left, taken, allowed = {run.id for run in runs}, list[Victim](), {}
+    for victim in victims:
+        others = [each for each in taken if each.job is not victim.job] if victim.is_whole_training_job else taken
+        if not left.isdisjoint(own := [run.id for run in victim.runs]) and (
+            allowing := rules.allowing_for_anti_affinity(victim, others)
+        ):
+            left.difference_update(own)
+            taken, allowed[id(victim)] = others, allowing
+            taken.append(victim)
+    return [] if left else [(victim, allowed[id(victim)]) for victim in taken]
+
+
+def suppose_evicted(trial: Trial, cluster: Cluster, usage: PoolUsage, victim: Victim, evicted: bool = True) -> None:
+    """The victim is stopping; or, inside a trial in which it was, it stays after all."""
+    cluster.suppose_ending(trial, cluster.slots(run.id for run in victim.runs), STOPPING if evicted else NEVER)
+    if not victim.job.spec.revocable:
+        usage.suppose_charged(trial, victim.job, victim.amounts if evicted else -victim.amounts, [LEAVING])
 
 
 def evict(round_: Round, evictions: list[tuple[Victim, Reason]]) -> None:

@@ -28,6 +28,7 @@ CLASS = np.dtype(
         ("pool", "i8"),
         ("non_preemptible", "i8"),
         ("priority", "i8"),
+        ("training", "i8"),
         ("bit", "i8"),
         ("owner", "i8"),  # its row in `owner_use`
         ("size", "i8"),  # instances that must fit at once

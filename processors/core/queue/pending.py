@@ -150,6 +150,7 @@ class Queue:
         row = table.classes[index]
         row["pool"], row["non_preemptible"], row["priority"] = pool, not spec.preemptible, spec.priority
         row["bit"], row["owner"], row["size"] = bit, owner, sum(part.size for part in least)
+        row["training"] = ask.job.training is not None
         if ask.restarting:  # the resources and quota that its own runs still take would hide it
             table.smallest[index] = table.amounts[index] = 0
         else:

@@ -198,6 +198,15 @@ class PoolUsage:
                 return self._trace(fair_share, pool, work, column, float(amounts[column]))
         return None
 
+    def unreserved(self, pool: str, column: int) -> float:
+        """The capacity less what is reserved by the pools that are neither above nor under this one."""
+        reserved, left = self.shares.reserved[:, column], self._cluster.capacity[column]
+        for name in lineage(pool):
+            parent = self.pools[self.pools["parent"][self.index[name]]]
+            siblings = self.tree.order[parent["first_child"] : parent["last_child"]]
+            left -= reserved[siblings].sum() - reserved[self.index[name]]
+        return float(left)
+
     def below(self, scope: str) -> Flags:
         """Which rows are this pool or lie under it."""
         inside = np.zeros(len(self.pools), bool)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from paceline.events import decisions as d
 from paceline.events.decisions import Reason
 from paceline.events.specs import SECOND
-from paceline.processors.core.base.arrays import CPU, GPU, NOBODY, NodeView
+from paceline.processors.core.base.arrays import CPU, GPU, NOBODY
 from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cache.memory import Memory
 from paceline.processors.core.cache.round import Round
@@ -89,23 +89,31 @@ class Autoscaler:
                 self._want(job, 0)
         if not (jobs := [job for job in jobs if is_trainable(job)]):
             return
-        top_job = self.usage.top_jobs.get(self.usage.index[pool])
-        node_view = NodeView(ignored=self.usage.index[pool] if top_job and top_job.training else NOBODY)
-        budget = Budget(round_.state, self.cluster, self.usage, self.queue, self.fit, jobs, column, node_view)
-        units, entitled = budget.with_leftovers() if leftovers else budget.before_others(), budget.entitled()
-        had, was_entitled = self.memory.divisions.get((pool, column), (-1, -1))
+        budget = Budget(round_.state, self.cluster, self.usage, self.queue, self.fit, jobs, column)
+
+        def policy(units: int) -> list[int]:
+            return self._run_policy(pool, [self._view(job, budget) for job in jobs], units)
+
+        units = budget.with_leftovers() if leftovers else budget.before_others(policy)
+        entitled, (outranked, lowest_priority) = budget.entitled(), budget.outranked()
+        had, could_have = self.memory.divisions.get((pool, column), (-1, -1))
         # What the policy left unused last time is no news, whether or not it is on offer now.
-        if not upset and units <= had and entitled == was_entitled:
+        if not upset and units <= had and entitled + outranked == could_have:
             return
-        self.memory.divisions[pool, column] = (units if upset else max(units, had)), entitled
+        self.memory.divisions[pool, column] = (units if upset else max(units, had)), entitled + outranked
         nominated = {job.id for job in jobs if nominated_count(job)}
         with round_.batch():
             for job in jobs:
                 if job.id in nominated:
                     release_reservation(round_, job)
         views = [self._view(job, budget) for job in jobs]
-        sizes, layout, capped = self._fit_sizes(pool, jobs, views, units, node_view, nominated)
+        sizes, layout, capped = self._fit_sizes(pool, jobs, views, units, nominated)
         wished = self._run_policy(pool, views, entitled) if entitled > units else sizes
+        if outranked:
+            by_priority = zip(
+                jobs, self._run_policy(pool, views, max(units, entitled) + outranked), wished, strict=True
+            )
+            wished = [more if job.spec.priority > lowest_priority else wish for job, more, wish in by_priority]
         arrangements = [layout.arrangements[job.id] for job in jobs if job.id in layout.arrangements]
         self._carry_out(pool, units * budget.unit, column, arrangements)
         with round_.batch():
@@ -122,12 +130,12 @@ class Autoscaler:
         return [by_id.get(view.id, 0) for view in views]
 
     def _fit_sizes(
-        self, pool: str, jobs: list[Job], views: list[TrainingJob], units: int, node_view: NodeView, nominated: set[int]
+        self, pool: str, jobs: list[Job], views: list[TrainingJob], units: int, nominated: set[int]
     ) -> tuple[list[int], Layout, bool]:
         """Sizes that can really be placed, and whether any job fell short and was capped at what it got."""
         capped, sizes, attempts = views, self._run_policy(pool, views, units), 0
         while True:
-            layout = Layout(self.round.state, self.cluster, self.fit, node_view)
+            layout = Layout(self.round.state, self.cluster, self.usage, self.fit)
             short = self._over_quota(jobs, sizes, nominated) or layout.arrange(list(zip(jobs, sizes, strict=True)))
             if not short:
                 return sizes, layout, capped is not views
@@ -215,6 +223,7 @@ class Autoscaler:
                     self.memory.paused_training[each.job.id] = pool
             for each in growing:
                 self._want(each.job, len(each.nodes))
+                self.memory.queue.review_backfill_on(self.cluster.nodes[each.nodes])
                 nominate(round_, self.cluster, each.job, [(0, node) for node in each.nodes.tolist()])
         for each in growing:
             self.nominations.start(each.job, policy)

@@ -1,6 +1,6 @@
 """How much a pool's training jobs have to divide: of GPUs, or for those that ask for none, of cpu."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import gcd
 from operator import mul
@@ -8,13 +8,14 @@ from operator import mul
 import numpy as np
 
 from paceline.events.specs import DEVICE, JobSpec
-from paceline.processors.core.base.arrays import CPU, GPU, MANY, ROUNDING, STOPPING, NodeView
+from paceline.processors.core.base.arrays import CPU, GPU, MANY, PREEMPTIBLE, ROUNDING, STOPPING
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.fit.filters import selector_of
 from paceline.processors.core.fit.search import Fit
 from paceline.processors.core.jobs.asks import latest_end
 from paceline.processors.core.jobs.elastic_range import members, size_range
 from paceline.processors.core.queue.pending import Queue
+from paceline.processors.core.queue.top_job import training_view
 from paceline.processors.core.quota.share_kernels import ANY_WORK
 from paceline.processors.core.quota.usage import PoolUsage
 from paceline.projections.state import Job, State
@@ -47,14 +48,13 @@ class Budget:
     fit: Fit
     jobs: list[Job]
     column: int
-    view: NodeView
 
     def __post_init__(self) -> None:
         jobs, column = self.jobs, self.column
         self._pool = self.usage.index[jobs[0].spec.pool]
         # A job that asks for neither resource costs a token amount, and is bound by its range alone.
         self._amounts = [_amount(job.spec, column) for job in jobs]
-        counts = [len(members(job)) + nominated_count(job) for job in jobs]
+        counts = self._counts = [len(members(job)) + nominated_count(job) for job in jobs]
         mosts = [max(0, size_range(self.state, job)[1]) for job in jobs]
         self.held, self._most = (sum(map(mul, sizes, self._amounts)) for sizes in (counts, mosts))
         fair_share = self.usage.fair_share(future=True)
@@ -78,37 +78,48 @@ class Budget:
         """In units: all that is free, once everyone else has had their turn."""
         return self._units(self._free)
 
-    def before_others(self) -> int:
-        """As far as the pool's entitlement, or what no other pool waits for.
-
-        The pool's other work goes before all but earlier jobs' minimums.
-        """
-        others = [
-            job_class
-            for job_class in self.queue.of_pool.get(self._pool, {}).values()
-            if not job_class.first.job.training
-        ]
-        rivals = [job_class for job_class in others if job_class.want[self.column]]
+    def before_others(self, policy: Callable[[int], list[int]]) -> int:
+        """As far as the pool's entitlement, or what no other pool waits for. `policy` gives sizes for some units."""
         usage, column = self.usage, self.column
         owed = usage.shares.entitled[self._pool, column] - usage.fair_share(future=True).use[self._pool, column]
         uncontested = self._free - usage.tree.waiting[:, column].sum() + usage.tree.waiting[self._pool, column]
         extra = int(min(self._free, max(0, owed + ROUNDING, uncontested)))
-        if rivals:
-            first = min((-job_class.first.job.spec.priority, job_class.first.job.id) for job_class in rivals)
-            ahead = sum(
-                size_range(self.state, job)[0] * each
-                for job, each in self._each()
-                if not job.runs and (-job.spec.priority, job.id) < first
-            )
-            extra = max(min(extra, ahead), extra - int(sum(job_class.want[self.column] for job_class in rivals)))
-        return self._units(extra)
+        classes = self.queue.of_pool.get(self._pool, {}).values()
+        rivals = [(each.first.job, int(each.want[column])) for each in classes if not each.first.job.training]
+        rivals = [(job, want) for job, want in rivals if want]
+        return self._units(self._beside(rivals, extra, policy) if rivals and extra else extra)
+
+    def _beside(self, rivals: list[tuple[Job, int]], extra: int, policy: Callable[[int], list[int]]) -> int:
+        """Their part of `extra` while the pool's other jobs wait for these amounts.
+
+        Higher priorities go first. At the same priority, the other jobs go before all but earlier jobs' minimums.
+        """
+        priorities, given = sorted({job.spec.priority for job in self.jobs}, reverse=True), 0
+        wishes = policy(self._units(extra)) if len(priorities) > 1 else [MANY] * len(self.jobs)
+        for priority in priorities:
+            left = extra - given - sum(want for job, want in rivals if job.spec.priority > priority)
+            equals = [(job.id, want) for job, want in rivals if job.spec.priority == priority]
+            first, minimums, growth = min(equals, default=(0, 0))[0], 0, 0
+            for job, amount, count, wish in zip(self.jobs, self._amounts, self._counts, wishes, strict=True):
+                if job.spec.priority == priority:
+                    minimums += size_range(self.state, job)[0] * amount if job.id < first and not job.runs else 0
+                    growth += (wish - count) * amount
+            given += max(0, min(growth, max(min(left, minimums), left - sum(want for _, want in equals))))
+        return given
 
     def entitled(self) -> int:
         """What they would have once the pool had its entitlement."""
         return self._units(self._due)
 
-    def _each(self) -> Iterator[tuple[Job, int]]:
-        return zip(self.jobs, self._amounts, strict=True)
+    def outranked(self) -> tuple[int, int]:
+        """The units that the pool's other work holds at a priority below one of theirs, and its lowest priority."""
+        runs, highest = self.cluster.runs, max(job.spec.priority for job in self.jobs)
+        if self.held >= self._most or self.usage.pools["lowest_priority"][self._pool] >= highest:
+            return 0, highest
+        lower = (runs["pool"] == self._pool) & (runs["priority"] < highest) & (runs["training_job"] == 0)
+        slots = np.flatnonzero(lower & (runs["evictable"] == PREEMPTIBLE) & (runs["ends"] != STOPPING))
+        held = int(self.cluster.tables.holding[slots, self.column].sum())
+        return min(held, self._most - self.held) // self.unit, int(runs["priority"][slots].min(initial=highest))
 
     def _units(self, extra: int) -> int:
         return self._units_held + max(0, min(extra, self._most - self.held)) // self.unit
@@ -119,10 +130,10 @@ class Budget:
         now = self.state.cell.time
         # Of like jobs the shortest stands for all, since it may backfill the most.
         jobs = sorted(self.jobs, key=lambda job: -latest_end(job, now)) if self.usage.top_jobs else self.jobs
-        shapes = {(selector_of(job), *job.spec.groups[0].resources.items()): job for job in jobs}
+        shapes = {(selector_of(job), job.spec.priority, *job.spec.groups[0].resources.items()): job for job in jobs}
         usable = np.zeros(len(cluster), np.int64)
         for job in shapes.values():
             need, node_max = cluster.columns.held_by(job.spec, 0), np.minimum(fit.node_max(job), MANY >> 20)
-            fitting = cluster.count_by_node(need, node_max, NodeView(STOPPING, latest_end(job, now), self.view.ignored))
+            fitting = cluster.count_by_node(need, node_max, training_view(self.usage, job, now))
             usable = np.maximum(usable, fitting * need[self.column])
         return int(usable.sum())

@@ -5,15 +5,17 @@ from collections import Counter
 import numpy as np
 
 from paceline.events.specs import RACK_LABEL, SECOND
-from paceline.processors.core.base.arrays import GPU, MANY, STOPPING, Ints, NodeView
+from paceline.processors.core.base.arrays import GPU, MANY, Ints, NodeView
 from paceline.processors.core.base.resources import Columns
 from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cluster.labels import UNLABELLED
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.fit.score_kernels import BEST_FIT, PER_INSTANCE, SPREAD
 from paceline.processors.core.fit.search import Fit, usual_search
-from paceline.processors.core.jobs.asks import Part, latest_end
+from paceline.processors.core.jobs.asks import Part
 from paceline.processors.core.jobs.elastic_range import members
+from paceline.processors.core.queue.top_job import training_view
+from paceline.processors.core.quota.usage import PoolUsage
 from paceline.processors.core.training.progress import estimate_of, fewest_nodes, status_of
 from paceline.projections.state import Job, Run, State
 
@@ -37,8 +39,8 @@ class Arrangement:
 
 
 class Layout:
-    def __init__(self, state: State, cluster: Cluster, fit: Fit, view: NodeView) -> None:
-        self._state, self._cluster, self._fit, self._view = state, cluster, fit, view._replace(as_of=STOPPING)
+    def __init__(self, state: State, cluster: Cluster, usage: PoolUsage, fit: Fit) -> None:
+        self._state, self._cluster, self._usage, self._fit = state, cluster, usage, fit
         self.arrangements: dict[int, Arrangement] = {}
         self.scattered = False  # whether a job is left that more free resources would bring together
 
@@ -94,7 +96,7 @@ class Layout:
         return self._cluster.count_by_node(each.need, node_max, self._view_of(each))
 
     def _view_of(self, each: Arrangement) -> NodeView:
-        return self._view._replace(ends=latest_end(each.job, self._state.cell.time))
+        return training_view(self._usage, each.job, self._state.cell.time)
 
     def _grow(self, trial: Trial, each: Arrangement, size: int) -> None:
         count, racks = size - each.size, self._cluster.labels.domains(RACK_LABEL)

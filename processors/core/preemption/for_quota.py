@@ -1,0 +1,60 @@
+"""Evictions that make room under a limit, wherever the victims run."""
+
+from collections.abc import Iterable
+from itertools import islice
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+
+from paceline.processors.core.base.arrays import REVOCABLE, Ints
+from paceline.processors.core.cluster.nodes import Cluster
+from paceline.processors.core.preemption.candidates import Candidates
+from paceline.processors.core.preemption.rules import Rules, ShareBound
+from paceline.processors.core.preemption.victims import Eviction, Free, cheapest_eviction, victims_among
+from paceline.processors.core.quota.usage import PoolUsage
+from paceline.projections.state import Job, State
+
+VICTIMS_COMPARED = 256
+
+
+class Shortage(NamedTuple):
+    scope: str  # the pool under which victims help
+    owner: str | None  # if only that owner's runs do
+    column: int
+    amount: int
+
+
+def quota_short(usage: PoolUsage, job: Job, need: Ints, amounts: Ints, bounds: Iterable[ShareBound]) -> Shortage | None:
+    """What one instance's `need` lacks under the limits, or else what `amounts` lack for the right to reclaim."""
+    for spec in usage.limiting_pools(job.spec.pool):
+        short = (need - usage.owner_headroom(spec, job.owner, future=True)) * (need > 0)
+        if short.max() > 0:
+            return Shortage(job.spec.pool, job.owner, int(short.argmax()), ceil(short.max()))
+    if limit := usage.bound(job.spec.pool, need, not job.spec.preemptible, future=True):
+        # Only preemptible runs can be evicted, and no owner has the empty name.
+        return Shortage(limit.scope, "" if limit.non_preemptible else None, limit.column, ceil(limit.short))
+    for bound in sorted(bounds):
+        if (over := amounts[bound.column] - bound.room(usage)) > 0:
+            return Shortage(job.spec.pool, None, bound.column, ceil(over))
+    return None
+
+
+def evict_for_quota(
+    state: State,
+    cluster: Cluster,
+    usage: PoolUsage,
+    rules: Rules,
+    candidates: Candidates,
+    gone: set[int],
+    short: Shortage,
+) -> Eviction | None:
+    runs = cluster.runs
+    holders = usage.below(short.scope)[runs["pool"]] & (cluster.tables.holding[: len(runs), short.column] > 0)
+    found = runs[candidates.runs & holders & (runs["evictable"] != REVOCABLE)]
+    ids = found["id"][np.lexsort((-found["started"], found["priority"]))].tolist()
+    useful = (state.runs[run] for run in ids if run not in gone)
+    owned = (run for run in useful if short.owner in (None, state.jobs[run.job].owner))
+    victims = victims_among(state, cluster.columns, islice(owned, VICTIMS_COMPARED), gone)
+    need = [short.amount * (column == short.column) for column in range(len(cluster.columns))]
+    return cheapest_eviction(rules, Free([0] * len(need), None), need, victims, lambda v: [(v.amounts.tolist(), 0)])
