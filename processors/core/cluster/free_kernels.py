@@ -113,6 +113,31 @@ def count_by_node(t: Tables, need: Ints, node_max: Ints, view: NodeView, enough:
 
 
 @kernel
+def measure_for_gang(
+    t: Tables, needs: Ints, node_max: Ints, view: NodeView, rows: Ints, free: Ints, most: Ints, devices: Ints
+) -> int:
+    """Fill a row for each node that fits any of these needs: what is free, and how many fit. Counts the rows."""
+    found = 0
+    for node in range(node_max.shape[1]):
+        gpus, fitting, viewed = t.nodes[node].gpus, 0, False
+        for size in range(len(needs)):
+            most[found, size] = 0
+            if node_max[size, node] > 0 and may_fit(t.free if view.as_of == NOW else t.capacity, node, needs[size]):
+                if not viewed:
+                    view_node(t, node, view)
+                    viewed = True
+                copies = count_copies(t.scratch[FREE], t.scratch[SLOTS], gpus, needs[size], node_max[size, node])
+                most[found, size], fitting = copies, fitting + copies
+        if fitting:
+            for column in range(free.shape[1]):
+                free[found, column] = max(0, t.scratch[FREE, column])
+            for device in range(devices.shape[1]):
+                devices[found, device] = max(0, t.scratch[SLOTS, device]) if device < gpus else 0
+            rows[found], found = node, found + 1
+    return found
+
+
+@kernel
 def measure_freed(t: Tables, nodes: Ints, out: Ints) -> None:
     """What is free on each node, without its backfill reservation and with it.
 

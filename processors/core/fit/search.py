@@ -15,6 +15,7 @@ from paceline.processors.core.cluster.labels import UNLABELLED
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.fit import select_kernels
 from paceline.processors.core.fit.filters import FILTERS, AffinityFilter, Neighbourhood
+from paceline.processors.core.fit.gang_search import MAX_SIZES, Gang, by_size, search_gang
 from paceline.processors.core.fit.score_kernels import BEST_FIT, PER_INSTANCE, SPREAD, TIGHT, Mix, Rule
 from paceline.processors.core.fit.select_kernels import Bounds, Work
 from paceline.processors.core.fit.selectors import Selectors
@@ -89,7 +90,7 @@ class Fit:
                 placements = self._try(search._replace(score=BEST_FIT, gather=False), bounds)
             if placements:
                 return placements
-        return []
+        return self._search_gang(search) if search.whole and len(search.parts) > 1 else []
 
     def suppose_placed(self, trial: Trial, like: Job, needs: Ints, sizes: Ints) -> tuple[Ints, Ints] | None:
         """Nodes and devices for whole plain jobs, one after another, that differ from `like` only in need and size."""
@@ -197,6 +198,26 @@ class Fit:
                 cluster.suppose_taken(trial, placement.nodes, placement.gpus, part.need)
                 bias[placement.nodes] -= gather * PER_INSTANCE / 2
         return placements
+
+    def _search_gang(self, search: Search) -> list[Placement]:
+        job, cluster, sizes = search.job, self._cluster, by_size(search.parts, search.only)
+        if len(sizes) > MAX_SIZES:
+            return []
+        bounds = self.bounds(job, True, search.view)
+        gang = Gang(
+            np.array([parts[0].need for parts in sizes]),
+            np.array([sum(part.size for part in parts) for parts in sizes]),
+            np.array([self._limited(search, bounds.node_max, parts[0]) for parts in sizes]),
+            bounds,
+            None if job.spec.within is None else cluster.labels.domains(job.spec.within),
+            self._zeros if search.bias is None else search.bias,
+        )
+        placements = {}
+        for parts, members in zip(sizes, search_gang(cluster, gang, search.view) or (), strict=False):
+            for part in parts:
+                nodes, gpus = np.array(members[: part.size], np.int64).T.copy()
+                placements[part.group], members = Placement(part.group, nodes, gpus), members[part.size :]
+        return [placements[part.group] for part in search.parts] if placements else []
 
     def _place(self, search: Search, part: Part, bounds: Bounds, bias: Floats) -> Placement | None:
         rule = Rule(search.score, search.gather, search.apart * PER_INSTANCE, bias, self._cluster.scale)
