@@ -75,19 +75,16 @@ class Nominations:
     def _find(self, job: Job, groups: tuple[int, ...], only: dict[int, Ints], as_of: int) -> list[Placement]:
         columns, whole = self.cluster.columns, job.spec.gang or job.training is not None
         waiting = {part.group: part for part in waiting_parts(self.round.state, job, columns) if part.group in groups}
-        staying = None
         if job.spec.type == "service":  # it is also nominated for successors, and for instances that have yet to stop
             now, later = self._nominees(job, group := groups[0], only)
             waiting[group] = Part(group, columns.held_by(job.spec, group), len(now) + later * (as_of == STOPPING))
-            staying = [run for run in job.runs.values() if as_of == NOW or not run.stop]
         parts = tuple(part._replace(size=min(part.size, int(only[part.group].sum()))) for part in waiting.values())
         if not parts or not parts[0].size or (as_of == NOW and _waits_for_own_runs(job)):
             return []
         most, _ = headroom.startable(self.usage, Ask(job, parts, whole), future=as_of == STOPPING)
         if not whole:
             parts = (parts[0]._replace(size=min(most, parts[0].size)),)
-        search = Search(job, parts, whole, NodeView(as_of, ignored=ALL_POOLS), only=only, staying=staying)
-        return self.fit.find(search) if most else []
+        return self.fit.find(Search(job, parts, whole, NodeView(as_of, ignored=ALL_POOLS), only=only)) if most else []
 
     def _nominees(self, job: Job, group: int, only: dict[int, Ints]) -> tuple[list[int], int]:
         assert job.rollout

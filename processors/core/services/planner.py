@@ -19,7 +19,13 @@ from paceline.processors.core.jobs.replacements import is_draining
 from paceline.processors.core.lifecycle.nominations import Places, places_of
 from paceline.processors.core.preemption.attempt import Attempt
 from paceline.processors.core.preemption.rules import Rules, Victim
-from paceline.processors.core.preemption.victims import Free, cheapest_eviction, freed_on, victims_among
+from paceline.processors.core.preemption.victims import (
+    Free,
+    cheapest_eviction,
+    freed_on,
+    suppose_evicted,
+    victims_among,
+)
 from paceline.processors.core.quota import headroom
 from paceline.processors.core.quota.share_kernels import LEAVING, NON_PREEMPTIBLE
 from paceline.processors.core.quota.usage import PoolUsage
@@ -89,11 +95,11 @@ class Planner:
             with Trial() as trial:
                 self.round.suppose_own_room(trial, job)
                 with Trial() as moved:  # a run on a draining node does not use up its pool's right to reclaim
-                    self._suppose_stopped(moved, job, [run for run in runs if is_draining(state, run)])
+                    if draining := [run for run in runs if is_draining(state, run)]:
+                        self.usage.suppose_drained(moved, job, draining)
                     plan = self._find(ask, preempt)
                 for victim, _ in plan.evictions:
-                    rows = [] if victim.job.spec.revocable else [LEAVING]
-                    self.usage.suppose_charged(trial, victim.job, victim.amounts, rows)
+                    suppose_evicted(trial, self.cluster, self.usage, victim)
                 count = min(len(plan.places), headroom.startable(self.usage, ask, future=True)[0])
             if count == len(runs):
                 return plan
@@ -142,12 +148,11 @@ class Planner:
         cluster, nodes = self.cluster, self.round.state.nodes
         if closed := [run for run in runs if not nodes[run.node].is_open]:
             self.usage.suppose_drained(trial, job, closed)
-        if runs := [run for run in runs if nodes[run.node].is_open]:
-            slots = cluster.slots([run.id for run in runs])
-            held, firm = cluster.tables.holding[slots], cluster.runs["evictable"][slots] == UNEVICTABLE
-            cluster.suppose_freed(trial, cluster.indexes(run.node for run in runs), cluster.runs["gpus"][slots], held)
-            self.usage.suppose_charged(trial, job, held.sum(axis=0), [LEAVING])
-            self.usage.suppose_charged(trial, job, -held[firm].sum(axis=0), [NON_PREEMPTIBLE])
+        slots = cluster.slots(run.id for run in runs if nodes[run.node].is_open)
+        held, firm = cluster.tables.holding[slots], cluster.runs["evictable"][slots] == UNEVICTABLE
+        self.usage.suppose_charged(trial, job, held.sum(axis=0), [LEAVING])
+        self.usage.suppose_charged(trial, job, -held[firm].sum(axis=0) * (job.spec.type != "daemon"), [NON_PREEMPTIBLE])
+        cluster.suppose_ending(trial, cluster.slots(run.id for run in runs), STOPPING)
 
     def _find(self, ask: Ask, preempt: bool) -> Plan:
         """Free room if there is any. An update may also take nodes that are reserved for backfill."""
