@@ -37,6 +37,8 @@ def note_stops(job: Job, rollout: Rollout, event: d.RunsStopping) -> None:
     runs = map(job.runs.__getitem__, event.runs)
     if event.reason.code == "update":
         for run in runs:
+            if not run.cut_off:  # its node may have come back since the update began
+                rollout.unplaced.pop(run.instance, None)
             _vacate(job, rollout, run)
     elif event.outcome == "preempted":  # the job must not reserve what the preemptor has won
         for run in (run for run in runs if run.instance in rollout.vacated):

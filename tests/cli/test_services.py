@@ -232,3 +232,38 @@ def test_run_needs_a_command_or_an_image(paceline: Command, client: Client) -> N
     assert name.startswith("run-")
     (version,) = client.versions(name)
     assert (version.manifest["image"], {"command", "workdir"} & version.manifest.keys()) == ("local/tool:1", set())
+
+
+def test_a_lone_instance_answers_all_through_an_update_on_its_own_node(client: Client) -> None:
+    web = read_manifests(EXAMPLES / "service.yaml")[0].mapping | {"name": "lone", "instances": 1, "stop_delay": 0}
+    client.apply(web)
+    client.wait_until_ready("lone", PATIENCE)
+    changes = client.watch_endpoints("lone")
+    next(changes)
+    client.apply(web | {"env": {"GREETING": "hi"}})
+    (endpoint,) = next(changes)
+    assert fetch(f"{endpoint.address}:{endpoint.ports['http']}") == "hi from instance 0\n"
+    view = client.wait_until_ready("lone", PATIENCE)
+    assert (view.ready, view.running, view.version) == (1, 1, 2)
+    old, new = client.runs("lone")
+    assert old.end is not None
+    assert new.start < old.end
+    client.cancel("lone")
+
+
+def test_a_daemon_outlives_a_version_that_fits_no_node(paceline: Command, client: Client) -> None:
+    good = service("shipper", type="daemon", ready_timeout="3s")
+    huge = good | {"resources": {"memory": "100Ti"}}
+    client.apply(good)
+    client.wait_until_ready("shipper", PATIENCE)
+    preview = paceline("apply", "--dry-run", "-f", "-", stdin=json.dumps(huge))
+    assert "it would wait: version 2 cannot be placed: no node that it may use could fit" in preview.stdout
+    client.apply(huge)
+    assert (
+        "was rolled back to version 1, as version 2 cannot be placed" in paceline("wait", "--ready", "shipper").stderr
+    )
+    assert [run.state for run in client.runs("shipper")] == ["running"]
+    client.apply(huge | {"name": "nowhere"})
+    assert "no open node matches it" in paceline("wait", "--ready", "--timeout", "1s", "nowhere", code=1).stderr
+    for name in ("shipper", "nowhere"):
+        client.cancel(name)

@@ -32,6 +32,7 @@ class Run:
     ended_at: float | None = None
     end: d.RunsEnded | None = None
     ready: bool = False
+    stopping: bool = False
 
 
 class Books:
@@ -127,16 +128,33 @@ class Books:
             case d.RunsReady():
                 for number in event.runs:
                     self.runs[number].ready = event.ready
+            case d.RunsStopping():
+                self._stop(event)
             case d.RunsEnded():
                 for number in event.runs:
                     require(number in self.live_runs, "nothing twice", f"run {number} ends again")
                     run = self.live_runs.pop(number)
                     run.end, run.ended_at = event, time
 
+    def _stop(self, event):
+        """An update stops the run that has a successor only once that is ready."""
+        for number in event.runs:
+            run = self.runs[number]
+            waiting = [
+                each for each in self._twins(run) if each.placed > run.placed and not (each.ready or each.stopping)
+            ]
+            is_early = event.reason.code == "update" and run.ready and waiting
+            require(not is_early, "successor first", f"run {number} is stopped before its successor is ready")
+            run.stopping = True
+
+    def _twins(self, run):
+        return [each for each in self.live_runs.values() if (each.job, each.instance) == (run.job, run.instance)]
+
     def _place(self, number, run):
         require(number not in self.runs, "nothing twice", f"run number {number} is used again")
-        twins = [each for each in self.live_runs.values() if (each.job, each.instance) == (run.job, run.instance)]
-        require(not twins, "nothing twice", f"run {number} is a second live run of its instance")
+        spec = self.jobs[run.job]
+        may_overlap = spec.type == "service" and spec.on_lost != "wait" and spec.max_surge != 0
+        require(len(self._twins(run)) <= may_overlap, "nothing twice", f"run {number} is one too many for its instance")
         self.runs[number] = self.live_runs[number] = run
         used, devices = Counter(), Counter()
         for each in self.live_runs.values():

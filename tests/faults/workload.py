@@ -122,7 +122,8 @@ def _serve(story, count, **job):
 
 
 def _service(story):
-    _serve(story, 2, type="service", instances=2)
+    count, terms = story.rng.choice([(2, {}), (1, {}), (2, {"max_surge": 1}), (1, {"on_lost": "wait"})])
+    _serve(story, count, type="service", instances=count, **terms)
     if story.rng.random() < 0.3:
         count = story.rng.choice([1, 3])
         story.send(scale={"job": story.name, "instances": count})

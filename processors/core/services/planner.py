@@ -51,12 +51,13 @@ class Planner:
     def why_never(self, job: Job, outdated: list[Run], wholly: bool) -> str | None:
         """Why the job's version would not fit even on empty nodes: at all, or `wholly`, for each instance that runs."""
         state, cluster = self.round.state, self.cluster
-        running = by_group(job.spec, [run for run in job.runs.values() if state.nodes[run.node].is_open])
-        for group, runs in by_group(job.spec, [run for run in outdated if state.nodes[run.node].is_open]).items():
+        for group, runs in by_group(job.spec, outdated).items():
             resources = job.spec.groups[group].resources
             need, asked = cluster.columns.vector(resources), show_resources(resources)
             counted = wholly and job.spec.type == "service" and self.fit.is_plain(job) and not job.spec.revocable
-            size = len({run.instance for run in running[group] if not run.stop}) if counted else 1
+            span = range(*job.span(group))
+            running = (run for run in job.runs.values() if run.instance in span and not run.stop) if counted else ()
+            size = max(1, len({run.instance for run in running if state.nodes[run.node].is_open}))
             fitting = self.fit.count(Search(job, (Part(group, need, size),), False, NodeView(NEVER)))
             if not fitting:
                 return f"no node that it may use could fit {asked}, even if empty"
@@ -86,6 +87,11 @@ class Planner:
             self.round.suppose_own_room(trial, job, [run.node for run in leaving])
             self._suppose_stopped(trial, job, leaving)
             return self._find(self._ask(without, group, count), preempt)
+
+    def has_room_as(self, job: Job, version: int, run: Run) -> bool:
+        """Whether a service's run could be replaced by one of another version."""
+        other = replace(job, version=version)
+        return bool(self.replacements(other, other.spec.group_index(run.instance), 1, [run], True).places)
 
     def successors(self, job: Job, group: int, runs: list[Run], preempt: bool) -> Plan:
         """Places for the successors of the first so many of these runs."""

@@ -68,9 +68,9 @@ class Replacer:
         under_way = len(rollout.successors) + nominated
         if job.spec.max_surge and limit:
             wanting = [run for run in ready if may_get_successor(job, run)]
-            if not (self._overlap(wanting[nominated:][: max(0, limit - under_way)]) or under_way or job.backoff_until):
-                self._stop_first(ready, self._budget())
-            return
+            found = self._overlap(wanting[nominated:][: max(0, limit - under_way)])
+            if found or under_way or job.backoff_until or rollout.unready_since:
+                return
         self._stop_first(ready, min(self._budget(), len(job.ready_instances()) - bool(limit)))
         last = [run for run in ready if not run.stop]
         if limit and len(last) == len(job.ready_instances()) == 1 and not under_way:

@@ -58,25 +58,37 @@ class Rollouts:
         assert rollout
         with round_.batch():
             if rollback_time(job) <= round_.now:
-                self._time_out(job, rollout)
+                timeout = show_duration(job.spec.ready_timeout)
+                late = f"version {job.version} was not ready within {timeout}"
+                self._roll_back(job, rollout, rollout.stalled.text if rollout.stalled else late)
             if job.spec.type == "daemon":
                 follow_nodes(round_, self.cluster, self.fit, job, rollout)
         if rollout.done and not (rollout.successors or (round_.index.draining and job.spec.type == "service")):
             return
-        obstacle = self._replace(job, rollout)
-        if not rollout.done:
-            self._note_progress(job, rollout, obstacle)
+        never, stuck = self._replace(job, rollout)
+        if rollout.done:
+            return
+        moving = [run for run in stuck if is_draining(round_.state, run)]
+        if moving and self._needs_good_version(job, rollout, moving[0]):
+            text = f"version {job.version} had no room for an instance that must leave {moving[0].node}"
+            self._roll_back(job, rollout, text)
+            self._reconcile(job)
+        else:
+            staying = next((run for run in stuck if run not in moving), None)
+            self._note_progress(job, rollout, never or (_no_room_for(job, staying) if staying else None))
 
-    def _time_out(self, job: Job, rollout: Rollout) -> None:
-        timeout = job.spec.ready_timeout
-        text = f"version {job.version} was not ready within {show_duration(timeout)}"
-        reason = Reason("ready_timeout", text, {"version": job.version, "timeout": timeout})
-        if rollout.stalled:
-            reason = Reason(reason.code, f"{rollout.stalled.text}, and {show_duration(timeout)} passed", reason.numbers)
-        roll_back(self.round, job, rollout.good or 0, reason)
+    def _roll_back(self, job: Job, rollout: Rollout, text: str) -> None:
+        reason = Reason("ready_timeout", text, {"version": job.version, "timeout": job.spec.ready_timeout})
+        with self.round.batch():
+            roll_back(self.round, job, rollout.good or 0, reason)
 
-    def _replace(self, job: Job, rollout: Rollout) -> str | None:
-        """Replace what may be replaced now. Gives what keeps the job's version from being placed, if anything does."""
+    def _needs_good_version(self, job: Job, rollout: Rollout, run: Run) -> bool:
+        """A drain's deadline may come before `ready_timeout`, so the rollback does not wait for that."""
+        good = rollout.good
+        return good not in (None, job.version) and not rollout.paused and self.planner.has_room_as(job, good or 0, run)
+
+    def _replace(self, job: Job, rollout: Rollout) -> tuple[str | None, list[Run]]:
+        """Replace what may be replaced now. Gives why the version can never be placed, and the runs that lack room."""
         state, nomination = self.round.state, job.nomination
         self.refresh()  # the successors of the jobs before this one have added to what their pools want
         replacer = Replacer(self.round, self.cluster, self.memory, self.planner, job, rollout)
@@ -85,21 +97,19 @@ class Rollouts:
         if job.spec.type == "service" and rollout.vacated:
             replacer.place_displaced()
         due, returning = due_runs(state, job, rollout), rollout.good == job.version
-        outdated = [run for run in due if not is_draining(state, run)]
-        never = self.planner.why_never(job, outdated, wholly=rollout.good is not None and not returning)
-        if never:
-            due = [run for run in due if is_draining(state, run)]
         if job.spec.type != "service":  # an instance could not start again on a node that is closed
             due = [run for run in due if state.nodes[run.node].is_open]
-        replacer.replace(due)
+        older = set() if rollout.done or rollout.paused else {run.id for run in outdated_runs(job)}
+        outdated = [run for run in due if run.id in older]
+        never = self.planner.why_never(job, outdated, wholly=rollout.good is not None and not returning)
+        replacer.replace([run for run in due if is_draining(state, run)] if never else due)
         if returning:  # a version that has failed does not stay for lack of room
             replacer.stop([run for run in outdated if not run.ready and run.version != job.version])
         if job.nomination and job.nomination is not nomination:
             self.nominations.start(job, "promise")
         if replacer.no_room or (rollout.vacated and WAITING in job.slots) or (job.spec.max_surge and due):
             self._blocked[job.id] = job
-        stuck = [run for run in replacer.no_room if not (run.stop or is_draining(state, run))]
-        return never or (_no_room_for(job, stuck[0]) if stuck and not _is_under_way(job, rollout) else None)
+        return never, [] if _is_under_way(job, rollout) else [run for run in replacer.no_room if not run.stop]
 
     def _note_progress(self, job: Job, rollout: Rollout, obstacle: str | None) -> None:
         round_, outdated = self.round, outdated_runs(job)

@@ -103,3 +103,53 @@ expect:
   - {job: wide, at: 110, runs: 6}
   - {job: wide, most_at_once: 6, since: 20, fewest_ready: {min: 3}}
   - {job: wide, at: 200, runs: 4, nodes: [new]}
+---
+about: a spot notice rolls a stalled update back at once, so that the old version can move
+nodes: [{name: spot, resources: {cpu: 2}}]
+timeline:
+  - {at: 0, submit: {name: api, type: service, resources: {cpu: 2}, simulate: {ready_after: 20}}}
+  - {at: 10, add_node: {name: steady, resources: {cpu: 2}}}
+  - {at: 100, submit: {name: api, type: service, resources: {cpu: 20}}}
+  - {at: 110, reclaim_node: {node: spot, notice: 60}}
+until: 1000
+expect:
+  - {job: api, since: 20, fewest_ready: 1, versions: [1]}
+---
+about: a lone instance reclaims its pool's reservation for its successor
+nodes: [{name: old, resources: {cpu: 2}}]
+pools: [{name: /web, reservation: {cpu: 2}}, {name: /guest}]
+timeline:
+  - {at: 0, submit: {name: api, type: service, pool: /web, resources: {cpu: 2}, simulate: {ready_after: 20}}}
+  - {at: 10, add_node: {name: new, resources: {cpu: 4}}}
+  - {at: 20, submit: {name: borrower, pool: /guest, instances: 4, resources: {cpu: 1}}}
+  - {at: 100, drain_node: old}
+until: 1000
+expect:
+  - {job: api, since: 20, fewest_ready: 1}
+  - {job: api, at: 121, nodes: [new]}
+  - {job: borrower, preempted: 2}
+---
+about: a successor that loses its node is followed by another, and the old run stays meanwhile
+nodes: [{name: old, resources: {cpu: 2}}]
+timeline:
+  - {at: 0, submit: {name: api, type: service, resources: {cpu: 2}, simulate: {ready_after: 20}}}
+  - {at: 10, add_node: {name: first, resources: {cpu: 2}}}
+  - {at: 100, drain_node: old}
+  - {at: 110, fail_node: first}
+  - {at: 200, add_node: {name: second, resources: {cpu: 2}}}
+until: 1000
+expect:
+  - {job: api, since: 20, fewest_ready: 1, runs: 3}
+  - {job: api, at: 221, nodes: [second]}
+---
+about: a drain that is called off stops the successor and keeps the old run
+nodes: [{name: old, resources: {cpu: 2}}]
+timeline:
+  - {at: 0, submit: {name: api, type: service, resources: {cpu: 2}, simulate: {ready_after: 20}}}
+  - {at: 10, add_node: {name: new, resources: {cpu: 2}}}
+  - {at: 100, drain_node: old}
+  - {at: 110, recover_node: old}
+until: 1000
+expect:
+  - {job: api, at: 111, nodes: [old]}
+  - {job: api, runs: 2, stopped: 1}

@@ -106,3 +106,86 @@ expect:
   - {job: leader, most_at_once: 1, runs: 2, versions: [1, 2]}
   - {job: capped, most_at_once: 1, runs: 2, versions: [1, 2]}
   - {job: apart, most_at_once: 1, runs: 2, versions: [1, 2]}
+---
+about: a version that fits only some of a service's instances stops none
+nodes: [{name: host, resources: {cpu: 6}}]
+timeline:
+  - {at: 0, submit: {name: api, type: service, instances: 4, resources: {cpu: 1}}}
+  - {at: 100, submit: {name: api, type: service, instances: 4, resources: {cpu: 2}}}
+until: 1000
+expect:
+  - {job: api, runs: 4, stopped: 0}
+---
+about: a larger version preempts for its replacements at once
+nodes: [{name: host, resources: {cpu: 6}}]
+timeline:
+  - {at: 0, submit: {name: api, type: service, priority: 5, instances: 2, resources: {cpu: 1}}}
+  - {at: 10, submit: {name: render, instances: 4, resources: {cpu: 1}}}
+  - {at: 100, submit: {name: api, type: service, priority: 5, instances: 2, resources: {cpu: 2}}}
+until: 1000
+expect:
+  - {job: api, at: 101, runs: 2, versions: [2]}
+  - {job: render, preempted: 2}
+---
+about: the quota that an update frees stays with the service, on whichever node others would use it
+nodes: [{name: host, count: 2, resources: {cpu: 8}}]
+pools: [{name: /team, limit: {cpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: api, type: service, pool: /team, instances: 2, resources: {cpu: 2}}}
+  - {at: 10, submit: {name: squatter, pool: /team, preemptible: false, resources: {cpu: 1}}}
+  - {at: 100, submit: {name: api, type: service, pool: /team, instances: 2, resources: {cpu: 1}, simulate: {healthy: false}}}
+until: 1000
+expect:
+  - {job: api, at: 900, runs: 2, versions: [1]}
+  - {job: squatter, runs: 0}
+---
+about: a version that keeps crashing does not lose its room while it is in backoff
+nodes: [{name: host, resources: {cpu: 4, gpu: 2}}]
+timeline:
+  - {at: 0, submit: {name: api, type: service, instances: 2, resources: {gpu: 1}}}
+  - {at: 10, submit: {name: squatter, preemptible: false, resources: {gpu: 1}}}
+  - {at: 100, submit: {name: api, type: service, instances: 2, env: {V: "2"}, resources: {gpu: 1}, simulate: {duration: 1, fail_attempts: 99, healthy: false}}}
+until: 1000
+expect:
+  - {job: api, at: 900, runs: 2, versions: [1]}
+  - {job: squatter, runs: 0}
+---
+about: a lone instance whose successor keeps crashing is never stopped
+nodes: [{name: host, resources: {cpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: api, type: service, resources: {cpu: 2}}}
+  - {at: 100, submit: {name: api, type: service, env: {V: "2"}, resources: {cpu: 2}, simulate: {duration: 5, fail_attempts: 99, healthy: false}}}
+  - {at: 102, submit: {name: squatter, preemptible: false, resources: {cpu: 2}}}
+until: 1000
+expect:
+  - {job: api, since: 1, fewest_ready: 1, stopped: 0, failed: 1}
+---
+about: a daemon whose new version matches no node stays on all of them
+nodes: [{name: host, count: 3, resources: {cpu: 4}, labels: {disk: ssd}}]
+timeline:
+  - {at: 0, submit: {name: logs, type: daemon, require: {disk: [ssd]}}}
+  - {at: 100, submit: {name: logs, type: daemon, require: {disk: [sdd]}}}
+until: 1000
+expect:
+  - {job: logs, runs: 3, stopped: 0}
+---
+about: a stateful instance that waits for a lost node neither blocks an update nor rolls it back
+nodes: [{name: host, count: 3, resources: {cpu: 1}}]
+timeline:
+  - {at: 0, submit: &store {name: db, type: stateful, instances: 3, resources: {cpu: 1}, simulate: {ready_after: 5}}}
+  - {at: 50, fail_node: host-0}
+  - {at: 100, submit: {<<: *store, env: {V: "2"}}}
+until: 1000
+expect:
+  - {job: db, since: 10, fewest_ready: 1}
+  - {job: db, at: 900, runs: 2, versions: [2]}
+---
+about: instances that are added with an update start before the budget is spent
+nodes: [{name: host, resources: {cpu: 8}}]
+timeline:
+  - {at: 0, submit: {name: api, type: service, instances: 3, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 100, submit: {name: api, type: service, instances: 5, env: {V: "2"}, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+until: 1000
+expect:
+  - {job: api, since: 20, fewest_ready: 3}
+  - {job: api, at: 900, runs: 5, versions: [2]}
