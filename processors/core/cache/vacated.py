@@ -1,6 +1,5 @@
 """The room that an update has freed and its job does not use again. It stays reserved, so that a rollback fits."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -27,19 +26,20 @@ class VacatedRoom(NamedTuple):
 
 def vacated_room(job: Job, rollout: Rollout, cluster: Cluster, kept: Iterable[tuple[int, int]]) -> VacatedRoom:
     """`kept` has a node and a group for each instance whose new place is reserved in another way."""
-    vector, balance = cluster.columns.vector, defaultdict[int, Ints](lambda: np.zeros(len(cluster.columns), np.int64))
-    for room in rollout.vacated.values():
-        if room.node in cluster.index:
-            balance[cluster.index[room.node]] += vector(room.resources)
-    for name, resources in rollout.forfeited.items():
-        if name in cluster.index:
-            balance[cluster.index[name]] -= cluster.columns.amounts(resources)
-    for run in job.runs.values():
-        if run.instance in rollout.vacated and not run.stop:
-            balance[cluster.index[run.node]] -= vector(job.resources_of(run))
-    for node, group in kept:
-        balance[node] -= vector(job.spec.groups[group].resources)
-    amounts = np.array(list(balance.values()), np.int64).reshape(-1, len(cluster.columns))
+    index, vector = cluster.index, cluster.columns.vector
+    changes = [(index[room.node], vector(room.resources)) for room in rollout.vacated.values() if room.node in index]
+    changes += [(node, -vector(job.spec.groups[group].resources)) for node, group in kept]
+    changes += [
+        (index[name], -np.array(cluster.columns.amounts(resources)))
+        for name, resources in rollout.forfeited.items()
+        if name in index
+    ]
+    back = cluster.slots([run.id for run in job.runs.values() if run.instance in rollout.vacated and not run.stop])
+    rows = np.append(np.array([node for node, _ in changes], np.int64), cluster.runs["node"][back])
+    nodes, places = np.unique(rows, return_inverse=True)
+    amounts = np.zeros((len(nodes), len(cluster.columns)), np.int64)
+    if changes:
+        np.add.at(amounts, places[: len(changes)], np.array([each for _, each in changes]))
+    np.subtract.at(amounts, places[len(changes) :], cluster.tables.holding[back])
     unused = (amounts > 0).any(axis=1)
-    nodes = np.array(list(balance), np.int64)[unused]
-    return VacatedRoom(nodes, np.maximum(amounts[unused], 0), np.maximum(amounts.sum(axis=0), 0))
+    return VacatedRoom(nodes[unused], amounts[unused].clip(0), amounts.sum(axis=0).clip(0))

@@ -21,9 +21,9 @@ def is_draining(state: State, run: Run) -> bool:
     return state.nodes[run.node].drain_deadline is not None
 
 
-def due_runs(state: State, job: Job, rollout: Rollout) -> list[Run]:
+def due_runs(state: State, job: Job, rollout: Rollout, outdated: list[Run]) -> list[Run]:
     """Those that a drain or an update has yet to replace, in that order, and then highest number first."""
-    due = {} if rollout.done or rollout.paused else {run.id: run for run in outdated_runs(job)}
+    due = {} if rollout.paused else {run.id: run for run in outdated if not run.stop}
     if job.spec.type == "service":
         due |= {run.id: run for run in job.runs.values() if not run.stop and is_draining(state, run)}
     single = (run for run in due.values() if not run.cut_off and run.instance not in rollout.successors)
@@ -62,7 +62,8 @@ def nominees(state: State, job: Job, rollout: Rollout, group: int, places: int) 
     first = displaced(state, job, rollout, group)
     if places <= first.size:
         return first.waiting, first.stopping
-    due = [run.instance for run in due_runs(state, job, rollout) if may_get_successor(job, run)]
+    outdated = [] if rollout.done else outdated_runs(job)
+    due = [run.instance for run in due_runs(state, job, rollout, outdated) if may_get_successor(job, run)]
     due = [instance for instance in due if job.spec.group_index(instance) == group]
     others = due[: max(0, surge_limit(job.spec) - len(rollout.successors))]
     others += first_waiting(state, job, group, len(job.slots))[len(first.waiting) :]

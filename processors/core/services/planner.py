@@ -31,6 +31,8 @@ from paceline.processors.core.quota.share_kernels import LEAVING, NON_PREEMPTIBL
 from paceline.processors.core.quota.usage import PoolUsage
 from paceline.projections.state import Job, Run
 
+MOST_FAILURES = 16  # after this many runs whose replacement has no room, the rest wait for the next change
+
 
 class Plan(NamedTuple):
     places: Places
@@ -56,9 +58,11 @@ class Planner:
             need, asked = cluster.columns.vector(resources), show_resources(resources)
             counted = wholly and job.spec.type == "service" and self.fit.is_plain(job) and not job.spec.revocable
             span = range(*job.span(group))
-            running = (run for run in job.runs.values() if run.instance in span and not run.stop) if counted else ()
-            size = max(1, len({run.instance for run in running if state.nodes[run.node].is_open}))
+            size = len(span) if counted else 1
             fitting = self.fit.count(Search(job, (Part(group, need, size),), False, NodeView(NEVER)))
+            if fitting < size:
+                running = (run for run in job.runs.values() if run.instance in span and not run.stop)
+                size = len({run.instance for run in running if state.nodes[run.node].is_open})
             if not fitting:
                 return f"no node that it may use could fit {asked}, even if empty"
             if fitting < size:
@@ -114,33 +118,52 @@ class Planner:
 
     def fits_in_place(self, job: Job, run: Run) -> bool:
         """A cheap guess, to choose which runs to try first."""
-        node, vector = self.cluster.index[run.node], self.cluster.columns.vector
-        free = self.cluster.tables.free[node] + vector(job.resources_of(run))
-        return bool((vector(job.spec.group_of(run.instance).resources) <= free).all())
+        return bool((self._growth(job, run) <= self.cluster.tables.free[self.cluster.index[run.node]]).all())
 
-    def fits_on_own_node(self, job: Job, run: Run) -> bool:
-        """Whether a pinned instance could start again, with the evictions that it would be allowed."""
-        state, cluster, resources = self.round.state, self.cluster, job.spec.group_of(run.instance).resources
-        node, need = cluster.index[run.node], cluster.columns.vector(resources)
-        if not (self.fit.node_max(job)[node] and cluster.columns.cover(resources)):
+    def in_place(self, job: Job, runs: list[Run], most: int) -> tuple[list[Run], list[Run]]:
+        """Of a pinned job's runs, up to `most` that could start again on their nodes, and some that could not."""
+        cluster, able, unable = self.cluster, list[Run](), list[Run]()
+        with Trial() as trial:
+            self.round.suppose_own_room(trial, job, [run.node for run in runs])
+            quota = headroom.below_limits(self.usage, job)
+            quota = quota - sum(self._growth(job, run) for run in job.runs.values() if run.stop)
+            for run in runs:
+                if len(able) == most or len(unable) == MOST_FAILURES:
+                    break
+                growth, need = self._growth(job, run), self._need(job, run)
+                if ((growth > 0) & (growth > quota)).any() or not self._fits_own_node(job, run):
+                    unable.append(run)
+                    continue
+                node, needs = np.array([cluster.index[run.node]]), np.atleast_2d(need)
+                cluster.suppose_ending(trial, cluster.slots([run.id]), STOPPING)
+                cluster.nominate(node, needs, 1)
+                trial.callback(cluster.nominate, node, needs, -1)
+                able.append(run)
+                quota = quota - growth
+        return able, unable
+
+    def _fits_own_node(self, job: Job, run: Run) -> bool:
+        """With the evictions that it would be allowed."""
+        state, cluster = self.round.state, self.cluster
+        node, need = cluster.index[run.node], self._need(job, run)
+        if not (self.fit.node_max(job)[node] and cluster.columns.cover(job.spec.group_of(run.instance).resources)):
             return False
         with Trial() as trial:
-            self.round.suppose_own_room(trial, job, [run.node])
-            growth = sum(self._growth(job, each) for each in job.runs.values() if each.stop or each is run)
-            if ((self._growth(job, run) > 0) & (growth > headroom.below_limits(self.usage, job))).any():
-                return False
-            self._suppose_stopped(trial, job, [run])
+            cluster.suppose_ending(trial, cluster.slots([run.id]), STOPPING)
             free = Free(*cluster.free_on(node, NodeView(STOPPING, ignored=ALL_POOLS)))
             if not free.lacks(need.tolist()):
                 return True
+            self._suppose_stopped(trial, job, [run])
             others = (each for each in state.runs_on[run.node].values() if each.job != job.id)
             rules = Rules(self.usage, job, need, state.cell.settings.preemption, self.round.now)
             victims = victims_among(state, cluster.columns, others, set())
             return bool(cheapest_eviction(rules, free, need.tolist(), victims, freed_on(cluster.columns, run.node)))
 
+    def _need(self, job: Job, run: Run) -> Ints:
+        return self.cluster.columns.vector(job.spec.group_of(run.instance).resources)
+
     def _growth(self, job: Job, run: Run) -> Ints:
-        vector = self.cluster.columns.vector
-        growth: Ints = vector(job.spec.group_of(run.instance).resources) - vector(job.resources_of(run))
+        growth: Ints = self._need(job, run) - self.cluster.columns.vector(job.resources_of(run))
         return growth.clip(0)
 
     def _ask(self, job: Job, group: int, count: int) -> Ask:

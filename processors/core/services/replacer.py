@@ -8,15 +8,13 @@ from paceline.processors.core.cache.memory import Memory
 from paceline.processors.core.cache.round import Round
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.jobs.asks import by_group
-from paceline.processors.core.jobs.disruption import disruption_budget, outdated_runs
+from paceline.processors.core.jobs.disruption import disruption_budget
 from paceline.processors.core.jobs.replacements import displaced, is_draining, may_get_successor, surge_limit
 from paceline.processors.core.lifecycle.jobs import stop_runs
 from paceline.processors.core.lifecycle.nominations import nominate
 from paceline.processors.core.preemption.victims import evict
-from paceline.processors.core.services.planner import Plan, Planner
+from paceline.processors.core.services.planner import MOST_FAILURES, Plan, Planner
 from paceline.projections.state import Job, Rollout, Run
-
-MOST_FAILURES = 16  # after this many runs whose replacement has no room, the rest wait for the next change
 
 
 @dataclass
@@ -33,10 +31,9 @@ class Replacer:
     def __post_init__(self) -> None:
         self.no_room: list[Run] = []
 
-    def end_overlaps(self) -> None:
+    def end_overlaps(self, outdated: set[int]) -> None:
         """Stop the old run once its successor is ready, or the successor once it has lost its purpose."""
         job, state, successors = self.job, self.round.state, self.rollout.successors
-        outdated = {run.id for run in outdated_runs(job)}
         replaced, needless = [], []
         for old in job.runs.values():
             new = job.runs[successors.get(old.instance, old.id)]
@@ -126,32 +123,31 @@ class Replacer:
             return
         if job.spec.revocable:  # nothing is reserved for revocable work
             self.stop(runs[:left])
-            return
-        if job.spec.type == "service" and self.planner.fit.is_plain(job):
-            left -= sum(len(alike) for alike in by_group(job.spec, runs[:left]).values() if self._stop_together(alike))
-        # Once the highest-numbered have failed, runs whose own node has room are the likeliest to do.
-        rest = [run for run in runs if not run.stop]
-        failures = 0
-        for run in sorted(rest, key=lambda run: not self.planner.fits_in_place(job, run)) if left else ():
-            if not left or failures == MOST_FAILURES:
-                break
-            if self._stop_together([run]):
-                left -= 1
-            else:
-                self.no_room.append(run)
-                failures += 1
+        elif job.spec.type != "service":
+            able, unable = self.planner.in_place(job, runs, left)
+            self.stop(able)
+            self.no_room += unable
+        elif left := left - self._stop_together(runs[:left]):
+            # The highest-numbered have no room together. Those whose own node has room are the likeliest to do.
+            rest = sorted(
+                (run for run in runs if not run.stop), key=lambda run: not self.planner.fits_in_place(job, run)
+            )
+            size, enough = 1, len(self.no_room) + MOST_FAILURES
+            while left and rest and len(self.no_room) < enough:
+                if stopped := self._stop_together(rest[: min(size, left)]):
+                    left, size, rest = left - stopped, 2 * size, [run for run in rest if not run.stop]
+                elif min(size, left) > 1:
+                    size = 1
+                else:
+                    self.no_room.append(rest.pop(0))
 
-    def _stop_together(self, runs: list[Run]) -> bool:
-        job = self.job
-        if job.spec.type != "service":
-            if self.planner.fits_on_own_node(job, runs[0]):
-                self.stop(runs)
-            return bool(runs[0].stop)
-        group = job.spec.group_index(runs[0].instance)
-        plan = self.planner.replacements(job, group, len(runs), runs, True)
-        if len(plan.places) == len(runs):
-            self._carry_out(plan, runs)
-        return bool(runs[0].stop)
+    def _stop_together(self, runs: list[Run]) -> int:
+        """Stop those of each group if all their replacements have room. Gives how many it stopped."""
+        for group, alike in by_group(self.job.spec, runs).items():
+            plan = self.planner.replacements(self.job, group, len(alike), alike, True)
+            if len(plan.places) == len(alike):
+                self._carry_out(plan, alike)
+        return sum(run.stop is not None for run in runs)
 
     def _carry_out(self, plan: Plan, stopping: list[Run] | None = None) -> None:
         with self.round.batch():

@@ -65,7 +65,8 @@ class Rollouts:
                 follow_nodes(round_, self.cluster, self.fit, job, rollout)
         if rollout.done and not (rollout.successors or (round_.index.draining and job.spec.type == "service")):
             return
-        never, stuck = self._replace(job, rollout)
+        outdated = [] if rollout.done else outdated_runs(job)
+        never, stuck = self._replace(job, rollout, outdated)
         if rollout.done:
             return
         moving = [run for run in stuck if is_draining(round_.state, run)]
@@ -75,7 +76,8 @@ class Rollouts:
             self._reconcile(job)
         else:
             staying = next((run for run in stuck if run not in moving), None)
-            self._note_progress(job, rollout, never or (_no_room_for(job, staying) if staying else None))
+            obstacle = never or (_no_room_for(job, staying) if staying else None)
+            self._note_progress(job, rollout, [run for run in outdated if not run.stop], obstacle)
 
     def _roll_back(self, job: Job, rollout: Rollout, text: str) -> None:
         reason = Reason("ready_timeout", text, {"version": job.version, "timeout": job.spec.ready_timeout})
@@ -87,19 +89,19 @@ class Rollouts:
         good = rollout.good
         return good not in (None, job.version) and not rollout.paused and self.planner.has_room_as(job, good or 0, run)
 
-    def _replace(self, job: Job, rollout: Rollout) -> tuple[str | None, list[Run]]:
+    def _replace(self, job: Job, rollout: Rollout, outdated: list[Run]) -> tuple[str | None, list[Run]]:
         """Replace what may be replaced now. Gives why the version can never be placed, and the runs that lack room."""
         state, nomination = self.round.state, job.nomination
         self.refresh()  # the successors of the jobs before this one have added to what their pools want
         replacer = Replacer(self.round, self.cluster, self.memory, self.planner, job, rollout)
         if rollout.successors:
-            replacer.end_overlaps()
+            replacer.end_overlaps({run.id for run in outdated})
         if job.spec.type == "service" and rollout.vacated:
             replacer.place_displaced()
-        due, returning = due_runs(state, job, rollout), rollout.good == job.version
+        due, returning = due_runs(state, job, rollout, outdated), rollout.good == job.version
         if job.spec.type != "service":  # an instance could not start again on a node that is closed
             due = [run for run in due if state.nodes[run.node].is_open]
-        older = set() if rollout.done or rollout.paused else {run.id for run in outdated_runs(job)}
+        older = set() if rollout.paused else {run.id for run in outdated}
         outdated = [run for run in due if run.id in older]
         never = self.planner.why_never(job, outdated, wholly=rollout.good is not None and not returning)
         replacer.replace([run for run in due if is_draining(state, run)] if never else due)
@@ -111,8 +113,8 @@ class Rollouts:
             self._blocked[job.id] = job
         return never, [] if _is_under_way(job, rollout) else [run for run in replacer.no_room if not run.stop]
 
-    def _note_progress(self, job: Job, rollout: Rollout, obstacle: str | None) -> None:
-        round_, outdated = self.round, outdated_runs(job)
+    def _note_progress(self, job: Job, rollout: Rollout, outdated: list[Run], obstacle: str | None) -> None:
+        round_ = self.round
         if job.spec.type == "daemon" and not job.instances:
             obstacle = f"no open node matches it and could fit {show_resources(job.spec.groups[0].resources)}"
         stalled = Reason("no_fit", f"version {job.version} cannot be placed: {obstacle}") if obstacle else None

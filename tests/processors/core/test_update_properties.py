@@ -90,6 +90,15 @@ def disturb(rng, bench, nodes, jobs, step):
             bench.submit(name=f"batch-{step}", instances=rng.randint(1, 8), **terms)
 
 
+def take_over(bench):
+    """The new leader must reserve what the old one did."""
+    old, bench.core = bench.core.cache, Core(bench.state)
+    if not old.memory.pinned_waiting:
+        for name, row in old.cluster.index.items():
+            new = bench.core.cache.cluster
+            assert (old.cluster.tables.nominated[row] == new.tables.nominated[new.index[name]]).all(), name
+
+
 def settle(rng, bench):
     for _ in range(60):
         bench.now += 20 * SECOND
@@ -116,7 +125,7 @@ def run(seed):
         else:
             bench.report(rng, 0.6)
         if rng.random() < 0.05:
-            bench.core = Core(bench.state)
+            take_over(bench)
     for node in nodes:
         bench.round(i.NodesUp(nodes=[parse_node(node)]), i.UndrainNode(node=node["name"]))
     for name in NAMES:
