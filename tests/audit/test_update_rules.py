@@ -34,7 +34,8 @@ def surging(limit):
 NO_BUDGET = [(Replacer, "_budget", lambda _: 9)]
 NO_PLANNING = [
     (Planner, "why_never", lambda *_, **__: None),
-    (Replacer, "_stop_together", lambda r, runs: r.stop(runs) or True),
+    (Planner, "in_place", lambda _, job, runs, most: (runs[:most], [])),
+    (Replacer, "_stop_together", lambda replacer, runs: replacer.stop(runs) or len(runs)),
 ]
 HUGE, SMALL = {"resources": {"cpu": 64}}, {"resources": {"cpu": 1}}
 QUEUE = {"at": 10, "submit": {"name": "queue", "instances": 9, "resources": {"cpu": 1}}}

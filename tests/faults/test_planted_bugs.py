@@ -9,6 +9,7 @@ from paceline.events.bus.base import BusError, JournalWriter, Message, WriterLos
 from paceline.events.codec import records as codec
 from paceline.events.decisions import Answered
 from paceline.events.outcomes import encode_outcome, outcome_of
+from paceline.processors.core.services.replacer import Replacer
 from paceline.processors.dispatch import dispatcher
 from paceline.processors.dispatch.sent import Sent
 from paceline.processors.leader import epoch
@@ -181,6 +182,14 @@ def the_api_reads_without_catching_up(wrap):
 
         real(projector, *args)
         projector.queries.barrier = barrier
+
+
+@breaks("successor first", "pause", role="api")
+def an_update_does_not_wait_for_the_successor(wrap):
+    @wrap(Replacer, "end_overlaps")
+    def end(real, replacer, outdated):
+        successors = replacer.rollout.successors
+        replacer.stop([run for run in replacer.job.runs.values() if run.id in outdated and run.instance in successors])
 
 
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.__name__)
