@@ -72,6 +72,10 @@ RESERVING = [{"name": "/a", "reservation": {"cpu": 2}}, {"name": "/b", "reservat
 GPUS = {"cpu": 4, "gpu": 2}
 LOW, HIGH = submit(0, "low", cpu=4), submit(5, "high", cpu=4, priority=1)
 FULL, LATE = submit(0, "full", instances=4, pool="/a"), submit(5, "late", instances=4, pool="/b")
+GPU_POOL, ON_GPUS = (
+    {"name": "/b", "reservation": {"gpu": 2}},
+    submit(5, "fit", pool="/b", resources={"cpu": 3, "gpu": 1}),
+)
 SERVICE = submit(0, "web", instances=4, type="service", preemptible=True)
 IDLE = submit(0, "idle", cpu=4) | {
     "submit": {"name": "idle", "resources": {"cpu": 4}, "simulate": {"usage": {"cpu": 1}}}
@@ -196,6 +200,44 @@ ENGINES = {
             believing("pools.2.reservation", {"cpu": 2})(scenario),
         )[0],
         "/a used 2 cpu against its reservation of 2",
+    ),
+    "evicts a small task beside a large one that was enough": Broken(
+        cell(
+            submit(0, "large", cpu=4),
+            submit(0, "small", cpu=2),
+            submit(5, "high", cpu=2, instances=2, gang=True, priority=1),
+            resources={"cpu": 6},
+        ),
+        believing("2.resources", {"cpu": 3}),
+        "did not need the room",
+    ),
+    "evicts for anti-affinity that is not there": Broken(
+        cell(submit(0, "low"), submit(5, "high", priority=1)),
+        believing("1.anti_affinity", ["low"]),
+        "did not need the room",
+    ),
+    "takes reserved cpu along with its GPUs": Broken(
+        cell(FULL, ON_GPUS, pools=[{"name": "/a", "reservation": {"cpu": 3}}, GPU_POOL], resources=GPUS),
+        believing("pools.0.reservation", {}),
+        "which does not cover 3 more",
+    ),
+    "takes the cpu that came with reserved GPUs": Broken(
+        cell(
+            submit(0, "fit", pool="/b", instances=2, resources={"cpu": 2, "gpu": 1}),
+            FULL | {"at": 5},
+            pools=[{"name": "/a"}, GPU_POOL],
+            resources=GPUS,
+        ),
+        believing("pools.1.reservation", {}),
+        "came with devices that /b had reserved",
+    ),
+    "evicts batch work for having come later": Broken(
+        cell(submit(0, "batch", cpu=4), submit(5, "high", cpu=4, priority=1)),
+        None,
+        "only a later training job makes way",
+        lambda event: (
+            replace(event, reason=replace(event.reason, code="order")) if isinstance(event, d.RunsStopping) else event
+        ),
     ),
     "ignores max_unavailable": Broken(
         cell(SERVICE, submit(5, "high", cpu=3, priority=1)),

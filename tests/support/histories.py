@@ -79,7 +79,12 @@ def contended(seed: int) -> Document:
     timeline, names = [], []
     for number in range(draw.randint(15, 40)):
         names.append(f"j{number}")
-        timeline.append({"at": draw.randrange(0, 400, 5), "submit": _job(draw, names[-1], draw.choice(leaves))})
+        job = _job(draw, names[-1], draw.choice(leaves))
+        if number and job.get("type", "batch") == "batch":
+            job |= _some(
+                draw, 0.1, anti_affinity=[{"job": draw.choice(names[:-1]), "topology": draw.choice(["node", "rack"])}]
+            )
+        timeline.append({"at": draw.randrange(0, 400, 5), "submit": job})
     for _ in range(draw.randint(0, 4)):
         at, node = draw.randrange(50, 500), draw.choice(nodes)["name"]
         timeline += [{"at": at, draw.choice(["fail_node", "drain_node"]): node}, {"at": at + 60, "recover_node": node}]
@@ -95,7 +100,8 @@ def _some(draw: random.Random, chance: float, **options: Any) -> Document:
 
 
 def _pool(draw: random.Random, name: str) -> Document:
-    reservation = {"cpu": draw.randint(1, 8)} | _some(draw, 0.4, gpu=draw.randint(1, 2))
+    cpu, gpu = {"cpu": draw.randint(1, 8)}, {"gpu": draw.randint(1, 2)}
+    reservation = draw.choice([cpu, cpu, gpu, cpu | gpu])
     return (
         {"name": name, "share": draw.choice([0, 1, 1, 2.5])}
         | _some(draw, 0.4, reservation=reservation)

@@ -4,16 +4,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
-from paceline.audit.rules.cluster import Cluster, Job, Run, add, ancestry, no_amounts
+from paceline.audit.rules.cluster import Amounts, Cluster, Job, Run, add, ancestry, no_amounts
 from paceline.audit.rules.entitlements import Shares
 from paceline.audit.rules.fold import held_by
-from paceline.audit.rules.room import Kept, has_unlike_shares, lacking_in_quota, lacking_on
-from paceline.events.specs import Resources
+from paceline.audit.rules.room import Kept, has_unlike_shares, lacking_in_quota, lacking_on, repels
+from paceline.events.specs import DEVICE, HOUR, TASK_SLOTS, Resources
 from paceline.events.units import show_amount, show_duration
 
 Place = tuple[str, Resources]
+WITH_DEVICES = ("cpu", "memory", TASK_SLOTS)  # these come with a reservation of any other resource
 
 
 class Ruling(NamedTuple):
@@ -130,7 +132,7 @@ class Claim:
         sparable = [not lacking_on(node, needs, victim.runs) for victim in victims if len(victim.runs) == 1]
         # Of unlike victims, one that went for a later instance may leave an earlier one looking needless.
         alike = all(victim.runs[0].need == victims[0].runs[0].need for victim in victims)
-        needless = any(sparable) if self._is_plain else alike and all(sparable)
+        needless = alike and all(sparable)
         if len(sparable) == len(victims) and needless and not self._loose(name):
             return set()
         return (lacking_on(node, needs, self._evicted) | self._loose(name)) & self._need.keys()
@@ -139,22 +141,53 @@ class Claim:
         job, name = self._job, self._job.spec.name
         on_node = self._lacks(victim, len(self._places))
         lacking = sorted(on_node | self._over_quota)
-        if not any(map(victim.holds, lacking)):
+        if in_its_way := repels(self._cluster, job, victim.runs, self._turns):
+            why = f"anti-affinity kept {name} away"
+        elif any(map(victim.holds, lacking)) and not self._could_stay(victim):
+            why = f"{name} lacked {', '.join(lacking)}"
+        else:
             return Ruling(False, f"{name} did not need the room")
-        if victim.rule == "priority":
-            high, low, same = job.spec.priority, victim.job.spec.priority, job.spec.pool == victim.job.spec.pool
-            if not same:
-                return Ruling(False, f"priority counts only within a pool, and {name} is in {job.spec.pool}")
-            relation = "is above" if high > low else "is not above"
-            return Ruling(high > low, f"{name} lacked {', '.join(lacking)}; its priority {high} {relation} {low}")
+        if victim.rule in ("priority", "order"):
+            lawful, grounds = self._within_pool(victim)
+            return Ruling(lawful, f"{why}; {grounds}")
         if victim.rule not in ("reservation", "entitlement") or job.spec.pool == victim.job.spec.pool:
             return Ruling(False, f"there is no claim by {victim.rule} between these two jobs")
+        if in_its_way:
+            asked = [resource for resource in self._need if self._need[resource] and victim.holds(resource)]
+            rulings = [self._by_reservation(victim, each, loss.get(each, 0), with_devices=False) for each in asked]
+            lawful, grounds = max(rulings, key=lambda ruling: ruling.lawful)
+            return Ruling(lawful, f"{why}; {grounds}")
         if self._is_plain:
             rulings = [self._on_resource(victim, resource, loss) for resource in lacking]
             failed = [ruling for ruling in rulings if not ruling.lawful]
             return Ruling(not failed, "; ".join(ruling.grounds for ruling in failed or rulings))
         rulings = [self._on_resource(victim, resource, loss) for resource in lacking if victim.holds(resource)]
         return max(rulings, key=lambda ruling: ruling.lawful)
+
+    def _could_stay(self, victim: Victim) -> bool:
+        """Whether all the instances surely fit beside it, where they were promised room. Version 0.1 did not ask."""
+        cluster, kept, job = self._cluster, self._kept, victim.job
+        if not cluster.bounds_tasks or (job.spec.training and not job.members() and len(victim.runs) == 1):
+            return False
+        for name in {run.node.spec.name for run in victim.runs} & self._turns.keys():
+            others, needs = kept.perhaps[name] + kept.promised[name], self._needs_on(name, len(self._places))
+            if self._loose(name) or any(need.get("gpu", 0) % DEVICE for need in others):
+                return False
+            if lacking_on(cluster.nodes[name], kept.perhaps[name] + needs, victim.runs):
+                return False
+        return not lacking_in_quota(cluster, self._job, self._need, list(victim.runs), kept)
+
+    def _within_pool(self, victim: Victim) -> Ruling:
+        job, other = self._job, victim.job
+        high, low = job.spec.priority, other.spec.priority
+        if job.spec.pool != other.spec.pool:
+            return Ruling(False, f"{victim.rule} counts only within a pool, and {job.spec.name} is in {job.spec.pool}")
+        if victim.rule == "priority":
+            return Ruling(high > low, f"its priority {high} {'is above' if high > low else 'is not above'} {low}")
+        later = other.spec.training and not job.spec.training and high == low and other.number > job.number
+        if not later or job.runs or self._cluster.now - job.waiting_since < HOUR:
+            return Ruling(False, "only a later training job makes way, for a job that has waited an hour to start")
+        return Ruling(True, "it had waited an hour to start, and came before this training job")
 
     def _on_resource(self, victim: Victim, resource: str, loss: Resources) -> Ruling:
         """A claim by reservation may rest on entitlement for the resources that the reservation does not name."""
@@ -175,6 +208,18 @@ class Claim:
         """Once the victims have gone. A claim may take from its own side first, and is then owed more."""
         return self._cluster.accounts[pool].settled(resource) + self._kept.resting[pool][resource]
 
+    def _room(self, pool: str, resource: str, bound: Fraction | int) -> Fraction | int:
+        """For the claimant's side, whose lower priorities do not count against it."""
+        return bound - self._left(pool, resource) + self._outranked[resource]
+
+    @cached_property
+    def _outranked(self) -> Amounts:
+        spec, amounts = self._job.spec, no_amounts()
+        for job in self._cluster.jobs.values() if self._cluster.bounds_tasks else ():
+            if job.spec.pool == spec.pool and job.spec.priority < spec.priority and not job.spec.revocable:
+                add(amounts, held_by(run for run in job.members() if run.spec.preemptible))
+        return amounts
+
     def _within(self, victim: Victim, resource: str, room: Fraction | int) -> bool:
         """Whether the instances that this much room covers need the victim gone."""
         if (resource, room) not in self._reaches:
@@ -187,13 +232,15 @@ class Claim:
             return True
         return reach > 0 and not self._job.is_gang and bool(self._over_quota or self._lacks(victim, reach))
 
-    def _by_reservation(self, victim: Victim, resource: str, lost: int) -> Ruling:
+    def _by_reservation(self, victim: Victim, resource: str, lost: int, with_devices: bool = True) -> Ruling:
         shares, ours, theirs = self._shares(resource), ancestry(self._job.spec.pool), ancestry(victim.job.spec.pool)
-        rooms = {name: shares.reservation(name) - self._left(name, resource) for name in ours if name not in theirs}
+        rooms = {name: self._room(name, resource, shares.reservation(name)) for name in ours if name not in theirs}
         owed = max(rooms, key=rooms.__getitem__)
         claimant = self._standing(owed, resource, "reservation", shares.reservation(owed))
         if not self._within(victim, resource, rooms[owed]):
-            return Ruling(False, f"{claimant}, which does not cover {self._asked(resource)}")
+            if not (with_devices and (devices := self._reserved_devices(victim, resource, list(rooms)))):
+                return Ruling(False, f"{claimant}, which does not cover {self._asked(resource)}")
+            claimant = devices
         held = victim.holds(resource)
         lenders = [(name, shares.reservation(name)) for name in theirs if name not in ours]
         for name, reserved in lenders if held else ():
@@ -203,12 +250,34 @@ class Claim:
         lender = self._standing(theirs[0], resource, "reservation", lenders[0][1])
         return Ruling(True, f"{claimant} and asked for {self._asked(resource)}; {lender}")
 
+    def _reserved_devices(self, victim: Victim, resource: str, pools: list[str]) -> str | None:
+        """The reservation of devices with which this resource comes, as far as no other pool has reserved it."""
+        if resource not in WITH_DEVICES or self._keeps_its_devices(victim):
+            return None
+        for pool, device in product(pools, sorted(self._need.keys() - WITH_DEVICES)):
+            reserved, unreserved = self._shares(device).reservation(pool), self._shares(resource).unreserved(pool)
+            covered = self._need[device] and self._within(victim, device, self._room(pool, device, reserved))
+            if covered and self._within(victim, resource, self._room(pool, resource, unreserved)):
+                return self._standing(pool, device, "reservation", reserved)
+        return None
+
+    def _keeps_its_devices(self, victim: Victim) -> bool:
+        """Whether it ran on devices that its side had reserved. Version 0.1 did not protect such runs."""
+        theirs = [name for name in ancestry(victim.job.spec.pool) if name not in ancestry(self._job.spec.pool)]
+        devices = {device for run in victim.runs for device in run.need.keys() - WITH_DEVICES if run.need[device]}
+        within = (
+            self._use(pool, each) <= self._shares(each).reservation(pool) for pool, each in product(theirs, devices)
+        )
+        return self._cluster.bounds_tasks and any(within)
+
     def _by_entitlement(self, victim: Victim, resource: str, lost: int) -> Ruling:
         shares, ours, theirs = self._shares(resource), self._job.spec.pool, victim.job.spec.pool
         due, kept = shares.entitlement(ours).most, shares.entitlement(theirs).least
         claimant = self._standing(ours, resource, "entitlement", due)
-        if not self._within(victim, resource, due - self._left(ours, resource)):
+        if not self._within(victim, resource, self._room(ours, resource, due)):
             return Ruling(False, f"{claimant}, which does not cover {self._asked(resource)}")
+        if resource in WITH_DEVICES and self._keeps_its_devices(victim):
+            return Ruling(False, f"its {resource} came with devices that {theirs} had reserved")
         lender = f"{self._standing(theirs, resource, 'entitlement', kept)}, and lost {show_amount(resource, lost)}"
         if victim.holds(resource) and self._use(theirs, resource) - lost < kept:
             return Ruling(False, lender)

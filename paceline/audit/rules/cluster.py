@@ -53,7 +53,7 @@ class Job:
     """An instance below `size` that is not in `busy` waits. `promised` pairs a node with what is kept on it."""
 
     def __init__(self, number: int, spec: JobSpec, owner: str, principal: str, now: int) -> None:
-        self.uid = job_uid(spec.name, number)
+        self.number, self.uid = number, job_uid(spec.name, number)
         self.spec, self.specs = spec, {1: spec}
         self.owner, self.principal = owner, principal
         self.size = 0 if spec.schedule or spec.type in ("daemon", "training") else spec.instances

@@ -46,6 +46,11 @@ class Shares:
                 self._reservations[name] = self._stated(name) * (above / asked if asked > above else Fraction(1))
         return self._reservations[pool]
 
+    def unreserved(self, pool: str) -> Fraction:
+        """All that no pool beside this one, or beside one above it, has reserved."""
+        others = (name for own in ancestry(pool) for name in self._children[parent_pool(own)] if name != own)
+        return self._capacity - sum(map(self.reservation, others), Fraction())
+
     def entitlement(self, pool: str) -> Range:
         """In whole cores and devices. It is least when the pool wants least and all others most."""
         if pool not in self._entitlements:

@@ -3,7 +3,7 @@
 from paceline.audit.rules.claims import Place, Ruling
 from paceline.audit.rules.cluster import OVERCOMMITTED, Cluster, Job, Node, Run
 from paceline.audit.rules.placements import lendable
-from paceline.audit.rules.room import Kept, exclusive, has_unlike_shares, lacking_on
+from paceline.audit.rules.room import Kept, exclusive, has_unlike_shares, lacking_on, repels
 from paceline.events.units import show_amount
 
 
@@ -56,6 +56,8 @@ def judge_displacement(
     if not revocable and not cluster.settings.preemption:
         return Ruling(False, "preemption was paused")
     homes = [(node, job.spec.group_of(n).resources) for job, n, node in cluster.away_from_home() if job is claimant]
+    if revocable and repels(cluster, claimant, runs, {node for node, _ in places}):
+        return Ruling(True, f"anti-affinity kept {name} away, and revocable work makes way")
     for node in _nodes_of(runs):
         at = node.spec.name
         own = [need for where, need in places or homes if where == at]

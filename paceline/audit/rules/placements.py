@@ -50,7 +50,8 @@ def after_start(cluster: Cluster, job: Job, event: RunsPlaced) -> Iterator[Breac
             yield from _home(cluster, run)
     yield from _limits(cluster, job, spec, {resource for run in runs for resource in run.need if run.need[resource]})
     yield from _spread(job, spec, runs)
-    yield from _neighbours(cluster, job, spec, runs)
+    if not (spec.type in ("daemon", "stateful") and event.rule in ("daemon", "volume")):  # it had a choice of node
+        yield from _neighbours(cluster, job, spec, runs)
 
 
 def obstacle_on(cluster: Cluster, node: Node, spec: JobSpec, takes_gpu: bool) -> str | None:

@@ -44,6 +44,18 @@ def lacking_on(node: Node, needs: list[Resources], staying: Collection[Run] = ()
     return lacking if _devices_take(list(devices.values()), needs) else lacking | {"gpu"}
 
 
+def repels(cluster: Cluster, job: Job, runs: Collection[Run], nodes: Collection[str]) -> bool:
+    """Whether anti-affinity, the job's or theirs, keeps it off one of these nodes while these runs of one job last."""
+    other = next(iter(runs)).job
+    rules = [rule for rule in job.spec.anti_affinity if other in cluster.meant_by(job, rule.job)]
+    rules += [rule for rule in other.spec.anti_affinity if job in cluster.meant_by(other, rule.job)]
+    for rule in rules:
+        taken = {run.node.label(rule.topology) for run in runs} - {None}
+        if any(cluster.nodes[node].label(rule.topology) in taken for node in nodes):
+            return True
+    return False
+
+
 def has_unlike_shares(needs: list[Resources]) -> bool:
     """These may fit a node's GPUs in one order and not in another."""
     return len({need.get("gpu", 0) for need in needs} - {0}) > 1

@@ -27,6 +27,18 @@ def _free_at(t: Tables, node: int, as_of: int, row: int) -> None:
 
 
 @inner_kernel
+def snuggest_devices(slots: Ints, gpus: int, amount: int) -> int:
+    """The lowest whole devices, or for a fraction the fullest device that it fits."""
+    mask, best = 0, NOBODY
+    for device in range(gpus):
+        if amount >= DEVICE and slots[device] == DEVICE:
+            mask, amount = mask | 1 << device, amount - DEVICE
+        elif 0 < amount <= slots[device] and not mask and (best == NOBODY or slots[device] < slots[best]):
+            best = device
+    return mask if best == NOBODY else 1 << best
+
+
+@inner_kernel
 def _leave_for_later(t: Tables, node: int, start: int, with_backfill: int) -> None:
     """Cut FREE to what nominations, and if asked the backfill reservation, will leave over at `start`."""
     _free_at(t, node, start, LATER_FREE)
@@ -35,10 +47,11 @@ def _leave_for_later(t: Tables, node: int, start: int, with_backfill: int) -> No
         kept = t.nominated[node, column] + with_backfill * t.backfill[node, column]
         free[column] = min(free[column], t.scratch[LATER_FREE, column] - kept)
     owed, gpus = t.nominated[node, GPU] + with_backfill * t.backfill[node, GPU], t.nodes[node].gpus
+    snug = snuggest_devices(later, gpus, owed) if 0 < owed < DEVICE else 0  # a fraction spoils no whole device
     while owed > 0 and gpus:
         best = 0
         for device in range(gpus):
-            if (later[device], -slots[device]) > (later[best], -slots[best]):
+            if (snug >> device & 1, later[device], -slots[device]) > (snug >> best & 1, later[best], -slots[best]):
                 best = device
         later[best] -= min(owed, DEVICE)
         owed -= DEVICE
@@ -154,15 +167,3 @@ def measure_freed(t: Tables, nodes: Ints, out: Ints) -> None:
                 whole += t.scratch[SLOTS, device] == DEVICE
                 emptiest = max(emptiest, t.scratch[SLOTS, device])
             out[index, with_backfill, columns], out[index, with_backfill, columns + 1] = whole, emptiest
-
-
-@inner_kernel
-def snuggest_devices(slots: Ints, gpus: int, amount: int) -> int:
-    """The lowest whole devices, or for a fraction the fullest device that it fits."""
-    mask, best = 0, NOBODY
-    for device in range(gpus):
-        if amount >= DEVICE and slots[device] == DEVICE:
-            mask, amount = mask | 1 << device, amount - DEVICE
-        elif 0 < amount <= slots[device] and not mask and (best == NOBODY or slots[device] < slots[best]):
-            best = device
-    return mask if best == NOBODY else 1 << best

@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from paceline.events.decisions import Reason
-from paceline.processors.core.base.arrays import GPU, NEVER, NOBODY, PREEMPTIBLE, STOPPING, Floats, NodeView
+from paceline.processors.core.base.arrays import GPU, NEVER, NOBODY, PREEMPTIBLE, REVOCABLE, STOPPING, Floats, NodeView
 from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.cluster.slack import Slack
@@ -19,13 +19,14 @@ from paceline.processors.core.jobs.asks import Ask, Part, total
 from paceline.processors.core.lifecycle.nominations import Places, places_of
 from paceline.processors.core.preemption.candidates import Candidates, Repellers
 from paceline.processors.core.preemption.for_quota import evict_for_quota, quota_short
-from paceline.processors.core.preemption.reprieve import VIEW, Chosen, Reprieve
+from paceline.processors.core.preemption.reprieve import VIEW, Reprieve
 from paceline.processors.core.preemption.rules import STARVED_AFTER, Rules, Victim
 from paceline.processors.core.preemption.victims import (
     NO_COST,
     Cost,
     Eviction,
     Free,
+    Granted,
     cheapest_eviction,
     clear_repellers,
     freed_on,
@@ -64,10 +65,6 @@ class Attempt:
         self.nodes_examined = self._runs_examined = 0
         self._start_afresh()
 
-    @property
-    def evictions(self) -> list[tuple[Victim, Reason]]:
-        return [(each.victim, each.reason) for each in self._chosen]
-
     def run(self) -> bool:
         if headroom.too_many_jobs(self.usage, self._job):
             return False
@@ -87,7 +84,7 @@ class Attempt:
 
     def _start_afresh(self) -> None:
         self.places: Places = []
-        self._chosen: list[Chosen] = []
+        self.evictions: list[tuple[Victim, Reason]] = []
         self._evicted: set[int] = set()
         self._amounts = total(self.ask.least)  # still to be found for a gang; of one instance otherwise
         self._most_leaving: Floats | None = None  # of its pool, once it combines priority and reclaim
@@ -100,15 +97,16 @@ class Attempt:
             repelling = self.cluster.slots(self._repellers.runs)
             self.cluster.suppose_ending(trial, repelling[self._candidates.runs[repelling]], STOPPING)
             ways = [partial(self._win_within, bounds) for bounds in self.fit.alternatives(search, NodeView(NEVER))]
-        return [*ways, partial(self._win_as_searched, search)] if len(search.parts) > 1 else [*ways]
+        searched = [partial(self._win_as_searched, search, reclaim) for reclaim in (False, True)]
+        return [*ways, *searched] if len(search.parts) > 1 else [*ways]
 
     def _spare_needless_victims(self) -> None:
-        if len(self._chosen) > 1 or (self._chosen and len(self.ask.parts) > 1):
+        if len(self.evictions) > 1 or (self.evictions and len(self.ask.parts) > 1):
             reprieve = Reprieve(
-                self.cluster, self.usage, self.fit, self.ask, self.places, self._chosen, self._repellers.runs
+                self.cluster, self.usage, self.fit, self.ask, self.places, self.evictions, self._repellers.runs
             )
             reprieve.run()
-            self.places, self._chosen = reprieve.places, reprieve.chosen
+            self.places, self.evictions = reprieve.places, reprieve.evictions
 
     def _rules(self) -> Rules:
         most, starved = self._most_leaving, self._starved and (self.ask.whole or not self.places)
@@ -139,10 +137,16 @@ class Attempt:
                 return False
         return True
 
-    def _win_as_searched(self, search: Search) -> bool:
-        self._combine_rules()
+    def _win_as_searched(self, search: Search, reclaim: bool) -> bool:
+        """Place the gang as if the candidates were gone, with `reclaim` in other pools too, and evict for that."""
+        runs = self.cluster.runs
+        if reclaim:
+            self._combine_rules()
+        own = (runs["pool"] == self._pool) | (runs["evictable"] == REVOCABLE)
+        if not (self._candidates.runs & (own != reclaim)).any():
+            return False
         with Trial() as trial:
-            self.cluster.suppose_ending(trial, np.flatnonzero(self._candidates.runs), STOPPING)
+            self.cluster.suppose_ending(trial, np.flatnonzero(self._candidates.runs & (own | reclaim)), STOPPING)
             places = places_of(self.fit.find(search))
         parts = {part.group: part for part in search.parts}
         for group, node in places:
@@ -169,12 +173,12 @@ class Attempt:
                     heappush(heap, (eviction.cost, node))
                 elif eviction:
                     break
-            mark = len(self._chosen)
+            mark = len(self.evictions)
             if not self._win(part, node, eviction, rules):
                 return left
             for domains, allowed in zip(bounds.domains, bounds.left, strict=True):
                 allowed[domains[node]] -= 1
-            emptied = (self.cluster.index[run.node] for each in self._chosen[mark:] for run in each.victim.runs)
+            emptied = (self.cluster.index[run.node] for each, _ in self.evictions[mark:] for run in each.runs)
             for other in dict.fromkeys([node, *emptied]):
                 heappush(heap, (NO_COST, other))
         return 0
@@ -248,29 +252,29 @@ class Attempt:
 
     def _win(self, part: Part, node: int, eviction: Eviction, rules: Rules) -> bool:
         """Evict for one instance on this node, and for its quota. If that cannot be had, nothing has changed."""
-        chosen, repelling = list[Chosen](), self._repellers.of(node)
+        chosen, repelling = list[tuple[Victim, Reason]](), self._repellers.of(node)
         with Trial() as trial:
-            while True:
-                for victim, allowing in eviction.victims:
-                    reason = rules.reason(victim, allowing, any(run.id in repelling for run in victim.runs))
-                    chosen.append(Chosen(victim, reason, rules.bounds(victim, allowing)))
-                for victim, _ in eviction.victims:
+
+            def evict(victims: Granted, repels: bool = False) -> None:
+                chosen.extend((victim, rules.reason(victim, allowing, repels)) for victim, allowing in victims)
+                for victim, _ in victims:
                     self._suppose_evicted(trial, victim)
-                bounds = {bound for each in chosen for bound in each.bounds}
-                if (short := quota_short(self.usage, self._job, part.need, self._amounts, bounds)) is None:
-                    break
+
+            if first := [each for each in eviction.victims if any(run.id in repelling for run in each[0].runs)]:
+                evict(first, repels=True)
                 rules = self._rules()
-                more = evict_for_quota(
-                    self.state, self.cluster, self.usage, rules, self._candidates, self._evicted, short
-                )
+            evict(eviction.victims[len(first) :])
+            while short := quota_short(self.usage, self._job, part.need):
+                rules, state = self._rules(), self.state
+                more = evict_for_quota(state, self.cluster, self.usage, rules, self._candidates, self._evicted, short)
                 if more is None:
                     return False
-                eviction = more
+                evict(more.victims)
             self._trial.push(trial.pop_all())
         gpus = Free(*self.cluster.free_on(node, VIEW)).snuggest(int(part.need[GPU]))
         self.cluster.suppose_taken(self._trial, np.array([node]), np.array([gpus]), part.need)
         self.usage.suppose_nominated(self._trial, self._job, part.need)
-        self._chosen += chosen
+        self.evictions += chosen
         self.places.append((part.group, node))
         if self.ask.whole:
             self._amounts = self._amounts - part.need

@@ -1,6 +1,5 @@
 """Evictions that make room under a limit, wherever the victims run."""
 
-from collections.abc import Iterable
 from itertools import islice
 from math import ceil
 from typing import NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 from paceline.processors.core.base.arrays import REVOCABLE, Ints
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.preemption.candidates import Candidates
-from paceline.processors.core.preemption.rules import Rules, ShareBound
+from paceline.processors.core.preemption.rules import Rules
 from paceline.processors.core.preemption.victims import Eviction, Free, cheapest_eviction, victims_among
 from paceline.processors.core.quota.usage import PoolUsage
 from paceline.projections.state import Job, State
@@ -25,8 +24,7 @@ class Shortage(NamedTuple):
     amount: int
 
 
-def quota_short(usage: PoolUsage, job: Job, need: Ints, amounts: Ints, bounds: Iterable[ShareBound]) -> Shortage | None:
-    """What one instance's `need` lacks under the limits, or else what `amounts` lack for the right to reclaim."""
+def quota_short(usage: PoolUsage, job: Job, need: Ints) -> Shortage | None:
     for spec in usage.limiting_pools(job.spec.pool):
         short = (need - usage.owner_headroom(spec, job.owner, future=True)) * (need > 0)
         if short.max() > 0:
@@ -34,9 +32,6 @@ def quota_short(usage: PoolUsage, job: Job, need: Ints, amounts: Ints, bounds: I
     if limit := usage.bound(job.spec.pool, need, not job.spec.preemptible, future=True):
         # Only preemptible runs can be evicted, and no owner has the empty name.
         return Shortage(limit.scope, "" if limit.non_preemptible else None, limit.column, ceil(limit.short))
-    for bound in sorted(bounds):
-        if (over := amounts[bound.column] - bound.room(usage)) > 0:
-            return Shortage(job.spec.pool, None, bound.column, ceil(over))
     return None
 
 

@@ -4,9 +4,8 @@ Victims are chosen for one instance at a time, so one that goes for a later inst
 As in Kubernetes, each is given a reprieve in turn, the costliest first.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,10 +15,10 @@ from paceline.processors.core.base.arrays import ALL_POOLS, GPU, MANY, NOBODY, S
 from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.fit.search import Fit, Search
-from paceline.processors.core.jobs.asks import Ask, is_constrained, total
+from paceline.processors.core.jobs.asks import Ask, is_constrained
 from paceline.processors.core.lifecycle.nominations import Places, places_of
-from paceline.processors.core.preemption.rules import ShareBound, Victim
-from paceline.processors.core.preemption.victims import Free, suppose_evicted
+from paceline.processors.core.preemption.rules import Victim
+from paceline.processors.core.preemption.victims import Cost, Free, suppose_evicted
 from paceline.processors.core.quota import headroom
 from paceline.processors.core.quota.usage import PoolUsage
 
@@ -27,22 +26,16 @@ VIEW = NodeView(STOPPING, ignored=ALL_POOLS)
 SEARCHES_IN_VAIN = 64  # after this many, a victim is spared only if no instance need move for it
 
 
-class Chosen(NamedTuple):
-    victim: Victim
-    reason: Reason
-    bounds: list[ShareBound]
-
-
 @dataclass
 class Reprieve:
-    """After `run`, `chosen` has the victims that must go, and `places` where the instances fit without them."""
+    """After `run`, `evictions` has the victims that must go, and `places` where the instances fit without them."""
 
     cluster: Cluster
     usage: PoolUsage
     fit: Fit
     ask: Ask
     places: Places
-    chosen: list[Chosen]
+    evictions: list[tuple[Victim, Reason]]
     repelling: set[int]  # runs
 
     def run(self) -> None:
@@ -50,12 +43,11 @@ class Reprieve:
         self._parts = tuple(part._replace(size=int(sizes[part.group])) for part in self.ask.parts)
         self._searches_left = SEARCHES_IN_VAIN
         with Trial() as trial:
-            for each in self.chosen:
-                suppose_evicted(trial, self.cluster, self.usage, each.victim)
+            for victim, _ in self.evictions:
+                suppose_evicted(trial, self.cluster, self.usage, victim)
             self._survey()
-            # With a borrower spared, the preemptor's pool may need to give up less to stay within its share.
-            while self._spare_in_turn(trial):
-                pass
+            spared = self._spare_in_turn(trial)
+        self.evictions = [each for each in self.evictions if id(each[0]) not in spared]
 
     def _survey(self) -> None:
         cluster, job = self.cluster, self.ask.job
@@ -74,28 +66,24 @@ class Reprieve:
         for group, node in places:
             self._needs_on[node].append(needs[group])
 
-    def _spare_in_turn(self, trial: Trial) -> bool:
-        """Says whether it spared a borrower."""
-        bounds = {bound for each in self.chosen for bound in each.bounds}
-        whole, spared = set[int](), set[int]()
-        for index, (victim, _, _) in sorted(enumerate(self.chosen), key=lambda pair: pair[1].victim.cost, reverse=True):
+    def _spare_in_turn(self, trial: Trial) -> set[int]:
+        job, whole, spared = self.ask.job, set[int](), set[int]()
+
+        def turn(victim: Victim) -> tuple[bool, bool, bool, Cost]:
+            """Other pools' work comes first, and a training job as a whole before its instances."""
+            is_foreign = victim.job.spec.pool != job.spec.pool
+            return not victim.job.spec.revocable, is_foreign, victim.is_whole_training_job, victim.cost
+
+        for victim in sorted((victim for victim, _ in self.evictions), key=turn, reverse=True):
             with Trial() as reprieve:
                 suppose_evicted(reprieve, self.cluster, self.usage, victim, False)
-                if victim.job.id not in whole and self._is_within_quota(victim, bounds) and self._fits_beside(victim):
+                within_quota = headroom.startable(self.usage, Ask(job, self._parts, True), future=True)[0]
+                if victim.job.id not in whole and within_quota and self._fits_beside(victim):
                     trial.push(reprieve.pop_all())
-                    spared.add(index)
+                    spared.add(id(victim))
                 elif victim.is_whole_training_job:
                     whole.add(victim.job.id)
-        again = any(self.chosen[index].bounds for index in spared)
-        self.chosen = [each for index, each in enumerate(self.chosen) if index not in spared]
-        return again
-
-    def _is_within_quota(self, victim: Victim, bounds: set[ShareBound]) -> bool:
-        job, amounts = self.ask.job, total(self._parts)
-        for bound in bounds if victim.job.spec.pool == job.spec.pool else ():
-            if victim.amounts[bound.column] and amounts[bound.column] > bound.room(self.usage):
-                return False
-        return headroom.startable(self.usage, Ask(job, self._parts, True), future=True)[0] > 0
+        return spared
 
     def _fits_beside(self, victim: Victim) -> bool:
         cluster = self.cluster
@@ -129,5 +117,15 @@ class Reprieve:
         if len(places) < len(self.places):
             self._searches_left = max(0, self._searches_left - 1)
             return False
-        self._move_to(places)
+        self._move_to(_in_order_of(self.places, places))
         return True
+
+
+def _in_order_of(old: Places, new: Places) -> Places:
+    """A place that stays keeps its turn, since a pool's share may cover only the first few."""
+    staying, fresh = Counter(new), (Counter(new) - Counter(old)).elements()
+    places = []
+    for place in old:
+        staying[place] -= 1
+        places.append(place if staying[place] >= 0 else next(fresh))
+    return places

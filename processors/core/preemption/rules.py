@@ -13,7 +13,7 @@ from paceline.processors.core.preemption.kernels import ShareGaps
 from paceline.processors.core.quota.usage import PoolUsage
 from paceline.projections.state import Job, Run
 
-REVOCABLE_RUN, ELASTIC_RUN, ORDINARY_RUN = range(3)
+REVOCABLE_RUN, ELASTIC_RUN, ORDINARY_RUN, LAST_RESORT = range(4)
 STARVED_AFTER = HOUR  # a job that has not started by then may evict the training jobs that came after it
 
 
@@ -28,18 +28,7 @@ class Victim(NamedTuple):
 
     @property
     def is_whole_training_job(self) -> bool:
-        return self.job.training is not None and self.cost[0] == ORDINARY_RUN
-
-
-class ShareBound(NamedTuple):
-    """Reclaiming is lawful only while the preemptor's side stays within this."""
-
-    pool: str
-    column: int
-    most: float
-
-    def room(self, usage: PoolUsage) -> float:
-        return self.most + ROUNDING - float(usage.fair_share(future=True).use[usage.index[self.pool], self.column])
+        return self.job.training is not None and self.budget is None
 
 
 def measure_gaps(usage: PoolUsage) -> ShareGaps:
@@ -58,8 +47,8 @@ def measure_gaps(usage: PoolUsage) -> ShareGaps:
 class Rules:
     """The rules as they apply to one preemptor, for the amounts that it has yet to place.
 
-    `outranked` is what lower priorities of its own pool hold. It is taken as gone, so that priority and reclaim can be
-    combined. The caller must then evict enough of it to keep the `bounds` of each victim.
+    `outranked` is what lower priorities of its own pool hold. It does not count against the pool's reservation or
+    entitlement, which lets one job combine priority and reclaim.
     """
 
     def __init__(
@@ -81,8 +70,11 @@ class Rules:
         )
         self._use = usage.fair_share(future=True).use.copy()
         self.gaps = gaps = measure_gaps(usage)
+        self._combined = outranked is not None
         if outranked is not None:
-            gaps.over_reserved[[usage.index[name] for name in self._lineage]] -= outranked
+            rows = [usage.index[name] for name in self._lineage]
+            self._use[rows] -= outranked
+            gaps.over_reserved[rows] -= outranked
             gaps.owed[pool] += outranked
             gaps.due[pool] += outranked
         self._devices = [column for column in _devices(usage) if self._asks_for(column)]
@@ -121,15 +113,17 @@ class Rules:
                 return self.allowing(victim, [column], taken)
         return None
 
-    def bounds(self, victim: Victim, rules: dict[int, str]) -> list[ShareBound]:
-        """What these rules rest on."""
-        bounds, pool = [], self._job.spec.pool
-        for column, rule in rules.items():
-            if rule == "entitlement":
-                bounds.append(ShareBound(pool, column, self._entitled[self._usage.index[pool], column]))
-            elif rule == "reservation":
-                bounds += self._reservation_for(victim, column)
-        return bounds
+    def weigh(self, victim: Victim) -> Victim:
+        """The victim with its cost to this preemptor."""
+        kind, pool = victim.cost[0], victim.job.spec.pool
+        if (
+            kind == ELASTIC_RUN
+            and victim.job.spec.priority > self._usage.pools["lowest_priority"][self._usage.index[pool]]
+        ):
+            kind = ORDINARY_RUN  # its job would win it back from that lower priority
+        if kind != REVOCABLE_RUN and self._combined and pool != self._job.spec.pool:
+            kind = LAST_RESORT
+        return victim if kind == victim.cost[0] else victim._replace(cost=(kind, *victim.cost[1:]))
 
     def reason(self, victim: Victim, rules: dict[int, str], repels: bool = False) -> Reason:
         job, names, rule = self._job, self._usage.resources, max(rules.values())
@@ -147,8 +141,9 @@ class Rules:
         elif rule == "order":
             clauses.append(f"it was submitted before this training job, at the same priority in {job.spec.pool}")
         for column, each in rules.items() if rule in ("reservation", "entitlement") else ():
-            ours = self.bounds(victim, {column: each})[0]
-            clauses.append(self._standing("claimant", ours.pool, ours.column, each, numbers))
+            owed = self._reservation_for(victim, column) if each == "reservation" else None
+            ours = self._standing("claimant", *(owed or (job.spec.pool, column)), each, numbers)
+            clauses.append(ours + ", not counting lower priorities" * self._combined)
             clauses.append(self._standing("victim", victim.job.spec.pool, column, each, numbers))
         text = f"evicted for {job.name}, which had waited {show_duration(waited)}: {'; '.join(dict.fromkeys(clauses))}"
         return Reason(rule, text, numbers, job.uid)
@@ -192,23 +187,21 @@ class Rules:
         owed = max(spare, key=spare.__getitem__, default=None)
         return owed if owed and self._amounts[column] <= spare[owed] else None
 
-    def _reservation_for(self, victim: Victim, column: int) -> list[ShareBound]:
-        """The reservation that covers this resource: of itself, or of the devices that it comes with."""
-        usage, ours = self._usage, self._our_side(victim)
+    def _reservation_for(self, victim: Victim, column: int) -> tuple[str, int] | None:
+        """The pool and column of the reservation that covers this resource: its own, or that of a device."""
+        ours = self._our_side(victim)
         if owed := self._owed_pool(ours, column):
-            return [ShareBound(owed, column, usage.shares.reserved[usage.index[owed], column])]
+            return owed, column
         for device in self._devices if column in HOST_COLUMNS else ():
             if owed := self._owed_pool(ours, device):
-                row, unreserved = usage.index[owed], usage.unreserved(owed, column)
-                use = self.gaps.over_reserved[row, column] + usage.shares.reserved[row, column]
-                if use + self._amounts[column] <= unreserved:
-                    of_devices = ShareBound(owed, device, usage.shares.reserved[row, device])
-                    return [of_devices, ShareBound(owed, column, unreserved)]
-        return []
+                use = self._use[self._usage.index[owed], column]
+                if use + self._amounts[column] <= self._usage.unreserved(owed, column) + ROUNDING:
+                    return owed, device
+        return None
 
     def _by_reservation(self, victim: Victim, column: int, taken: list[Victim]) -> bool:
-        bounds = self._reservation_for(victim, column)
-        if not bounds or (bounds[0].column != column and self._is_on_reserved_devices(victim, taken)):
+        owed = self._reservation_for(victim, column)
+        if not owed or (owed[1] != column and self._is_on_reserved_devices(victim, taken)):
             return False
         return not victim.amounts[column] or all(
             self._borrows(name, column, taken) for name in self._their_side(victim)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
-from operator import add
+from operator import add, attrgetter
 from typing import NamedTuple
 
 from paceline.events.decisions import Reason
@@ -23,6 +23,7 @@ from paceline.projections.state import Job, Run, State
 
 Cost = tuple[int, int, int, int]
 NO_COST: Cost = (-1, 0, 0, 0)
+Granted = list[tuple[Victim, dict[int, str]]]  # victims, each with the rule for each resource
 
 
 class Free:
@@ -65,10 +66,10 @@ class Free:
 
 class Eviction(NamedTuple):
     cost: Cost
-    victims: list[tuple[Victim, dict[int, str]]]  # each with its rules
+    victims: Granted
 
     @classmethod
-    def of(cls, victims: list[tuple[Victim, dict[int, str]]]) -> "Eviction":
+    def of(cls, victims: Granted) -> "Eviction":
         kinds, priorities, tasks, work = zip(*(victim.cost for victim, _ in victims), strict=True)
         return cls((*max(zip(kinds, priorities, strict=True)), sum(tasks), sum(work)), victims)
 
@@ -131,7 +132,9 @@ def cheapest_eviction(
     lacking = free.lacks(need)
     if not lacking:
         return Eviction(NO_COST, [])
-    victims = [victim for victim in victims if rules.allowing(victim, lacking, [])]
+    victims = sorted(
+        (rules.weigh(each) for each in victims if rules.allowing(each, lacking, [])), key=attrgetter("cost")
+    )
     gives = {id(victim): freed(victim) for victim in victims}
 
     def largest_first(victim: Victim) -> tuple[int, int, int, float]:
@@ -158,7 +161,7 @@ def cheapest_eviction(
 
 def _evict_in_order(rules: Rules, free: Free, need: list[int], victims: list[Victim], freed: Gives) -> Eviction | None:
     lacking = still = free.lacks(need)
-    taken: list[tuple[Victim, dict[int, str]]] = []
+    taken: Granted = []
 
     def shift(victim: Victim, sign: int) -> None:
         for amounts, gpus in freed(victim):
@@ -187,7 +190,7 @@ def _evict_in_order(rules: Rules, free: Free, need: list[int], victims: list[Vic
     return Eviction.of(taken)
 
 
-def clear_repellers(rules: Rules, runs: list[Run], victims: list[Victim]) -> list[tuple[Victim, dict[int, str]]]:
+def clear_repellers(rules: Rules, runs: list[Run], victims: list[Victim]) -> Granted:
     """Of the ways to evict these runs, those that take them all; or none, if any must stay."""
     left, taken, allowed = {run.id for run in runs}, list[Victim](), {}
     for victim in victims:

@@ -137,3 +137,22 @@ def test_a_stateful_instance_claims_once_and_gets_room_freed_bit_by_bit():
     assert not bench.of(d.RunsPlaced | d.RunsStopping)
     bench.confirm_stops("low")
     assert (len(bench.runs("db")), len(bench.runs("low"))) == (1, 1)
+
+
+def test_a_victim_of_anti_affinity_does_not_come_back_while_another_is_still_stopping():
+    bench = Bench([{"name": "host", "resources": {"cpu": 8}}], preempt_after=0)
+    bench.submit(name="noisy", instances=2, resources={"cpu": 1})
+    bench.submit(name="quiet", priority=1, anti_affinity=["noisy"], resources={"cpu": 1})
+    bench.confirm_stops("noisy", 1)
+    assert (len(bench.runs("noisy")), bench.job("quiet").nomination.nodes) == (1, ["host"])
+    bench.confirm_stops("noisy")
+    assert (len(bench.runs("noisy")), len(bench.runs("quiet"))) == (0, 1)
+
+
+def test_a_nomination_for_half_a_gpu_does_not_cost_another_job_its_whole_one():
+    bench = Bench([{"name": "box", "resources": {"cpu": 4, "gpu": 2}}], preempt_after=0)
+    bench.submit(name="fixed", preemptible=False, resources={"gpu": 0.5})
+    bench.submit(name="low", instances=4, resources={"cpu": 1})
+    bench.submit(name="whole", priority=1, resources={"cpu": 1, "gpu": 1})
+    bench.submit(name="half", priority=1, resources={"cpu": 1, "gpu": 0.5})
+    assert [bench.job(name).nomination.nodes for name in ("whole", "half")] == [["box"], ["box"]]

@@ -118,17 +118,11 @@ class PooledCluster(Cluster):
 def needless_victim(cluster, name, started, victims, survivors):
     """A victim beside which all that the preemptor started would still fit, on the nodes that it took."""
     sizes, nodes = [cluster.size(run) for run in started], {run.node for run in started}
-    reclaims = any(cluster.pool(run.job) is not cluster.pool(name) for run in victims)
     units = defaultdict(list)
     for run in victims:
         units[run.job, None if cluster.jobs[run.job].get("gang") else run.instance].append(run)
     for (victim, _), spared in units.items():
-        staying = [*survivors, *spared]
-        # A pool may have to give up its own work in order to have the right to another pool's room.
-        pays_for_reclaim = reclaims and cluster.pool(victim) is cluster.pool(name)
-        if pays_for_reclaim and not cluster.is_within_reservation(name, sizes, staying):
-            continue
-        if cluster.may_start(name, sizes, staying, nodes):
+        if cluster.may_start(name, sizes, [*survivors, *spared], nodes):
             return victim
     return None
 
@@ -168,7 +162,7 @@ def judge_start(cluster, runs, verdict):
         return cluster.jobs[run.job]["pool"] == "/own" and cluster.jobs[run.job]["priority"] < job["priority"]
 
     def is_borrower(run):
-        # A reservation is of resources. It is not held to give a right against anti-affinity.
+        # Against anti-affinity, a reservation counts only if the borrower holds what is reserved.
         return cluster.jobs[run.job]["pool"] == "/guest" and not cluster.repel("urgent", run.job)
 
     def starts_without(*kinds):

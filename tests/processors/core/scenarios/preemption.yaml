@@ -93,3 +93,70 @@ expect:
   - {job: urgent, started: 40}
   - {job: halves, preempted: 2}
   - {job: quarter, preempted: 0}
+---
+about: a job within its pool's reservation evicts the borrower that repels it
+nodes: [{name: host, resources: {cpu: 8}}]
+pools: [{name: /owner, reservation: {cpu: 8}}, {name: /guest}]
+timeline:
+  - {at: 0, submit: {name: noisy, pool: /guest, resources: {cpu: 1}}}
+  - {at: 10, submit: {name: quiet, pool: /owner, anti_affinity: [noisy], resources: {cpu: 1}}}
+until: 1000
+expect:
+  - {job: quiet, started: 40, preempted: 0}
+  - {preemptions: 1}
+---
+about: anti-affinity gives no right against another pool without a reservation
+nodes: [{name: host, resources: {cpu: 8}}]
+pools: [{name: /a}, {name: /b}]
+timeline:
+  - {at: 0, submit: {name: noisy, pool: /b, resources: {cpu: 1}}}
+  - {at: 10, submit: {name: quiet, pool: /a, priority: 9, anti_affinity: [noisy], resources: {cpu: 1}}}
+until: 1000
+expect:
+  - {preemptions: 0}
+---
+about: revocable work that repels a job makes way at once
+nodes: [{name: host, resources: {cpu: 8}}]
+timeline:
+  - {at: 0, submit: {name: scavenger, revocable: true, resources: {cpu: 1}}}
+  - {at: 10, submit: {name: quiet, anti_affinity: [scavenger], resources: {cpu: 1}}}
+until: 1000
+expect:
+  - {job: quiet, started: 10}
+  - {at: 999, running: {scavenger: 0}}
+---
+about: a job does not evict the job that it must be near
+nodes: [{name: host, resources: {cpu: 6}}]
+timeline:
+  - {at: 0, submit: {name: cache, resources: {cpu: 3}}}
+  - {at: 0, submit: {name: other, priority: 1, resources: {cpu: 3}}}
+  - {at: 10, submit: {name: reader, priority: 5, affinity: [cache], resources: {cpu: 3}}}
+until: 60
+expect:
+  - {job: reader, started: 40}
+  - {job: cache, preempted: 0}
+---
+about: lower priorities elsewhere do not use up a reservation, and are not evicted where that would not help
+nodes: [{name: plain, resources: {cpu: 4}}, {name: fast, resources: {cpu: 4}, labels: {disk: ssd}}]
+pools: [{name: /owner, reservation: {cpu: 4}}, {name: /guest}]
+timeline:
+  - {at: 0, submit: {name: low, pool: /owner, avoid: {disk: [ssd]}, resources: {cpu: 4}}}
+  - {at: 1, submit: {name: borrower, pool: /guest, resources: {cpu: 4}}}
+  - {at: 10, submit: {name: high, pool: /owner, priority: 5, require: {disk: [ssd]}, resources: {cpu: 4}}}
+until: 1000
+expect:
+  - {job: high, started: 40}
+  - {at: 999, running: {high: 1, borrower: 0, low: 1}}
+  - {preemptions: 1}
+---
+about: a job takes all that lower priorities of its pool hold on a node before it reclaims the rest
+nodes: [{name: host, resources: {cpu: 12}}]
+pools: [{name: /owner, reservation: {cpu: 6}}, {name: /guest}]
+timeline:
+  - {at: 0, submit: {name: low, pool: /owner, priority: 1, instances: 4, resources: {cpu: 1}}}
+  - {at: 1, submit: {name: borrower, pool: /guest, instances: 8, resources: {cpu: 1}}}
+  - {at: 10, submit: {name: high, pool: /owner, priority: 5, resources: {cpu: 6}}}
+until: 60
+expect:
+  - {at: 41, running: {high: 1, borrower: 6, low: 0}}
+  - {preemptions: 6}

@@ -74,3 +74,34 @@ until: 5000
 expect:
   - {job: fit, runs: 2, preempted: 0}
   - {at: 4900, running: {fit: 2, crunch: 2}}
+---
+about: a gang's member without GPUs comes with the reserved GPUs of the others
+nodes: [{name: box, resources: {cpu: 8, gpu: 2}}]
+pools: [{name: /ml, reservation: {gpu: 2}}, {name: /etl, share: 9}]
+timeline:
+  - {at: 0, submit: {name: crunch, pool: /etl, instances: 8, resources: {cpu: 1}}}
+  - {at: 10, submit: {name: fit, pool: /ml, gang: true, groups: [{name: lead, resources: {cpu: 3}}, {name: worker, instances: 2, resources: {cpu: 2, gpu: 1}}]}}
+until: 1000
+expect:
+  - {at: 999, running: {fit: 3, crunch: 1}}
+  - {preemptions: 7}
+---
+about: two pools that reserve only GPUs do not take each other's cpu in turn
+nodes: [{name: box, resources: {cpu: 8, gpu: 2}}]
+pools: [{name: /a, reservation: {gpu: 1}}, {name: /b, reservation: {gpu: 1}}]
+timeline:
+  - {at: 0, submit: {name: first, pool: /a, resources: {cpu: 6, gpu: 1}}}
+  - {at: 10, submit: {name: second, pool: /b, resources: {cpu: 6, gpu: 1}}}
+until: 1000
+expect:
+  - {preemptions: 0}
+---
+about: a reservation of a named resource comes with memory as one of GPUs does
+nodes: [{name: box, resources: {memory: 32Gi, fpga: 2}}]
+pools: [{name: /lab, reservation: {fpga: 2}}, {name: /guest}]
+timeline:
+  - {at: 0, submit: {name: borrower, pool: /guest, instances: 2, resources: {memory: 16Gi, fpga: 1}}}
+  - {at: 10, submit: {name: owner, pool: /lab, instances: 2, resources: {memory: 16Gi, fpga: 1}}}
+until: 1000
+expect:
+  - {at: 999, running: {owner: 2, borrower: 0}}

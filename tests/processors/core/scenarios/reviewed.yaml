@@ -1548,7 +1548,7 @@ expect:
   - {at: 40, running: {net: 4, big: 1}}
   - {job: net, at: 40, node_count: 1}
 ---
-about: elastic instances go before batch tasks of a lower priority
+about: batch tasks go before the elastic instances of a higher priority in their pool
 nodes: [{name: h, resources: {gpu: 8}}]
 pools: [{name: /a}, {name: /b, reservation: {gpu: 2}}]
 timeline:
@@ -1557,7 +1557,20 @@ timeline:
   - {at: 10, submit: {name: owner, pool: /b, instances: 2, resources: {gpu: 1}}}
 until: 100
 expect:
+  - {at: 99, running: {net: 4, low: 2, owner: 2}}
+  - {job: net, preempted: 0}
+---
+about: elastic instances go before the batch tasks of another pool, whatever their priorities
+nodes: [{name: h, resources: {gpu: 8}}]
+pools: [{name: /a}, {name: /b, reservation: {gpu: 2}}, {name: /c, share: 3}]
+timeline:
+  - {at: 0, submit: {name: low, pool: /c, instances: 4, resources: {gpu: 1}}}
+  - {at: 0, submit: {name: net, pool: /a, type: training, max_instances: 4, priority: 5, training: {work: 40000}, resources: {gpu: 1}}}
+  - {at: 10, submit: {name: owner, pool: /b, instances: 2, resources: {gpu: 1}}}
+until: 100
+expect:
   - {at: 99, running: {net: 2, low: 4, owner: 2}}
+  - {job: low, preempted: 0}
 ---
 about: training that is not preemptible does not shrink for another pool
 nodes: [{name: h, resources: {gpu: 4}}]

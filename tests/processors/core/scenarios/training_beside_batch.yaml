@@ -77,3 +77,47 @@ until: 1000
 expect:
   # The curve is level past three instances.
   - {at: 950, running: {model: 3, sweep: 5}}
+---
+about: a training job of a higher priority grows by evicting long batch tasks, as far as it gains
+nodes: [{name: box, resources: {gpu: 8}}]
+timeline:
+  - {at: 0, submit: {name: sweep, instances: 7, resources: {gpu: 1}}}
+  - {at: 10, submit: {name: model, type: training, priority: 5, max_instances: 8, resources: {gpu: 1}, training: {work: 100h, speedup: {1: 1, 5: 5}}}}
+until: 1000
+expect:
+  - {at: 41, running: {model: 5, sweep: 3}}
+  - {job: sweep, preempted: 4}
+---
+about: free GPUs go by priority to training, then batch, then training, then batch
+nodes: [{name: box, resources: {gpu: 10}}]
+timeline:
+  - {at: 0, submit: {name: resident, priority: 9, instances: 10, resources: {gpu: 1}, simulate: {duration: 100}}}
+  - {at: 1, submit: {name: fourth, priority: 1, instances: 9, resources: {gpu: 1}}}
+  - {at: 2, submit: {name: third, type: training, priority: 3, max_instances: 9, resources: {gpu: 1}}}
+  - {at: 3, submit: {name: second, priority: 5, instances: 3, resources: {gpu: 1}}}
+  - {at: 4, submit: {name: first, type: training, priority: 7, max_instances: 3, resources: {gpu: 1}}}
+until: 200
+expect:
+  - {at: 101, running: {first: 3, second: 3, third: 4, fourth: 0}}
+  - {preemptions: 0}
+---
+about: after an hour, a batch job evicts the long training jobs that came after it, and only those
+nodes: [{name: box, resources: {gpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: earlier, type: training, resources: {gpu: 1}, simulate: {work: 2h}}}
+  - {at: 10, submit: {name: whole, resources: {gpu: 4}, simulate: {duration: 100}}}
+  - {at: 20, submit: {name: later, type: training, resources: {gpu: 1}, simulate: {work: 50h}}}
+expect:
+  - {job: whole, started: 7200}
+  - {job: earlier, preempted: 0}
+  - {job: later, state: succeeded, preempted: 1}
+---
+about: a stream of long training jobs that cannot be evicted does not starve a batch job
+nodes: [{name: box, resources: {gpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: first, type: training, preemptible: false, resources: {gpu: 1}, simulate: {work: 5h}}}
+  - {at: 10, submit: {name: whole, resources: {gpu: 4}, simulate: {duration: 100}}}
+  - {at: 20, submit: {name: tune, type: training, schedule: "0 */2 * * *", concurrency_policy: allow, preemptible: false, resources: {gpu: 1}, simulate: {work: 5h}}}
+until: 100000
+expect:
+  - {job: whole, state: succeeded, started: {max: 54000}}
