@@ -72,9 +72,16 @@ def check_nothing_left_to_start(state):
     """A core with no memory of what did not fit must find nothing more to place."""
     fresh = Core(copy_of(state))
     decisions = fresh.decide(state.cell.seq + 1, state.cell.time, [Input(Wake())], HistoryLookup())
-    if not any(isinstance(each, d.RoomKept | d.RoomReleased | d.RunsStopping) for each in decisions):
-        batch = [each for each in decisions if isinstance(each, d.RunsPlaced) and not state.jobs[each.job].training]
-        assert not batch, f"at {state.cell.time}, {batch} could have started"
+    # Its empty memory may make it reserve otherwise. Only what that sets free, on nodes or in a pool, is excused.
+    nodes, pools = set(), set()
+    for each in decisions:
+        job = state.jobs.get(getattr(each, "job", 0))
+        if isinstance(each, d.RoomKept | d.RoomReleased) and job.reservation:
+            nodes.update(job.reservation.nodes)
+            pools.add(job.spec.pool)
+        elif isinstance(each, d.RunsPlaced) and not job.training:
+            excused = job.spec.pool in pools or not nodes.isdisjoint(each.nodes)
+            assert excused, f"at {state.cell.time}, {each} could have started"
 
 
 class Auditor:
