@@ -63,7 +63,8 @@ def note_ends(state: State, job: Job, rollout: Rollout, event: d.RunsEnded, ende
         if event.outcome in ("lost", "preempted") or code == "drain":  # that says nothing against its version
             rollout.unready_since.pop(instance, None)
         elif (code == "update" or crashed) and not rollout.done and instance < len(job.slots) and not run.cut_off:
-            _vacate(job, rollout, run)
+            if crashed:
+                _vacate(job, rollout, run)
             if job.spec.type == "service" or state.nodes[run.node].is_open:
                 rollout.unready_since.setdefault(instance, state.cell.time)
     return list(still_running)

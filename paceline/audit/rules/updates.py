@@ -28,7 +28,8 @@ def taken_down(cluster: Cluster, job: Job, event: RunsStopping) -> list[Run]:
 def before_stop(cluster: Cluster, job: Job, runs: list[Run]) -> Iterator[Breach]:
     ready, most = _ready_instances(job, {run.id for run in runs}), job.spec.max_unavailable
     wanted = job.size - sum(state == "absent" for state in job.busy.values())
-    if (down := wanted - len(ready | job.unplaced)) > most:
+    unplaced = job.unplaced if job.updating else {instance for instance in range(job.size) if instance not in job.busy}
+    if (down := wanted - len(ready | unplaced)) > most:
         yield Breach("update", f"it was left with {down} instances unavailable, over its max_unavailable of {most}")
     if not ready and (node := _room_for_successor(cluster, job, runs)):
         yield Breach("update", f"its last ready instance was stopped, though a successor had room on {node}")

@@ -132,6 +132,7 @@ class Cache:
             trial.callback(self._use_vacated, row, False)
         if waiting:
             names = {*nodes, *(room.node for room in job.rollout.vacated.values())}
+            names.update(job.nomination.nodes if job.nomination and row.vacated else ())
             there = [self.cluster.names[node] in names for node in waiting[0].tolist()]
             self.cluster.nominate(waiting[0][there], waiting[1][there], -1)
             trial.callback(self.cluster.nominate, waiting[0][there], waiting[1][there], 1)

@@ -49,7 +49,8 @@ def _describe_rollout(cache: Cache, job: Job, rollout: Rollout) -> Iterator[str]
         yield f"The update to version {job.version} has {outdated} left to replace; {why}."
     if (due := rollback_time(job)) != NEVER:
         left = show_duration(max(0, due - cache.state.cell.time))
-        yield f"It rolls back to version {rollout.good} in {left} unless its new instances get {'room' if rollout.stalled else 'ready'}."
+        lacking = "room" if rollout.stalled else "ready"
+        yield f"It rolls back to version {rollout.good} in {left} unless its new instances get {lacking}."
 
 
 def _describe_training(cache: Cache, job: Job, status: TrainingStatus) -> Iterator[str]:

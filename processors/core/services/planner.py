@@ -14,7 +14,7 @@ from paceline.processors.core.cache.round import Round
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.cluster.slack import Slack
 from paceline.processors.core.fit.search import Fit, Search, usual_search
-from paceline.processors.core.jobs.asks import Ask, Part, by_group, meant, waiting_parts
+from paceline.processors.core.jobs.asks import Ask, Part, by_group, meant, pinned_nodes, waiting_parts
 from paceline.processors.core.jobs.replacements import is_draining
 from paceline.processors.core.lifecycle.nominations import Places, places_of
 from paceline.processors.core.preemption.attempt import Attempt
@@ -29,7 +29,7 @@ from paceline.processors.core.preemption.victims import (
 from paceline.processors.core.quota import headroom
 from paceline.processors.core.quota.share_kernels import LEAVING, NON_PREEMPTIBLE
 from paceline.processors.core.quota.usage import PoolUsage
-from paceline.projections.state import Job, Run
+from paceline.projections.state import WAITING, Job, Run
 
 MOST_FAILURES = 16  # after this many runs whose replacement has no room, the rest wait for the next change
 
@@ -127,20 +127,28 @@ class Planner:
             self.round.suppose_own_room(trial, job, [run.node for run in runs])
             quota = headroom.below_limits(self.usage, job)
             quota = quota - sum(self._growth(job, run) for run in job.runs.values() if run.stop)
+            for instance, name in pinned_nodes(self.round.state, job).items():
+                if job.slots[instance] == WAITING and job.rollout and instance in job.rollout.vacated:
+                    quota = quota - self._suppose_returning(trial, job, instance, name)
             for run in runs:
                 if len(able) == most or len(unable) == MOST_FAILURES:
                     break
-                growth, need = self._growth(job, run), self._need(job, run)
+                growth = self._growth(job, run)
                 if ((growth > 0) & (growth > quota)).any() or not self._fits_own_node(job, run):
                     unable.append(run)
                     continue
-                node, needs = np.array([cluster.index[run.node]]), np.atleast_2d(need)
                 cluster.suppose_ending(trial, cluster.slots([run.id]), STOPPING)
-                cluster.nominate(node, needs, 1)
-                trial.callback(cluster.nominate, node, needs, -1)
+                self._suppose_returning(trial, job, run.instance, run.node)
                 able.append(run)
                 quota = quota - growth
         return able, unable
+
+    def _suppose_returning(self, trial: Trial, job: Job, instance: int, node: str) -> Ints:
+        """A pinned instance is about to start on its node. Gives what it needs."""
+        nodes, need = self.cluster.indexes([node]), self.cluster.columns.vector(job.spec.group_of(instance).resources)
+        self.cluster.nominate(nodes, np.atleast_2d(need), 1)
+        trial.callback(self.cluster.nominate, nodes, np.atleast_2d(need), -1)
+        return need
 
     def _fits_own_node(self, job: Job, run: Run) -> bool:
         """With the evictions that it would be allowed."""

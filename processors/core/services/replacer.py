@@ -14,7 +14,7 @@ from paceline.processors.core.lifecycle.jobs import stop_runs
 from paceline.processors.core.lifecycle.nominations import nominate
 from paceline.processors.core.preemption.victims import evict
 from paceline.processors.core.services.planner import MOST_FAILURES, Plan, Planner
-from paceline.projections.state import Job, Rollout, Run
+from paceline.projections.state import WAITING, Job, Rollout, Run
 
 
 @dataclass
@@ -48,12 +48,18 @@ class Replacer:
         stop_runs(self.round, job, needless, "stopped", Reason("superseded", "it is no longer needed as a successor"))
 
     def place_displaced(self) -> None:
-        """The queue cannot give a service the room that is reserved for it, so its instances are nominated here."""
-        preempt = bool(self.rollout.unready_since)  # an instance that was lost or evicted waits its turn in the queue
+        """Nominate places for instances that an update or a drain's deadline has stopped without one.
+
+        The queue could not give them the room that is reserved for their service, nor preempt for them at once.
+        """
+        job, rollout = self.job, self.rollout
         for group, spare in self._spare_places().items():
-            while spare < 0 and (plan := self.planner.replacements(self.job, group, -spare, [], preempt)).places:
+            stopping = displaced(self.round.state, job, rollout, group).stopping if spare < 0 else 0
+            lacking = -spare if rollout.vacated else min(-spare, stopping)
+            preempt = bool(stopping or rollout.unready_since)  # one that was lost or evicted waits its turn
+            while lacking > 0 and (plan := self.planner.replacements(job, group, lacking, [], preempt)).places:
                 self._carry_out(plan)
-                spare += len(plan.places)
+                lacking -= len(plan.places)
 
     def replace(self, due: list[Run]) -> None:
         job, rollout = self.job, self.rollout
@@ -89,10 +95,13 @@ class Replacer:
             self.no_room += [] if run.stop else [run]
 
     def _budget(self) -> int:
-        """Instances that had no room before the update do not count, unless they are about to start."""
-        job, unplaced = self.job, self.rollout.unplaced
-        excused = len(unplaced.keys() - job.ready_instances()) - self.planner.startable_now(job) if unplaced else 0
-        return disruption_budget(job) + max(0, excused)
+        """Instances without room do not count, unless they are about to start or have lost it during the update."""
+        job, rollout = self.job, self.rollout
+        if rollout.done:
+            excused = job.slots.count(WAITING) - len(job.nomination.nodes if job.nomination else ())
+        else:
+            excused = len(rollout.unplaced.keys() - job.ready_instances()) if rollout.unplaced else 0
+        return disruption_budget(job) + (max(0, excused - self.planner.startable_now(job)) if excused > 0 else 0)
 
     def _spare_places(self) -> dict[int, int]:
         """By group, the nominated places less the displaced instances."""

@@ -18,7 +18,7 @@ from paceline.processors.core.lifecycle.nominations import Nominations
 from paceline.processors.core.services.daemons import follow_nodes
 from paceline.processors.core.services.planner import Planner
 from paceline.processors.core.services.replacer import Replacer
-from paceline.projections.state import WAITING, Job, Rollout, Run
+from paceline.projections.state import WAITING, Job, Rollout, Run, State
 
 
 @dataclass
@@ -96,7 +96,7 @@ class Rollouts:
         replacer = Replacer(self.round, self.cluster, self.memory, self.planner, job, rollout)
         if rollout.successors:
             replacer.end_overlaps({run.id for run in outdated})
-        if job.spec.type == "service" and rollout.vacated:
+        if job.spec.type == "service" and not job.spec.revocable and (rollout.vacated or _is_leaving(state, job)):
             replacer.place_displaced()
         due, returning = due_runs(state, job, rollout, outdated), rollout.good == job.version
         if job.spec.type != "service":  # an instance could not start again on a node that is closed
@@ -129,6 +129,10 @@ class Rollouts:
             # Outdated runs on lost nodes do not hold the update up. They stop if their nodes return.
             Replacer(round_, self.cluster, self.memory, self.planner, job, rollout).stop(outdated)
             round_.emit(d.RolloutChanged(job=job.id, change="completed"))
+
+
+def _is_leaving(state: State, job: Job) -> bool:
+    return any(run.stop and is_draining(state, run) for run in job.runs.values())
 
 
 def _is_under_way(job: Job, rollout: Rollout) -> bool:

@@ -153,3 +153,27 @@ until: 1000
 expect:
   - {job: api, at: 111, nodes: [old]}
   - {job: api, runs: 2, stopped: 1}
+---
+about: an instance that its pool's limit keeps waiting does not block a drain
+nodes: [{name: old, resources: {cpu: 4}}]
+pools: [{name: /web, limit: {cpu: 3}}]
+timeline:
+  - {at: 0, submit: {name: api, type: service, pool: /web, instances: 4, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 10, add_node: {name: new, resources: {cpu: 4}}}
+  - {at: 100, drain_node: old}
+until: 1000
+expect:
+  - {job: api, since: 20, fewest_ready: 2}
+  - {job: api, at: 200, runs: 3, nodes: [new]}
+---
+about: instances that the deadline stops preempt at once
+nodes: [{name: spot, resources: {cpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: api, type: service, priority: 5, instances: 4, resources: {cpu: 1}, simulate: {ready_after: 60}}}
+  - {at: 10, add_node: {name: steady, resources: {cpu: 4}}}
+  - {at: 20, submit: {name: render, instances: 4, resources: {cpu: 1}}}
+  - {at: 100, reclaim_node: {node: spot, notice: 90}}
+until: 1000
+expect:
+  - {job: api, since: 60, fewest_ready: 1}
+  - {job: api, at: 190, runs: 4, nodes: [steady]}

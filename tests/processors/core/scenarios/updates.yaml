@@ -189,3 +189,13 @@ until: 1000
 expect:
   - {job: api, since: 20, fewest_ready: 3}
   - {job: api, at: 900, runs: 5, versions: [2]}
+---
+about: two stateful instances do not both count on the same free room to grow
+nodes: [{name: host, resources: {cpu: 4}}]
+timeline:
+  - {at: 0, submit: &small {name: db, type: stateful, instances: 2, max_unavailable: 2, resources: {cpu: 1}}}
+  - {at: 100, submit: {<<: *small, resources: {cpu: 3}}}
+until: 1000
+expect:
+  - {job: db, at: 101, runs: 2, versions: [1, 2]}
+  - {job: db, at: 900, runs: 2, versions: [1]}
