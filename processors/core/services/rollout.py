@@ -63,10 +63,10 @@ class Rollouts:
                 self._roll_back(job, rollout, rollout.stalled.text if rollout.stalled else late)
             if job.spec.type == "daemon":
                 follow_nodes(round_, self.cluster, self.fit, job, rollout)
-        if rollout.done and not (rollout.successors or (round_.index.draining and job.spec.type == "service")):
-            return
         outdated = [] if rollout.done else outdated_runs(job)
-        never, stuck = self._replace(job, rollout, outdated)
+        may_move = round_.index.draining and job.spec.type == "service"
+        has_work = outdated or may_move or rollout.successors or rollout.vacated
+        never, stuck = self._replace(job, rollout, outdated) if has_work else (None, [])
         if rollout.done:
             return
         moving = [run for run in stuck if is_draining(round_.state, run)]
