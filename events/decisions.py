@@ -285,6 +285,14 @@ class NodeDraining(Struct, frozen=True, kw_only=True):
     reclaim: bool = False
 
 
+class NodeExcluded(Struct, frozen=True, kw_only=True):
+    """The node is set aside: it takes nothing new until this time, and its runs go on. No time ends that."""
+
+    node: str
+    until: int | None
+    reason: Reason
+
+
 class NodeRemoved(Struct, frozen=True, kw_only=True):
     """A lost node with no runs and no volumes is forgotten."""
 
@@ -354,6 +362,7 @@ Decision = (
     | NodesJoined
     | NodesLost
     | NodeDraining
+    | NodeExcluded
     | NodeRemoved
     | UsageChanged
     | OrphansFound

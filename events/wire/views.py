@@ -89,6 +89,8 @@ class NodeView(Struct, kw_only=True):
     usage: Amounts | None = None  # as last measured, without revocable work
     drain_deadline: float | None = None
     reclaimed: bool = False
+    excluded_until: float | None = None  # it is set aside until then, and shows as cordoned
+    exclusion_reason: str = ""
     written_off_at: float | None = None  # when its runs will count as lost, during a mass-failure grace period
 
 

@@ -25,11 +25,13 @@ _POOL_AMOUNTS = {
 
 def cell_gauges(snapshot: Snapshot) -> list[Metric]:
     used, capacity = snapshot.map_builder.totals
+    excluded = sum(node.exclusion is not None for node in snapshot.state.nodes.values())
     return [
         _gauge(
             "journal_position", "The last journal entry that these gauges reflect.", [], {(): snapshot.position.seq}
         ),
         _gauge("nodes", "Nodes; closed ones are cordoned or draining.", ["state"], _keyed(snapshot.nodes)),
+        _gauge("nodes_excluded", "Nodes that are set aside because of failing runs.", [], {(): excluded}),
         _gauge("jobs", "Live jobs.", ["state"], _keyed(snapshot.jobs)),
         _gauge("runs", "Live runs.", [], {(): len(snapshot.state.runs)}),
         _gauge(

@@ -79,7 +79,7 @@ def _describe(node: NodeView) -> str:
 @nodes_argument
 @json_option
 def undrain(nodes: tuple[str, ...], as_json: bool) -> None:
-    """Let drained nodes take work again."""
+    """Let nodes that are drained or set aside take work again."""
     report(Client().send({"undrain": node} for node in nodes), as_json, did="takes work again")
 
 

@@ -101,6 +101,8 @@ def print_runs(runs: list[RunView], now: float) -> None:
 def _node_notes(node: NodeView, now: float) -> Iterator[str]:
     if node.drain_deadline is not None and node.state != "lost" and (node.runs or node.reclaimed):
         yield f"{'reclaimed' if node.reclaimed else 'deadline'} in {show_seconds((node.drain_deadline - now) // 1)}"
+    if node.excluded_until is not None:
+        yield f"set aside for {show_seconds(max(0, node.excluded_until - now) // 1)}: {node.exclusion_reason}"
     if node.written_off_at is not None:
         yield f"its runs count as lost in {show_seconds((node.written_off_at - now) // 1)}"
     if node.admins_only:

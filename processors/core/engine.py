@@ -18,6 +18,7 @@ from paceline.processors.core.cache.cache import Cache
 from paceline.processors.core.cache.memory import Memory
 from paceline.processors.core.cache.round import Round
 from paceline.processors.core.explain.reasons import tell_reasons
+from paceline.processors.core.lifecycle.exclusions import end_exclusions
 from paceline.processors.core.lifecycle.jobs import expire, meet_deadlines
 from paceline.processors.core.lifecycle.nodes import NodeDeadlines, nodes_silent, nodes_up
 from paceline.processors.core.lifecycle.nominations import Nominations
@@ -113,6 +114,7 @@ class Core:
         self._phases_have_work = lambda: rollouts.has_work() or training.has_work()
         self._node_deadlines = NodeDeadlines(round_, cluster)
         self._unrecorded, self._untold = cache.changes.jobs.follow(), cache.changes.jobs.follow()
+        self._changed_nodes = cache.changes.nodes.follow()
         cache.load()
 
     def _take_in(self, inputs: Sequence[i.Input]) -> None:
@@ -138,7 +140,9 @@ class Core:
                 if not job.end:
                     meet_deadlines(self._round, job)
             change_queues(self._round, due)
-            self._node_deadlines.run(self.cache.take_due_nodes())
+            self._node_deadlines.run(due_nodes := self.cache.take_due_nodes())
+            if (self._changed_nodes.read() or due_nodes) and self.cache.index.excluded:
+                end_exclusions(self._round)
         return due
 
     def _schedule(self) -> None:

@@ -4,6 +4,7 @@ from itertools import repeat
 
 from paceline.events import decisions as d
 from paceline.events.specs import ROOT_POOL
+from paceline.projections.evolve.failures import forget_failures
 from paceline.projections.evolve.registry import folds, record_use
 from paceline.projections.state import (
     Node,
@@ -43,6 +44,12 @@ def _node_draining(state: State, event: d.NodeDraining) -> None:
     node = state.nodes[event.node]
     node.drain_deadline, node.reclaimed = event.deadline, event.reclaim
     state.changes.nodes.add(event.node)
+
+
+@folds
+def _node_excluded(state: State, event: d.NodeExcluded) -> None:
+    state.nodes[event.node].exclusion = None if event.until is None else event
+    forget_failures(state, event.node)
 
 
 @folds

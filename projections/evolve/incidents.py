@@ -51,6 +51,9 @@ def _clock_followed(state: State, event: ClockFollowed) -> None:
         node.since = shown(node.since)
         node.written_off_at = node.written_off_at and node.written_off_at + by
         node.drain_deadline = node.drain_deadline and node.drain_deadline + by
+        node.failed_users = {user: time + by for user, time in node.failed_users.items()}
+        if node.exclusion and node.exclusion.until:
+            node.exclusion = replace(node.exclusion, until=node.exclusion.until + by)
     for pool in state.pools.values():
         for use in pool.recent_use.values():
             use.at = shown(use.at)

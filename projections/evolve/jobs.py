@@ -2,10 +2,12 @@
 
 from paceline.events import decisions as d
 from paceline.events.specs import LONG_RUNNING
+from paceline.projections.evolve.failures import blame
 from paceline.projections.evolve.registry import add_slots, changed, folds, settle_waiting, start_waiting
 from paceline.projections.state import (
     RUNNING,
     WAITING,
+    WHOLE_JOB,
     Job,
     Rollout,
     State,
@@ -90,6 +92,7 @@ def _job_scaled(state: State, event: d.JobScaled) -> None:
             instance: until for instance, until in job.backoff_until.items() if instance < event.instances
         }
         job.failures = {instance: count for instance, count in job.failures.items() if instance < event.instances}
+        job.failed_on = job.failed_on and {key: nodes for key, nodes in job.failed_on.items() if key < event.instances}
         if job.rollout:
             job.rollout.unready_since = {n: t for n, t in job.rollout.unready_since.items() if n < event.instances}
         settle_waiting(job)
@@ -122,6 +125,8 @@ def _job_ended(state: State, event: d.JobEnded) -> None:
     state.scheduled.pop(job.id, None)
     state.changes.ended.append(job)
     _record_limit_use(state, job)
+    if job.failed_on and event.state == "succeeded":
+        blame(state, job, job.version, job.failed_on.get(WHOLE_JOB, {}))
 
 
 @folds

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import repeat
 
 from paceline.events import decisions as d
+from paceline.projections.evolve.failures import note_failures, note_successes
 from paceline.projections.evolve.registry import (
     changed,
     folds,
@@ -87,8 +88,11 @@ def _runs_ended(state: State, event: d.RunsEnded) -> None:
     if event.outcome == "failed" or slot in (FAILED, BACKOFF):
         job.failures.update({n: 1 if event.forgiven else job.failures.get(n, 0) + 1 for n in instances})
         job.exit_code, job.failure = event.exit_code, event.reason
-    elif event.outcome == "succeeded" and job.failure is None:
-        job.exit_code = 0
+        note_failures(state, job, ended, slot == BACKOFF)
+    elif event.outcome == "succeeded":
+        note_successes(state, job, ended)
+        if job.failure is None:
+            job.exit_code = 0
     if event.exit_code is not None:
         _note_volumes_used(state, job, ended)
     record_use(state, job, ended, -1)

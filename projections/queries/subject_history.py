@@ -166,6 +166,10 @@ def _node_news(state: State, event: d.Decision, name: str) -> Iterator[tuple[str
             yield verb, f"what remains is stopped in {show_duration(deadline - state.cell.time)}"
         case d.NodeDraining() if event.node == name:
             yield "undrained", "it takes work again"
+        case d.NodeExcluded(until=int(until)) if event.node == name:
+            yield "set aside", f"for {show_duration(until - state.cell.time)}: {event.reason.text}"
+        case d.NodeExcluded() if event.node == name:
+            yield "no longer set aside", event.reason.text
         case d.NodeRemoved() if event.node == name:
             yield "removed", "it is forgotten"
         case d.OrphansFound() if event.node == name:

@@ -4,7 +4,17 @@ from collections.abc import Iterable
 
 from msgspec import Struct, field
 
-from paceline.events.decisions import JobEnded, JobEnding, JobState, Measurement, Reason, RoomKept, RunOutcome, Volume
+from paceline.events.decisions import (
+    JobEnded,
+    JobEnding,
+    JobState,
+    Measurement,
+    NodeExcluded,
+    Reason,
+    RoomKept,
+    RunOutcome,
+    Volume,
+)
 from paceline.events.principals import RESERVED_NAMES
 from paceline.events.specs import (
     DEFAULT_POOL,
@@ -25,12 +35,20 @@ from paceline.projections.state.recent_use import RecentUse
 
 # The states of an instance, as `Job.slots` holds them.
 WAITING, BACKOFF, RUNNING, SUCCEEDED, FAILED, ABSENT = range(6)
+WHOLE_JOB = -1  # in place of an instance
 
 
 class Stop(Struct, frozen=True, array_like=True):
     outcome: RunOutcome
     reason: Reason
     since: int
+
+
+class Failure(Struct, frozen=True, gc=False, array_like=True):
+    """The round in which a run failed, and its version."""
+
+    seq: int
+    version: int
 
 
 class Run(Struct, gc=False, array_like=True):
@@ -121,6 +139,7 @@ class Job(Struct, kw_only=True, rename=STORED_NAMES):
     slots: Ranges
     attempts: Ranges  # by instance; it never shrinks, so an attempt number is never used twice
     failures: dict[int, int] = {}
+    failed_on: dict[int, dict[str, Failure]] | None = None  # by `retry_key` and node, latest last
     backoff_until: dict[int, int] = {}  # by instance
     runs: dict[int, Run] = {}
     waiting_since: int
@@ -170,6 +189,14 @@ class Job(Struct, kw_only=True, rename=STORED_NAMES):
         """The nodes on which runs are stopping to make way for it, if any."""
         return self.reservation if self.reservation and self.reservation.kind == "promise" else None
 
+    @property
+    def retries_whole(self) -> bool:
+        """Whether its instances work as one, so that all avoid a node that has failed any."""
+        return self.spec.gang or self.training is not None
+
+    def retry_key(self, instance: int) -> int:
+        return WHOLE_JOB if self.retries_whole else instance
+
     def confined_as(self, spec: JobSpec) -> str:
         """The principal whose rights a version's tasks have. Empty for an admin, whose tasks have the agent's."""
         principal = spec.run_as or self.principal
@@ -203,10 +230,17 @@ class Node(Struct, kw_only=True):
     usage: Usage | None = None
     volumes: list[Volume] = []
     blank_volumes: set[int] = set()  # ids of those on which no run is known to have started
+    failing_since: int | None = None  # the round of the first failure that no later run here has cleared by succeeding
+    failed_users: dict[str, int] = {}  # whose runs have failed here since then, and when one last succeeded elsewhere
+    exclusion: NodeExcluded | None = None
+
+    @property
+    def in_service(self) -> bool:
+        return self.up and self.drain_deadline is None and not self.spec.cordoned
 
     @property
     def is_open(self) -> bool:
-        return self.up and self.drain_deadline is None and not self.spec.cordoned
+        return self.in_service and self.exclusion is None
 
     def lacks(self, volume: Volume) -> bool:
         return volume.id in self.spec.missing_volumes

@@ -105,6 +105,8 @@ def node_view(state: State, node: Node) -> NodeView:
         usage=json_resources({"cpu": usage.cpu, "memory": usage.memory, "gpu": usage.gpu}) if usage else None,
         drain_deadline=seconds(node.drain_deadline),
         reclaimed=node.reclaimed,
+        excluded_until=seconds(node.exclusion.until) if node.exclusion else None,
+        exclusion_reason=node.exclusion.reason.text if node.exclusion else "",
         written_off_at=seconds(node.written_off_at),
     )
 
@@ -118,7 +120,7 @@ def _node_state(node: Node, busy: bool) -> NodeState:
         return "lost"
     if node.drain_deadline is not None:
         return "draining" if busy else "drained"
-    return "cordoned" if node.spec.cordoned else "ready"
+    return "ready" if node.is_open else "cordoned"
 
 
 def _resources_held(state: State, runs: Iterable[Run]) -> Resources:

@@ -7,6 +7,7 @@ from paceline.audit.rules import evictions, placements
 from paceline.audit.rules.claims import Claim, Place, Ruling, Victim
 from paceline.audit.rules.cluster import Cluster, Job, Run
 from paceline.audit.rules.entitlements import Shares
+from paceline.audit.rules.exclusions import Exclusions
 from paceline.audit.rules.findings import Breach, Eviction, Violation
 from paceline.audit.rules.fold import fold
 from paceline.audit.rules.room import Kept
@@ -37,6 +38,7 @@ class RuleChecker:
         self.runs_checked = 0
         self._report = report
         self._cluster = Cluster()
+        self._exclusions = Exclusions(self._cluster)
         self._shares: dict[str, Shares] = {}
         self._open: list[_Evicted] = []  # those of the claim that is being made
         self._evicted: list[_Evicted] = []
@@ -62,10 +64,13 @@ class RuleChecker:
             self._give_verdict(each)
         for job in self._shaken_gangs:
             self._note(job, filter(None, [placements.split_gang(job)]))
+        self._note(None, self._exclusions.at_end_of_round())
         self._evicted, self._shaken_gangs = [], {}
 
     def _take(self, event: d.Decision) -> None:
         cluster = self._cluster
+        if breaches := self._exclusions.take(event):
+            self._note(None, breaches)
         match event:
             case d.RunsPlaced():
                 self._close_claim([])

@@ -92,7 +92,7 @@ class Node:
 
     def __init__(self, spec: NodeSpec) -> None:
         self.spec, self.slots = spec, PLENTY
-        self.up, self.draining = True, False
+        self.up, self.draining, self.excluded = True, False, False
         self.runs: dict[int, Run] = {}
         self.used, self.lent = no_amounts(), no_amounts()
         self.devices: Counter[int] = Counter()
@@ -101,7 +101,7 @@ class Node:
 
     @property
     def is_open(self) -> bool:
-        return self.up and not self.draining and not self.spec.cordoned
+        return self.up and not (self.draining or self.spec.cordoned or self.excluded)
 
     def label(self, key: str) -> str | None:
         return self.spec.name if key == NODE_LABEL else self.spec.labels.get(key)

@@ -94,6 +94,8 @@ def _change_cell(cluster: Cluster, event: d.Decision) -> None:
                 cluster.nodes[name].up, cluster.nodes[name].measured = False, None
         case d.NodeDraining():
             cluster.nodes[event.node].draining = event.deadline is not None
+        case d.NodeExcluded():
+            cluster.nodes[event.node].excluded = event.until is not None
         case d.NodeRemoved():
             del cluster.nodes[event.node]
         case d.UsageChanged():
@@ -102,7 +104,7 @@ def _change_cell(cluster: Cluster, event: d.Decision) -> None:
                 cluster.nodes[name].measured_to = event.seq
         case _:
             _change_terms(cluster, event)
-    if isinstance(event, d.NodesJoined | d.NodesLost | d.NodeDraining | d.PoolSet):
+    if isinstance(event, d.NodesJoined | d.NodesLost | d.NodeDraining | d.NodeExcluded | d.PoolSet):
         cluster.fits.clear()
 
 

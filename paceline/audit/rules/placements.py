@@ -58,7 +58,7 @@ def obstacle_on(cluster: Cluster, node: Node, spec: JobSpec, takes_gpu: bool) ->
     if not node.up:
         return "was lost"
     if not node.is_open:
-        return "was closed to new work"
+        return "was set aside" if node.excluded else "was closed to new work"
     if node.spec.admins_only and spec.run_as not in RESERVED_NAMES:
         return "cannot confine a user's tasks"
     for key, values in spec.require.items():

@@ -35,6 +35,7 @@ export async function drawNode({ here, now, signal }) {
         ["Measured use", node.usage && amounts(node.usage)],
         [node.state === "lost" ? "Lost since" : "Up since", clock(node.since, now)],
         [node.reclaimed ? "Reclaimed at" : "Drain deadline", node.drain_deadline != null && clock(node.drain_deadline, now)],
+        ["Set aside until", node.excluded_until != null && `${clock(node.excluded_until, now)}: ${node.exclusion_reason}`],
         ["Failed GPUs", node.failed_gpus.join(", ")],
         ["Address", node.address],
         ["Containers", node.runtime],

@@ -19,9 +19,14 @@ def drain(round_: Round, request: DrainNode, who: Principal) -> Grant:
 
 
 def undrain(round_: Round, request: UndrainNode, who: Principal) -> Grant:
-    if _node(round_, request.node).drain_deadline is None:
+    node = _node(round_, request.node)
+    if node.drain_deadline is None and not node.exclusion:
         return Grant(request.node, "unchanged")
-    round_.emit(d.NodeDraining(node=request.node, deadline=None))
+    if node.drain_deadline is not None:
+        round_.emit(d.NodeDraining(node=request.node, deadline=None))
+    if node.exclusion:
+        reason = d.Reason("undrained", f"{who.name} undrained it")
+        round_.emit(d.NodeExcluded(node=request.node, until=None, reason=reason))
     return Grant(request.node, "updated")
 
 

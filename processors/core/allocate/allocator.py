@@ -19,6 +19,7 @@ from paceline.processors.core.base.arrays import (
 from paceline.processors.core.cache.round import Round
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.cluster.slack import Slack
+from paceline.processors.core.fit.retries import avoiding_failures
 from paceline.processors.core.fit.search import Fit, Placement, usual_search
 from paceline.processors.core.jobs.asks import Ask, total
 from paceline.processors.core.lifecycle.jobs import release_reservation
@@ -174,7 +175,8 @@ class Allocator:
                 most, share = min(most, self._entitled_to(ask)), 2 * len(self.queue.of_pool)
             parts = (parts[0]._replace(size=min(most, parts[0].size)),)
         search = usual_search(self.round.state, ask.job, parts, ask.whole, view)
-        return self.fit.find(search._replace(share=share, bias=self.slack.bias(parts[0].need)))
+        search = search._replace(share=share, bias=self.slack.bias(parts[0].need))
+        return self.fit.find(avoiding_failures(self.round.state, self.cluster, search))
 
     def _entitled_to(self, ask: Ask) -> int:
         """Instances up to the pool's entitlement. A pool that is past it is bound only by its fraction of a turn."""

@@ -183,11 +183,12 @@ class Cache:
                 self._set_nodes([spec.name for spec in decision.nodes])
             case d.NodesLost():
                 self._set_nodes(decision.nodes)
-            case d.NodeDraining():
+            case d.NodeDraining() | d.NodeExcluded():
                 self._set_nodes([decision.node])
             case d.NodeRemoved():
                 self.node_timers.set(self.cluster.index[decision.node], NEVER)
                 self.index.draining.pop(decision.node, None)
+                self.index.excluded.discard(decision.node)
                 self.cluster.remove_node(decision.node)
                 self.outgrown = len(self.cluster) > 2 * len(state.nodes)
             case d.VolumesCreated():
@@ -246,6 +247,7 @@ class Cache:
             cluster.set_node(node)
             self._set_node_timer(node)
             self.changes.nodes.record(node.spec.name)
+            (self.index.excluded.add if node.exclusion else self.index.excluded.discard)(node.spec.name)
             if node.drain_deadline is None:
                 self.index.draining.pop(node.spec.name, None)
             else:
@@ -256,7 +258,8 @@ class Cache:
 
     def _set_node_timer(self, node: Node) -> None:
         drain = node.drain_deadline if (node.drain_deadline or 0) > self.state.cell.time else None
-        self.node_timers.set(self.cluster.index[node.spec.name], min(node.written_off_at or NEVER, drain or NEVER))
+        times = node.written_off_at, drain, node.exclusion.until if node.exclusion else None
+        self.node_timers.set(self.cluster.index[node.spec.name], min(filter(None, times), default=NEVER))
 
     def _configure_pools(self) -> None:
         self.usage.configure()

@@ -26,6 +26,7 @@ class JobIndex:
         self.pinned: dict[int, Job] = {}  # daemons and stateful jobs with waiting instances
         self.reserving: dict[int, Job] = {}  # those with a backfill reservation or a nomination
         self.draining: dict[str, None] = {}  # nodes, in the order in which their drains began
+        self.excluded: set[str] = set()  # nodes
         self.revocable: dict[Hashable, list[RevocableKey]] = {}  # like jobs that wait, in order
         self._revocable_at: dict[int, tuple[Hashable, RevocableKey]] = {}
 

@@ -1,4 +1,5 @@
 """Filters and scores nodes for a job, and leaves the cluster as it found it.
 
-It owns the filters' masks and the feasible counts, which are cache, and defines the shape mix, which is memory.
+It owns the filters' masks, the feasible counts and the failed gang searches, which are cache. It defines the shape
+mix, which is memory.
 """

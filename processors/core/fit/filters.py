@@ -87,14 +87,18 @@ class KernelFilter(NamedTuple):
     rejects: Callable[[Request], Rejections]
 
 
-IS_UP, IS_OPEN, TAINTS = attrgetter("up"), attrgetter("is_open"), attrgetter("spec.taints")
+IS_UP, IN_SERVICE, TAINTS = attrgetter("up"), attrgetter("in_service"), attrgetter("spec.taints")
 RUNTIME, CONTAINERS_ONLY = attrgetter("spec.runtime"), attrgetter("spec.containers_only")
-ADMINS_ONLY = attrgetter("spec.admins_only")
+ADMINS_ONLY, EXCLUSION = attrgetter("spec.admins_only"), attrgetter("exclusion")
 
 
 def schedulable(nodes: Labels, selector: Selector) -> Rejections:
     yield "are lost", ~nodes.where(IS_UP)
-    yield "are drained or cordoned", ~nodes.where(IS_OPEN)
+    yield "are drained or cordoned", ~nodes.where(IN_SERVICE)
+
+
+def exclusion(nodes: Labels, selector: Selector) -> Rejections:
+    yield "are set aside because of failing runs", nodes.where(EXCLUSION)
 
 
 def container_runtime(nodes: Labels, selector: Selector) -> Rejections:
@@ -171,6 +175,7 @@ def reservations(request: Request) -> Rejections:
 # An explanation counts each node under the first filter that rejects it.
 FILTERS: list[NodeFilter | AffinityFilter | KernelFilter] = [
     NodeFilter(schedulable),
+    NodeFilter(exclusion),
     NodeFilter(container_runtime),
     NodeFilter(confinement),
     NodeFilter(node_selector),

@@ -1,7 +1,7 @@
 """The search for a gang of unlike groups that the greedy pass could not place. It packs members onto nodes as bins."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from hashlib import sha256
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +11,16 @@ from paceline.processors.core.base.arrays import GPU, MANY, Floats, Ints, NodeVi
 from paceline.processors.core.cluster import free_kernels
 from paceline.processors.core.cluster.labels import UNLABELLED
 from paceline.processors.core.cluster.nodes import Cluster
-from paceline.processors.core.fit.packing import Budget, Problem, pack, with_roundings
+from paceline.processors.core.fit.packing import TOLERANCE, Budget, Problem, pack
+from paceline.processors.core.fit.packing_bounds import Supply, close_supply, rough_supply
 from paceline.processors.core.fit.select_kernels import Bounds
 from paceline.processors.core.jobs.asks import Part
 
 MAX_STEPS = 4000
 STEPS_PER_MEMBER = 2  # more, so that a large gang can reach its last node
+FORECAST_STEPS = 200  # to ask whether it will fit at some time, which backfill does for many times in each round
 MAX_SIZES = 64
+REMEMBERED_FAILURES = 256
 
 Members = list[tuple[int, int]]  # a node and a device mask for each
 
@@ -29,7 +32,7 @@ class Gang(NamedTuple):
     counts: Ints
     node_max: Ints  # by size and node
     bounds: Bounds
-    within: Ints | None  # each node's value of that label
+    within: Ints  # each node's value of that label, or without one the same for all
     bias: Floats
 
 
@@ -52,28 +55,59 @@ def by_size(parts: tuple[Part, ...], only: dict[int, Ints] | None) -> list[list[
     return list(sizes.values())
 
 
-def search_gang(cluster: Cluster, gang: Gang, view: NodeView) -> list[Members] | None:
-    """The members of each size. None if they have no placement, or if the bound on steps is reached first."""
-    nodes = _measure(cluster, gang, view)
-    if (nodes.most.sum(axis=0) < gang.counts).any():
+class GangSearch:
+    """It remembers the inputs on which it failed. That saves time, and changes no answer."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._failed: set[bytes] = set()
+
+    def run(self, gang: Gang, view: NodeView, forecast: bool) -> list[Members] | None:
+        """The members of each size. None if they have no placement, or if the bound on steps is reached first."""
+        steps = FORECAST_STEPS if forecast else MAX_STEPS + STEPS_PER_MEMBER * int(gang.counts.sum())
+        nodes = _measure(self._cluster, gang, view)
+        if (nodes.most.sum(axis=0) < gang.counts).any() or (nodes.most.max(axis=0) * steps < gang.counts).any():
+            return None
+        needs, nodes = _dimensions(gang, nodes)
+        labels = np.vstack([gang.within, *gang.bounds.domains])[:, nodes.rows]
+        key = _digest(np.array(steps), needs, gang.needs, gang.counts, *nodes, labels, gang.bounds.left)
+        key += _digest(gang.bias[nodes.rows])
+        if key in self._failed:
+            return None
+        if (members := _search(gang, needs, nodes, Budget(steps))) is None:
+            self._failed = {key} if len(self._failed) >= REMEMBERED_FAILURES else self._failed | {key}
+        return members
+
+
+def _search(gang: Gang, needs: Ints, nodes: Nodes, budget: Budget) -> list[Members] | None:
+    """Each domain of `within` in turn. Preferred nodes are filled first, and then the smallest."""
+    supply, domains, tried = rough_supply(needs, nodes.free, nodes.most), gang.within[nodes.rows], set()
+    if not len(_likely(domains, gang.counts, supply)):
         return None
-    needs, nodes = _dimensions(gang, nodes)
-    budget, tried = Budget(MAX_STEPS + STEPS_PER_MEMBER * int(gang.counts.sum())), set()
-    domains = list(_likely_domains(gang, needs, nodes))
-    for turn, chosen in enumerate(domains):
-        own = nodes.take(chosen)
-        problem = Problem(needs, gang.counts, own.free, own.most, *_shared_limits(gang.bounds, own))
-        if (key := b"".join(each.tobytes() for each in (*problem, own.devices))) in tried:
+    supply = close_supply(needs, nodes.free, nodes.most, supply)
+    size = (nodes.most * (1 << 20) // gang.counts).sum(axis=1)
+    order, likely = np.lexsort((*nodes.free.T, size, gang.bias[nodes.rows])), _likely(domains, gang.counts, supply)
+    for domain in likely:
+        own = nodes.take(chosen := order[domains[order] == domain])
+        limits = _shared_limits(gang.bounds, own)
+        if (key := _digest(own.free, own.most, own.devices, *limits)) in tried:
             continue
         tried.add(key)
-        kept = budget.steps // 2 if turn + 1 < len(domains) else 0  # so that a hard domain cannot hide an easy one
+        problem = Problem(
+            needs, gang.counts, own.free, own.most, supply._replace(by_bin=supply.by_bin[chosen]), *limits
+        )
+        kept = 0 if domain == likely[-1] else budget.steps // 2  # so that a hard domain cannot hide an easy one
         budget.steps -= kept
         if members := _place(problem, own, gang.needs[:, GPU], budget):
             return members
-        budget.steps += kept - 1
+        budget.steps += kept
         if budget.steps <= 0:
             break
     return None
+
+
+def _digest(*arrays: Ints | Floats) -> bytes:
+    return sha256(b"".join(repr(each.shape).encode() + each.tobytes() for each in arrays)).digest()
 
 
 def _measure(cluster: Cluster, gang: Gang, view: NodeView) -> Nodes:
@@ -100,24 +134,15 @@ def _dimensions(gang: Gang, nodes: Nodes) -> tuple[Ints, Nodes]:
     binding = (free < usable).any(axis=0)
     needs, free = needs[:, binding], np.minimum(free, usable)[:, binding]
     unit = np.gcd.reduce(needs, axis=0)
-    needs, free = with_roundings(needs // unit, free // unit)
-    return needs, nodes._replace(free=np.minimum(free, nodes.most @ needs))
+    return needs // unit, nodes._replace(free=free // unit)
 
 
-def _likely_domains(gang: Gang, needs: Ints, nodes: Nodes) -> Iterator[Ints]:
-    """The nodes of each domain whose totals suffice, tightest first. Preferred nodes lead, and then the largest."""
-    domains = np.ones(len(nodes.rows), np.int64) if gang.within is None else gang.within[nodes.rows]
-    demand = np.append(gang.counts @ needs, gang.counts)
-    supply = np.column_stack([np.bincount(domains, column) for column in (*nodes.free.T, *nodes.most.T)]) / demand
-    supply[UNLABELLED] = 0
-    tightest = supply.min(axis=1)
-    likely = np.flatnonzero(tightest > 1 - 1e-9)
-    if len(likely):
-        size = (nodes.most * (1 << 20) // gang.counts).sum(axis=1)
-        order = np.lexsort((*nodes.free.T, -size, gang.bias[nodes.rows], domains))
-        starts = np.searchsorted(domains[order], np.arange(len(supply) + 1))
-        for domain in likely[np.argsort(tightest[likely], kind="stable")]:
-            yield order[starts[domain] : starts[domain + 1]]
+def _likely(domains: Ints, counts: Ints, supply: Supply) -> Ints:
+    """The domains whose supply suffices. The roomiest lead, since a search is likeliest to succeed there."""
+    totals = np.column_stack([np.bincount(domains, column) for column in supply.by_bin.T])
+    room = (totals / (counts @ supply.weights)).min(axis=1)
+    room[UNLABELLED] = 0
+    return np.argsort(-room, kind="stable")[: (room >= 1 - TOLERANCE).sum()]
 
 
 def _shared_limits(bounds: Bounds, nodes: Nodes) -> tuple[Ints, Ints]:
@@ -148,8 +173,8 @@ def _place(problem: Problem, nodes: Nodes, gpus: Ints, budget: Budget) -> list[M
     if patterns is None:
         return None
     members: list[Members] = [[] for _ in gpus]
-    for index, pattern in enumerate(patterns):
-        masks = masks_on(index, pattern)
+    for index in np.flatnonzero(patterns.any(axis=1)).tolist():
+        masks = masks_on(index, patterns[index])
         assert masks is not None
         for own, its_masks in zip(members, masks, strict=True):
             own += [(int(nodes.rows[index]), mask) for mask in its_masks]
@@ -161,19 +186,19 @@ def _choose_devices(gpus: Ints, pattern: Ints, devices: Ints, budget: Budget) ->
     free, masks = devices.copy(), [[0] * count for count in pattern.tolist()]
     for size in np.flatnonzero(gpus >= DEVICE):
         for member in range(pattern[size]):
-            taken = np.flatnonzero(free == DEVICE)[: gpus[size] // DEVICE]
-            free[taken], masks[size][member] = 0, int((1 << taken).sum())
+            whole = np.flatnonzero(free == DEVICE)[: gpus[size] // DEVICE]
+            free[whole], masks[size][member] = 0, int((1 << whole).sum())
     sizes = np.flatnonzero((gpus % DEVICE > 0) & (pattern > 0))
     if not len(sizes):
         return masks
     order = np.argsort(free, kind="stable")
     most = np.minimum(free[order, None] // gpus[sizes], pattern[sizes])
-    if len(sizes) == 1:
-        taken = most
-    elif (packed := pack(Problem(gpus[sizes, None], pattern[sizes], free[order, None], most), budget)) is None:
+    needs, room = gpus[sizes, None], free[order, None]
+    taken: Ints | None = most
+    if len(sizes) > 1:
+        taken = pack(Problem(needs, pattern[sizes], room, most, rough_supply(needs, room, most)), budget)
+    if taken is None:
         return None
-    else:
-        taken = packed
     for size, counts in zip(sizes, taken.T, strict=True):
-        masks[size] = (1 << np.repeat(order[: len(counts)], counts)[: pattern[size]]).tolist()
+        masks[size] = (1 << np.repeat(order, counts)[: pattern[size]]).tolist()
     return masks

@@ -18,6 +18,7 @@ from paceline.processors.core.cluster.free_kernels import FREE, LATER_FREE, LATE
 BEST_FIT, SPREAD, TIGHT, KEEP_LEAST, NEAREST = range(5)
 
 # What outranks what in a score. A rule's own part is about 1 for each resource at most.
+FAILED_THERE = 1e10  # a retry on a node that has failed it
 WRONG_KIND = 1e9  # work without GPUs on a GPU node
 PER_INSTANCE = 1e3  # gathering a gang, or parting a service's instances
 BACKFILL = -1e2  # what is reserved for later is of no use to others now

@@ -8,14 +8,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from paceline.events.specs import NODE_LABEL
-from paceline.processors.core.base.arrays import MANY, NEVER, NOW, Floats, Ints, NodeView
+from paceline.processors.core.base.arrays import MANY, NEVER, NOW, SOME_DAY, STOPPING, Flags, Floats, Ints, NodeView
 from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cluster import free_kernels, run_kernels
 from paceline.processors.core.cluster.labels import UNLABELLED
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.fit import select_kernels
 from paceline.processors.core.fit.filters import FILTERS, AffinityFilter, Neighbourhood
-from paceline.processors.core.fit.gang_search import MAX_SIZES, Gang, by_size, search_gang
+from paceline.processors.core.fit.gang_search import MAX_SIZES, Gang, GangSearch, by_size
 from paceline.processors.core.fit.score_kernels import BEST_FIT, PER_INSTANCE, SPREAD, TIGHT, Mix, Rule
 from paceline.processors.core.fit.select_kernels import Bounds, Work
 from paceline.processors.core.fit.selectors import Selectors
@@ -50,6 +50,9 @@ class Search(NamedTuple):
     staying: list[Run] | None = None  # the job's runs, if some are to leave before these start
     gather: bool = False  # on as few nodes as it can
     apart: bool = False  # on different nodes where it can
+    avoided: Flags | None = None  # nodes to do without, if all the instances fit on others
+    most: int = MANY  # of the instances of a search that is not whole, how many to place now
+    forecast: bool = False  # a gang gets only a short search
 
 
 def usual_search(state: State, job: Job, parts: tuple[Part, ...], whole: bool, view: NodeView) -> Search:
@@ -65,6 +68,7 @@ class Fit:
         self.selectors = Selectors(state.pools, cluster)
         self.watchers: defaultdict[str, set[int]] = defaultdict(set)  # by name, the jobs whose affinity rules have it
         self.fitting = 0  # how many instances of its last group the last search could have placed
+        self._gangs = GangSearch(cluster)
         self._work = _blank_work(0, 0)
         self._zeros = np.zeros(0)
 
@@ -83,6 +87,8 @@ class Fit:
         self.fitting = 0
         if not all(self._cluster.columns.cover(search.job.spec.groups[part.group].resources) for part in search.parts):
             return []
+        if search.avoided is not None and (placements := self._find_elsewhere(search, search.avoided)):
+            return placements
         self._grow_work(sum(part.size for part in search.parts))
         for bounds in self.alternatives(search, search.view):
             placements = self._try(search, bounds)
@@ -109,7 +115,8 @@ class Fit:
         """How many of the instances fit; for a whole search, all or none."""
         part = search.parts[0]
         if len(search.parts) > 1 or not self.is_plain(search.job):
-            return sum(len(placement.nodes) for placement in self.find(search))
+            forecast = STOPPING < search.view.as_of < SOME_DAY
+            return sum(len(placement.nodes) for placement in self.find(search._replace(forecast=forecast)))
         if not self._cluster.columns.cover(search.job.spec.groups[part.group].resources):
             return 0
         self._grow_work(0)
@@ -173,6 +180,15 @@ class Fit:
         ranked = usable[np.lexsort((np.abs(spare[usable]), spare[usable] < 0))]
         return ranked if len(ranked) <= DOMAINS_TRIED else np.append(ranked[: DOMAINS_TRIED - 1], spare.argmax())
 
+    def _find_elsewhere(self, search: Search, avoided: Flags) -> list[Placement]:
+        """A bias ranks single nodes. It cannot choose a domain, or leave room for a gang's later members."""
+        if not search.whole and (search.job.nomination or not search.job.spec.within):
+            return []
+        only = {group: most * ~avoided for group, most in (search.only or {-1: np.full(len(avoided), MANY)}).items()}
+        elsewhere = search._replace(only=only, avoided=None)
+        fits = search.whole or self.count(elsewhere._replace(share=1, most=MANY)) == search.parts[0].size
+        return self.find(elsewhere) if fits else []
+
     def _limited(self, search: Search, node_max: Ints, part: Part) -> Ints:
         if search.only is None:
             return node_max
@@ -209,11 +225,11 @@ class Fit:
             np.array([sum(part.size for part in parts) for parts in sizes]),
             np.array([self._limited(search, bounds.node_max, parts[0]) for parts in sizes]),
             bounds,
-            None if job.spec.within is None else cluster.labels.domains(job.spec.within),
+            np.ones(len(cluster), np.int64) if job.spec.within is None else cluster.labels.domains(job.spec.within),
             self._zeros if search.bias is None else search.bias,
         )
         placements = {}
-        for parts, members in zip(sizes, search_gang(cluster, gang, search.view) or (), strict=False):
+        for parts, members in zip(sizes, self._gangs.run(gang, search.view, search.forecast) or (), strict=False):
             for part in parts:
                 nodes, gpus = np.array(members[: part.size], np.int64).T.copy()
                 placements[part.group], members = Placement(part.group, nodes, gpus), members[part.size :]
@@ -221,10 +237,10 @@ class Fit:
 
     def _place(self, search: Search, part: Part, bounds: Bounds, bias: Floats) -> Placement | None:
         rule = Rule(search.score, search.gather, search.apart * PER_INSTANCE, bias, self._cluster.scale)
-        mix, work = self._current_mix(search), self._work
+        mix, work, count = self._current_mix(search), self._work, min(part.size, search.most)
         limited = bounds._replace(node_max=self._limited(search, bounds.node_max, part)) if search.only else bounds
         placed, self.fitting = select_kernels.choose_nodes(
-            self._cluster.tables, part.need, part.size, search.share, limited, search.view, rule, mix, work
+            self._cluster.tables, part.need, count, search.share, limited, search.view, rule, mix, work
         )
         if placed < (part.size if search.whole else 1):
             return None

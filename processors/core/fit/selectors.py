@@ -7,7 +7,7 @@ import numpy as np
 from paceline.events.specs import GPU_MODEL_LABEL, lineage
 from paceline.processors.core.base.arrays import MANY, Flags, Ints
 from paceline.processors.core.cluster.nodes import Cluster
-from paceline.processors.core.fit.filters import FILTERS, NodeFilter, Selector, schedulable, selector_of
+from paceline.processors.core.fit.filters import FILTERS, NodeFilter, Selector, exclusion, schedulable, selector_of
 from paceline.projections.state import Job, Pool
 
 REMEMBERED_SELECTORS = 256
@@ -44,7 +44,7 @@ class Selectors:
 
     def matching(self, selector: Selector) -> Flags:
         """The nodes that suit it, even if they are lost or closed for now."""
-        return self._passing(selector, (schedulable,))
+        return self._passing(selector, (schedulable, exclusion))
 
     def bit(self, selector: Selector) -> int:
         if len(self._bits) < ANY_NODE_BIT:

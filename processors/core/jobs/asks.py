@@ -1,6 +1,7 @@
 """What a waiting job asks for next."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain, islice
 from typing import NamedTuple
@@ -104,8 +105,13 @@ def waiting_parts(state: State, job: Job, columns: Columns) -> list[Part]:
     return parts
 
 
+def waiting_instances(state: State, job: Job, group: int) -> Iterator[int]:
+    """In the order in which they start."""
+    return chain.from_iterable(_unpinned_slots(state, job).where(WAITING, *job.span(group)))
+
+
 def first_waiting(state: State, job: Job, group: int, count: int) -> list[int]:
-    return list(islice(chain.from_iterable(_unpinned_slots(state, job).where(WAITING, *job.span(group))), count))
+    return list(islice(waiting_instances(state, job, group), count))
 
 
 def starts_whole(job: Job) -> bool:

@@ -8,6 +8,7 @@ from paceline.events.decisions import Reason
 from paceline.events.inputs import NodeInventory, RunsChecked, RunsExited, UsageMeasured
 from paceline.events.limits import MAX_AMOUNT, MAX_REASON
 from paceline.processors.core.cache.round import Round
+from paceline.processors.core.lifecycle.exclusions import exclude_failing, suspects
 from paceline.processors.core.lifecycle.jobs import end_runs, settle
 from paceline.processors.core.lifecycle.nodes import runs_on
 from paceline.projections.state import Job, Run, Usage
@@ -71,12 +72,15 @@ def _end(round_: Round, exits: Iterable[tuple[Run, Exit]]) -> None:
     alike: defaultdict[tuple[int, Exit, object], list[Run]] = defaultdict(list)
     for run, exit_ in exits:
         alike[run.job, exit_, run.stop and (run.stop.outcome, run.stop.reason.text)].append(run)
-    jobs = round_.state.jobs
+    jobs, suspected = round_.state.jobs, []
     for (job, exit_, _), runs in alike.items():
         outcome, reason = _judge(jobs[job], runs[0], exit_)
+        suspected += suspects(jobs[job], runs)
         end_runs(round_, jobs[job], runs, outcome, None if exit_[1] == NO_EXIT_CODE else exit_[1], reason)
     for job in dict.fromkeys(job for job, _, _ in alike):
         settle(round_, jobs[job])
+    if suspected:
+        exclude_failing(round_, suspected)
 
 
 def _judge(job: Job, run: Run, exit_: Exit) -> tuple[d.RunOutcome, Reason | None]:

@@ -14,6 +14,7 @@ from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cache.round import Round
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.cluster.slack import Slack
+from paceline.processors.core.fit.retries import avoiding_failures
 from paceline.processors.core.fit.score_kernels import SPREAD, WRONG_KIND
 from paceline.processors.core.fit.search import Fit, Search
 from paceline.processors.core.jobs.asks import Ask, total, waiting_parts
@@ -111,7 +112,7 @@ class Overcommit:
             with Trial() as trial:
                 self.slack.suppose_free(trial)
                 search = Search(job, sized, gang, NodeView(ignored=ignored), SPREAD, 1 if gang else share, bias=bias)
-                placements = self.fit.find(search) if most else []
+                placements = self.fit.find(avoiding_failures(self.round.state, self.cluster, search)) if most else []
             if placements:
                 start_runs(self.round, self.cluster, job, placements, "slack")
                 return True

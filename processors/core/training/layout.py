@@ -10,6 +10,7 @@ from paceline.processors.core.base.resources import Columns
 from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cluster.labels import UNLABELLED
 from paceline.processors.core.cluster.nodes import Cluster
+from paceline.processors.core.fit.retries import avoiding_failures
 from paceline.processors.core.fit.score_kernels import BEST_FIT, PER_INSTANCE, SPREAD
 from paceline.processors.core.fit.search import Fit, usual_search
 from paceline.processors.core.jobs.asks import Part, latest_end
@@ -86,6 +87,7 @@ class Layout:
         search = usual_search(self._state, each.job, (Part(0, each.need, count),), False, self._view_of(each))
         score = BEST_FIT if search.score == SPREAD else search.score
         search = search._replace(score=score, gather=True, bias=bias, staying=each.staying)
+        search = avoiding_failures(self._state, self._cluster, search)
         placements = self._fit.find(search if only is None else search._replace(only={0: only}))
         return (placements[0].nodes, placements[0].gpus) if placements else (NOWHERE, NOWHERE)
 
