@@ -133,7 +133,7 @@ class Core:
                 place_burst(round_, self.cache, self._phases_have_work)
 
     def _meet_deadlines(self) -> list[Job]:
-        """Time limits, backoff, drains and lost nodes. Gives the jobs whose timers were due."""
+        """Time limits, backoff, drains, lost nodes and exclusions. Gives the jobs whose timers were due."""
         with self._round.batch():
             due = self.cache.take_due_jobs()
             for job in due:

@@ -20,7 +20,9 @@ def seeds(text):
 def runs(options):
     trace = print if options.trace else None
     for seed in options.seeds:
-        if options.every_step:
+        if options.bad_node:
+            yield simulate(seed, trace, bad_node=True)
+        elif options.every_step:
             yield from crash_at_every_step(seed)
         else:
             yield crash_at_step(seed, options.step, trace) if options.step else simulate(seed, trace)
@@ -32,6 +34,7 @@ def main():
     parser.add_argument("--trace", action="store_true", help="print each fault, round and log line")
     parser.add_argument("--step", type=int, help="in place of the seed's faults, one crash at this step")
     parser.add_argument("--every-step", action="store_true", help="the same, at each step in turn")
+    parser.add_argument("--bad-node", action="store_true", help="ten nodes, of which one fails several owners' tasks")
     options = parser.parse_args()
     counts, done, failed = Counter(), 0, []
     try:

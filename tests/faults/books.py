@@ -121,7 +121,7 @@ class Books:
         match event:
             case d.RunsPlaced():
                 for row, (instance, node) in enumerate(zip(event.instances, event.nodes, strict=True)):
-                    resources = self._specs[event.job, event.version].groups[0].resources
+                    resources = self._specs[event.job, event.version].group_of(instance).resources
                     run = Run(event.job, instance, node, event.gpus[row] if event.gpus else 0, resources, seq, time)
                     self._place(event.first_run + row, run)
             case d.RunsReady():

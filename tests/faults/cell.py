@@ -34,7 +34,7 @@ ADMIN = vouching_for(Principal("admin", "admin"))
 class Cell:
     """`problems` collects what is seen to go wrong on the way, and `counts` how often each thing happened."""
 
-    def __init__(self, rng, folder, trace):
+    def __init__(self, rng, folder, trace, agents=None):
         self.rng, self.trace = rng, trace
         self.problems, self.counts = [], Counter()
         self.accepted = []  # the ids of the requests that the bus said it had
@@ -46,7 +46,7 @@ class Cell:
             publishers=["team"] * (rng.random() < 0.3),
         )
         sizes = {"scheduler": rng.randint(1, 3), "dispatcher": rng.randint(1, 2), "liveness": rng.randint(1, 2)}
-        sizes |= {"api": 1, "agent": rng.randint(2, 3), "client": 1}
+        sizes |= {"api": 1, "agent": agents or rng.randint(2, 3), "client": 1}
         self.machines = {role: [Machine(f"{role}-{each}") for each in range(size)] for role, size in sizes.items()}
         for machine in self.machines["agent"]:
             machine.supervisor = Supervisor(machine.name, self.broker)
@@ -160,7 +160,8 @@ class Cell:
         choices = [topics.api_requests, topics.requests, *(each.topic for each in self.broker.publishers)]
         async with asyncio.TaskGroup() as tasks:
             for number, story in enumerate(work.stories):
-                needs_admin = "drain" in story[0][1] or story[0][1]["apply"].get("type") == "daemon"
+                first = story[0][1]
+                needs_admin = "drain" in first or "owner" in first or first["apply"].get("type") == "daemon"
                 topic = topics.api_requests if needs_admin else self.rng.choice(choices)
                 tasks.create_task(self._send(f"story{number}", topic, story))
 

@@ -21,10 +21,11 @@ from tests.faults.faults import Faults, OneCrash
 from tests.faults.loop import PROCESS, LivelockError, VirtualLoop
 from tests.faults.replay import Copies, decide_again
 from tests.faults.stand_ins import standing_in
-from tests.faults.workload import random_workload
+from tests.faults.workload import bad_node_workload, random_workload
 
 FAULTY_SECONDS = (8, 8, 12, 24)  # longer runs get more work
 CALM_SECONDS = 150  # at most; an agent repeats a report once a minute at the least
+BAD_NODE_AGENTS = 10  # the fewest of which one may be set aside
 _MOST_CALLS = 300_000
 _DECIDED_AGAIN = 4  # one seed in this many, since it doubles the cost of the core
 
@@ -54,9 +55,10 @@ def _prepare():
     return tempfile.TemporaryDirectory(prefix="paceline-faults-")
 
 
-def simulate(seed, trace=None, new_faults=Faults):
+def simulate(seed, trace=None, new_faults=Faults, bad_node=False):
     """`trace` is given a line for each fault, round and log line."""
     folder, loop, copies, result = Path(_prepare().name), VirtualLoop(_MOST_CALLS), Copies(), Result(seed)
+    result.flags, new_workload = "--bad-node " * bad_node, bad_node_workload if bad_node else random_workload
     for left in folder.glob("scheduler-*"):  # the last run's quarantine
         shutil.rmtree(left)
 
@@ -65,11 +67,12 @@ def simulate(seed, trace=None, new_faults=Faults):
             trace(f"{loop.now:8.3f} {PROCESS.get().machine.name if PROCESS.get() else '':12} {text}")
 
     async def live():
-        cell = Cell(Random(f"cell {seed}"), folder, tell)
+        cell = Cell(Random(f"cell {seed}"), folder, tell, BAD_NODE_AGENTS if bad_node else None)
         books = Books(cell.broker.journal, tell if trace else None)
         seconds = cell.rng.choice(FAULTY_SECONDS)
+        work = new_workload(Random(f"work {seed}"), [supervisor.node for supervisor in cell.supervisors], seconds)
         try:
-            await _live(seed, seconds, cell, books, copies, new_faults(cell, Random(f"faults {seed}"), seconds))
+            await _live(seed, work, cell, books, copies, new_faults(cell, Random(f"faults {seed}"), seconds))
         finally:
             result.counts, result.digest = cell.counts + _work_done(cell, books, loop), _digest(cell.broker)
 
@@ -97,8 +100,7 @@ def crash_at_every_step(seed, stride=1):
     return (crash_at_step(seed, step) for step in range(1, steps + 1, stride))
 
 
-async def _live(seed, seconds, cell, books, copies, faults):
-    work = random_workload(Random(f"work {seed}"), [supervisor.node for supervisor in cell.supervisors], seconds)
+async def _live(seed, work, cell, books, copies, faults):
     cell.start_all()
     sending = cell.submit(work)
     faults.begin()
@@ -147,6 +149,7 @@ def _work_done(cell, books, loop):
             "tasks": sum(len(supervisor.tasks) for supervisor in cell.supervisors),
             "preempted runs": sum(len(each.runs) for each in stops if each.outcome == "preempted"),
             "lost nodes": sum(len(each.nodes) for each in decided if isinstance(each, d.NodesLost)),
+            "nodes set aside": sum(bool(each.until) for each in decided if isinstance(each, d.NodeExcluded)),
             "lost runs": sum(run.end.outcome == "lost" for run in books.runs.values() if run.end),
         }
     ) + Counter(f"{'gang' if spec.gang else spec.type} jobs" for spec in books.jobs.values())

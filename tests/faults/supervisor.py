@@ -104,6 +104,7 @@ class Supervisor:
                 self._announce(task)
                 if start["command"][0] == "work":
                     fails = int(start["env"]["PACELINE_ATTEMPT"]) <= int(start["command"][2])
+                    fails |= self.node in start["command"][3:]
                     self._broker.later(task.seconds, self._exit, task, FAILURE * fails)
 
     def _announce(self, task):

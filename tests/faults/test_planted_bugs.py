@@ -9,6 +9,7 @@ from paceline.events.bus.base import BusError, JournalWriter, Message, WriterLos
 from paceline.events.codec import records as codec
 from paceline.events.decisions import Answered
 from paceline.events.outcomes import encode_outcome, outcome_of
+from paceline.processors.core.lifecycle import exclusions
 from paceline.processors.dispatch import dispatcher
 from paceline.processors.dispatch.sent import Sent
 from paceline.processors.leader import epoch
@@ -197,3 +198,8 @@ def test_it_is_caught(bug, monkeypatch):
     assert f"python -m tests.faults {caught.seed} --trace" in str(caught)
     monkeypatch.undo()
     assert not simulate(caught.seed, new_faults=faults).failure
+
+
+def test_a_core_that_sets_a_node_aside_on_too_little_evidence_is_caught(monkeypatch):
+    monkeypatch.setattr(exclusions, "USERS_NEEDED", 1)
+    assert any(simulate(seed, bad_node=True).promise == "scheduling rules" for seed in range(8))

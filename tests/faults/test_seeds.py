@@ -29,6 +29,12 @@ def test_the_promises_hold(first):
     assert not EXPECTED - sum((result.counts for result in results), Counter()).keys()
 
 
+def test_they_hold_while_a_node_fails_its_tasks():
+    results = [simulate(seed, bad_node=True) for seed in range(8)]
+    assert [str(result) for result in results if result.failure] == []
+    assert sum(result.counts["nodes set aside"] for result in results) >= 4
+
+
 @pytest.mark.parametrize("seed", [2324, 3338, 3344, 4143, 5643, 5915, 7939, 9125])
 def test_short_outages_of_the_broker_do_not_add_up_to_a_nodes_silence(seed):
     assert simulate(seed).failure == ""

@@ -35,6 +35,23 @@ def random_workload(rng, nodes, seconds):
     return work
 
 
+def bad_node_workload(rng, nodes, seconds):
+    """Several owners' tasks fail on one node, and a gang of unlike groups needs the search to fit on two others."""
+    work, (bad, *pair) = Workload(setup=_setup(rng)), rng.sample(nodes, 3)
+    for number in range(7):
+        story = _Story(rng, work, f"task-{number}", nodes, rng.uniform(0, seconds / 3) if number else seconds)
+        everywhere = {"instances": len(nodes), "max_per": {"node": 1}, "resources": {"cpu": 0.25}}
+        story.submit(retries=20, command=[*story.command(2), bad], **everywhere)
+        story.requests[0][1]["owner"] = f"owner-{number}"
+        work.stories.append(story.requests)
+    story = _Story(rng, work, "gang", nodes, rng.uniform(0, seconds))
+    sizes = {"large": (2, 1.6), "small": (4, 1.2)}
+    groups = [{"name": name, "instances": count, "resources": {"cpu": cpu}} for name, (count, cpu) in sizes.items()]
+    story.submit(gang=True, groups=groups, require={"node": pair})
+    work.stories.append(story.requests)
+    return work
+
+
 def _setup(rng):
     settings = {"node_timeout": NODE_TIMEOUT, "preempt_after": 1, "brake_for": 3, "hold_after": rng.choice([2, 300])}
     policy = rng.choice(["elastic-fifo", "fifo", "elastic-tiresias", "afs-l", "soonest"])

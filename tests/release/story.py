@@ -136,6 +136,22 @@ def _training(story):
         story.round(i.ProgressReported(runs=story.runs("model")[:1], fractions=[fraction]), after=1800)
 
 
+def _failing_node(story):
+    names = [f"spare-{number}" for number in range(10)]
+    spare = {"resources": {"cpu": 1}, "labels": {"rack": "spare"}}
+    story.round(i.NodesUp(nodes=[parse_node({"name": name, **spare}) for name in names]))
+    for owner in ("ada", "bo", "cy"):
+        manifest = {"kind": "Job", "name": "task", "command": "true", "retries": 1, "require": {"rack": "spare"}}
+        story.ask(apply=manifest, owner=owner)
+        story.exit(story.runs("task"), code=1)
+        story.wait(2)
+        story.exit(story.runs("task"))
+    assert story.state.nodes[names[0]].exclusion
+    story.round(i.NodesSilent(nodes=names))
+    for name in names:
+        story.ask(remove_node=name)
+
+
 def _incidents(story):
     story.round(TopicSeen(topic="paceline.requests"), InputsMissed(topic="paceline.requests", count=3))
     story.round(ClockStepped(by=HOUR))
@@ -160,7 +176,7 @@ def every_event():
     story.round(i.NodesUp(nodes=[parse_node({"name": name, **NODE}) for name in ("n1", "n2")]))
     story.ask(configure={"hold_after": "1m"})
     story.ask(apply={"kind": "Pool", "name": "/ml", "reservation": {"cpu": 8}})
-    for chapter in (_batch, _eviction, _long_running, _training, _incidents, _leaving):
+    for chapter in (_batch, _eviction, _long_running, _training, _failing_node, _incidents, _leaving):
         chapter(story)
         story.cancel_all()
     return story.entries

@@ -101,7 +101,7 @@ def _waiting_lines(cache: Cache, job: Job, facts: dict[str, Any]) -> tuple[str, 
     facts |= {"nodes": len(cache.cluster), "obstacles": counts.rejected, "fitting": len(counts.fitting)}
     if job.nomination or not job_row.entries:
         code = why_waiting(cache, job_row).code
-        remedy = "It starts when a node that suits it joins; until then it delays no other job."
+        remedy = "It starts when a node that suits it joins or reopens; until then it delays no other job."
         return code, lines + (
             list(_reservation_lines(cache, job)) if job.reservation else [_nodes_line(cache, counts, ask), remedy]
         )
