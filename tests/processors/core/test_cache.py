@@ -98,7 +98,7 @@ def contents(cache):
         "active": cache.usage.active,
         "watchers": cache.fit.watchers,
         "next timer": cache.timers.earliest(),
-        "kinds": [set(each) for each in (index.daemons, index.pinned, index.reserving, index.draining)],
+        "kinds": [set(each) for each in (index.daemons, index.pinned, index.reserving, index.draining, index.excluded)],
         "groups": [
             {key: set(jobs) for key, jobs in each.items()} for each in (index.dependents, index.copies, index.training)
         ],
