@@ -4,6 +4,7 @@ from itertools import repeat
 
 from paceline.events import decisions as d
 from paceline.events.specs import ROOT_POOL
+from paceline.projections.evolve.failures import forget_failures
 from paceline.projections.evolve.registry import folds, record_use
 from paceline.projections.evolve.updates import note_closed
 from paceline.projections.state import (
@@ -46,6 +47,12 @@ def _node_draining(state: State, event: d.NodeDraining) -> None:
     node.drain_deadline, node.reclaimed = event.deadline, event.reclaim
     note_closed(state, node)
     state.changes.nodes.add(event.node)
+
+
+@folds
+def _node_excluded(state: State, event: d.NodeExcluded) -> None:
+    state.nodes[event.node].exclusion = None if event.until is None else event
+    forget_failures(state, event.node)
 
 
 @folds

@@ -2,11 +2,13 @@
 
 from paceline.events import decisions as d
 from paceline.events.specs import LONG_RUNNING
+from paceline.projections.evolve.failures import blame
 from paceline.projections.evolve.registry import add_slots, changed, folds, settle_waiting, start_waiting
 from paceline.projections.evolve.updates import begin_update, forget_instance
 from paceline.projections.state import (
     RUNNING,
     WAITING,
+    WHOLE_JOB,
     Job,
     Rollout,
     State,
@@ -95,6 +97,7 @@ def _job_scaled(state: State, event: d.JobScaled) -> None:
             instance: until for instance, until in job.backoff_until.items() if instance < event.instances
         }
         job.failures = {instance: count for instance, count in job.failures.items() if instance < event.instances}
+        job.failed_on = job.failed_on and {key: nodes for key, nodes in job.failed_on.items() if key < event.instances}
         if job.rollout:
             for instance in range(event.instances, event.instances - added):
                 forget_instance(job.rollout, instance)
@@ -128,6 +131,8 @@ def _job_ended(state: State, event: d.JobEnded) -> None:
     state.scheduled.pop(job.id, None)
     state.changes.ended.append(job)
     _record_limit_use(state, job)
+    if job.failed_on and event.state == "succeeded":
+        blame(state, job, job.version, job.failed_on.get(WHOLE_JOB, {}))
 
 
 @folds

@@ -1,6 +1,7 @@
 """What a waiting job asks for next."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain, islice
 from typing import NamedTuple
@@ -104,12 +105,16 @@ def waiting_parts(state: State, job: Job, columns: Columns) -> list[Part]:
     return parts
 
 
-def first_waiting(state: State, job: Job, group: int, count: int) -> list[int]:
-    """During an update, the instances that had room before it come first."""
+def waiting_instances(state: State, job: Job, group: int) -> Iterator[int]:
+    """In the order in which they start. During an update, those that had room before it come first."""
     waiting = chain.from_iterable(_unpinned_slots(state, job).where(WAITING, *job.span(group)))
     if job.rollout and job.rollout.unplaced:
-        return sorted(waiting, key=job.rollout.unplaced.__contains__)[:count]
-    return list(islice(waiting, count))
+        return iter(sorted(waiting, key=job.rollout.unplaced.__contains__))
+    return waiting
+
+
+def first_waiting(state: State, job: Job, group: int, count: int) -> list[int]:
+    return list(islice(waiting_instances(state, job, group), count))
 
 
 def starts_whole(job: Job) -> bool:
