@@ -1,5 +1,6 @@
 """A retry prefers the nodes on which it has not failed, and then the one that failed it longest ago."""
 
+from collections.abc import Sequence
 from itertools import islice, takewhile
 
 import numpy as np
@@ -11,14 +12,14 @@ from paceline.processors.core.jobs.asks import waiting_instances
 from paceline.projections.state import WHOLE_JOB, State
 
 
-def avoiding_failures(state: State, cluster: Cluster, search: Search) -> Search:
-    """The search for the job's next waiting instances. It ends before the first that has failed on other nodes."""
+def avoiding_failures(state: State, cluster: Cluster, search: Search, instances: Sequence[int] = ()) -> Search:
+    """The search for these instances, or the next that wait. It ends before the first that has failed elsewhere."""
     job, part = search.job, search.parts[0]
     if not (known := job.failed_on):
         return search
     failures = known.get(WHOLE_JOB, {})
     if not job.retries_whole:
-        waiting = (known.get(instance, {}) for instance in waiting_instances(state, job, part.group))
+        waiting = (known.get(instance, {}) for instance in instances or waiting_instances(state, job, part.group))
         failures = next(waiting, {})
         alike = takewhile(lambda other: list(other) == list(failures), islice(waiting, max(0, part.size - 1)))
         search = search._replace(most=1 + sum(1 for _ in alike))

@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from paceline.events.decisions import Reason
 from paceline.events.units import show_resources
-from paceline.processors.core.base.arrays import ALL_POOLS, NEVER, STOPPING, UNEVICTABLE, Ints, NodeView
+from paceline.processors.core.base.arrays import ALL_POOLS, MANY, NEVER, STOPPING, UNEVICTABLE, Ints, NodeView
 from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cache.round import Round
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.cluster.slack import Slack
+from paceline.processors.core.fit.retries import avoiding_failures
 from paceline.processors.core.fit.search import Fit, Search, usual_search
 from paceline.processors.core.jobs.asks import Ask, Part, by_group, meant, pinned_nodes, waiting_parts
 from paceline.processors.core.jobs.replacements import is_draining
@@ -90,7 +91,7 @@ class Planner:
         with Trial() as trial:
             self.round.suppose_own_room(trial, job, [run.node for run in leaving])
             self._suppose_stopped(trial, job, leaving)
-            return self._find(self._ask(without, group, count), preempt)
+            return self._find(self._ask(without, group, count), preempt, leaving)
 
     def has_room_as(self, job: Job, version: int, run: Run) -> bool:
         """Whether a service's run could be replaced by one of another version."""
@@ -107,7 +108,7 @@ class Planner:
                 with Trial() as moved:  # a run on a draining node does not use up its pool's right to reclaim
                     if draining := [run for run in runs if is_draining(state, run)]:
                         self.usage.suppose_drained(moved, job, draining)
-                    plan = self._find(ask, preempt)
+                    plan = self._find(ask, preempt, runs)
                 for victim, _ in plan.evictions:
                     suppose_evicted(trial, self.cluster, self.usage, victim)
                 count = min(len(plan.places), headroom.startable(self.usage, ask, future=True)[0])
@@ -191,7 +192,7 @@ class Planner:
         self.usage.suppose_charged(trial, job, -held[firm].sum(axis=0) * (job.spec.type != "daemon"), [NON_PREEMPTIBLE])
         cluster.suppose_ending(trial, cluster.slots(run.id for run in runs), STOPPING)
 
-    def _find(self, ask: Ask, preempt: bool) -> Plan:
+    def _find(self, ask: Ask, preempt: bool, replaced: list[Run]) -> Plan:
         """Free room if there is any. An update may also take nodes that are reserved for backfill."""
         state, job, part = self.round.state, ask.job, ask.parts[0]
         if not self.cluster.columns.cover(job.spec.groups[part.group].resources):
@@ -201,7 +202,9 @@ class Planner:
         if self.usage.top_jobs and job.rollout and not job.rollout.done:
             views.append(NodeView(STOPPING, ignored=ALL_POOLS))
         for view in views if parts[0].size else ():
-            if places := places_of(self.fit.find(usual_search(state, job, parts, False, view))):
+            search = usual_search(state, job, parts, False, view)
+            search = avoiding_failures(state, self.cluster, search, [run.instance for run in replaced])
+            if places := places_of(self.fit.find(search._replace(most=MANY))):
                 return Plan(places, [])
         eligible = preempt and state.cell.settings.preemption and self.usage.anything_evictable()
         if eligible or self.slack.exclusive.any():

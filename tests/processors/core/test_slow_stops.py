@@ -156,3 +156,16 @@ def test_a_nomination_for_half_a_gpu_does_not_cost_another_job_its_whole_one():
     bench.submit(name="whole", priority=1, resources={"cpu": 1, "gpu": 1})
     bench.submit(name="half", priority=1, resources={"cpu": 1, "gpu": 0.5})
     assert [bench.job(name).nomination.nodes for name in ("whole", "half")] == [["box"], ["box"]]
+
+
+def test_a_successor_that_fails_is_tried_on_another_node_while_the_old_run_stays():
+    bench = Bench([{"name": name, "resources": {"cpu": 4}} for name in "abc"])
+    bench.submit(name="web", type="service", resources={"cpu": 1})
+    bench.ready("web")
+    [old] = bench.runs("web")
+    bench.request(i.DrainNode(node=old.node))
+    first = bench.runs("web")[1]
+    bench.exit("web", code=1, runs=[first])
+    assert bench.runs("web") == [old]
+    bench.wait(1)
+    assert (bench.runs("web")[1].node not in (old.node, first.node), old.stop) == (True, None)
