@@ -1,8 +1,8 @@
 """Small readers that check one plain value each, and combine into readers of whole mappings."""
 
-import difflib
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from itertools import islice
 from typing import Any, Self, TypeVar
 
 from paceline.events.errors import InputError
@@ -13,6 +13,7 @@ Reader = Callable[[Any], T]
 KeyPath = tuple[str | int, ...]
 
 _QUOTE_LENGTH = 60
+_WORDS_COMPARED = 1000
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
 _DECIMAL = re.compile(r"[-+]?([0-9]{1,30}(\.[0-9]{0,30})?|\.[0-9]{1,30})([eE][-+]?[0-9]{1,2})?")
 _OCTAL_OR_HEX = re.compile(r"0o[0-7]{1,22}|0x[0-9a-fA-F]{1,16}")
@@ -66,15 +67,25 @@ def expected(what: str, value: object) -> FieldError:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """' Did you mean …?', or nothing if no known word is close."""
-    by_lower = {candidate.lower(): candidate for candidate in known}
-    close = difflib.get_close_matches(word[:_QUOTE_LENGTH].lower(), by_lower, n=1)
-    return f" Did you mean {by_lower[close[0]]}?" if close else ""
+    """' Did you mean …?', or nothing if none of the first known words is close."""
+    from rapidfuzz import fuzz, process  # only an error pays for the import
+
+    words = islice(known, _WORDS_COMPARED)
+    nearest = process.extractOne(word, words, scorer=fuzz.ratio, processor=str.lower, score_cutoff=75)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
 
 
 def unknown_key(key: object, known: Collection[str]) -> FieldError:
     hint = suggestion(str(key), known) or f" The keys here are: {', '.join(known)}."
     return FieldError(f"is not a known key.{hint}", str(key), rule="is not a known key")
+
+
+def read_at(key: str, read: Reader[T], value: object) -> T:
+    """Read the value of a key, flag or parameter, and name that in any error."""
+    try:
+        return read(value)
+    except FieldError as error:
+        raise error.under(key) from None
 
 
 def text(value: object) -> str:

@@ -31,69 +31,31 @@ class TopicSpec(Struct, frozen=True):
     retention_ms: int | None
 
 
-class Topics(Struct, frozen=True):
+class Topics:
     """Topic names, which are `<cell>.<role>`, and which partition serves which node."""
 
-    cell: str = DEFAULT_CELL
-    node_partitions: int = DEFAULT_NODE_PARTITIONS
-
-    def __post_init__(self) -> None:
-        if not _CELL_NAME.fullmatch(self.cell):
-            raise InputError(f"The cell name {self.cell!r} must be 1 to 100 letters, digits, '-' or '_'.")
-        if self.node_partitions < 1:
-            raise InputError(f"A cell needs at least one node partition, not {self.node_partitions}.")
-
-    @property
-    def requests(self) -> str:
-        """Requests from any publisher."""
-        return f"{self.cell}.requests"
+    def __init__(self, cell: str = DEFAULT_CELL, node_partitions: int = DEFAULT_NODE_PARTITIONS) -> None:
+        if not _CELL_NAME.fullmatch(cell):
+            raise InputError(f"The cell name {cell!r} must be 1 to 100 letters, digits, '-' or '_'.")
+        if node_partitions < 1:
+            raise InputError(f"A cell needs at least one node partition, not {node_partitions}.")
+        self.cell, self.node_partitions = cell, node_partitions
+        self.requests = f"{cell}.requests"  # from any publisher
+        self.api_requests = f"{cell}.api-requests"  # from the HTTP API; only here is the principal header believed
+        self.tokens = f"{cell}.tokens"
+        self.reports = f"{cell}.reports"
+        self.signals = f"{cell}.signals"
+        self.journal = f"{cell}.journal"
+        self.checkpoints = f"{cell}.checkpoints"
+        self.heartbeats = f"{cell}.heartbeats"
+        self.commands = f"{cell}.commands"
+        self.outcomes = f"{cell}.outcomes"
+        self.schedulers = f"{cell}.scheduler"  # no topic, but the schedulers' consumer group and transactional id
 
     def publisher_of(self, topic: str) -> str:
         """NAME, if this is a publisher's own topic `<cell>.requests.NAME`."""
         prefix = f"{self.requests}."
         return topic.removeprefix(prefix) if topic.startswith(prefix) else ""
-
-    @property
-    def tokens(self) -> str:
-        return f"{self.cell}.tokens"
-
-    @property
-    def api_requests(self) -> str:
-        """Requests from the HTTP API. Only here is the principal header believed."""
-        return f"{self.cell}.api-requests"
-
-    @property
-    def reports(self) -> str:
-        return f"{self.cell}.reports"
-
-    @property
-    def signals(self) -> str:
-        return f"{self.cell}.signals"
-
-    @property
-    def journal(self) -> str:
-        return f"{self.cell}.journal"
-
-    @property
-    def checkpoints(self) -> str:
-        return f"{self.cell}.checkpoints"
-
-    @property
-    def heartbeats(self) -> str:
-        return f"{self.cell}.heartbeats"
-
-    @property
-    def commands(self) -> str:
-        return f"{self.cell}.commands"
-
-    @property
-    def outcomes(self) -> str:
-        return f"{self.cell}.outcomes"
-
-    @property
-    def schedulers(self) -> str:
-        """Not a topic: the schedulers' consumer group, and their transactional id."""
-        return f"{self.cell}.scheduler"
 
     def node_partition(self, node: str) -> int:
         """The node's partition of `heartbeats` and `commands`: the CRC-32 of its name, as librdkafka has it."""

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import inspect
 
 from paceline import schemas
-from paceline.events.codec.catalog import WIRE_TYPES
+from paceline.events.codec.records import WIRE_TYPES
 
 NAMESPACE = "paceline"
 PRIMITIVES: dict[type, str] = {

@@ -3,19 +3,36 @@
 import json
 from functools import cache
 from io import BytesIO
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.schema import fingerprint, to_parsing_canonical_form
+from msgspec import Struct
 
-from paceline.events.codec.catalog import WIRE_TYPES
 from paceline.events.codec.specs import SpecCodec, ends_in_spec
+from paceline.events.commands import Commands, Heartbeats
+from paceline.events.decisions import Decision
+from paceline.events.entries import Entry, RoundBody
 from paceline.events.errors import PacelineError
+from paceline.events.inputs import InputEvent
+from paceline.events.specs import NodeSpec
 from paceline.schemas import Schema, event_schemas
 
 MARKER = b"\xc3\x01"
 HEADER_SIZE = 10
+
+
+# Every type that travels as an Avro record of its own.
+WIRE_TYPES: tuple[type[Struct], ...] = (
+    *get_args(InputEvent),
+    *get_args(Decision),
+    Commands,
+    Heartbeats,
+    NodeSpec,
+    Entry,
+    RoundBody,
+)
 
 
 class DecodeError(PacelineError):

@@ -1,6 +1,6 @@
 """Manifests: plain mappings, as YAML and JSON give them, to validated specs and back."""
 
-from paceline.events.fields import FieldError, Reader, mapping, one_of
+from paceline.events.fields import FieldError, Reader, mapping, one_of, read_at
 from paceline.events.manifests.cluster import parse_node, parse_pool, parse_settings
 from paceline.events.manifests.jobs import parse_job
 from paceline.events.manifests.writing import job_manifest, node_manifest, pool_manifest, settings_manifest
@@ -30,8 +30,4 @@ def parse_manifest(manifest: object) -> Spec:
     written = mapping(manifest).get("kind")
     if written is None:
         raise FieldError("is missing. Write kind: Job, Pool or Settings.", "kind")
-    try:
-        kind = _kind(written)
-    except FieldError as error:
-        raise error.under("kind") from None
-    return _KINDS[kind](manifest)
+    return _KINDS[read_at("kind", _kind, written)](manifest)

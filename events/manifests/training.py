@@ -1,19 +1,23 @@
 """A training job's range of sizes, and its hints."""
 
+from functools import partial
 from typing import Any
 
 from paceline.events import limits
 from paceline.events.fields import (
     ContradictionError,
-    FieldError,
     Reader,
     as_number,
+    expected,
     integer,
     mapping,
     number,
     quote,
+    read_at,
     read_keys,
+    text,
 )
+from paceline.events.json_text import DECODER
 from paceline.events.manifests import values
 from paceline.events.specs import Training
 
@@ -38,10 +42,7 @@ def curve(value: object) -> Curve:
     """A mapping from sizes to speedups, as its ascending sizes and their speedups. The point (0, 0) is left out."""
     points: dict[int, float] = {}
     for key, written in mapping(value).items():
-        try:
-            instances, speedup = _point(key, written)
-        except FieldError as error:
-            raise error.under(str(key)) from None
+        instances, speedup = read_at(str(key), partial(_point, key), written)
         if instances in points:
             raise ContradictionError(f"gives the speedup at {instances} twice.")
         points[instances] = speedup
@@ -49,6 +50,14 @@ def curve(value: object) -> Curve:
         raise ContradictionError("is 0 at every size, so the job would never finish.")
     sizes = tuple(sorted(points.keys() - {0}))
     return sizes, tuple(points[instances] for instances in sizes)
+
+
+def annotated_curve(value: object) -> object:
+    """A Kubernetes annotation holds only text, so a curve is written there as JSON."""
+    try:
+        return DECODER.decode(text(value))
+    except (ValueError, RecursionError):
+        raise expected('a JSON object such as {"1": 1, "4": 3.6}', value) from None
 
 
 HINT_KEYS: dict[str, Reader[Any]] = {"work": values.positive_duration, "speedup": curve}

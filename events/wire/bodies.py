@@ -1,6 +1,11 @@
 """The bodies of the API's answers, beside the views in `views.py`."""
 
+from typing import Generic, Literal, TypeVar
+
 from msgspec import Struct
+
+from paceline.events.principals import Role, TokenRole
+from paceline.events.wire.views import Amounts
 
 HEALTH_PATH, READY_PATH, METRICS_PATH = "/v1/health", "/v1/ready", "/metrics"
 POSITION_HEADER = "Paceline-Seq"
@@ -9,6 +14,10 @@ MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_BATCH = 1000
 MAX_PAGE = 10_000
 MAX_WAIT_SECONDS = 300
+STREAM_MEDIA = "application/x-ndjson"
+QUIET_SECONDS = 5  # after this long without a change, a stream sends an empty update
+
+T = TypeVar("T")
 
 
 class Verdict(Struct, kw_only=True, omit_defaults=True):
@@ -73,3 +82,103 @@ class SettingsView(Struct, kw_only=True):
     paused: bool
     max_live_jobs: int
     max_stored_bytes: int
+
+
+class Restore(Struct, kw_only=True):
+    """The latest restore. `lost_entries` is set if it restored the remains of a damaged log."""
+
+    time: float
+    lost_entries: int | None
+
+
+class Gap(Struct, kw_only=True):
+    """`count` inputs expired unread. With no count, the topic was recreated and its unread inputs are lost."""
+
+    time: float
+    topic: str
+    partition: int
+    count: int | None
+
+
+class ClockStep(Struct, kw_only=True):
+    """The leader's clock stepped `seconds` forward. Unless it returns, the journal follows it at `followed`."""
+
+    seconds: float
+    followed: float
+    pending: bool
+
+
+class Status(Struct, kw_only=True):
+    """`lag` counts the journal offsets that this server has yet to read, and `backlog` the undecided requests.
+
+    A `paused` cell can be `ready`: it answers and accepts jobs, but starts none.
+    `gaps` and `clock_step` are of the last week.
+    """
+
+    ready: bool
+    reason: str | None
+    version: str
+    cell: str
+    leader: str | None
+    epoch: int
+    seq: int
+    lag: int | None
+    backlog: int | None
+    nodes: dict[str, int]
+    jobs: dict[str, int]
+    capacity: Amounts
+    used: Amounts
+    paused: bool = False
+    restored: Restore | None = None
+    gaps: list[Gap] = []
+    clock_step: ClockStep | None = None
+
+
+class TokenView(Struct, kw_only=True):
+    """`rate` is the calls a second that each API replica allows it. Times are in seconds since 1970."""
+
+    name: str
+    principal: str
+    role: TokenRole
+    state: Literal["active", "expired", "revoked"]
+    rate: float | None
+    created: float
+    created_by: str
+    expires: float | None
+    revoked: float | None
+    revoked_by: str | None
+    pool: str | None = None
+
+
+class NewToken(TokenView, kw_only=True):
+    """The only time that `token` is shown. The server keeps just its hash."""
+
+    token: str
+
+
+class Caller(Struct):
+    """Whom a token stands for, and where its jobs go if they name no pool."""
+
+    name: str
+    role: Role
+    pool: str | None = None
+
+
+class Update(Struct, Generic[T], kw_only=True):
+    """As of `seq`: the `items` that are new or changed, and the keys of those that are `gone` from the filter.
+
+    A stream begins with all that matches. Its first line has `reset`: forget whatever was known before.
+    """
+
+    seq: int
+    time: float
+    reset: bool = False
+    items: list[T] = []
+    gone: list[str] = []
+
+
+class Page(Struct, Generic[T]):
+    """`next` is the `after` of the following page, if there is one."""
+
+    items: list[T]
+    next: str | None = None

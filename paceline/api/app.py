@@ -17,9 +17,9 @@ from paceline.api.routes import OPENAPI_PATH, ROUTES
 from paceline.api.snapshots import SnapshotReader
 from paceline.dashboard.files import ASSET_PATH, PAGE_PATH, get_file
 from paceline.events.bus.base import Bus
-from paceline.events.wire.bodies import HEALTH_PATH, MAX_BODY_BYTES, NEXT_PAGE_HEADER, POSITION_HEADER, READY_PATH
+from paceline.events.wire.bodies import HEALTH_PATH, MAX_BODY_BYTES, NEXT_PAGE_HEADER, POSITION_HEADER, READY_PATH, Page
 from paceline.metrics.monitor import Monitor
-from paceline.projections.queries.reader import Page, Queries
+from paceline.projections.queries.reader import Queries
 from paceline.sinks.logs.fetch import LogFetcher
 
 

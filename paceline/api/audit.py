@@ -9,9 +9,8 @@ from paceline.api.problems import CallError
 from paceline.audit.checkpoints import latest_checkpoint
 from paceline.audit.reader import journal_view
 from paceline.events.checkpoints import Checkpoint
-from paceline.events.wire.bodies import MAX_PAGE, JournalView
+from paceline.events.wire.bodies import MAX_PAGE, JournalView, Page
 from paceline.events.wire.views import HistoryLine
-from paceline.projections.queries.reader import Page
 from paceline.projections.queries.subject_history import Subject, subject_history
 from paceline.projections.timeline.moment import parse_moment
 

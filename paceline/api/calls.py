@@ -11,9 +11,10 @@ from msgspec import Meta, Struct
 from paceline.api.problems import CallError
 from paceline.api.snapshots import Snapshot, SnapshotReader
 from paceline.events.bus.base import Bus
-from paceline.events.fields import FieldError, Reader, quote, suggestion
+from paceline.events.fields import quote, read_at, suggestion
 from paceline.events.manifests.values import pool_name
 from paceline.events.principals import Principal
+from paceline.events.specs import ROOT_POOL
 from paceline.events.wire.bodies import MAX_PAGE
 from paceline.events.wire.views import JobView
 from paceline.processors.core.admission import rights
@@ -99,6 +100,7 @@ class Route(NamedTuple):
 
     method: str
     path: str
+    roles: tuple[str, ...]
     handler: Callable[[Call, Any], Awaitable[object]]
     answer: Any
     body: Any = None
@@ -110,22 +112,20 @@ class Route(NamedTuple):
         return params
 
 
+def check_may_read(may_read: Callable[[str, str, str], bool], job: JobView, what: str) -> None:
+    if not may_read(job.principal, job.owner, job.pool or ROOT_POOL):
+        reason = f"The {what} of {job.name} is for its submitter, its owner, its pool's managers and admins."
+        raise CallError("forbidden", reason)
+
+
 def existing(found: T | None, kind: str, name: str) -> T:
     if found is None:
         raise CallError("not_found", f"There is no {kind} {quote(name)}. `paceline get {kind}s` lists them.")
     return found
 
 
-def read_parameter(read: Reader[T], written: str, parameter: str) -> T:
-    """Read it as a manifest's value would be, and name it in any error."""
-    try:
-        return read(written)
-    except FieldError as error:
-        raise error.under(parameter) from None
-
-
 def pool_parameter(written: str) -> str:
-    return read_parameter(pool_name, written or "/", "pool")
+    return read_at("pool", pool_name, written or "/")
 
 
 def params_reader(shape: type[Params]) -> Callable[[web.Request], Params]:

@@ -9,11 +9,10 @@ from msgspec import Meta
 from paceline.api import health as metrics
 from paceline.api.calls import After, At, AtParams, Call, Limit, Params, existing, pool_parameter
 from paceline.events.units import json_seconds
-from paceline.events.wire.bodies import MAX_PAGE, SettingsView
+from paceline.events.wire.bodies import MAX_PAGE, Page, SettingsView
 from paceline.events.wire.views import Autoscaling, NodeState, NodeView, PoolView
 from paceline.processors.core.explain import unmet_demand
 from paceline.projections.queries.filters import NodeFilter
-from paceline.projections.queries.reader import Page
 from paceline.projections.queries.search import search_nodes
 
 

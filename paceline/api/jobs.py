@@ -13,11 +13,10 @@ from paceline.api.calls import After, At, Call, Limit, Params, existing, pool_pa
 from paceline.events import cron
 from paceline.events.decisions import JobState
 from paceline.events.specs import SECOND, Schedule
-from paceline.events.wire.bodies import MAX_PAGE, MAX_WAIT_SECONDS
+from paceline.events.wire.bodies import MAX_PAGE, MAX_WAIT_SECONDS, Page
 from paceline.events.wire.views import Explanation, HistoryLine, JobView, RunView
 from paceline.processors.core.explain import explain_ended
 from paceline.projections.queries.filters import JobFilter
-from paceline.projections.queries.reader import Page
 from paceline.projections.queries.search import search_jobs
 
 _TICKS_SHOWN = 3

@@ -6,8 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
-from paceline.api.access import check_may_read_output
-from paceline.api.calls import Call
+from paceline.api.calls import Call, check_may_read
 from paceline.api.jobs import JobParams
 from paceline.api.problems import CallError
 from paceline.events.errors import PacelineError
@@ -32,7 +31,7 @@ async def read_log(call: Call, params: LogParams) -> LogPage:
     """Read a page of a run's output from its node."""
     await call.catch_up()
     job = call.job(params.job)
-    check_may_read_output(call, job)
+    check_may_read(call.may_read_output, job, "output")
     if params.hold is not None and call.principal.name != job.principal:
         raise CallError("forbidden", f"Only {job.principal}, who submitted {job.name}, may hold its output.")
     run = call.queries.run(job.uid, params.run) if job.uid else None

@@ -9,8 +9,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from paceline.api.access import check_may_read_manifest
-from paceline.api.calls import At, Call, Params
+from paceline.api.calls import At, Call, Params, check_may_read
 from paceline.api.jobs import JobParams
 from paceline.api.problems import CallError
 from paceline.events.manifests import job_manifest
@@ -72,7 +71,7 @@ async def get_rollout(call: Call, params: JobParams) -> RolloutView:
 async def list_versions(call: Call, params: JobParams) -> list[Version]:
     """List the versions that are kept of a live job, oldest first, each with its manifest."""
     job = await _live_job(call, params.job)
-    check_may_read_manifest(call, call.job(job.uid))
+    check_may_read(call.may_read_manifest, call.job(job.uid), "manifest")
     runs = Counter(run.version for run in job.runs.values())
     good = job.rollout.good if job.rollout else None
     return [

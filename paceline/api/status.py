@@ -12,7 +12,7 @@ from paceline.events.bus.topics import Partition
 from paceline.events.journal import consumed_key
 from paceline.events.specs import DAY, SECOND
 from paceline.events.units import json_resources
-from paceline.events.wire.status import ClockStep, Gap, Restore, Status
+from paceline.events.wire.bodies import ClockStep, Gap, Restore, Status
 from paceline.processors.leader.clock import FOLLOW_AFTER
 from paceline.projections.state import Cell
 from paceline.projections.views.entities import node_condition

@@ -8,14 +8,14 @@ import structlog
 from msgspec import Meta
 
 from paceline.api.auth import AUTHENTICATOR, DEFAULT_POOL
-from paceline.api.calls import Call, Params, pool_parameter, read_parameter
+from paceline.api.calls import Call, Params, pool_parameter
 from paceline.api.problems import CallError
 from paceline.api.token_store import Created, Revoked, Token, TokenStore, digest_of, new_secret
-from paceline.events.fields import quote, suggestion
+from paceline.events.fields import quote, read_at, suggestion
 from paceline.events.limits import MAX_DURATION
 from paceline.events.principals import RESERVED_NAMES, TokenRole, principal_name
 from paceline.events.specs import SECOND
-from paceline.events.wire.tokens import Caller, NewToken, TokenView
+from paceline.events.wire.bodies import Caller, NewToken, TokenView
 
 log = structlog.get_logger()
 
@@ -44,8 +44,8 @@ async def list_tokens(call: Call, params: Params) -> list[TokenView]:
 
 async def create_token(call: Call, params: CreateParams) -> NewToken:
     """Create a token. This answer is the only place that shows it."""
-    name = read_parameter(principal_name, params.name, "name")
-    principal = read_parameter(principal_name, params.principal or name, "principal")
+    name = read_at("name", principal_name, params.name)
+    principal = read_at("principal", principal_name, params.principal or name)
     if principal in RESERVED_NAMES:
         raise CallError("invalid", f"The principal {principal} is the server's own. Choose another.")
     pool = pool_parameter(params.pool) if params.pool else None

@@ -19,11 +19,10 @@ from paceline.api.cluster import NodeFilterParams
 from paceline.api.jobs import JobFilterParams
 from paceline.events.journal import Position
 from paceline.events.specs import SECOND
-from paceline.events.wire.bodies import POSITION_HEADER
+from paceline.events.wire.bodies import POSITION_HEADER, QUIET_SECONDS, STREAM_MEDIA, Page, Update
 from paceline.events.wire.views import JobView, NodeView, PoolView
-from paceline.events.wire.watch import QUIET_SECONDS, STREAM_MEDIA, Update
 from paceline.projections.queries.changes import ChangedJobs, ChangedNodes
-from paceline.projections.queries.reader import Page, Queries
+from paceline.projections.queries.reader import Queries
 from paceline.projections.queries.search import ROWS_AT_A_TIME, search_jobs, search_nodes
 
 T = TypeVar("T")

@@ -1,6 +1,7 @@
 """Options that several commands share, and readers for their values."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -8,7 +9,7 @@ import click
 
 from paceline.events.bus.topics import DEFAULT_CELL
 from paceline.events.errors import InputError
-from paceline.events.fields import FieldError
+from paceline.events.fields import read_at
 from paceline.events.specs import SECOND
 from paceline.events.units import parse_amount, parse_duration
 from paceline.local.folder import default_data_folder
@@ -57,10 +58,7 @@ def take_resources(flags: dict[str, Any]) -> dict[str, str]:
     written = pairs(flags.pop("resource"), "--resource")
     for name in ("cpu", "memory", "disk", "gpu"):
         if (amount := flags.pop(name)) is not None:
-            try:
-                parse_amount(name, amount)
-            except FieldError as error:
-                raise error.under(f"--{name}") from None
+            read_at(f"--{name}", partial(parse_amount, name), amount)
             written[name] = amount
     return written
 
@@ -77,7 +75,4 @@ def pairs(written: Iterable[str], flag: str) -> dict[str, str]:
 
 def as_seconds(context: click.Context, option: click.Parameter, value: str | None) -> float | None:
     """A callback that reads an option's value as a time."""
-    try:
-        return None if value is None else parse_duration(value) / SECOND
-    except FieldError as error:
-        raise error.under(option.opts[-1]) from None
+    return None if value is None else read_at(option.opts[-1], parse_duration, value) / SECOND

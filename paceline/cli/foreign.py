@@ -3,7 +3,7 @@
 import click
 
 from paceline.cli.flags import pairs
-from paceline.events.fields import FieldError
+from paceline.events.fields import read_at
 from paceline.events.manifests import values
 from paceline.importers.foreign import Target
 
@@ -16,11 +16,5 @@ cluster_size_option = click.option(
 
 def target_of(cluster_size: str | None, pool: str | None = None) -> Target:
     written = pairs(map(str.strip, cluster_size.split(",")), "--cluster-size") if cluster_size is not None else {}
-    try:
-        size = values.pool_resources(written)
-    except FieldError as error:
-        raise error.under("--cluster-size") from None
-    try:
-        return Target(cluster_size=size, pool=None if pool is None else values.pool_name(pool))
-    except FieldError as error:
-        raise error.under("--pool") from None
+    size = read_at("--cluster-size", values.pool_resources, written)
+    return Target(cluster_size=size, pool=None if pool is None else read_at("--pool", values.pool_name, pool))

@@ -12,10 +12,10 @@ from paceline.cli.flags import options
 from paceline.cli.output import json_option, print_json
 from paceline.cli.past import Answerer, client_or_journal, past_options, time_of
 from paceline.client import Client
-from paceline.client.lists import JobFilters, NodeFilters, Page
+from paceline.client.lists import JobFilters, NodeFilters
 from paceline.events.decisions import JobState
 from paceline.events.errors import InputError, PacelineError
-from paceline.events.wire.bodies import MAX_PAGE
+from paceline.events.wire.bodies import MAX_PAGE, Page
 from paceline.events.wire.views import JobView, NodeView, PoolView
 from paceline.local.terminal import tell
 from paceline.projections.queries.filters import JobFilter, NodeFilter

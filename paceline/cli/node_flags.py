@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import click
 
 from paceline.cli.flags import options, pairs
 from paceline.events.errors import InputError
-from paceline.events.fields import FieldError
+from paceline.events.fields import Reader, read_at
 from paceline.events.limits import MAX_INSTANCES
 from paceline.events.principals import RESERVED_NAMES
 from paceline.events.units import parse_amount, parse_duration
@@ -112,12 +111,9 @@ def _shared(written: str) -> tuple[Path, bool]:
 def take_retention(flags: dict[str, Any]) -> Retention:
     """Remove its flags from the rest."""
 
-    def take(name: str, parse: Callable[[str], int], default: int) -> int:
+    def take(name: str, parse: Reader[int], default: int) -> int:
         written = flags.pop(name)
-        try:
-            return default if written is None else parse(written)
-        except FieldError as error:
-            raise error.under(f"--{name.replace('_', '-')}") from None
+        return default if written is None else read_at(f"--{name.replace('_', '-')}", parse, written)
 
     return Retention(
         log_size=take("log_size", _size, _KEPT.log_size),

@@ -8,6 +8,7 @@ import click
 from paceline.cli.output import json_option, print_json, print_table, say
 from paceline.cli.past import client_or_journal, past_options
 from paceline.client import Client
+from paceline.events.machine import host_and_port
 from paceline.events.wire.services import EndpointView
 
 
@@ -35,8 +36,7 @@ def _print_endpoints(found: list[EndpointView]) -> None:
 
 
 def _address(endpoint: EndpointView, port: str) -> str:
-    host = f"[{endpoint.address}]" if ":" in endpoint.address else endpoint.address
-    return f"{host}:{endpoint.ports[port]}" if port in endpoint.ports else ""
+    return host_and_port(endpoint.address, endpoint.ports[port]) if port in endpoint.ports else ""
 
 
 @click.command()

@@ -11,7 +11,7 @@ from paceline.cli.output import json_option, print_fields, print_json
 from paceline.cli.show import in_order, show_counts, show_seconds, show_time, show_use
 from paceline.client import Client
 from paceline.events.errors import InputError, PacelineError
-from paceline.events.wire.status import ClockStep, Gap, Restore, Status
+from paceline.events.wire.bodies import ClockStep, Gap, Restore, Status
 
 _POLL_SECONDS = 0.1
 

@@ -13,8 +13,8 @@ from paceline.cli.past import client_or_journal
 from paceline.cli.show import show_amounts
 from paceline.client import Client
 from paceline.events.errors import InputError
+from paceline.events.wire.bodies import Update
 from paceline.events.wire.views import JobView, NodeView, PoolView
-from paceline.events.wire.watch import Update
 
 View = TypeVar("View")
 

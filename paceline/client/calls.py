@@ -17,10 +17,18 @@ from paceline.events.checkpoints import Checkpoint
 from paceline.events.errors import InputError
 from paceline.events.log_pages import LogPage
 from paceline.events.principals import TokenRole
-from paceline.events.wire.bodies import MAX_BATCH, MAX_BODY_BYTES, JournalView, SettingsView, Verdict
+from paceline.events.wire.bodies import (
+    MAX_BATCH,
+    MAX_BODY_BYTES,
+    Caller,
+    JournalView,
+    NewToken,
+    SettingsView,
+    Status,
+    TokenView,
+    Verdict,
+)
 from paceline.events.wire.services import Endpoints, EndpointView, Preview, RolloutView, Version, VolumeView
-from paceline.events.wire.status import Status
-from paceline.events.wire.tokens import Caller, NewToken, TokenView
 from paceline.events.wire.views import Autoscaling, Explanation, HistoryLine, JobView, NodeView, PoolView, RunView
 
 T = TypeVar("T")

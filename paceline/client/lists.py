@@ -1,14 +1,13 @@
 """The client's lists of jobs and nodes: whole, a page at a time, or watched."""
 
 from collections.abc import Iterator, Sequence
-from typing import Generic, TypedDict, TypeVar, Unpack
+from typing import TypedDict, TypeVar, Unpack
 
 import msgspec
-from msgspec import Struct
 
 from paceline.client.transport import Transport
+from paceline.events.wire.bodies import Page, Update
 from paceline.events.wire.views import JobView, NodeView, PoolView
-from paceline.events.wire.watch import Update
 
 T = TypeVar("T")
 
@@ -28,13 +27,6 @@ class JobFilters(NodeFilters, total=False):
 
     pool: str | None
     owner: str | None
-
-
-class Page(Struct, Generic[T]):
-    """`next` is the `after` of the following page, if there is one."""
-
-    items: list[T]
-    next: str | None
 
 
 class Lists:

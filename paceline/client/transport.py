@@ -15,9 +15,10 @@ import msgspec
 
 from paceline.client.errors import ApiError, BadCallError
 from paceline.events.errors import InputError, PacelineError
+from paceline.events.machine import is_loopback
 from paceline.events.wire.bodies import NEXT_PAGE_HEADER, POSITION_HEADER, Problem
 from paceline.local.folder import DataFolder, default_data_folder
-from paceline.local.tls import is_loopback, trusting, trusting_only
+from paceline.local.tls import trusting, trusting_only
 
 T = TypeVar("T")
 Place = str | os.PathLike[str]

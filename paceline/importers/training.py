@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from paceline.events.errors import InputError
-from paceline.events.fields import Reader, read_keys
+from paceline.events.fields import Reader, read_at, read_keys
 from paceline.events.manifests import training, values
 from paceline.events.units import parse_duration
 from paceline.files import Source, read_source
@@ -58,7 +59,7 @@ def by_size(rows: Iterable[Row], kind_of: Callable[[Row], str]) -> dict[str, dic
 
 def size_of(row: Row, column: str) -> int:
     size = row.whole(column)
-    row.check(lambda size: read_keys({column: size}, {column: training.size}), size)
+    row.check(partial(read_at, column, training.size), size)
     return size
 
 

@@ -1,6 +1,5 @@
 """The TLS settings of a server, and what its clients trust. Light, so that client commands may import it."""
 
-import ipaddress
 import ssl
 from pathlib import Path
 from typing import NoReturn
@@ -64,10 +63,3 @@ def trusting_only(certificate: Path) -> ssl.SSLContext:
     context.check_hostname = False
     context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
     return context
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -16,6 +16,7 @@ from paceline.events.bus.base import Bus
 from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.events.checkpoints import SigningKey
 from paceline.events.errors import PacelineError
+from paceline.events.machine import host_and_port
 from paceline.local.folder import DataFolder
 from paceline.local.tls import trusting
 from paceline.metrics.monitor import Monitor
@@ -204,4 +205,4 @@ def url_of(listener: socket.socket, config: ServerConfig) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     scheme = "https" if config.tls.cert else "http"
-    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+    return f"{scheme}://{host_and_port(host, port)}"

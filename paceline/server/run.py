@@ -15,12 +15,13 @@ import structlog
 
 from paceline.events.bus.base import Bus, Message, vouching_for
 from paceline.events.errors import PacelineError
+from paceline.events.machine import is_loopback
 from paceline.events.manifests import settings_manifest
 from paceline.events.principals import SERVER
 from paceline.events.specs import SettingsChange
 from paceline.local.buses import open_bus
 from paceline.local.folder import DataFolder, Home
-from paceline.local.tls import is_loopback, trusting
+from paceline.local.tls import trusting
 from paceline.processors.leader.watchdog import CoreHungError
 from paceline.server.config import ServerConfig
 from paceline.server.logs import configure_logging

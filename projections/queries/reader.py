@@ -8,9 +8,6 @@ from collections.abc import Awaitable, Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from operator import attrgetter, itemgetter
-from typing import Generic, TypeVar
-
-from msgspec import Struct
 
 from paceline.events.bus.base import Bus
 from paceline.events.decisions import Answered
@@ -28,16 +25,7 @@ from paceline.projections.timeline.moment import PRESENT, Moment, check_within
 from paceline.projections.timeline.past import fold_until
 from paceline.projections.views.entities import job_view, node_view, run_view
 
-T = TypeVar("T")
-
 _MOMENTS_KEPT = 4  # a page of the dashboard asks several questions of one moment
-
-
-class Page(Struct, Generic[T]):
-    """`next` is the `after` of the following page, if there is one."""
-
-    items: list[T]
-    next: str | None = None
 
 
 class Listing:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
 
+from paceline.events.wire.bodies import Page
 from paceline.events.wire.views import JobView, NodeView
 from paceline.projections.queries.filters import JobFilter, NodeFilter
-from paceline.projections.queries.reader import Listing, Page
+from paceline.projections.queries.reader import Listing
 
 T = TypeVar("T")
 

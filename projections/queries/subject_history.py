@@ -12,9 +12,10 @@ from paceline.events.manifests.writing import pool_manifest
 from paceline.events.redaction import may_quote_manifest
 from paceline.events.specs import SECOND, PoolSpec, job_uid
 from paceline.events.units import show_duration, show_resources
+from paceline.events.wire.bodies import Page
 from paceline.events.wire.views import HistoryLine
 from paceline.projections.queries.filters import is_within
-from paceline.projections.queries.reader import Listing, Page
+from paceline.projections.queries.reader import Listing
 from paceline.projections.queries.viewers import Viewer
 from paceline.projections.state import Job, State
 from paceline.projections.timeline.moment import Moment, check_within

@@ -12,6 +12,7 @@ import structlog
 from paceline.events.bus.base import Bus
 from paceline.events.bus.retry import until_done
 from paceline.events.errors import PacelineError
+from paceline.events.machine import host_and_port
 from paceline.events.specs import NodeSpec
 from paceline.sinks.agent import isolation, open_files
 from paceline.sinks.agent.config import AgentConfig
@@ -26,7 +27,6 @@ from paceline.sinks.agent.runs import NodeRuns
 from paceline.sinks.agent.saved_state import open_folder
 from paceline.sinks.agent.usage import UsageMeter
 from paceline.sinks.common.duplicate_node import refuse_duplicate_node
-from paceline.sinks.common.environment import host_and_port
 from paceline.sinks.common.janitor import Janitor
 from paceline.sinks.common.link import wait_until_set
 from paceline.sinks.logs.server import serve_logs

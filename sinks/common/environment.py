@@ -9,6 +9,7 @@ from pathlib import Path
 
 from paceline.events.commands import Gang, Membership
 from paceline.events.limits import MAX_TEXT
+from paceline.events.machine import host_and_port
 from paceline.events.specs import device_numbers
 from paceline.sinks.common.membership import training_variables
 from paceline.sinks.common.plan import Assignment
@@ -114,10 +115,6 @@ def _tensorflow_variables(membership: Membership, rank: int) -> dict[str, str]:
 def _short_enough(variables: dict[str, str]) -> dict[str, str]:
     """One variable over the kernel's limit would keep the task from starting at all."""
     return {name: value for name, value in variables.items() if len(name) + len(value) < MAX_TEXT}
-
-
-def host_and_port(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _tf_config(groups: list[str], peers: list[str], instance: int) -> str:

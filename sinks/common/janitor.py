@@ -12,8 +12,8 @@ from pathlib import Path
 import structlog
 from msgspec import Struct
 
+from paceline.events.machine import steady_time
 from paceline.events.specs import SECOND
-from paceline.events.steady_time import steady_time
 from paceline.sinks.common.retention import Retention
 from paceline.sinks.common.run_folders import ERASED
 from paceline.sinks.supervisor.output_index import is_held

@@ -11,6 +11,7 @@ import structlog
 from paceline.events.commands import Membership
 from paceline.events.files import replacing
 from paceline.events.limits import MAX_TRAINING_INSTANCES
+from paceline.events.machine import host_and_port
 from paceline.sinks.common.plan import Plan
 from paceline.sinks.common.run_folders import folder_name, parse_folder_name
 
@@ -77,7 +78,6 @@ def training_variables(membership: Membership, run_folder: Path) -> dict[str, st
     files = run_folder.parents[1] / MEMBERS / run_folder.name
     rank = membership.runs.index(parse_folder_name(run_folder.name)[1])
     host = rank if membership.rendezvous is None else membership.runs.index(membership.rendezvous)
-    address = membership.addresses[host]
     return {
         "PACELINE_MEMBERSHIP": str(files / MEMBERSHIP),
         "PACELINE_DISCOVER_HOSTS": str(files / DISCOVER_HOSTS),
@@ -92,7 +92,7 @@ def training_variables(membership: Membership, run_folder: Path) -> dict[str, st
         "PET_NNODES": f"1:{MAX_TRAINING_INSTANCES}",
         "PET_RDZV_BACKEND": "c10d",
         "PET_RDZV_ID": membership.uid,
-        "PET_RDZV_ENDPOINT": f"{f'[{address}]' if ':' in address else address}:{membership.ports[host]}",
+        "PET_RDZV_ENDPOINT": host_and_port(membership.addresses[host], membership.ports[host]),
         "PET_RDZV_CONF": f"is_host={int(host == rank)},{_TORCHRUN_TIMING}",
         "PET_LOCAL_ADDR": membership.addresses[rank],
         "PET_MAX_RESTARTS": str(_TORCHRUN_RESTARTS),

@@ -1,7 +1,6 @@
 """Calls to the API server. The library logs in and sends; answers stay bytes, since its models are slow to build."""
 
 import asyncio
-import ipaddress
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -16,6 +15,7 @@ from kubernetes_asyncio.client.configuration import Configuration
 from kubernetes_asyncio.config import load_incluster_config, load_kube_config
 
 from paceline.events.errors import InputError, PacelineError
+from paceline.events.machine import is_loopback
 from paceline.sinks.kubernetes.config import IN_CLUSTER
 
 MERGE_PATCH = "application/merge-patch+json"
@@ -124,7 +124,8 @@ async def connect(kubeconfig: str) -> AsyncIterator[Api]:
     configuration.connection_pool_maxsize = 0  # no limit, since watches and logs keep their connections
     try:
         log_in_again = await _log_in(kubeconfig, configuration)
-        configuration.trust_env = not _is_loopback(str(configuration.host))  # as with kubectl, no proxy for these
+        host = urlsplit(str(configuration.host)).hostname or ""
+        configuration.trust_env = not is_loopback(host)  # as with kubectl, no proxy for these
         configuration.disable_strict_ssl_verification = True  # older clusters' authorities lack a key identifier
         client = ApiClient(configuration)
     except (ssl.SSLError, OSError) as error:
@@ -160,10 +161,3 @@ async def _log_in(kubeconfig: str, configuration: Configuration) -> Callable[[],
     if urlsplit(configuration.host).scheme not in ("http", "https"):
         raise InputError(f"Cannot use --kubeconfig {kubeconfig}: its current context names no server's URL.")
     return from_file
-
-
-def _is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"

@@ -1,13 +1,12 @@
 """The labels and annotations under `paceline/`: those that users write, and the mark that the sink leaves on a pod."""
 
-import json
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from paceline.events.fields import FieldError, Reader, expected, flag, integer, read_keys, text, unknown_key
+from paceline.events.fields import FieldError, Reader, flag, integer, read_keys, unknown_key
 from paceline.events.manifests import training, values
 from paceline.sinks.kubernetes.objects import Metadata, Pod
 from paceline.sinks.kubernetes.store import Kind, Run
@@ -34,11 +33,7 @@ def _duration(value: object) -> object:
 
 
 def _curve(value: object) -> object:
-    try:
-        points = json.loads(text(value))
-    except (ValueError, RecursionError):
-        raise expected('a JSON object such as {"1": 1, "4": 3.6}', value) from None
-    training.curve(points)
+    training.curve(points := training.annotated_curve(value))
     return points
 
 

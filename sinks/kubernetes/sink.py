@@ -14,8 +14,8 @@ import structlog
 from paceline.events.bus.base import Bus
 from paceline.events.bus.retry import until_done
 from paceline.events.errors import PacelineError
+from paceline.events.machine import host_and_port
 from paceline.sinks.common.duplicate_node import refuse_duplicate_node
-from paceline.sinks.common.environment import host_and_port
 from paceline.sinks.kubernetes.api import connect
 from paceline.sinks.kubernetes.binder import Binder
 from paceline.sinks.kubernetes.config import SinkConfig

@@ -10,7 +10,7 @@ import pytest
 
 from paceline import schemas
 from paceline.events.codec.avro_types import schema_of
-from paceline.events.codec.catalog import WIRE_TYPES
+from paceline.events.codec.records import WIRE_TYPES
 
 FOLDER = Path(schemas.__file__).parent
 RELEASED = dict(line.split() for line in Path(__file__).with_name("released-schemas.txt").read_text().splitlines())

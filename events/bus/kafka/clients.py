@@ -12,7 +12,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from paceline.events.bus.base import BusError, BusUnavailableError, RecordTooLargeError
 from paceline.events.bus.kafka.aiokafka_compat import cancel_fetching, client_of, fail_unsent
 from paceline.events.bus.kafka.settings import KafkaSettings
-from paceline.events.steady_time import steady_time
+from paceline.events.machine import steady_time
 
 _STOP_TIMEOUT = 3
 _REFUSALS = (

@@ -1,16 +1,17 @@
 """What a new job, or a new version of one, must satisfy."""
 
+from paceline.events.fields import suggestion
 from paceline.events.limits import MAX_TOTAL_AMOUNT
 from paceline.events.specs import JobSpec, Resources, lineage
 from paceline.events.units import show_amount, show_duration
-from paceline.processors.core.admission.result import Refusal, did_you_mean
+from paceline.processors.core.admission.result import Refusal
 from paceline.processors.core.cache.round import Round
 
 
 def check_pool(round_: Round, spec: JobSpec) -> None:
     pools, children = round_.state.pools, round_.index.pools.children.get(spec.pool)
     if spec.pool not in pools:
-        raise Refusal("unknown_pool", f"there is no pool {spec.pool}.{did_you_mean(spec.pool, sorted(pools))}")
+        raise Refusal("unknown_pool", f"there is no pool {spec.pool}.{suggestion(spec.pool, sorted(pools))}")
     if children:
         reason = f"{spec.pool} has pools under it, so it takes no jobs. Use one such as {min(children)}"
         raise Refusal("pool_has_children", reason)

@@ -1,9 +1,10 @@
 """Requests about nodes."""
 
 from paceline.events import decisions as d
+from paceline.events.fields import suggestion
 from paceline.events.inputs import DrainNode, RemoveNode, UndrainNode
 from paceline.events.principals import Principal
-from paceline.processors.core.admission.result import Grant, Refusal, did_you_mean
+from paceline.processors.core.admission.result import Grant, Refusal
 from paceline.processors.core.cache.round import Round
 from paceline.processors.core.lifecycle.nodes import give_up_on, release_reservations_on, runs_on
 from paceline.projections.state import Node
@@ -40,5 +41,5 @@ def remove(round_: Round, request: RemoveNode, who: Principal) -> Grant:
 
 def _node(round_: Round, name: str) -> Node:
     if name not in round_.state.nodes:
-        raise Refusal("unknown_node", f"there is no node {name}.{did_you_mean(name, round_.state.nodes)}")
+        raise Refusal("unknown_node", f"there is no node {name}.{suggestion(name, round_.state.nodes)}")
     return round_.state.nodes[name]

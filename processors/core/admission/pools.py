@@ -5,6 +5,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from paceline.events import decisions as d
+from paceline.events.fields import suggestion
 from paceline.events.inputs import DeletePool, SetPool
 from paceline.events.manifests.writing import pool_manifest
 from paceline.events.principals import EVERYONE, Principal
@@ -13,7 +14,7 @@ from paceline.events.units import show_amount
 from paceline.processors.core.admission import rights
 from paceline.processors.core.admission.differences import changed_values
 from paceline.processors.core.admission.pool_defaults import with_defaults
-from paceline.processors.core.admission.result import Grant, Refusal, did_you_mean
+from paceline.processors.core.admission.result import Grant, Refusal
 from paceline.processors.core.cache.round import Round
 from paceline.processors.core.lifecycle.jobs import release_reservation
 from paceline.projections.state import WAITING
@@ -79,7 +80,7 @@ def _charge_waiting_jobs(round_: Round, pool: str) -> None:
 def delete_pool(round_: Round, request: DeletePool, who: Principal) -> Grant:
     name, children = request.pool, round_.index.pools.children.get(request.pool)
     if name not in round_.state.pools:
-        raise Refusal("unknown_pool", f"there is no pool {name}.{did_you_mean(name, sorted(round_.state.pools))}")
+        raise Refusal("unknown_pool", f"there is no pool {name}.{suggestion(name, sorted(round_.state.pools))}")
     if name in (ROOT_POOL, DEFAULT_POOL):
         raise Refusal("invalid", f"{name} always exists")
     if children:

@@ -1,8 +1,9 @@
 """The jobs and volumes that a request names, as its sender means them."""
 
 from paceline.events.decisions import Volume
+from paceline.events.fields import suggestion
 from paceline.events.principals import Principal
-from paceline.processors.core.admission.result import Refusal, did_you_mean
+from paceline.processors.core.admission.result import Refusal
 from paceline.processors.core.cache.round import Round
 from paceline.projections.state import Job
 from paceline.projections.state.history_lookup import EndedJob
@@ -54,7 +55,7 @@ def _hint(round_: Round, written: str) -> str:
     reference = parse_reference(written)
     if reference.is_bare and (other := max(_bearers(round_, reference), default=None)):
         return f" For that of {other.owner}, write {other.pool}/{written}"
-    return did_you_mean(written, round_.state.by_name)
+    return suggestion(written, round_.state.by_name)
 
 
 def _bearers(round_: Round, reference: Reference) -> list[Namesake]:

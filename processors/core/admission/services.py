@@ -2,13 +2,14 @@
 
 from paceline.events import decisions as d
 from paceline.events.decisions import Reason
+from paceline.events.fields import suggestion
 from paceline.events.inputs import DeleteVolumes, ReleaseInstance, SteerRollout
 from paceline.events.principals import Principal
 from paceline.processors.core.admission.job_checks import check_limits
 from paceline.processors.core.admission.jobs import check_not_ending, granted
 from paceline.processors.core.admission.pool_defaults import with_defaults
 from paceline.processors.core.admission.references import find_volumes, live_job
-from paceline.processors.core.admission.result import Grant, Refusal, did_you_mean
+from paceline.processors.core.admission.result import Grant, Refusal
 from paceline.processors.core.cache.round import Round
 from paceline.processors.core.lifecycle.jobs import roll_back, stop_runs
 from paceline.processors.core.lifecycle.nodes import give_up_on
@@ -83,7 +84,7 @@ def delete_volumes(round_: Round, request: DeleteVolumes, who: Principal) -> Gra
     if not volumes:
         which = "" if request.instance is None else f" for instance {request.instance}"
         others = sorted({other for _, other in state.volumes} - {name})
-        raise Refusal("unknown_volume", f"{name} has no volume{which}.{did_you_mean(name, others)}")
+        raise Refusal("unknown_volume", f"{name} has no volume{which}.{suggestion(name, others)}")
     job = state.job_named(volumes[0].pool, name)
     if job and job.spec.type == "stateful":
         in_use = {run.instance for run in job.runs.values()}

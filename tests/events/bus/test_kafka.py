@@ -114,7 +114,7 @@ async def test_roles_that_start_together_agree_on_the_topics(broker: str, cell: 
         await KafkaBus.open(settings, cell, create=False)
     first = await asyncio.gather(*(KafkaBus.open(settings, cell, node_partitions=3) for _ in range(3)))
     later = [await KafkaBus.open(settings, cell, node_partitions=5, create=create) for create in (True, False)]
-    assert {bus.topics for bus in first + later} == {Topics(cell, 3)}
+    assert {bus.topics.node_partitions for bus in first + later} == {3}
 
 
 @pytest.mark.parametrize(("brokers", "replicas", "in_sync"), [(1, 1, "1"), (2, 2, "1"), (3, 3, "2"), (9, 3, "2")])

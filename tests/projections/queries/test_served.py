@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from paceline import ApiError, Client
-from paceline.events.wire.watch import Update
+from paceline.events.wire.bodies import Update
 from paceline.local.folder import DataFolder
 from tests.support.cluster import PACELINE, PATIENCE, Cluster
 from tests.support.command import Command

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from paceline.events.fields import expected, integer, text
-from paceline.events.json_text import DECODER
+from paceline.events.fields import integer
 from paceline.events.limits import MAX_RETRIES
+from paceline.events.manifests.training import annotated_curve
 from paceline.events.manifests.values import pool_name
 from paceline.importers.foreign import values
 from paceline.importers.foreign.keys import Key
@@ -59,14 +59,7 @@ def convert_job(root: Key) -> Draft:
 
 
 def _hints(work: Key, speedup: Key) -> Manifest:
-    return stated(work=work.read(values.word), speedup=speedup.read(_curve))
-
-
-def _curve(value: object) -> object:
-    try:
-        return DECODER.decode(text(value))
-    except (ValueError, RecursionError):
-        raise expected('a JSON object such as {"1": 1, "4": 3.6}', value) from None
+    return stated(work=work.read(values.word), speedup=speedup.read(annotated_curve))
 
 
 def _run_policy(spec: Key, roles: Roles, time_limit: Key) -> Manifest:
