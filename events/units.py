@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from functools import lru_cache
 
@@ -13,8 +13,8 @@ from paceline.events.specs import CORE, DAY, DEVICE, HOUR, MINUTE, SECOND
 MEBIBYTE = 1 << 20
 BYTE_RESOURCES = ("memory", "disk")
 
-_SCALES = {"cpu": CORE, "gpu": DEVICE}
-_SHOWN_FIRST = {"cpu": 0, "memory": 1, "gpu": 2, "disk": 3}
+SCALES = {"cpu": CORE, "gpu": DEVICE}
+USUAL_RESOURCES = ("cpu", "memory", "gpu", "disk")
 _BINARY = {f"{prefix}i": 1024**power for power, prefix in enumerate("KMGTPE", 1)}
 _DECIMAL = {prefix: 1000**power for power, prefix in enumerate("KMGTPE", 1)}
 _BYTE_UNITS = {unit.lower() + b: size for unit, size in {"": 1, **_BINARY, **_DECIMAL}.items() for b in ("", "b")}
@@ -89,8 +89,8 @@ def _parse_total(resource: str, written: str) -> int:
     found = _QUANTITY.fullmatch(written)
     if found and resource in BYTE_RESOURCES and found[2].lower() in _BYTE_UNITS:
         amount = _bytes(found[1], found[2])
-    elif found and resource in _SCALES and found[2] in ("", "m"):
-        exact = Fraction(found[1]) * (1 if found[2] else _SCALES[resource])
+    elif found and resource in SCALES and found[2] in ("", "m"):
+        exact = Fraction(found[1]) * (1 if found[2] else SCALES[resource])
         amount = round(exact)
         if abs(exact - amount) > exact * _FLOAT_NOISE:
             raise FieldError(f"is {written}, but the finest step is 0.001 (1m).")
@@ -134,7 +134,11 @@ def _scaled(amount: int, scale: int) -> int | float:
 
 def json_amount(resource: str, amount: int) -> int | float:
     """Cores, bytes, devices or a count. Whole numbers are ints."""
-    return _scaled(amount, _SCALES.get(resource, 1))
+    return _scaled(amount, SCALES.get(resource, 1))
+
+
+def stored_amount(resource: str, amount: float) -> int:
+    return round(amount * SCALES.get(resource, 1))
 
 
 def json_resources(resources: Mapping[str, int]) -> dict[str, int | float]:
@@ -168,10 +172,15 @@ def show_amount(resource: str, amount: int) -> str:
     return f"{amount / _BINARY.get(unit, 1):.1f}".removesuffix(".0") + unit
 
 
+def in_order(resources: Iterable[str]) -> list[str]:
+    """The usual resources first, and then the others by name."""
+    names = set(resources)
+    return [name for name in USUAL_RESOURCES if name in names] + sorted(names.difference(USUAL_RESOURCES))
+
+
 def show_resources(resources: Mapping[str, int]) -> str:
     """As in `2 cpu, 4Gi memory`, or `nothing`."""
-    names = sorted(resources, key=lambda name: (_SHOWN_FIRST.get(name, len(_SHOWN_FIRST)), name))
-    return ", ".join(f"{show_amount(name, resources[name])} {name}" for name in names) or "nothing"
+    return ", ".join(f"{show_amount(name, resources[name])} {name}" for name in in_order(resources)) or "nothing"
 
 
 def show_duration(duration: int) -> str:

@@ -27,16 +27,14 @@ from paceline.events.specs import (
     PoolSpec,
     SettingsChange,
 )
-from paceline.events.units import parse_amount, parse_duration
-
-_RESOURCES = ("cpu", "memory", "gpu", "disk")
+from paceline.events.units import USUAL_RESOURCES, parse_amount, parse_duration
 
 
 def _defaults(value: object) -> JobDefaults:
     """`{cpu: 1}` is short for `{resources: {cpu: 1}}`."""
-    short = {key: amount for key, amount in mapping(value).items() if key in _RESOURCES}
+    short = {key: amount for key, amount in mapping(value).items() if key in USUAL_RESOURCES}
     keys: dict[str, Reader[Any]] = {"resources": values.instance_resources, "time_limit": values.positive_duration}
-    fields = read_keys(value, keys | dict.fromkeys(_RESOURCES, lambda amount: amount))
+    fields = read_keys(value, keys | dict.fromkeys(USUAL_RESOURCES, lambda amount: amount))
     resources = values.instance_resources(short) | fields.get("resources", {})
     return JobDefaults(resources=resources, time_limit=fields.get("time_limit"))
 

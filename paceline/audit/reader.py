@@ -1,7 +1,7 @@
 """The client's queries, answered from a journal in place of a server."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Literal, TypeVar
 
 from paceline.audit.index import open_index
@@ -31,11 +31,6 @@ def journal_view(listing: Listing) -> JournalView:
     )
 
 
-@contextmanager
-def _no_progress() -> Iterator[None]:
-    yield None
-
-
 class JournalReader:
     """`show_progress` is entered around each call, and yields a callback for how far the journal has been read."""
 
@@ -43,7 +38,7 @@ class JournalReader:
         self,
         source: Source,
         moment: Moment = PRESENT,
-        show_progress: Callable[[], AbstractContextManager[Progress | None]] = _no_progress,
+        show_progress: Callable[[], AbstractContextManager[Progress | None]] = nullcontext,
     ) -> None:
         self._source, self._moment, self._show_progress = source, moment, show_progress
         self._span: JournalView | None = None

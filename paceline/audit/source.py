@@ -1,8 +1,8 @@
 """Where a journal is read from."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -25,12 +25,8 @@ class Source(NamedTuple):
     def is_folder(self) -> bool:
         return self.archive is None and self.broker is None
 
-    @asynccontextmanager
-    async def open(self) -> AsyncIterator[Bus]:
-        async with (
-            ArchiveBus(self.archive) if self.archive else read_only_bus(self.data, self.broker, self.cell) as bus
-        ):
-            yield bus
+    def open(self) -> AbstractAsyncContextManager[Bus]:
+        return ArchiveBus(self.archive) if self.archive else read_only_bus(self.data, self.broker, self.cell)
 
     def read(self, reader: Callable[[Bus], Awaitable[T]]) -> T:
         """For callers with no event loop."""

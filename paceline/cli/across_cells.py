@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from paceline.cli import EXIT_NO
+from paceline.cli.flags import is_given
 from paceline.cli.output import print_json
 from paceline.client import ApiError, Cells, CellsError, Client, JobView, NodeView, PoolView
 from paceline.events.errors import InputError, PacelineError
@@ -30,7 +31,8 @@ def print_across_cells(
     order: Callable[[View], float] | None = None,
 ) -> None:
     """Prints what the cells that answered hold, then names those that did not, and exits 1 if there are any."""
-    _refuse_flags_of_one_cell()
+    if name := next(filter(is_given, _OF_ONE_CELL), None):
+        raise InputError(f"--{name} is for one cell, so it does not go with --all-cells.")
     failures: dict[str, PacelineError] = {}
     try:
         answers = Cells().ask(lambda client: (_unless_missing(query, client), client.seq))
@@ -55,12 +57,6 @@ def print_across_cells(
     if failures:
         tell(str(CellsError(answers, failures)))
         sys.exit(EXIT_NO)
-
-
-def _refuse_flags_of_one_cell() -> None:
-    for name in _OF_ONE_CELL:
-        if click.get_current_context().get_parameter_source(name) == click.core.ParameterSource.COMMANDLINE:
-            raise InputError(f"--{name} is for one cell, so it does not go with --all-cells.")
 
 
 def _unless_missing(query: Callable[[Client], list[View]], client: Client) -> list[View]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -72,8 +73,6 @@ def restore(file: Path, at: str | None, data: Path, broker: str | None, cell: st
 
 
 async def _restore(file: Path, moment: Moment, target: Source) -> Position:
-    from contextlib import nullcontext
-
     from paceline.audit import transfer
 
     folder = DataFolder(target.data)

@@ -2,6 +2,7 @@
 
 import click
 
+from paceline.cli.flags import Kinds
 from paceline.cli.output import json_option
 from paceline.cli.verdicts import report
 from paceline.client import Client
@@ -25,14 +26,7 @@ def scale(job: str, instances: int, as_json: bool) -> None:
     report(Client().send([{"scale": {"job": job, "instances": instances}}]), as_json)
 
 
-class _Kinds(click.Group):
-    """Takes `pools` for `pool`, and so on."""
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return super().get_command(ctx, cmd_name.removesuffix("s"))
-
-
-@click.group(cls=_Kinds)
+@click.group(cls=Kinds)
 def delete() -> None:
     """Delete an empty pool, a volume or a lost node. Jobs are never deleted: `paceline cancel` stops one."""
 

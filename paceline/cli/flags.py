@@ -17,6 +17,19 @@ from paceline.local.folder import default_data_folder
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class Kinds(click.Group):
+    """Takes each of its commands in the singular or the plural."""
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        singular = cmd_name.removesuffix("s")
+        return self.commands.get(singular) or self.commands.get(f"{singular}s")
+
+
+def is_given(option: str) -> bool:
+    """Whether it is on the command line, and not a default or a variable."""
+    return click.get_current_context().get_parameter_source(option) == click.core.ParameterSource.COMMANDLINE
+
+
 def options(*each: Callable[[Any], Any]) -> Callable[[F], F]:
     """Several options as one decorator, in the order that the help shows them."""
 

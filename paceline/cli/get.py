@@ -1,24 +1,23 @@
 """`get`: list jobs, runs, nodes or pools, now or as they were."""
 
 import time
-from collections.abc import Callable
 from typing import Any, TypeVar, get_args
 
 import click
 
 from paceline.cli import service_lists, tables, watching
 from paceline.cli.across_cells import all_cells_option, print_across_cells
-from paceline.cli.flags import options
+from paceline.cli.flags import Kinds, options
 from paceline.cli.output import json_option, print_json
 from paceline.cli.past import Answerer, client_or_journal, past_options, time_of
 from paceline.client import Client
-from paceline.client.lists import JobFilters, NodeFilters
+from paceline.client.queries import JobFilters, NodeFilters
 from paceline.events.decisions import JobState
 from paceline.events.errors import InputError, PacelineError
 from paceline.events.wire.bodies import MAX_PAGE, Page
 from paceline.events.wire.views import JobView, NodeView, PoolView
 from paceline.local.terminal import tell
-from paceline.projections.queries.filters import JobFilter, NodeFilter
+from paceline.projections.queries.filters import JobFilter, NodeFilter, is_within
 
 View = TypeVar("View", JobView, NodeView, PoolView)
 
@@ -38,13 +37,6 @@ search_options = options(
     click.option("--limit", type=click.IntRange(1, MAX_PAGE), metavar="N", help="List at most this many."),
     click.option("--after", metavar="PLACE", help="Go on from where a list with --limit stopped."),
 )
-
-
-class Kinds(click.Group):
-    """Takes `job` for `jobs`, and so on."""
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return super().get_command(ctx, cmd_name.removesuffix("s") + "s")
 
 
 @click.group(cls=Kinds)
@@ -150,28 +142,28 @@ def nodes(name: str | None, as_json: bool, **flags: Any) -> None:
 @list_options
 def pools(name: str | None, as_json: bool, **flags: Any) -> None:
     """Draw the tree of pools, with what each reserves, is entitled to, uses and waits for."""
+
+    def wanted(pool: PoolView) -> bool:
+        return is_within(pool.name, "/" + (name or "").strip("/"))
+
     if flags["all_cells"]:
-        print_across_cells(
-            lambda client: (
-                [client.pool(name)] if name and as_json else [it for it in client.pools() if _within(it.name, name)]
-            ),
+        return print_across_cells(
+            lambda client: [client.pool(name)] if name and as_json else list(filter(wanted, client.pools())),
             tables.print_pools,
             flags,
             as_json=as_json,
             named=name and f"a matching pool {name!r}",
         )
-        return
     if flags["watch"]:
         updates = watching.live_client(flags).watch_pools()
-        watching.print_updates(updates, watching.describe_pool, lambda it: _within(it.name, name), as_json)
-        return
+        return watching.print_updates(updates, watching.describe_pool, wanted, as_json)
     asked = client_or_journal(flags)
-    found = _named(asked.pools(), "pool", name, lambda pool: _within(pool.name, name))
+    if not (found := list(filter(wanted, asked.pools()))):
+        raise PacelineError(f"There is no pool {name!r}. `paceline get pools` lists them.")
     _tell_position(asked, flags)
     if as_json:
-        print_json([min(found, key=lambda pool: pool.name)] if name else found)
-    else:
-        tables.print_pools(found)
+        return print_json([min(found, key=lambda pool: pool.name)] if name else found)
+    return tables.print_pools(found)
 
 
 get.add_command(service_lists.endpoints)
@@ -194,13 +186,3 @@ def _paged(page: Page[View]) -> list[View]:
 def _tell_position(asked: Answerer, flags: dict[str, Any]) -> None:
     if flags["position"]:
         tell(f"As of journal entry {asked.seq if isinstance(asked, Client) else asked.journal().seq}.")
-
-
-def _named(views: list[View], kind: str, name: str | None, matches: Callable[[View], bool]) -> list[View]:
-    if name and not (views := [view for view in views if matches(view)]):
-        raise PacelineError(f"There is no {kind} {name!r}. `paceline get {kind}s` lists them.")
-    return views
-
-
-def _within(pool: str | None, ancestor: str | None) -> bool:
-    return f"{pool}/".startswith(f"/{(ancestor or '').strip('/')}/".replace("//", "/"))

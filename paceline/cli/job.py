@@ -10,7 +10,7 @@ from paceline.cli import EXIT_NO
 from paceline.cli.flags import as_seconds
 from paceline.cli.output import json_option, print_json, say
 from paceline.client import Client, JobView
-from paceline.client.calls import is_ready
+from paceline.client.queries import is_ready
 from paceline.local.terminal import tell
 
 

@@ -38,7 +38,7 @@ def drain(
     if undo:
         if deadline is not None:
             raise click.UsageError("--undo takes no --deadline.")
-        report(client.send({"undrain": node} for node in nodes), as_json, did="takes work again")
+        click.get_current_context().invoke(undrain, nodes=nodes, as_json=as_json)
         return
     verdicts = client.send({"drain": {"node": node, "deadline": deadline}} for node in nodes)
     if not wait or any(verdict.state == "rejected" for verdict in verdicts):

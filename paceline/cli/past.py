@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from paceline.cli.flags import journal_options, options
+from paceline.cli.flags import is_given, journal_options, options
 from paceline.cli.output import progress
 from paceline.client import Client
 from paceline.events.errors import PacelineError
@@ -50,17 +50,13 @@ def take_source(flags: dict[str, Any]) -> "Source":
     return Source(source.data, home.broker, home.cell)
 
 
-def _given(option: str) -> bool:
-    return click.get_current_context().get_parameter_source(option) == click.core.ParameterSource.COMMANDLINE
-
-
 def server_for(flags: dict[str, Any]) -> Client | None:
     """The server that the flags point at, unless they name a journal or its data folder's server is not running."""
-    if flags["archive"] or _given("broker"):
+    if flags["archive"] or is_given("broker"):
         return None
-    if os.environ.get("PACELINE_URL") and not _given("data"):
+    if os.environ.get("PACELINE_URL") and not is_given("data"):
         return Client()
-    return Client(data=flags["data"] if _given("data") else None) if _is_served(DataFolder(flags["data"])) else None
+    return Client(data=flags["data"] if is_given("data") else None) if _is_served(DataFolder(flags["data"])) else None
 
 
 def _is_served(folder: DataFolder) -> bool:
@@ -81,10 +77,10 @@ def client_or_journal(flags: dict[str, Any], *, outlives_server: bool = False) -
     moment = parse_moment(flags.get("at"))
     if client := server_for(flags):
         return client if moment == PRESENT else client.at(str(moment))
-    if moment == PRESENT and not (flags["archive"] or _given("broker")):
+    if moment == PRESENT and not (flags["archive"] or is_given("broker")):
         folder = DataFolder(flags["data"])
         if not (outlives_server and (flags["broker"] or folder.log.exists() or folder.read_home())):
-            return Client(data=flags["data"] if _given("data") else None)
+            return Client(data=flags["data"] if is_given("data") else None)
         tell("No server is running, so this is read from the journal.")
     from paceline.audit.reader import JournalReader
 

@@ -55,14 +55,14 @@ def status(job: str, watch: bool, timeout: float | None, as_json: bool) -> None:
 
 
 def _describe(view: RolloutView) -> str:
-    course = {"progressing": "is rolling out", "paused": "is paused at", "complete": "runs", "ending": "is ending at"}
+    verbs = {"progressing": "is rolling out", "paused": "is paused at", "complete": "runs", "ending": "is ending at"}
     counts = f"{view.updated} of {view.instances} instances are up to date and ready"
     remarks = [
         f"{view.outdated} outdated" if view.outdated else "",
         view.reason,
         view.failure and f"rolled back, as {view.failure}",
     ]
-    return "; ".join(filter(None, [f"{view.job} {course[view.state]} version {view.version}: {counts}", *remarks]))
+    return "; ".join(filter(None, [f"{view.job} {verbs[view.state]} version {view.version}: {counts}", *remarks]))
 
 
 @rollout.command()

@@ -1,32 +1,20 @@
 """Amounts and times as people read them, from the plain numbers of a view."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 
-from paceline.events.specs import CORE, DEVICE, SECOND
-from paceline.events.units import show_amount, show_duration, show_resources
-
-_SCALES = {"cpu": CORE, "gpu": DEVICE}
-_FIRST = ("cpu", "memory", "gpu", "disk")
-
-
-def in_order(resources: Iterable[str]) -> list[str]:
-    names = set(resources)
-    return [name for name in _FIRST if name in names] + sorted(names.difference(_FIRST))
-
-
-def _stored(resource: str, amount: float) -> int:
-    return round(amount * _SCALES.get(resource, 1))
+from paceline.events.specs import SECOND
+from paceline.events.units import show_amount, show_duration, show_resources, stored_amount
 
 
 def show_amounts(amounts: Mapping[str, float]) -> str:
     """As in `2 cpu, 4Gi memory`; empty if there is none of anything."""
-    stored = {resource: _stored(resource, amount) for resource, amount in amounts.items() if amount}
+    stored = {resource: stored_amount(resource, amount) for resource, amount in amounts.items() if amount}
     return show_resources(stored) if stored else ""
 
 
 def show_quantity(resource: str, amount: float | None) -> str:
-    return "" if amount is None else show_amount(resource, _stored(resource, amount))
+    return "" if amount is None else show_amount(resource, stored_amount(resource, amount))
 
 
 def show_use(resource: str, used: Mapping[str, float], capacity: Mapping[str, float]) -> str:

@@ -9,6 +9,7 @@ import click
 from msgspec.structs import replace
 
 from paceline.cli.compare import ALL, check_chart, compare, read_policies, write_chart
+from paceline.cli.flags import pairs
 from paceline.cli.output import json_option, print_fields, print_json, print_table, progress, say
 from paceline.events.errors import InputError
 from paceline.events.manifests import parse_settings
@@ -84,12 +85,7 @@ def simulate(
 
 
 def read_overrides(assignments: tuple[str, ...]) -> SettingsChange:
-    settings = {}
-    for assignment in assignments:
-        key, has_value, value = assignment.partition("=")
-        if not has_value:
-            raise InputError(f"--set takes KEY=VALUE, such as placement=spread, but got {assignment!r}.")
-        settings[key] = value
+    settings = pairs(assignments, "--set")
     try:
         return parse_settings(settings)
     except InputError as error:

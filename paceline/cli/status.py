@@ -8,9 +8,10 @@ import click
 from paceline.cli import EXIT_NO
 from paceline.cli.flags import as_seconds
 from paceline.cli.output import json_option, print_fields, print_json
-from paceline.cli.show import in_order, show_counts, show_seconds, show_time, show_use
+from paceline.cli.show import show_counts, show_seconds, show_time, show_use
 from paceline.client import Client
 from paceline.events.errors import InputError, PacelineError
+from paceline.events.units import in_order
 from paceline.events.wire.bodies import ClockStep, Gap, Restore, Status
 
 _POLL_SECONDS = 0.1

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from paceline.cli.output import print_table
-from paceline.cli.show import in_order, show_amounts, show_pairs, show_quantity, show_seconds, show_use
+from paceline.cli.show import show_amounts, show_pairs, show_quantity, show_seconds, show_use
 from paceline.events.specs import NODE_LABEL, parent_pool
+from paceline.events.units import in_order
 from paceline.events.wire.views import JobView, NodeView, PoolView, RunView
 
 _LABELS_WIDTH = 100
@@ -73,8 +74,8 @@ def print_jobs(jobs: list[JobView], now: float, cells: list[str] | None = None) 
         )
         for job in jobs
     ]
-    course = ("running", "ready", "done", "finish", "schedule")
-    headers = ("name", "state", "type", "pool", *course, "each", "age", "ran", "reason")
+    progress = ("running", "ready", "done", "finish", "schedule")
+    headers = ("name", "state", "type", "pool", *progress, "each", "age", "ran", "reason")
     _print_without_empty(headers, rows, "ready", "finish", "schedule", cells=cells)
 
 

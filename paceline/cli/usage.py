@@ -8,14 +8,13 @@ from typing import Any, get_args
 import click
 
 from paceline.audit.export import history as tables
-from paceline.audit.export.formats import FORMATS
+from paceline.audit.export.history import FORMATS
 from paceline.audit.usage import Meter, Period, measure_usage
 from paceline.cli.output import json_option, print_json, print_table, progress
 from paceline.cli.past import source_options, take_source
-from paceline.cli.show import in_order
 from paceline.events.errors import InputError
 from paceline.events.files import replacing
-from paceline.events.units import BYTE_RESOURCES
+from paceline.events.units import BYTE_RESOURCES, in_order
 from paceline.local.terminal import tell
 from paceline.projections.timeline.moment import parse_moment, rfc3339
 

@@ -37,12 +37,8 @@ def exit_if_rejected(verdicts: list[Verdict]) -> None:
 
 
 def _subject(verdict: Verdict) -> str:
-    if verdict.job:
-        return f"job {verdict.job}"
-    if verdict.pool:
-        return f"pool {verdict.pool}"
-    if verdict.volume:
-        return f"volume of {verdict.volume}"
-    if verdict.node:
-        return f"node {verdict.node}"
+    names = {"job": verdict.job, "pool": verdict.pool, "volume of": verdict.volume, "node": verdict.node}
+    for kind, name in names.items():
+        if name:
+            return f"{kind} {name}"
     return "request" if verdict.state == "rejected" else "settings"

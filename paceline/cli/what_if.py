@@ -9,12 +9,13 @@ from paceline.audit.what_if.changes import Changes
 from paceline.cli.flags import pairs
 from paceline.cli.output import json_option, print_json, print_table, progress, say
 from paceline.cli.past import source_options, take_source
-from paceline.cli.show import in_order, show_seconds, show_time
+from paceline.cli.show import show_seconds, show_time
 from paceline.cli.simulate import read_overrides
 from paceline.cli.usage import seconds_title, show_used
 from paceline.events.errors import InputError
 from paceline.events.manifests.writing import stated_fields
 from paceline.events.specs import ROOT_POOL, NodeSpec, PoolSpec, SettingsChange
+from paceline.events.units import in_order
 from paceline.files import read_documents, read_manifests
 from paceline.simulator.scenario import parse_scenario
 

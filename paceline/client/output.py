@@ -4,14 +4,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Literal, Protocol, Unpack
+from typing import Literal
 
 from msgspec import Struct
 
 from paceline.client.errors import ApiError
-from paceline.client.lists import NodeFilters
+from paceline.client.queries import Queries
 from paceline.events.log_pages import LogPage
-from paceline.events.wire.views import JobView, NodeView, RunView
+from paceline.events.wire.views import JobView, RunView
 
 _LOOK_AGAIN_SECONDS = 0.25
 _NODE_TIMEOUT = 30.0  # seconds for which a follower tries a node that holds an ended run's output, unless it is lost
@@ -31,17 +31,6 @@ class Output(Struct, frozen=True):
     missing_bytes: int | None = None
 
 
-class _Calls(Protocol):
-    """The calls of `Client` that the reader makes."""
-
-    def poll(self, job: str, seconds: float) -> JobView: ...
-    def runs(self, job: str) -> list[RunView]: ...
-    def nodes(self, **filters: Unpack[NodeFilters]) -> list[NodeView]: ...
-    def read_log(
-        self, job: str, run: int, *, offset: int = 0, wait: float = 0, hold: float | None = None, read: bool = True
-    ) -> LogPage: ...
-
-
 class _Place(Struct):
     """How far one run's log is read. `passed` counts the bytes before `offset`, those rotated away included."""
 
@@ -53,7 +42,7 @@ class _Place(Struct):
 
 
 class OutputReader:
-    def __init__(self, client: _Calls, job: JobView, instance: int | None, hold: float | None = None) -> None:
+    def __init__(self, client: Queries, job: JobView, instance: int | None, hold: float | None = None) -> None:
         self._client = client
         self._job = job
         self._uid = job.uid or ""

@@ -52,26 +52,21 @@ class Server(NamedTuple):
     folder: DataFolder | None = None  # if the server is on this machine
 
     def connect(self) -> http.client.HTTPConnection:
-        try:
+        with suppress(ValueError, http.client.InvalidURL):
             parts = urlsplit(self.url)
-            if parts.scheme in ("http", "https") and parts.hostname and self.url.isascii():
-                connect = self._over_tls if parts.scheme == "https" else self._in_the_clear
-                return connect(parts.hostname, parts.port)
-        except (ValueError, http.client.InvalidURL):
-            pass
+            host = parts.hostname if self.url.isascii() else None
+            if host and parts.scheme == "https":
+                trust = trusting_only(self.folder.certificate) if self.folder else trusting(self.ca)
+                return http.client.HTTPSConnection(host, parts.port or 443, timeout=_CONNECT_TIMEOUT, context=trust)
+            if host and parts.scheme == "http":
+                connection = http.client.HTTPConnection(host, parts.port or 80, timeout=_CONNECT_TIMEOUT)
+                if self.folder or is_loopback(host) or os.environ.get("PACELINE_PLAIN_HTTP") == "1":
+                    return connection
+                raise InputError(
+                    f"{self.url} is plain HTTP to another machine, so the token would cross the network in the clear. "
+                    "Use https://, or on a network that you trust, set PACELINE_PLAIN_HTTP=1."
+                )
         raise InputError(f"The server's URL {self.url!r} must look like http://HOST:PORT or https://HOST.")
-
-    def _over_tls(self, host: str, port: int | None) -> http.client.HTTPConnection:
-        trust = trusting_only(self.folder.certificate) if self.folder else trusting(self.ca)
-        return http.client.HTTPSConnection(host, port or 443, timeout=_CONNECT_TIMEOUT, context=trust)
-
-    def _in_the_clear(self, host: str, port: int | None) -> http.client.HTTPConnection:
-        if not (self.folder or is_loopback(host) or os.environ.get("PACELINE_PLAIN_HTTP") == "1"):
-            raise InputError(
-                f"{self.url} is plain HTTP to another machine, so the token would cross the network in the clear. "
-                "Use https://, or on a network that you trust, set PACELINE_PLAIN_HTTP=1."
-            )
-        return http.client.HTTPConnection(host, port or 80, timeout=_CONNECT_TIMEOUT)
 
 
 def find_server(url: str | None, token: str | None, data: Place | None, ca: Place | None = None) -> Server:
@@ -142,19 +137,15 @@ class Transport:
             self._idle.pop()[1].close()
 
     def _attempt(self, target: str, body: bytes | None, wait: float) -> Reply:
-        reply = self._within_rate_limit(target, body, wait)
-        if reply.status != http.client.OK:
-            raise _failure(reply)
-        return reply
-
-    def _within_rate_limit(self, target: str, body: bytes | None, wait: float) -> Reply:
         """Waits as long as a rate limit asks, unless retries are off."""
         left = _RATE_LIMIT_TIMEOUT if self._retry_for else 0
         while True:
             reply = self._on_idle_connection(target, body, wait) or self._on_new_connection(target, body, wait)
+            if reply.status == http.client.OK:
+                return reply
             pause = max(int(reply.retry_after), 1) if reply.retry_after.isdecimal() else 1
             if reply.status != http.client.TOO_MANY_REQUESTS or (left := left - pause) < 0:
-                return reply
+                raise _failure(reply)
             time.sleep(pause)
 
     def _on_idle_connection(self, target: str, body: bytes | None, wait: float) -> Reply | None:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from paceline.events.bus.topics import DEFAULT_CELL
 from paceline.events.errors import InputError
 from paceline.events.specs import Resources, SettingsChange
 from paceline.local.tls import Tls
@@ -14,7 +15,6 @@ from paceline.sinks.kubernetes.config import DEFAULT_NAMESPACE, IN_CLUSTER
 
 ROLES = ("scheduler", "liveness", "dispatcher", "api", "agent")  # those of `up`
 EVERY_ROLE = (*ROLES, "kubernetes")
-DEFAULT_CELL = "paceline"
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 7420
 
@@ -51,11 +51,6 @@ class ServerConfig(Struct, frozen=True, kw_only=True):
     log_format: Literal["console", "json"] = "console"
 
     def __post_init__(self) -> None:
-        for role in self.roles:
-            if role not in EVERY_ROLE:
-                raise InputError(f"There is no role {role!r}. The roles are {', '.join(EVERY_ROLE)}.")
-        if not self.roles:
-            raise InputError(f"Name at least one role: {', '.join(EVERY_ROLE)}.")
         if "kubernetes" in self.roles and not self.kubeconfig:
             raise InputError(f"The kubernetes role needs --kubeconfig: a file, or {IN_CLUSTER} in a pod.")
         if "kubernetes" not in self.roles and self.kubeconfig is not None:

@@ -6,16 +6,11 @@ import sys
 import structlog
 from structlog.typing import Processor
 
-from paceline.events.errors import InputError
-
-LEVELS = ("debug", "info", "warning", "error")
 # These loggers report each retry and rebalance. Paceline logs the important ones itself.
 _CHATTY = {"aiokafka": logging.CRITICAL, "faust": logging.ERROR, "mode": logging.ERROR, "numba": logging.WARNING}
 
 
 def configure_logging(level: str, log_format: str) -> None:
-    if level.lower() not in LEVELS:
-        raise InputError(f"There is no log level {level!r}. The levels are {', '.join(LEVELS)}.")
     threshold = logging.getLevelNamesMapping()[level.upper()]
     stamps: list[Processor] = [structlog.processors.add_log_level, structlog.processors.TimeStamper(fmt="iso")]
     structlog.configure(

@@ -6,16 +6,14 @@ from contextlib import aclosing
 from paceline.events.bus.base import Bus
 from paceline.events.decisions import Decision
 from paceline.events.journal import Position, Round
-from paceline.events.journal.reader import Progress, read_rounds
+from paceline.events.journal.reader import read_rounds
 from paceline.projections.evolve import begin_round, evolve
 from paceline.projections.state import State
 from paceline.projections.timeline.moment import Moment
 
 
-async def rounds_until(
-    bus: Bus, start: Position, moment: Moment, progress: Progress | None = None
-) -> AsyncGenerator[Round]:
-    async with aclosing(read_rounds(bus, start, progress)) as rounds:
+async def rounds_until(bus: Bus, start: Position, moment: Moment) -> AsyncGenerator[Round]:
+    async with aclosing(read_rounds(bus, start)) as rounds:
         async for whole in rounds:
             if moment.precedes(whole.seq, whole.time):
                 return

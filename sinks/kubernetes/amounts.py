@@ -7,13 +7,12 @@ from fractions import Fraction
 from functools import lru_cache
 
 from paceline.events.limits import MAX_AMOUNT
-from paceline.events.specs import CORE, DEVICE, Resources
-from paceline.events.units import BYTE_RESOURCES, MEBIBYTE
+from paceline.events.specs import Resources
+from paceline.events.units import BYTE_RESOURCES, MEBIBYTE, SCALES
 
 PODS = "pods"
 _OURS = {"nvidia.com/gpu": "gpu", "ephemeral-storage": "disk"}
 _THEIRS = {ours: theirs for theirs, ours in _OURS.items()}
-_SCALES = {"cpu": CORE, "gpu": DEVICE}
 _UNITS = {
     **{unit: Fraction(1000) ** power for power, unit in enumerate(("n", "u", "m", "", *"kMGTPE"), -3)},
     **{f"{unit}i": Fraction(1024) ** power for power, unit in enumerate("KMGTPE", 1)},
@@ -30,7 +29,7 @@ def _quantity(written: str) -> Fraction:
 
 def _amounts(quantities: Mapping[str, str], whole: Callable[[Fraction], int]) -> Resources:
     named = ((_OURS.get(name, name), _quantity(written)) for name, written in quantities.items())
-    return {name: min(whole(exact * _SCALES.get(name, 1)), MAX_AMOUNT) for name, exact in named if exact > 0}
+    return {name: min(whole(exact * SCALES.get(name, 1)), MAX_AMOUNT) for name, exact in named if exact > 0}
 
 
 def asked(quantities: Mapping[str, str]) -> Resources:
@@ -45,7 +44,7 @@ def offered(quantities: Mapping[str, str]) -> Resources:
 
 def as_quantities(resources: Resources) -> dict[str, str]:
     return {
-        _THEIRS.get(name, name): f"{amount}m" if name == "cpu" else str(amount // _SCALES.get(name, 1))
+        _THEIRS.get(name, name): f"{amount}m" if name == "cpu" else str(amount // SCALES.get(name, 1))
         for name, amount in resources.items()
     }
 

@@ -20,7 +20,7 @@ from paceline.audit.usage import UsageRow
 from paceline.audit.verification import RulesReport
 from paceline.audit.what_if.compare import Comparison
 from paceline.cli import main
-from paceline.client.lists import JobFilters, NodeFilters
+from paceline.client.queries import JobFilters, NodeFilters
 from paceline.events import requests
 from paceline.events.journal.reader import Verified
 from paceline.events.manifests import cluster, jobs, probes, provisions, training

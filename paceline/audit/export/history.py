@@ -1,23 +1,23 @@
 """A journal as tables. docs/audit.md describes their columns."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import aclosing, closing
+from contextlib import AbstractContextManager, aclosing, nullcontext
 from typing import BinaryIO, ClassVar
 
 import msgspec
 
-from paceline.audit.export.formats import open_table
-from paceline.audit.export.table import Column, Row
+from paceline.audit.export.table import Column, Row, Write
+from paceline.audit.export.text import csv_writer, json_lines_writer
 from paceline.audit.records import JobRecord, RecordBuilder, RunRecord, current_until
 from paceline.events.bus.base import Bus
 from paceline.events.decisions import Answered, Reason
 from paceline.events.journal import Round
 from paceline.events.journal.reader import Progress, read_rounds
 from paceline.events.specs import SECOND, Resources, device_numbers
-from paceline.events.units import json_amount, json_resources
+from paceline.events.units import USUAL_RESOURCES, json_amount, json_resources
 
+FORMATS = ("parquet", "csv", "jsonl")
 ROWS_A_WRITE = 65_536
-_COMMON_RESOURCES = ("cpu", "memory", "gpu", "disk")
 
 
 def _columns(described: str) -> list[Column]:
@@ -35,8 +35,8 @@ def _why(reason: Reason | None) -> Row:
 
 
 def _amounts(resources: Resources) -> Row:
-    others = json_resources({name: amount for name, amount in resources.items() if name not in _COMMON_RESOURCES})
-    common = (float(json_amount(name, resources.get(name, 0))) for name in _COMMON_RESOURCES)
+    others = json_resources({name: amount for name, amount in resources.items() if name not in USUAL_RESOURCES})
+    common = (float(json_amount(name, resources.get(name, 0))) for name in USUAL_RESOURCES)
     return *common, _json(others) if others else None
 
 
@@ -126,18 +126,26 @@ class Decisions(Table):
 TABLES: dict[str, type[Table]] = {"runs": Runs, "jobs": Jobs, "requests": Requests, "decisions": Decisions}
 
 
+def _open_table(stream: BinaryIO, format_name: str, columns: list[Column]) -> AbstractContextManager[Write]:
+    if format_name == "parquet":
+        from paceline.audit.export.parquet import parquet_writer  # Arrow is slow to import
+
+        return parquet_writer(stream, columns)
+    return nullcontext((csv_writer if format_name == "csv" else json_lines_writer)(stream, columns))
+
+
 async def export(bus: Bus, name: str, format_name: str, stream: BinaryIO, progress: Progress | None = None) -> int:
     """Write a table as the journal is read, and give the number of rows."""
     table, now, count = TABLES[name](), current_until(bus), 0
     rows: list[Row] = []
-    with closing(open_table(stream, format_name, table.columns)) as writer:
+    with _open_table(stream, format_name, table.columns) as write:
         async with aclosing(read_rounds(bus, progress=progress)) as rounds:
             async for whole in rounds:
                 rows += table.rows(whole)
                 now = max(now, whole.time)
                 if len(rows) >= ROWS_A_WRITE:
-                    writer.write(rows)
+                    write(rows)
                     rows, count = [], count + len(rows)
         rows += table.still_live(now)
-        writer.write(rows)
+        write(rows)
     return count + len(rows)

@@ -1,12 +1,13 @@
 """Parquet, compressed with zstd. Each `write` is a row group."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from paceline.audit.export.table import Column, Row
+from paceline.audit.export.table import Column, Row, Write
 
 _TYPES = {
     "text": pa.string(),
@@ -17,15 +18,14 @@ _TYPES = {
 }
 
 
-class ParquetWriter:
-    def __init__(self, stream: BinaryIO, columns: Sequence[Column]) -> None:
-        self._schema = pa.schema([(column.name, _TYPES[column.kind]) for column in columns])
-        self._writer = pq.ParquetWriter(stream, self._schema, compression="zstd")
+@contextmanager
+def parquet_writer(stream: BinaryIO, columns: Sequence[Column]) -> Iterator[Write]:
+    schema = pa.schema([(column.name, _TYPES[column.kind]) for column in columns])
 
-    def write(self, rows: Sequence[Row]) -> None:
+    def write(rows: Sequence[Row]) -> None:
         if rows:
-            columns = zip(zip(*rows, strict=True), self._schema.types, strict=True)
-            self._writer.write_batch(pa.record_batch([pa.array(*column) for column in columns], schema=self._schema))
+            arrays = [pa.array(*column) for column in zip(zip(*rows, strict=True), schema.types, strict=True)]
+            writer.write_batch(pa.record_batch(arrays, schema=schema))
 
-    def close(self) -> None:
-        self._writer.close()
+    with pq.ParquetWriter(stream, schema, compression="zstd") as writer:
+        yield write

@@ -1,9 +1,10 @@
 """What a table and its writer are."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
 
 Row = tuple[Any, ...]
+Write = Callable[[Sequence[Row]], object]
 
 
 class Column(NamedTuple):
@@ -11,10 +12,3 @@ class Column(NamedTuple):
 
     name: str
     kind: Literal["text", "integer", "number", "flag", "time"]
-
-
-class TableWriter(Protocol):
-    def write(self, rows: Sequence[Row]) -> None: ...
-
-    def close(self) -> None:
-        """Finish the table. The stream stays open."""

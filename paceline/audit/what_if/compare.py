@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from paceline.audit.what_if.changes import Changes
 from paceline.audit.what_if.observer import Observer
-from paceline.audit.what_if.outcome import NOTHING, Outcome, Tally
+from paceline.audit.what_if.outcome import Outcome, Tally
 from paceline.audit.what_if.timeline import Timeline, is_run_again
 from paceline.events.bus.base import Bus
 from paceline.events.decisions import Answered, Decision
@@ -83,7 +83,7 @@ class History:
             until=scenario.until / SECOND,
             identical=(tally.runs, tally.fingerprint, would) == (self._tally.runs, self._tally.fingerprint, happened),
             pools=[
-                PoolComparison(pool=pool, happened=happened.get(pool, NOTHING), would=would.get(pool, NOTHING))
+                PoolComparison(pool=pool, happened=happened.get(pool, Outcome()), would=would.get(pool, Outcome()))
                 for pool in sorted(happened.keys() | would.keys())
             ],
             assumptions=list(self._assumptions(rejections)),

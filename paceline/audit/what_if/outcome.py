@@ -17,19 +17,14 @@ from paceline.simulator.report import p95
 class Outcome(Struct, kw_only=True):
     """Times are seconds. A job that never started counts as waiting until it, or the history, ended."""
 
-    jobs: int
-    never_started: int
-    succeeded: int
-    mean_wait: float | None
-    p95_wait: float | None
-    mean_completion: float | None
-    evictions: int
-    used: dict[str, float]  # in resource-seconds
-
-
-NOTHING = Outcome(
-    jobs=0, never_started=0, succeeded=0, mean_wait=None, p95_wait=None, mean_completion=None, evictions=0, used={}
-)
+    jobs: int = 0
+    never_started: int = 0
+    succeeded: int = 0
+    mean_wait: float | None = None
+    p95_wait: float | None = None
+    mean_completion: float | None = None
+    evictions: int = 0
+    used: dict[str, float] = {}  # in resource-seconds
 
 
 class Tally:

@@ -9,7 +9,7 @@ from paceline.events.limits import MAX_REQUEST_BYTES
 from paceline.events.manifests import provisions
 from paceline.events.manifests import values as own
 from paceline.events.specs import Resources
-from paceline.events.units import parse_amount, show_amount
+from paceline.events.units import USUAL_RESOURCES, parse_amount, show_amount
 from paceline.importers.foreign import values
 from paceline.importers.foreign.keys import Key
 from paceline.importers.foreign.kubeflow.placement import placement
@@ -17,7 +17,6 @@ from paceline.importers.foreign.kubeflow.references import deferred, expanded, n
 from paceline.importers.foreign.result import Manifest
 
 _MAIN_CONTAINERS = ("pytorch", "tensorflow")
-_BUILT_IN = ("cpu", "memory", "gpu", "disk")
 _NAMES = {"nvidia.com/gpu": "gpu", "amd.com/gpu": "gpu", "ephemeral-storage": "disk"}
 _FIELDS = {
     "status.podIP": "PACELINE_ADDRESS",
@@ -113,7 +112,7 @@ def _resources(resources: Key) -> Resources:
         if resource.startswith("hugepages-") or not _is_known(resource):
             key.drop("no node reports such a resource")
             continue
-        amount = (key.require if resource in _BUILT_IN else key.carry)(_reader(resource))
+        amount = (key.require if resource in USUAL_RESOURCES else key.carry)(_reader(resource))
         if amount is not None and asked.setdefault(resource, amount) != amount:
             use = "is held to" if resource == "memory" else "is placed by"
             key.drop(f"an instance {use} its request of {show_amount(resource, asked[resource])}")
