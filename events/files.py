@@ -1,8 +1,9 @@
-"""Writing a file so that no reader ever sees a part of it."""
+"""Writing a file so that no reader ever sees a part of it, and keeping a folder to one process."""
 
+import fcntl
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,3 +21,17 @@ def replacing(file: Path, mode: int = 0o666, *, sync: bool = True) -> Iterator[B
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locking(file: Path, in_use: Callable[[str], Exception]) -> Iterator[None]:
+    """The file holds its holder's process id, which `in_use` is given. The kernel unlocks it however that ends."""
+    with os.fdopen(os.open(file, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise in_use(lock.read(32).decode(errors="replace").strip() or "unknown") from None
+        lock.truncate()
+        with suppress(OSError):  # on a full disk; the id is only for a message
+            lock.write(b"%d\n" % os.getpid())
+        yield

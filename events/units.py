@@ -157,6 +157,10 @@ def manifest_amount(resource: str, amount: int) -> int | float | str:
     return json_amount(resource, amount)
 
 
+def manifest_resources(resources: Mapping[str, int]) -> dict[str, int | float | str]:
+    return {resource: manifest_amount(resource, amount) for resource, amount in resources.items()}
+
+
 def manifest_duration(duration: int) -> int | str:
     """A duration in the largest unit that reads back exactly."""
     units = ("d", "h", "m", "s", "ms", "us")

@@ -1,6 +1,6 @@
 """Readers for the values that several kinds of manifest share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from paceline.events import limits
@@ -51,6 +51,10 @@ def command(value: object) -> tuple[str, ...]:
     if not words or not words[0].strip():
         raise FieldError("is empty.")
     return words if isinstance(value, list | tuple) else (*SHELL, *words)
+
+
+def is_script(command: Sequence[str]) -> bool:
+    return len(command) > 1 and command[0].endswith("sh") and command[1] == "-c"
 
 
 def pool_name(value: object) -> str:

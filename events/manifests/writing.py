@@ -14,13 +14,12 @@ from paceline.events.specs import (
     NodeSpec,
     PoolSpec,
     Probe,
-    Resources,
     Schedule,
     Settings,
     SettingsChange,
     Training,
 )
-from paceline.events.units import manifest_amount, manifest_duration
+from paceline.events.units import manifest_amount, manifest_duration, manifest_resources
 
 Manifest = dict[str, Any]
 Writer = Callable[[Any], object]
@@ -38,17 +37,9 @@ def stated_fields(value: Struct) -> Iterator[tuple[str, Any]]:
     return ((name, field) for name, field, default in fields if field != default)
 
 
-def _amounts(resources: Resources) -> Manifest:
-    return {resource: manifest_amount(resource, amount) for resource, amount in resources.items()}
-
-
-def _writer(field: str) -> Writer:
-    return _WRITERS.get(field, _plain)
-
-
 def _plain(value: object) -> Any:
     if isinstance(value, Struct):
-        return {_KEYS.get(name, name): _writer(name)(field) for name, field in stated_fields(value)}
+        return {_KEYS.get(name, name): _WRITERS.get(name, _plain)(field) for name, field in stated_fields(value)}
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, tuple) else value
@@ -81,7 +72,7 @@ _KEYS = {
     "gpu_models": "gpu_model",
 }
 _WRITERS: dict[str, Writer] = {
-    **dict.fromkeys(("resources", "reservation", "limit", "user_limit", "slack_limit"), _amounts),
+    **dict.fromkeys(("resources", "reservation", "limit", "user_limit", "slack_limit"), manifest_resources),
     **dict.fromkeys(
         ("time_limit", "queue_timeout", "stop_grace", "ready_timeout", "max_time_limit"), manifest_duration
     ),

@@ -1,6 +1,5 @@
 """The projections of a journal, for a command with no server to ask. They are a cache, kept between commands."""
 
-import fcntl
 import os
 import shutil
 import tempfile
@@ -11,6 +10,7 @@ from pathlib import Path
 from paceline.audit.source import Source
 from paceline.events.bus.base import Bus
 from paceline.events.entries import HASH_SIZE
+from paceline.events.files import locking
 from paceline.events.journal import JournalError
 from paceline.events.journal.reader import Progress, journal_of, read_rounds
 from paceline.local.folder import DataFolder
@@ -73,16 +73,9 @@ def _user_cache(name: str) -> Path:
     with suppress(OSError):
         others = sorted((each for each in root.iterdir() if each.name != name), key=os.path.getmtime, reverse=True)
         for stale in others[JOURNALS_KEPT - 1 :]:
-            with _locked(stale):
+            with locking(stale / "lock", BlockingIOError):
                 shutil.rmtree(stale)
     return root / name
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
 
 
 @contextmanager
@@ -91,7 +84,7 @@ def _held(home: Path) -> Iterator[Path]:
     with ExitStack() as stack:
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            stack.enter_context(_locked(home))
+            stack.enter_context(locking(home / "lock", BlockingIOError))
             os.utime(home)
         except OSError:
             home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="paceline-index-")))

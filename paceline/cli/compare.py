@@ -69,8 +69,8 @@ def compare(scenario: Scenario, policies: list[Policy], chart: Path | None, as_j
 def _simulate(scenario: Scenario, policy: Policy) -> Report:
     from paceline.simulator.engine import simulate  # loads Numba, which a wrong flag should not wait for
 
-    with progress(f"Simulating {policy}", 100) as show:
-        return simulate(under_policy(scenario, policy), lambda done, total: show(100 * done // max(total, 1)))
+    with progress(f"Simulating {policy}") as done:
+        return simulate(under_policy(scenario, policy), done)
 
 
 def _time(seconds: float | None) -> str | None:

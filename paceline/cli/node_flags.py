@@ -15,7 +15,7 @@ from paceline.events.limits import MAX_INSTANCES
 from paceline.events.principals import RESERVED_NAMES
 from paceline.events.units import parse_amount, parse_duration
 from paceline.sinks.agent.config import TaskOptions
-from paceline.sinks.common.retention import Retention
+from paceline.sinks.common.config import Retention
 
 _TASKS, _KEPT = TaskOptions(), Retention()
 _size = partial(parse_amount, "disk")

@@ -5,9 +5,8 @@ the terminal as an escape sequence.
 """
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol
 
 import click
 import msgspec
@@ -59,21 +58,17 @@ def _print_lines(lines: Iterable[str]) -> None:
     sys.stdout.write("".join(f"{line}\n" for line in lines))
 
 
-class Done(Protocol):
-    def __call__(self, done: float, total: float | None = None, /) -> None: ...
-
-
 @contextmanager
-def progress(label: str, total: float | None = None) -> Iterator[Done]:
-    """Show a bar on standard error, if that is a terminal. Call what this yields with how much is done so far."""
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Show a bar on standard error, if that is a terminal. Call what this yields with how much is done, of how much."""
     if not sys.stderr.isatty():
-        yield lambda done, total=None: None
+        yield lambda done, total: None
         return
 
     from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(printable(label), total=total)
-        yield lambda done, total=None: bar.update(task, completed=done, total=total)
+        task = bar.add_task(printable(label), total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

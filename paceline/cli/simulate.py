@@ -70,9 +70,9 @@ def simulate(
     from paceline.audit.recording import simulate_into  # loads Numba, which a wrong file or --help should not wait for
     from paceline.simulator import engine
 
-    with progress("Simulating", 100) as show:
+    with progress("Simulating") as done:
         run = partial(simulate_into, journal) if journal else engine.simulate
-        report = run(scenario, lambda done, total: show(100 * done // max(total, 1)))
+        report = run(scenario, done)
     if as_json:
         print_json(report)
     else:

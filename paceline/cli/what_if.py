@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 import click
 from msgspec.structs import replace
 
-from paceline.audit.what_if.changes import Changes
 from paceline.cli.flags import pairs
 from paceline.cli.output import json_option, print_json, print_table, progress, say
 from paceline.cli.past import source_options, take_source
@@ -17,7 +16,7 @@ from paceline.events.manifests.writing import stated_fields
 from paceline.events.specs import ROOT_POOL, NodeSpec, PoolSpec, SettingsChange
 from paceline.events.units import in_order
 from paceline.files import read_documents, read_manifests
-from paceline.simulator.scenario import parse_scenario
+from paceline.simulator.scenario import Scenario, parse_scenario
 
 if TYPE_CHECKING:
     from paceline.audit.what_if.compare import Comparison
@@ -46,12 +45,12 @@ def what_if(
     history = History(changes)
     with progress("Reading the journal") as done:
         take_source(flags).read(lambda bus: history.read(bus, done))
-    with progress("Simulating", 100) as show:
-        comparison = history.compare(lambda done, total: show(100 * done // max(total, 1)))
+    with progress("Simulating") as done:
+        comparison = history.compare(done)
     (print_json if as_json else _print_comparison)(comparison)
 
 
-def _read_changes(assignments: tuple[str, ...], files: tuple[str, ...], nodes: tuple[str, ...]) -> Changes:
+def _read_changes(assignments: tuple[str, ...], files: tuple[str, ...], nodes: tuple[str, ...]) -> Scenario:
     settings, pools = SettingsChange(), dict[str, PoolSpec]()
     for manifest in (manifest for file in files for manifest in read_manifests(file)):
         if isinstance(manifest.spec, PoolSpec):
@@ -62,12 +61,12 @@ def _read_changes(assignments: tuple[str, ...], files: tuple[str, ...], nodes: t
             raise InputError(f"{manifest.place}: this is a job, and what-if takes only pools and settings.")
     added = [node for number, written in enumerate(nodes, 1) for node in _read_nodes(written, number)]
     settings = replace(settings, **dict(stated_fields(read_overrides(assignments))))
-    return Changes(settings=settings, pools=tuple(pools.values()), nodes=tuple(added))
+    return Scenario(settings=settings, pools=tuple(pools.values()), nodes=tuple(added))
 
 
 def _read_nodes(written: str, number: int) -> list[NodeSpec]:
     if "=" not in written:
-        scenarios = [document.parse(_listed_nodes) for document in read_documents(written)]
+        scenarios = [document.parse(parse_scenario).nodes for document in read_documents(written)]
         if not any(scenarios):
             raise InputError(f"{written}: there is no node here. List them under `nodes`, as a scenario does.")
         return [node for listed in scenarios for node in listed]
@@ -86,10 +85,6 @@ def _read_nodes(written: str, number: int) -> list[NodeSpec]:
         return list(parse_scenario({"nodes": [node]}).nodes)
     except InputError as error:
         raise InputError(f"--add-nodes: {str(error).replace('nodes[0].', '', 1)}") from None
-
-
-def _listed_nodes(document: object) -> tuple[NodeSpec, ...]:
-    return parse_scenario(document).nodes
 
 
 def _print_comparison(comparison: "Comparison") -> None:

@@ -1,10 +1,6 @@
 """Serves the page and its assets."""
 
-import hashlib
-from functools import cache
-from importlib.resources import files
-from pathlib import PurePath
-from typing import NamedTuple
+from pathlib import Path
 
 from aiohttp import web
 
@@ -32,27 +28,11 @@ _HEADERS = {
 }
 
 
-class _Asset(NamedTuple):
-    body: bytes
-    media: str
-    tag: str
+_ASSETS = {file.name: file for file in Path(__file__).with_name("assets").iterdir() if file.suffix in _TYPES}
 
 
-@cache
-def _assets() -> dict[str, _Asset]:
-    found = {}
-    for file in (files(__package__) / "assets").iterdir():
-        if media := _TYPES.get(PurePath(file.name).suffix):
-            body = file.read_bytes()
-            found[file.name] = _Asset(body, media, f'"{hashlib.sha256(body).hexdigest()[:20]}"')
-    return found
-
-
-async def get_file(request: web.Request) -> web.Response:
-    asset = _assets().get(request.match_info.get("name", "index.html"))
-    if asset is None:
+async def get_file(request: web.Request) -> web.FileResponse:
+    file = _ASSETS.get(request.match_info.get("name", "index.html"))
+    if file is None:
         raise web.HTTPNotFound
-    headers = _HEADERS | {"ETag": asset.tag}
-    if request.headers.get("If-None-Match") == asset.tag:
-        return web.Response(status=304, headers=headers)
-    return web.Response(body=asset.body, content_type=asset.media, charset="utf-8", headers=headers)
+    return web.FileResponse(file, headers=_HEADERS | {"Content-Type": f"{_TYPES[file.suffix]}; charset=utf-8"})

@@ -1,16 +1,15 @@
 """The data folder: one server's lock, admin token, URL and stores."""
 
-import fcntl
 import json
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from paceline.events.errors import InputError, PacelineError
-from paceline.events.files import replacing
+from paceline.events.files import locking, replacing
 
 FORMAT = 1
 
@@ -59,38 +58,26 @@ class DataFolder:
 
     @contextmanager
     def claim(self) -> Iterator[None]:
-        """Hold the folder for one server. The kernel drops the lock however the process ends."""
-        try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600)
-        except OSError as error:
-            raise InputError(f"{self.path} cannot be the data folder: {error.strerror}.") from error
-        try:
-            self._take(lock)
+        """Hold the folder for one server."""
+        with ExitStack() as held:
+            try:
+                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                held.enter_context(locking(self._lock, self._in_use))
+            except OSError as error:
+                raise InputError(f"{self.path} cannot be the data folder: {error.strerror}.") from error
             self._url.unlink(missing_ok=True)
             if not self._format.exists():
                 _write_private(self._format, str(FORMAT))
             self.check_format()
             (self.path / "cache").mkdir(mode=0o700, exist_ok=True)
-            try:
-                yield
-            finally:
-                self._url.unlink(missing_ok=True)
-        finally:
-            os.close(lock)
+            held.callback(self._url.unlink, missing_ok=True)
+            yield
 
-    def _take(self, lock: int) -> None:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            holder = os.read(lock, 32).decode(errors="replace").strip()
-            raise PacelineError(
-                f"{self.path} is in use: another Paceline server (process {holder or 'unknown'}) is already "
-                "running on it. Stop that one, or give this one another folder with --data."
-            ) from None
-        os.ftruncate(lock, 0)
-        with suppress(OSError):  # on a full disk; the id is only for the message above
-            os.write(lock, f"{os.getpid()}\n".encode())
+    def _in_use(self, holder: str) -> PacelineError:
+        return PacelineError(
+            f"{self.path} is in use: another Paceline server (process {holder}) is already "
+            "running on it. Stop that one, or give this one another folder with --data."
+        )
 
     def check_format(self) -> None:
         found = self._read(self._format)

@@ -10,7 +10,7 @@ from paceline.events.errors import InputError
 from paceline.events.specs import Resources, SettingsChange
 from paceline.local.tls import Tls
 from paceline.sinks.agent.config import TaskOptions
-from paceline.sinks.common.retention import Retention
+from paceline.sinks.common.config import Retention
 from paceline.sinks.kubernetes.config import DEFAULT_NAMESPACE, IN_CLUSTER
 
 ROLES = ("scheduler", "liveness", "dispatcher", "api", "agent")  # those of `up`

@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections import defaultdict
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from functools import cache
 from pathlib import Path
 
 import structlog
 
 from paceline.events.bus.base import Bus, BusUnavailableError, Message
+from paceline.events.bus.retry import publish_surely
 from paceline.events.bus.topics import Partition
 from paceline.events.codec.records import encode
 from paceline.events.commands import Commands
@@ -27,7 +28,7 @@ from paceline.processors.dispatch.outcome_publisher import OutcomePublisher
 from paceline.processors.dispatch.outcomes import RoundOutcomes
 from paceline.processors.dispatch.ports import Ports
 from paceline.processors.dispatch.sent import Sent, already_sent
-from paceline.processors.hosting.feed import Host, journal_feed, publish_surely
+from paceline.processors.hosting.feed import Host, journal_feed
 from paceline.projections.store.snapshots import Snapshots
 
 SAVE_EVERY = 1.0  # seconds
@@ -132,11 +133,8 @@ class Dispatcher:
 
 async def run_dispatcher(bus: Bus, folder: Path, host: Host) -> None:
     """Dispatch until cancelled. `folder` holds this dispatcher's own snapshot."""
-    store = await Snapshots.open(folder, bus)
-    try:
+    with closing(await Snapshots.open(folder, bus)) as store:
         dispatcher = Dispatcher(bus, store, await already_sent(bus))
         async with aclosing(dispatcher.publisher), asyncio.TaskGroup() as tasks:
             tasks.create_task(host(dispatcher.feed))
             tasks.create_task(dispatcher.check_for_drift())
-    finally:
-        store.close()

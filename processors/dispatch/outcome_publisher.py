@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from paceline.events.bus.base import Bus, BusUnavailableError, Message, Reader
+from paceline.events.bus.retry import publish_surely
 from paceline.events.bus.topics import Partition
 from paceline.events.outcomes import Outcome, encode_outcome
 from paceline.processors.dispatch.sent import Sent, round_header
-from paceline.processors.hosting.feed import publish_surely
 
 TURN_TIMEOUT = 1.0  # seconds that another dispatcher gets to publish a round's outcomes
 

@@ -1,12 +1,11 @@
 """A processor is a plain handler of records. A feed gives it each record once and in order, from any reader."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
 from contextlib import suppress
-from typing import Protocol
+from typing import Any
 
-from paceline.events.bus.base import Bus, Message, Record
-from paceline.events.bus.retry import until_done
+from paceline.events.bus.base import Bus, Record
 from paceline.events.bus.topics import Partition
 from paceline.events.journal import Position, Round
 from paceline.events.journal.reader import RoundAssembler
@@ -106,9 +105,7 @@ class Feed:
         return all(self.offsets.get(each, end) + self.trailing_markers >= end for each, end in ends.items())
 
 
-class Host(Protocol):
-    async def __call__(self, feed: Feed) -> None:
-        """Bring the feed its records until cancelled."""
+Host = Callable[[Feed], Coroutine[Any, Any, None]]  # brings the feed its records until it is cancelled
 
 
 async def host_in_task(feed: Feed) -> None:
@@ -129,12 +126,7 @@ def journal_feed(
     assembler = RoundAssembler(position, only)
 
     async def assemble(records: list[Record]) -> None:
-        if rounds := [done for record in records if (done := assembler.feed(record.offset, record.value))]:
+        if rounds := list(assembler.rounds_in(records)):
             await handle(rounds)
 
     return Feed(bus, name, {Partition(bus.topics.journal): position.offset}, assemble)
-
-
-async def publish_surely(bus: Bus, messages: Sequence[Message]) -> list[int]:
-    """Publish at least once, however long the bus is away, and return the offsets of the last attempt."""
-    return await until_done(lambda: bus.publish_many(messages)) if messages else []

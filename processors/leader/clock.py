@@ -30,7 +30,7 @@ class JournalClock:
 
     def __init__(self, wall: Callable[[], int], uptime: Callable[[], int], boot: str) -> None:
         self._wall, self._uptime, self._boot = wall, uptime, boot
-        self._booted_at = self._latest = 0
+        self._booted_at = self.latest = 0
         self._arrivals: deque[tuple[int, int]] = deque(maxlen=_ARRIVALS_KEPT)  # an epoch, and a bound on `_booted_at`
 
     def hear(self, position: Position) -> None:
@@ -48,18 +48,14 @@ class JournalClock:
             now = max(wall, tip.time)
         elif (is_gap := known is None and step > 0) or _is_correction(step, now, incidents):
             now, followed = wall, [ClockFollowed(by=step, measured=not (is_gap or is_on_probation(now, incidents)))]
-        self._booted_at, self._latest = now - uptime, now
+        self._booted_at, self.latest = now - uptime, now
         return [ClockRead(boot=self._boot, booted_at=self._booted_at), *followed]
-
-    @property
-    def latest(self) -> int:
-        return self._latest
 
     def now(self) -> int:
         """The wall clock's time while that is within the tolerance, and never earlier than before."""
         elapsed, step = self._read()
-        self._latest = max(self._latest, elapsed + step if abs(step) <= TOLERANCE else elapsed)
-        return self._latest
+        self.latest = max(self.latest, elapsed + step if abs(step) <= TOLERANCE else elapsed)
+        return self.latest
 
     def news(self, incidents: Incidents) -> ClockStepped | None:
         """A step that the journal does not have yet, or the end of one that it has."""

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 
@@ -122,8 +123,7 @@ class Liveness:
 
 async def run_liveness(bus: Bus, folder: Path, host: Host, listening: asyncio.Event) -> None:
     """Watch the nodes until cancelled. Every heartbeat sent after `listening` is set will be heard."""
-    store = await Snapshots.open(folder, bus)
-    try:
+    with closing(await Snapshots.open(folder, bus)) as store:
         liveness = Liveness(bus, store, await bus.ends(bus.topics.partitions(bus.topics.heartbeats)))
         listening.set()
         await liveness.journal.read_to_end()
@@ -132,5 +132,3 @@ async def run_liveness(bus: Bus, folder: Path, host: Host, listening: asyncio.Ev
             tasks.create_task(host(liveness.heartbeats))
             tasks.create_task(liveness.announce_arrivals())
             tasks.create_task(liveness.find_silences())
-    finally:
-        store.close()

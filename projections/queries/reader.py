@@ -16,11 +16,9 @@ from paceline.events.journal import Position, Round
 from paceline.events.wire.views import HistoryLine, JobView, NodeView, RunView
 from paceline.projections.queries.filters import JobFilter
 from paceline.projections.queries.viewers import JOURNAL_HOLDER, STRANGER, Viewer
-from paceline.projections.state import Job, State
+from paceline.projections.state import Job
 from paceline.projections.state.names import Namesake, choose, job_number, parse_reference
-from paceline.projections.store.keyframes import Keyframes
 from paceline.projections.store.projection import PLACE_SIZE, Observer, Projection, place_of
-from paceline.projections.store.series import Series
 from paceline.projections.timeline.moment import PRESENT, Moment, check_within
 from paceline.projections.timeline.past import fold_until
 from paceline.projections.views.entities import job_view, node_view, run_view
@@ -33,20 +31,13 @@ class Listing:
 
     def __init__(self, projection: Projection, viewer: Viewer = JOURNAL_HOLDER) -> None:
         self._projection, self.viewer = projection, viewer
+        self.state, self.keyframes, self.series = projection.state, projection.keyframes, projection.series
         self._moments: dict[Moment, Listing] = {}
         self._travelling = asyncio.Lock()
 
     @property
     def position(self) -> Position:
         return self._projection.position
-
-    @property
-    def state(self) -> State:
-        return self._projection.state
-
-    @property
-    def keyframes(self) -> Keyframes:
-        return self._projection.keyframes
 
     def seen_by(self, viewer: Viewer) -> "Listing":
         listing = copy.copy(self)
@@ -190,10 +181,6 @@ class Queries(Listing):
         super().__init__(projection, STRANGER)
         self.barrier = barrier
         self._waiting: dict[Hashable, set[asyncio.Future[None]]] = {}
-
-    @property
-    def series(self) -> Series:
-        return self._projection.series
 
     @contextmanager
     def observed_by(self, observer: Observer) -> Iterator[None]:

@@ -53,11 +53,6 @@ def layout_of(*types: Any) -> str:
     return hashlib.sha256(msgspec.json.encode(msgspec.json.schema_components(types))).hexdigest()
 
 
-@cache
-def _state_layout() -> str:
-    return layout_of(Position, Cell, Job, Node, Pool)
-
-
 class Snapshots:
     """Nothing reaches the disk but by `save`, which writes only what changed, and the position in the same batch."""
 
@@ -66,7 +61,7 @@ class Snapshots:
         self.position = Position()
         self.rest = 0  # seconds that should pass before the next save, by the size of the last
         self._path = folder / "rocksdb"
-        self._layout = f"{_state_layout()} {layout}".encode()
+        self._layout = f"{layout_of(Position, Cell, Job, Node, Pool)} {layout}".encode()
         self._dirty = Changes()
         self._staged: dict[bytes, bytes | None] = {}
         self._db: Rdict

@@ -1,14 +1,13 @@
 """How an agent is set up."""
 
 import socket
-import ssl
 from pathlib import Path
 
 from msgspec import Struct, field
 
 from paceline.events.errors import InputError
 from paceline.events.specs import Resources
-from paceline.sinks.common.retention import Retention
+from paceline.sinks.common.config import OutputConfig
 
 
 class TaskOptions(Struct, frozen=True, kw_only=True):
@@ -26,21 +25,14 @@ class TaskOptions(Struct, frozen=True, kw_only=True):
     ports: tuple[int, int] = (10_000, 19_999)  # below those of gangs
 
 
-class AgentConfig(Struct, frozen=True, kw_only=True):
+class AgentConfig(OutputConfig, frozen=True, kw_only=True):
     """`resources` replace what the agent finds, and 0 hides one. With no `log_port` it serves no HTTP."""
 
-    folder: Path
     private: tuple[Path, ...] = ()  # the server's other files, which no user's job may see
     name: str = field(default_factory=socket.gethostname)
-    resources: Resources = {}
-    labels: dict[str, str] = {}
-    taints: dict[str, str] = {}
-    address: str = ""  # empty means the host name
-    log_host: str = "127.0.0.1"
-    log_port: int | None = None  # 0 picks a free one
-    log_token: str = ""
-    log_tls: ssl.SSLContext | None = None
-    retention: Retention = Retention()
+    resources: Resources = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    taints: dict[str, str] = field(default_factory=dict)
     tasks: TaskOptions = TaskOptions()
 
     def __post_init__(self) -> None:

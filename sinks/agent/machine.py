@@ -11,6 +11,7 @@ from paceline.events.manifests.cluster import parse_node
 from paceline.events.manifests.writing import node_manifest
 from paceline.events.specs import CORE, DEVICE, NodeSpec
 from paceline.sinks.agent.config import AgentConfig
+from paceline.sinks.supervisor.tree import read_bytes
 
 
 def describe_node(config: AgentConfig, gpus: list[str]) -> NodeSpec:
@@ -49,7 +50,7 @@ def find_memory(root: Path = Path("/")) -> int:
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
     """This process's cgroup and those above it, in version 1 and 2. In a container only the top one exists."""
-    for line in _text(root / "proc/self/cgroup").splitlines():
+    for line in read_bytes(root / "proc/self/cgroup").decode().splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             group = Path(path.lstrip("/"))
@@ -58,12 +59,5 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
 
 def _numbers(*files: Path) -> list[int]:
     """Nothing if the files are missing, or say `max` or -1."""
-    words = [word for file in files for word in _text(file).split()]
-    return [int(word) for word in words] if all(word.isdecimal() for word in words) else []
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
+    words = [word for file in files for word in read_bytes(file).split()]
+    return [int(word) for word in words] if all(word.isdigit() for word in words) else []

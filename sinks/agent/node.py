@@ -12,7 +12,6 @@ import structlog
 from paceline.events.bus.base import Bus
 from paceline.events.bus.retry import until_done
 from paceline.events.errors import PacelineError
-from paceline.events.machine import host_and_port
 from paceline.events.specs import NodeSpec
 from paceline.sinks.agent import isolation, open_files
 from paceline.sinks.agent.config import AgentConfig
@@ -33,7 +32,6 @@ from paceline.sinks.logs.server import serve_logs
 from paceline.sinks.supervisor.tree import boot_id
 
 _CLEANUP_INTERVAL = 60.0
-_ANY_ADDRESS = ("", "0.0.0.0", "::")
 
 log = structlog.get_logger(__name__)
 
@@ -58,8 +56,8 @@ class Agent:
             self._gpus = gpus = await asyncio.to_thread(Gpus, config.resources, os.environ)
             self.spec = gpus.describe(describe_node(config, gpus.names))
             if config.log_port is not None:
-                serving = serve_logs(config.folder, config.log_host, config.log_port, config.log_token, config.log_tls)
-                self._announce_logs(await stack.enter_async_context(serving))
+                url = await stack.enter_async_context(serve_logs(config))
+                self.spec = msgspec.structs.replace(self.spec, log_url=url)
             launcher = await asyncio.to_thread(Launcher, config, self.spec, gpus.names)
             runtime = launcher.runtime.kind if launcher.runtime else ""
             self.spec = msgspec.structs.replace(
@@ -79,11 +77,6 @@ class Agent:
             except ExceptionGroup as failures:
                 raise failures.exceptions[0] from None
 
-    def _announce_logs(self, port: int) -> None:
-        host = self.spec.address if self._config.log_host in _ANY_ADDRESS else self._config.log_host
-        scheme = "https" if self._config.log_tls else "http"
-        self.spec = msgspec.structs.replace(self.spec, log_url=f"{scheme}://{host_and_port(host, port)}")
-
     async def _serve(self, runs: NodeRuns, group: asyncio.TaskGroup) -> None:
         name, boot = self._config.name, boot_id()
         if runs.saved.node != name:
@@ -100,10 +93,10 @@ class Agent:
         group.create_task(self._clean_up(runs))
         group.create_task(runs.missing_volumes.watch())
         meter = UsageMeter(self._config.folder, self.spec, runs, self._gpus)
-        group.create_task(meter.run(outbox.send_usage))
+        group.create_task(meter.run(outbox.send_once))
         group.create_task(self._gpus.watch(lambda failed: outbox.amend(failed_gpus=failed)))
         group.create_task(watch_disk(self._config.folder, lambda full: outbox.amend(cordoned=full)))
-        group.create_task(ProgressWatch(self._config.folder).run(runs, outbox.send_progress))
+        group.create_task(ProgressWatch(self._config.folder).run(runs, outbox.send_once))
         log.info("agent ready", node=name, resources=self.spec.resources, adopted=len(runs.saved.held))
         self.ready.set()
         await until_done(lambda: _follow(inbox, runs, outbox, meter))

@@ -1,6 +1,5 @@
 """What an agent must know of a run for as long as it lives. The supervisor stores it, so that the next agent has it."""
 
-import json
 from pathlib import Path
 
 import msgspec
@@ -25,8 +24,5 @@ class Note(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def read_note(agent_folder: Path, name: str) -> tuple[Started, Note] | None:
-    if not (started := read_started(agent_folder / RUNS / name)):
-        return None
-    # The stored probes of a relayed run name the supervisor's package, which release 0.2 called `keeper`.
-    note = json.dumps(started["note"]).replace("; from keeper.relay import ", "; from supervisor.relay import ")
-    return started, msgspec.convert(json.loads(note), Note)
+    started = read_started(agent_folder / RUNS / name)
+    return (started, msgspec.convert(started["note"], Note)) if started else None

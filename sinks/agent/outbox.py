@@ -1,7 +1,6 @@
 """What an agent publishes: heartbeats, results, readiness, usage and inventories."""
 
 import asyncio
-import contextlib
 import time
 
 import msgspec
@@ -44,12 +43,8 @@ class Outbox:
         self._encoded_spec = codec.encode(self._spec)
         self.beat_now()
 
-    async def send_progress(self, report: ProgressReported) -> None:
-        """A report that cannot be sent is dropped, since a late one would misstate the job's speed."""
-        with contextlib.suppress(BusUnavailableError):
-            await self._report(report)
-
-    async def send_usage(self, report: UsageMeasured) -> bool:
+    async def send_once(self, report: ProgressReported | UsageMeasured) -> bool:
+        """Says whether it could. There is no retry, since a late measurement would mislead."""
         try:
             await self._report(report)
         except BusUnavailableError:

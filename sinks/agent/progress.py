@@ -39,7 +39,7 @@ class ProgressWatch:
         self._runs_folder = agent_folder / RUNS
         self._reported: dict[str, tuple[float, float]] = {}  # by run folder: the fraction, and when
 
-    async def run(self, runs: NodeRuns, report: Callable[[ProgressReported], Awaitable[None]]) -> None:
+    async def run(self, runs: NodeRuns, report: Callable[[ProgressReported], Awaitable[object]]) -> None:
         while True:
             await asyncio.sleep(_POLL)
             if news := self.poll(runs.members.folders & runs.supervisor.live, time.monotonic()):

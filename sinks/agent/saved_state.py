@@ -1,16 +1,15 @@
 """What an agent remembers between starts, and the lock that keeps its folder its own."""
 
-import fcntl
-import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import msgspec
 import structlog
 
 from paceline.events.errors import PacelineError
+from paceline.events.files import locking
 from paceline.events.specs import Settings
 from paceline.sinks.common.plan import Applied
 
@@ -69,20 +68,14 @@ class StateStore:
 
 @contextmanager
 def open_folder(folder: Path) -> Iterator[StateStore]:
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = (folder / "agent.lock").open("a+")
-    except OSError as error:
-        raise PacelineError(f"Cannot use {folder} as the agent's folder: {error.strerror}.") from error
-    with lock:
+    def in_use(holder: str) -> PacelineError:
+        advice = "Stop it, or give this one its own data folder."
+        return PacelineError(f"Another agent (pid {holder}) is using {folder}. {advice}")
+
+    with ExitStack() as held:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            lock.seek(0)
-            raise PacelineError(
-                f"Another agent (pid {lock.read()}) is using {folder}. Stop it, or give this one its own data folder."
-            ) from None
-        lock.truncate(0)
-        print(os.getpid(), end="", file=lock, flush=True)
-        with closing(StateStore(folder)) as store:
-            yield store
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            held.enter_context(locking(folder / "agent.lock", in_use))
+        except OSError as error:
+            raise PacelineError(f"Cannot use {folder} as the agent's folder: {error.strerror}.") from error
+        yield held.enter_context(closing(StateStore(folder)))

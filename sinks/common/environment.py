@@ -10,6 +10,7 @@ from pathlib import Path
 from paceline.events.commands import Gang, Membership
 from paceline.events.limits import MAX_TEXT
 from paceline.events.machine import host_and_port
+from paceline.events.manifests.values import is_script
 from paceline.events.specs import device_numbers
 from paceline.sinks.common.membership import training_variables
 from paceline.sinks.common.plan import Assignment
@@ -74,11 +75,10 @@ def expand(command: Sequence[str], env: Mapping[str, str]) -> tuple[str, ...]:
 
     In a shell's script `$(word)` runs a command, so there only ports are replaced.
     """
-    is_script = len(command) > 1 and command[0].endswith("sh") and command[1] == "-c"
 
     def replace(reference: re.Match[str]) -> str:
         escaped, name = reference.groups()
-        if name not in env or (is_script and not name.startswith(_PORT_PREFIXES)):
+        if name not in env or (is_script(command) and not name.startswith(_PORT_PREFIXES)):
             return reference[0]
         return reference[0][1:] if escaped else env[name]
 

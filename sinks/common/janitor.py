@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from paceline.events.machine import steady_time
 from paceline.events.specs import SECOND
-from paceline.sinks.common.retention import Retention
+from paceline.sinks.common.config import Retention
 from paceline.sinks.common.run_folders import ERASED
 from paceline.sinks.supervisor.output_index import is_held
 from paceline.sinks.supervisor.records import ENDED, HOME, RUNS, TMP, WORK

@@ -39,6 +39,13 @@ class Plan:
     """A run that is stopped or forgotten later in the sequence is never started, so a backlog runs no stale work."""
 
     def __init__(self, node: str, applied: Applied) -> None:
+        self.inventory = False
+        self.heartbeat_interval: int | None = None
+        self._node = node
+        self._begin(applied)
+
+    def _begin(self, applied: Applied) -> None:
+        """Run numbers count only within one journal, so another journal's commands begin again with nothing."""
         self.applied = applied
         self.starts: dict[int, Assignment] = {}
         self.stops: dict[int, int] = {}  # the grace of each
@@ -47,13 +54,10 @@ class Plan:
         self.readiness: dict[int, bool] = {}
         self.erasures: set[EraseVolume] = set()
         self.memberships: dict[str, Membership] = {}  # the latest of each job, by uid
-        self.inventory = False
-        self.heartbeat_interval: int | None = None
-        self._node = node
 
     def add(self, commands: Commands) -> None:
         if commands.cell != self.applied.cell:
-            self._change_cell(commands.cell)
+            self._begin(Applied(cell=commands.cell))
         self.inventory = self.inventory or self._node in commands.inventory
         self.erasures.update(volume for volume in commands.erasures if volume.node == self._node)
         if commands.seq >= self.applied.seq:
@@ -61,16 +65,6 @@ class Plan:
         if self.applied.precedes(commands):
             self._take(commands)
             self.applied = self.applied.after(commands)
-
-    def _change_cell(self, cell: str) -> None:
-        self.applied = Applied(cell=cell)
-        self.starts.clear()
-        self.stops.clear()
-        self.delays.clear()
-        self.forgets.clear()
-        self.readiness.clear()
-        self.erasures.clear()
-        self.memberships.clear()
 
     def _take(self, commands: Commands) -> None:
         for start in commands.starts:

@@ -21,6 +21,7 @@ from paceline.sinks.kubernetes.config import IN_CLUSTER
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 NO_ANSWER = 0
+STALE = (404, 409)  # the object is gone or has changed, and its watch will say which
 _CALL_SECONDS = 30
 _CONNECT_SECONDS = 10
 
@@ -44,41 +45,29 @@ class Api:
         self._client, self._log_in_again = client, log_in_again
         self._logging_in = asyncio.Lock()
 
-    async def call(
+    async def call(self, method: str, path: str, body: object = None, **options: Any) -> bytes:
+        async with self.request(method, path, body, **options) as response:
+            return await response.read()
+
+    async def call_unless(self, harmless: tuple[int, ...], *arguments: Any, **options: Any) -> bool:
+        """Like `call`, but these statuses are no error. Says whether the call succeeded."""
+        try:
+            await self.call(*arguments, **options)
+        except KubernetesError as error:
+            if error.status not in harmless:
+                raise
+            return False
+        return True
+
+    @asynccontextmanager
+    async def request(
         self,
         method: str,
         path: str,
         body: object = None,
         query: Mapping[str, object] | None = None,
         content_type: str = "application/json",
-    ) -> bytes:
-        async with self._answer(method, path, body, query, content_type, _CALL_SECONDS) as response:
-            return await response.read()
-
-    async def call_unless(self, harmless: tuple[int, ...], *arguments: Any, **options: Any) -> None:
-        """Like `call`, but these statuses are no error."""
-        try:
-            await self.call(*arguments, **options)
-        except KubernetesError as error:
-            if error.status not in harmless:
-                raise
-
-    @asynccontextmanager
-    async def stream(
-        self, path: str, query: Mapping[str, object], seconds: float | None
-    ) -> AsyncIterator[AsyncIterator[bytes]]:
-        async with self._answer("GET", path, None, query, "application/json", seconds) as response:
-            yield response.content.iter_any()
-
-    @asynccontextmanager
-    async def _answer(
-        self,
-        method: str,
-        path: str,
-        body: object,
-        query: Mapping[str, object] | None,
-        content_type: str,
-        seconds: float | None,
+        seconds: float | None = _CALL_SECONDS,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
             response = await self._client.call_api(

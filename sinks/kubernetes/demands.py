@@ -9,7 +9,7 @@ from paceline.events.fields import FieldError
 from paceline.events.limits import MAX_PRIORITY
 from paceline.events.manifests import provisions
 from paceline.events.specs import DEFAULT_POOL, SINK_LABEL, Resources
-from paceline.events.units import manifest_amount
+from paceline.events.units import manifest_resources
 from paceline.sinks.kubernetes.cluster import Cluster
 from paceline.sinks.kubernetes.constraints import NodeFilter, strictest
 from paceline.sinks.kubernetes.keys import KIND_VARIABLE, CannotScheduleError, pod_settings
@@ -69,7 +69,7 @@ def shape(need: Resources) -> tuple[tuple[str, int], ...]:
 def manifest_of_pods(name: str, demands: Sequence[Demand], cluster: Cluster) -> Manifest:
     """An evicted pod is gone for good, so its job fails. Its controller makes another, which is a new job."""
     sizes = sorted(Counter(shape(each.pod.need) for each in demands).items())
-    groups = [{"instances": count, "resources": _resources(dict(need))} for need, count in sizes]
+    groups = [{"instances": count, "resources": manifest_resources(dict(need))} for need, count in sizes]
     named = [{"name": f"shape-{number}", **group} for number, group in enumerate(groups)]
     return {
         **_common(name, "pods", demands, cluster),
@@ -85,7 +85,7 @@ def manifest_of_workers(name: str, demand: Demand, sizes: Sizes, cluster: Cluste
     return {
         **_common(name, "elastic", [demand], cluster),
         "type": "training",
-        "resources": _resources(demand.pod.need),
+        "resources": manifest_resources(demand.pod.need),
         "min_instances": sizes.least,
         "instances": sizes.asked,
         "max_instances": sizes.most,
@@ -117,7 +117,3 @@ def _image(pod: Pod) -> str:
         return provisions.image(pod.spec.containers[0].image)
     except FieldError:
         return "unknown"
-
-
-def _resources(need: Resources) -> dict[str, object]:
-    return {name: manifest_amount(name, amount) for name, amount in need.items()}

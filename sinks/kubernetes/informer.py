@@ -130,9 +130,9 @@ class Informer(Generic[T]):
             "timeoutSeconds": WATCH_SECONDS,
         }
         unfinished = b""
-        async with api.stream(self._path, query, WATCH_SECONDS + 15) as chunks:
+        async with api.request("GET", self._path, query=query, seconds=WATCH_SECONDS + 15) as response:
             self.trouble = None
-            async for chunk in chunks:
+            async for chunk in response.content.iter_any():
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
                 for line in filter(None, lines):
                     self._take(_decoded(line, _Event))

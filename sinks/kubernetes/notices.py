@@ -4,7 +4,7 @@ import itertools
 import socket
 from datetime import UTC, datetime
 
-from paceline.sinks.kubernetes.api import STRATEGIC_PATCH, KubernetesError
+from paceline.sinks.kubernetes.api import STALE, STRATEGIC_PATCH
 from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.listener import Listener
 from paceline.sinks.kubernetes.objects import SCHEDULER_NAME, Condition, Object, Pod
@@ -87,13 +87,9 @@ class Notices(Listener):
         patch = {"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": {"conditions": [condition]}}
 
         async def write() -> None:
-            try:
-                if uid in self._wanted:
-                    await self._context.api.call("PATCH", f"{pod.path}/status", patch, content_type=STRATEGIC_PATCH)
-                    self.event(pod, "FailedScheduling", wanted.message, is_warning=True)
-            except KubernetesError as error:
-                if error.status not in (404, 409):
-                    raise
+            api, path = self._context.api, f"{pod.path}/status"
+            if uid in self._wanted and await api.call_unless(STALE, "PATCH", path, patch, content_type=STRATEGIC_PATCH):
+                self.event(pod, "FailedScheduling", wanted.message, is_warning=True)
 
         key = f"mark {pod.full_name} at {pod.metadata.resource_version}"
         self._context.writes.add(key, write, (self._post, uid), urgent=False)

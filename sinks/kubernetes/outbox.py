@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from msgspec import Struct
 
 from paceline.events.bus.base import MAX_RECORD_BYTES, Bus, Message
-from paceline.events.bus.retry import until_done
+from paceline.events.bus.retry import publish_surely
 from paceline.events.codec import records as codec
 from paceline.events.inputs import NodeInventory, ReportEvent
 from paceline.events.specs import SECOND, NodeSpec
@@ -80,7 +80,7 @@ class Outbox:
             changed, self._changed = self._changed, set()
             if time.monotonic() >= last + self.interval:
                 changed, last = set(self.specs), time.monotonic()
-            await self._publish(list(self._beats(sorted(changed & self.specs.keys()))))
+            await publish_surely(self._bus, list(self._beats(sorted(changed & self.specs.keys()))))
             await wait_until_set(self._has_changes, min(_TICK, last + self.interval - time.monotonic()))
 
     async def news(self) -> None:
@@ -95,12 +95,8 @@ class Outbox:
                 each.due, each.pause = now + each.pause, min(2 * each.pause, _LONGEST_PAUSE)
             cell, topics = self._store.position.cell, self._bus.topics
             reports = [report_message(topics, cell, each) for each in self._reports([each.news for each in due])]
-            await self._publish(reports + [each.news for each in due if isinstance(each.news, Message)])
+            await publish_surely(self._bus, reports + [each.news for each in due if isinstance(each.news, Message)])
             await wait_until_set(self._has_news, _TICK if self._repeats else None)
-
-    async def _publish(self, messages: list[Message]) -> None:
-        if messages:
-            await until_done(lambda: self._bus.publish_many(messages))
 
     def _applied(self, partition: int) -> Applied:
         return self._store.position.applied.get(partition, Applied())

@@ -8,8 +8,8 @@ from pathlib import Path
 import structlog
 
 from paceline.events.errors import PacelineError
+from paceline.sinks.common.config import Retention
 from paceline.sinks.common.janitor import Janitor
-from paceline.sinks.common.retention import Retention
 from paceline.sinks.common.run_folders import run_folder
 from paceline.sinks.kubernetes.api import Api, KubernetesError
 from paceline.sinks.kubernetes.objects import Pod
@@ -80,10 +80,10 @@ class Output:
 
     async def _copy_stream(self, pod: Pod, output: OutputLog, copied: int) -> tuple[int, bool]:
         """How much is copied by now, and whether the stream was read to its end."""
-        read = 0
+        read, query = 0, {"container": CONTAINER, "follow": "true"}
         try:
-            async with self._api.stream(f"{pod.path}/log", {"container": CONTAINER, "follow": "true"}, None) as chunks:
-                async for chunk in chunks:
+            async with self._api.request("GET", f"{pod.path}/log", query=query, seconds=None) as response:
+                async for chunk in response.content.iter_any():
                     output.append(STDOUT, chunk[max(0, copied - read) :])
                     read += len(chunk)
         except KubernetesError as error:

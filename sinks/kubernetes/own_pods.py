@@ -5,7 +5,7 @@ import time
 
 from paceline.events.errors import PacelineError
 from paceline.sinks.common.link import Readiness
-from paceline.sinks.kubernetes.api import MERGE_PATCH, KubernetesError
+from paceline.sinks.kubernetes.api import MERGE_PATCH, STALE, KubernetesError
 from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.endings import exit_of, was_disrupted, why_it_cannot_start
 from paceline.sinks.kubernetes.keys import Mark, mark_on
@@ -128,11 +128,7 @@ class OwnPods(Listener):
         """The pod may have been made, but no watch has shown it."""
 
         async def read() -> None:
-            try:
-                await self._context.api.call("GET", f"{self._path}/{run.pod_name}")
-            except KubernetesError as error:
-                if error.status != 404:
-                    raise
+            if not await self._context.api.call_unless((404,), "GET", f"{self._path}/{run.pod_name}"):
                 self._gone(run)
 
         self._context.writes.add(f"pod {run.pod_name}", read, (self._reconcile, run.id))
@@ -157,7 +153,7 @@ class OwnPods(Listener):
             patch = {"metadata": {"resourceVersion": pod.metadata.resource_version, "annotations": wanted}}
             self._context.writes.add(
                 f"annotate {pod.full_name} at {pod.metadata.resource_version}",
-                lambda: self._context.api.call_unless((404, 409), "PATCH", pod.path, patch, content_type=MERGE_PATCH),
+                lambda: self._context.api.call_unless(STALE, "PATCH", pod.path, patch, content_type=MERGE_PATCH),
                 (self._reconcile, run.id),
             )
 
@@ -194,6 +190,6 @@ class OwnPods(Listener):
         options = {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace}
         self._context.writes.add(
             f"delete {pod.full_name}",
-            lambda: self._context.api.call_unless((404, 409), "DELETE", pod.path, options),
+            lambda: self._context.api.call_unless(STALE, "DELETE", pod.path, options),
             (self._sweep, pod.uid),
         )

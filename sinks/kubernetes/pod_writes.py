@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from paceline.sinks.kubernetes.api import KubernetesError
+from paceline.sinks.kubernetes.api import STALE, KubernetesError
 from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.keys import mark_for
 from paceline.sinks.kubernetes.listener import Listener
@@ -12,7 +12,6 @@ from paceline.sinks.kubernetes.store import Run
 from paceline.sinks.kubernetes.work_queue import WorkItem
 
 REFUSAL_SECONDS = 30.0  # how long a pod whose binding was refused stays out of the queue
-_TOO_LATE = (404, 409)  # the pod is gone, or already is as asked; its watch will say which
 _FOR_GOOD = (400, 403, 422)
 
 
@@ -68,14 +67,13 @@ class PodWrites(Listener):
         self, pod: Pod, what: str, body: object, then: WorkItem, done: Callable[[], None], trial: int | None = None
     ) -> None:
         key = f"{what} of {pod.full_name} ({pod.uid})" + ("" if trial is None else f" on trial for run {trial}")
+        query = {} if trial is None else {"dryRun": "All"}
 
         async def write() -> None:
             try:
-                await self._context.api.call(
-                    "POST", f"{pod.path}/{what}", body, {} if trial is None else {"dryRun": "All"}
-                )
+                await self._context.api.call("POST", f"{pod.path}/{what}", body, query=query)
             except KubernetesError as error:
-                if error.status in _TOO_LATE:
+                if error.status in STALE:
                     return
                 if what == "binding" and error.status in _FOR_GOOD:
                     self.refusals[pod.uid] = f"Kubernetes refused to bind {pod.full_name}: {error}"

@@ -5,7 +5,6 @@ reconciles them, saves the store, and only then starts the writes that they aske
 """
 
 import asyncio
-import socket
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
@@ -14,7 +13,6 @@ import structlog
 from paceline.events.bus.base import Bus
 from paceline.events.bus.retry import until_done
 from paceline.events.errors import PacelineError
-from paceline.events.machine import host_and_port
 from paceline.sinks.common.duplicate_node import refuse_duplicate_node
 from paceline.sinks.kubernetes.api import connect
 from paceline.sinks.kubernetes.binder import Binder
@@ -35,7 +33,6 @@ from paceline.sinks.logs.server import serve_logs
 
 _SLICE = 0.05  # seconds of reconciling, before the event loop gets its turn
 _BATCH_DELAY = 0.005  # so that a burst of changes is saved as one
-_ANY_ADDRESS = ("", "0.0.0.0", "::")
 
 log = structlog.get_logger(__name__)
 
@@ -74,9 +71,9 @@ class KubernetesSink:
             PodQueue(context, stand_ins, notices, pod_writes),
             Sizer(context, stand_ins, nodes, notices, pod_writes),
         ]
-        nodes.log_url = await self._serve_output(
-            Output(context.api, own_pods, config.folder, config.retention, group), group, stack
-        )
+        output = Output(context.api, own_pods, config.folder, config.retention, group)
+        nodes.log_url = await stack.enter_async_context(serve_logs(config, output.fetch))
+        group.create_task(output.clean_up())
         for informer in cluster.informers:
             group.create_task(informer.run(context.api))
         for informer in cluster.informers:
@@ -108,16 +105,6 @@ class KubernetesSink:
             context.store.save()
             context.writes.launch(group)
             await asyncio.sleep(_BATCH_DELAY)
-
-    async def _serve_output(self, output: Output, group: asyncio.TaskGroup, stack: AsyncExitStack) -> str:
-        config = self._config
-        serving = serve_logs(
-            config.folder, config.log_host, config.log_port, config.log_token, config.log_tls, output.fetch
-        )
-        port = await stack.enter_async_context(serving)
-        group.create_task(output.clean_up())
-        host = (config.address or socket.gethostname()) if config.log_host in _ANY_ADDRESS else config.log_host
-        return f"{'https' if config.log_tls else 'http'}://{host_and_port(host, port)}"
 
     async def _refuse_duplicate_sink(self) -> None:
         """Two sinks would each carry out every command."""

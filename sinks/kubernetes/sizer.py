@@ -7,7 +7,7 @@ anew each time, by node alone, and a low worker that is left without a slot is e
 from collections import Counter, defaultdict
 from contextlib import suppress
 
-from paceline.sinks.kubernetes.api import MERGE_PATCH, KubernetesError
+from paceline.sinks.kubernetes.api import MERGE_PATCH, STALE
 from paceline.sinks.kubernetes.binder import obstacle_to
 from paceline.sinks.kubernetes.context import Context
 from paceline.sinks.kubernetes.demands import demand_of, job_name, manifest_of_workers, name_for
@@ -218,12 +218,7 @@ class Sizer(Listener):
             return True
 
         async def write() -> None:
-            try:
-                await self._context.api.call("PATCH", job.path, patch, content_type=MERGE_PATCH)
-            except KubernetesError as error:
-                if error.status not in (404, 409):
-                    raise
-            else:
+            if await self._context.api.call_unless(STALE, "PATCH", job.path, patch, content_type=MERGE_PATCH):
                 self._notices.event(job, "Resized", f"Its pool's policy changed its workers from {before} to {size}.")
 
         key = f"resize {job.key} at {job.metadata.resource_version}"

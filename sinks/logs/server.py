@@ -1,7 +1,7 @@
 """Serves an agent's logs to the API: `GET /v1/logs/{cell}/{run}`, with a bearer token and `wait_for_log`'s options."""
 
 import hmac
-import ssl
+import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -10,25 +10,30 @@ import msgspec
 from aiohttp import web
 
 from paceline.events.errors import InputError, PacelineError
+from paceline.events.machine import host_and_port
+from paceline.sinks.common.config import OutputConfig
 from paceline.sinks.common.run_folders import run_folder
-from paceline.sinks.logs.credential import authorization
 from paceline.sinks.logs.reader import NoSuchLogError, wait_for_log
 
 Fetch = Callable[[str, int], Awaitable[None]]  # brings the output of a cell's run into its folder
 
 
+def authorization(token: str) -> str:
+    """Derived from the shared token, so that what crosses the network opens logs and nothing else."""
+    return f"Bearer {hmac.digest(token.encode(), b'paceline logs', 'sha256').hex()}"
+
+
 @asynccontextmanager
-async def serve_logs(
-    agent_folder: Path, host: str, port: int, token: str, tls: ssl.SSLContext | None = None, fetch: Fetch | None = None
-) -> AsyncIterator[int]:
-    """Yields the port that it listens on."""
-    expected = authorization(token).encode()
+async def serve_logs(config: OutputConfig, fetch: Fetch | None = None) -> AsyncIterator[str]:
+    """Yields the URL at which the API reaches it."""
+    host, port = config.log_host, config.log_port or 0
+    expected = authorization(config.log_token).encode()
 
     async def handle(request: web.Request) -> web.Response:
         given = request.headers.get("Authorization", "").encode(errors="replace")
         if not hmac.compare_digest(given, expected):
             return web.Response(status=401, text="a bearer token is needed", headers={"WWW-Authenticate": "Bearer"})
-        return await _answer(agent_folder, request, fetch)
+        return await _answer(config.folder, request, fetch)
 
     app = web.Application()
     app.router.add_get(r"/v1/logs/{cell:[^/]{1,64}}/{run:\d{1,19}}", handle)
@@ -36,10 +41,12 @@ async def serve_logs(
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host, port, ssl_context=tls).start()
+            await web.TCPSite(runner, host, port, ssl_context=config.log_tls).start()
         except OSError as error:
             raise PacelineError(f"the agent cannot serve logs on {host}:{port}: {error.strerror}") from error
-        yield runner.addresses[0][1]
+        if host in ("", "0.0.0.0", "::"):
+            host = config.address or socket.gethostname()
+        yield f"{'https' if config.log_tls else 'http'}://{host_and_port(host, runner.addresses[0][1])}"
     finally:
         await runner.cleanup()
 

@@ -89,7 +89,7 @@ def send_signal(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def read_bytes(path: str) -> bytes:
+def read_bytes(path: str | Path) -> bytes:
     """Empty if the file is gone or may not be read."""
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - building a Path costs more than the read

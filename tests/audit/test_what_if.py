@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from paceline.audit.what_if.changes import Changes
 from paceline.audit.what_if.compare import Comparison
 from paceline.audit.what_if.outcome import Outcome
 from paceline.audit.what_if.timeline import is_run_again
@@ -13,6 +12,7 @@ from paceline.events.specs import SECOND, NodeSpec, PoolSpec, SettingsChange
 from paceline.files import read_documents
 from paceline.processors.core.admission import authorize as permit
 from paceline.processors.core.admission import authorize_pools as permit_pools
+from paceline.simulator.scenario import Scenario
 from tests.support.histories import EVICTION, contended, record, run_again, submit
 from tests.support.scripted import answer
 
@@ -36,7 +36,7 @@ def test_no_change_reproduces_a_contended_cluster(seed: int, tmp_path: Path) -> 
 
 def test_each_kind_of_change_has_its_effect(tmp_path: Path) -> None:
     journal = record(EVICTION, tmp_path / "journal")
-    patient = run_again(journal, Changes(settings=SettingsChange(preempt_after=500 * SECOND)))
+    patient = run_again(journal, Scenario(settings=SettingsChange(preempt_after=500 * SECOND)))
     assert not patient.identical
     assert [(each.pool, each.happened.evictions, each.happened.mean_wait) for each in patient.pools] == [
         ("/", 2, 5),
@@ -46,10 +46,10 @@ def test_each_kind_of_change_has_its_effect(tmp_path: Path) -> None:
     assert (would(patient, "/etl").evictions, would(patient, "/ml").mean_wait) == (0, 80)
     assert would(patient, "/etl").used == {"cpu": 800}
 
-    larger = run_again(journal, Changes(nodes=(NodeSpec(name="more", resources={"cpu": 4000}),)))
+    larger = run_again(journal, Scenario(nodes=(NodeSpec(name="more", resources={"cpu": 4000}),)))
     assert (would(larger, "/").evictions, would(larger, "/").p95_wait) == (0, 0)
 
-    capped = run_again(journal, Changes(pools=(PoolSpec(name="/ml", limit={"cpu": 1000}),)))
+    capped = run_again(journal, Scenario(pools=(PoolSpec(name="/ml", limit={"cpu": 1000}),)))
     assert would(capped, "/ml").jobs == 0
     assert "The scheduler rejects 2 of the requests, where it rejected 1." in capped.assumptions
 
@@ -65,7 +65,7 @@ def test_a_reused_name_is_still_two_jobs_when_the_first_now_ends_later(tmp_path:
     }
     journal = record(scenario, tmp_path / "journal")
     assert run_again(journal).identical
-    narrow = would(run_again(journal, Changes(pools=(PoolSpec(name="/default", limit={"cpu": 1000}),))), "/")
+    narrow = would(run_again(journal, Scenario(pools=(PoolSpec(name="/default", limit={"cpu": 1000}),))), "/")
     assert (narrow.jobs, narrow.succeeded, narrow.used) == (3, 3, {"cpu": 81})
 
 
@@ -79,7 +79,7 @@ def test_it_says_what_it_had_to_guess(tmp_path: Path) -> None:
             submit(500, "end", 30),
         ],
     }
-    bigger = Changes(nodes=(NodeSpec(name="big", resources={"cpu": 24000}),))
+    bigger = Scenario(nodes=(NodeSpec(name="big", resources={"cpu": 24000}),))
     comparison = run_again(record(scenario, tmp_path / "journal"), bigger)
     guesses = [line for line in comparison.assumptions if "batch instances" in line]
     assert [line.split()[0] for line in guesses] == ["3", "1"]
@@ -89,7 +89,7 @@ def test_it_says_what_it_had_to_guess(tmp_path: Path) -> None:
 def test_a_change_that_the_scheduler_would_refuse_is_an_error(tmp_path: Path) -> None:
     pools = PoolSpec(name="/p", reservation={"cpu": 1000}), PoolSpec(name="/p/q", reservation={"cpu": 2000})
     with pytest.raises(InputError, match=r"would refuse this change: .*/p"):
-        run_again(record(EVICTION, tmp_path / "journal"), Changes(pools=pools))
+        run_again(record(EVICTION, tmp_path / "journal"), Scenario(pools=pools))
 
 
 def test_no_request_that_was_refused_for_who_sent_it_is_run_again() -> None:

@@ -8,11 +8,10 @@ from typing import Any
 from paceline.audit.recording import simulate_into
 from paceline.audit.source import Source
 from paceline.audit.verification import RulesAudit, RulesReport, verify_journal
-from paceline.audit.what_if.changes import Changes
 from paceline.audit.what_if.compare import Comparison, History
 from paceline.events.journal import Round
 from paceline.events.journal.archive import ArchiveBus
-from paceline.simulator.scenario import parse_scenario
+from paceline.simulator.scenario import Scenario, parse_scenario
 from tests.support.journals import rounds_of
 
 Document = dict[str, Any]
@@ -54,12 +53,12 @@ def audited(file: Path, decide_again: bool = True) -> RulesReport:
     return audit.finish()
 
 
-def run_again(file: Path, changes: Changes | None = None) -> Comparison:
+def run_again(file: Path, changes: Scenario | None = None) -> Comparison:
     async def read() -> None:
         async with ArchiveBus(file) as bus:
             await history.read(bus)
 
-    history = History(changes or Changes())
+    history = History(changes or Scenario())
     asyncio.run(read())
     return history.compare()
 

@@ -6,7 +6,6 @@ from contextlib import aclosing
 from msgspec import Struct
 from msgspec.structs import replace
 
-from paceline.audit.what_if.changes import Changes
 from paceline.audit.what_if.observer import Observer
 from paceline.audit.what_if.outcome import Outcome, Tally
 from paceline.audit.what_if.timeline import Timeline, is_run_again
@@ -44,9 +43,12 @@ class Comparison(Struct, kw_only=True):
 
 
 class History:
-    """One reading of a journal gives both what happened and the scenario that would make it happen."""
+    """One reading of a journal gives both what happened and the scenario that would make it happen.
 
-    def __init__(self, changes: Changes) -> None:
+    The settings, pools and nodes of `changes` hold from the start, in place of whatever the history says of them.
+    """
+
+    def __init__(self, changes: Scenario) -> None:
         self._changes = changes
         self._tally, self._observer, self._timeline = Tally(), Observer(), Timeline(changes)
         self._began: int | None = None

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
 
-from paceline.audit.what_if.changes import Changes
 from paceline.events import decisions as d
 from paceline.events import inputs as i
 from paceline.events.journal import Round
@@ -51,7 +50,7 @@ class _Submission(NamedTuple):
 class Timeline:
     """A batch job that reuses a name gets an alias, or it could be taken for an update of one that now ends later."""
 
-    def __init__(self, changes: Changes) -> None:
+    def __init__(self, changes: Scenario) -> None:
         self.counts: Counter[str] = Counter()
         self._changes = changes
         self._pools = {pool.name for pool in changes.pools}

@@ -8,10 +8,7 @@ from fractions import Fraction
 from paceline.events.fields import FieldError, Reader, expected, integer, quote, text
 from paceline.events.limits import MAX_NAME
 from paceline.events.manifests import values
-from paceline.events.specs import Resources
-from paceline.events.units import manifest_amount
 from paceline.importers.foreign.keys import Key
-from paceline.importers.foreign.result import Manifest
 
 DECIMAL = r"(?:[0-9]{1,19}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE][-+]?[0-9]{1,2})?"
 
@@ -82,10 +79,6 @@ def labels(entries: Iterable[tuple[str, Key]]) -> dict[str, str]:
 
 def variables(entries: Iterable[tuple[str, Key]]) -> dict[str, str]:
     return pairs(entries, values.variable, text)
-
-
-def amounts(resources: Resources) -> Manifest:
-    return {resource: manifest_amount(resource, amount) for resource, amount in resources.items()}
 
 
 def plain_number(number: Fraction) -> int | float:

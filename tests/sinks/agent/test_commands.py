@@ -15,7 +15,7 @@ from paceline.events.inputs import NodeInventory, Wake
 from paceline.events.specs import SECOND
 from paceline.sinks.agent.config import AgentConfig
 from paceline.sinks.agent.node import Agent
-from paceline.sinks.common.retention import Retention
+from paceline.sinks.common.config import Retention
 from tests.support.kafka import LocalBroker
 from tests.support.node import NODE, Node, Result, alive, starts
 from tests.support.waiting import eventually

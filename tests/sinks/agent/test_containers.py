@@ -14,8 +14,8 @@ from paceline.events.specs import ENTRY_POINT, SECOND, NodeSpec, Probe, Secret
 from paceline.sinks.agent.config import AgentConfig, TaskOptions
 from paceline.sinks.agent.launcher import Launcher
 from paceline.sinks.agent.runtime import Runtime, find_runtime
+from paceline.sinks.common.config import MIB
 from paceline.sinks.common.plan import Assignment
-from paceline.sinks.common.retention import MIB
 from tests.support.containers import IMAGE, Podman, private_podman
 from tests.support.node import Node, Result, kill, starts
 from tests.support.waiting import eventually

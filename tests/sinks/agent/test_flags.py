@@ -7,7 +7,7 @@ from paceline.events.errors import InputError
 from paceline.events.specs import HOUR
 from paceline.server.config import ServerConfig
 from paceline.sinks.agent.config import TaskOptions
-from paceline.sinks.common.retention import MIB, Retention
+from paceline.sinks.common.config import MIB, Retention
 
 
 def config_from(flags: str, monkeypatch: pytest.MonkeyPatch) -> ServerConfig:

@@ -15,7 +15,7 @@ from paceline.events.errors import InputError
 from paceline.events.specs import Secret
 from paceline.local.folder import DataFolder
 from paceline.sinks.agent.config import TaskOptions
-from paceline.sinks.common.retention import MIB
+from paceline.sinks.common.config import MIB
 from paceline.sinks.supervisor.cgroups import Cgroup
 from paceline.sinks.supervisor.records import read_started
 from tests.support.containers import require_cgroups

@@ -12,8 +12,8 @@ import pytest
 from paceline.events.errors import InputError, PacelineError
 from paceline.events.log_pages import LogPiece
 from paceline.sinks.agent.config import AgentConfig
+from paceline.sinks.common.config import MIB, Retention
 from paceline.sinks.common.janitor import Janitor
-from paceline.sinks.common.retention import MIB, Retention
 from paceline.sinks.logs.fetch import LogFetcher
 from paceline.sinks.logs.reader import NoSuchLogError, read_log
 from paceline.sinks.supervisor.output import STDOUT, OutputLog

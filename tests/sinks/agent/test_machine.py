@@ -9,8 +9,8 @@ import pytest
 
 from paceline.events.specs import DAY, SECOND
 from paceline.sinks.agent.machine import find_cpu, find_memory
+from paceline.sinks.common.config import MIB, Retention
 from paceline.sinks.common.janitor import Janitor
-from paceline.sinks.common.retention import MIB, Retention
 from paceline.sinks.supervisor.tree import Family
 
 CGROUP_V2 = {

@@ -16,11 +16,9 @@ from paceline.events.specs import SECOND, NodeSpec, Probe, Secret
 from paceline.sinks.agent.accounts import Accounts
 from paceline.sinks.agent.config import AgentConfig, TaskOptions
 from paceline.sinks.agent.launcher import Launcher
-from paceline.sinks.agent.notes import read_note
-from paceline.sinks.agent.relay import relay_command
 from paceline.sinks.agent.supervisor_link import supervisor_command
+from paceline.sinks.common.config import MIB
 from paceline.sinks.common.plan import Assignment
-from paceline.sinks.common.retention import MIB
 from paceline.sinks.supervisor.records import SOCKET, read_started
 from tests.support.containers import require_cgroups
 from tests.support.node import NODE, Node, Result, alive, kill, starts
@@ -118,16 +116,6 @@ async def test_admins_jobs_keep_the_user_flag_and_users_jobs_their_own_uid(embed
             await node.start(2, "id -un", confined_as="topic:jobs")
             await node.result(1), await node.result(2)
             assert [node.output(1), node.output(2)] == ["nobody\n", "paceline-topic-jobs\n"]
-
-
-def test_a_relayed_probe_that_the_last_release_stored_still_runs(tmp_path):
-    stored = [
-        word.replace("supervisor", "keeper") if "import" in word else word for word in relay_command("check", "/")
-    ]
-    (folder := tmp_path / "runs/cell.1").mkdir(parents=True)
-    (folder / "started").write_text(json.dumps({"note": {"liveness": {"kind": "exec", "command": stored}}}))
-    command = read_note(tmp_path, "cell.1")[1].liveness.command
-    assert "from supervisor.relay import main" in " ".join(command)
 
 
 async def test_a_supervisor_from_before_an_upgrade_runs_nothing_unconfined_and_is_replaced_once_idle(idle_node):

@@ -6,7 +6,7 @@ import pytest
 from paceline.events.inputs import UsageMeasured
 from paceline.sinks.agent.config import TaskOptions
 from paceline.sinks.agent.usage import CALM_SAMPLES, Belief, Use
-from paceline.sinks.common.retention import MIB
+from paceline.sinks.common.config import MIB
 from tests.support.node import NODE, Node
 from tests.support.waiting import eventually
 

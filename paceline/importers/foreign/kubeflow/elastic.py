@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from paceline.events.fields import FieldError, integer
 from paceline.events.limits import MAX_TRAINING_INSTANCES
-from paceline.events.manifests.values import SHELL
+from paceline.events.manifests.values import SHELL, is_script
 from paceline.importers.foreign.keys import Key
 from paceline.importers.foreign.kubeflow.pods import Pod
-from paceline.importers.foreign.kubeflow.references import expanded, is_script
+from paceline.importers.foreign.kubeflow.references import expanded
 from paceline.importers.foreign.result import Manifest
 
 size = integer(1, MAX_TRAINING_INSTANCES)

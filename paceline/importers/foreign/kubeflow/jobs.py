@@ -6,6 +6,7 @@ from paceline.events.fields import integer
 from paceline.events.limits import MAX_RETRIES
 from paceline.events.manifests.training import annotated_curve
 from paceline.events.manifests.values import pool_name
+from paceline.events.units import manifest_resources
 from paceline.importers.foreign import values
 from paceline.importers.foreign.keys import Key
 from paceline.importers.foreign.kubeflow import elastic
@@ -149,7 +150,9 @@ def _instance(pod: Pod) -> Manifest:
     words = for_agent(pod.command + pod.args, pod.env, pod.container)
     if not pod.resources:
         pod.container.note("states no resources, so its instances ask for none.")
-    return stated(resources=values.amounts(pod.resources), **{"command" if pod.command else "args": words}, env=pod.env)
+    return stated(
+        resources=manifest_resources(pod.resources), **{"command" if pod.command else "args": words}, env=pod.env
+    )
 
 
 def _gang(roles: Roles, lead: str) -> Manifest:

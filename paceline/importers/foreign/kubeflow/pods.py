@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from paceline.events.fields import FieldError, text
@@ -112,7 +113,7 @@ def _resources(resources: Key) -> Resources:
         if resource.startswith("hugepages-") or not _is_known(resource):
             key.drop("no node reports such a resource")
             continue
-        amount = (key.require if resource in USUAL_RESOURCES else key.carry)(_reader(resource))
+        amount = (key.require if resource in USUAL_RESOURCES else key.carry)(partial(parse_amount, resource))
         if amount is not None and asked.setdefault(resource, amount) != amount:
             use = "is held to" if resource == "memory" else "is placed by"
             key.drop(f"an instance {use} its request of {show_amount(resource, asked[resource])}")
@@ -124,7 +125,3 @@ def _is_known(resource: str) -> bool:
         return bool(own.resource_name(resource))
     except FieldError:
         return False
-
-
-def _reader(resource: str) -> Callable[[object], int]:
-    return lambda value: parse_amount(resource, value)

@@ -4,14 +4,11 @@ import re
 from collections.abc import Mapping
 
 from paceline.events.limits import MAX_TEXT
+from paceline.events.manifests.values import is_script
 from paceline.importers.foreign.keys import Key
 
 _REFERENCE = re.compile(r"\$\$(?:\(([^()$]*+)\))?|\$\(([^()$]++)\)")
 _FROM_OPERATORS = re.compile(r"MASTER_ADDR|MASTER_PORT|RANK|WORLD_SIZE|TF_CONFIG|PET_[A-Z_]+")
-
-
-def is_script(command: list[str]) -> bool:
-    return len(command) > 1 and command[0].endswith("sh") and command[1] == "-c"
 
 
 def expanded(written: str, env: Mapping[str, str], place: Key, in_shell: bool = False) -> str:

@@ -4,11 +4,11 @@ from fractions import Fraction
 
 from paceline.events.manifests.values import resource_name
 from paceline.events.specs import Resources
-from paceline.events.units import MEBIBYTE
+from paceline.events.units import MEBIBYTE, manifest_resources
 from paceline.importers.foreign.keys import Key
 from paceline.importers.foreign.peloton.fields import amount, enum
 from paceline.importers.foreign.result import Draft, stated
-from paceline.importers.foreign.values import amounts, exact, fit_name, plain_number, word
+from paceline.importers.foreign.values import exact, fit_name, plain_number, word
 
 _USUAL = ("cpu", "memory", "disk", "gpu")
 _reservation_type = enum("", "elastic", "static")
@@ -31,11 +31,11 @@ def convert_pool(pool: Key) -> Draft:
     reservation = {kind: some for kind, entry in by_kind.items() if (some := amount(entry["reservation"], kind))}
     pool["policy"].read(_policy)
     keys = stated(
-        reservation=amounts(reservation),
-        limit=amounts(_limits(by_kind, reservation)),
+        reservation=manifest_resources(reservation),
+        limit=manifest_resources(_limits(by_kind, reservation)),
         share=_share(by_kind),
         lend=_lend(by_kind, reservation),
-        slack_limit=amounts(_slack_limit(pool["slacklimit"]["maxpercent"], reservation)),
+        slack_limit=manifest_resources(_slack_limit(pool["slacklimit"]["maxpercent"], reservation)),
     )
     return Draft({"kind": "Pool", "name": f"/{name}", **keys}, pool, identifier(pool["parent"]))
 

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from paceline.events.fields import text
 from paceline.events.manifests import provisions
 from paceline.events.manifests.values import SHELL
+from paceline.events.units import manifest_resources
 from paceline.importers.foreign import values
 from paceline.importers.foreign.keys import Key
 from paceline.importers.foreign.peloton.checks import Command
@@ -44,7 +45,7 @@ class Task:
 
     def resources(self) -> Manifest:
         keys = {resource: self.of_container("resource")[name] for resource, name in _RESOURCES.items()}
-        return values.amounts({resource: some for resource, key in keys.items() if (some := amount(key, resource))})
+        return manifest_resources({resource: some for resource, key in keys.items() if (some := amount(key, resource))})
 
     def image(self) -> str | None:
         container = self.of_container("container")

@@ -6,10 +6,10 @@ from fractions import Fraction
 
 from paceline.events.fields import integer
 from paceline.events.limits import MAX_ITEMS, MAX_POOL_DEPTH, MAX_TOTAL_AMOUNT
-from paceline.events.units import MEBIBYTE, show_amount
+from paceline.events.units import MEBIBYTE, manifest_resources, show_amount
 from paceline.importers.foreign.keys import Key
 from paceline.importers.foreign.result import Draft, Manifest, stated
-from paceline.importers.foreign.values import amounts, fit_name, plain_number, word
+from paceline.importers.foreign.values import fit_name, plain_number, word
 from paceline.importers.foreign.yarn.access import Access
 
 Exact = dict[str, Fraction]  # in stored units
@@ -118,10 +118,12 @@ def _add_pools(parent: Queue, access: Access, ceiling: dict[str, int], drafts: l
         most = ceiling | {resource: min(amount, ceiling.get(resource, amount)) for resource, amount in limit.items()}
         for_one = {resource: amount * (queue.user_factor or 0) for resource, amount in queue.reservation.items()}
         keys = stated(
-            reservation=amounts({resource: some for resource, some in _whole(queue.reservation).items() if some}),
-            limit=amounts(limit),
+            reservation=manifest_resources(
+                {resource: some for resource, some in _whole(queue.reservation).items() if some}
+            ),
+            limit=manifest_resources(limit),
             share=plain_number(queue.share),
-            user_limit=amounts(
+            user_limit=manifest_resources(
                 {
                     resource: some
                     for resource, some in _whole(for_one).items()

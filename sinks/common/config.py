@@ -1,4 +1,7 @@
-"""How much a sink keeps of its runs' files."""
+"""What every sink is told: where its files go, how much of them it keeps, and how it serves its runs' output."""
+
+import ssl
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -19,3 +22,13 @@ class Retention(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.log_size < MIB:
             raise InputError(f"A run's log size must be at least 1Mi, but is {self.log_size} bytes.")
+
+
+class OutputConfig(Struct, frozen=True, kw_only=True):
+    folder: Path
+    retention: Retention = Retention()
+    address: str = ""  # where other machines reach this one; empty means the host name
+    log_host: str = "127.0.0.1"
+    log_port: int | None = None  # 0 picks a free one
+    log_token: str = ""
+    log_tls: ssl.SSLContext | None = None
