@@ -17,6 +17,7 @@ MAX_WAIT_SECONDS = 300
 STREAM_MEDIA = "application/x-ndjson"
 QUIET_SECONDS = 5  # after this long without a change, a stream sends an empty update
 
+Stream = Literal["stdout", "stderr"]
 T = TypeVar("T")
 
 
@@ -182,3 +183,27 @@ class Page(Struct, Generic[T]):
 
     items: list[T]
     next: str | None = None
+
+
+class LogPiece(Struct):
+    """Bytes that a run wrote, in base64. A piece may end in the middle of a line or a character."""
+
+    stream: Stream
+    data: bytes
+
+
+class LogPage(Struct, kw_only=True):
+    """Pass `next_offset` back as `offset` until `complete`.
+
+    Output is missing if `skipped`, `dropped` or `cut_off` is set. `skipped` is how far past `offset` the log now
+    begins, and `rotated` how many bytes the run wrote before that beginning. `dropped` counts all the bytes that a full
+    disk has refused so far. `cut_off` means that the log stops short of the run's end.
+    """
+
+    pieces: list[LogPiece]
+    next_offset: int
+    skipped: int
+    complete: bool
+    rotated: int = 0
+    dropped: int = 0
+    cut_off: bool = False

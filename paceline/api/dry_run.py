@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from paceline.api.calls import Call, Params
 from paceline.api.requests import read_requests, verdict_of
-from paceline.api.state_copy import pack_state
+from paceline.api.snapshots import pack_state
 from paceline.events.decisions import Answered
 from paceline.events.inputs import Configure, Input, RequestEvent, SetPool, SubmitJob
 from paceline.events.manifests import job_manifest, pool_manifest, settings_manifest

@@ -10,7 +10,7 @@ from paceline.api.calls import Call, check_may_read
 from paceline.api.jobs import JobParams
 from paceline.api.problems import CallError
 from paceline.events.errors import PacelineError
-from paceline.events.log_pages import LogPage
+from paceline.events.wire.bodies import LogPage
 from paceline.events.wire.views import RunView
 from paceline.sinks.logs.reader import NoSuchLogError
 from paceline.sinks.supervisor.output_index import LONGEST_HOLD

@@ -4,12 +4,12 @@ from paceline.api import audit, cluster, dry_run, jobs, logs, overview, requests
 from paceline.api.calls import Route
 from paceline.api.request_shapes import Request
 from paceline.events.checkpoints import Checkpoint
-from paceline.events.log_pages import LogPage
 from paceline.events.wire.bodies import (
     METRICS_PATH,
     STREAM_MEDIA,
     Caller,
     JournalView,
+    LogPage,
     NewToken,
     SettingsView,
     Status,

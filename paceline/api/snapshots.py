@@ -3,25 +3,46 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import islice
 from typing import TypeVar
 
-from paceline.api.state_copy import pack_state
+import msgspec
+
 from paceline.events.journal import Position
 from paceline.events.wire.views import Explanation, PoolView
 from paceline.processors.core.cache.cache import Cache
 from paceline.processors.core.explain import cache_of, explain_live, pools_of
 from paceline.projections.queries.node_map import MapBuilder
 from paceline.projections.queries.reader import Listing
-from paceline.projections.state import WAITING, State
+from paceline.projections.state import WAITING, Job, Node, Pool, State
 
 T = TypeVar("T")
 
 IDLE_PER_WORK = 9  # dashboards and scrapes, however many, keep the thread busy for a tenth of the time
 _LONGEST_COOLDOWN = 30.0  # seconds; the first snapshot of a process may include compiling
 _PAST_KEPT = 2
+_DECODED_AT_A_TIME = 500  # a decoder holds the interpreter until it returns
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def pack_state(state: State) -> Callable[[], State]:
+    """Packs the state, which is quick and must be done on the loop. The function returned unpacks it in any thread."""
+    cell = msgspec.structs.replace(state.cell)
+    jobs, nodes, pools = (_packed(each.values()) for each in (state.jobs, state.nodes, state.pools))
+    return lambda: State.restore(cell, _unpacked(jobs, Job), _unpacked(nodes, Node), _unpacked(pools, Pool))
+
+
+def _packed(entities: Iterable[object]) -> list[bytes]:
+    remaining = iter(entities)
+    return [_encode(some) for some in iter(lambda: list(islice(remaining, _DECODED_AT_A_TIME)), [])]
+
+
+def _unpacked(parts: list[bytes], kind: type[T]) -> list[T]:
+    decode = msgspec.msgpack.Decoder(list[kind]).decode  # type: ignore[valid-type]
+    return [entity for part in parts for entity in decode(part)]
 
 
 class Snapshot:

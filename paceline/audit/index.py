@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from paceline.audit.source import Source
 from paceline.events.bus.base import Bus
 from paceline.events.entries import HASH_SIZE
 from paceline.events.files import locking
-from paceline.events.journal import JournalError
+from paceline.events.journal import JournalError, Round
 from paceline.events.journal.reader import Progress, journal_of, read_rounds
 from paceline.local.folder import DataFolder
 from paceline.projections.queries.reader import Listing
@@ -33,11 +33,13 @@ async def open_index(
         if source.is_folder and not (held / "rocksdb").exists():
             _clone(folder.cache("projections") / "rocksdb", held / "rocksdb")
         async with open_projection(bus, held) as projection:
-            await catch_up(projection, bus, moment, progress)
+            await catch_up(projection, projection.apply, bus, moment, progress)
             yield Listing(projection)
 
 
-async def catch_up(projection: Projection, bus: Bus, moment: Moment, progress: Progress | None) -> None:
+async def catch_up(
+    projection: Projection, apply: Callable[[Round], object], bus: Bus, moment: Moment, progress: Progress | None
+) -> None:
     """Damage after the moment is no error. Reading goes on past a time, since the journal's clock may step back."""
 
     def reached() -> bool:
@@ -49,7 +51,7 @@ async def catch_up(projection: Projection, bus: Bus, moment: Moment, progress: P
     try:
         async with aclosing(read_rounds(bus, projection.position, progress)) as rounds:
             async for whole in rounds:
-                projection.apply(whole)
+                apply(whole)
                 if moment.time is None and reached():
                     break
                 if projection.unsaved_rounds >= ROUNDS_PER_SAVE:

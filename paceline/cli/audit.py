@@ -11,7 +11,7 @@ import click
 from paceline.audit.source import Source
 from paceline.cli import tables
 from paceline.cli.flags import journal_options
-from paceline.cli.output import json_option, print_json, progress, say
+from paceline.cli.output import answer, json_option, print_json, progress, say
 from paceline.cli.past import past_options, take_source
 from paceline.cli.show import show_counts, show_time
 from paceline.events.journal import Position
@@ -88,7 +88,8 @@ async def _restore(file: Path, moment: Moment, target: Source) -> Position:
 
 
 def _report(tip: Position, sentence: str, as_json: bool) -> None:
-    if as_json:
-        print_json({"cell_id": tip.cell_id, "entries": tip.seq, "hash": tip.hash.hex()})
-    else:
-        say(f"{sentence}\nThe last has the hash {tip.hash.hex()}.")
+    answer(
+        {"cell_id": tip.cell_id, "entries": tip.seq, "hash": tip.hash.hex()},
+        as_json,
+        f"{sentence}\nThe last has the hash {tip.hash.hex()}.",
+    )

@@ -1,20 +1,23 @@
-"""`get`: list jobs, runs, nodes or pools, now or as they were."""
+"""`get`: list jobs, runs, endpoints, volumes, nodes or pools, now or as they were."""
 
+import sys
 import time
 from typing import Any, TypeVar, get_args
 
 import click
 
-from paceline.cli import service_lists, tables, watching
+from paceline.cli import tables, watching
 from paceline.cli.across_cells import all_cells_option, print_across_cells
 from paceline.cli.flags import Kinds, options
-from paceline.cli.output import json_option, print_json
+from paceline.cli.output import json_option, print_json, print_table, say
 from paceline.cli.past import Answerer, client_or_journal, past_options, time_of
 from paceline.client import Client
 from paceline.client.queries import JobFilters, NodeFilters
 from paceline.events.decisions import JobState
 from paceline.events.errors import InputError, PacelineError
+from paceline.events.machine import host_and_port
 from paceline.events.wire.bodies import MAX_PAGE, Page
+from paceline.events.wire.services import EndpointView
 from paceline.events.wire.views import JobView, NodeView, PoolView
 from paceline.local.terminal import tell
 from paceline.projections.queries.filters import JobFilter, NodeFilter, is_within
@@ -166,8 +169,45 @@ def pools(name: str | None, as_json: bool, **flags: Any) -> None:
     return tables.print_pools(found)
 
 
-get.add_command(service_lists.endpoints)
-get.add_command(service_lists.volumes)
+@get.command()
+@click.argument("job")
+@click.option("-w", "--watch", is_flag=True, help="Print them again at each change, until the job ends.")
+@json_option
+def endpoints(job: str, watch: bool, as_json: bool) -> None:
+    """List where the ready instances of JOB listen."""
+    client = Client()
+    for index, found in enumerate(client.watch_endpoints(job) if watch else [client.endpoints(job)]):
+        if as_json:
+            print_json(found)
+        else:
+            if index:
+                say()
+            _print_endpoints(found)
+        sys.stdout.flush()
+
+
+def _print_endpoints(found: list[EndpointView]) -> None:
+    ports = list(dict.fromkeys(port for each in found for port in each.ports))
+    rows = [(each.instance, each.version, each.node, *(_address(each, port) for port in ports)) for each in found]
+    print_table(("instance", "version", "node", *ports), rows)
+
+
+def _address(endpoint: EndpointView, port: str) -> str:
+    return host_and_port(endpoint.address, endpoint.ports[port]) if port in endpoint.ports else ""
+
+
+@get.command()
+@click.argument("job", required=False)
+@json_option
+@past_options
+def volumes(job: str | None, as_json: bool, **source: Any) -> None:
+    """List the volumes of stateful jobs, live or ended."""
+    found = client_or_journal(source).volumes(job)
+    if as_json:
+        print_json(found)
+    else:
+        rows = [(each.job, each.instance, each.state, each.node, each.pool) for each in found]
+        print_table(("job", "instance", "state", "node", "pool"), rows)
 
 
 def _answerer(flags: dict[str, Any]) -> Answerer:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from paceline.cli.output import json_option, print_json, print_table, say
+from paceline.cli.output import answer, json_option, print_json, print_table
 from paceline.cli.past import client_or_journal, past_options
 from paceline.cli.show import show_time
 from paceline.events.errors import InputError
@@ -71,7 +71,4 @@ def explain(job: str, as_json: bool, **flags: Any) -> None:
     With no server running, it reads the journal.
     """
     explanation = client_or_journal(flags, outlives_server=True).explain(job)
-    if as_json:
-        print_json(explanation)
-    else:
-        say("\n  ".join(line.strip() for line in explanation.lines))
+    answer(explanation, as_json, "\n  ".join(line.strip() for line in explanation.lines))

@@ -8,7 +8,7 @@ import click
 
 from paceline.cli import EXIT_NO
 from paceline.cli.flags import as_seconds
-from paceline.cli.output import json_option, print_json, say
+from paceline.cli.output import answer, json_option
 from paceline.cli.show import show_seconds
 from paceline.cli.verdicts import report
 from paceline.client import Client, NodeView
@@ -46,10 +46,7 @@ def drain(
         return
     give_up_at = time.monotonic() + (math.inf if timeout is None else timeout)
     views = [_follow(client, node, give_up_at) for node in nodes]
-    if as_json:
-        print_json(views)
-    else:
-        say("\n".join(map(_describe, views)))
+    answer(views, as_json, "\n".join(map(_describe, views)))
     if any(view.runs or view.drain_deadline is None for view in views):
         sys.exit(EXIT_NO)
 

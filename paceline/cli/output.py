@@ -32,6 +32,14 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.write(b"\n")
 
 
+def answer(value: object, as_json: bool, text: str) -> None:
+    """Print the value as JSON, or else the text that says it."""
+    if as_json:
+        print_json(value)
+    else:
+        say(text)
+
+
 def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Print columns: fitted to a terminal, or one whole line for each row in a pipe. Empty cells show `-`."""
     titles = [header.upper() for header in headers]

@@ -9,7 +9,7 @@ import click
 from paceline.cli import EXIT_NO
 from paceline.cli.diff import changed_keys
 from paceline.cli.flags import as_seconds
-from paceline.cli.output import json_option, print_json, print_table, say
+from paceline.cli.output import answer, json_option, print_json, print_table
 from paceline.cli.verdicts import report
 from paceline.client import Client
 from paceline.events.errors import PacelineError
@@ -46,10 +46,7 @@ def status(job: str, watch: bool, timeout: float | None, as_json: bool) -> None:
             tell(told := line)
         time.sleep(_POLL_SECONDS)
         view = client.rollout(view.uid)
-    if as_json:
-        print_json(view)
-    else:
-        say(_describe(view))
+    answer(view, as_json, _describe(view))
     if view.state != "complete" or view.failure:
         sys.exit(EXIT_NO)
 
@@ -93,10 +90,7 @@ def _print_manifest(job: str, versions: list[Version], wanted: int, as_json: boo
     manifests = {each.version: each.manifest for each in versions}
     if wanted not in manifests:
         raise PacelineError(f"{job} keeps no version {wanted}, only {', '.join(map(str, manifests))}.")
-    if as_json:
-        print_json(manifests[wanted])
-    else:
-        say(dump_yaml(manifests[wanted]).rstrip("\n"))
+    answer(manifests[wanted], as_json, dump_yaml(manifests[wanted]).rstrip("\n"))
 
 
 def _steer(job: str, action: str, as_json: bool, version: int | None = None) -> None:

@@ -6,7 +6,7 @@ from typing import get_args
 import click
 
 from paceline.cli.flags import as_seconds
-from paceline.cli.output import json_option, print_json, print_table, say
+from paceline.cli.output import answer, json_option, print_json, print_table, say
 from paceline.client import Client
 from paceline.events.principals import TokenRole
 from paceline.local.terminal import tell
@@ -76,10 +76,7 @@ def list_tokens(as_json: bool) -> None:
 def revoke(name: str, as_json: bool) -> None:
     """Revoke a token. The jobs that it submitted run on."""
     revoked = Client().revoke_token(name)
-    if as_json:
-        print_json(revoked)
-    else:
-        say(f"token {revoked.name} revoked")
+    answer(revoked, as_json, f"token {revoked.name} revoked")
 
 
 def _when(seconds: float | None, by: str | None = None) -> str:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from paceline.client.errors import ApiError
 from paceline.client.queries import Queries
-from paceline.events.log_pages import LogPage
+from paceline.events.wire.bodies import LogPage
 from paceline.events.wire.views import JobView, RunView
 
 _LOOK_AGAIN_SECONDS = 0.25

@@ -12,10 +12,10 @@ import msgspec
 from paceline.client.transport import Transport
 from paceline.events.checkpoints import Checkpoint
 from paceline.events.errors import InputError
-from paceline.events.log_pages import LogPage
 from paceline.events.wire.bodies import (
     Caller,
     JournalView,
+    LogPage,
     Page,
     SettingsView,
     Status,

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
 from importlib import metadata
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -85,21 +86,16 @@ class Monitor:
             metrics += await source()
         return await asyncio.to_thread(prometheus.generate_latest, _Gathered(metrics))
 
-    async def _ends(self, partitions: list[Partition]) -> dict[Partition, int] | None:
-        try:
-            async with asyncio.timeout(BUS_TIMEOUT):
-                return await self._bus.ends(partitions)
-        except (TimeoutError, BusError):
-            return None
-
     async def _lags(self) -> dict[str, int] | None:
         async with self._probing:
             if time.monotonic() - self._probe.at >= _PROBE_KEPT:
                 feeds = [feed for _, feed in self._feeds]
                 # With no feed, it probes a topic that its roles may read.
                 read = {each for feed in feeds for each in feed.offsets} or {Partition(self._probed_topic)}
-                ends = await self._ends(list(read))
-                lags = None if ends is None else {feed.name: _lag(feed, ends) for feed in feeds}
+                lags = None
+                with suppress(TimeoutError, BusError):
+                    ends = await asyncio.wait_for(self._bus.ends(list(read)), BUS_TIMEOUT)
+                    lags = {feed.name: _lag(feed, ends) for feed in feeds}
                 self._probe = _Probe(time.monotonic(), lags)
         return self._probe.lags
 

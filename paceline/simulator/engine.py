@@ -1,4 +1,4 @@
-"""Runs the production core on a virtual clock."""
+"""Runs the production core on a virtual clock, which starts at midnight UTC on Thursday, 1 January 1970."""
 
 import gc
 from collections import deque
@@ -20,6 +20,7 @@ from paceline.events.inputs import (
 )
 from paceline.events.specs import HOUR
 from paceline.processors.core.engine import Core
+from paceline.processors.leader.cron_clock import CronClock
 from paceline.projections.state import State
 from paceline.projections.state.history_lookup import HistoryLookup
 from paceline.simulator.endless import Watchdog
@@ -27,7 +28,6 @@ from paceline.simulator.nodes import Nodes
 from paceline.simulator.recorder import Recorder
 from paceline.simulator.report import Report
 from paceline.simulator.scenario import Action, FailNode, NextRound, RecoverNode, Scenario, SetUsage, Submit
-from paceline.simulator.schedules import Ticks
 from paceline.simulator.tasks import Tasks
 from paceline.simulator.training import Trainings
 from paceline.simulator.usage import RealUsage
@@ -51,7 +51,7 @@ class Simulation:
         self._history = HistoryLookup()
         self._nodes = Nodes()
         self._usage = RealUsage(state)
-        self._ticks = Ticks(state)
+        self._cron = CronClock()
         widest = max((node.resources.get("gpu", 0) for node in scenario.all_nodes()), default=0)
         self._trainings = Trainings(state, widest)
         self._tasks = Tasks(state, self._trainings, self._usage if scenario.states_usage() else None)
@@ -80,7 +80,7 @@ class Simulation:
         return self._recorder.report(state)
 
     def _inputs(self, now: int) -> list[InputEvent]:
-        events = self._tasks.reports(now) + self._ticks.take_due(now)
+        events = [*self._tasks.reports(now), *self._cron.due(self.core.state, now)]
         while self._steps and self._steps[0].at <= now:
             if isinstance(action := self._steps.popleft().action, NextRound):
                 break
@@ -143,7 +143,7 @@ class Simulation:
         if self._usage.stale:
             return now
         step = self._steps[0].at if self._steps else None
-        coming = step, self._tasks.next_report(now), self._ticks.next_due(now), self.core.next_deadline()
+        coming = step, self._tasks.next_report(now), self._cron.next_time(self.core.state), self.core.next_deadline()
         times, wake = [time for time in coming if time is not None], self.core.next_wake()
         still_until = self._last_activity + self.core.state.cell.settings.hold_after + STILL_FOR
         if wake is not None and (times or wake <= still_until):

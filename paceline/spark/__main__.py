@@ -16,8 +16,7 @@ from paceline.client import Client, PacelineError
 from paceline.spark.allocator import Allocator, RefusedError
 from paceline.spark.executor_job import APP_LABEL, ExecutorJobs
 from paceline.spark.leftovers import end_jobs, end_processes
-from paceline.spark.messages import Accepted, Application, Failed
-from paceline.spark.pipes import driver_lines, tell_driver, tell_user
+from paceline.spark.messages import Accepted, Application, Failed, driver_lines, tell_driver, tell_user
 from paceline.spark.pools import chosen_pool
 from paceline.spark.roster import Roster
 

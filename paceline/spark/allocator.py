@@ -14,8 +14,7 @@ from paceline.client import Client, JobView, PacelineError, RunView
 from paceline.client.transport import is_transient
 from paceline.spark.executor_job import APP_LABEL, ExecutorJobs
 from paceline.spark.leftovers import cancellation
-from paceline.spark.messages import Failed, FromDriver, Launched, Release, Stop, Want
-from paceline.spark.pipes import tell_driver, tell_user
+from paceline.spark.messages import Failed, FromDriver, Launched, Release, Stop, Want, tell_driver, tell_user
 from paceline.spark.roster import Roster
 
 _TICK_SECONDS = 1.0

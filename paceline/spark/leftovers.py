@@ -8,7 +8,7 @@ import psutil
 
 from paceline.client import Client, PacelineError
 from paceline.spark.executor_job import APP_LABEL
-from paceline.spark.pipes import tell_user
+from paceline.spark.messages import tell_user
 from paceline.spark.roster import EXIT_SECONDS
 
 _LAST_WAIT_SECONDS = 60.0

@@ -1,13 +1,14 @@
 """The commands of one round. They follow from the journal alone, so every dispatcher writes the same records."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
 import msgspec
 
 from paceline.events import decisions as d
 from paceline.events.bus.base import MAX_RECORD_BYTES
+from paceline.events.bus.topics import Topics
 from paceline.events.commands import Commands, EraseVolume, ForgetRuns, Gang, Membership, NoteReady, StartRuns, StopRuns
 from paceline.events.inputs import RunsExited
 from paceline.processors.dispatch.erasures import Erasures
@@ -27,18 +28,10 @@ Order = StartRuns | StopRuns | ForgetRuns | Membership | NoteReady | EraseVolume
 class RoundCommands:
     """Call `see` with each decision just before it is folded, while the state still has the runs that it ends."""
 
-    def __init__(
-        self,
-        state: State,
-        ports: Ports,
-        members: Memberships,
-        erasures: Erasures,
-        partitions: int,
-        partition_of: Callable[[str], int],
-    ) -> None:
+    def __init__(self, state: State, ports: Ports, members: Memberships, erasures: Erasures, topics: Topics) -> None:
         self.touched: set[str] = set()  # the nodes whose set of runs changes
         self.unstartable: list[RunsExited] = []
-        self._state, self._partitions, self._partition_of = state, partitions, partition_of
+        self._state, self._partitions, self._partition_of = state, topics.node_partitions, topics.node_partition
         self._ports, self._members, self._erasures = ports, members, erasures
         self._placed: list[d.RunsPlaced] = []
         self._orders: defaultdict[int, list[Order]] = defaultdict(list)

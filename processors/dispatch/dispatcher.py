@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections import defaultdict
 from contextlib import aclosing, closing
-from functools import cache
 from pathlib import Path
 
 import structlog
@@ -22,10 +21,9 @@ from paceline.events.specs import SECOND
 from paceline.processors.dispatch.commands import Order, RoundCommands, pack
 from paceline.processors.dispatch.drift import DriftDetector
 from paceline.processors.dispatch.erasures import Erasures
-from paceline.processors.dispatch.followers import Followers
 from paceline.processors.dispatch.members import Memberships
 from paceline.processors.dispatch.outcome_publisher import OutcomePublisher
-from paceline.processors.dispatch.outcomes import RoundOutcomes
+from paceline.processors.dispatch.outcomes import Followers, RoundOutcomes
 from paceline.processors.dispatch.ports import Ports
 from paceline.processors.dispatch.sent import Sent, already_sent
 from paceline.processors.hosting.feed import Host, journal_feed
@@ -45,7 +43,6 @@ class Dispatcher:
         self.feed = journal_feed(bus, "dispatcher", store.position, self._dispatch)
         self.publisher = OutcomePublisher(bus, sent)
         self._bus, self._store, self._sent = bus, store, sent
-        self._partition_of = cache(bus.topics.node_partition)
         self._drift, self._ports = DriftDetector(store.state), Ports(store)
         self._members, self._erasures = Memberships(store, self._ports), Erasures(store)
         self._published = store.state.cell.seq
@@ -65,9 +62,7 @@ class Dispatcher:
 
     def _fold(self, each: Round) -> tuple[list[Message], list[Outcome]]:
         topics, state, cell = self._bus.topics, self._store.state, each.position.cell_id
-        commands = RoundCommands(
-            state, self._ports, self._members, self._erasures, topics.node_partitions, self._partition_of
-        )
+        commands = RoundCommands(state, self._ports, self._members, self._erasures, topics)
         outcomes = RoundOutcomes(state, Followers(self._store))
 
         def see(event: Decision) -> None:
@@ -119,7 +114,7 @@ class Dispatcher:
         log.info("asking nodes what they run", count=len(nodes), first=nodes[0])
         by_partition: defaultdict[int, list[Order]] = defaultdict(list)
         for node in nodes:
-            by_partition[self._partition_of(node)].append(node)
+            by_partition[self._bus.topics.node_partition(node)].append(node)
         cell = self._store.position.cell_id
         # A sink takes this position as applied, so it must be that of a round whose commands are all out.
         await self._bus.publish_many(

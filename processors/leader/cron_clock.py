@@ -19,10 +19,7 @@ def _alarm(schedule: Schedule, after: int) -> _Alarm:
 
 
 class CronClock:
-    """Gives each tick once. A new clock goes on from the last ticks in the state, so it suits a new leader.
-
-    It gives none while the cell is paused.
-    """
+    """Gives each tick once. A new clock goes on from the last ticks in the state, so it suits a new leader."""
 
     def __init__(self) -> None:
         self._alarms: dict[int, _Alarm] = {}
@@ -44,7 +41,7 @@ class CronClock:
 
     def _follow(self, state: State) -> None:
         known, self._alarms = self._alarms, {}
-        for number, job in () if state.cell.settings.paused else state.scheduled.items():
+        for number, job in state.scheduled.items():
             if schedule := job.spec.schedule:
                 alarm = known.get(number)
                 if alarm is None or alarm.schedule != schedule or alarm.after < job.last_tick:

@@ -118,7 +118,7 @@ class Epoch:
                 log.warning("the wall clock has stepped", seconds_ahead_of_the_journal=step.by / SECOND)
                 return [Input(step)]
             now, tick = clock.now(), None
-            if not is_on_probation(now, state.cell.incidents):
+            if not (state.cell.settings.paused or is_on_probation(now, state.cell.incidents)):
                 inbox.add_own(map(Input, self._cron.due(state, now)))
                 tick = self._cron.next_time(state)
             waits = [max(due - now, 0) / SECOND for due in (wake, tick) if due is not None]

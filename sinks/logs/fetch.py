@@ -9,7 +9,7 @@ import aiohttp
 import msgspec
 
 from paceline.events.errors import InputError, PacelineError
-from paceline.events.log_pages import LogPage
+from paceline.events.wire.bodies import LogPage
 from paceline.sinks.common.run_folders import run_folder
 from paceline.sinks.logs.reader import LONGEST_WAIT, NoSuchLogError, wait_for_log
 from paceline.sinks.logs.server import authorization

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from paceline.events.errors import InputError, PacelineError
-from paceline.events.log_pages import LogPage, LogPiece, Stream
+from paceline.events.wire.bodies import LogPage, LogPiece, Stream
 from paceline.sinks.supervisor.output import FRAME_HEADER, FRAME_MARK, MAX_FRAME, SEGMENT_PREFIX, STDERR, STDOUT
 from paceline.sinks.supervisor.output_index import Totals, read_hold, read_totals, renew_hold
 from paceline.sinks.supervisor.records import ENDED, read_ended, read_started

@@ -101,7 +101,9 @@ from paceline.events.requests import parse_request
 sys.exit(repr(parse_request(open(sys.argv[1], "rb").read())))""",
     "batch": """
 from aiokafka.record.memory_records import MemoryRecords
-from paceline.events.bus.kafka.unpacking import BatchTooLargeError, bounded_unpacking
+from paceline.events.bus.kafka.aiokafka_compat import patch_aiokafka
+from paceline.events.bus.kafka.unpacking import BOUNDED_DECODERS, BatchTooLargeError, bounded_unpacking
+patch_aiokafka(BOUNDED_DECODERS)
 try:
     with bounded_unpacking():
         list(MemoryRecords(open(sys.argv[1], "rb").read()).next_batch())

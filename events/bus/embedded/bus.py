@@ -28,18 +28,11 @@ _READINGS_KEPT = 6
 _RECEIPT_SYNC_INTERVAL = 1
 
 
-class _Signal:
-    """Wakes every waiting task, each time it fires."""
-
-    def __init__(self) -> None:
-        self._event = asyncio.Event()
-
+class _Signal(asyncio.Event):
     def fire(self) -> None:
-        self._event.set()
-        self._event = asyncio.Event()
-
-    async def wait(self) -> None:
-        await self._event.wait()
+        """Wake every task that is waiting now."""
+        self.set()
+        self.clear()
 
 
 class EmbeddedBus(Bus):

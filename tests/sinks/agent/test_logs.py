@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from paceline.events.errors import InputError, PacelineError
-from paceline.events.log_pages import LogPiece
+from paceline.events.wire.bodies import LogPiece
 from paceline.sinks.agent.config import AgentConfig
 from paceline.sinks.common.config import MIB, Retention
 from paceline.sinks.common.janitor import Janitor
