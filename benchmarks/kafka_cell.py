@@ -25,7 +25,7 @@ from tests.support.scripted import running
 from tests.support.simulated_sink import SimulatedSink
 
 PROCESSES = ("scheduler", "dispatcher", "liveness", "api")
-PATIENCE = 300  # seconds
+WAIT_TIMEOUT = 300  # seconds
 
 
 class Cell(NamedTuple):
@@ -37,7 +37,7 @@ class Cell(NamedTuple):
         return Message(self.bus.topics.requests, msgspec.json.encode({"id": request_id, **action}))
 
     async def until(self, check: Callable[[], object], what: str) -> None:
-        await asyncio.to_thread(self.cluster.until, check, what, PATIENCE)
+        await asyncio.to_thread(self.cluster.until, check, what, WAIT_TIMEOUT)
 
     async def until_status(self, key: str, expected: dict[str, int]) -> None:
         """The API answers only once its projections have caught up with the journal."""
@@ -49,7 +49,7 @@ class Cell(NamedTuple):
         await self.until(matches, f"the projections show {key} {expected}")
 
     async def until_members(self, group: str, count: int) -> None:
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(WAIT_TIMEOUT):
             while len(await group_members(self.bus.settings, group)) != count:  # noqa: ASYNC110
                 await asyncio.sleep(0.5)
 

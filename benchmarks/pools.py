@@ -35,7 +35,7 @@ def _decide(driver: Driver, now: int, events: list[InputEvent]) -> float:
 
 
 def _full_cluster(fan_out: tuple[int, ...], jobs: int, instances: int) -> tuple[Driver, int]:
-    """Fill the cluster, queue the jobs, and let every wait for a claim or a hold pass. Gives the time by then."""
+    """Fill the cluster, queue the jobs, and let `preempt_after` and `hold_after` pass. Gives the time by then."""
     leaves = ["".join(f"/p{step}" for step in path) for path in product(*map(range, fan_out))]
     pools = [{"name": name, "share": 1 + number % 3, "reservation": {"cpu": 20}} for number, name in enumerate(leaves)]
     running = mixed_jobs(NODES * OVERFILL // 20, 20, leaves, "first")
@@ -48,10 +48,10 @@ def _full_cluster(fan_out: tuple[int, ...], jobs: int, instances: int) -> tuple[
     driver.decide(0, requests[: len(running)])
     driver.decide(now, requests[len(running) :])
     settings = driver.state.cell.settings
-    ripe = now + max(settings.preempt_after, settings.hold_after) + SECOND
-    while (wake := driver.core.next_wake()) is not None and wake <= ripe:
+    eligible_at = now + max(settings.preempt_after, settings.hold_after) + SECOND
+    while (wake := driver.core.next_wake()) is not None and wake <= eligible_at:
         _decide(driver, wake, [Wake()])
-    return driver, ripe
+    return driver, eligible_at
 
 
 def time_rounds(fan_out: tuple[int, ...], jobs: int, instances: int) -> list[Any]:

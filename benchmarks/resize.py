@@ -19,7 +19,7 @@ from tests.support.training import StepTaken, Training
 SIZES = (2, 4, 1, 3)
 PACE = 0.1  # seconds of idleness in each step, shared among the workers, in the place of a GPU's work
 SETTLED_STEPS = 20
-PATIENCE = 300.0
+WAIT_TIMEOUT = 300.0
 
 
 class Resize(NamedTuple):
@@ -30,8 +30,8 @@ class Resize(NamedTuple):
 
 def resizes(cluster: Cluster, training: Training, job: dict[str, Any]) -> Iterator[Resize]:
     def settled(size: int, since: float) -> list[StepTaken]:
-        first = cluster.until(lambda: training.group(size, since), f"{size} workers took a step", PATIENCE)
-        cluster.until(lambda: training.steps()[-1].step >= first[0].step + SETTLED_STEPS, "they went on", PATIENCE)
+        first = cluster.until(lambda: training.group(size, since), f"{size} workers took a step", WAIT_TIMEOUT)
+        cluster.until(lambda: training.steps()[-1].step >= first[0].step + SETTLED_STEPS, "they went on", WAIT_TIMEOUT)
         return first
 
     def allow(size: int) -> float:
@@ -55,7 +55,7 @@ def resizes(cluster: Cluster, training: Training, job: dict[str, Any]) -> Iterat
         whole = training.group(SIZES[-1], broken + 2 * PACE)
         return [] if group[-1].pid in {taken.pid for taken in whole} else whole
 
-    yield measured("a kill, and back to 3", killed, killed, cluster.until(recovered, "it recovered", PATIENCE))
+    yield measured("a kill, and back to 3", killed, killed, cluster.until(recovered, "it recovered", WAIT_TIMEOUT))
 
 
 def pause_between(steps: list[StepTaken], began: float, ended: float) -> float:

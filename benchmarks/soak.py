@@ -44,7 +44,7 @@ IN_FLIGHT = 2000
 FAILING = 0.02  # of the runs; each job may retry once
 SAMPLES = 50
 FLAT = 0.05  # the most that memory may grow between the middle of the run and its end
-PATIENCE = 600  # seconds with no job ending
+WAIT_TIMEOUT = 600  # seconds with no job ending
 ENDS = ("succeeded", "failed", "cancelled", "rejected")
 
 
@@ -134,17 +134,17 @@ class Soak:
 
     async def _await_progress(self) -> None:
         """In short waits, so that a pause of the whole run counts as only one of them."""
-        for _ in range(PATIENCE):
+        for _ in range(WAIT_TIMEOUT):
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._progress.wait(), 1)
                 return
-        raise SystemExit(f"No job has ended for {PATIENCE} s.")
+        raise SystemExit(f"No job has ended for {WAIT_TIMEOUT} s.")
 
 
 def take_sample(cell: Cell, broker_data: Path, jobs: int) -> Sample:
     """The API is asked what an open dashboard would ask, so that its caches fill as well."""
     for path in ("status", "nodes", "pools", "jobs?order=newest&limit=100", f"jobs/job-{jobs // 2}"):
-        cell.cluster.until(partial(cell.cluster.get, path), f"the API gives {path}", PATIENCE)
+        cell.cluster.until(partial(cell.cluster.get, path), f"the API gives {path}", WAIT_TIMEOUT)
     servers = {server.data.name: server for server in cell.cluster.servers}
     memory = {name: own_memory(server.process.pid) for name, server in servers.items()}
     disk = {name: size_of(server.data) for name, server in servers.items()}
@@ -197,7 +197,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="paceline-soak-") as folder:
         broker = LocalBroker(Path(folder) / "broker")
         try:
-            broker.start(PATIENCE)
+            broker.start(WAIT_TIMEOUT)
             asyncio.run(run(Path(folder), broker, soak))
         except KeyboardInterrupt:
             if len(soak.samples) < 5:

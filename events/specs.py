@@ -239,7 +239,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     hold_after: int = 5 * MINUTE
     heartbeat_interval: int = 2 * SECOND
     node_timeout: int = 30 * SECOND
-    brake_for: int = 5 * MINUTE  # how long the work of nodes that fall silent together is left alone; 0 is no brake
+    brake_for: int = 5 * MINUTE  # how long the work of nodes that fall silent together is left alone
     resize_cost: int = 0
     paused: bool = False  # nothing is started
     max_live_jobs: int = 50_000  # of each principal

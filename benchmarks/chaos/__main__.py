@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.chaos import checks
-from benchmarks.chaos.faults import PATIENCE, Fault, Saboteur, plan
+from benchmarks.chaos.faults import WAIT_TIMEOUT, Fault, Saboteur, plan
 from benchmarks.chaos.load import Load
 from paceline.events.bus.kafka.bus import KafkaBus
 from paceline.events.bus.kafka.settings import KafkaSettings
@@ -39,7 +39,7 @@ NODES = 3
 
 
 async def eventually(check: Callable[[], object]) -> bool:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + WAIT_TIMEOUT
     while not await asyncio.to_thread(check):
         if time.monotonic() > deadline:
             return False
@@ -54,7 +54,9 @@ def is_quiet(cluster: Cluster, live_jobs: int) -> bool:
 
 
 def listed(cluster: Cluster, path: str) -> Any:
-    (found,) = cluster.until(lambda: (got := cluster.get(path)) is not None and [got], f"{path} is listed", PATIENCE)
+    (found,) = cluster.until(
+        lambda: (got := cluster.get(path)) is not None and [got], f"{path} is listed", WAIT_TIMEOUT
+    )
     return found
 
 
@@ -97,7 +99,7 @@ def describe(evidence: checks.Evidence, saboteur: Saboteur, stores: int) -> None
 async def run(root: Path, quorum: Quorum, faults: list[Fault], seed: int, rate: float) -> dict[str, Iterable[str]]:
     """The breaches that each check found."""
     with Cluster(root, quorum.address, "chaos") as cluster:
-        cluster.patience = PATIENCE
+        cluster.patience = WAIT_TIMEOUT
         servers = [cluster.serve(name, *roles) for name, roles in PROCESSES.items()]
         fronts = [server for server in servers if "api" in PROCESSES[server.data.name]]
         saboteur, stop = Saboteur(cluster, quorum, root / "copies"), asyncio.Event()
@@ -110,7 +112,7 @@ async def run(root: Path, quorum: Quorum, faults: list[Fault], seed: int, rate: 
                 asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, (enough := asyncio.Event()).set)
                 await saboteur.run(faults, enough)
                 stop.set()
-                await asyncio.wait_for(loading, PATIENCE)
+                await asyncio.wait_for(loading, WAIT_TIMEOUT)
             settled = await eventually(lambda: is_quiet(cluster, live_jobs=1))
 
         found: dict[str, Iterable[str]] = {

@@ -16,7 +16,7 @@ from tests.support.cluster import Cluster, Server
 from tests.support.quorum import Quorum
 
 NODE_TIMEOUT = Settings().node_timeout / SECOND
-PATIENCE = 900  # seconds, for anything to come right
+WAIT_TIMEOUT = 900  # seconds, for anything to come right
 OUTAGE = "all brokers"
 TARGETS = {"leader": 6, "standby": 1, "broker": 6, "processors": 6, "agent": 6}  # and their weights
 _GROUPS = {"leader": "scheduler", "standby": "scheduler", "processors": "processors", "agent": "agent"}
@@ -144,6 +144,6 @@ def _last_led(server: Server) -> str:
 async def _start(server: Server) -> None:
     before = server.log.count(" started ")
     server.start()
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(WAIT_TIMEOUT):
         while server.log.count(" started ") == before:  # noqa: ASYNC110
             await asyncio.sleep(0.5)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
-from benchmarks.kafka_cell import PATIENCE
+from benchmarks.kafka_cell import WAIT_TIMEOUT
 from paceline.events.bus.base import Bus, Reader
 from paceline.events.codec import records as codec
 from paceline.events.entries import Entry
@@ -37,7 +37,7 @@ class Commits:
 
     async def time_of(self, kind: type, number: int) -> float:
         """The `perf_counter` at which so many decisions of this type were committed, once they are."""
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(WAIT_TIMEOUT):
             while len(self._stamped[kind]) < number:
                 self._more.clear()
                 await self._more.wait()

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from benchmarks.kafka_cell import PATIENCE
+from benchmarks.kafka_cell import WAIT_TIMEOUT
 from benchmarks.peers.figure import cpu_per, require
 from benchmarks.peers.work import NODE_CORES, NODE_GIB, SHAPES
 from tests.support.kubernetes import ApiServer, local_api_server, node_object, pod_object, program
@@ -65,7 +65,7 @@ def pod(number: int) -> dict[str, Any]:
 
 def connect(server: ApiServer) -> http.client.HTTPSConnection:
     trust = ssl.create_default_context(cafile=server.ca)
-    return http.client.HTTPSConnection("127.0.0.1", server.port, context=trust, timeout=PATIENCE)
+    return http.client.HTTPSConnection("127.0.0.1", server.port, context=trust, timeout=WAIT_TIMEOUT)
 
 
 def signed(server: ApiServer) -> dict[str, str]:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.kafka_cell import PATIENCE
+from benchmarks.kafka_cell import WAIT_TIMEOUT
 from benchmarks.peers.figure import Figure, require
 from benchmarks.peers.slurm import running_slurm
 from paceline.client import Client
@@ -58,9 +58,9 @@ def burst(client: Client, prefix: str) -> float:
     """Jobs a second, from before the request until the API shows that all have ended."""
     names, began = [f"{prefix}-{number}" for number in range(JOBS)], time.perf_counter()
     client.send({"apply": job(name, ["/bin/true"])} for name in names)
-    client.wait(names[-1], PATIENCE)
+    client.wait(names[-1], WAIT_TIMEOUT)
     while any(client.status().jobs.values()):
-        require(time.perf_counter() - began < PATIENCE, "Some jobs never ended.")
+        require(time.perf_counter() - began < WAIT_TIMEOUT, "Some jobs never ended.")
         time.sleep(0.01)
     took = time.perf_counter() - began
     require(all(client.job(name).state == "succeeded" for name in names), "Not every job succeeded.")
@@ -100,12 +100,12 @@ def delays_under(setup: Setup) -> list[float]:
     def read_clock(name: str) -> str:
         client.apply(job(name, READ_CLOCK))
         time.sleep(IDLE)  # asking for the result would take cpu from the start
-        client.wait(name, PATIENCE)
+        client.wait(name, WAIT_TIMEOUT)
         return b"".join(output.data for output in client.logs(name)).decode()
 
     with running_up(setup) as client:
         for number in range(WARMING):
-            client.wait(str(client.apply(job(f"warming-{number}", READ_CLOCK)).uid), PATIENCE)
+            client.wait(str(client.apply(job(f"warming-{number}", READ_CLOCK)).uid), WAIT_TIMEOUT)
         return delays(read_clock)
 
 

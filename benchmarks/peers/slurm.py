@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from benchmarks.kafka_cell import PATIENCE
+from benchmarks.kafka_cell import WAIT_TIMEOUT
 from benchmarks.peers.figure import require
 from tests.support.kafka import free_port
 
@@ -52,7 +52,7 @@ class Slurm:
     def run(self, name: str, *arguments: str, given: str = "") -> str:
         command = [program(name), *arguments]
         done = subprocess.run(
-            command, input=given, env=self.env, cwd=self.folder, capture_output=True, text=True, timeout=PATIENCE
+            command, input=given, env=self.env, cwd=self.folder, capture_output=True, text=True, timeout=WAIT_TIMEOUT
         )
         require(done.returncode == 0, f"{name} failed: {done.stderr}")
         return done.stdout
@@ -84,7 +84,7 @@ class Slurm:
         return file.read_text().splitlines() if file.exists() else []
 
     def until(self, check: Callable[[], object], what: str) -> None:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + WAIT_TIMEOUT
         while not check():
             require(time.monotonic() < deadline, f"Under Slurm it never happened that {what}:\n{self._log()}")
             time.sleep(0.02)

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from benchmarks.kafka_cell import PATIENCE, Cell
+from benchmarks.kafka_cell import WAIT_TIMEOUT, Cell
 from benchmarks.peers.figure import require
 from paceline.events.bus.base import Message
 from paceline.events.commands import StartRuns
@@ -38,7 +38,7 @@ class Starts:
         self._more.set()
 
     async def take(self, count: int) -> list[int]:
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(WAIT_TIMEOUT):
             while len(self._runs) < count:
                 self._more.clear()
                 await self._more.wait()

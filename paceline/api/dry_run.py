@@ -32,7 +32,7 @@ async def dry_run(call: Call, params: Params) -> list[Preview]:
     async with call.request.app[DRY_RUN_LOCK]:
         await call.catch_up()
         unpack, history = pack_state(call.queries.state), _history(call, events)
-        return await asyncio.to_thread(lambda: _rehearse(unpack(), events, call.principal, history))
+        return await asyncio.to_thread(lambda: _preview(unpack(), events, call.principal, history))
 
 
 def _history(call: Call, requests: list[RequestEvent]) -> HistoryLookup:
@@ -47,7 +47,7 @@ def _history(call: Call, requests: list[RequestEvent]) -> HistoryLookup:
     return history
 
 
-def _rehearse(state: State, requests: list[RequestEvent], who: Principal, history: HistoryLookup) -> list[Preview]:
+def _preview(state: State, requests: list[RequestEvent], who: Principal, history: HistoryLookup) -> list[Preview]:
     core, seq, now = Core(state), state.cell.seq, max(time.time_ns() // 1000, state.cell.time)
     previews = []
     for request in requests:

@@ -27,6 +27,6 @@ def _server_has_agent(folder: DataFolder) -> bool:
 
 
 def _node_name(agent_folder: Path) -> str | None:
-    with closing(sqlite3.connect(f"{(agent_folder / 'ledger.sqlite').as_uri()}?mode=ro", uri=True)) as ledger:
-        row = ledger.execute("select json_extract(cast(body as text), '$.node') from ledger").fetchone()
+    with closing(sqlite3.connect(f"{(agent_folder / 'ledger.sqlite').as_uri()}?mode=ro", uri=True)) as db:
+        row = db.execute("select json_extract(cast(body as text), '$.node') from ledger").fetchone()
     return row[0] if row else None

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from paceline.events import decisions as d
 from paceline.events.specs import SECOND
 from paceline.metrics.labels import MOST_POOLS, Bounded
-from paceline.processors.leader.metrics_hooks import MetricsHooks, Standing
+from paceline.processors.leader.metrics_hooks import MetricsHooks, Role
 from paceline.projections.state import State
 
 _ROUND_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
@@ -20,9 +20,9 @@ class RoundMetrics(MetricsHooks):
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"paceline_{name}", meaning, labels, registry=registry)
 
-        self._standing: Standing = "out"
+        self._role: Role = "out"
         Gauge("paceline_leader", "1 while this scheduler leads the cell.", registry=registry).set_function(
-            lambda: self._standing == "leader"
+            lambda: self._role == "leader"
         )
         self._rounds = Histogram(
             "paceline_round_duration_seconds", "Time to decide a round.", buckets=_ROUND_BUCKETS, registry=registry
@@ -53,12 +53,12 @@ class RoundMetrics(MetricsHooks):
             for value in values:
                 metric.labels(value)
 
-    def stands(self, standing: Standing) -> None:
-        self._elections.inc(standing == "leader")
-        self._standing = standing
+    def role_changed(self, role: Role) -> None:
+        self._elections.inc(role == "leader")
+        self._role = role
 
     def obstacle(self) -> str | None:
-        return "It neither leads nor stands by." if self._standing == "out" else None
+        return "It neither leads nor stands by." if self._role == "out" else None
 
     def crashed(self) -> None:
         self._crashes.inc()

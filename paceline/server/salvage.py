@@ -111,12 +111,12 @@ def _rewind_sinks(folder: DataFolder, found: transfer.ArchiveSummary) -> None:
     if not (folder.agent / STATE_FILE).exists():
         return
     with open_folder(folder.agent) as store:
-        ledger, tip, state = store.saved, found.tip, found.state
-        runs = state.runs_on.get(ledger.node, {}).values()
-        held = ledger.held if ledger.applied.cell == tip.cell_id else {}
+        saved, tip, state = store.saved, found.tip, found.state
+        runs = state.runs_on.get(saved.node, {}).values()
+        held = saved.held if saved.applied.cell == tip.cell_id else {}
         store.save(
             replace(
-                ledger,
+                saved,
                 offset=0,
                 applied=Applied(cell=tip.cell_id, seq=tip.seq, whole_seq=tip.seq),
                 held=held | {run.id: state.jobs[run.job].spec.stop_grace for run in runs},

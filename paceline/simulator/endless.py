@@ -12,25 +12,25 @@ _NAMES_SHOWN = 3
 
 
 class Watchdog:
-    """Restarts, schedules and turn-taking can recur for ever. Headway is whatever can happen only so often.
+    """Restarts, schedules and turn-taking can recur for ever. Progress is whatever can happen only so often.
 
-    It is called now and then once the timeline is over, and raises if no headway was made in more time than
+    It is called now and then once the timeline is over, and raises if no progress was made in more time than
     any could take.
     """
 
     def __init__(self, state: State, truths_of: Callable[[int, int], tuple[Truth, ...]]) -> None:
         self._state, self._truths_of = state, truths_of
-        self._headway: object = None
+        self._progress: object = None
         self._since = 0
         self._attempts: dict[int, int] = {}
 
     def check(self, now: int, last_training: int) -> None:
         lasting = [job for job in self._state.jobs.values() if job.parent is None]
-        headway = last_training, [_headway(job) for job in lasting]
-        if headway != self._headway:
-            self._headway, self._since = headway, now
+        progress = last_training, [_progress(job) for job in lasting]
+        if progress != self._progress:
+            self._progress, self._since = progress, now
             self._attempts = {job.id: _attempts(job) for job in lasting}
-        elif now - self._since > self._patience(lasting):
+        elif now - self._since > self._longest_wait(lasting):
             busy = [job.name for job in lasting if _attempts(job) != self._attempts[job.id]]
             who = ", ".join(busy[:_NAMES_SHOWN]) + (" and others" if len(busy) > _NAMES_SHOWN else "")
             raise InputError(
@@ -38,7 +38,7 @@ class Watchdog:
                 "Say when to stop with `until`."
             )
 
-    def _patience(self, jobs: list[Job]) -> int:
+    def _longest_wait(self, jobs: list[Job]) -> int:
         state, settings = self._state, self._state.cell.settings
         drains = [node.drain_deadline - self._since for node in state.nodes.values() if node.drain_deadline]
         delays = settings.hold_after + settings.preempt_after + settings.resize_cost + settings.brake_for
@@ -56,7 +56,7 @@ def _recurs(job: Job) -> bool:
     return job.spec.type in LONG_RUNNING or job.spec.schedule is not None
 
 
-def _headway(job: Job) -> tuple[int, ...]:
+def _progress(job: Job) -> tuple[int, ...]:
     if _recurs(job):
         return job.id, job.version
     return job.id, job.slots.count(SUCCEEDED), job.slots.count(FAILED), sum(job.failures.values())

@@ -34,7 +34,7 @@ from paceline.simulator.usage import RealUsage
 
 PRINCIPAL = "simulator"
 QUOTAS, UNLIMITED = ("max_live_jobs", "max_stored_bytes"), 1 << 62
-# Holds lapse and return for ever behind an endless task. Once a whole turn of that has let nothing start, it is over.
+# Behind an endless task, backfill reservations expire and return for ever. A cycle with no start ends the scenario.
 STILL_FOR = 3 * HOUR
 ROUNDS_BETWEEN_PROGRESS = 64
 ROUNDS_BETWEEN_CHECKS = 1000
@@ -62,7 +62,7 @@ class Simulation:
 
     def run(self, on_progress: Callable[[int, int], None] | None = None) -> Report:
         scenario, state = self._scenario, self.core.state
-        # Unless it asks for the brake, a scenario that fails many nodes at once means them to be gone.
+        # Unless it sets `brake_for`, a scenario that fails many nodes at once means them to be gone.
         settings = replace(scenario.settings, brake_for=scenario.settings.brake_for or 0)
         # One principal submits for all.
         settings = replace(settings, **{key: getattr(settings, key) or UNLIMITED for key in QUOTAS})

@@ -26,7 +26,7 @@ class Tasks:
         self._submitted: dict[int, tuple[Truth, ...]] = {}  # by the id of the request, which the scenario keeps alive
         self._versions: dict[tuple[int, int], tuple[JobSpec, tuple[Truth, ...]]] = {}
         self._for_copies: dict[int, tuple[Truth, ...]] = {}  # by the job that has the schedule
-        self._agenda: list[tuple[int, int, Happening, list[int], Truth]] = []  # a heap, by time and then first run
+        self._pending: list[tuple[int, int, Happening, list[int], Truth]] = []  # a heap, by time and then first run
         self._stopping: list[int] = []
         self._failures: Counter[tuple[int, int]] = Counter()
         self._dead: set[int] = set()  # runs that went down with their node, which the core may still count on
@@ -75,11 +75,11 @@ class Tasks:
     def next_report(self, now: int) -> int | None:
         if self._stopping:
             return now
-        agenda, live = self._agenda, self._state.runs
-        while agenda and not any(run in live for run in agenda[0][3]):
-            heappop(agenda)
+        pending, live = self._pending, self._state.runs
+        while pending and not any(run in live for run in pending[0][3]):
+            heappop(pending)
         due = self._trainings.next_due()
-        return agenda[0][0] if agenda and (due is None or agenda[0][0] < due) else due
+        return pending[0][0] if pending and (due is None or pending[0][0] < due) else due
 
     def reports(self, now: int) -> list[InputEvent]:
         exits = self._exits = []
@@ -87,8 +87,8 @@ class Tasks:
         if self._stopping:
             exits.append(_exited(self._stopping, "stopped", [STOPPED_BY_SIGTERM] * len(self._stopping)))
             self._stopping = []
-        while self._agenda and self._agenda[0][0] <= now:
-            _, _, happening, runs, truth = heappop(self._agenda)
+        while self._pending and self._pending[0][0] <= now:
+            _, _, happening, runs, truth = heappop(self._pending)
             runs = self._going(runs)
             if happening == "ready":
                 others.append(RunsChecked(runs=runs, ready=[True] * len(runs), ports=[{} for _ in runs]))
@@ -136,12 +136,12 @@ class Tasks:
 
     def _plan(self, now: int, spec: JobSpec, runs: list[int], truth: Truth) -> None:
         if truth.duration is not None:
-            heappush(self._agenda, (now + truth.duration, runs[0], "exited", runs, truth))
+            heappush(self._pending, (now + truth.duration, runs[0], "exited", runs, truth))
         if truth.healthy and (spec.type in LONG_RUNNING or spec.ports):
-            heappush(self._agenda, (now + truth.ready_after, runs[0], "ready", runs, truth))
+            heappush(self._pending, (now + truth.ready_after, runs[0], "ready", runs, truth))
         elif not truth.healthy and (probe := spec.liveness):
             gives_up = now + probe.initial_delay + probe.period * probe.failure_threshold
-            heappush(self._agenda, (gives_up, runs[0], "unhealthy", runs, truth))
+            heappush(self._pending, (gives_up, runs[0], "unhealthy", runs, truth))
 
     def _ended(self, event: d.RunsEnded) -> None:
         if self._dead:

@@ -27,7 +27,7 @@ class Stretch(Struct, frozen=True):
         return self.done + self.speed * max(0, time - self.since)
 
 
-class Course(Struct):
+class Progress(Struct):
     work: int
     packed: Curve
     spread: Curve
@@ -46,8 +46,8 @@ class Trainings:
 
     def __init__(self, state: State, widest: int) -> None:
         self._state, self._widest = state, widest
-        self._courses: dict[int, Course] = {}
-        self._agenda: list[tuple[int, int]] = []  # a heap of times and jobs; one that is not its job's `due` is void
+        self._progress: dict[int, Progress] = {}
+        self._due: list[tuple[int, int]] = []  # a heap of times and jobs; one that is not its job's `due` is void
         self.last_gain = 0
 
     def admit(self, job: int, spec: JobSpec, truth: Truth) -> None:
@@ -56,35 +56,35 @@ class Trainings:
         work = hints.work if truth.work is None else truth.work
         packed = tuple(zip(hints.sizes, hints.speedups, strict=True)) if truth.speedup is None else truth.speedup
         if work is not None:
-            self._courses[job] = Course(work, packed, truth.spread_speedup or packed)
+            self._progress[job] = Progress(work, packed, truth.spread_speedup or packed)
 
     def forget(self, job: int) -> None:
-        self._courses.pop(job, None)
+        self._progress.pop(job, None)
 
     def regroup(self, job: int, runs: list[Run], now: int) -> None:
         """These are the job's runs now. All that changes within one instant is one change, or none."""
-        course = self._courses.get(job)
-        if course is None:
+        progress = self._progress.get(job)
+        if progress is None:
             return
-        if course.stretch.began != now:
-            course.earlier = course.stretch
-        earlier, members = course.earlier, frozenset(run.id for run in runs)
+        if progress.stretch.began != now:
+            progress.earlier = progress.stretch
+        earlier, members = progress.earlier, frozenset(run.id for run in runs)
         if members == earlier.runs:
-            course.stretch = earlier
+            progress.stretch = earlier
         else:
             pause = self._state.cell.settings.resize_cost if earlier.began >= 0 else 0
-            course.stretch = Stretch(members, now, now + pause, earlier.done_at(now), self._speed(course, runs))
-            if course.stretch.done > earlier.done:
+            progress.stretch = Stretch(members, now, now + pause, earlier.done_at(now), self._speed(progress, runs))
+            if progress.stretch.done > earlier.done:
                 self.last_gain = now
-        course.reports = 0
-        self._plan(job, course, max(now, course.stretch.since - REPORT_EVERY) + REPORT_EVERY)
+        progress.reports = 0
+        self._plan(job, progress, max(now, progress.stretch.since - REPORT_EVERY) + REPORT_EVERY)
 
     def next_due(self) -> int | None:
-        while self._agenda:
-            time, job = self._agenda[0]
-            if job in self._courses and self._courses[job].due == time:
+        while self._due:
+            time, job = self._due[0]
+            if job in self._progress and self._progress[job].due == time:
                 return time
-            heappop(self._agenda)
+            heappop(self._due)
         return None
 
     def take_due(self, now: int) -> tuple[list[int], ProgressReported]:
@@ -92,24 +92,24 @@ class Trainings:
         finished: list[int] = []
         report = ProgressReported(runs=[], fractions=[])
         while (due := self.next_due()) is not None and due <= now:
-            job = heappop(self._agenda)[1]
-            course, self.last_gain = self._courses[job], now
-            if course.finish <= now:
-                finished += sorted(course.stretch.runs)
-                course.due = None
+            job = heappop(self._due)[1]
+            progress, self.last_gain = self._progress[job], now
+            if progress.finish <= now:
+                finished += sorted(progress.stretch.runs)
+                progress.due = None
                 continue
-            report.runs.append(min(course.stretch.runs))
-            report.fractions.append(course.stretch.done_at(now) / course.work)
-            course.reports += 1
-            self._plan(job, course, now + REPORT_EVERY * GAP_GROWTH ** max(0, course.reports + 1 - PROMPT_REPORTS))
+            report.runs.append(min(progress.stretch.runs))
+            report.fractions.append(progress.stretch.done_at(now) / progress.work)
+            progress.reports += 1
+            self._plan(job, progress, now + REPORT_EVERY * GAP_GROWTH ** max(0, progress.reports + 1 - PROMPT_REPORTS))
         return finished, report
 
-    def _plan(self, job: int, course: Course, report_at: int) -> None:
-        course.due = min(course.finish, report_at) if course.stretch.speed else None
-        if course.due is not None:
-            heappush(self._agenda, (course.due, job))
+    def _plan(self, job: int, progress: Progress, report_at: int) -> None:
+        progress.due = min(progress.finish, report_at) if progress.stretch.speed else None
+        if progress.due is not None:
+            heappush(self._due, (progress.due, job))
 
-    def _speed(self, course: Course, runs: list[Run]) -> float:
+    def _speed(self, progress: Progress, runs: list[Run]) -> float:
         gpus = sum(self._state.jobs[run.job].resources_of(run).get("gpu", 0) for run in runs)
         spread = is_spread(len({run.node for run in runs}), gpus, self._widest)
-        return speedup_at(course.spread if spread else course.packed, len(runs))
+        return speedup_at(progress.spread if spread else progress.packed, len(runs))

@@ -6,13 +6,13 @@ from typing import Literal
 from paceline.events.decisions import Decision
 from paceline.projections.state import State
 
-Standing = Literal["out", "standby", "leader"]
+Role = Literal["out", "standby", "leader"]
 
 
 class MetricsHooks:
     """The default hooks do nothing."""
 
-    def stands(self, standing: Standing) -> None:
+    def role_changed(self, role: Role) -> None:
         """`out` is while it starts, or recovers from a failure."""
 
     def decided(self, state: State, inputs: int, decisions: Sequence[Decision], seconds: float) -> None:

@@ -35,7 +35,7 @@ async def run_scheduler(
     """Stand by or lead until cancelled. `folder` holds this scheduler's snapshots, and must be its own."""
     from paceline.processors.core.engine import Core, warm_up  # Numba is slow to import
 
-    # Before standing, so that a takeover never waits for the compiler.
+    # Before the election, so that a takeover never waits for the compiler.
     log.info("loading the placement kernels; the first start compiles them", scheduler=name)
     await asyncio.to_thread(warm_up)
     with watched_thread(folder, ROUND_TIMEOUT) as compute:
@@ -88,12 +88,12 @@ class Scheduler:
             async with await bus.candidate(self._host.name) as candidate:
                 log.info("standing by", scheduler=self._host.name, seq=replica.state.cell.seq)
                 try:
-                    self._host.metrics.stands("standby")
+                    self._host.metrics.role_changed("standby")
                     await race(candidate.elected(), replica.follow(bus, self._clock.hear))
-                    self._host.metrics.stands("leader")
+                    self._host.metrics.role_changed("leader")
                     await race(candidate.deposed(), self._lead(candidate, replica))
                 finally:
-                    self._host.metrics.stands("out")
+                    self._host.metrics.role_changed("out")
 
     async def _lead(self, candidate: Candidate, replica: Replica) -> None:
         """After a crashed round, or to follow the clock: rebuild the state, and go on in a new epoch."""

@@ -41,7 +41,7 @@ class Janitor:
         """Spares the `held` folders, and those that ended after that list was made. It blocks: use a thread."""
         for volume in self._erased.glob("*"):
             _remove(volume)
-        self._survey()
+        self._scan()
         loose = [name for name, remains in self._remains.items() if name not in held and remains.ended < held_at]
         loose.sort(key=lambda name: self._remains[name].ended)
         oldest_kept = steady_time() - self._retention.age / SECOND
@@ -52,7 +52,7 @@ class Janitor:
                 self._discard(self._runs / name)
         self._shrink(loose[dropped:])
 
-    def _survey(self) -> None:
+    def _scan(self) -> None:
         known, self._remains = self._remains, {}
         for folder in self._runs.iterdir():
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):

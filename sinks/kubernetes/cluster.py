@@ -51,22 +51,22 @@ class Cluster:
         )
         self.informers: list[Informer[Any]] = [nodes, pods, claims, volumes, *jobs]
         self.nodes, self.pods, self._claims, self._volumes = nodes.items, pods.items, claims.items, volumes.items
-        self._survey()
+        self._update_surroundings()
 
     def trouble(self) -> str | None:
         return next((informer.trouble for informer in self.informers if informer.trouble), None)
 
-    def _survey(self) -> None:
+    def _update_surroundings(self) -> None:
         self.surroundings = Surroundings(self.nodes, self._claims, self._volumes, self._with_anti_affinity)
         for listener in self.listeners:
             listener.surroundings_changed()
 
     def _storage_changed(self, old: object, new: object) -> None:
-        self._survey()
+        self._update_surroundings()
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if not (old and new and (old.metadata.labels, old.barriers) == (new.metadata.labels, new.barriers)):
-            self._survey()
+            self._update_surroundings()
         for name in {node.metadata.name for node in (old, new) if node}:
             for listener in self.listeners:
                 listener.node_changed(name, old, new)
@@ -76,9 +76,9 @@ class Cluster:
             index.replace(old, new)
         if new and new.node and new.spec.affinity.pod_anti_affinity.required and not new.has_ended:
             if self._with_anti_affinity.setdefault(new.uid, new) is new:
-                self._survey()
+                self._update_surroundings()
         elif old and self._with_anti_affinity.pop(old.uid, None):
-            self._survey()
+            self._update_surroundings()
         for listener in self.listeners:
             listener.pod_changed(old, new)
 

@@ -86,18 +86,18 @@ class Observer:
         match event:
             case ProgressReported():
                 for number, fraction in zip(event.runs, event.fractions, strict=False):
-                    if course := self._course_of(number):
-                        course.reach(self._now, fraction)
+                    if progress := self._progress_of(number):
+                        progress.reach(self._now, fraction)
             case RunsExited():
                 for number, cause, code in zip(event.runs, event.causes, event.exit_codes, strict=True):
-                    if (cause, code) == ("exited", 0) and (course := self._course_of(number)):
-                        course.reach(self._now, 1.0, finished=True)
+                    if (cause, code) == ("exited", 0) and (progress := self._progress_of(number)):
+                        progress.reach(self._now, 1.0, finished=True)
             case NodesSilent():
                 silent = set(event.nodes)
                 for run in [run for runs in self._workers.values() for run in runs.values() if run.node in silent]:
                     self._drop_worker(run)
 
-    def _course_of(self, number: int) -> ObservedProgress | None:
+    def _progress_of(self, number: int) -> ObservedProgress | None:
         run = self._records.runs.get(number)
         return self.progress.get(run.job.uid) if run and number not in self._stopping else None
 

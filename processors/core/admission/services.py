@@ -42,14 +42,14 @@ def steer_rollout(round_: Round, request: SteerRollout, who: Principal) -> Grant
 
 
 def _version_to_restore(job: Job, rollout: Rollout, asked: int | None) -> int:
-    """Unless one is asked for: the latest other version that came up whole."""
+    """Unless one is asked for: the latest other version whose instances all became ready."""
     known = [version for version, spec in sorted(job.specs.items()) if spec.pool == job.spec.pool]
     proven = [version for version in rollout.proven if version != job.version and version in known]
     if asked is None and proven:
         return proven[-1]
     if asked is not None and asked in known:
         return asked
-    wanted = "earlier version that came up whole" if asked is None else f"version {asked}"
+    wanted = "earlier version whose instances all became ready" if asked is None else f"version {asked}"
     raise Refusal("unknown_version", f"{job.name} has no {wanted}. It has {', '.join(map(str, known))}", job.uid)
 
 
