@@ -1,7 +1,8 @@
 """Small readers that check one plain value each, and combine into readers of whole mappings."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any, Self, TypeVar
 
@@ -226,3 +227,23 @@ def read_keys(value: object, table: Mapping[str, Reader[Any]], *required: str) -
         if key not in fields:
             raise FieldError("is missing.", key, rule="is missing")
     return fields
+
+
+@contextmanager
+def respelled(value: object, aliases: Mapping[str, str]) -> Iterator[dict[Any, Any]]:
+    """The mapping under our own keys. An error from the block names the key as it was written."""
+    written = mapping(value)
+    if aliases.keys().isdisjoint(written):
+        yield written
+        return
+    spelling: dict[Any, Any] = {}
+    for key in written:
+        first = spelling.setdefault(aliases.get(key, key), key)
+        if first != key:
+            raise FieldError(f"means the same as {first}. Give only one of them.", key)
+    try:
+        yield {ours: written[theirs] for ours, theirs in spelling.items()}
+    except FieldError as error:
+        if error.path:
+            error.path = (spelling.get(error.path[0], error.path[0]), *error.path[1:])
+        raise

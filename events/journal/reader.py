@@ -134,17 +134,18 @@ def read_rounds(bus: Bus, position: Position = START, progress: Progress | None 
     return read_into(RoundAssembler(position), bus, progress)
 
 
+async def first_record(bus: Bus, offset: int) -> Record | None:
+    """The journal's first record from this offset on."""
+    async with await bus.reader({journal_of(bus): offset}) as reader, aclosing(reader.read_to_end(limit=1)) as batches:
+        return (await anext(batches, [None]))[0]
+
+
 async def holds(bus: Bus, position: Position) -> bool:
     """Whether this journal has the very entry that `position` lies after."""
     if not position.seq:
         return True
-    async with (
-        await bus.reader({journal_of(bus): position.offset - 1}) as reader,
-        aclosing(reader.read_to_end(limit=1)) as batches,
-    ):
-        async for (record,) in batches:
-            return record.offset == position.offset - 1 and record.value.endswith(position.hash)
-    return False
+    record = await first_record(bus, position.offset - 1)
+    return record is not None and record.offset == position.offset - 1 and record.value.endswith(position.hash)
 
 
 class Verified(Struct, frozen=True, kw_only=True):

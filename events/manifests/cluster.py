@@ -13,9 +13,9 @@ from paceline.events.fields import (
     number,
     one_of,
     read_keys,
+    respelled,
 )
 from paceline.events.manifests import placement, values
-from paceline.events.manifests.spelling import respelled
 from paceline.events.principals import listed_principal
 from paceline.events.specs import (
     NODE_LABEL,

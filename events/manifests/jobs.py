@@ -18,10 +18,10 @@ from paceline.events.fields import (
     number,
     one_of,
     read_keys,
+    respelled,
     text,
 )
 from paceline.events.manifests import job_types, placement, probes, provisions, schedules, training, values
-from paceline.events.manifests.spelling import respelled
 from paceline.events.specs import ENTRY_POINT, GPU_MODEL_LABEL, Group, JobSpec, JobType
 from paceline.events.units import parse_duration
 

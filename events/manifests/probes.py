@@ -15,10 +15,10 @@ from paceline.events.fields import (
     list_of,
     matching,
     read_keys,
+    respelled,
     suggestion,
 )
 from paceline.events.manifests import values
-from paceline.events.manifests.spelling import respelled
 from paceline.events.specs import Probe
 from paceline.events.units import parse_duration
 

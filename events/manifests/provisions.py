@@ -13,9 +13,9 @@ from paceline.events.fields import (
     list_of,
     matching,
     read_keys,
+    respelled,
 )
 from paceline.events.manifests import values
-from paceline.events.manifests.spelling import respelled
 from paceline.events.specs import Override, Secret
 
 image = matching(r"[A-Za-z0-9][A-Za-z0-9._:/@+-]*", "an image's name, such as python:3.12", limits.MAX_LABEL_VALUE)

@@ -12,7 +12,7 @@ from paceline.events.bus.base import Bus
 from paceline.events.entries import HASH_SIZE
 from paceline.events.files import locking
 from paceline.events.journal import JournalError, Round
-from paceline.events.journal.reader import Progress, journal_of, read_rounds
+from paceline.events.journal.reader import Progress, first_record, read_rounds
 from paceline.local.folder import DataFolder
 from paceline.projections.queries.reader import Listing
 from paceline.projections.store.projection import Projection, open_projection
@@ -64,10 +64,8 @@ async def catch_up(
 
 async def _identity(bus: Bus) -> str:
     """The first entry's hash, which differs between journals and is safe as a folder's name."""
-    async with await bus.reader({journal_of(bus): 0}) as reader, aclosing(reader.read_to_end(limit=1)) as batches:
-        async for (first,) in batches:
-            return first.value[-HASH_SIZE:].hex()[:24] or "damaged"
-    return "empty"
+    first = await first_record(bus, 0)
+    return (first.value[-HASH_SIZE:].hex()[:24] or "damaged") if first else "empty"
 
 
 def _user_cache(name: str) -> Path:

@@ -57,12 +57,8 @@ def total(many: Iterable[Resources]) -> Resources:
     return amounts
 
 
-def largest(*many: Resources) -> Resources:
-    amounts: Resources = {}
-    for each in many:
-        for name, amount in each.items():
-            amounts[name] = max(amounts.get(name, 0), amount)
-    return amounts
+def largest(one: Resources, other: Resources) -> Resources:
+    return one | {name: amount for name, amount in other.items() if amount >= one.get(name, 0)}
 
 
 def beyond(amounts: Resources, bound: Resources) -> Resources:

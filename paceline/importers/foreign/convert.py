@@ -15,10 +15,13 @@ from paceline.events.specs import PoolSpec
 from paceline.files import Document, Source
 from paceline.files import Manifest as OwnManifest
 from paceline.files.documents import documents_of
-from paceline.importers.foreign import kubeflow, peloton, yarn
+from paceline.importers.foreign import kubeflow, peloton
 from paceline.importers.foreign.keys import Key, Trees, folded
 from paceline.importers.foreign.linking import link_pools
 from paceline.importers.foreign.result import Draft, Format, Target
+from paceline.importers.foreign.yarn import properties
+from paceline.importers.foreign.yarn.capacity import CAPACITY
+from paceline.importers.foreign.yarn.fair import FAIR
 
 LOOKED_FOR = (
     "a manifest (kind: Job, Pool or Settings), a Peloton job (defaultconfig or defaultspec), a Peloton pool "
@@ -108,9 +111,9 @@ def _parts(source: Source) -> Iterator[OwnManifest | tuple[Key, Format]]:
     if _XML.match(source.text):
         _check_foreign(source)
         yield _xml_part(source)
-    elif yarn.is_properties(source):
+    elif properties.is_properties(source):
         _check_foreign(source)
-        yield yarn.read_properties(source), yarn.CAPACITY
+        yield properties.read_properties(source), CAPACITY
     else:
         yield from _document_parts(source)
 
@@ -128,9 +131,9 @@ def _xml_part(source: Source) -> tuple[Key, Format]:
 
     root = read_xml(source)
     if folded(root.name) == "allocations":
-        return root, yarn.FAIR
+        return root, FAIR
     if folded(root.name) == "configuration":
-        return yarn.properties_of_xml(root), yarn.CAPACITY
+        return properties.properties_of_xml(root), CAPACITY
     raise UnknownKindError(source, root.line, f"the element {quote(root.name)}")
 
 
@@ -144,7 +147,7 @@ def _documents(source: Source) -> list[Document]:
     try:
         documents = documents_of(source)
     except InputError:
-        if yarn.PREFIX not in source.text:
+        if properties.PREFIX not in source.text:
             raise
         documents = documents_of(source, any_tags=True)  # CloudFormation has tags of its own
         if any(_is_own(item.value) for document in documents for item in document.items()):
@@ -175,7 +178,7 @@ def _format_of(value: object) -> Format | None:
     if not isinstance(value, dict) or _is_own(value):
         return None
     top = {folded(key): item for key, item in value.items()}
-    return kubeflow.format_of(top) or peloton.format_of(top) or (yarn.CAPACITY if yarn.is_wrapped(value) else None)
+    return kubeflow.format_of(top) or peloton.format_of(top) or (CAPACITY if properties.is_wrapped(value) else None)
 
 
 def _document_parts(source: Source) -> Iterator[OwnManifest | tuple[Key, Format]]:
