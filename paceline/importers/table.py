@@ -32,6 +32,7 @@ _DECIMAL_COMMA = {
     **dict.fromkeys(";\t|", re.compile(r"[0-9],(?:[0-9]{1,2}|[0-9]{4,})\b")),
 }
 _MAYBE_GROUPED = re.compile(r"0|[1-9][0-9]{0,2}(?:([.,])[0-9]{3})?")
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # but not a spreadsheet's error, such as #DIV/0!
 _TOTALS = ("total", "totals", "grand total", "sum")
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n")
 
@@ -154,7 +155,7 @@ def _rows(source: Source, header: Header, required: Collection[str]) -> Iterator
     try:
         for cells in reader:
             line = header.line + reader.line_num
-            if not "".join(cells).strip() or cells[0].startswith("#"):
+            if not "".join(cells).strip() or _COMMENT.match(cells[0]):
                 continue
             if len(cells) < width or "".join(cells[width:]).strip():
                 raise source.error(line, f"the header has {width} columns, but this row has {len(cells)}.")

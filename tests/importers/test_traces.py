@@ -8,6 +8,7 @@ import pytest
 from paceline.events.errors import InputError
 from paceline.importers import Options, import_files
 from paceline.simulator.scenario import parse_scenario, read_scenario
+from tests.support.traces import AFS, AFS_SPEEDS
 
 NODES = "sn,cpu_milli,memory_mib,gpu,model\nplain,8000,16384,0,\nfast,32500,65536,8,X1\n"
 PODS = """name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,qos,pod_phase,creation_time,deletion_time,scheduled_time
@@ -149,3 +150,11 @@ def test_the_command_does_not_overwrite_its_input(files):
     [log] = files(SWF)
     assert paceline("import", log, "-o", log).returncode == 2
     assert log.read_text() == SWF
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "#NAME?", "#N/A"])
+def test_a_spreadsheet_error_in_the_first_column_is_no_comment(files, cell):
+    commented = AFS + "# one more job\n"
+    assert len(import_files(files(commented, AFS_SPEEDS), Options()).scenario["timeline"]) == 2
+    with pytest.raises(InputError, match="file0:5: arrival_s must be a number"):
+        import_files(files(f"{commented}{cell},net,1,50\n", AFS_SPEEDS), Options())
