@@ -156,7 +156,7 @@ def test_a_reservation_evicts_a_borrower_once_its_budget_allows(site):
 
     site.add_pod("claimant", 2, pool=owner)
     assert "disruption budget" in site.event("borrower", "FailedEviction")
-    assert "its room is being freed" in site.waits("claimant", "Queued")
+    assert "once the runs in its way have stopped" in site.waits("claimant", "Queued")
     assert site.running() == before
 
     site.call("PATCH", f"{budgets}/budget", {"spec": {"minAvailable": 1}})
