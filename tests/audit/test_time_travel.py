@@ -62,7 +62,7 @@ async def test_a_time_means_the_last_round_by_then_and_the_journal_has_ends(tmp_
         listing = Listing(projection)
         with pytest.raises(InputError, match="before the journal, which is still empty"):
             await listing.at(bus, Moment(seq=1))
-        await catch_up(projection, bus, PRESENT, None)
+        await catch_up(projection, projection.apply, bus, PRESENT, None)
         states = [
             job.state if (job := (await listing.at(bus, Moment(time=time))).job("train")) else None
             for time in (20 * SECOND - 1, 20 * SECOND, 30 * SECOND, 80 * SECOND, 10**15)
@@ -80,7 +80,7 @@ async def test_a_time_means_the_last_round_by_then_and_the_journal_has_ends(tmp_
 @pytest.mark.parametrize("subject", [Subject("node", "n0"), Subject("pool", "/c"), Subject("principal", "u")])
 async def test_pages_of_a_history_add_up_to_the_whole(journal: Path, tmp_path: Path, subject: Subject) -> None:
     async with ArchiveBus(journal) as bus, open_projection(bus, tmp_path) as projection:
-        await catch_up(projection, bus, PRESENT, None)
+        await catch_up(projection, projection.apply, bus, PRESENT, None)
         listing = Listing(projection)
         whole = await subject_history(listing, bus, subject, PRESENT, PRESENT, 10**6)
         page = await subject_history(listing, bus, subject, PRESENT, PRESENT, 10)
