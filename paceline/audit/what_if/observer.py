@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from paceline.audit.records import RecordBuilder, RunRecord
-from paceline.audit.what_if.behaviour import Behaviour
+from paceline.audit.what_if.behaviour import Behaviour, Version
 from paceline.audit.what_if.speeds import ObservedProgress
 from paceline.events import decisions as d
 from paceline.events.inputs import InputEvent, NodesSilent, ProgressReported, RunsExited
@@ -24,6 +24,7 @@ class Observer:
         self._regrouped: set[str] = set()
         self._versions: dict[int, int] = {}  # of the live jobs that have a schedule
         self._sizes: dict[str, int] = {}
+        self._copies: defaultdict[Version, list[str]] = defaultdict(list)  # of each schedule of training jobs
 
     def take(self, whole: Round) -> None:
         if whole.time > self._now:
@@ -43,9 +44,10 @@ class Observer:
     def truths(self, uid: str, version: int, spec: JobSpec) -> tuple[Truth, ...]:
         if spec.training is None:
             return self.behaviour.truths(uid, version, spec, self._sizes.get(uid, 0))
-        truth = self.progress[uid].truth(self._widest) if uid in self.progress else None
-        if truth:
-            self.fitted.add(uid)
+        uids = self._copies[uid, version] if spec.schedule else [uid]
+        seen = [self.progress[each] for each in uids if each in self.progress]
+        if truth := seen[0].truth(self._widest, seen[1:]) if seen else None:
+            self.fitted.update(uids)
         return (truth or Truth(),)
 
     def _see(self, event: d.Decision) -> None:
@@ -58,6 +60,8 @@ class Observer:
                     self._versions[event.job] = 1
                 elif spec.training:
                     self.progress[uid] = ObservedProgress(spec.training)
+                    if parent := self.behaviour.counts_as.get(uid):
+                        self._copies[parent].append(uid)
             case d.JobUpdated() if event.job in self._versions:
                 self._versions[event.job] = event.version
             case d.JobScaled():

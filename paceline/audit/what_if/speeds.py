@@ -1,6 +1,8 @@
 """A training job's true speeds, fitted to the progress that it reported and the time at which it finished."""
 
 from collections import Counter
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
@@ -13,6 +15,7 @@ _WORK = 1000 * HOUR  # only speed over work can be seen, so the scale is free
 _FINISH_WEIGHTS = (1e-3, 1e3)
 
 Shape = tuple[int, int, int]  # instances, their nodes, and their GPUs in thousandths
+Layout = tuple[int, bool]  # instances, and whether they are split over more nodes than they need
 
 
 class ObservedProgress:
@@ -24,7 +27,7 @@ class ObservedProgress:
         self._shape: Shape = (0, 0, 0)
         self._members: frozenset[int] = frozenset()
         self._since: int | None = None
-        self._known: list[tuple[Counter[Shape], float]] = []
+        self._known: list[tuple[Counter[Shape], float, bool]] = []  # the last of each is whether it had finished
         self.finished = False
 
     def regroup(self, runs: list[RunRecord], time: int, resize_cost: int) -> None:
@@ -36,16 +39,20 @@ class ObservedProgress:
 
     def reach(self, time: int, fraction: float, finished: bool = False) -> None:
         if not self.finished:
-            self._known.append((self._until(time), fraction))
+            self._known.append((self._until(time), fraction, finished))
             self.finished = finished
 
-    def truth(self, widest: int) -> Truth | None:
-        """None if nothing was seen. `widest` is the GPU count of the largest node."""
-        rows = [(_by_split(spent, widest), fraction) for spent, fraction in self._known]
+    def truth(self, widest: int, others: Sequence[Self]) -> Truth | None:
+        """One fit for this job and the other copies of its schedule, or None if nothing was seen.
+
+        `widest` is the GPU count of the largest node.
+        """
+        known = [row for each in (self, *others) for row in each._known]
+        rows = [(_by_split(spent, widest), fraction) for spent, fraction, _ in known]
         keys = sorted({key for spent, _ in rows for key in spent})
         if not keys or not any(fraction for _, fraction in rows):
             return None
-        speeds = dict(zip(keys, self._fit(keys, rows), strict=True))
+        speeds = dict(zip(keys, self._fit(keys, rows, [finished for *_, finished in known]), strict=True))
         packed = {size: speed / SPLIT_SPEED for (size, split), speed in speeds.items() if split}
         packed |= {size: speed for (size, split), speed in speeds.items() if not split}
         whole = self._fill(packed)
@@ -59,17 +66,17 @@ class ObservedProgress:
     def _hinted(self, size: int) -> float:
         return max(speedup_at(tuple(zip(self._hints.sizes, self._hints.speedups, strict=True)), size), 1e-9)
 
-    def _fit(self, keys: list[tuple[int, bool]], rows: list[tuple[Counter[tuple[int, bool]], float]]) -> list[float]:
-        """Least squares. Speeds that the reports do not determine follow the hints. The finish time is met exactly."""
+    def _fit(self, keys: list[Layout], rows: list[tuple[Counter[Layout], float]], finishes: list[bool]) -> list[float]:
+        """Least squares. Speeds that the reports do not determine follow the hints. Finish times are met exactly."""
         spent = np.array([[row[key] / _WORK for key in keys] for row, _ in rows])
         done = np.array([fraction for _, fraction in rows])
         prior = np.array([self._hinted(size) for size, _ in keys], float)
         prior *= done.max() / max(spent[done.argmax()] @ prior, 1e-30)
-        weights = np.ones(len(rows))
-        for weights[-1] in _FINISH_WEIGHTS if self.finished else (1.0,):
+        for weight in _FINISH_WEIGHTS:
+            weights = np.where(finishes, weight, 1.0)
             change = np.linalg.lstsq(spent * weights[:, None], (done - spent @ prior) * weights, rcond=None)[0]
             speeds = prior + change
-            if abs(spent[-1] @ speeds - done[-1]) * _WORK < speeds.min() / 2:  # to within a microsecond
+            if all(abs(spent @ speeds - done)[finishes] * _WORK < speeds.min() / 2):  # to within a microsecond
                 break
         return [float(f"{speed:.14g}") for speed in (speeds if speeds.min() > 0 else prior)]
 
@@ -83,8 +90,8 @@ class ObservedProgress:
         return tuple(sorted(speeds.items()))
 
 
-def _by_split(spent: Counter[Shape], widest: int) -> Counter[tuple[int, bool]]:
-    total: Counter[tuple[int, bool]] = Counter()
+def _by_split(spent: Counter[Shape], widest: int) -> Counter[Layout]:
+    total: Counter[Layout] = Counter()
     for (size, nodes, gpus), time in spent.items():
         total[size, is_spread(nodes, gpus, widest)] += time
     return total
