@@ -117,8 +117,8 @@ def a_new_leader_takes_an_input_again(wrap):
 def time_stands_still_while_the_clock_is_behind(wrap):
     @wrap(JournalClock, "now")
     def now(real, clock):
-        clock._latest = max(clock._latest, clock._wall())
-        return clock._latest
+        clock.latest = max(clock.latest, clock._wall())
+        return clock.latest
 
 
 @breaks("all work finishes")
