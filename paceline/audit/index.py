@@ -1,18 +1,18 @@
 """The projections of a journal, for a command with no server to ask. They are a cache, kept between commands."""
 
-import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 from paceline.audit.source import Source
 from paceline.events.bus.base import Bus
 from paceline.events.entries import HASH_SIZE
-from paceline.events.journal import JournalError
-from paceline.events.journal.reader import Progress, journal_of, read_rounds
+from paceline.events.files import locking
+from paceline.events.journal import JournalError, Round
+from paceline.events.journal.reader import Progress, first_record, read_rounds
 from paceline.local.folder import DataFolder
 from paceline.projections.queries.reader import Listing
 from paceline.projections.store.projection import Projection, open_projection
@@ -33,11 +33,13 @@ async def open_index(
         if source.is_folder and not (held / "rocksdb").exists():
             _clone(folder.cache("projections") / "rocksdb", held / "rocksdb")
         async with open_projection(bus, held) as projection:
-            await catch_up(projection, bus, moment, progress)
+            await catch_up(projection, projection.apply, bus, moment, progress)
             yield Listing(projection)
 
 
-async def catch_up(projection: Projection, bus: Bus, moment: Moment, progress: Progress | None) -> None:
+async def catch_up(
+    projection: Projection, apply: Callable[[Round], object], bus: Bus, moment: Moment, progress: Progress | None
+) -> None:
     """Damage after the moment is no error. Reading goes on past a time, since the journal's clock may step back."""
 
     def reached() -> bool:
@@ -49,7 +51,7 @@ async def catch_up(projection: Projection, bus: Bus, moment: Moment, progress: P
     try:
         async with aclosing(read_rounds(bus, projection.position, progress)) as rounds:
             async for whole in rounds:
-                projection.apply(whole)
+                apply(whole)
                 if moment.time is None and reached():
                     break
                 if projection.unsaved_rounds >= ROUNDS_PER_SAVE:
@@ -62,10 +64,8 @@ async def catch_up(projection: Projection, bus: Bus, moment: Moment, progress: P
 
 async def _identity(bus: Bus) -> str:
     """The first entry's hash, which differs between journals and is safe as a folder's name."""
-    async with await bus.reader({journal_of(bus): 0}) as reader, aclosing(reader.read_to_end(limit=1)) as batches:
-        async for (first,) in batches:
-            return first.value[-HASH_SIZE:].hex()[:24] or "damaged"
-    return "empty"
+    first = await first_record(bus, 0)
+    return (first.value[-HASH_SIZE:].hex()[:24] or "damaged") if first else "empty"
 
 
 def _user_cache(name: str) -> Path:
@@ -73,16 +73,9 @@ def _user_cache(name: str) -> Path:
     with suppress(OSError):
         others = sorted((each for each in root.iterdir() if each.name != name), key=os.path.getmtime, reverse=True)
         for stale in others[JOURNALS_KEPT - 1 :]:
-            with _locked(stale):
+            with locking(stale / "lock", BlockingIOError):
                 shutil.rmtree(stale)
     return root / name
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
 
 
 @contextmanager
@@ -91,7 +84,7 @@ def _held(home: Path) -> Iterator[Path]:
     with ExitStack() as stack:
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            stack.enter_context(_locked(home))
+            stack.enter_context(locking(home / "lock", BlockingIOError))
             os.utime(home)
         except OSError:
             home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="paceline-index-")))

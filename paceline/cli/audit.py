@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import click
 from paceline.audit.source import Source
 from paceline.cli import tables
 from paceline.cli.flags import journal_options
-from paceline.cli.output import json_option, print_json, progress, say
+from paceline.cli.output import answer, json_option, print_json, progress, say
 from paceline.cli.past import past_options, take_source
 from paceline.cli.show import show_counts, show_time
 from paceline.events.journal import Position
@@ -72,8 +73,6 @@ def restore(file: Path, at: str | None, data: Path, broker: str | None, cell: st
 
 
 async def _restore(file: Path, moment: Moment, target: Source) -> Position:
-    from contextlib import nullcontext
-
     from paceline.audit import transfer
 
     folder = DataFolder(target.data)
@@ -89,7 +88,8 @@ async def _restore(file: Path, moment: Moment, target: Source) -> Position:
 
 
 def _report(tip: Position, sentence: str, as_json: bool) -> None:
-    if as_json:
-        print_json({"cell_id": tip.cell_id, "entries": tip.seq, "hash": tip.hash.hex()})
-    else:
-        say(f"{sentence}\nThe last has the hash {tip.hash.hex()}.")
+    answer(
+        {"cell_id": tip.cell_id, "entries": tip.seq, "hash": tip.hash.hex()},
+        as_json,
+        f"{sentence}\nThe last has the hash {tip.hash.hex()}.",
+    )

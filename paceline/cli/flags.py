@@ -1,6 +1,7 @@
 """Options that several commands share, and readers for their values."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -8,12 +9,25 @@ import click
 
 from paceline.events.bus.topics import DEFAULT_CELL
 from paceline.events.errors import InputError
-from paceline.events.fields import FieldError
+from paceline.events.fields import read_at
 from paceline.events.specs import SECOND
 from paceline.events.units import parse_amount, parse_duration
 from paceline.local.folder import default_data_folder
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Kinds(click.Group):
+    """Takes each of its commands in the singular or the plural."""
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        singular = cmd_name.removesuffix("s")
+        return self.commands.get(singular) or self.commands.get(f"{singular}s")
+
+
+def is_given(option: str) -> bool:
+    """Whether it is on the command line, and not a default or a variable."""
+    return click.get_current_context().get_parameter_source(option) == click.core.ParameterSource.COMMANDLINE
 
 
 def options(*each: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -57,10 +71,7 @@ def take_resources(flags: dict[str, Any]) -> dict[str, str]:
     written = pairs(flags.pop("resource"), "--resource")
     for name in ("cpu", "memory", "disk", "gpu"):
         if (amount := flags.pop(name)) is not None:
-            try:
-                parse_amount(name, amount)
-            except FieldError as error:
-                raise error.under(f"--{name}") from None
+            read_at(f"--{name}", partial(parse_amount, name), amount)
             written[name] = amount
     return written
 
@@ -77,7 +88,4 @@ def pairs(written: Iterable[str], flag: str) -> dict[str, str]:
 
 def as_seconds(context: click.Context, option: click.Parameter, value: str | None) -> float | None:
     """A callback that reads an option's value as a time."""
-    try:
-        return None if value is None else parse_duration(value) / SECOND
-    except FieldError as error:
-        raise error.under(option.opts[-1]) from None
+    return None if value is None else read_at(option.opts[-1], parse_duration, value) / SECOND

@@ -1,7 +1,6 @@
 """Calls to the API server. The library logs in and sends; answers stay bytes, since its models are slow to build."""
 
 import asyncio
-import ipaddress
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -16,11 +15,13 @@ from kubernetes_asyncio.client.configuration import Configuration
 from kubernetes_asyncio.config import load_incluster_config, load_kube_config
 
 from paceline.events.errors import InputError, PacelineError
+from paceline.events.machine import is_loopback
 from paceline.sinks.kubernetes.config import IN_CLUSTER
 
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 NO_ANSWER = 0
+STALE = (404, 409)  # the object is gone or has changed, and its watch will say which
 _CALL_SECONDS = 30
 _CONNECT_SECONDS = 10
 
@@ -44,41 +45,29 @@ class Api:
         self._client, self._log_in_again = client, log_in_again
         self._logging_in = asyncio.Lock()
 
-    async def call(
+    async def call(self, method: str, path: str, body: object = None, **options: Any) -> bytes:
+        async with self.request(method, path, body, **options) as response:
+            return await response.read()
+
+    async def call_unless(self, harmless: tuple[int, ...], *arguments: Any, **options: Any) -> bool:
+        """Like `call`, but these statuses are no error. Says whether the call succeeded."""
+        try:
+            await self.call(*arguments, **options)
+        except KubernetesError as error:
+            if error.status not in harmless:
+                raise
+            return False
+        return True
+
+    @asynccontextmanager
+    async def request(
         self,
         method: str,
         path: str,
         body: object = None,
         query: Mapping[str, object] | None = None,
         content_type: str = "application/json",
-    ) -> bytes:
-        async with self._answer(method, path, body, query, content_type, _CALL_SECONDS) as response:
-            return await response.read()
-
-    async def call_unless(self, harmless: tuple[int, ...], *arguments: Any, **options: Any) -> None:
-        """Like `call`, but these statuses are no error."""
-        try:
-            await self.call(*arguments, **options)
-        except KubernetesError as error:
-            if error.status not in harmless:
-                raise
-
-    @asynccontextmanager
-    async def stream(
-        self, path: str, query: Mapping[str, object], seconds: float | None
-    ) -> AsyncIterator[AsyncIterator[bytes]]:
-        async with self._answer("GET", path, None, query, "application/json", seconds) as response:
-            yield response.content.iter_any()
-
-    @asynccontextmanager
-    async def _answer(
-        self,
-        method: str,
-        path: str,
-        body: object,
-        query: Mapping[str, object] | None,
-        content_type: str,
-        seconds: float | None,
+        seconds: float | None = _CALL_SECONDS,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
             response = await self._client.call_api(
@@ -124,7 +113,8 @@ async def connect(kubeconfig: str) -> AsyncIterator[Api]:
     configuration.connection_pool_maxsize = 0  # no limit, since watches and logs keep their connections
     try:
         log_in_again = await _log_in(kubeconfig, configuration)
-        configuration.trust_env = not _is_loopback(str(configuration.host))  # as with kubectl, no proxy for these
+        host = urlsplit(str(configuration.host)).hostname or ""
+        configuration.trust_env = not is_loopback(host)  # as with kubectl, no proxy for these
         configuration.disable_strict_ssl_verification = True  # older clusters' authorities lack a key identifier
         client = ApiClient(configuration)
     except (ssl.SSLError, OSError) as error:
@@ -160,10 +150,3 @@ async def _log_in(kubeconfig: str, configuration: Configuration) -> Callable[[],
     if urlsplit(configuration.host).scheme not in ("http", "https"):
         raise InputError(f"Cannot use --kubeconfig {kubeconfig}: its current context names no server's URL.")
     return from_file
-
-
-def _is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"

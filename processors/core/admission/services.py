@@ -2,13 +2,14 @@
 
 from paceline.events import decisions as d
 from paceline.events.decisions import Reason
+from paceline.events.fields import suggestion
 from paceline.events.inputs import DeleteVolumes, ReleaseInstance, SteerRollout
 from paceline.events.principals import Principal
 from paceline.processors.core.admission.job_checks import check_limits
 from paceline.processors.core.admission.jobs import check_not_ending, granted
 from paceline.processors.core.admission.pool_defaults import with_defaults
 from paceline.processors.core.admission.references import find_volumes, live_job
-from paceline.processors.core.admission.result import Grant, Refusal, did_you_mean
+from paceline.processors.core.admission.result import Grant, Refusal
 from paceline.processors.core.cache.round import Round
 from paceline.processors.core.lifecycle.jobs import roll_back, stop_runs
 from paceline.processors.core.lifecycle.nodes import give_up_on
@@ -41,14 +42,14 @@ def steer_rollout(round_: Round, request: SteerRollout, who: Principal) -> Grant
 
 
 def _version_to_restore(job: Job, rollout: Rollout, asked: int | None) -> int:
-    """Unless one is asked for: the latest other version that came up whole."""
+    """Unless one is asked for: the latest other version whose instances all became ready."""
     known = [version for version, spec in sorted(job.specs.items()) if spec.pool == job.spec.pool]
     proven = [version for version in rollout.proven if version != job.version and version in known]
     if asked is None and proven:
         return proven[-1]
     if asked is not None and asked in known:
         return asked
-    wanted = "earlier version that came up whole" if asked is None else f"version {asked}"
+    wanted = "earlier version whose instances all became ready" if asked is None else f"version {asked}"
     raise Refusal("unknown_version", f"{job.name} has no {wanted}. It has {', '.join(map(str, known))}", job.uid)
 
 
@@ -84,7 +85,7 @@ def delete_volumes(round_: Round, request: DeleteVolumes, who: Principal) -> Gra
     if not volumes:
         which = "" if request.instance is None else f" for instance {request.instance}"
         others = sorted({other for _, other in state.volumes} - {name})
-        raise Refusal("unknown_volume", f"{name} has no volume{which}.{did_you_mean(name, others)}")
+        raise Refusal("unknown_volume", f"{name} has no volume{which}.{suggestion(name, others)}")
     job = state.job_named(volumes[0].pool, name)
     if job and job.spec.type == "stateful":
         in_use = {run.instance for run in job.runs.values()}

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
-from paceline.events.fields import expected, integer, text
-from paceline.events.json_text import DECODER
+from paceline.events.fields import integer
 from paceline.events.limits import MAX_RETRIES
+from paceline.events.manifests.training import annotated_curve
 from paceline.events.manifests.values import pool_name
+from paceline.events.units import manifest_resources
 from paceline.importers.foreign import values
 from paceline.importers.foreign.keys import Key
 from paceline.importers.foreign.kubeflow import elastic
@@ -59,14 +60,7 @@ def convert_job(root: Key) -> Draft:
 
 
 def _hints(work: Key, speedup: Key) -> Manifest:
-    return stated(work=work.read(values.word), speedup=speedup.read(_curve))
-
-
-def _curve(value: object) -> object:
-    try:
-        return DECODER.decode(text(value))
-    except (ValueError, RecursionError):
-        raise expected('a JSON object such as {"1": 1, "4": 3.6}', value) from None
+    return stated(work=work.read(values.word), speedup=speedup.read(annotated_curve))
 
 
 def _run_policy(spec: Key, roles: Roles, time_limit: Key) -> Manifest:
@@ -156,7 +150,9 @@ def _instance(pod: Pod) -> Manifest:
     words = for_agent(pod.command + pod.args, pod.env, pod.container)
     if not pod.resources:
         pod.container.note("states no resources, so its instances ask for none.")
-    return stated(resources=values.amounts(pod.resources), **{"command" if pod.command else "args": words}, env=pod.env)
+    return stated(
+        resources=manifest_resources(pod.resources), **{"command" if pod.command else "args": words}, env=pod.env
+    )
 
 
 def _gang(roles: Roles, lead: str) -> Manifest:
