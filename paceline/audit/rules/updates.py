@@ -104,7 +104,8 @@ def _room_for_successor(cluster: Cluster, job: Job, runs: list[Run]) -> str | No
     if spec.max_per or spec.within or spec.affinity or cluster.shunning:
         return None
     need, kept = spec.group_of(min(run.instance for run in runs)).resources, Kept(cluster)
-    if lacking_in_quota(cluster, job, need, [], kept):
+    others_keep_quota = any(other.vacated for other in cluster.updating - {job})
+    if others_keep_quota or lacking_in_quota(cluster, job, need, [], kept):
         return None
     for name, node in cluster.nodes.items():
         free = not (kept.promised[name] or kept.perhaps[name] or lacking_on(node, [need]))
