@@ -84,6 +84,9 @@ class RuleChecker:
             case d.RoomKept(kind="promise") if self._open and self._open[0].claimant is cluster.jobs[event.job]:
                 self._close_claim(_new_places(cluster.jobs[event.job], event))
                 fold(cluster, event)
+            case d.RoomKept():
+                self._close_claim([])
+                fold(cluster, event)
             case _:
                 fold(cluster, event)
         if not isinstance(event, _LEAVE_SHARES):

@@ -39,6 +39,10 @@ class Round:
         if not self._batches:
             self._cache.update()
 
+    def refresh(self) -> None:
+        """Work out the entitlements again. A phase does so only before it judges an eviction."""
+        self._cache.refresh()
+
     def suppose_released(self, trial: Trial, job: Job) -> None:
         self._cache.suppose_released(trial, job)
 

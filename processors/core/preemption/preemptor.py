@@ -141,5 +141,6 @@ class Preemptor:
             note_preemption(round_, self.memory, ask.job, len(attempt.places))
             self.memory.queue.review_backfill_on(self.cluster.nodes[[node for _, node in attempt.places]])
             round_.changes.freed.record(Freed(()))  # it may have needed no victim, and can then start at once
+            round_.refresh()
             self.preempted = True
         return 0

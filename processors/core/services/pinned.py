@@ -40,8 +40,9 @@ class Pinned:
             cluster.nominate(*before, -1)
         blocked: Blocked = []
         self.memory.pinned_waiting = None
-        for job in sorted(jobs, key=_turn):
+        for job in sorted(jobs, key=self._turn):
             if not (job.after or job.ending or headroom.too_many_jobs(self.usage, job)):
+                self.round.refresh()  # the instances started before it have added to what their pools want
                 with Trial() as trial:
                     self.round.suppose_own_room(trial, job)
                     with self.round.batch():
@@ -51,6 +52,15 @@ class Pinned:
         self.memory.pinned_waiting = _columns(blocked) if blocked else None
         if before and [node for node, _ in blocked] != before[0].tolist():
             self.round.changes.freed.record(Freed(before[0].tolist()))
+
+    def _turn(self, job: Job) -> tuple[bool, str, int, int, int]:
+        """Jobs that return to the room that their update freed, then daemons, then by priority.
+
+        A job that has preempted goes before its victims, which would otherwise take their room back.
+        """
+        recent = self.memory.preemptions.get(job.id)
+        preempted = recent.latest if recent and recent.latest >= job.waiting_since and job.spec.type != "daemon" else -1
+        return not (job.rollout and job.rollout.vacated), job.spec.type, -preempted, -job.spec.priority, job.id
 
     def _place(self, job: Job) -> Blocked:
         """Start the instances that fit. The others keep what frees up on their nodes, unless evicted there."""
@@ -107,11 +117,6 @@ class Pinned:
                 note_preemption(self.round, self.memory, job, 1)
                 return True
         return False
-
-
-def _turn(job: Job) -> tuple[bool, str, int, int]:
-    """Jobs that return to the room that their update freed, then daemons, then by priority."""
-    return not (job.rollout and job.rollout.vacated), job.spec.type, -job.spec.priority, job.id
 
 
 def _columns(blocked: Blocked) -> tuple[Ints, Ints]:

@@ -160,3 +160,16 @@ until: 60
 expect:
   - {at: 41, running: {high: 1, borrower: 6, low: 0}}
   - {preemptions: 6}
+---
+about: a stateful victim of a higher priority in another pool does not take its room back from a stateful preemptor
+nodes: [{name: host, resources: {cpu: 4}}]
+pools: [{name: /owner, reservation: {cpu: 4}}, {name: /guest}]
+timeline:
+  - {at: 0, submit: {name: db, type: stateful, pool: /owner, resources: {cpu: 4}}}
+  - {at: 10, scale: {job: db, instances: 0}}
+  - {at: 20, submit: {name: cache, type: stateful, pool: /guest, priority: 9, preemptible: true, resources: {cpu: 4}}}
+  - {at: 30, scale: {job: db, instances: 1}}
+until: 1000
+expect:
+  - {at: 61, running: {db: 1, cache: 0}}
+  - {preemptions: 1}
