@@ -5,7 +5,7 @@ import pytest
 from paceline.audit.rules import RuleChecker, Violation
 from paceline.processors.core.cache.job_rows import JobRow
 from paceline.processors.core.jobs import replacements
-from paceline.processors.core.services import replacer
+from paceline.processors.core.services import planner, replacer
 from paceline.processors.core.services.planner import Planner
 from paceline.processors.core.services.replacer import Replacer
 from paceline.simulator.engine import Simulation
@@ -39,6 +39,8 @@ NO_PLANNING = [
 ]
 HUGE, SMALL = {"resources": {"cpu": 64}}, {"resources": {"cpu": 1}}
 QUEUE = {"at": 10, "submit": {"name": "queue", "instances": 9, "resources": {"cpu": 1}}}
+FIXED_PORT = {"readiness_probe": {"tcp_socket": {"port": 8080}}}
+ANY_PORT = [(module, "has_fixed_port", lambda _: False) for module in (planner, replacements)]
 
 FAULTS = {
     "passes the budget in an update": (update({"instances": 4}, {}), NO_BUDGET, "over its max_unavailable of 1"),
@@ -53,6 +55,12 @@ FAULTS = {
     "updates the last ready instance first": (update({}, {}), surging(0), "though a successor had room"),
     "drains the last ready instance first": (drain(), surging(0), "though a successor had room on spare"),
     "overlaps in spite of on_lost": (drain(on_lost="wait"), surging(1), "on_lost: wait"),
+    "overlaps on the port of the new version": (update({}, FIXED_PORT), ANY_PORT, "share a fixed port"),
+    "overlaps on the port of the old version": (
+        update(FIXED_PORT, {"ports": ["http"], "readiness_probe": {"tcp_socket": {"port": "http"}}}),
+        ANY_PORT,
+        "share a fixed port",
+    ),
     "passes max_surge": (drain(instances=3, max_surge=1), surging(2), "over its max_surge of 1"),
 }
 

@@ -10,6 +10,7 @@ from paceline.audit.rules.placements import obstacle_on
 from paceline.audit.rules.room import Kept, exclusive, lacking_in_quota, lacking_on
 from paceline.audit.rules.vacated import positive, unused_room
 from paceline.events.decisions import RunsPlaced, RunsStopping
+from paceline.events.specs import JobSpec
 
 
 def taken_down(cluster: Cluster, job: Job, event: RunsStopping) -> list[Run]:
@@ -57,7 +58,15 @@ def after_round(cluster: Cluster, job: Job, stopped: int) -> Iterator[Breach]:
 
 
 def after_start(cluster: Cluster, job: Job, event: RunsPlaced) -> Iterator[Breach]:
-    """No job takes the room that another's update has vacated."""
+    """No successor meets its old run on a fixed port, and no job takes the room that another's update has vacated."""
+    for number, instance in enumerate(event.instances, event.first_run) if job.successors else ():
+        if job.successors.get(instance) == number:
+            node = job.runs[number].node
+            both = [run for run in node.runs.values() if run.job is job and run.instance == instance]
+            if len(both) > 1 and any(_probes_by_number(run.spec) for run in both):
+                yield Breach(
+                    "update", f"instance {instance} has two runs on {node.spec.name}, which share a fixed port"
+                )
     for other in sorted(cluster.updating - {job}, key=lambda other: other.uid):
         vacated = unused_room(cluster, other)
         for number, name in enumerate(event.nodes, event.first_run) if vacated else ():
@@ -88,6 +97,10 @@ def as_replacement_sees(cluster: Cluster, job: Job, successors: list[Place]) -> 
             add(account.stopping, leaving, -1)
 
 
+def _probes_by_number(spec: JobSpec) -> bool:
+    return any(probe.port.isdecimal() for probe in (spec.readiness, spec.liveness) if probe)
+
+
 def _is_ready(run: Run) -> bool:
     return run.ready and run.node.up and not run.stopping
 
@@ -107,8 +120,10 @@ def _room_for_successor(cluster: Cluster, job: Job, runs: list[Run]) -> str | No
     others_keep_quota = any(other.vacated for other in cluster.updating - {job})
     if others_keep_quota or lacking_in_quota(cluster, job, need, [], kept):
         return None
+    fixed_port = _probes_by_number(spec) or any(_probes_by_number(run.spec) for run in job.runs.values())
+    port_taken = {run.node for run in job.runs.values() if fixed_port}
     for name, node in cluster.nodes.items():
-        free = not (kept.promised[name] or kept.perhaps[name] or lacking_on(node, [need]))
+        free = not (node in port_taken or kept.promised[name] or kept.perhaps[name] or lacking_on(node, [need]))
         if free and not obstacle_on(cluster, node, spec, "gpu" in need):
             return name
     return None

@@ -11,12 +11,12 @@ from paceline.processors.core.cache.round import Round
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.fit.search import Fit, Placement, Search
 from paceline.processors.core.jobs.asks import Ask, Part, is_constrained, waiting_parts
-from paceline.processors.core.jobs.replacements import nominees
+from paceline.processors.core.jobs.replacements import assign_places, nominees
 from paceline.processors.core.lifecycle.jobs import release_reservation
 from paceline.processors.core.lifecycle.start import start_runs
 from paceline.processors.core.quota import headroom
 from paceline.processors.core.quota.usage import PoolUsage
-from paceline.projections.state import WAITING, Job
+from paceline.projections.state import RUNNING, WAITING, Job
 
 Places = list[tuple[int, int]]  # a group and a node for each instance
 
@@ -58,8 +58,10 @@ class Nominations:
         with Trial() as trial:
             round_.suppose_released(trial, job)
             for unit in units:
-                if started := self._find(job, unit, only, NOW):
-                    chosen = self._nominees(job, unit[0], only)[0] if job.spec.type == "service" else None
+                started, chosen = self._find(job, unit, only, NOW), None
+                if started and job.spec.type == "service":
+                    started, chosen = self._assign(job, started[0], only)
+                if started:
                     start_runs(round_, self.cluster, job, started, rule, chosen)
                     for each in started:
                         only[each.group] -= np.bincount(each.nodes, minlength=size)
@@ -75,20 +77,34 @@ class Nominations:
     def _find(self, job: Job, groups: tuple[int, ...], only: dict[int, Ints], as_of: int) -> list[Placement]:
         columns, whole = self.cluster.columns, job.spec.gang or job.training is not None
         waiting = {part.group: part for part in waiting_parts(self.round.state, job, columns) if part.group in groups}
+        apart = False
         if job.spec.type == "service":  # it is also nominated for successors, and for instances that have yet to stop
             now, later = self._nominees(job, group := groups[0], only)
             waiting[group] = Part(group, columns.held_by(job.spec, group), len(now) + later * (as_of == STOPPING))
+            apart = any(job.slots[instance] == RUNNING for instance in now)
         parts = tuple(part._replace(size=min(part.size, int(only[part.group].sum()))) for part in waiting.values())
         if not parts or not parts[0].size or (as_of == NOW and _waits_for_own_runs(job)):
             return []
         most, _ = headroom.startable(self.usage, Ask(job, parts, whole), future=as_of == STOPPING)
         if not whole:
             parts = (parts[0]._replace(size=min(most, parts[0].size)),)
-        return self.fit.find(Search(job, parts, whole, NodeView(as_of, ignored=ALL_POOLS), only=only)) if most else []
+        search = Search(job, parts, whole, NodeView(as_of, ignored=ALL_POOLS), only=only, apart=apart)
+        return self.fit.find(search) if most else []
+
+    def _assign(self, job: Job, found: Placement, only: dict[int, Ints]) -> tuple[list[Placement], list[int]]:
+        """The places that a service's nominees take, and in the same order those nominees."""
+        instances = self._nominees(job, found.group, only)[0][: len(found.nodes)]
+        assigned = assign_places(job, instances, self._names(found.nodes))
+        taken = list(assigned.values())
+        return [Placement(found.group, found.nodes[taken], found.gpus[taken])] if taken else [], list(assigned)
 
     def _nominees(self, job: Job, group: int, only: dict[int, Ints]) -> tuple[list[int], int]:
         assert job.rollout
-        return nominees(self.round.state, job, job.rollout, group, int(only[group].sum()))
+        nodes = np.repeat(np.arange(len(only[group])), only[group])
+        return nominees(self.round.state, job, job.rollout, group, self._names(nodes))
+
+    def _names(self, nodes: Ints) -> list[str]:
+        return [self.cluster.names[node] for node in nodes.tolist()]
 
 
 def _waits_for_own_runs(job: Job) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from paceline.events.decisions import Reason
+from paceline.events.specs import NODE_LABEL
 from paceline.events.units import show_resources
 from paceline.processors.core.base.arrays import ALL_POOLS, MANY, NEVER, STOPPING, UNEVICTABLE, Ints, NodeView
 from paceline.processors.core.base.trial import Trial
@@ -14,9 +15,10 @@ from paceline.processors.core.cache.round import Round
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.cluster.slack import Slack
 from paceline.processors.core.fit.retries import avoiding_failures
+from paceline.processors.core.fit.score_kernels import FAILED_THERE
 from paceline.processors.core.fit.search import Fit, Search, usual_search
 from paceline.processors.core.jobs.asks import Ask, Part, by_group, meant, pinned_nodes, waiting_parts
-from paceline.processors.core.jobs.replacements import is_draining
+from paceline.processors.core.jobs.replacements import has_fixed_port, is_draining
 from paceline.processors.core.lifecycle.nominations import Places, places_of
 from paceline.processors.core.preemption.attempt import Attempt
 from paceline.processors.core.preemption.rules import Rules, Victim
@@ -33,6 +35,7 @@ from paceline.processors.core.quota.usage import PoolUsage
 from paceline.projections.state import WAITING, Job, Run
 
 MOST_FAILURES = 16  # after this many runs whose replacement has no room, the rest wait for the next change
+BESIDE_OLD_RUN = FAILED_THERE / 2  # in a successor's score, only a failure on the node is worse
 
 
 class Plan(NamedTuple):
@@ -91,7 +94,8 @@ class Planner:
         with Trial() as trial:
             self.round.suppose_own_room(trial, job, [run.node for run in leaving])
             self._suppose_stopped(trial, job, leaving)
-            return self._find(self._ask(without, group, count), preempt, leaving)
+            ask = self._ask(without, group, count)
+            return self._in_free_room(ask, leaving) or self._by_eviction(ask, preempt) or NO_PLAN
 
     def has_room_as(self, job: Job, version: int, run: Run) -> bool:
         """Whether a service's run could be replaced by one of another version."""
@@ -108,7 +112,7 @@ class Planner:
                 with Trial() as moved:  # a run on a draining node does not use up its pool's right to reclaim
                     if draining := [run for run in runs if is_draining(state, run)]:
                         self.usage.suppose_drained(moved, job, draining)
-                    plan = self._find(ask, preempt, runs)
+                    plan = self._away_from(runs, ask, preempt) or NO_PLAN
                 for victim, _ in plan.evictions:
                     suppose_evicted(trial, self.cluster, self.usage, victim)
                 count = min(len(plan.places), headroom.startable(self.usage, ask, future=True)[0])
@@ -179,7 +183,7 @@ class Planner:
         """Anti-affinity to the job itself is asked for as `max_per`, which also counts the nominated places."""
         spec, state = job.spec, self.round.state
         if apart := {r.topology: 1 for r in spec.anti_affinity if any(o.id == job.id for o in meant(state, job, r))}:
-            job = replace(job, specs=job.specs | {job.version: replace(spec, max_per=spec.max_per | apart)})
+            job = _with_max_per(job, apart)
         return Ask(job, (Part(group, self.cluster.columns.held_by(job.spec, group), count),), False)
 
     def _suppose_stopped(self, trial: Trial, job: Job, runs: list[Run]) -> None:
@@ -192,23 +196,45 @@ class Planner:
         self.usage.suppose_charged(trial, job, -held[firm].sum(axis=0) * (job.spec.type != "daemon"), [NON_PREEMPTIBLE])
         cluster.suppose_ending(trial, cluster.slots(run.id for run in runs), STOPPING)
 
-    def _find(self, ask: Ask, preempt: bool, replaced: list[Run]) -> Plan:
-        """Free room if there is any. An update may also take nodes that are reserved for backfill."""
+    def _away_from(self, old: list[Run], ask: Ask, preempt: bool) -> Plan | None:
+        """A successor may need a port that its old run holds. If the probes show that it does, they never meet."""
+        alone = Ask(_with_max_per(ask.job, {NODE_LABEL: 1}), ask.parts, False)
+        if has_fixed_port(ask.job):
+            return self._in_free_room(alone, old) or self._by_eviction(alone, preempt)
+        if all(is_draining(self.round.state, run) for run in old):
+            return self._in_free_room(ask, old) or self._by_eviction(ask, preempt)
+        free = self._in_free_room(ask, old, away=True)
+        return free or self._by_eviction(alone, preempt) or self._by_eviction(ask, preempt)
+
+    def _in_free_room(self, ask: Ask, replaced: list[Run], away: bool = False) -> Plan | None:
+        """An update may also take nodes that are reserved for backfill."""
         state, job, part = self.round.state, ask.job, ask.parts[0]
-        if not self.cluster.columns.cover(job.spec.groups[part.group].resources):
-            return NO_PLAN
         parts = (part._replace(size=min(part.size, headroom.startable(self.usage, ask, future=True)[0])),)
         views = [NodeView(STOPPING)]
         if self.usage.top_jobs and job.rollout and not job.rollout.done:
             views.append(NodeView(STOPPING, ignored=ALL_POOLS))
         for view in views if parts[0].size else ():
             search = usual_search(state, job, parts, False, view)
+            if away:
+                bias = np.zeros(len(self.cluster))
+                bias[self.cluster.indexes([run.node for run in replaced])] = BESIDE_OLD_RUN
+                search = search._replace(bias=bias, apart=True)
             search = avoiding_failures(state, self.cluster, search, [run.instance for run in replaced])
             if places := places_of(self.fit.find(search._replace(most=MANY))):
                 return Plan(places, [])
+        return None
+
+    def _by_eviction(self, ask: Ask, preempt: bool) -> Plan | None:
+        state = self.round.state
+        if not self.cluster.columns.cover(ask.job.spec.groups[ask.parts[0].group].resources):
+            return None
         eligible = preempt and state.cell.settings.preemption and self.usage.anything_evictable()
         if eligible or self.slack.exclusive.any():
             attempt = Attempt(state, self.cluster, self.usage, self.fit, self.slack, ask, eligible)
             if attempt.run():
                 return Plan(attempt.places, attempt.evictions)
-        return NO_PLAN
+        return None
+
+
+def _with_max_per(job: Job, most: dict[str, int]) -> Job:
+    return replace(job, specs=job.specs | {job.version: replace(job.spec, max_per=job.spec.max_per | most)})

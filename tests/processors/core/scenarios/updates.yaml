@@ -199,3 +199,53 @@ until: 1000
 expect:
   - {job: db, at: 101, runs: 2, versions: [1, 2]}
   - {job: db, at: 900, runs: 2, versions: [1]}
+---
+about: under best-fit a successor goes to another node, even one with GPUs, though the old run's node is the snuggest
+settings: {placement: best-fit}
+nodes: [{name: first, resources: {cpu: 2}}]
+timeline:
+  - {at: 0, submit: &api {name: api, type: service, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 10, add_node: {name: second, resources: {cpu: 8, gpu: 1}}}
+  - {at: 100, submit: {<<: *api, env: {V: "2"}}}
+until: 1000
+expect:
+  - {job: api, at: 110, nodes: [first, second]}
+---
+about: under spread a successor goes to another node, though the old run's node is the emptiest
+settings: {placement: spread}
+nodes: [{name: first, resources: {cpu: 64}}]
+timeline:
+  - {at: 0, submit: &api {name: api, type: service, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 10, add_node: {name: second, resources: {cpu: 1}}}
+  - {at: 100, submit: {<<: *api, env: {V: "2"}}}
+until: 1000
+expect:
+  - {job: api, at: 110, nodes: [first, second]}
+---
+about: a successor that must preempt does so on another node, though the old run's node would cost fewer victims
+nodes: [{name: first, resources: {cpu: 4}}]
+timeline:
+  - {at: 0, submit: &api {name: api, type: service, priority: 5, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 5, submit: {name: near, resources: {cpu: 3}}}
+  - {at: 10, add_node: {name: second, resources: {cpu: 3}}}
+  - {at: 10, submit: {name: far, priority: 1, instances: 3, resources: {cpu: 1}}}
+  - {at: 100, submit: {<<: *api, resources: {cpu: 3}}}
+until: 1000
+expect:
+  - {job: api, at: 110, nodes: [first, second]}
+---
+about: a service that is probed on a fixed port overlaps only on nodes where it has no run, and otherwise stops first
+nodes: [{name: host, count: 3, resources: {cpu: 8}}]
+timeline:
+  - {at: 0, submit: &lone {name: lone, type: service, require: {node: [host-0]}, readiness_probe: {http_get: {port: 8080}}, simulate: {ready_after: 20}}}
+  - {at: 0, submit: &pair {name: pair, type: service, instances: 2, max_surge: 2, liveness_probe: {tcp_socket: {port: 9090}}, simulate: {ready_after: 20}}}
+  - {at: 100, submit: {<<: *lone, env: {V: "2"}}}
+  - {at: 100, submit: {<<: *pair, env: {V: "2"}}}
+until: 1000
+expect:
+  - {job: lone, most_at_once: 1}
+  - {job: lone, at: 101, versions: [2]}
+  - {job: pair, most_at_once: 3, since: 20, fewest_ready: 2}
+  - {job: pair, at: 110, node_count: 3}
+  - {job: pair, at: 130, node_count: 3}
+  - {job: pair, at: 141, runs: 2, versions: [2]}
