@@ -112,6 +112,18 @@ def _idle_reservation(tree: Tree, shares: Shares, out: FairShare, pool: int, wor
 
 
 @inner_kernel
+def _lift_own_guard(tree: Tree, shares: Shares, out: FairShare, pool: int, work: int, column: int, idle: float) -> None:
+    """If all the `idle` reservations are the pool's own or those above it, only limits bound it."""
+    own, most, above = 0.0, UNLIMITED, pool
+    while above != tree.order[0]:
+        most = min(most, tree.limit[above, column] - out.taken[above, work, column] + own)
+        own += _idle_reservation(tree, shares, out, above, work, column)
+        above = tree.pools[above].parent
+    if own + ROUNDING >= idle:
+        out.headroom[pool, work, column] = max(out.headroom[pool, work, column], most)
+
+
+@inner_kernel
 def _rank(tree: Tree, shares: Shares, out: FairShare, pool: int) -> float:
     """Judge by what the pool waits for and cannot have in full, or if it can have all, by all it waits for."""
     scarce = plenty = -1.0
@@ -145,11 +157,12 @@ def measure_fair_share(tree: Tree, shares: Shares, stopping_counts: float, out: 
             for work in range(2):
                 idle = _idle_reservation(tree, shares, out, pool, work, column)
                 out.taken[parent, work, column] += out.taken[pool, work, column] + idle
+        raw = out.use[root, column], non_preemptible
         for work in range(2):
             # With no reservation to stay out of, only the nodes' free resources limit a job.
             taken = out.taken[root, work, column]
             free = shares.reserved[root, column] + tree.stranded[column] - taken
-            guarded = taken > (non_preemptible if work == NON_PREEMPTIBLE_WORK else out.use[root, column])
+            guarded = taken > raw[work]
             out.headroom[root, work, column] = free if guarded else UNLIMITED
         out.below_limits[root, column], out.owed[root, column] = UNLIMITED, 0.0
         for pool in tree.order[1:]:
@@ -158,8 +171,10 @@ def measure_fair_share(tree: Tree, shares: Shares, stopping_counts: float, out: 
             out.owed[pool, column] = max(out.owed[parent, column], shares.reserved[pool, column] - use)
             for work in range(2):
                 above = max(0.0, out.headroom[parent, work, column])
-                above += _idle_reservation(tree, shares, out, pool, work, column)
-                out.headroom[pool, work, column] = min(above, limit - out.taken[pool, work, column])
+                idle = _idle_reservation(tree, shares, out, pool, work, column)
+                out.headroom[pool, work, column] = min(above + idle, limit - out.taken[pool, work, column])
+                if idle > 0:
+                    _lift_own_guard(tree, shares, out, pool, work, column, out.taken[root, work, column] - raw[work])
         for pool in tree.order:
             headroom = out.headroom[pool]
             headroom[ANY_WORK, column] = min(headroom[ANY_WORK, column], out.below_limits[pool, column]) + ROUNDING

@@ -17,6 +17,7 @@ from tests.support.brute_force import SEEDS
 
 NAMES = ("a", "b", "c")
 STEPS = 120
+RARE_SEEDS = (754,)  # a pool replaces instances across the edge of its own reservation, the only one that is idle
 
 
 class CheckedBench(Bench):
@@ -134,7 +135,7 @@ def run(seed):
     return bench
 
 
-@pytest.mark.parametrize("seed", range(4 * len(SEEDS)))
+@pytest.mark.parametrize("seed", sorted({*range(4 * len(SEEDS)), *RARE_SEEDS}))
 def test_updates_and_drains_keep_the_rules_and_come_to_rest(seed):
     bench = run(seed)
     assert not [each for each in bench.state.runs.values() if each.stop]
