@@ -1,6 +1,8 @@
 """The room that an update has freed and its job does not use again. It stays reserved, so that a rollback fits."""
 
 from collections.abc import Iterable
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -26,20 +28,21 @@ class VacatedRoom(NamedTuple):
 
 def vacated_room(job: Job, rollout: Rollout, cluster: Cluster, kept: Iterable[tuple[int, int]]) -> VacatedRoom:
     """`kept` has a node and a group for each instance whose new place is reserved in another way."""
-    index, vector = cluster.index, cluster.columns.vector
-    changes = [(index[room.node], vector(room.resources)) for room in rollout.vacated.values() if room.node in index]
-    changes += [(node, -vector(job.spec.groups[group].resources)) for node, group in kept]
-    changes += [
-        (index[name], -np.array(cluster.columns.amounts(resources)))
-        for name, resources in rollout.forfeited.items()
-        if name in index
-    ]
+    index, columns = cluster.index, cluster.columns
+    rooms = [room for room in rollout.vacated.values() if room.node in index]
     back = cluster.slots([run.id for run in job.runs.values() if run.instance in rollout.vacated and not run.stop])
-    rows = np.append(np.array([node for node, _ in changes], np.int64), cluster.runs["node"][back])
-    nodes, places = np.unique(rows, return_inverse=True)
-    amounts = np.zeros((len(nodes), len(cluster.columns)), np.int64)
-    if changes:
-        np.add.at(amounts, places[: len(changes)], np.array([each for _, each in changes]))
-    np.subtract.at(amounts, places[len(changes) :], cluster.tables.holding[back])
+    rows = [index[room.node] for room in rooms]
+    # Neighbours mostly ask for the same, and a vector for each of thousands of instances is slow.
+    alike = [(each, len(list(same))) for each, same in groupby(rooms, attrgetter("resources"))]
+    changes = [np.tile(columns.vector(each), (count, 1)) for each, count in alike]
+    for node, group in kept:
+        rows.append(node)
+        changes.append(-columns.vector(job.spec.groups[group].resources))
+    for name in filter(index.__contains__, rollout.forfeited):
+        rows.append(index[name])
+        changes.append(-np.array(columns.amounts(rollout.forfeited[name])))
+    nodes, places = np.unique(np.append(np.array(rows, np.int64), cluster.runs["node"][back]), return_inverse=True)
+    amounts = np.zeros((len(nodes), len(columns)), np.int64)
+    np.add.at(amounts, places, np.vstack([*changes, -cluster.tables.holding[back]]))
     unused = (amounts > 0).any(axis=1)
     return VacatedRoom(nodes[unused], amounts[unused].clip(0), amounts.sum(axis=0).clip(0))

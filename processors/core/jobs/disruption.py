@@ -35,11 +35,11 @@ def outdated_runs(job: Job) -> list[Run]:
             alike[key] = template(old, run.instance) == template(new, run.instance)
         return not alike[key]
 
-    return [
-        run
-        for run in job.runs.values()
-        if not run.stop and (run.id < restart_below or (run.version != job.version and differs(run)))
-    ]
+    runs = [run for run in job.runs.values() if not run.stop and (run.version != job.version or run.id < restart_below)]
+    if len(job.spec.groups) == 1 and not any(spec.overrides for spec in job.specs.values()):  # one run speaks for all
+        changed = {version for version, run in {run.version: run for run in runs}.items() if differs(run)}
+        return [run for run in runs if run.version in changed or run.id < restart_below]
+    return [run for run in runs if run.id < restart_below or differs(run)]
 
 
 def disruption_budget(job: Job, gone: Collection[int] = ()) -> int:

@@ -1,5 +1,6 @@
 """Which of a service's runs are to be replaced, and which instances its nomination is for."""
 
+from operator import attrgetter
 from typing import NamedTuple
 
 from paceline.events.specs import JobSpec
@@ -29,11 +30,17 @@ def is_draining(state: State, run: Run) -> bool:
 
 def due_runs(state: State, job: Job, rollout: Rollout, outdated: list[Run]) -> list[Run]:
     """Those that a drain or an update has yet to replace, in that order, and then highest number first."""
-    due = {} if rollout.paused else {run.id: run for run in outdated if not run.stop}
-    if job.spec.type == "service":
-        due |= {run.id: run for run in job.runs.values() if not run.stop and is_draining(state, run)}
-    single = (run for run in due.values() if not run.cut_off and run.instance not in rollout.successors)
-    return sorted(single, key=lambda run: (not is_draining(state, run), -run.instance))
+    draining = {run.node for run in job.runs.values() if state.nodes[run.node].drain_deadline is not None}
+    updating = [] if rollout.paused else outdated
+    candidates = job.runs.values() if job.spec.type == "service" and draining else updating
+    moving = [run for run in candidates if run.node in draining]
+    staying = [run for run in updating if run.node not in draining]
+    return [
+        run
+        for runs in (moving, staying)
+        for run in sorted(runs, key=attrgetter("instance"), reverse=True)
+        if not (run.stop or run.cut_off or run.instance in rollout.successors)
+    ]
 
 
 def may_get_successor(job: Job, run: Run) -> bool:
@@ -53,9 +60,13 @@ class Displaced(NamedTuple):
 
 def displaced(state: State, job: Job, rollout: Rollout, group: int) -> Displaced:
     first, last = job.span(group)
-    runs = [run for run in job.runs.values() if first <= run.instance < last]
-    stopping = {run.instance for run in runs if run.stop and run.stop.reason.code in REPLACING and not run.cut_off}
-    stopping -= {run.instance for run in runs if not run.stop}
+    stopping = {
+        run.instance
+        for run in job.runs.values()
+        if run.stop and run.stop.reason.code in REPLACING and not run.cut_off and first <= run.instance < last
+    }
+    if stopping and rollout.successors:
+        stopping -= {run.instance for run in job.runs.values() if not run.stop}
     waiting = [instance for instance in first_waiting(state, job, group, last) if instance not in rollout.unplaced]
     return Displaced(waiting, len(stopping))
 
