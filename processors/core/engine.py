@@ -110,6 +110,7 @@ class Core:
             "allocate": allocator.run,
             "grow training": training.grow,
             "allocate again": lambda: allocator.run() if training.resized else None,
+            "update and move again": rollouts.run_again,
             "overcommit": Overcommit(round_, cluster, fit, slack).run,
             "preempt": self._preemptor.run,
         }

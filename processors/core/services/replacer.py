@@ -30,6 +30,7 @@ class Replacer:
 
     def __post_init__(self) -> None:
         self.no_room: list[Run] = []
+        self.counts_on_queue = False  # its budget assumed that waiting instances are about to start
 
     def end_overlaps(self, outdated: set[int]) -> None:
         """Stop the old run once its successor is ready, or the successor once it has lost its purpose."""
@@ -74,9 +75,10 @@ class Replacer:
             found = self._overlap(wanting[nominated:][: max(0, limit - under_way)])
             if found or under_way or job.backoff_until or rollout.unready_since:
                 return
-        self._stop_first(ready, min(self._budget(), len(job.ready_instances()) - bool(limit)))
+        if (budget := self._budget()) > 0:
+            self._stop_first(ready, min(budget, len(job.ready_instances()) - bool(limit)))
         last = [run for run in ready if not run.stop]
-        if limit and len(last) == len(job.ready_instances()) == 1 and not under_way:
+        if limit and len(last) == 1 and not under_way and len(job.ready_instances()) == 1:
             self._replace_last(last[0])
 
     def stop(self, runs: list[Run]) -> None:
@@ -101,7 +103,9 @@ class Replacer:
             excused = job.slots.count(WAITING) - len(job.nomination.nodes if job.nomination else ())
         else:
             excused = len(rollout.unplaced.keys() - job.ready_instances()) if rollout.unplaced else 0
-        return disruption_budget(job) + (max(0, excused - self.planner.startable_now(job)) if excused > 0 else 0)
+        starting = self.planner.startable_now(job) if excused > 0 else 0
+        self.counts_on_queue |= starting > 0
+        return disruption_budget(job) + max(0, excused - starting)
 
     def _spare_places(self) -> dict[int, int]:
         """By group, the nominated places less the displaced instances."""

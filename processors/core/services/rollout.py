@@ -35,17 +35,27 @@ class Rollouts:
         changes = self.round.changes
         self._jobs, self._nodes, self._freed = changes.jobs.follow(), changes.nodes.follow(), changes.freed.follow()
         self._blocked: dict[int, Job] = {}  # jobs that wait for somewhere to go
+        self._counting_on_queue: dict[int, Job] = {}
 
     def has_work(self) -> bool:
         return bool(self._blocked or self._changed(self._jobs.peek(), self._nodes.peek()))
 
     def run(self) -> None:
         jobs = self._changed(self._jobs.read(), self._nodes.read()) | (self._blocked if self._freed.read() else {})
+        self._reconcile_all(jobs)
+        self._jobs.read()
+
+    def run_again(self) -> None:
+        """Other work may have taken the room that waiting instances were expected to get, which frees the budget."""
+        if self._counting_on_queue:
+            self._reconcile_all(self._counting_on_queue)
+
+    def _reconcile_all(self, jobs: dict[int, Job]) -> None:
         for _, job in sorted(jobs.items()):
             self._blocked.pop(job.id, None)
+            self._counting_on_queue.pop(job.id, None)
             if not (job.end or job.ending or job.after):
                 self._reconcile(job)
-        self._jobs.read()
 
     def _changed(self, jobs: list[Job], nodes: list[str]) -> dict[int, Job]:
         state = self.round.state
@@ -111,6 +121,8 @@ class Rollouts:
             self.nominations.start(job, "promise")
         if replacer.no_room or (rollout.vacated and WAITING in job.slots) or (job.spec.max_surge and due):
             self._blocked[job.id] = job
+        if replacer.counts_on_queue:
+            self._counting_on_queue[job.id] = job
         return never, [] if _is_under_way(job, rollout) else [run for run in replacer.no_room if not run.stop]
 
     def _note_progress(self, job: Job, rollout: Rollout, outdated: list[Run], obstacle: str | None) -> None:

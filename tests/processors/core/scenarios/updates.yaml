@@ -249,3 +249,14 @@ expect:
   - {job: pair, at: 110, node_count: 3}
   - {job: pair, at: 130, node_count: 3}
   - {job: pair, at: 141, runs: 2, versions: [2]}
+---
+about: an update goes on when a daemon takes the new node on which a waiting instance was about to start
+nodes: [{name: first, resources: {cpu: 2}}]
+timeline:
+  - {at: 0, submit: {name: logs, type: daemon, resources: {cpu: 1}}}
+  - {at: 0, submit: &api {name: api, type: service, instances: 2, resources: {cpu: 1}, simulate: {ready_after: 5}}}
+  - {at: 100, add_node: {name: second, resources: {cpu: 1}}}
+  - {at: 100, submit: {<<: *api, env: {V: "2"}}}
+until: 1000
+expect:
+  - {job: api, at: 101, runs: 1, versions: [2]}
