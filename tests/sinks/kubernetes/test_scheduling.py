@@ -317,6 +317,20 @@ def test_a_service_is_ready_with_its_pod_and_what_cannot_run_fails_with_the_caus
         assert cause in site.job_is(name, "failed")["reason"]
 
 
+def test_a_lone_services_pod_goes_only_once_its_successor_runs(site):
+    site.add_node("a")
+    keys = {"type": "service", "ports": ["http"], "stop_delay": 0, "readiness_probe": {"http_get": {"port": "http"}}}
+    job = site.add_job("web", **keys)
+    site.until(lambda: site.jobs("web")[0]["ready"] == 1, "it is ready")
+    (old,) = site.runs(1, job, JOBS_NAMESPACE)
+    site.add_job("web", env={"V": "2"}, **keys)
+    site.until(lambda: old not in site.pods(job, JOBS_NAMESPACE), "the old pod went")
+    assert len(site.running(job, JOBS_NAMESPACE)) == 1
+    first, second = sorted(site.cell.get(f"jobs/{job}/runs"), key=lambda run: run["version"])
+    assert (first["outcome"], second["outcome"]) == ("stopped", None)
+    assert second["start"] < first["end"]
+
+
 def test_a_training_jobs_pods_are_told_of_its_members(site):
     site.add_node("a", gpu=1)
     job = site.add_job("train", type="training", min_instances=1, max_instances=2, resources={"gpu": 1})
