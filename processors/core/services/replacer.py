@@ -72,7 +72,7 @@ class Replacer:
         under_way = len(rollout.successors) + nominated
         if job.spec.max_surge and limit:
             wanting = [run for run in ready if may_get_successor(job, run)]
-            found = self._overlap(wanting[nominated:][: max(0, limit - under_way)])
+            found = self._overlap(wanting[nominated:], limit - under_way)
             if found or under_way or job.backoff_until or rollout.unready_since:
                 return
         if (budget := self._budget()) > 0:
@@ -92,7 +92,7 @@ class Replacer:
     def _replace_last(self, run: Run) -> None:
         """The last ready instance stops first only if no successor has room, and none has failed."""
         draining, budget = is_draining(self.round.state, run), self._budget()
-        if (budget > 0 or draining) and may_get_successor(self.job, run) and not self._overlap([run]):
+        if (budget > 0 or draining) and may_get_successor(self.job, run) and not self._overlap([run], 1):
             self._stop_first([run], 0 if run.instance in self.rollout.unready_since else budget)
             self.no_room += [] if run.stop else [run]
 
@@ -116,18 +116,20 @@ class Replacer:
             group: nominated[group] - displaced(self.round.state, job, self.rollout, group).size for group in groups
         }
 
-    def _overlap(self, runs: list[Run]) -> bool:
-        """Nominate successors. An update evicts for them only if it would have to evict anyway."""
-        job, planner, found = self.job, self.planner, False
-        for group, alike in by_group(job.spec, runs).items():
-            first = alike[:1]
+    def _overlap(self, runs: list[Run], most: int) -> bool:
+        """Nominate up to `most` successors. An update evicts for them only if it would have to evict anyway."""
+        job, planner, left = self.job, self.planner, most
+        for group, of_group in by_group(job.spec, runs).items():
+            if left <= 0:
+                break
+            alike, first = of_group[:left], of_group[:1]
             preempt = (
                 is_draining(self.round.state, first[0]) or not planner.replacements(job, group, 1, first, False).places
             )
             while alike and (plan := planner.successors(job, group, alike, preempt)).places:
                 self._carry_out(plan)
-                alike, found = alike[len(plan.places) :], True
-        return found
+                alike, left = alike[len(plan.places) :], left - len(plan.places)
+        return left < most
 
     def _stop_first(self, runs: list[Run], budget: int | None = None) -> None:
         """Stop up to `budget` of these runs, in order, but pass over those whose replacement has no room."""

@@ -35,7 +35,7 @@ class Rollouts:
         changes = self.round.changes
         self._jobs, self._nodes, self._freed = changes.jobs.follow(), changes.nodes.follow(), changes.freed.follow()
         self._blocked: dict[int, Job] = {}  # jobs that wait for somewhere to go
-        self._counting_on_queue: dict[int, Job] = {}
+        self._again: dict[int, Job] = {}  # jobs that depend on what the rest of the round starts
 
     def has_work(self) -> bool:
         return bool(self._blocked or self._changed(self._jobs.peek(), self._nodes.peek()))
@@ -43,17 +43,19 @@ class Rollouts:
     def run(self) -> None:
         jobs = self._changed(self._jobs.read(), self._nodes.read()) | (self._blocked if self._freed.read() else {})
         self._reconcile_all(jobs)
-        self._jobs.read()
+        self._again |= {job.id: job for job in self._jobs.read() if job.spec.affinity and job.id in self._blocked}
 
     def run_again(self) -> None:
-        """Other work may have taken the room that waiting instances were expected to get, which frees the budget."""
-        if self._counting_on_queue:
-            self._reconcile_all(self._counting_on_queue)
+        """A job that one must be near may have moved, or others have taken the room that its budget counted on."""
+        if self._again:
+            self._reconcile_all(self._again)
 
     def _reconcile_all(self, jobs: dict[int, Job]) -> None:
-        for _, job in sorted(jobs.items()):
+        """Pools go in the order of their oldest jobs, since a priority counts only within its pool."""
+        oldest = {job.spec.pool: job.id for _, job in sorted(jobs.items(), reverse=True)}
+        for job in sorted(jobs.values(), key=lambda job: (oldest[job.spec.pool], -job.spec.priority, job.id)):
             self._blocked.pop(job.id, None)
-            self._counting_on_queue.pop(job.id, None)
+            self._again.pop(job.id, None)
             if not (job.end or job.ending or job.after):
                 self._reconcile(job)
 
@@ -122,7 +124,7 @@ class Rollouts:
         if replacer.no_room or (rollout.vacated and WAITING in job.slots) or (job.spec.max_surge and due):
             self._blocked[job.id] = job
         if replacer.counts_on_queue:
-            self._counting_on_queue[job.id] = job
+            self._again[job.id] = job
         return never, [] if _is_under_way(job, rollout) else [run for run in replacer.no_room if not run.stop]
 
     def _note_progress(self, job: Job, rollout: Rollout, outdated: list[Run], obstacle: str | None) -> None:

@@ -177,3 +177,85 @@ until: 1000
 expect:
   - {job: api, since: 60, fewest_ready: 1}
   - {job: api, at: 190, runs: 4, nodes: [steady]}
+---
+about: a group that has nowhere to go does not keep successors from another
+nodes: [{name: old, resources: {cpu: 8, gpu: 1}}]
+timeline:
+  - {at: 0, submit: {name: s, type: service, max_surge: 1, simulate: {ready_after: 10}, groups: [{name: b, instances: 2, resources: {cpu: 2}}, {name: a, instances: 1, resources: {gpu: 1}}]}}
+  - {at: 10, add_node: {name: c, resources: {cpu: 4}}}
+  - {at: 100, drain_node: {node: old, deadline: 600}}
+until: 1000
+expect:
+  - {job: s, at: 105, runs: 4}
+  - {job: s, at: 115, runs: 4}
+  - {job: s, at: 200, runs: 3, nodes: [c, old]}
+---
+about: scarce room after a spot notice goes to the service of higher priority
+nodes: [{name: old, resources: {cpu: 2}}]
+timeline:
+  - {at: 0, submit: {name: low, type: service, resources: {cpu: 1}, simulate: {ready_after: 10}}}
+  - {at: 0, submit: {name: high, priority: 5, type: service, resources: {cpu: 1}, simulate: {ready_after: 10}}}
+  - {at: 10, add_node: {name: k, resources: {cpu: 1}}}
+  - {at: 100, reclaim_node: {node: old, notice: 30}}
+until: 1000
+expect:
+  - {job: high, since: 10, fewest_ready: 1}
+---
+about: a service follows the one that it must be near as soon as that has a successor
+nodes: [{name: old, resources: {cpu: 2}}]
+timeline:
+  - {at: 0, submit: {name: s, type: service, affinity: [a], resources: {cpu: 1}, simulate: {ready_after: 10}}}
+  - {at: 1, submit: {name: a, type: service, resources: {cpu: 1}, simulate: {ready_after: 50}}}
+  - {at: 10, add_node: {name: k, resources: {cpu: 2}}}
+  - {at: 100, reclaim_node: {node: old, notice: 55}}
+until: 1000
+expect:
+  - {job: s, since: 11, fewest_ready: 1}
+---
+about: a spot notice too short for one at a time still keeps an instance ready
+nodes: [{name: spot, resources: {cpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: s, type: service, instances: 4, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 10, add_node: {name: k, resources: {cpu: 4}}}
+  - {at: 100, reclaim_node: {node: spot, notice: 25}}
+until: 1000
+expect:
+  - {job: s, since: 20, fewest_ready: {min: 1}, lost: 0}
+  - {job: s, at: 126, runs: 4}
+---
+about: a drain in the middle of an update shares its budget
+nodes: [{name: h, count: 3, resources: {cpu: 4}}]
+timeline:
+  - {at: 0, submit: &s {name: s, type: service, instances: 6, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 100, submit: {<<: *s, env: {V: "2"}}}
+  - {at: 105, drain_node: h-0}
+until: 1000
+expect:
+  - {job: s, since: 20, fewest_ready: 5}
+  - {job: s, at: 400, runs: 6, versions: [2], nodes: [h-1, h-2]}
+---
+about: a drained GPU service reclaims a reservation of only GPUs
+nodes: [{name: old, resources: {cpu: 4, gpu: 1}}]
+pools: [{name: /p, reservation: {gpu: 1}}, {name: /q}]
+timeline:
+  - {at: 0, submit: {name: s, pool: /p, type: service, resources: {cpu: 2, gpu: 1}, simulate: {ready_after: 10}}}
+  - {at: 10, add_node: {name: k, resources: {cpu: 4, gpu: 2}}}
+  - {at: 20, submit: {name: t, pool: /q, instances: 2, resources: {cpu: 2, gpu: 1}}}
+  - {at: 100, reclaim_node: {node: old, notice: 30}}
+until: 1000
+expect:
+  - {job: s, since: 10, fewest_ready: 1}
+  - {job: t, preempted: 1}
+---
+about: a successor on a node that then gets its own spot notice moves on
+nodes: [{name: old, resources: {cpu: 1}}]
+timeline:
+  - {at: 0, submit: {name: s, type: service, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 10, add_node: {name: b, resources: {cpu: 1}}}
+  - {at: 100, reclaim_node: {node: old, notice: 60}}
+  - {at: 105, add_node: {name: c, resources: {cpu: 1}}}
+  - {at: 110, reclaim_node: {node: b, notice: 5}}
+until: 1000
+expect:
+  - {job: s, since: 20, fewest_ready: 1}
+  - {job: s, at: 140, nodes: [c]}

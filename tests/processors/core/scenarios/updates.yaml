@@ -260,3 +260,114 @@ timeline:
 until: 1000
 expect:
   - {job: api, at: 101, runs: 1, versions: [2]}
+---
+about: halves of two different devices are kept for a rollback to whole devices
+nodes: [{name: g, resources: {cpu: 8, gpu: 2}}]
+timeline:
+  - {at: 0, submit: &s {name: s, type: service, instances: 2, max_unavailable: 2, max_surge: 0, resources: {gpu: 1}, simulate: {ready_after: 10}}}
+  - {at: 5, submit: {name: t, instances: 4, preemptible: false, resources: {gpu: 0.25}}}
+  - {at: 100, submit: {<<: *s, resources: {gpu: 0.25}, simulate: {healthy: false}}}
+until: 1000
+expect:
+  - {job: s, at: 900, runs: 2, versions: [1]}
+  - {job: t, runs: 0}
+---
+about: one group's new size cannot be placed, so neither group stops
+nodes: [{name: h, count: 2, resources: {cpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: s, type: service, groups: [{name: a, instances: 2, resources: {cpu: 1}}, {name: b, instances: 2, resources: {cpu: 1}}]}}
+  - {at: 100, submit: {name: s, type: service, env: {V: "2"}, groups: [{name: a, instances: 2, resources: {cpu: 9}}, {name: b, instances: 2, resources: {cpu: 1}}]}}
+until: 1000
+expect:
+  - {job: s, runs: 4, stopped: 0}
+---
+about: a version that would enter another pool's reservation stops nothing
+nodes: [{name: h, resources: {cpu: 8}}]
+pools: [{name: /p}, {name: /q, reservation: {cpu: 6}}]
+timeline:
+  - {at: 0, submit: &s {name: s, pool: /p, type: service, instances: 2, resources: {cpu: 1}}}
+  - {at: 100, submit: {<<: *s, resources: {cpu: 2}}}
+until: 1000
+expect:
+  - {job: s, runs: 2, stopped: 0}
+---
+about: two services that grow into one spare core do not both stop for it
+nodes: [{name: h, resources: {cpu: 3}}]
+timeline:
+  - {at: 0, submit: &a {name: a, type: service, max_surge: 0, resources: {cpu: 1}}}
+  - {at: 0, submit: &b {name: b, type: stateful, resources: {cpu: 1}}}
+  - {at: 100, submit: {<<: *b, resources: {cpu: 2}}}
+  - {at: 100, submit: {<<: *a, resources: {cpu: 2}}}
+until: 1000
+expect:
+  - {at: 101, running: {a: 1, b: 1}}
+  - {at: 900, running: {a: 1, b: 1}}
+---
+about: a scale up past the room in the middle of an update neither blocks it nor rolls it back
+nodes: [{name: h, resources: {cpu: 4}}]
+timeline:
+  - {at: 0, submit: &s {name: s, type: service, instances: 3, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 100, submit: {<<: *s, env: {V: "2"}}}
+  - {at: 110, scale: {job: s, instances: 8}}
+until: 1000
+expect:
+  - {job: s, since: 20, fewest_ready: 2}
+  - {job: s, at: 900, runs: 4, versions: [2]}
+---
+about: a second update while a successor starts replaces the successor, not the old run
+nodes: [{name: h, resources: {cpu: 2}}]
+timeline:
+  - {at: 0, submit: &s {name: s, type: service, resources: {cpu: 1}, simulate: {ready_after: 20}}}
+  - {at: 100, submit: {<<: *s, env: {V: "2"}}}
+  - {at: 110, submit: {<<: *s, env: {V: "3"}}}
+until: 1000
+expect:
+  - {job: s, since: 20, fewest_ready: 1}
+  - {job: s, at: 131, runs: 1, versions: [3]}
+---
+about: an unplaceable update on top of an unhealthy one goes back to the first
+nodes: [{name: h, resources: {cpu: 6}}]
+timeline:
+  - {at: 0, submit: &s {name: s, type: service, instances: 3, resources: {cpu: 2}}}
+  - {at: 5, submit: {name: t, preemptible: false, resources: {cpu: 1}}}
+  - {at: 100, submit: {<<: *s, resources: {cpu: 1}, simulate: {healthy: false}}}
+  - {at: 150, submit: {<<: *s, resources: {cpu: 30}}}
+until: 1500
+expect:
+  - {job: s, since: 1, fewest_ready: 2}
+  - {job: s, at: 1400, runs: 3, versions: [1]}
+  - {job: t, runs: 0}
+---
+about: a version that moves to other nodes keeps the old nodes for its rollback
+nodes: [{name: a, resources: {cpu: 2}, labels: {z: a}}, {name: b, resources: {cpu: 2}, labels: {z: b}}]
+timeline:
+  - {at: 0, submit: &s {name: s, type: service, instances: 2, require: {z: [a]}, resources: {cpu: 1}}}
+  - {at: 5, submit: {name: t, preemptible: false, require: {z: [a]}, resources: {cpu: 1}}}
+  - {at: 100, submit: {<<: *s, require: {z: [b]}, simulate: {healthy: false}}}
+until: 1000
+expect:
+  - {job: s, at: 900, runs: 2, nodes: [a], versions: [1]}
+  - {job: t, runs: 0}
+---
+about: max_surge with room for one successor only still never drops an instance
+nodes: [{name: h, resources: {cpu: 5}}]
+timeline:
+  - {at: 0, submit: &s {name: s, type: service, instances: 4, max_surge: 3, resources: {cpu: 1}, simulate: {ready_after: 10}}}
+  - {at: 100, submit: {<<: *s, env: {V: "2"}}}
+  - {at: 101, submit: {name: t, instances: 3, preemptible: false, resources: {cpu: 1}}}
+until: 1000
+expect:
+  - {job: s, since: 10, fewest_ready: 4}
+  - {job: s, at: 200, runs: 4, versions: [2]}
+  - {at: 200, running: {t: 1}}
+---
+about: a stalled update goes on when the pool's limit is raised
+nodes: [{name: h, resources: {cpu: 8}}]
+pools: [{name: /p, limit: {cpu: 2}}]
+timeline:
+  - {at: 0, submit: &s {name: s, pool: /p, type: service, instances: 2, resources: {cpu: 1}}}
+  - {at: 100, submit: {<<: *s, resources: {cpu: 2}}}
+  - {at: 200, pool: {name: /p, limit: {cpu: 4}}}
+until: 1000
+expect:
+  - {job: s, at: 201, runs: 2, versions: [2]}
