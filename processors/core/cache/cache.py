@@ -131,7 +131,9 @@ class Cache:
             self._use_vacated(row, True)
             trial.callback(self._use_vacated, row, False)
         if waiting:
-            names = {*nodes, *(room.node for room in job.rollout.vacated.values())}
+            left = {self.cluster.names[node] for node in row.vacated.nodes.tolist()} if row.vacated else set()
+            lost = job.rollout.forfeited.keys() - left  # if it went ahead there, it would only be evicted again
+            names = {room.node for room in job.rollout.vacated.values()}.difference(lost).union(nodes)
             names.update(job.nomination.nodes if job.nomination and row.vacated else ())
             there = [self.cluster.names[node] in names for node in waiting[0].tolist()]
             self.cluster.nominate(waiting[0][there], waiting[1][there], -1)

@@ -115,6 +115,8 @@ def run(seed):
     for pool in ("/x", "/y"):
         bench.pool(name=pool, **sometimes(rng, 0.3, reservation={"cpu": 4}, limit={"cpu": rng.randint(8, 12)}))
     jobs = {name: first_version(rng, name) for name in NAMES}
+    if seed % 2:
+        jobs["a"]["readiness_probe"] = {"tcp_socket": {"port": 8080}}
     for name in NAMES:
         if bench.submit(**jobs[name]).state == "rejected":
             bench.submit(**jobs[name] | {"pool": "/default"})

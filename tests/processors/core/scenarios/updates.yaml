@@ -371,3 +371,14 @@ timeline:
 until: 1000
 expect:
   - {job: s, at: 201, runs: 2, versions: [2]}
+---
+about: a service that a daemon evicts during its update does not take the room back
+nodes: [{name: host, resources: {cpu: 4}}]
+timeline:
+  - {at: 0, submit: &api {name: api, type: service, preemptible: true, max_surge: 0, resources: {cpu: 2}}}
+  - {at: 100, submit: {<<: *api, env: {V: "2"}, simulate: {ready_after: 200}}}
+  - {at: 110, submit: {name: logs, type: daemon, resources: {cpu: 3}}}
+until: 1000
+expect:
+  - {job: logs, started: 110}
+  - {job: api, preempted: 1}
