@@ -209,15 +209,17 @@ class Claim:
         return self._cluster.accounts[pool].settled(resource) + self._kept.resting[pool][resource]
 
     def _room(self, pool: str, resource: str, bound: Fraction | int) -> Fraction | int:
-        """For the claimant's side, whose lower priorities do not count against it."""
-        return bound - self._left(pool, resource) + self._outranked[resource]
+        """For the claimant's side, against which neither its lower priorities nor the runs that it moves count."""
+        return bound - self._left(pool, resource) + self._discounted[resource]
 
     @cached_property
-    def _outranked(self) -> Amounts:
+    def _discounted(self) -> Amounts:
         spec, amounts = self._job.spec, no_amounts()
         for job in self._cluster.jobs.values() if self._cluster.bounds_tasks else ():
             if job.spec.pool == spec.pool and job.spec.priority < spec.priority and not job.spec.revocable:
                 add(amounts, held_by(run for run in job.members() if run.spec.preemptible))
+        if spec.type == "service" and self._cluster.bounds_tasks:
+            add(amounts, held_by(run for run in self._job.members() if run.node.draining))
         return amounts
 
     def _within(self, victim: Victim, resource: str, room: Fraction | int) -> bool:

@@ -48,7 +48,7 @@ class Cache:
         self.timers, self.node_timers = Timers(), Timers()
         self.outgrown = False  # it lacks a resource's column, is mostly removed nodes, or has times from a wrong clock
         self._enqueuer = Enqueuer(state, self.cluster, self.usage, self.fit, self.queue)
-        self._demand = Demand(self.usage, self.queue, self.changes)
+        self._demand = Demand(self.usage, self.queue, self.changes, self.index, self.job_rows)
         self._stale: dict[int, JobRow] = {}  # in the order in which they changed, which sets the pools' turns
         self._changed_nodes, self._changed_pools = self.changes.nodes.follow(), self.changes.pools.follow()
 

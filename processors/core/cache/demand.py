@@ -8,14 +8,19 @@ import numpy as np
 
 from paceline.processors.core.base.arrays import Floats
 from paceline.processors.core.base.changes import ChangeLog
+from paceline.processors.core.cache.index import JobIndex
+from paceline.processors.core.cache.job_rows import JobRow
 from paceline.processors.core.queue.pending import Queue, SchedulingClass
-from paceline.processors.core.quota.share_kernels import NOMINATED
+from paceline.processors.core.quota.share_kernels import NOMINATED, WANTED
 from paceline.processors.core.quota.usage import PoolUsage
+from paceline.projections.state import Job
 
 
 class Demand:
-    def __init__(self, usage: PoolUsage, queue: Queue, changes: ChangeLog) -> None:
-        self._usage, self._queue, self._changes = usage, queue, changes
+    def __init__(
+        self, usage: PoolUsage, queue: Queue, changes: ChangeLog, index: JobIndex, job_rows: dict[int, JobRow]
+    ) -> None:
+        self._usage, self._queue, self._changes, self._index, self._job_rows = usage, queue, changes, index, job_rows
         self._jobs, self._version = changes.jobs.follow(), 0
         self._could_start: dict[int, Floats] = {}  # in pools that limit owners or running jobs
 
@@ -49,13 +54,24 @@ class Demand:
         for job_class in classes:
             if places and job_class.first.job.id not in usage.active:
                 unstarted.append(job_class)
-            else:
+            elif not job_class.first.job.training:
                 by_owner[job_class.first.job.owner] += job_class.want
+        for job in self._index.training.get(usage.names[pool], {}).values():
+            if not places or job.id in usage.active:
+                by_owner[job.owner] += self._growth(job)
         in_line = merge(*unstarted, key=lambda entry: (-entry.ask.job.spec.priority, entry.by_order))
         for entry in islice(in_line, max(0, min(places, default=0))):
-            by_owner[entry.ask.job.owner] += entry.want
+            job = entry.ask.job
+            by_owner[job.owner] += self._growth(job) if job.training else entry.want
         amounts: Floats = usage.amounts[pool, NOMINATED].copy()
         for owner, want in by_owner.items():
             headrooms = [usage.owner_headroom(spec, owner) for spec in limiting_pools if spec.user_limit]
             amounts += np.maximum(0, np.min([want, *headrooms], axis=0))
         return amounts
+
+    def _growth(self, job: Job) -> Floats:
+        """A training job could use its largest size, whatever part of that is in the queue."""
+        charged = self._job_rows[job.id].charged
+        assert charged is not None
+        growth: Floats = np.maximum(0, charged[WANTED] - charged[NOMINATED])
+        return growth

@@ -249,3 +249,94 @@ until: 100
 expect:
   - {job: a, runs: 2}
   - {job: b, runs: 2}
+---
+about: retries back off from a second, doubling, after time limits too
+nodes: [{name: h, resources: {cpu: 1}}]
+timeline:
+  - {at: 0, submit: {name: j, time_limit: 10, retries: 3, resources: {cpu: 1}}}
+expect:
+  - {job: j, state: failed, finished: 47, failed: 4}
+---
+about: a job that fits no node earns its pool no entitlement
+nodes: [{name: h, resources: {cpu: 8}}]
+pools: [{name: /a}, {name: /b}, {name: /c}]
+timeline:
+  - {at: 0, submit: {name: a, pool: /a, instances: 8, resources: {cpu: 1}}}
+  - {at: 0, submit: {name: b, pool: /b, instances: 8, resources: {cpu: 1}}}
+  - {at: 0, submit: {name: huge, pool: /c, resources: {cpu: 9}}}
+  - {at: 10, submit: {name: more, pool: /c, instances: 2, resources: {cpu: 1}}}
+until: 100
+expect:
+  - {at: 40, running: {a: 3, b: 3, more: 2}}
+---
+about: a job that asks for nothing runs on a full node
+nodes: [{name: h, resources: {cpu: 1}}]
+timeline:
+  - {at: 0, submit: {name: full, resources: {cpu: 1}}}
+  - {at: 1, submit: {name: free, instances: 3, simulate: {duration: 5}}}
+until: 100
+expect:
+  - {job: free, finished: 6}
+---
+about: a job submitted and cancelled in one instant never runs
+nodes: [{name: h, resources: {cpu: 1}}]
+timeline:
+  - {at: 0, submit: {name: a, resources: {cpu: 1}}}
+  - {at: 0, submit: {name: b, after: [a], resources: {cpu: 1}}}
+  - {at: 0, cancel: a}
+expect:
+  - {job: a, state: cancelled, runs: 0}
+  - {job: b, state: cancelled}
+---
+about: a node that fails and recovers in one instant loses its runs
+nodes: [{name: h, resources: {cpu: 1}}]
+timeline:
+  - {at: 0, submit: {name: a, resources: {cpu: 1}, simulate: {duration: 50}}}
+  - {at: 10, fail_node: h}
+  - {at: 10, recover_node: h}
+expect:
+  - {job: a, lost: 1, finished: 60}
+---
+about: a lower reservation on a parent is refused, and changes nothing
+nodes: [{name: h, resources: {cpu: 8}}]
+pools: [{name: /o/a, reservation: {cpu: 4}}]
+timeline:
+  - {at: 0, pool: {name: /o, reservation: {cpu: 2}}}
+  - {at: 1, submit: {name: firm, instances: 8, preemptible: false, resources: {cpu: 1}}}
+  - {at: 1, submit: {name: parent, pool: /o, resources: {cpu: 1}}}
+until: 10
+expect:
+  - {at: 1, running: {firm: 4}}
+  - {job: parent, state: rejected}
+---
+about: a job that has waited a day goes first under shortest
+nodes: [{name: h, resources: {cpu: 1}}]
+pools: [{name: /s, order: shortest}]
+timeline:
+  - {at: 0, submit: {name: seed, pool: /s, resources: {cpu: 1}, simulate: {duration: 90000}}}
+  - {at: 1, submit: {name: long, pool: /s, time_limit: 900, resources: {cpu: 1}, simulate: {duration: 10}}}
+  - {at: 80000, submit: {name: quick, pool: /s, time_limit: 20, resources: {cpu: 1}, simulate: {duration: 10}}}
+expect:
+  - {job: long, started: 90000}
+---
+about: only the instance whose rack has room moves
+nodes: [{name: a, resources: {cpu: 1}, labels: {rack: r1}}, {name: b, resources: {cpu: 1}, labels: {rack: r2}}]
+timeline:
+  - {at: 0, submit: {name: web, type: service, instances: 2, max_per: {rack: 1}, resources: {cpu: 1}}}
+  - {at: 5, add_node: {name: c, resources: {cpu: 1}, labels: {rack: r1}}}
+  - {at: 10, drain_node: a}
+  - {at: 10, drain_node: b}
+until: 100
+expect:
+  - {job: web, at: 10, nodes: [b, c]}
+  - {job: web, since: 1, fewest_ready: 2}
+---
+about: an unlent reservation of a parent is open to its children
+nodes: [{name: h, resources: {cpu: 8}}]
+pools: [{name: /o, reservation: {cpu: 4}, lend: false}, {name: /o/x}]
+timeline:
+  - {at: 0, submit: {name: guest, instances: 9, resources: {cpu: 1}}}
+  - {at: 1, submit: {name: x, pool: /o/x, instances: 9, resources: {cpu: 1}}}
+until: 100
+expect:
+  - {at: 1, running: {guest: 4, x: 4}}

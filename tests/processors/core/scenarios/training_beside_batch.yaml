@@ -121,3 +121,14 @@ timeline:
 until: 100000
 expect:
   - {job: whole, state: succeeded, started: {max: 54000}}
+---
+about: training in a pool with a limit for each owner is entitled to grow while other jobs wait there
+nodes: [{name: box, resources: {cpu: 4, gpu: 8}}]
+pools: [{name: /ml, user_limit: {cpu: 2}}, {name: /other}]
+timeline:
+  - {at: 0, submit: {name: prepare, pool: /ml, instances: 3, resources: {cpu: 1}}}
+  - {at: 0, submit: {name: sweep, pool: /other, instances: 7, resources: {gpu: 1}}}
+  - {at: 10, submit: {name: model, pool: /ml, type: training, max_instances: 8, resources: {gpu: 1}}}
+until: 1000
+expect:
+  - {at: 999, running: {model: 4, sweep: 4}}
