@@ -15,7 +15,7 @@ from paceline.events.specs import DEVICE, HOUR, TASK_SLOTS, Resources
 from paceline.events.units import show_amount, show_duration
 
 Place = tuple[str, Resources]
-WITH_DEVICES = ("cpu", "memory", TASK_SLOTS)  # these come with a reservation of any other resource
+WITH_DEVICES = ("cpu", "memory", "disk", TASK_SLOTS)  # these come with a reservation of any other resource
 
 
 class Ruling(NamedTuple):
@@ -154,7 +154,7 @@ class Claim:
             return Ruling(False, f"there is no claim by {victim.rule} between these two jobs")
         if in_its_way:
             asked = [resource for resource in self._need if self._need[resource] and victim.holds(resource)]
-            rulings = [self._by_reservation(victim, each, loss.get(each, 0), with_devices=False) for each in asked]
+            rulings = [self._by_reservation(victim, each, loss.get(each, 0)) for each in asked]
             lawful, grounds = max(rulings, key=lambda ruling: ruling.lawful)
             return Ruling(lawful, f"{why}; {grounds}")
         if self._is_plain:
@@ -234,18 +234,18 @@ class Claim:
             return True
         return reach > 0 and not self._job.is_gang and bool(self._over_quota or self._lacks(victim, reach))
 
-    def _by_reservation(self, victim: Victim, resource: str, lost: int, with_devices: bool = True) -> Ruling:
+    def _by_reservation(self, victim: Victim, resource: str, lost: int) -> Ruling:
         shares, ours, theirs = self._shares(resource), ancestry(self._job.spec.pool), ancestry(victim.job.spec.pool)
         rooms = {name: self._room(name, resource, shares.reservation(name)) for name in ours if name not in theirs}
         owed = max(rooms, key=rooms.__getitem__)
         claimant = self._standing(owed, resource, "reservation", shares.reservation(owed))
         if not self._within(victim, resource, rooms[owed]):
-            if not (with_devices and (devices := self._reserved_devices(victim, resource, list(rooms)))):
+            if not (devices := self._reserved_devices(victim, resource, list(rooms))):
                 return Ruling(False, f"{claimant}, which does not cover {self._asked(resource)}")
             claimant = devices
         held = victim.holds(resource)
         lenders = [(name, shares.reservation(name)) for name in theirs if name not in ours]
-        for name, reserved in lenders if held else ():
+        for name, reserved in lenders if held and not self._gives_back_a_device(victim, resource) else ():
             if self._use(name, resource) - (lost - held) <= reserved:
                 standing = self._standing(name, resource, "reservation", reserved)
                 return Ruling(False, f"{standing}, and lost {show_amount(resource, lost)}")
@@ -262,6 +262,12 @@ class Claim:
             if covered and self._within(victim, resource, self._room(pool, resource, unreserved)):
                 return self._standing(pool, device, "reservation", reserved)
         return None
+
+    def _gives_back_a_device(self, victim: Victim, resource: str) -> bool:
+        """A run that must give back a borrowed device loses its cpu and memory with it."""
+        devices = self._lacks(victim, len(self._places)) - set(WITH_DEVICES) if resource in WITH_DEVICES else ()
+        rulings = (self._by_reservation(victim, each, victim.holds(each)) for each in devices if victim.holds(each))
+        return self._cluster.bounds_tasks and any(ruling.lawful for ruling in rulings)
 
     def _keeps_its_devices(self, victim: Victim) -> bool:
         """Whether it ran on devices that its side had reserved. Version 0.1 did not protect such runs."""

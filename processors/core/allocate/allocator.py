@@ -116,7 +116,7 @@ class Allocator:
         if not most:
             return status
         ahead = self.queue.is_ahead(job_class)
-        most = most if ahead else min(most, left_by_top_job(round_.state, self.cluster, self.usage, self.queue, ask))
+        most = most if ahead else min(most, left_by_top_job(round_.state, self.cluster, self.queue, pool, ask))
         if not most:
             return BEHIND_TOP_JOB
         view = NodeView(STOPPING if ask.restarting else NOW, ask.ends(round_.now), pool if ahead else NOBODY)
@@ -141,7 +141,7 @@ class Allocator:
         """A policy does not see reserved resources, so a training job that may take them is started here."""
         round_, job, pool = self.round, ask.job, job_class.pool
         top_job, view = self.usage.top_jobs.get(pool), NodeView(NOW, ask.ends(round_.now))
-        as_policy_sees = training_view(self.usage, job, round_.now)._replace(as_of=NOW)
+        as_policy_sees = training_view(self.queue, job, round_.now)._replace(as_of=NOW)
         if job.id in self._let_past or self._find(ask, most, as_policy_sees, False):
             return False
         outranks = top_job is not None and self.queue.is_ahead(job_class)

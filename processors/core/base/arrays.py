@@ -14,7 +14,6 @@ Records = NDArray[Any]
 
 CPU, MEMORY, GPU, TASKS = range(4)  # the first resource columns; named resources follow
 SLACK_COLUMNS = slice(CPU, MEMORY + 1)  # only these are ever overcommitted
-HOST_COLUMNS = (CPU, MEMORY, TASKS)  # what a job needs beside its GPUs and named resources
 DEVICE_SLOTS = 64
 MANY = 1 << 40  # more instances than any job has
 NOBODY = -1

@@ -20,6 +20,10 @@ class Columns:
         self.names = ["cpu", "memory", "gpu", TASK_SLOTS]
         self.names += sorted(set(names) - set(self.names))
         self.index = {name: column for column, name in enumerate(self.names)}
+        # GPUs and named resources. A reservation of one comes with the rest.
+        self.devices = [
+            column for name, column in self.index.items() if name not in ("cpu", "memory", "disk", TASK_SLOTS)
+        ]
         self._vectors: dict[tuple[tuple[str, int], ...], Ints] = {}
 
     def __len__(self) -> int:

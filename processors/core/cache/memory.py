@@ -28,3 +28,4 @@ class Memory:
     divisions: dict[tuple[str, int], tuple[int, int]] = field(default_factory=dict)  # units last had, and within reach
     cramped: set[tuple[str, int]] = field(default_factory=set)  # the divisions that freed resources might change
     paused_training: dict[int, str] = field(default_factory=dict)  # jobs that their policy paused, with their pools
+    training_wishes: dict[int, int] = field(default_factory=dict)  # for jobs yet to start, the size to preempt for

@@ -1,6 +1,6 @@
 """One job's attempt to preempt: which runs to evict so that it fits. It changes nothing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from heapq import heappop, heappush
@@ -9,6 +9,7 @@ from itertools import islice
 import numpy as np
 
 from paceline.events.decisions import Reason
+from paceline.events.specs import HOUR
 from paceline.processors.core.base.arrays import GPU, NEVER, NOBODY, PREEMPTIBLE, REVOCABLE, STOPPING, Floats, NodeView
 from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cluster.nodes import Cluster
@@ -38,6 +39,7 @@ from paceline.processors.core.quota.share_kernels import LEAVING
 from paceline.processors.core.quota.usage import PoolUsage
 from paceline.projections.state import State
 
+RECLAIM_STANDS = HOUR  # its victim may not combine rules for this long, or the two would evict each other in turn
 NODES_COMPARED = 24  # beside one for each instance; more are looked at only if these do not suffice
 RUNS_COMPARED = 64  # on crowded nodes, the comparison ends sooner
 NODES_IN_VAIN = 64  # after this many likely nodes in a row would not do, the attempt fails
@@ -57,11 +59,14 @@ class Attempt:
     slack: Slack
     ask: Ask
     eligible: bool = True  # if not, it may evict only revocable work
+    more: tuple[Part, ...] = ()  # instances to find places for after those of the ask, as far as it can
+    among: Collection[int] = ()  # if given, the only runs that it may evict
 
     def __post_init__(self) -> None:
         job = self._job = self.ask.job
         self._pool = self.usage.index[job.spec.pool]
         self._starved = not (job.runs or job.nomination) and self.state.cell.time >= job.waiting_since + STARVED_AFTER
+        self._failed_on = {node for nodes in (job.failed_on or {}).values() for node in nodes}
         self.nodes_examined = self._runs_examined = 0
         self._start_afresh()
 
@@ -87,6 +92,7 @@ class Attempt:
         self.evictions: list[tuple[Victim, Reason]] = []
         self._evicted: set[int] = set()
         self._amounts = total(self.ask.least)  # still to be found for a gang; of one instance otherwise
+        self._whole = self.ask.whole
         self._most_leaving: Floats | None = None  # of its pool, once it combines priority and reclaim
         self._in_vain = 0
 
@@ -102,26 +108,36 @@ class Attempt:
 
     def _spare_needless_victims(self) -> None:
         if len(self.evictions) > 1 or (self.evictions and len(self.ask.parts) > 1):
+            parts = {part.group: part for part in (*self.ask.parts, *self.more)}
+            ask = Ask(self._job, tuple(parts.values()), self.ask.whole)
             reprieve = Reprieve(
-                self.cluster, self.usage, self.fit, self.ask, self.places, self.evictions, self._repellers.runs
+                self.cluster, self.usage, self.fit, ask, self.places, self.evictions, self._repellers.runs
             )
             reprieve.run()
             self.places, self.evictions = reprieve.places, reprieve.evictions
 
     def _rules(self) -> Rules:
-        most, starved = self._most_leaving, self._starved and (self.ask.whole or not self.places)
+        most, starved = self._most_leaving, self._starved and (self._whole or not self.places)
         outranked = None if most is None else np.maximum(0, most - self.usage.amounts[self._pool, LEAVING])
         return Rules(self.usage, self._job, self._amounts, self.eligible, self.state.cell.time, outranked, starved)
 
     def _find_candidates(self) -> Candidates:
         gaps = self._rules().gaps
-        return Candidates(self.state, self.cluster, self.ask, self._pool, self._amounts, gaps, self._starved)
+        candidates = Candidates(self.state, self.cluster, self.ask, self._pool, self._amounts, gaps, self._starved)
+        if self.among:
+            slots = self.cluster.slots(self.among)
+            allowed, candidates.runs[:] = slots[candidates.runs[slots]], False
+            candidates.runs[allowed] = True
+        return candidates
 
     def _combine_rules(self) -> bool:
         """From now on, reclaim what the pool is owed without its lower priorities. Says whether that offers more."""
         runs, lowest = self.cluster.runs, self.usage.pools["lowest_priority"]
         outranks = lowest[self._pool] < self._job.spec.priority
         if self._most_leaving is not None or not (self.eligible and outranks and (lowest != NEVER).sum() > 1):
+            return False
+        evicted, now = self._job.last_eviction, self.state.cell.time
+        if evicted and evicted.reason.code in ("reservation", "entitlement") and now < evicted.since + RECLAIM_STANDS:
             return False
         own = self._candidates.runs & (runs["pool"] == self._pool) & (runs["evictable"] == PREEMPTIBLE)
         outranked = self.cluster.tables.holding[np.flatnonzero(own & (runs["ends"] != STOPPING))].sum(axis=0)
@@ -135,6 +151,10 @@ class Attempt:
             left = self._win_part(part, bounds)
             if left and (not self._combine_rules() or self._win_part(part._replace(size=left), bounds)):
                 return False
+        for part in self.more:
+            self._amounts, self._whole = part.need, False
+            self._candidates = self._find_candidates()
+            self._win_part(part, bounds)
         return True
 
     def _win_as_searched(self, search: Search, reclaim: bool) -> bool:
@@ -190,7 +210,7 @@ class Attempt:
         by_entitlement = (amounts <= gaps.due[pool]) & (gaps.over_entitled[1:] > 0).any(axis=0)
         by_priority = self.usage.pools["lowest_priority"][pool] < self._job.spec.priority or self.slack.runs
         return (
-            self.ask.whole
+            self._whole
             or not self.places
             or bool(by_priority or ((by_reservation | by_entitlement) & (amounts > 0)).any())
         )
@@ -233,7 +253,10 @@ class Attempt:
             return None if self._is_reserved_against(node, need) else Eviction(NO_COST, [])
         self._runs_examined += len(runs := self._candidates.on(name))
         victims = victims_among(self.state, columns, runs, self._evicted)
-        return cheapest_eviction(rules, free, need, victims, freed_on(columns, name))
+        eviction = cheapest_eviction(rules, free, need, victims, freed_on(columns, name))
+        if eviction and name in self._failed_on:  # among equal victims, a retry prefers another node
+            return eviction._replace(cost=(*eviction.cost[:3], NEVER))
+        return eviction
 
     def _is_reserved_against(self, node: int, need: list[int]) -> bool:
         """A preemptor may evict on a node that is reserved for a top job, but may not take what is free there."""
@@ -276,7 +299,7 @@ class Attempt:
         self.usage.suppose_nominated(self._trial, self._job, part.need)
         self.evictions += chosen
         self.places.append((part.group, node))
-        if self.ask.whole:
+        if self._whole:
             self._amounts = self._amounts - part.need
         return True
 

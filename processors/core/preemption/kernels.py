@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from paceline.processors.core.base.arrays import (
-    HOST_COLUMNS,
+    NEVER,
     NO_RESOURCES,
     NOBODY,
     OWNER_AT_LIMIT,
@@ -24,7 +24,7 @@ from paceline.processors.core.queue.kernels import ClassTable
 class ShareGaps(NamedTuple):
     """By pool and resource, once the runs that are stopping have gone."""
 
-    owed: Floats  # how far it is below its reservation
+    owed: Floats  # how far it is below its reservation; NEVER for what comes with the preemptor's reserved devices
     due: Floats  # how far it is below its entitlement, rounded down
     over_reserved: Floats
     over_entitled: Floats
@@ -51,9 +51,7 @@ def find_preemptors(table: ClassTable, pools: Records, gaps: ShareGaps, lent: Fl
             for column in range(table.amounts.shape[1]):
                 amount = table.amounts[index, column]
                 if amount > 0 and status != OWNER_AT_LIMIT:
-                    # Reserved GPUs may be free, while borrowers have the cpu or memory that goes with them.
-                    borrowed = lent[0, column] > 0 or column not in HOST_COLUMNS
-                    out[index] |= amount <= gaps.owed[about.pool, column] and borrowed
+                    out[index] |= amount <= gaps.owed[about.pool, column] and lent[0, column] > 0
                     out[index] |= amount <= gaps.due[about.pool, column] and lent[1, column] > 0
 
 
@@ -66,7 +64,7 @@ def _allowed_for_each(t: Tables, slot: int, pool: int, need: Ints, gaps: ShareGa
         if amount > max(0, t.free[run.node, column]):
             owed = amount <= gaps.owed[pool, column] and (held == 0 or gaps.over_reserved[run.pool, column] > 0)
             due = amount <= gaps.due[pool, column] and (held == 0 or gaps.over_entitled[run.pool, column] >= held)
-            if not (owed or due):
+            if not (owed or due or gaps.owed[pool, column] == NEVER):
                 return False
     return True
 

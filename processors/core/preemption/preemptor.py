@@ -1,6 +1,8 @@
 """Lets the jobs that have waited long enough attempt to preempt."""
 
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from paceline.processors.core.cache.round import Round
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.cluster.slack import Slack
 from paceline.processors.core.fit.search import Fit
+from paceline.processors.core.jobs.asks import Ask, Part, waiting_parts
 from paceline.processors.core.lifecycle.nominations import nominate
 from paceline.processors.core.preemption.attempt import Attempt
 from paceline.processors.core.preemption.backoff import eligible_at, note_preemption
@@ -26,6 +29,7 @@ from paceline.processors.core.quota.usage import PoolUsage
 FEW_PREEMPTORS = 32
 BETWEEN_SWEEPS = SECOND // 10
 BETWEEN_TRIES = 10 * SECOND
+JOBS_PLANNED = 64  # of one class, whose victims are chosen together
 # Work is counted in runs scanned, which take a few nanoseconds each.
 BUDGET_FOR_FEW, BUDGET_FOR_A_SWEEP = 8_000_000, 2_000_000
 COST_OF_AN_ATTEMPT, COST_OF_A_NODE, COST_OF_A_POOL = 100_000, 20_000, 500
@@ -82,6 +86,7 @@ class Preemptor:
         usage, table = self.usage, self.queue.table
         gaps, lenders = measure_gaps(usage), usage.pools["lowest_priority"] != NEVER
         lent = np.array([gaps.over_reserved[lenders].max(axis=0), gaps.over_entitled[lenders].max(axis=0)])
+        lent[0, usage.devices] = 1  # reserved GPUs may be free, while borrowers have the cpu that goes with them
         hopeful = np.empty(len(table.classes), bool)
         find_preemptors(table, usage.pools, gaps, lent, hopeful)
         return hopeful
@@ -119,6 +124,7 @@ class Preemptor:
     def _preempt_for(self, job_class: SchedulingClass, has_a_rule: bool, version: int) -> int:
         """Preempt for a class's jobs until an attempt fails. Gives the work that the failure took."""
         round_, now = self.round, self.round.now
+        planned: set[int] = set()
         while job_class.entries:
             # The class's first job goes, unless its oldest is eligible sooner.
             times = {
@@ -126,10 +132,8 @@ class Preemptor:
             }
             ask = min(times, key=times.__getitem__)
             early = has_a_rule and times[ask] > now
-            attempt = Attempt(
-                round_.state, self.cluster, self.usage, self.fit, self.slack, ask, has_a_rule and not early
-            )
-            if ask.restarting or not attempt.run():
+            attempt = self._attempt(job_class, ask, has_a_rule and not early, planned)
+            if not attempt.places:
                 last = self.queue.last_try(job_class)
                 last["preempted_in"], last["preempted_at"] = 0 if early else version, now
                 self.wake = min(self.wake, times[ask] if early else NEVER)
@@ -138,9 +142,41 @@ class Preemptor:
             with round_.batch():
                 evict(round_, attempt.evictions)
                 nominate(round_, self.cluster, ask.job, attempt.places)
+            planned.difference_update(run.id for victim, _ in attempt.evictions for run in victim.runs)
             note_preemption(round_, self.memory, ask.job, len(attempt.places))
             self.memory.queue.review_backfill_on(self.cluster.nodes[[node for _, node in attempt.places]])
             round_.changes.freed.record(Freed(()))  # it may have needed no victim, and can then start at once
             round_.refresh()
             self.preempted = True
         return 0
+
+    def _attempt(self, job_class: SchedulingClass, ask: Ask, eligible: bool, planned: set[int]) -> Attempt:
+        """If more attempts will follow, it chooses from the victims `planned` for all, so that none is needless."""
+        new = partial(Attempt, self.round.state, self.cluster, self.usage, self.fit, self.slack, ask, eligible)
+        if ask.restarting:
+            return new()
+        if not planned and eligible and (more := self._to_follow(job_class, ask)):
+            if not (plan := new(more=more)).run():
+                return plan
+            planned.update(run.id for victim, _ in plan.evictions for run in victim.runs)
+        if not (planned and (attempt := new(among=planned)).run()):
+            planned.clear()
+            (attempt := new()).run()
+        return attempt
+
+    def _to_follow(self, job_class: SchedulingClass, ask: Ask) -> tuple[Part, ...]:
+        """A training job's growth, the job's other groups, and the instances of like jobs that are eligible too."""
+        job, part, round_ = ask.job, ask.parts[0], self.round
+        if job.training:
+            growth = self.memory.training_wishes.get(job.id, 0) - part.size
+            return (part._replace(size=growth),) if ask.whole and growth > 0 else ()
+        others = (each.ask for each in islice(job_class, JOBS_PLANNED) if each.ask.job is not job)
+        like = sum(each.parts[0].size for each in others if eligible_at(round_, self.memory, each.job) <= round_.now)
+        groups = (
+            [] if ask.whole or len(job.spec.groups) == 1 else waiting_parts(round_.state, job, self.cluster.columns)
+        )
+        nominated = job.nomination.groups if job.nomination else []
+        groups = [
+            each._replace(size=each.size - nominated.count(each.group)) for each in groups if each.group != part.group
+        ]
+        return tuple(each for each in (*groups, part._replace(size=like)) if each.size > 0)

@@ -40,7 +40,7 @@ class Reprieve:
 
     def run(self) -> None:
         sizes = np.bincount([group for group, _ in self.places], minlength=len(self.ask.job.spec.groups))
-        self._parts = tuple(part._replace(size=int(sizes[part.group])) for part in self.ask.parts)
+        self._parts = tuple(part._replace(size=int(sizes[part.group])) for part in self.ask.parts if sizes[part.group])
         self._searches_left = SEARCHES_IN_VAIN
         with Trial() as trial:
             for victim, _ in self.evictions:

@@ -1,6 +1,7 @@
 """The rules by which one job may evict another."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from paceline.events.decisions import Reason
 from paceline.events.specs import HOUR, lineage
 from paceline.events.units import show_amount, show_duration
-from paceline.processors.core.base.arrays import HOST_COLUMNS, NEVER, ROUNDING, TASKS, Floats, Ints
+from paceline.processors.core.base.arrays import NEVER, ROUNDING, TASKS, Floats, Ints
 from paceline.processors.core.preemption.kernels import ShareGaps
 from paceline.processors.core.quota.usage import PoolUsage
 from paceline.projections.state import Job, Run
@@ -77,9 +78,10 @@ class Rules:
             gaps.over_reserved[rows] -= outranked
             gaps.owed[pool] += outranked
             gaps.due[pool] += outranked
-        self._devices = [column for column in _devices(usage) if self._asks_for(column)]
+        self._devices = [column for column in usage.devices if self._asks_for(column)]
+        self._held_with_devices = cache(usage.held_with_devices)
         if any(self._owed_pool(self._lineage, column) for column in self._devices):
-            gaps.owed[pool, HOST_COLUMNS] = NEVER  # for the kernels, which only narrow the search
+            gaps.owed[pool, np.delete(np.arange(len(amounts)), usage.devices)] = NEVER
 
     def allowing(self, victim: Victim, lacking: list[int], taken: list[Victim]) -> dict[int, str] | None:
         """The rule that lets it evict this victim for each lacking resource, beside those `taken`; or None."""
@@ -96,7 +98,7 @@ class Rules:
             return dict.fromkeys(lacking, rule) if rule else None
         rules = {}
         for column in lacking:
-            if self._by_reservation(victim, column, taken):
+            if self._by_reservation(victim, column, taken, lacking):
                 rules[column] = "reservation"
             elif self._by_entitlement(victim, column, taken):
                 rules[column] = "entitlement"
@@ -105,11 +107,13 @@ class Rules:
         return rules
 
     def allowing_for_anti_affinity(self, victim: Victim, taken: list[Victim]) -> dict[int, str] | None:
-        """In another pool, only a borrower of what the preemptor's side has reserved and asks for must make way."""
+        """In another pool, only a borrower makes way, for a job that is within a reservation."""
         if victim.job.spec.pool == self._job.spec.pool or victim.cost[0] == REVOCABLE_RUN:
             return self.allowing(victim, [TASKS], taken)
+        if self._is_within_reservation(victim, range(len(self._amounts)), taken):
+            return None
         for column in np.flatnonzero(victim.amounts * self._amounts).tolist():
-            if self._owed_pool(self._our_side(victim), column) and self._by_reservation(victim, column, taken):
+            if self._by_reservation(victim, column, taken, [column]):
                 return self.allowing(victim, [column], taken)
         return None
 
@@ -160,12 +164,10 @@ class Rules:
 
     def _within_pool(self, other: Job) -> str | None:
         job = self._job
-        if other.training and job.training:  # between these, the pool's policy decides
-            return None
         if other.spec.priority != job.spec.priority:
             return "priority" if other.spec.priority < job.spec.priority else None
         came_later = other.training and other.id > job.id and other.spec.on_preempt != "fail"
-        return "order" if self._starved and came_later else None
+        return "order" if self._starved and came_later and not job.training else None  # else the policy decides
 
     def _asks_for(self, column: int) -> bool:
         """All the members of a gang count as asking for what any does."""
@@ -192,41 +194,51 @@ class Rules:
         ours = self._our_side(victim)
         if owed := self._owed_pool(ours, column):
             return owed, column
-        for device in self._devices if column in HOST_COLUMNS else ():
+        for device in self._devices if column not in self._usage.devices else ():
             if owed := self._owed_pool(ours, device):
                 use = self._use[self._usage.index[owed], column]
                 if use + self._amounts[column] <= self._usage.unreserved(owed, column) + ROUNDING:
                     return owed, device
         return None
 
-    def _by_reservation(self, victim: Victim, column: int, taken: list[Victim]) -> bool:
-        owed = self._reservation_for(victim, column)
-        if not owed or (owed[1] != column and self._is_on_reserved_devices(victim, taken)):
+    def _by_reservation(self, victim: Victim, column: int, taken: list[Victim], lacking: list[int]) -> bool:
+        owed, devices = self._reservation_for(victim, column), self._usage.devices
+        if not owed or (owed[1] != column and self._is_within_reservation(victim, devices, taken)):
             return False
-        return not victim.amounts[column] or all(
-            self._borrows(name, column, taken) for name in self._their_side(victim)
-        )
+        if not victim.amounts[column] or all(self._borrows(name, column, taken) for name in self._their_side(victim)):
+            return True
+        # A run that must give back a borrowed device cannot stay for the sake of its own pool's cpu or memory.
+        borrowed = (each for each in lacking if each in devices and victim.amounts[each])
+        return column not in devices and any(self._by_reservation(victim, each, taken, []) for each in borrowed)
 
     def _by_entitlement(self, victim: Victim, column: int, taken: list[Victim]) -> bool:
-        index, pool, held = self._usage.index, victim.job.spec.pool, victim.amounts[column]
-        if self._amounts[column] > self.gaps.due[index[self._job.spec.pool], column]:
+        usage, spec, held = self._usage, victim.job.spec, victim.amounts[column]
+        if self._amounts[column] > self.gaps.due[usage.index[self._job.spec.pool], column]:
             return False
-        if column in HOST_COLUMNS and self._is_on_reserved_devices(victim, taken):
-            return False
-        return bool(not held or self.gaps.over_entitled[index[pool], column] >= _loss(pool, column, taken) + held)
+        spare = self.gaps.over_entitled[usage.index[spec.pool], column] - _loss(spec.pool, column, taken)
+        if column not in usage.devices and self._reserves_devices(victim):
+            if self._is_within_reservation(victim, usage.devices, taken):
+                return False
+            if spec.priority > usage.pools["lowest_priority"][usage.index[spec.pool]]:
+                # It would evict those in turn, and they would reclaim their cpu and memory from the preemptor.
+                spare -= self._held_with_devices(spec.pool, spec.priority)[column]
+        return bool(not held or spare >= held)
 
-    def _is_on_reserved_devices(self, victim: Victim, taken: list[Victim]) -> bool:
-        """Such a run keeps its cpu and memory, unless another pool has reserved those."""
-        held = [column for column in _devices(self._usage) if victim.amounts[column]]
+    def _reserves_devices(self, victim: Victim) -> bool:
+        usage = self._usage
+        return any(
+            usage.shares.reserved[usage.index[name], each]
+            for name in self._their_side(victim)
+            for each in usage.devices
+        )
+
+    def _is_within_reservation(self, victim: Victim, columns: Iterable[int], taken: list[Victim]) -> bool:
+        """Whether it holds one of these resources, and its side does not borrow that."""
+        held = [column for column in columns if victim.amounts[column]]
         return not all(self._borrows(name, column, taken) for column in held for name in self._their_side(victim))
 
     def _borrows(self, pool: str, column: int, taken: list[Victim]) -> bool:
         return bool(self.gaps.over_reserved[self._usage.index[pool], column] > _loss(pool, column, taken))
-
-
-def _devices(usage: PoolUsage) -> list[int]:
-    """The columns of GPUs and named resources."""
-    return [column for column in range(len(usage.resources)) if column not in HOST_COLUMNS]
 
 
 def _loss(pool: str, column: int, victims: list[Victim]) -> int:

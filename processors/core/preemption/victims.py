@@ -115,8 +115,9 @@ def _victims_of(state: State, columns: Columns, job: Job, runs: list[Run], gone:
         return
     if job.spec.gang or job.training:
         members = [run for run in job.runs.values() if not run.stop and run.id not in gone]
-        yield victim(members, kind)
         spare = len(members) - size_range(state, job)[0] if job.training else 0
+        if spare < len(runs):
+            yield victim(members, kind)
         yield from (victim([run], ELASTIC_RUN, spare) for run in runs if spare > 0)
     elif job.rollout and not job.spec.revocable:
         budget = disruption_budget(job, gone)

@@ -61,7 +61,7 @@ class SchedulingClass:
 
 class Queue:
     def __init__(self, usage: PoolUsage, memory: QueueMemory, width: int) -> None:
-        self._usage, self.memory = usage, memory
+        self.usage, self.memory = usage, memory
         smallest, amounts = np.zeros((2, 0, width), np.int64)
         self.table = self._rows = ClassTable(np.zeros(0, CLASS), smallest, amounts, memory.tries, memory.owner_use)
         self.classes: dict[int, SchedulingClass] = {}
@@ -124,7 +124,7 @@ class Queue:
         tries = self.table.tries
         limited = np.flatnonzero(tries["status"] >= OWNER_AT_LIMIT)
         if len(limited):
-            limited = limited[self._usage.below(scope)[self.table.classes["pool"][limited]]]
+            limited = limited[self.usage.below(scope)[self.table.classes["pool"][limited]]]
             tries["status"][limited], tries["fitting"][limited] = ACTIVE, MANY
 
     def weigh_owner(self, pool: str, owner: str, recent_share: float) -> int:
@@ -183,7 +183,7 @@ class Queue:
 
     def is_ahead(self, job_class: SchedulingClass) -> bool:
         """Whether the class is not behind its pool's top job."""
-        top, table = self._usage.pools["top_class"][job_class.pool], self.table
+        top, table = self.usage.pools["top_class"][job_class.pool], self.table
         return top in (NOBODY, job_class.index) or place_in_line(table, job_class.index) < place_in_line(table, top)
 
     def _review_backfill(self, job_class: SchedulingClass) -> None:

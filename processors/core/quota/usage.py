@@ -12,6 +12,7 @@ from paceline.processors.core.base.arrays import (
     NEVER,
     NOBODY,
     ROUNDING,
+    STOPPING,
     UNEVICTABLE,
     Flags,
     Floats,
@@ -68,7 +69,7 @@ class PoolUsage:
 
     def __init__(self, pools: dict[str, Pool], tree: PoolTree, cluster: Cluster) -> None:
         self._specs, self._pool_tree, self._cluster = pools, tree, cluster
-        self.resources = cluster.columns.names
+        self.resources, self.devices = cluster.columns.names, cluster.columns.devices
         self.index: dict[str, int] = {}
         self.names: list[str] = []
         self.pools = self._pool_rows = np.zeros(0, POOL)
@@ -206,6 +207,14 @@ class PoolUsage:
             siblings = self.tree.order[parent["first_child"] : parent["last_child"]]
             left -= reserved[siblings].sum() - reserved[self.index[name]]
         return float(left)
+
+    def held_with_devices(self, pool: str, below_priority: int) -> Ints:
+        """All that the pool's runs of a lower priority hold, if they hold a device."""
+        runs, holding = self._cluster.runs, self._cluster.tables.holding
+        lower = (runs["pool"] == self.index[pool]) & (runs["priority"] < below_priority) & (runs["node"] != NOBODY)
+        held = holding[np.flatnonzero(lower & (runs["ends"] != STOPPING))]
+        amounts: Ints = held[held[:, self.devices].any(axis=1)].sum(axis=0)
+        return amounts
 
     def below(self, scope: str) -> Flags:
         """Which rows are this pool or lie under it."""

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from paceline.events import decisions as d
 from paceline.events.decisions import Reason
-from paceline.events.specs import SECOND
-from paceline.processors.core.base.arrays import CPU, GPU, NOBODY
+from paceline.events.specs import SECOND, lineage
+from paceline.processors.core.base.arrays import ACTIVE, CPU, GPU, NOBODY
 from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cache.memory import Memory
 from paceline.processors.core.cache.round import Round
@@ -21,7 +21,7 @@ from paceline.processors.core.lifecycle.jobs import release_reservation, stop_ru
 from paceline.processors.core.lifecycle.nominations import Nominations, nominate
 from paceline.processors.core.policies import POLICIES, Terms, TrainingJob
 from paceline.processors.core.queue.pending import Queue
-from paceline.processors.core.queue.top_job import left_by_top_job
+from paceline.processors.core.queue.top_job import ahead_of, left_by_top_job, limit_above
 from paceline.processors.core.quota import headroom
 from paceline.processors.core.quota.usage import PoolUsage
 from paceline.processors.core.training.budget import Budget, column_of, nominated_count
@@ -66,6 +66,7 @@ class Autoscaler:
         freed, self.resized = self._freed.read(), False
         if not training:
             memory.divisions.clear()
+            memory.training_wishes.clear()
             return
         rank, idle = self.usage.fair_share().rank, any(each.idle for each in freed)
         # Under limits, the two divisions of a round can disagree on who runs. So that they do not undo each other
@@ -89,6 +90,9 @@ class Autoscaler:
                 self._want(job, 0)
         if not (jobs := [job for job in jobs if is_trainable(job)]):
             return
+        if not leftovers and self._yields_a_place(jobs):
+            self.memory.divisions.pop((pool, column), None)  # so that it divides once the queue has been served
+            return
         budget = Budget(round_.state, self.cluster, self.usage, self.queue, self.fit, jobs, column)
 
         def policy(units: int) -> list[int]:
@@ -96,11 +100,12 @@ class Autoscaler:
 
         units = budget.with_leftovers() if leftovers else budget.before_others(policy)
         entitled, (outranked, lowest_priority) = budget.entitled(), budget.outranked()
+        reach = entitled if outranked is None else entitled + outranked + 1
         had, could_have = self.memory.divisions.get((pool, column), (-1, -1))
         # What the policy left unused last time is no news, whether or not it is on offer now.
-        if not upset and units <= had and entitled + outranked == could_have:
+        if not upset and units <= had and reach == could_have:
             return
-        self.memory.divisions[pool, column] = (units if upset else max(units, had)), entitled + outranked
+        self.memory.divisions[pool, column] = (units if upset else max(units, had)), reach
         nominated = {job.id for job in jobs if nominated_count(job)}
         with round_.batch():
             for job in jobs:
@@ -109,7 +114,7 @@ class Autoscaler:
         views = [self._view(job, budget) for job in jobs]
         sizes, layout, capped = self._fit_sizes(pool, jobs, views, units, nominated)
         wished = self._run_policy(pool, views, entitled) if entitled > units else sizes
-        if outranked:
+        if outranked is not None:
             by_priority = zip(
                 jobs, self._run_policy(pool, views, max(units, entitled) + outranked), wished, strict=True
             )
@@ -119,6 +124,15 @@ class Autoscaler:
         with round_.batch():
             self._enqueue(jobs, views, sizes, wished)
         (self.memory.cramped.add if capped or layout.scattered else self.memory.cramped.discard)((pool, column))
+
+    def _yields_a_place(self, jobs: list[Job]) -> bool:
+        """Whether a job might take a place under `max_running_jobs` that other work ahead of it is about to try for."""
+        usage, limits = self.usage, self.usage.limiting_pools(jobs[0].spec.pool)
+        unstarted = [job for job in jobs if job.id not in usage.active]
+        if not unstarted or all(spec.max_running_jobs is None for spec in limits):
+            return False
+        first = min(unstarted, key=lambda job: (-job.spec.priority, job.id))
+        return any(self.queue.last_try(each)["status"] == ACTIVE for each in ahead_of(self.queue, first))
 
     def _run_policy(self, pool: str, views: list[TrainingJob], units: int) -> list[int]:
         state = self.round.state
@@ -135,7 +149,7 @@ class Autoscaler:
         """Sizes that can really be placed, and whether any job fell short and was capped at what it got."""
         capped, sizes, attempts = views, self._run_policy(pool, views, units), 0
         while True:
-            layout = Layout(self.round.state, self.cluster, self.usage, self.fit)
+            layout = Layout(self.round.state, self.cluster, self.queue, self.fit)
             short = self._over_quota(jobs, sizes, nominated) or layout.arrange(list(zip(jobs, sizes, strict=True)))
             if not short:
                 return sizes, layout, capped is not views
@@ -197,14 +211,18 @@ class Autoscaler:
         return short
 
     def _growth_allowed(self, ask: Ask) -> int:
-        """By the limits, less what they keep for the pool's top job, if that is ahead of this one."""
-        round_, job = self.round, ask.job
-        most, pool = headroom.startable(self.usage, ask, future=True)[0], self.usage.index[job.spec.pool]
-        top_job = self.usage.top_jobs.get(pool)
-        if top_job is None or top_job.training or self.usage.pools["top_class"][pool] == NOBODY:
-            return most
-        behind = (-job.spec.priority, job.id) > (-top_job.spec.priority, top_job.id)
-        return min(most, left_by_top_job(round_.state, self.cluster, self.usage, self.queue, ask)) if behind else most
+        """By the limits, less what they keep for top jobs: its pool's if that is ahead, and others' under one limit."""
+        state, usage, job = self.round.state, self.usage, ask.job
+        most = headroom.startable(usage, ask, future=True)[0]
+        for pool, top_job in usage.top_jobs.items():
+            if top_job.spec.pool == job.spec.pool:
+                binds, owed = (-job.spec.priority, job.id) > (-top_job.spec.priority, top_job.id), 0
+            else:
+                binds = limit_above(state, top_job) in lineage(job.spec.pool)
+                owed = headroom.times_owed(usage, ask) if binds else 0
+            if binds and not top_job.training and usage.pools["top_class"][pool] != NOBODY:
+                most = min(most, max(owed, left_by_top_job(state, self.cluster, self.queue, pool, ask)))
+        return most
 
     def _carry_out(self, pool: str, amount: int, column: int, arrangements: list[Arrangement]) -> None:
         round_, policy = self.round, self.round.state.pools[pool].spec.policy
@@ -242,7 +260,11 @@ class Autoscaler:
                 if 0 < size < view.most:
                     more[view.id] = min(view.most - size, lacking // view.cost)
                     break
-        for job, view, size in zip(jobs, views, sizes, strict=True):
+        for job, view, size, wish in zip(jobs, views, sizes, wished, strict=True):
+            if wish > view.least and not size:
+                self.memory.training_wishes[job.id] = wish
+            else:
+                self.memory.training_wishes.pop(job.id, None)
             able = size_range(self.round.state, job)[1] >= view.least
             self._want(job, nominated_count(job) + max(0, more[job.id]) if size else view.least * able)
 

@@ -111,15 +111,19 @@ class Budget:
         """What they would have once the pool had its entitlement."""
         return self._units(self._due)
 
-    def outranked(self) -> tuple[int, int]:
-        """The units that the pool's other work holds at a priority below one of theirs, and its lowest priority."""
+    def outranked(self) -> tuple[int | None, int]:
+        """The units that the pool's other work holds at a priority below one of theirs, and the pool's lowest priority.
+
+        The units are None if none of the jobs could grow by preempting.
+        """
         runs, highest = self.cluster.runs, max(job.spec.priority for job in self.jobs)
-        if self.held >= self._most or self.usage.pools["lowest_priority"][self._pool] >= highest:
-            return 0, highest
+        lowest = int(self.usage.pools["lowest_priority"][self._pool])
+        if self.held >= self._most or lowest >= highest:
+            return None, lowest
         lower = (runs["pool"] == self._pool) & (runs["priority"] < highest) & (runs["training_job"] == 0)
         slots = np.flatnonzero(lower & (runs["evictable"] == PREEMPTIBLE) & (runs["ends"] != STOPPING))
         held = int(self.cluster.tables.holding[slots, self.column].sum())
-        return min(held, self._most - self.held) // self.unit, int(runs["priority"][slots].min(initial=highest))
+        return min(held, self._most - self.held) // self.unit, lowest
 
     def _units(self, extra: int) -> int:
         return self._units_held + max(0, min(extra, self._most - self.held)) // self.unit
@@ -128,12 +132,12 @@ class Budget:
         """On each node, the most that any of the jobs could use of what is free or being freed."""
         cluster, fit = self.cluster, self.fit
         now = self.state.cell.time
-        # Of like jobs the shortest stands for all, since it may backfill the most.
-        jobs = sorted(self.jobs, key=lambda job: -latest_end(job, now)) if self.usage.top_jobs else self.jobs
+        # Of like jobs the shortest, and then the earliest, stands for all, since it may use the most.
+        jobs = sorted(self.jobs, key=lambda job: (-latest_end(job, now), -job.id)) if self.usage.top_jobs else self.jobs
         shapes = {(selector_of(job), job.spec.priority, *job.spec.groups[0].resources.items()): job for job in jobs}
         usable = np.zeros(len(cluster), np.int64)
         for job in shapes.values():
             need, node_max = cluster.columns.held_by(job.spec, 0), np.minimum(fit.node_max(job), MANY >> 20)
-            fitting = cluster.count_by_node(need, node_max, training_view(self.usage, job, now))
+            fitting = cluster.count_by_node(need, node_max, training_view(self.queue, job, now))
             usable = np.maximum(usable, fitting * need[self.column])
         return int(usable.sum())

@@ -15,8 +15,8 @@ from paceline.processors.core.fit.score_kernels import BEST_FIT, PER_INSTANCE, S
 from paceline.processors.core.fit.search import Fit, usual_search
 from paceline.processors.core.jobs.asks import Part
 from paceline.processors.core.jobs.elastic_range import members
+from paceline.processors.core.queue.pending import Queue
 from paceline.processors.core.queue.top_job import training_view
-from paceline.processors.core.quota.usage import PoolUsage
 from paceline.processors.core.training.progress import estimate_of, fewest_nodes, status_of
 from paceline.projections.state import Job, Run, State
 
@@ -40,8 +40,8 @@ class Arrangement:
 
 
 class Layout:
-    def __init__(self, state: State, cluster: Cluster, usage: PoolUsage, fit: Fit) -> None:
-        self._state, self._cluster, self._usage, self._fit = state, cluster, usage, fit
+    def __init__(self, state: State, cluster: Cluster, queue: Queue, fit: Fit) -> None:
+        self._state, self._cluster, self._queue, self._fit = state, cluster, queue, fit
         self.arrangements: dict[int, Arrangement] = {}
         self.scattered = False  # whether a job is left that more free resources would bring together
 
@@ -52,7 +52,7 @@ class Layout:
             for each, size in changes:
                 self._shrink(trial, each, size)
             growing = [(each, size) for each, size in changes if size > each.size]
-            for each, size in sorted(growing, key=lambda pair: -(pair[1] - pair[0].size) * pair[0].need[GPU]):
+            for each, size in sorted(growing, key=_turn_to_grow):
                 self._grow(trial, each, size)
             short = {each.job.id: each.size for each, size in growing if each.size < size}
             for each, _ in () if short else changes:
@@ -98,7 +98,7 @@ class Layout:
         return self._cluster.count_by_node(each.need, node_max, self._view_of(each))
 
     def _view_of(self, each: Arrangement) -> NodeView:
-        return training_view(self._usage, each.job, self._state.cell.time)
+        return training_view(self._queue, each.job, self._state.cell.time)
 
     def _grow(self, trial: Trial, each: Arrangement, size: int) -> None:
         count, racks = size - each.size, self._cluster.labels.domains(RACK_LABEL)
@@ -162,6 +162,11 @@ class Layout:
         resizing = each.leaving or len(each.nodes) or status.resized == now
         cost = 0 if resizing else self._state.cell.settings.resize_cost / SECOND
         return bool(estimate.remaining(status.progress_at(now)) * (fast - slow) > cost * fast * slow)
+
+
+def _turn_to_grow(pair: tuple[Arrangement, int]) -> tuple[int, int]:
+    each, size = pair
+    return -each.job.spec.priority, -(size - each.size) * each.need[GPU]
 
 
 def _best_nodes(fitting: Ints, own: Ints, count: int, size: int) -> Ints | None:

@@ -531,3 +531,55 @@ timeline:
 expect:
   - {job: high, started: 50}
   - {job: b, started: 60}
+---
+about: the victim for a training job's growth also serves its minimum
+nodes: [{name: h, resources: {gpu: 6}}]
+timeline:
+  - {at: 0, submit: {name: large, resources: {gpu: 4}}}
+  - {at: 5, submit: {name: small, resources: {gpu: 2}}}
+  - {at: 10, submit: {name: hi, type: training, min_instances: 1, max_instances: 4, resources: {gpu: 1}, priority: 4}}
+until: 2000
+expect:
+  - {job: small, preempted: 0}
+---
+about: the groups of a job that is no gang share one victim
+nodes: [{name: h, resources: {cpu: 6}}]
+timeline:
+  - {at: 0, submit: {name: large, resources: {cpu: 4}}}
+  - {at: 5, submit: {name: small, resources: {cpu: 2}}}
+  - {at: 10, submit: {name: hi, priority: 4, groups: [{name: x, resources: {cpu: 2}}, {name: y, resources: {cpu: 2}}]}}
+until: 2000
+expect:
+  - {job: small, preempted: 0}
+---
+about: like jobs that preempt in one round share one victim
+nodes: [{name: h, resources: {cpu: 6}}]
+timeline:
+  - {at: 0, submit: {name: large, resources: {cpu: 4}}}
+  - {at: 5, submit: {name: small, resources: {cpu: 2}}}
+  - {at: 10, submit: {name: hi, resources: {cpu: 2}, priority: 4}}
+  - {at: 10, submit: {name: hi2, resources: {cpu: 2}, priority: 4}}
+until: 2000
+expect:
+  - {job: small, preempted: 0}
+---
+about: a job that was just reclaimed from does not combine rules to take its room back
+nodes: [{name: h0, resources: {cpu: 8, gpu: 4}, labels: {rack: r0}}, {name: h1, resources: {cpu: 8, gpu: 4}, labels: {rack: r0}}]
+pools: [{name: /p/a}, {name: /p/b, reservation: {gpu: 1}}, {name: /c}]
+timeline:
+  - {at: 50, submit: {name: j1, pool: /p/b, priority: 5, instances: 2, resources: {cpu: 1, gpu: 0.5}}}
+  - {at: 100, submit: {name: j2, pool: /p/b, instances: 3, resources: {cpu: 4, gpu: 0.5}, type: stateful, preemptible: true}}
+  - {at: 150, submit: {name: j3, type: training, min_instances: 1, max_instances: 4, resources: {cpu: 4, gpu: 1}, pool: /c}}
+until: 2000
+expect:
+  - {preemptions: {max: 4}}
+---
+about: pools that reserve different resources do not evict each other by anti-affinity
+nodes: [{name: h, resources: {cpu: 8, memory: 8Gi}}]
+pools: [{name: /a, reservation: {cpu: 4}}, {name: /b, reservation: {memory: 4Gi}}]
+timeline:
+  - {at: 0, submit: {name: a, pool: /a, anti_affinity: [b], resources: {cpu: 1, memory: 1Gi}}}
+  - {at: 1, submit: {name: b, pool: /b, resources: {cpu: 1, memory: 1Gi}}}
+until: 2000
+expect:
+  - {preemptions: {max: 1}}

@@ -105,3 +105,44 @@ timeline:
 until: 1000
 expect:
   - {at: 999, running: {owner: 2, borrower: 0}}
+---
+about: a borrower of GPUs gives them back though its pool has reserved its cpu
+nodes: [{name: box, resources: {cpu: 8, gpu: 1}}, {name: c, resources: {cpu: 64}}]
+pools: [{name: /v, reservation: {gpu: 1}}, {name: /g, reservation: {cpu: 8}}]
+timeline:
+  - {at: 0, submit: {name: hog, pool: /g, resources: {cpu: 8, gpu: 1}}}
+  - {at: 10, submit: {name: o, pool: /v, resources: {cpu: 8, gpu: 1}}}
+until: 2000
+expect:
+  - {job: o, started: 40}
+---
+about: reclaim for GPUs, entitlement and priority do not evict each other in a ring
+nodes: [{name: h, resources: {cpu: 8, gpu: 4}}]
+pools: [{name: /v, reservation: {gpu: 4}}, {name: /g}]
+timeline:
+  - {at: 0, submit: {name: a, resources: {cpu: 4}, pool: /g}}
+  - {at: 3, submit: {name: hi, resources: {cpu: 4}, pool: /v, priority: 5}}
+  - {at: 100, submit: {name: lo, pool: /v, resources: {cpu: 4, gpu: 1}}}
+until: 2000
+expect:
+  - {preemptions: {max: 2}}
+---
+about: a borrower of cpu cannot keep a pool from its GPUs by anti-affinity
+nodes: [{name: h, resources: {cpu: 16, gpu: 4}}]
+pools: [{name: /v, reservation: {gpu: 4}}, {name: /g}]
+timeline:
+  - {at: 0, submit: {name: n, resources: {cpu: 1}, pool: /g}}
+  - {at: 10, submit: {name: o, pool: /v, anti_affinity: [n], resources: {cpu: 1, gpu: 1}}}
+until: 2000
+expect:
+  - {job: o, started: 40}
+---
+about: reserved GPUs come back with the disk that their job needs
+nodes: [{name: box, resources: {disk: 100Gi, gpu: 1}}]
+pools: [{name: /v, reservation: {gpu: 1}}, {name: /g}]
+timeline:
+  - {at: 0, submit: {name: hog, pool: /g, resources: {disk: 100Gi, gpu: 1}}}
+  - {at: 10, submit: {name: o, pool: /v, resources: {disk: 100Gi, gpu: 1}}}
+until: 2000
+expect:
+  - {job: o, started: 40}

@@ -111,3 +111,12 @@ until: 100
 expect:
   - {job: hal, node: flaky, failed: 2}
   - {at: 90, running: {everywhere: 4}}
+---
+about: a retry that must evict anyway does so on a node that has not failed it
+nodes: [{name: h, count: 2, resources: {cpu: 8}}]
+timeline:
+  - {at: 0, submit: {name: g, resources: {cpu: 8}, priority: 5, retries: 1, simulate: {duration: 50, fail_attempts: 1}}}
+  - {at: 1, submit: {name: f, resources: {cpu: 8}, instances: 2}}
+until: 2000
+expect:
+  - {job: g, node_count: 2}

@@ -128,7 +128,134 @@ pools: [{name: /ml, user_limit: {cpu: 2}}, {name: /other}]
 timeline:
   - {at: 0, submit: {name: prepare, pool: /ml, instances: 3, resources: {cpu: 1}}}
   - {at: 0, submit: {name: sweep, pool: /other, instances: 7, resources: {gpu: 1}}}
-  - {at: 10, submit: {name: model, pool: /ml, type: training, max_instances: 8, resources: {gpu: 1}}}
+  - {at: 10, submit: {name: model, pool: /ml, owner: ann, type: training, max_instances: 8, resources: {cpu: 0.25, gpu: 1}}}
 until: 1000
 expect:
   - {at: 999, running: {model: 4, sweep: 4}}
+---
+about: a training job evicts a lower batch job and a lower training job together
+nodes: [{name: h, resources: {gpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: lo, type: training, min_instances: 2, max_instances: 2, resources: {gpu: 1}}}
+  - {at: 0, submit: {name: b, resources: {gpu: 2}}}
+  - {at: 10, submit: {name: hi, type: training, min_instances: 4, max_instances: 4, resources: {gpu: 1}, priority: 5}}
+until: 2000
+expect:
+  - {job: hi, started: {max: 45}}
+---
+about: a later training job of a lower priority cannot block a higher one
+nodes: [{name: h, resources: {gpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: b, resources: {gpu: 2}}}
+  - {at: 10, submit: {name: hi, type: training, min_instances: 4, max_instances: 4, resources: {gpu: 1}, priority: 5}}
+  - {at: 20, submit: {name: lo, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}}}
+until: 2000
+expect:
+  - {job: hi, started: {max: 45}}
+---
+about: a training job evicts a lower training job of its pool and a borrower together
+nodes: [{name: h, resources: {gpu: 4}}]
+pools: [{name: /v, reservation: {gpu: 4}}, {name: /g}]
+timeline:
+  - {at: 0, submit: {name: lo, type: training, min_instances: 2, max_instances: 2, resources: {gpu: 1}, pool: /v}}
+  - {at: 0, submit: {name: b, pool: /g, resources: {gpu: 2}}}
+  - {at: 10, submit: {name: hi, type: training, min_instances: 4, max_instances: 4, resources: {gpu: 1}, pool: /v, priority: 5}}
+until: 2000
+expect:
+  - {job: hi, started: {max: 45}}
+---
+about: a lower training job gives up the cpu that a higher one needs
+nodes: [{name: h, resources: {cpu: 16, gpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: lo, type: training, min_instances: 1, max_instances: 4, resources: {cpu: 4, gpu: 1}}}
+  - {at: 10, submit: {name: hi, type: training, min_instances: 1, max_instances: 1, resources: {cpu: 8, gpu: 1}, priority: 5}}
+until: 2000
+expect:
+  - {job: hi, started: {max: 45}}
+---
+about: a training job that is stopped for a higher one does not take its place back
+nodes: [{name: h, resources: {cpu: 16, gpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: lo, type: training, min_instances: 1, max_instances: 1, resources: {cpu: 16, gpu: 1}}}
+  - {at: 10, submit: {name: hi, type: training, min_instances: 1, max_instances: 1, resources: {cpu: 2, gpu: 1}, priority: 5}}
+until: 2000
+expect:
+  - {job: hi, started: {max: 45}}
+---
+about: a training job evicts a lower one that repels it
+nodes: [{name: h, resources: {gpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: lo, type: training, min_instances: 1, max_instances: 1, resources: {gpu: 1}}}
+  - {at: 10, submit: {name: hi, type: training, min_instances: 1, max_instances: 1, resources: {gpu: 1}, priority: 5, anti_affinity: [lo]}}
+until: 2000
+expect:
+  - {job: hi, started: {max: 45}}
+---
+about: small training jobs do not keep a higher one from a whole node
+nodes: [{name: h, count: 2, resources: {gpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: lo, type: training, min_instances: 1, max_instances: 1, resources: {gpu: 1}, require: {node: [h-0]}}}
+  - {at: 0, submit: {name: lo2, type: training, min_instances: 1, max_instances: 1, resources: {gpu: 1}, require: {node: [h-1]}}}
+  - {at: 10, submit: {name: hi, type: training, min_instances: 1, max_instances: 1, resources: {gpu: 4}, priority: 5}}
+until: 2000
+expect:
+  - {job: hi, started: {max: 45}}
+---
+about: training in a sibling pool does not starve a batch job under their parent's limit
+nodes: [{name: h, resources: {gpu: 8}}]
+pools: [{name: /p, limit: {gpu: 4}}, {name: /p/t}, {name: /p/b}]
+timeline:
+  - {at: 0, submit: {name: t0, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, pool: /p/t, simulate: {work: 600}}}
+  - {at: 10, submit: {name: big, resources: {gpu: 4}, simulate: {duration: 100}, pool: /p/b}}
+  - {at: 200, submit: {name: t1, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, pool: /p/t, simulate: {work: 600}}}
+  - {at: 400, submit: {name: t2, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, pool: /p/t, simulate: {work: 600}}}
+  - {at: 600, submit: {name: t3, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, pool: /p/t, simulate: {work: 600}}}
+  - {at: 800, submit: {name: t4, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, pool: /p/t, simulate: {work: 600}}}
+  - {at: 1000, submit: {name: t5, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, pool: /p/t, simulate: {work: 600}}}
+  - {at: 1200, submit: {name: t6, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, pool: /p/t, simulate: {work: 600}}}
+  - {at: 1400, submit: {name: t7, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, pool: /p/t, simulate: {work: 600}}}
+until: 4000
+expect:
+  - {job: big, started: {max: 1100}}
+---
+about: an earlier batch job gets the next place under max_running_jobs
+nodes: [{name: h, resources: {gpu: 8}}]
+pools: [{name: /default, max_running_jobs: 1}]
+timeline:
+  - {at: 0, submit: {name: t0, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, simulate: {work: 600}}}
+  - {at: 10, submit: {name: big, resources: {gpu: 4}, simulate: {duration: 100}}}
+  - {at: 200, submit: {name: t1, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, simulate: {work: 600}}}
+  - {at: 400, submit: {name: t2, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, simulate: {work: 600}}}
+  - {at: 600, submit: {name: t3, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, simulate: {work: 600}}}
+  - {at: 800, submit: {name: t4, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, simulate: {work: 600}}}
+  - {at: 1000, submit: {name: t5, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, simulate: {work: 600}}}
+until: 4000
+expect:
+  - {job: big, started: {max: 1100}}
+---
+about: a batch job behind a waiting training job is not passed by later ones
+nodes: [{name: h, resources: {gpu: 4}}]
+pools: [{name: /default, policy: srjf}]
+timeline:
+  - {at: 0, submit: {name: t0, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, simulate: {work: 600}}}
+  - {at: 5, submit: {name: wide, type: training, min_instances: 4, max_instances: 4, resources: {gpu: 1}, simulate: {work: 400}}}
+  - {at: 10, submit: {name: big, resources: {gpu: 4}, simulate: {duration: 100}}}
+  - {at: 200, submit: {name: t1, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, simulate: {work: 600}}}
+  - {at: 400, submit: {name: t2, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, simulate: {work: 600}}}
+  - {at: 600, submit: {name: t3, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, simulate: {work: 600}}}
+  - {at: 800, submit: {name: t4, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, simulate: {work: 600}}}
+  - {at: 1000, submit: {name: t5, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, simulate: {work: 600}}}
+  - {at: 1200, submit: {name: t6, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, simulate: {work: 600}}}
+  - {at: 1400, submit: {name: t7, type: training, min_instances: 1, max_instances: 2, resources: {gpu: 1}, simulate: {work: 600}}}
+until: 4000
+expect:
+  - {job: big, started: {max: 1500}}
+---
+about: a training job evicts a lower task that repels its growth
+nodes: [{name: h, count: 2, resources: {cpu: 8, gpu: 4}}]
+timeline:
+  - {at: 0, submit: {name: b, resources: {cpu: 1}, require: {node: [h-1]}}}
+  - {at: 10, submit: {name: hi, type: training, min_instances: 1, max_instances: 8, resources: {gpu: 1}, priority: 4, anti_affinity: [b]}}
+until: 2000
+expect:
+  - {at: 900, running: {hi: 8}}
