@@ -94,18 +94,7 @@ class TrainingStatus(Struct, kw_only=True):
         return self.progress + self.rate * max(0, time - self.since) / SECOND
 
 
-# A job's fields have these names in the stores.
-STORED_NAMES = {
-    "backoff_until": "resting",
-    "reservation": "kept",
-    "reserved_since": "kept_since",
-    "no_reservation_until": "no_hold_until",
-    "pinned": "homes",
-    "training": "pace",
-}
-
-
-class Job(Struct, kw_only=True, rename=STORED_NAMES):
+class Job(Struct, kw_only=True):
     id: int
     version: int = 1
     newest_version: int = 1
