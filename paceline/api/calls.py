@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, NamedTuple, TypeVar, get_origin, get_type_hints
+from types import GenericAlias
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 from aiohttp import web
@@ -15,7 +16,7 @@ from paceline.events.fields import quote, read_at, suggestion
 from paceline.events.manifests.values import pool_name
 from paceline.events.principals import Principal
 from paceline.events.specs import ROOT_POOL
-from paceline.events.wire.bodies import MAX_PAGE
+from paceline.events.wire.bodies import MAX_PAGE, Page
 from paceline.events.wire.views import JobView
 from paceline.processors.core.admission import rights
 from paceline.projections.queries.reader import Listing, Queries
@@ -96,13 +97,13 @@ class Call(NamedTuple):
 
 
 class Route(NamedTuple):
-    """The handler's docstring and the type of its `params` describe the route in the OpenAPI document."""
+    """The handler's docstring and types describe the route in the OpenAPI document."""
 
     method: str
     path: str
     roles: tuple[str, ...]
     handler: Callable[[Call, Any], Awaitable[object]]
-    answer: Any
+    writes: Any = None  # the type of the answer, where the handler makes its own response
     body: Any = None
     media: str = JSON_MEDIA
 
@@ -110,6 +111,11 @@ class Route(NamedTuple):
     def params(self) -> type[Params]:
         params: type[Params] = get_type_hints(self.handler)["params"]
         return params
+
+    @property
+    def answer(self) -> Any:
+        shape = self.writes or get_type_hints(self.handler)["return"]
+        return GenericAlias(list, get_args(shape)) if get_origin(shape) is Page else shape
 
 
 def check_may_read(may_read: Callable[[str, str, str], bool], job: JobView, what: str) -> None:

@@ -3,23 +3,8 @@
 from paceline.api import audit, cluster, dry_run, jobs, logs, overview, requests, services, status, tokens, watch
 from paceline.api.calls import Route
 from paceline.api.request_shapes import Request
-from paceline.events.checkpoints import Checkpoint
-from paceline.events.wire.bodies import (
-    METRICS_PATH,
-    STREAM_MEDIA,
-    Caller,
-    JournalView,
-    LogPage,
-    NewToken,
-    SettingsView,
-    Status,
-    TokenView,
-    Update,
-    Verdict,
-)
-from paceline.events.wire.services import Endpoints, Preview, RolloutView, Version, VolumeView
-from paceline.events.wire.views import Autoscaling, Explanation, HistoryLine, JobView, NodeView, PoolView, RunView
-from paceline.projections.queries.node_map import NodeMap
+from paceline.events.wire.bodies import METRICS_PATH, STREAM_MEDIA, Update, Verdict
+from paceline.events.wire.views import JobView, NodeView, PoolView
 
 OPENAPI_PATH = "/v1/openapi.json"
 
@@ -31,40 +16,40 @@ _REQUESTS = Request | list[Request]
 
 ROUTES = [
     Route("POST", "/v1/requests", WRITERS, requests.send_requests, Verdict | list[Verdict], body=_REQUESTS),
-    Route("POST", "/v1/dry-run", WRITERS, dry_run.dry_run, list[Preview], body=_REQUESTS),
-    Route("GET", "/v1/jobs", READERS, jobs.list_jobs, list[JobView]),
-    Route("GET", "/v1/jobs/{job}", READERS, jobs.get_job, JobView),
-    Route("GET", "/v1/jobs/{job}/wait", READERS, jobs.wait_for_job, JobView),
-    Route("GET", "/v1/jobs/{job}/history", READERS, jobs.get_history, list[HistoryLine]),
-    Route("GET", "/v1/jobs/{job}/explanation", READERS, jobs.explain_job, Explanation),
-    Route("GET", "/v1/jobs/{job}/runs", READERS, jobs.list_runs, list[RunView]),
-    Route("GET", "/v1/jobs/{job}/runs/{run}/logs", WRITERS, logs.read_log, LogPage),
-    Route("GET", "/v1/jobs/{job}/endpoints", READERS, services.get_endpoints, Endpoints),
-    Route("GET", "/v1/jobs/{job}/rollout", READERS, services.get_rollout, RolloutView),
-    Route("GET", "/v1/jobs/{job}/versions", READERS, services.list_versions, list[Version]),
-    Route("GET", "/v1/volumes", READERS, services.list_volumes, list[VolumeView]),
-    Route("GET", "/v1/nodes", READERS, cluster.list_nodes, list[NodeView]),
-    Route("GET", "/v1/nodes/{node}", READERS, cluster.get_node, NodeView),
+    Route("POST", "/v1/dry-run", WRITERS, dry_run.dry_run, body=_REQUESTS),
+    Route("GET", "/v1/jobs", READERS, jobs.list_jobs),
+    Route("GET", "/v1/jobs/{job}", READERS, jobs.get_job),
+    Route("GET", "/v1/jobs/{job}/wait", READERS, jobs.wait_for_job),
+    Route("GET", "/v1/jobs/{job}/history", READERS, jobs.get_history),
+    Route("GET", "/v1/jobs/{job}/explanation", READERS, jobs.explain_job),
+    Route("GET", "/v1/jobs/{job}/runs", READERS, jobs.list_runs),
+    Route("GET", "/v1/jobs/{job}/runs/{run}/logs", WRITERS, logs.read_log),
+    Route("GET", "/v1/jobs/{job}/endpoints", READERS, services.get_endpoints),
+    Route("GET", "/v1/jobs/{job}/rollout", READERS, services.get_rollout),
+    Route("GET", "/v1/jobs/{job}/versions", READERS, services.list_versions),
+    Route("GET", "/v1/volumes", READERS, services.list_volumes),
+    Route("GET", "/v1/nodes", READERS, cluster.list_nodes),
+    Route("GET", "/v1/nodes/{node}", READERS, cluster.get_node),
     Route("POST", "/v1/nodes/{node}/reclaim", ADMINS, requests.reclaim_node, Verdict),
-    Route("GET", "/v1/pools", READERS, cluster.list_pools, list[PoolView]),
-    Route("GET", "/v1/pools/{pool}", READERS, cluster.get_pool, PoolView),
-    Route("GET", "/v1/autoscaling", READERS, cluster.get_autoscaling, Autoscaling),
-    Route("GET", "/v1/settings", READERS, cluster.get_settings, SettingsView),
-    Route("GET", "/v1/journal", READERS, audit.get_journal, JournalView),
-    Route("GET", "/v1/checkpoint", READERS, audit.get_checkpoint, Checkpoint),
-    Route("GET", "/v1/history", READERS, audit.list_history, list[HistoryLine]),
-    Route("GET", "/v1/status", READERS, status.get_status, Status),
-    Route("GET", "/v1/overview", READERS, overview.get_overview, overview.Overview),
-    Route("GET", "/v1/map", READERS, overview.get_map, NodeMap),
-    Route("GET", "/v1/series", READERS, overview.get_series, overview.UseOverTime),
-    Route("GET", "/v1/nodes/{node}/runs", READERS, overview.list_node_runs, list[overview.NodeRun]),
+    Route("GET", "/v1/pools", READERS, cluster.list_pools),
+    Route("GET", "/v1/pools/{pool}", READERS, cluster.get_pool),
+    Route("GET", "/v1/autoscaling", READERS, cluster.get_autoscaling),
+    Route("GET", "/v1/settings", READERS, cluster.get_settings),
+    Route("GET", "/v1/journal", READERS, audit.get_journal),
+    Route("GET", "/v1/checkpoint", READERS, audit.get_checkpoint),
+    Route("GET", "/v1/history", READERS, audit.list_history),
+    Route("GET", "/v1/status", READERS, status.get_status),
+    Route("GET", "/v1/overview", READERS, overview.get_overview),
+    Route("GET", "/v1/map", READERS, overview.get_map),
+    Route("GET", "/v1/series", READERS, overview.get_series),
+    Route("GET", "/v1/nodes/{node}/runs", READERS, overview.list_node_runs),
     Route("GET", "/v1/watch/jobs", READERS, watch.watch_jobs, Update[JobView], media=STREAM_MEDIA),
     Route("GET", "/v1/watch/nodes", READERS, watch.watch_nodes, Update[NodeView], media=STREAM_MEDIA),
     Route("GET", "/v1/watch/pools", READERS, watch.watch_pools, Update[PoolView], media=STREAM_MEDIA),
     Route("GET", "/v1/watch/position", READERS, watch.watch_position, Update[None], media=STREAM_MEDIA),
     Route("GET", METRICS_PATH, READERS, cluster.get_metrics, str, media="text/plain"),
-    Route("GET", "/v1/whoami", READERS, tokens.whoami, Caller),
-    Route("GET", "/v1/tokens", AUDITORS, tokens.list_tokens, list[TokenView]),
-    Route("POST", "/v1/tokens", ADMINS, tokens.create_token, NewToken),
-    Route("POST", "/v1/tokens/{name}/revoke", ADMINS, tokens.revoke_token, TokenView),
+    Route("GET", "/v1/whoami", READERS, tokens.whoami),
+    Route("GET", "/v1/tokens", AUDITORS, tokens.list_tokens),
+    Route("POST", "/v1/tokens", ADMINS, tokens.create_token),
+    Route("POST", "/v1/tokens/{name}/revoke", ADMINS, tokens.revoke_token),
 ]
