@@ -103,41 +103,28 @@ async def verify_journal(
     progress: Progress | None = None,
 ) -> Verified:
     """Raises a `JournalError` that names the first entry known to be at fault."""
-    matcher = _CheckpointMatcher(checkpoints)
+    due: defaultdict[int, dict[str, Checkpoint]] = defaultdict(dict)
+    for name, checkpoint in checkpoints.items():
+        due[checkpoint.seq][name] = checkpoint
+    unidentified, matched = checkpoints, 0  # `matched` is the last entry that matched one
 
     def check(whole: Round) -> None:
-        matcher.check(whole)
+        nonlocal unidentified, matched
+        _check_identity(whole.position, unidentified)
+        unidentified = {}
+        for seq in range(whole.seq, whole.position.seq + 1):
+            for name, checkpoint in due.pop(seq, {}).items():
+                _check_hash(whole.position, name, checkpoint, matched)
+                matched = seq
         if rules:
             rules.check(whole)
 
     verified = await verify(bus, progress, check)
-    matcher.check_all_were_met(verified.entries)
+    if due:
+        name, latest = next(iter(due[max(due)].items()))
+        problem = f"is missing: the journal was cut short, since the checkpoint {name} is of entry {latest.seq}."
+        raise JournalError(min(verified.entries + 1, latest.seq), problem)
     return verified
-
-
-class _CheckpointMatcher:
-    """Checks a journal's rounds, in order, against the checkpoints that were kept of it."""
-
-    def __init__(self, checkpoints: Mapping[str, Checkpoint]) -> None:
-        self._unidentified = checkpoints
-        self._matched = 0  # the last entry that matched one
-        self._due: defaultdict[int, dict[str, Checkpoint]] = defaultdict(dict)
-        for name, checkpoint in checkpoints.items():
-            self._due[checkpoint.seq][name] = checkpoint
-
-    def check(self, whole: Round) -> None:
-        _check_identity(whole.position, self._unidentified)
-        self._unidentified = {}
-        for seq in range(whole.seq, whole.position.seq + 1):
-            for name, checkpoint in self._due.pop(seq, {}).items():
-                _check_hash(whole.position, name, checkpoint, self._matched)
-                self._matched = seq
-
-    def check_all_were_met(self, entries: int) -> None:
-        if self._due:
-            name, latest = next(iter(self._due[max(self._due)].items()))
-            problem = f"is missing: the journal was cut short, since the checkpoint {name} is of entry {latest.seq}."
-            raise JournalError(min(entries + 1, latest.seq), problem)
 
 
 def _check_identity(first: Position, checkpoints: Mapping[str, Checkpoint]) -> None:
