@@ -8,14 +8,12 @@ from msgspec.structs import replace
 
 from paceline.audit.what_if.observer import Observer
 from paceline.audit.what_if.outcome import Outcome, Tally
-from paceline.audit.what_if.timeline import Timeline, is_run_again
+from paceline.audit.what_if.timeline import Timeline
 from paceline.events.bus.base import Bus
-from paceline.events.decisions import Answered, Decision
 from paceline.events.errors import InputError, PacelineError
 from paceline.events.journal.reader import Progress, read_rounds
 from paceline.events.specs import SECOND
 from paceline.processors.leader.engine_version import engine_version
-from paceline.projections.state import State
 from paceline.simulator.engine import Simulation
 from paceline.simulator.scenario import Scenario
 
@@ -53,7 +51,6 @@ class History:
         self._tally, self._observer, self._timeline = Tally(), Observer(), Timeline(changes)
         self._began: int | None = None
         self._engines: set[str] = set()
-        self._rejections = 0
 
     async def read(self, bus: Bus, progress: Progress | None = None) -> None:
         async with aclosing(read_rounds(bus, progress=progress)) as rounds:
@@ -63,7 +60,6 @@ class History:
                 self._tally.take(whole.time, whole.decisions)
                 self._observer.take(whole)
                 self._timeline.take(whole)
-                self._rejections += sum(map(_is_judged_rejection, whole.decisions))
         self._observer.finish()
 
     def compare(self, on_progress: Callable[[int, int], None] | None = None) -> Comparison:
@@ -71,14 +67,8 @@ class History:
         if self._began is None or scenario.until is None:
             raise PacelineError("The journal is empty, so there is no history to run again.")
         _check_changes(scenario)
-        tally, rejections = Tally(), 0
-
-        def observe(state: State, _: object, decisions: list[Decision]) -> None:
-            nonlocal rejections
-            tally.take(state.cell.time, decisions)
-            rejections += sum(map(_is_judged_rejection, decisions))
-
-        Simulation(scenario, observe).run(on_progress)
+        tally = Tally()
+        Simulation(scenario, lambda state, _, decisions: tally.take(state.cell.time, decisions)).run(on_progress)
         happened, would = self._tally.finish(scenario.until), tally.finish(scenario.until)
         return Comparison(
             since=self._began / SECOND,
@@ -88,7 +78,7 @@ class History:
                 PoolComparison(pool=pool, happened=happened.get(pool, Outcome()), would=would.get(pool, Outcome()))
                 for pool in sorted(happened.keys() | would.keys())
             ],
-            assumptions=list(self._assumptions(rejections)),
+            assumptions=list(self._assumptions(tally.rejections)),
         )
 
     def _assumptions(self, rejections: int) -> Iterator[str]:
@@ -109,14 +99,10 @@ class History:
             yield "Each node reports the real usage that it did, whatever now runs on it."
         if counts["updates"]:
             yield "An update to a job that has by then ended starts a new job."
-        if rejections != self._rejections:
-            yield f"The scheduler rejects {rejections:,} of the requests, where it rejected {self._rejections:,}."
+        if rejections != self._tally.rejections:
+            yield f"The scheduler rejects {rejections:,} of the requests, where it rejected {self._tally.rejections:,}."
         if others := sorted(self._engines - {engine_version()}):
             yield f"The history was decided by {', '.join(others)}, and is run again by {engine_version()}."
-
-
-def _is_judged_rejection(event: Decision) -> bool:
-    return isinstance(event, Answered) and event.state == "rejected" and is_run_again(event)
 
 
 def _check_changes(scenario: Scenario) -> None:

@@ -1,15 +1,14 @@
 """The waits, evictions and use of a history, by pool."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from statistics import fmean
 
 from msgspec import Struct
 
 from paceline.audit.records import JobRecord, RecordBuilder, RunRecord
 from paceline.audit.usage import Meter
-from paceline.audit.what_if.timeline import ALIAS
-from paceline.events.decisions import Decision
+from paceline.audit.what_if.timeline import ALIAS, is_run_again
+from paceline.events.decisions import Answered, Decision
 from paceline.events.specs import ROOT_POOL, SECOND
 from paceline.simulator.report import p95
 
@@ -31,14 +30,16 @@ class Tally:
     """`fingerprint` is the same for two histories whose runs have the same jobs, places, times and outcomes."""
 
     def __init__(self) -> None:
-        self.runs = self.fingerprint = 0
+        self.runs = self.rejections = self.fingerprint = 0
         self._records = RecordBuilder()
         self._by_pool, self._in_all = Meter(["pool"]), Meter([])
         self._waits: defaultdict[str, list[int]] = defaultdict(list)
         self._spans: defaultdict[str, list[int]] = defaultdict(list)
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
-    def take(self, time: int, decisions: Iterable[Decision]) -> None:
+    def take(self, time: int, decisions: list[Decision]) -> None:
+        answers = (each for each in decisions if isinstance(each, Answered))
+        self.rejections += sum(answer.state == "rejected" and is_run_again(answer) for answer in answers)
         self._count(time, *self._records.take(time, decisions))
 
     def finish(self, time: int) -> dict[str, Outcome]:
