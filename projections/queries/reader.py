@@ -122,15 +122,7 @@ class Listing:
         job = self.job(reference)
         if job is None:
             return None
-        return sorted(
-            self._runs_of(job) if last is None else islice(self._latest_runs(job), last), key=attrgetter("id")
-        )
-
-    def _latest_runs(self, job: JobView) -> Iterator[RunView]:
-        if number := job_number(job.uid or ""):
-            if live := self.state.jobs.get(number):
-                yield from (run_view(job.name, run) for run in reversed(live.runs.values()))
-            yield from self._projection.ended_runs(number, job.name, self.viewer.is_insider(job), newest_first=True)
+        return sorted(islice(self._runs_of(job, newest_first=last is not None), last), key=attrgetter("id"))
 
     def run(self, reference: str, run: int) -> RunView | None:
         live = self.live_job(reference)
@@ -139,11 +131,12 @@ class Listing:
         job = self.job(reference)
         return next((each for each in self._runs_of(job) if each.id == run), None) if job else None
 
-    def _runs_of(self, job: JobView) -> Iterator[RunView]:
+    def _runs_of(self, job: JobView, newest_first: bool = False) -> Iterator[RunView]:
+        """The live ones, latest first, and then those that have ended."""
         if number := job_number(job.uid or ""):
-            yield from self._projection.ended_runs(number, job.name, self.viewer.is_insider(job))
             if live := self.state.jobs.get(number):
-                yield from (run_view(job.name, run) for run in live.runs.values())
+                yield from (run_view(job.name, run) for run in reversed(live.runs.values()))
+            yield from self._projection.ended_runs(number, job.name, self.viewer.is_insider(job), newest_first)
 
     def history(self, reference: str, last: int | None = None) -> list[HistoryLine] | None:
         job = self.job(reference)

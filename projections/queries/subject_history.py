@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from paceline.events import decisions as d
 from paceline.events.bus.base import Bus
+from paceline.events.journal.reader import read_rounds
 from paceline.events.manifests.writing import pool_manifest
 from paceline.events.redaction import may_quote_manifest
 from paceline.events.specs import SECOND, PoolSpec, job_uid
@@ -19,7 +20,7 @@ from paceline.projections.queries.reader import Listing
 from paceline.projections.queries.viewers import Viewer
 from paceline.projections.state import Job, State
 from paceline.projections.timeline.moment import Moment, check_within
-from paceline.projections.timeline.past import fold_until, folding, rounds_until
+from paceline.projections.timeline.past import fold_until, folding
 from paceline.projections.views.history import history_lines
 
 ROUNDS_A_PAGE = 20_000
@@ -40,8 +41,10 @@ async def subject_history(
     position = await fold_until(bus, state, position, before)
     describe = {"node": _of_node, "pool": _of_pool, "principal": _of_principal}[subject.kind]
     lines: list[HistoryLine] = []
-    async with aclosing(rounds_until(bus, position, until)) as rounds:
+    async with aclosing(read_rounds(bus, position)) as rounds:
         async for whole in rounds:
+            if until.precedes(whole.seq, whole.time):
+                break
             if len(lines) >= limit or whole.seq > position.seq + ROUNDS_A_PAGE:
                 return Page(lines, str(whole.seq))
             for decision in folding(state, whole):

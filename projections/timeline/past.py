@@ -1,6 +1,6 @@
 """The state as it was, from a keyframe and the rounds after it."""
 
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import Iterator
 from contextlib import aclosing
 
 from paceline.events.bus.base import Bus
@@ -10,14 +10,6 @@ from paceline.events.journal.reader import read_rounds
 from paceline.projections.evolve import begin_round, evolve
 from paceline.projections.state import State
 from paceline.projections.timeline.moment import Moment
-
-
-async def rounds_until(bus: Bus, start: Position, moment: Moment) -> AsyncGenerator[Round]:
-    async with aclosing(read_rounds(bus, start)) as rounds:
-        async for whole in rounds:
-            if moment.precedes(whole.seq, whole.time):
-                return
-            yield whole
 
 
 def folding(state: State, whole: Round) -> Iterator[Decision]:
@@ -38,8 +30,10 @@ def fold_round(state: State, whole: Round) -> None:
 
 async def fold_until(bus: Bus, state: State, position: Position, moment: Moment) -> Position:
     """Bring a state that is at `position` up to the moment, and give its new position."""
-    async with aclosing(rounds_until(bus, position, moment)) as rounds:
+    async with aclosing(read_rounds(bus, position)) as rounds:
         async for whole in rounds:
+            if moment.precedes(whole.seq, whole.time):
+                break
             fold_round(state, whole)
             position = whole.position
     return position
