@@ -89,6 +89,13 @@ def read_at(key: str, read: Reader[T], value: object) -> T:
         raise error.under(key) from None
 
 
+def read_or_empty(read: Reader[str], value: object) -> str:
+    try:
+        return read(value)
+    except FieldError:
+        return ""
+
+
 def text(value: object) -> str:
     """Text, or a number or boolean as it was written."""
     if not isinstance(value, str):

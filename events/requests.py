@@ -17,6 +17,7 @@ from paceline.events.fields import (
     one_of,
     quote,
     read_keys,
+    read_or_empty,
     show_path,
 )
 from paceline.events.inputs import (
@@ -178,21 +179,11 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:_DIGEST_LENGTH]
 
 
-def _or_empty(read: Reader[str], value: object) -> str:
-    try:
-        return read(value)
-    except FieldError:
-        return ""
-
-
 def _named_job(document: dict[str, Any]) -> object:
     manifest = document.get("apply")
     if isinstance(manifest, dict):
-        return (
-            None
-            if manifest.get("kind") in ("Pool", "Settings")
-            else manifest.get("name") or manifest.get("generate_name")
-        )
+        is_job = manifest.get("kind") not in ("Pool", "Settings")
+        return (manifest.get("name") or manifest.get("generate_name")) if is_job else None
     action = next((document[key] for key in _JOB_ACTIONS if document.get(key) is not None), None)
     return action.get("job") if isinstance(action, dict) else action
 
@@ -208,10 +199,10 @@ def _bad(
     code: Literal["malformed", "invalid", "too_large"], reason: str, document: dict[str, Any], raw: bytes
 ) -> BadRequest:
     return BadRequest(
-        id=_or_empty(_request_id, document.get("id")),
+        id=read_or_empty(_request_id, document.get("id")),
         digest=_digest(_canonical(document, raw) if code == "invalid" else raw),
-        owner=_or_empty(values.owner, document.get("owner")),
+        owner=read_or_empty(values.owner, document.get("owner")),
         code=code,
         reason=reason[: limits.MAX_REASON],
-        job=_or_empty(values.job_reference, _named_job(document)),
+        job=read_or_empty(values.job_reference, _named_job(document)),
     )

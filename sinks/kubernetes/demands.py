@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from paceline.events.fields import FieldError
+from paceline.events.fields import read_or_empty
 from paceline.events.limits import MAX_PRIORITY
 from paceline.events.manifests import provisions
 from paceline.events.specs import DEFAULT_POOL, SINK_LABEL, Resources
@@ -101,7 +101,8 @@ def _common(name: str, kind: Kind, demands: Sequence[Demand], cluster: Cluster) 
         "pool": demands[0].pool,
         "labels": {SINK_LABEL: SINK_NAME},
         "env": {KIND_VARIABLE: kind},
-        "image": _image(demands[0].pod),
+        # The image is only displayed. Kubernetes takes names that a manifest does not.
+        "image": read_or_empty(provisions.image, demands[0].pod.spec.containers[0].image) or "unknown",
         "priority": max(each.priority for each in demands),
         "preemptible": all(each.settings.get("preemptible", True) for each in demands),
         "time_limit": demands[0].settings.get("time-limit"),
@@ -109,11 +110,3 @@ def _common(name: str, kind: Kind, demands: Sequence[Demand], cluster: Cluster) 
         "on_lost": "wait",  # or every pod would be evicted after the sink was away for long
         **cluster.surroundings.manifest_keys(strictest(each.nodes for each in demands)),
     }
-
-
-def _image(pod: Pod) -> str:
-    """The image is only displayed. Kubernetes takes names that a manifest does not."""
-    try:
-        return provisions.image(pod.spec.containers[0].image)
-    except FieldError:
-        return "unknown"

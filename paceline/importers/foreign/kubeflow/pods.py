@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from paceline.events.fields import FieldError, text
+from paceline.events.fields import read_or_empty, text
 from paceline.events.limits import MAX_REQUEST_BYTES
 from paceline.events.manifests import provisions
 from paceline.events.manifests import values as own
@@ -110,7 +110,7 @@ def _resources(resources: Key) -> Resources:
         resource = _NAMES.get(key.name, key.name)
         if not key:
             continue
-        if resource.startswith("hugepages-") or not _is_known(resource):
+        if resource.startswith("hugepages-") or not read_or_empty(own.resource_name, resource):
             key.drop("no node reports such a resource")
             continue
         amount = (key.require if resource in USUAL_RESOURCES else key.carry)(partial(parse_amount, resource))
@@ -118,10 +118,3 @@ def _resources(resources: Key) -> Resources:
             use = "is held to" if resource == "memory" else "is placed by"
             key.drop(f"an instance {use} its request of {show_amount(resource, asked[resource])}")
     return {resource: amount for resource, amount in asked.items() if amount}
-
-
-def _is_known(resource: str) -> bool:
-    try:
-        return bool(own.resource_name(resource))
-    except FieldError:
-        return False
