@@ -56,7 +56,7 @@ class Binder(Listener):
         stand_in = self._store.stand_ins.get(name)
         if stand_in is None:
             return
-        runs = [run for run in self._store.of_job(name) if run.kind == "pods"]
+        runs = [run for run in self._store.of_job[name] if run.kind == "pods"]
         new = [run for run in runs if run.is_live and not (run.pod or run.stop) and run.uid == stand_in.uid]
         if new and not stand_in.withdrawn:
             self._pair(stand_in, new, {run.pod for run in runs})

@@ -1,6 +1,5 @@
 """The cluster as its watches last showed it, with the indexes that the sink needs."""
 
-from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
@@ -11,39 +10,21 @@ from paceline.sinks.kubernetes.keys import gang_of
 from paceline.sinks.kubernetes.kubeflow import KubeflowJob
 from paceline.sinks.kubernetes.listener import Listener
 from paceline.sinks.kubernetes.objects import Node, PersistentVolume, Pod, VolumeClaim
-
-
-class PodIndex:
-    """Pods by a key of theirs. One whose key is empty is left out."""
-
-    def __init__(self, key: Callable[[Pod], str]) -> None:
-        self._key = key
-        self._pods: dict[str, dict[str, Pod]] = {}
-
-    def __getitem__(self, key: str) -> list[Pod]:
-        return list(self._pods.get(key, {}).values())
-
-    def replace(self, old: Pod | None, new: Pod | None) -> None:
-        before, after = old and self._key(old), new and self._key(new)
-        if old and before and before != after:
-            del self._pods[before][old.uid]
-            if not self._pods[before]:
-                del self._pods[before]
-        if new and after:
-            self._pods.setdefault(after, {})[new.uid] = new
+from paceline.sinks.kubernetes.store import Index
 
 
 class Cluster:
     def __init__(self) -> None:
         self.listeners: list[Listener] = []
-        self.on_node = PodIndex(lambda pod: "" if pod.has_ended else pod.node)
-        self.in_gang = PodIndex(gang_of)
-        self.of_owner = PodIndex(kubeflow.owner_key)
+        uid = attrgetter("uid")
+        self.on_node = Index[Pod](uid, lambda pod: "" if pod.has_ended else pod.node)
+        self.in_gang = Index[Pod](uid, gang_of)
+        self.of_owner = Index[Pod](uid, kubeflow.owner_key)
         self.kubeflow_jobs: dict[str, KubeflowJob] = {}
         self._with_anti_affinity: dict[str, Pod] = {}
         name = attrgetter("full_name")
         nodes = Informer(Node, ["/api/v1/nodes"], name, self._node_changed)
-        pods = Informer(Pod, ["/api/v1/pods"], attrgetter("uid"), self._pod_changed)
+        pods = Informer(Pod, ["/api/v1/pods"], uid, self._pod_changed)
         claims = Informer(VolumeClaim, ["/api/v1/persistentvolumeclaims"], name, self._storage_changed)
         volumes = Informer(PersistentVolume, ["/api/v1/persistentvolumes"], name, self._storage_changed)
         jobs = (

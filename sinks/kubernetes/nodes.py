@@ -36,7 +36,7 @@ class Nodes(Listener):
     def node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
         self._context.work.add(self.describe, name)
         if not (old and new and old.is_ready == new.is_ready):
-            for run in self._store.on_node(name):
+            for run in self._store.on_node[name]:
                 self._context.run_changed(run)
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
@@ -81,7 +81,7 @@ class Nodes(Listener):
         spec = self._outbox.specs.get(run.node)
         if run.gpus and spec and not set(device_numbers(run.gpus)) <= _devices_of(spec):
             return f"another pod took its GPU on {run.node}"
-        others = (each.need for each in self._store.on_node(run.node) if each is not run and _takes_room(each))
+        others = (each.need for each in self._store.on_node[run.node] if each is not run and _takes_room(each))
         wanted = amounts.total((run.need, self._foreign(run.node), *others))
         if short := sorted(amounts.beyond(wanted, node.room).keys() & run.need.keys()):
             return f"other pods took the {' and '.join(short)} that it needs on {run.node}"
@@ -89,12 +89,12 @@ class Nodes(Listener):
 
     def _foreign(self, name: str) -> Resources:
         """The resources of the node's pods that no run accounts for."""
-        covered = {run.pod: run.need for run in self._store.on_node(name) if run.pod and run.is_live}
+        covered = {run.pod: run.need for run in self._store.on_node[name] if run.pod and run.is_live}
         return amounts.total(amounts.beyond(pod.need, covered.get(pod.uid, {})) for pod in self._cluster.on_node[name])
 
     def _spec(self, node: Node) -> NodeSpec:
         name = node.metadata.name
-        resources, runs = amounts.beyond(node.room, self._foreign(name)), self._store.on_node(name)
+        resources, runs = amounts.beyond(node.room, self._foreign(name)), self._store.on_node[name]
         held = reduce(or_, (run.gpus for run in runs if run.is_live or (run.pod and not run.forgotten)), 0)
         devices = _choose_devices(resources.pop("gpu", 0) // DEVICE, held)
         count = max(devices, default=-1) + 1

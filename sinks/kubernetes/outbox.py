@@ -102,7 +102,7 @@ class Outbox:
         return self._store.position.applied.get(partition, Applied())
 
     def _held(self, node: str) -> list[int]:
-        return [run.id for run in self._store.on_node(node) if not run.forgotten]
+        return [run.id for run in self._store.on_node[node] if not run.forgotten]
 
     def _reports(self, due: list[Exit | Readiness | Message]) -> Iterator[ReportEvent]:
         yield from run_reports([each for each in due if isinstance(each, Exit)])

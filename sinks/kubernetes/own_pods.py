@@ -99,7 +99,7 @@ class OwnPods(Listener):
         if not run.pod_name:
             if obstacle := self._nodes.obstacle(run):
                 return self._context.finish(run, "vanished", obstacle)
-            taken = {port for other in self._store.on_node(run.node) for port in other.ports.values()}
+            taken = {port for other in self._store.on_node[run.node] for port in other.ports.values()}
             ports = (
                 random.sample([port for port in _PORTS if port not in taken], len(start.launch.ports))
                 if start.launch.ports

@@ -106,7 +106,7 @@ class PodQueue(Listener):
     def _check_workers_go_first(self, pod: Pod, job: str) -> None:
         """A launcher that starts while its workers are queued gives up on them."""
         pods = self._cluster.of_owner[owner_key(pod)]
-        is_placed = any(run.is_live and not run.stop for run in self._store.of_job(job))
+        is_placed = any(run.is_live and not run.stop for run in self._store.of_job[job])
         if not is_placed and not any(each.node and worker_index(each) is not None for each in pods):
             raise CannotScheduleError(f"It starts once the workers of {owner_key(pod)} have room.", "Queued")
 
@@ -135,7 +135,7 @@ class PodQueue(Listener):
         stand_in = self._store.stand_ins.get(name)
         if stand_in is None or stand_in.owner:
             return
-        runs = self._store.of_job(name)
+        runs = self._store.of_job[name]
         placed = {run.pod for run in runs}
         pods = [pod for pod in map(self._cluster.pods.get, stand_in.pods) if pod and not pod.is_leaving]
         waiting = [pod for pod in pods if pod.awaits_us and pod.uid not in placed]

@@ -25,7 +25,7 @@ def adopt(context: Context, stand_ins: StandIns, own_namespace: str, may_be_live
     for uid, pods in by_job.items():
         if (name := uid.partition("@")[0]) not in store.stand_ins:
             stand_in = StandIn(name=name, namespace=pods[0].metadata.namespace, uid=uid)
-            if store.of_job(name)[0].kind == "elastic":
+            if store.of_job[name][0].kind == "elastic":
                 stand_in.owner = owner_key(pods[0])
             else:
                 stand_in.pods = [pod.uid for pod in _with_unbound_members(context, name, pods)]

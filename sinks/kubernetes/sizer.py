@@ -126,7 +126,7 @@ class Sizer(Listener):
             self._stand_ins.withdraw(stand_in)
 
     def _live_runs(self, name: str) -> list[Run]:
-        runs = [run for run in self._store.of_job(name) if run.kind == "elastic"]
+        runs = [run for run in self._store.of_job[name] if run.kind == "elastic"]
         for run in runs:
             node = self._cluster.nodes.get(run.node)
             if run.forgotten:
@@ -138,7 +138,7 @@ class Sizer(Listener):
         return [run for run in runs if run.is_live]
 
     def _keep_queued(self, stand_in: StandIn, job: KubeflowJob, workers: list[Pod]) -> None:
-        runs = self._store.of_job(stand_in.name)
+        runs = self._store.of_job[stand_in.name]
         waiting = [pod for pod in workers if pod.awaits_us and all(run.pod != pod.uid for run in runs)]
         try:
             if not (workers and job.sizes):
@@ -198,7 +198,7 @@ class Sizer(Listener):
 
     def _seat(self, stand_in: StandIn, members: list[Run], workers: list[Pod]) -> None:
         """The lowest workers go on the nodes with most of the job's runs, which a shrinking job leaves last."""
-        seated, counts = {run.pod for run in self._store.of_job(stand_in.name)}, Counter(run.node for run in members)
+        seated, counts = {run.pod for run in self._store.of_job[stand_in.name]}, Counter(run.node for run in members)
         waiting = [pod for pod in workers if pod.awaits_us and pod.uid not in seated and _index(pod) < len(members)]
         empty = sorted((run for run in members if not run.pod), key=lambda run: (-counts[run.node], run.node))
         for pod, run in zip(waiting, empty, strict=False):

@@ -1,8 +1,9 @@
 """What the sink remembers between starts. It is saved before any write that depends on it is sent."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing, contextmanager
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -124,6 +125,26 @@ class Table(dict[K, V], Generic[K, V]):
         self._touched.clear()
 
 
+class Index(Generic[V]):
+    """Pods or runs by a key of theirs. One whose key is empty is left out."""
+
+    def __init__(self, id_of: Callable[[V], Hashable], key_of: Callable[[V], str]) -> None:
+        self._id_of, self._key_of = id_of, key_of
+        self.groups: dict[str, dict[Hashable, V]] = {}
+
+    def __getitem__(self, key: str) -> list[V]:
+        return list(self.groups.get(key, {}).values())
+
+    def replace(self, old: V | None, new: V | None) -> None:
+        before, after = self._key_of(old) if old else "", self._key_of(new) if new else ""
+        if old and before and before != after:
+            del self.groups[before][self._id_of(old)]
+            if not self.groups[before]:
+                del self.groups[before]
+        if new and after:
+            self.groups.setdefault(after, {})[self._id_of(new)] = new
+
+
 class Store:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -134,31 +155,21 @@ class Store:
         self.nodes: Table[str, bool] = Table(db, "nodes", bool)  # those that the journal may know from this sink
         self._positions: Table[int, Position] = Table(db, "positions", Position)
         self.position = self._positions.setdefault(0, Position())
-        self._on_node: dict[str, dict[int, Run]] = {}
-        self._of_job: dict[str, dict[int, Run]] = {}
+        self.on_node, self.of_job = (Index[Run](attrgetter("id"), attrgetter(key)) for key in ("node", "job"))
         for run in self.runs.values():
-            self._index(run)
-
-    def on_node(self, node: str) -> list[Run]:
-        return list(self._on_node.get(node, {}).values())
-
-    def of_job(self, name: str) -> list[Run]:
-        return list(self._of_job.get(name, {}).values())
+            self._index(None, run)
 
     def has_runs(self, job: str) -> bool:
-        return job in self._of_job
+        return job in self.of_job.groups
 
     def add(self, run: Run) -> None:
         self.runs.put(run.id, run)
-        self._index(run)
+        self._index(None, run)
 
     def drop(self, run: Run) -> None:
         self.runs.drop(run.id)
-        for index, key in ((self._on_node, run.node), (self._of_job, run.job)):
-            del index[key][run.id]
-            if not index[key]:
-                del index[key]
-        if run.job not in self._of_job:
+        self._index(run, None)
+        if not self.has_runs(run.job):
             self.memberships.drop(run.job)
 
     def moved_on(self) -> None:
@@ -175,9 +186,9 @@ class Store:
     def close(self) -> None:
         self._db.close()
 
-    def _index(self, run: Run) -> None:
-        self._on_node.setdefault(run.node, {})[run.id] = run
-        self._of_job.setdefault(run.job, {})[run.id] = run
+    def _index(self, old: Run | None, new: Run | None) -> None:
+        self.on_node.replace(old, new)
+        self.of_job.replace(old, new)
 
 
 @contextmanager
