@@ -128,18 +128,14 @@ class _AntiAffinity(NamedTuple):
         return selector.match_labels.items() <= labels.items() and all(holds(r, labels.get(r.key)) for r in rules)
 
 
-class Surroundings:
+class Surroundings(msgspec.Struct, dict=True):
     """The nodes, volumes and pods that affect where a pod may go. Make a new one when any of them changes."""
 
-    def __init__(
-        self,
-        nodes: Mapping[str, Node],
-        claims: Mapping[str, VolumeClaim],
-        volumes: Mapping[str, PersistentVolume],
-        with_anti_affinity: Mapping[str, Pod],
-    ) -> None:
-        self._nodes, self._claims, self._volumes, self._with_anti_affinity = nodes, claims, volumes, with_anti_affinity
-        self._keys: dict[NodeFilter, dict[str, Any]] = {}
+    nodes: Mapping[str, Node]
+    claims: Mapping[str, VolumeClaim]
+    volumes: Mapping[str, PersistentVolume]
+    with_anti_affinity: Mapping[str, Pod]
+    _keys: dict[NodeFilter, dict[str, Any]] = {}
 
     def filter_of(self, pod: Pod) -> NodeFilter:
         _refuse_unsupported(pod)
@@ -170,12 +166,12 @@ class Surroundings:
                 yield from self._near_claim(pod.metadata.namespace, f"{pod.metadata.name}-{volume.name}")
 
     def _near_claim(self, namespace: str, name: str) -> Iterator[Clause]:
-        claim = self._claims.get(f"{namespace}/{name}")
+        claim = self.claims.get(f"{namespace}/{name}")
         if claim is None or claim.is_leaving:
             raise CannotScheduleError(f"There is no volume claim {name}.", "WaitingForVolume")
         if "ReadWriteOncePod" in claim.spec.access_modes:
             raise CannotScheduleError(f"Paceline cannot honour the ReadWriteOncePod mode of the volume claim {name}.")
-        volume = self._volumes.get(claim.spec.volume_name)
+        volume = self.volumes.get(claim.spec.volume_name)
         if volume is None or claim.status.phase != "Bound":
             raise CannotScheduleError(
                 f"The volume claim {name} is not bound. Paceline cannot bind one that waits for its first consumer.",
@@ -183,15 +179,15 @@ class Surroundings:
             )
         yield from _clauses(volume.spec.node_affinity.required)
         for key in _ZONE_LABELS:
-            if key in volume.metadata.labels and any(key in node.labels for node in self._nodes.values()):
+            if key in volume.metadata.labels and any(key in node.labels for node in self.nodes.values()):
                 yield _just(key, "In", *volume.metadata.labels[key].split("__"))
 
     @cached_property
     def _anti_affinities(self) -> list[_AntiAffinity]:
         """The anti-affinity of running pods applies to new pods too."""
         terms: dict[tuple[str, bytes], _AntiAffinity] = {}
-        for holder in self._with_anti_affinity.values():
-            namespace, node = holder.metadata.namespace, self._nodes.get(holder.node)
+        for holder in self.with_anti_affinity.values():
+            namespace, node = holder.metadata.namespace, self.nodes.get(holder.node)
             for term in holder.spec.affinity.pod_anti_affinity.required:
                 if node and (place := _value(node, term.topology_key)) is not None:
                     key = namespace, msgspec.json.encode(term)
@@ -202,14 +198,14 @@ class Surroundings:
         by_key: defaultdict[str, list[Requirement]] = defaultdict(list)
         for clause in (_just(SINK_LABEL, "In", SINK_NAME), *clauses):
             if len(clause) != 1 or any(rule.key == NODE_LABEL for rule in clause[0]):
-                clause = _just(_NAME, "In", *(name for name, node in self._nodes.items() if _suits(clause, node)))
+                clause = _just(_NAME, "In", *(name for name, node in self.nodes.items() if _suits(clause, node)))
             for rule in clause[0]:
                 by_key[rule.key].append(rule)
         require, avoid = {}, {}
         for key, rules in by_key.items():
             candidates = {value for rule in rules if rule.operator in ("In", "NotIn") for value in rule.values}
             if not any(rule.operator == "In" for rule in rules) and any(rule.operator != "NotIn" for rule in rules):
-                candidates |= {value for node in self._nodes.values() if (value := _value(node, key)) is not None}
+                candidates |= {value for node in self.nodes.values() if (value := _value(node, key)) is not None}
             allowed = {value for value in candidates if all(holds(rule, value) for rule in rules)}
             label = NODE_LABEL if key == _NAME else key
             if not all(holds(rule, None) for rule in rules):
@@ -222,7 +218,7 @@ class Surroundings:
     def _taints(self) -> dict[tuple[str, str], set[Taint]]:
         """The Kubernetes taints for each key and value that Paceline knows."""
         taints: defaultdict[tuple[str, str], set[Taint]] = defaultdict(set)
-        for node in self._nodes.values():
+        for node in self.nodes.values():
             for taint in node.barriers:
                 taints[taint.key, node.taints[taint.key]].add(taint)
         return taints
