@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+from functools import partial
 
 import click
 
@@ -97,28 +98,12 @@ def _steer(job: str, action: str, as_json: bool, version: int | None = None) -> 
     report(Client().send([{"rollout": {"job": job, "action": action, "version": version}}]), as_json, did=_DONE[action])
 
 
-@rollout.command()
-@job_argument
-@json_option
-def pause(job: str, as_json: bool) -> None:
-    """Stop replacing JOB's outdated instances."""
-    _steer(job, "pause", as_json)
-
-
-@rollout.command()
-@job_argument
-@json_option
-def resume(job: str, as_json: bool) -> None:
-    """Go on with a paused rollout."""
-    _steer(job, "resume", as_json)
-
-
-@rollout.command()
-@job_argument
-@json_option
-def restart(job: str, as_json: bool) -> None:
-    """Replace every instance of JOB with one of the same version, within max_unavailable."""
-    _steer(job, "restart", as_json)
+for action, summary in (
+    ("pause", "Stop replacing JOB's outdated instances."),
+    ("resume", "Go on with a paused rollout."),
+    ("restart", "Replace every instance of JOB with one of the same version, within max_unavailable."),
+):
+    rollout.command(action, help=summary)(job_argument(json_option(partial(_steer, action=action))))
 
 
 @rollout.command()

@@ -1,7 +1,7 @@
 """`token`: named tokens for the API."""
 
 from datetime import UTC, datetime
-from typing import get_args
+from typing import Any, get_args
 
 import click
 
@@ -25,17 +25,9 @@ def token() -> None:
 @click.option("--rate", type=float, metavar="N", help="The most calls a second. Default: no limit.")
 @click.option("--pool", metavar="POOL", help="Where its jobs go if they name no pool. Default: /default.")
 @json_option
-def create(
-    name: str,
-    principal: str | None,
-    role: TokenRole,
-    expires: float | None,
-    rate: float | None,
-    pool: str | None,
-    as_json: bool,
-) -> None:
+def create(name: str, as_json: bool, **options: Any) -> None:
     """Create a token and print it. It cannot be shown again."""
-    made = Client().create_token(name, principal=principal, role=role, expires_in=expires, rate=rate, pool=pool)
+    made = Client().create_token(name, expires_in=options.pop("expires"), **options)
     if as_json:
         print_json(made)
     else:
