@@ -24,8 +24,8 @@ def show_use(resource: str, used: Mapping[str, float], capacity: Mapping[str, fl
     return f"{show_quantity(resource, used.get(resource, 0))}/{show_quantity(resource, capacity[resource])}"
 
 
-def show_seconds(seconds: float) -> str:
-    return show_duration(round(max(seconds, 0) * SECOND))
+def show_seconds(seconds: float | None) -> str:
+    return "" if seconds is None else show_duration(round(max(seconds, 0) * SECOND))
 
 
 def show_time(time: float | None) -> str:

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from paceline.cli.compare import ALL, check_chart, compare, read_policies, write_chart
 from paceline.cli.flags import pairs
 from paceline.cli.output import json_option, print_fields, print_json, print_table, progress, say
+from paceline.cli.show import show_seconds
 from paceline.events.errors import InputError
 from paceline.events.manifests import parse_settings
 from paceline.events.manifests.writing import stated_fields
-from paceline.events.specs import SECOND, SettingsChange
-from paceline.events.units import show_duration
+from paceline.events.specs import SettingsChange
 from paceline.simulator.scenario import read_scenario
 
 if TYPE_CHECKING:
@@ -92,10 +92,6 @@ def read_overrides(assignments: tuple[str, ...]) -> SettingsChange:
         raise InputError(f"--set: {error}") from None
 
 
-def _time(seconds: float | None) -> str | None:
-    return None if seconds is None else show_duration(round(seconds * SECOND))
-
-
 def _print_jobs(report: "Report") -> None:
     """Of a long list, the jobs that did not succeed are shown first."""
     names = list(report.jobs)
@@ -105,7 +101,8 @@ def _print_jobs(report: "Report") -> None:
     rows = []
     for name in names:
         job = report.jobs[name]
-        rows.append([name, job.state, *map(_time, (job.submitted, job.started, job.finished)), runs[name], job.reason])
+        times = map(show_seconds, (job.submitted, job.started, job.finished))
+        rows.append([name, job.state, *times, runs[name], job.reason])
     print_table(["job", "state", "submitted", "started", "finished", "runs", "reason"], rows)
     if len(names) < len(report.jobs):
         say(f"... and {len(report.jobs) - len(names):,} more, which --json lists.")
@@ -119,9 +116,9 @@ def _print_summary(report: "Report") -> None:
         [
             ("Jobs", ", ".join(f"{count:,} {state}" for state, count in states.most_common()) or "none"),
             ("Runs", f"{len(report.runs):,}"),
-            ("Mean wait", _time(summary.mean_wait)),
-            ("Mean completion", _time(summary.mean_completion)),
-            ("Makespan", _time(summary.makespan)),
+            ("Mean wait", show_seconds(summary.mean_wait)),
+            ("Mean completion", show_seconds(summary.mean_completion)),
+            ("Makespan", show_seconds(summary.makespan)),
             ("Preemptions", f"{summary.preemptions:,}"),
         ]
     )

@@ -104,9 +104,6 @@ def _print_comparison(comparison: "Comparison") -> None:
 
 
 def _cells(outcome: "Outcome", resources: list[str]) -> list[object]:
-    times = [
-        None if time is None else show_seconds(time)
-        for time in (outcome.mean_wait, outcome.p95_wait, outcome.mean_completion)
-    ]
+    times = map(show_seconds, (outcome.mean_wait, outcome.p95_wait, outcome.mean_completion))
     used = [show_used(name, outcome.used) for name in resources]
     return [outcome.jobs, outcome.never_started, outcome.succeeded, *times, outcome.evictions, *used]
