@@ -34,10 +34,8 @@ class Client(Queries):
 
     def send(self, requests: Iterable[Mapping[str, Any]]) -> list[Verdict]:
         """Send requests in order, and return the verdict on each, rejections included."""
-        encoded = [_encode(request) for request in requests]
         verdicts: list[Verdict] = []
-        for batch in _batches(encoded):
-            body = b"[" + b",".join(batch) + b"]"
+        for body in _bodies(requests):
             reply = self._transport.call("/v1/requests", {"timeout": _VERDICT_SECONDS}, body, _VERDICT_SECONDS)
             verdicts += reply.decode(list[Verdict])
         return verdicts
@@ -45,8 +43,7 @@ class Client(Queries):
     def dry_run(self, requests: Iterable[Mapping[str, Any]]) -> list[Preview]:
         """What each request would do now, after those before it in its batch of 1,000. Nothing is recorded."""
         previews: list[Preview] = []
-        for batch in _batches([_encode(request) for request in requests]):
-            body = b"[" + b",".join(batch) + b"]"
+        for body in _bodies(requests):
             previews += self._transport.call("/v1/dry-run", {}, body, _VERDICT_SECONDS).decode(list[Preview])
         return previews
 
@@ -150,14 +147,14 @@ def _encode(request: Mapping[str, Any]) -> bytes:
         raise InputError(f"The request cannot be written as JSON: {error}.") from None
 
 
-def _batches(requests: list[bytes]) -> Iterator[list[bytes]]:
-    batch: list[bytes] = []
-    size = 1
-    for request in requests:
-        if batch and (len(batch) == MAX_BATCH or size + len(request) + 1 > MAX_BODY_BYTES):
-            yield batch
-            batch, size = [], 1
-        batch.append(request)
+def _bodies(requests: Iterable[Mapping[str, Any]]) -> list[bytes]:
+    """The requests as JSON lists, each within the server's limits."""
+    batches: list[list[bytes]] = []
+    size = 0
+    for request in map(_encode, requests):
+        if not batches or len(batches[-1]) == MAX_BATCH or size + len(request) + 1 > MAX_BODY_BYTES:
+            batches.append([])
+            size = 1
+        batches[-1].append(request)
         size += len(request) + 1
-    if batch:
-        yield batch
+    return [b"[" + b",".join(batch) + b"]" for batch in batches]
