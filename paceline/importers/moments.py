@@ -33,7 +33,7 @@ def _moment(row: Row, column: str, day_first: bool | None) -> float:
         moment = _from_parts(found, bool(day_first)) if found else datetime.fromisoformat(cell.removesuffix(" UTC"))
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     except (ValueError, OverflowError):
-        raise row.error(f"{column} is {quote(cell) if cell else 'empty'}, which is no date and time. {_FORM}") from None
+        raise row.error(f"{column} is {quote(cell or None)}, which is no date and time. {_FORM}") from None
 
 
 def _from_parts(found: re.Match[str], day_first: bool) -> datetime:

@@ -65,8 +65,7 @@ class Row(Struct, frozen=True):
             return int(Fraction(cell))
         grouped = _GROUPED.fullmatch(cell)
         if not grouped or len(cell) > 24:
-            found = quote(cell) if cell else "empty"
-            raise self.error(f"{column} must be a whole number, zero or more, but is {found}.")
+            raise self.error(f"{column} must be a whole number, zero or more, but is {quote(cell or None)}.")
         if re.fullmatch(r"[0-9]+[.,]000", cell):
             raise self.error(f"{column} is {cell}, which may mean {cell[:-4]} or {cell[:-4]}000. Use digits alone.")
         return int(grouped[1].replace(grouped[2], ""))
@@ -75,10 +74,8 @@ class Row(Struct, frozen=True):
         cell = self.cells[column].strip()
         found = _DECIMAL[self.decimal_mark].fullmatch(cell)
         if not found or not (found[1] or found[3]):
-            written = quote(cell) if cell else "empty"
-            raise self.error(
-                f"{column} must be a number such as 12{self.decimal_mark}5, zero or more, but is {written}."
-            )
+            wanted = f"a number such as 12{self.decimal_mark}5, zero or more"
+            raise self.error(f"{column} must be {wanted}, but is {quote(cell or None)}.")
         return float(f"{found[1].replace(found[2] or ' ', '')}.{found[3] or 0}{found[4] or ''}")
 
     def positive(self, column: str) -> float:

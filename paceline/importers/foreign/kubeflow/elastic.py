@@ -120,14 +120,7 @@ def _starting_with(least: int, script: str, launcher: Pod) -> str:
 
 
 def _quoted(word: str) -> str:
-    found = _DISCOVERY.search(word)
-    if (
-        found
-        and found.end() == len(word)
-        and not found[1]
-        and word[: found.start()] in ("", "--host-discovery-script=")
-    ):
-        return word[: found.start()] + _OWN_DISCOVERY
-    if len(word.split()) > 1 and found:  # a script for a shell that is started some other way than with -c alone
-        return shlex.quote(_DISCOVERY.sub(_OWN_DISCOVERY, word))
-    return shlex.quote(word)
+    if word.removeprefix("--host-discovery-script=") == "/etc/mpi/discover_hosts.sh":
+        return _DISCOVERY.sub(_OWN_DISCOVERY, word)
+    # Several words are a script for a shell that is started some other way than with -c alone.
+    return shlex.quote(_DISCOVERY.sub(_OWN_DISCOVERY, word) if len(word.split()) > 1 else word)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
+from math import inf
 
 from paceline.events.fields import integer
 from paceline.events.limits import MAX_ITEMS, MAX_POOL_DEPTH, MAX_TOTAL_AMOUNT
@@ -117,19 +118,13 @@ def _add_pools(parent: Queue, access: Access, ceiling: dict[str, int], drafts: l
         limit = {resource: most for resource, most in _whole(queue.limit).items() if most <= MAX_TOTAL_AMOUNT}
         most = ceiling | {resource: min(amount, ceiling.get(resource, amount)) for resource, amount in limit.items()}
         for_one = {resource: amount * (queue.user_factor or 0) for resource, amount in queue.reservation.items()}
+        reservation = {resource: some for resource, some in _whole(queue.reservation).items() if some}
+        user_limit = {name: some for name, some in _whole(for_one).items() if 0 < some < most.get(name, inf)}
         keys = stated(
-            reservation=manifest_resources(
-                {resource: some for resource, some in _whole(queue.reservation).items() if some}
-            ),
+            reservation=manifest_resources(reservation),
             limit=manifest_resources(limit),
             share=plain_number(queue.share),
-            user_limit=manifest_resources(
-                {
-                    resource: some
-                    for resource, some in _whole(for_one).items()
-                    if 0 < some < most.get(resource, 2 * some)
-                }
-            ),
+            user_limit=manifest_resources(user_limit),
             **queue.keys,
         )
         drafts.append(Draft({"kind": "Pool", "name": queue.path, **keys, **access_keys}, queue.origin))
