@@ -26,14 +26,12 @@ class RefusedError(PacelineError):
     """The scheduler rejected an executor's job."""
 
 
-class DriverGone:
-    """The driver ended without sending `Stop`, or this process was told to end."""
-
-
 class Allocator:
     def __init__(self, client: Client, jobs: ExecutorJobs, roster: Roster) -> None:
         self._client, self._jobs, self._roster = client, jobs, roster
-        self._inbox: SimpleQueue[FromDriver | JobView | DriverGone] = SimpleQueue()
+        self._inbox: SimpleQueue[FromDriver | JobView | None] = (
+            SimpleQueue()
+        )  # None: the driver is gone, or a signal came
         self._unread: dict[str, JobView] = {}  # changed jobs, kept until they have been handled
         self._unsent: list[dict[str, Any]] = []  # with their ids, so that a retry never applies one twice
         self._resume_at = 0.0
@@ -43,18 +41,18 @@ class Allocator:
     def run(self, from_driver: Iterable[bytes]) -> Stop | None:
         """Until the driver stops, which gives its last message, or until it is gone or cannot go on."""
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-            signal.signal(number, lambda *_: self._inbox.put(DriverGone()))
+            signal.signal(number, lambda *_: self._inbox.put(None))
         threading.Thread(target=self._read_driver, args=[from_driver], daemon=True).start()
         threading.Thread(target=self._watch_jobs, daemon=True).start()
         while True:
             for message in self._messages():
-                if isinstance(message, Stop | DriverGone):
-                    return message if isinstance(message, Stop) else None
+                if message is None or isinstance(message, Stop):
+                    return message
                 self._take(message)
             if time.monotonic() >= self._resume_at:
                 self._try_step()
 
-    def _messages(self) -> list[FromDriver | JobView | DriverGone]:
+    def _messages(self) -> list[FromDriver | JobView | None]:
         messages = []
         with suppress(Empty):
             messages.append(self._inbox.get(timeout=_TICK_SECONDS))
@@ -151,7 +149,7 @@ class Allocator:
             for line in lines:
                 self._inbox.put(decoder.decode(line))
         finally:
-            self._inbox.put(DriverGone())
+            self._inbox.put(None)
 
     def _watch_jobs(self) -> None:
         while True:

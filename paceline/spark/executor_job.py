@@ -71,21 +71,19 @@ class ExecutorJobs:
         if amounts.get("gpu", "0") != "0" and "spark.executor.resource.gpu.discoveryScript" not in app.conf:
             env["SPARK_GPUS"] = _gpu_allocation(int(amounts["gpu"]))
             arguments += ["--resourcesFile", "gpus.json"]
-        return (
-            _DEFAULTS
-            | template
-            | {
-                "kind": "Job",
-                "name": self.name(executor),
-                "pool": self.pool,
-                "labels": _section(template, "labels") | {APP_LABEL: self.id},
-                "resources": {"cpu": app.cores, "memory": app.memory << 20} | amounts | _section(template, "resources"),
-                "command": ["/bin/sh", "-c", _SCRIPT, "executor", *arguments],
-                "env": env | _section(template, "env"),
-                "avoid": _avoiding(_section(template, "avoid"), excluded_nodes),
-                "on_preempt": "fail",
-            }
-        )
+        return {
+            **_DEFAULTS,
+            **template,
+            "kind": "Job",
+            "name": self.name(executor),
+            "pool": self.pool,
+            "labels": template.get("labels", {}) | {APP_LABEL: self.id},
+            "resources": {"cpu": app.cores, "memory": app.memory << 20} | amounts | template.get("resources", {}),
+            "command": ["/bin/sh", "-c", _SCRIPT, "executor", *arguments],
+            "env": env | template.get("env", {}),
+            "avoid": _avoiding(template.get("avoid", {}), excluded_nodes),
+            "on_preempt": "fail",
+        }
 
     def _env(self, executor: str) -> dict[str, str]:
         app = self._app
@@ -126,10 +124,6 @@ def _checked_template(written: Any) -> dict[str, Any]:
             raise FieldError(f"cannot be set for executors. These can: {', '.join(TEMPLATE_KEYS)}.", key)
     parse_job({"kind": "Job", "name": "executor", "command": ["true"]} | written)
     return {key: value for key, value in written.items() if value is not None}
-
-
-def _section(template: dict[str, Any], key: str) -> dict[str, Any]:
-    return dict(template.get(key, {}))
 
 
 def _avoiding(avoid: dict[str, Any], nodes: Collection[str]) -> dict[str, Any]:
