@@ -41,8 +41,9 @@ class EmbeddedBus(Bus):
     def __init__(self, log: EmbeddedLog, topics: Topics) -> None:
         self.topics = topics
         self.log = log
-        self.grown = _Signal()
-        self.election = _Election()
+        self.grown, self.candidate_left = _Signal(), _Signal()
+        self.candidates: list[Candidate] = []
+        self.writer: _EmbeddedWriter | None = None
         self._waiting: list[tuple[Sequence[Message], asyncio.Future[list[int]]]] = []
         self._committer: asyncio.Task[None] | None = None
         chores = () if log.read_only else (self._trim_for_ever, self._sync_receipt_for_ever)
@@ -135,11 +136,10 @@ class EmbeddedBus(Bus):
         return _EmbeddedCandidate(self, name)
 
     async def acting_leader(self) -> str | None:
-        writer = self.election.writer
-        return writer.name if writer and writer.has_written else None
+        return self.writer.name if self.writer and self.writer.has_written else None
 
     async def has_candidate(self) -> bool:
-        return bool(self.election.candidates)
+        return bool(self.candidates)
 
     async def close(self) -> None:
         if self._closed:
@@ -179,38 +179,30 @@ class _EmbeddedReader(LocalReader):
         return records
 
 
-class _Election:
+class _EmbeddedCandidate(Candidate):
     """The oldest candidate leads."""
 
-    def __init__(self) -> None:
-        self.candidates: list[Candidate] = []
-        self.writer: _EmbeddedWriter | None = None
-        self.changed = _Signal()
-
-
-class _EmbeddedCandidate(Candidate):
     def __init__(self, bus: EmbeddedBus, name: str) -> None:
         self._bus, self._name = bus, name
-        self._election = bus.election
-        self._election.candidates.append(self)
+        self._bus.candidates.append(self)
 
     async def elected(self) -> None:
-        while self._election.candidates[:1] != [self]:
-            await self._election.changed.wait()
+        while self._bus.candidates[:1] != [self]:
+            await self._bus.candidate_left.wait()
 
     async def deposed(self) -> None:
-        while self._election.candidates[:1] == [self]:
-            await self._election.changed.wait()
+        while self._bus.candidates[:1] == [self]:
+            await self._bus.candidate_left.wait()
 
     async def fence(self) -> JournalWriter:
-        writer = self._election.writer = _EmbeddedWriter(self._bus, self._name)
+        writer = self._bus.writer = _EmbeddedWriter(self._bus, self._name)
         await self._bus.settle()
         return writer
 
     async def close(self) -> None:
-        if self in self._election.candidates:
-            self._election.candidates.remove(self)
-            self._election.changed.fire()
+        if self in self._bus.candidates:
+            self._bus.candidates.remove(self)
+            self._bus.candidate_left.fire()
 
 
 class _EmbeddedWriter(JournalWriter):
@@ -219,7 +211,7 @@ class _EmbeddedWriter(JournalWriter):
 
     async def append(self, entries: Sequence[bytes], at: int | None = None) -> int:
         journal = self._bus.topics.journal
-        if self._bus.election.writer is not self:
+        if self._bus.writer is not self:
             raise WriterLostError(f"This writer of {journal} is fenced.")
         try:
             if at is not None and at != (end := self._bus.log.end(Partition(journal))):
@@ -232,5 +224,5 @@ class _EmbeddedWriter(JournalWriter):
         return offsets[-1] + 1
 
     async def close(self) -> None:
-        if self._bus.election.writer is self:
-            self._bus.election.writer = None
+        if self._bus.writer is self:
+            self._bus.writer = None
