@@ -68,10 +68,9 @@ def next_tick(schedule: Schedule, after: int) -> int | None:
 
 
 def ticks_after(schedule: Schedule, time: int) -> Iterator[int]:
-    tick = next_tick(schedule, time)
-    while tick is not None:
+    while (tick := next_tick(schedule, time)) is not None:
         yield tick
-        tick = next_tick(schedule, tick)
+        time = tick
 
 
 def latest_tick(schedule: Schedule, after: int, until: int) -> int | None:

@@ -43,7 +43,6 @@ def _head(entries: int, size: int) -> bytes:
 
 class ArchiveWriter:
     def __init__(self, stream: BinaryIO) -> None:
-        self.entries = 0
         self._stream = stream
         self._block, self._in_block = bytearray(), 0
         stream.write(MAGIC)
@@ -51,7 +50,6 @@ class ArchiveWriter:
     def add(self, entry: bytes) -> None:
         self._block += _LENGTH.pack(len(entry)) + entry
         self._in_block += 1
-        self.entries += 1
         if len(self._block) >= BLOCK_BYTES:
             self._flush()
 

@@ -98,16 +98,12 @@ OVERRIDE_KEYS: dict[str, Reader[Any]] = {
 }
 
 
-def _override(value: object) -> Override:
-    with respelled(value, {"instance": "instances"}) as written:
-        return Override(**read_keys(written, OVERRIDE_KEYS, "instances"))
-
-
 def overrides(value: object) -> tuple[Override, ...]:
     taken: set[int] = set()
 
     def read(item: object) -> Override:
-        override = _override(item)
+        with respelled(item, {"instance": "instances"}) as written:
+            override = Override(**read_keys(written, OVERRIDE_KEYS, "instances"))
         if twice := taken.intersection(override.instances):
             raise ContradictionError(f"is for instance {min(twice)}, which an earlier override is for too.")
         taken.update(override.instances)
