@@ -93,15 +93,13 @@ def _held(home: Path) -> Iterator[Path]:
 
 def _clone(store: Path, copy: Path) -> None:
     """Start from a copy of the server's store, unless its files change meanwhile. RocksDB never rewrites a table."""
-    try:
+    with suppress(OSError):
         before = _listed(store)
         copy.mkdir()
         for name in before:
             _link_or_copy(store / name, copy / name)
         if _listed(store) == before:
             return
-    except OSError:
-        pass
     shutil.rmtree(copy, ignore_errors=True)
 
 

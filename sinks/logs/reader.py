@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from paceline.events.errors import InputError, PacelineError
@@ -52,11 +53,8 @@ async def wait_for_log(
     deadline = time.monotonic() + min(wait, LONGEST_WAIT)
     pause, longest_pause = _POLL_INTERVALS
     while time.monotonic() < deadline:
-        try:
+        with suppress(NoSuchLogError):
             chunk = read_log(folder, offset)
-        except NoSuchLogError:
-            pass
-        else:
             if chunk.pieces or chunk.complete:
                 return chunk
         await asyncio.sleep(pause)

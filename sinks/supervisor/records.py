@@ -191,13 +191,11 @@ class Ended(TypedDict):
     message: str
 
 
-VOLUME_MISSING = Ended(
-    cause="volume_missing", exit_code=-1, message="the folder of its volume is missing from the node"
-)
-
-
 def without_exit(cause: str, message: str) -> Ended:
     return Ended(cause=cause, exit_code=-1, message=message)
+
+
+VOLUME_MISSING = without_exit("volume_missing", "the folder of its volume is missing from the node")
 
 
 def stop_request(folder: str, grace: float, delay: float = 0.0, cause: str = "stopped", message: str = "") -> Stop:
