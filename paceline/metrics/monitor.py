@@ -23,11 +23,6 @@ _PROBE_KEPT = 0.5  # seconds; anyone may ask whether a process is ready, and eac
 Source = Callable[[], Awaitable[Iterable[Metric]]]
 
 
-class _Probe(NamedTuple):
-    at: float
-    lags: dict[str, int] | None  # by consumer; None if the bus does not answer
-
-
 class _Gathered(NamedTuple):
     metrics: list[Metric]
 
@@ -44,7 +39,8 @@ class Monitor:
         self.readiness_checks: dict[str, Callable[[], str | None]] = dict.fromkeys(roles, lambda: "It is starting.")
         self._bus = bus
         self._feeds: list[tuple[str, Feed]] = []
-        self._probe = _Probe(-_PROBE_KEPT, None)
+        self._probed_at = -_PROBE_KEPT
+        self._probed_lags: dict[str, int] | None = None  # by consumer; None if the bus does not answer
         self._probing = asyncio.Lock()
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         prometheus.ProcessCollector(registry=self.registry)
@@ -88,7 +84,7 @@ class Monitor:
 
     async def _lags(self) -> dict[str, int] | None:
         async with self._probing:
-            if time.monotonic() - self._probe.at >= _PROBE_KEPT:
+            if time.monotonic() - self._probed_at >= _PROBE_KEPT:
                 feeds = [feed for _, feed in self._feeds]
                 # With no feed, it probes a topic that its roles may read.
                 read = {each for feed in feeds for each in feed.offsets} or {Partition(self._probed_topic)}
@@ -96,8 +92,8 @@ class Monitor:
                 with suppress(TimeoutError, BusError):
                     ends = await asyncio.wait_for(self._bus.ends(list(read)), BUS_TIMEOUT)
                     lags = {feed.name: _lag(feed, ends) for feed in feeds}
-                self._probe = _Probe(time.monotonic(), lags)
-        return self._probe.lags
+                self._probed_at, self._probed_lags = time.monotonic(), lags
+        return self._probed_lags
 
     @property
     def _probed_topic(self) -> str:
