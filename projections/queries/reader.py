@@ -6,7 +6,7 @@ import heapq
 from bisect import bisect_left, bisect_right
 from collections.abc import Awaitable, Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from operator import attrgetter, itemgetter
 
 from paceline.events.bus.base import Bus
@@ -122,20 +122,19 @@ class Listing:
         job = self.job(reference)
         if job is None:
             return None
-        return sorted(islice(self._runs_of(job, newest_first=last is not None), last), key=attrgetter("id"))
+        live = self.state.job_with_uid(job.uid or "")
+        latest = (run_view(job.name, run) for run in (reversed(live.runs.values()) if live else ()))
+        return sorted(islice(chain(latest, self._ended_runs(job, last is not None)), last), key=attrgetter("id"))
 
     def run(self, reference: str, run: int) -> RunView | None:
         live = self.live_job(reference)
         if live and run in live.runs:
             return run_view(live.name, live.runs[run])
         job = self.job(reference)
-        return next((each for each in self._runs_of(job) if each.id == run), None) if job else None
+        return next((each for each in self._ended_runs(job) if each.id == run), None) if job else None
 
-    def _runs_of(self, job: JobView, newest_first: bool = False) -> Iterator[RunView]:
-        """The live ones, latest first, and then those that have ended."""
+    def _ended_runs(self, job: JobView, newest_first: bool = False) -> Iterator[RunView]:
         if number := job_number(job.uid or ""):
-            if live := self.state.jobs.get(number):
-                yield from (run_view(job.name, run) for run in reversed(live.runs.values()))
             yield from self._projection.ended_runs(number, job.name, self.viewer.is_insider(job), newest_first)
 
     def history(self, reference: str, last: int | None = None) -> list[HistoryLine] | None:
