@@ -236,6 +236,11 @@ def read_keys(value: object, table: Mapping[str, Reader[Any]], *required: str) -
     return fields
 
 
+def keys_or_just(key: str, table: Mapping[str, Reader[Any]], *required: str) -> Reader[dict[str, Any]]:
+    """A mapping as `read_keys` takes it, or a bare value that stands for its `key`."""
+    return lambda value: read_keys(value, table, *required) if isinstance(value, dict) else {key: table[key](value)}
+
+
 @contextmanager
 def respelled(value: object, aliases: Mapping[str, str]) -> Iterator[dict[Any, Any]]:
     """The mapping under our own keys. An error from the block names the key as it was written."""

@@ -13,6 +13,7 @@ from paceline.events.fields import (
     FieldError,
     Reader,
     integer,
+    keys_or_just,
     matching,
     one_of,
     quote,
@@ -72,16 +73,8 @@ def _rollout(value: object) -> SteerRollout:
     return request
 
 
-def _delete_volumes(value: object) -> DeleteVolumes:
-    if isinstance(value, dict):
-        return DeleteVolumes(**read_keys(value, _INSTANCE_KEYS, "job"))
-    return DeleteVolumes(job=values.job_reference(value))
-
-
 def _drain(value: object) -> DrainNode:
-    if not isinstance(value, dict):
-        return DrainNode(node=values.name(value))
-    fields = read_keys(value, {"node": values.name, "deadline": parse_duration}, "node")
+    fields = keys_or_just("node", {"node": values.name, "deadline": parse_duration}, "node")(value)
     return DrainNode(node=fields["node"], notice=fields.get("deadline", HOUR))
 
 
@@ -99,7 +92,7 @@ ACTIONS: dict[str, Reader[RequestEvent]] = {
     "configure": lambda settings: Configure(change=parse_settings(settings)),
     "rollout": _rollout,
     "release": lambda release: ReleaseInstance(**read_keys(release, _INSTANCE_KEYS, "job", "instance")),
-    "delete_volumes": _delete_volumes,
+    "delete_volumes": lambda volumes: DeleteVolumes(**keys_or_just("job", _INSTANCE_KEYS, "job")(volumes)),
     "drain": _drain,
     "reclaim": _reclaim,
     "undrain": lambda node: UndrainNode(node=values.name(node)),

@@ -1,6 +1,6 @@
 """Readers for the keys that say where a job may run, in our forms and in those of Kubernetes."""
 
-from paceline.events.fields import FieldError, Reader, list_of, map_of, one_of, read_keys, text
+from paceline.events.fields import FieldError, Reader, keys_or_just, list_of, map_of, one_of, read_keys, text
 from paceline.events.limits import MAX_AFFINITIES
 from paceline.events.manifests.values import job_reference, label_key, label_value, label_values
 from paceline.events.specs import NODE_LABEL, Affinity, Selector
@@ -63,9 +63,7 @@ def tolerations(value: object) -> Selector:
 
 
 def _affinity(value: object) -> Affinity:
-    if not isinstance(value, dict):
-        return Affinity(job_reference(value))
-    fields = read_keys(value, {"job": job_reference, "topology": topology, "topologyKey": topology}, "job")
+    fields = keys_or_just("job", {"job": job_reference, "topology": topology, "topologyKey": topology}, "job")(value)
     return Affinity(fields["job"], fields.get("topology") or fields.get("topologyKey", NODE_LABEL))
 
 

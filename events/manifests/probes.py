@@ -12,6 +12,7 @@ from paceline.events.fields import (
     as_number,
     expected,
     integer,
+    keys_or_just,
     list_of,
     matching,
     read_keys,
@@ -44,27 +45,11 @@ def _port(value: object) -> str:
     return _port_name(value) if as_number(value) is None else str(_port_number(value))
 
 
-def _exec(value: object) -> dict[str, Any]:
-    if isinstance(value, dict):
-        return read_keys(value, {"command": values.command}, "command")
-    return {"command": values.command(value)}
-
-
-def _tcp(value: object) -> dict[str, Any]:
-    return read_keys(value, {"port": _port}) if isinstance(value, dict) else {"port": _port(value)}
-
-
-def _http(value: object) -> dict[str, Any]:
-    if isinstance(value, dict):
-        return read_keys(value, {"port": _port, "path": _url_path})
-    return {"path": _url_path(value)}
-
-
 _KINDS = {"exec": "exec", "tcp_socket": "tcp", "http_get": "http"}
 PROBE_KEYS: dict[str, Reader[Any]] = {
-    "exec": _exec,
-    "tcp_socket": _tcp,
-    "http_get": _http,
+    "exec": keys_or_just("command", {"command": values.command}, "command"),
+    "tcp_socket": keys_or_just("port", {"port": _port}),
+    "http_get": keys_or_just("path", {"port": _port, "path": _url_path}),
     "initial_delay": parse_duration,
     "period": values.duration_from(limits.MIN_PROBE_PERIOD),
     "timeout": values.positive_duration,
