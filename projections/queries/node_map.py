@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from math import ceil
 from operator import attrgetter
-from typing import Literal
 
 from msgspec import Struct
 
@@ -108,7 +107,7 @@ class MapBuilder:
         label = self._best_label if label is None else label or None
         groups = _grouped(self.plots, label)
         if group is not None:
-            groups = {key: plots for key, plots in groups.items() if _group_name(key) == group}
+            groups = {key: plots for key, plots in groups.items() if key == group}
         if first or last:
             groups = {key: _between(plots, first, last) for key, plots in groups.items()}
         count = sum(map(len, groups.values()))
@@ -117,21 +116,15 @@ class MapBuilder:
         return NodeMap(label=label, labels=self._labels, nodes=count, nodes_per_tile=size, groups=drawn)
 
 
-_Key = tuple[Literal["value", "rest", "none"], str]
-
-
-def _group_name(key: _Key) -> str:
-    return f"={key[1]}" if key[0] == "value" else key[0]
-
-
-def _grouped(plots: list[Plot], label: str | None) -> dict[_Key, list[Plot]]:
+def _grouped(plots: list[Plot], label: str | None) -> dict[str, list[Plot]]:
+    """By the name that `draw` takes for a group: `=VALUE`, `rest` or `none`."""
     values = [plot.labels.get(label or "") for plot in plots]
     counts = Counter(value for value in values if value is not None)
-    keys: dict[str | None, _Key] = {value: ("value", value) for value, _ in sorted(counts.most_common(MOST_GROUPS))}
-    groups: dict[_Key, list[Plot]] = {key: [] for key in keys.values()} | {("rest", ""): [], ("none", ""): []}
-    keys[None] = ("none", "")
+    keys: dict[str | None, str] = {value: f"={value}" for value, _ in sorted(counts.most_common(MOST_GROUPS))}
+    groups: dict[str, list[Plot]] = {key: [] for key in (*keys.values(), "rest", "none")}
+    keys[None] = "none"
     for plot, value in zip(plots, values, strict=True):
-        groups[keys.get(value, ("rest", ""))].append(plot)
+        groups[keys.get(value, "rest")].append(plot)
     return groups
 
 
@@ -139,10 +132,10 @@ def _between(plots: list[Plot], first: str, last: str) -> list[Plot]:
     return [plot for plot in plots if first <= plot.name and (not last or plot.name <= last)]
 
 
-def _group(key: _Key, plots: list[Plot], size: int) -> TileGroup:
+def _group(key: str, plots: list[Plot], size: int) -> TileGroup:
     return TileGroup(
-        value=key[1] if key[0] == "value" else None,
-        rest=key[0] == "rest",
+        value=key[1:] if key.startswith("=") else None,
+        rest=key == "rest",
         nodes=len(plots),
         fill=_fill(plots),
         tiles=[_tile(plots[start : start + size]) for start in range(0, len(plots), size)],
