@@ -1,7 +1,6 @@
 """Columns fitted to a terminal. Not by rich, whose table takes over a millisecond for each row."""
 
 import os
-import sys
 import textwrap
 from collections.abc import Iterator
 from functools import cache
@@ -23,22 +22,18 @@ _NARROWEST = 8  # below this, lines are left to overflow
 
 def fitted_lines(titles: list[str], rows: list[list[str]]) -> Iterator[str]:
     """The widest columns are narrowed until the table fits, and their cells go on over more lines."""
+    import shutil  # a command that prints to a pipe need not load it
+
+    room = shutil.get_terminal_size().columns
     rows = [[cell if len(cell) <= _LONGEST_CELL else cell[: _LONGEST_CELL - 1] + "…" for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(titles, *rows, strict=True)]
-    while sum(widths) + len(_GAP) * (len(widths) - 1) > _columns() and max(widths) > _NARROWEST:
+    while sum(widths) + len(_GAP) * (len(widths) - 1) > room and max(widths) > _NARROWEST:
         widths[widths.index(max(widths))] -= 1
     is_plain = bool(os.environ.get("NO_COLOR")) or os.environ.get("TERM") == "dumb"
     for row in (titles, *rows):
         styles = ["" if is_plain else _BOLD if row is titles else _STATE_STYLES.get(cell, "") for cell in row]
         for parts in zip_longest(*map(_folded, row, widths), fillvalue=""):
             yield _GAP.join(map(_padded, parts, widths, styles)).rstrip()
-
-
-@cache
-def _columns() -> int:
-    if (given := os.environ.get("COLUMNS", "")).isdecimal() and int(given):
-        return int(given)
-    return os.get_terminal_size(sys.stdout.fileno()).columns or 80
 
 
 def _width(text: str) -> int:
