@@ -1,7 +1,7 @@
 """The client's queries, answered from a journal in place of a server."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Literal, TypeVar
 
 from paceline.audit.index import open_index
@@ -35,10 +35,7 @@ class JournalReader:
     """`show_progress` is entered around each call, and yields a callback for how far the journal has been read."""
 
     def __init__(
-        self,
-        source: Source,
-        moment: Moment = PRESENT,
-        show_progress: Callable[[], AbstractContextManager[Progress | None]] = nullcontext,
+        self, source: Source, moment: Moment, show_progress: Callable[[], AbstractContextManager[Progress]]
     ) -> None:
         self._source, self._moment, self._show_progress = source, moment, show_progress
         self._span: JournalView | None = None

@@ -1,14 +1,14 @@
 """`completion`, and the names that a shell offers: of jobs, nodes and pools, from the server."""
 
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from types import FrameType
 
 import click
 from click.shell_completion import CompletionItem, get_completion_class
 
-from paceline.client import Client
+from paceline.client import Client, JobView, NodeView, PoolView
 from paceline.events.errors import PacelineError
 
 MOST_OFFERED = 200
@@ -30,23 +30,18 @@ def completion(shell: str) -> None:
     click.echo(script(click.get_current_context().find_root().command, {}, "paceline", "_PACELINE_COMPLETE").source())
 
 
-def _jobs(client: Client, begun: str) -> dict[str, str]:
+def _jobs(client: Client, begun: str) -> Iterable[JobView]:
     live = client.jobs_page(states=("pending", "running"), text=begun, limit=MOST_OFFERED, newest_first=True)
     recent = client.jobs_page(text=begun, limit=MOST_OFFERED, newest_first=True)
-    return {job.name: job.state for job in reversed(live.items + recent.items)}
+    return reversed(live.items + recent.items)
 
 
-def _nodes(client: Client, begun: str) -> dict[str, str]:
-    return {node.name: node.state for node in client.nodes_page(text=begun, limit=MOST_OFFERED).items}
-
-
-def _pools(client: Client, begun: str) -> dict[str, str]:
-    return {pool.name: pool.state for pool in client.pools()}
-
-
-Names = Callable[[Client, str], dict[str, str]]
-
-_NAMES: dict[str, Names] = {"job": _jobs, "node": _nodes, "pool": _pools}
+Names = Callable[[Client, str], Iterable[JobView | NodeView | PoolView]]
+_NAMES: dict[str, Names] = {
+    "job": _jobs,
+    "node": lambda client, begun: client.nodes_page(text=begun, limit=MOST_OFFERED).items,
+    "pool": lambda client, begun: client.pools(),
+}
 
 
 def offer_names(command: click.Command) -> None:
@@ -71,7 +66,7 @@ def _offer(names: Names, ctx: click.Context, begun: str) -> list[CompletionItem]
     signal.alarm(_COMPLETION_TIMEOUT)
     try:
         with Client(retry_for=0) as client:
-            found = names(client, begun)
+            found = {each.name: each.state for each in names(client, begun)}
     except PacelineError:
         return []
     finally:
