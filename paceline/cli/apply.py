@@ -61,10 +61,8 @@ def _report_previews(previews: list[Preview], manifests: list[Manifest | Importe
         if preview.verdict.state == "rejected":
             tell(f"{manifest.place}: {describe(preview.verdict)}")
         elif not as_json:
-            say(
-                f"{describe(preview.verdict)} (dry run)"
-                + (f"; it would wait: {preview.waits}" if preview.waits else "")
-            )
+            wait = f"; it would wait: {preview.waits}" if preview.waits else ""
+            say(f"{describe(preview.verdict)} (dry run){wait}")
             for line in diff_lines(preview.before, preview.after or {}):
                 say(f"  {line}")
     exit_if_rejected([preview.verdict for preview in previews])

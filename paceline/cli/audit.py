@@ -88,8 +88,5 @@ async def _restore(file: Path, moment: Moment, target: Source) -> Position:
 
 
 def _report(tip: Position, sentence: str, as_json: bool) -> None:
-    answer(
-        {"cell_id": tip.cell_id, "entries": tip.seq, "hash": tip.hash.hex()},
-        as_json,
-        f"{sentence}\nThe last has the hash {tip.hash.hex()}.",
-    )
+    summary = {"cell_id": tip.cell_id, "entries": tip.seq, "hash": tip.hash.hex()}
+    answer(summary, as_json, f"{sentence}\nThe last has the hash {tip.hash.hex()}.")

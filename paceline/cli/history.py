@@ -30,11 +30,8 @@ def history(job: str | None, since: str | None, as_json: bool, **flags: Any) -> 
     named: list[tuple[Any, str]] = [(kind, name) for kind, name in subjects.items() if name]
     if len(named) != 1:
         raise InputError("Name one JOB, or give one of --node, --pool and --principal.")
-    start, end, asked = (
-        parse_moment(since, "--since"),
-        parse_moment(flags["at"]),
-        client_or_journal(flags, outlives_server=True),
-    )
+    start, end = parse_moment(since, "--since"), parse_moment(flags["at"])
+    asked = client_or_journal(flags, outlives_server=True)
     if job:
         lines = [line for line in asked.history(job) if not start.follows(line.seq, round(line.time * 1e6))]
     else:

@@ -16,11 +16,8 @@ def furthest_position(folder: DataFolder) -> Position:
     """The latest position of any store, read without changing it. A missing or damaged store is ignored."""
     positions = [Position()]
     for name in _STORES:
-        path = str(folder.cache(name) / "rocksdb")
-        if (folder.cache(name) / "rocksdb" / "CURRENT").exists():
-            with (
-                suppress(Exception),
-                closing(Rdict(path, rocks_options(), access_type=AccessType.read_only())) as store,
-            ):
+        path, read_only = folder.cache(name) / "rocksdb", AccessType.read_only()
+        if (path / "CURRENT").exists():
+            with suppress(Exception), closing(Rdict(str(path), rocks_options(), access_type=read_only)) as store:
                 positions.append(msgspec.msgpack.decode(store[b"position"] or b"", type=Position))
     return max(positions, key=lambda position: position.seq)

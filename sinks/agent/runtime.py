@@ -81,20 +81,14 @@ class Runtime(Struct, frozen=True, kw_only=True):
         ]
         create = [*self.command, "create", *flags, "--", image, *filter(None, [program]), *arguments]
         inspect = [*self.command, "inspect", "--format={{.State.OOMKilled}}", name]
+        at_once = ["--time=0"] if self.kind == "podman" else []
         container = Container(
             image=image,
             env=self.env,
             prepare=[create] if self.own_cgroups else [create, [*self.command, "init", name]],
             pid_file=pid_file,
             ask_memory_kill=inspect if self.own_cgroups else [],
-            remove=[
-                *self.command,
-                "rm",
-                "--force",
-                "--volumes",
-                *(["--time=0"] if self.kind == "podman" else []),
-                name,
-            ],
+            remove=[*self.command, "rm", "--force", "--volumes", *at_once, name],
         )
         return {
             **start,

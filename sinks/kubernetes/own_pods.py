@@ -100,11 +100,8 @@ class OwnPods(Listener):
             if obstacle := self._nodes.obstacle(run):
                 return self._context.finish(run, "vanished", obstacle)
             taken = {port for other in self._store.on_node[run.node] for port in other.ports.values()}
-            ports = (
-                random.sample([port for port in _PORTS if port not in taken], len(start.launch.ports))
-                if start.launch.ports
-                else []
-            )
+            free = [port for port in _PORTS if port not in taken] if start.launch.ports else []
+            ports = random.sample(free, len(start.launch.ports))
             run.pod_name, run.ports = pod_name(run, start, cell), dict(zip(start.launch.ports, ports, strict=True))
             self._context.run_changed(run)
         try:
