@@ -14,7 +14,6 @@ from paceline.events.specs import (
     NodeSpec,
     PoolSpec,
     Probe,
-    Schedule,
     Settings,
     SettingsChange,
     Training,
@@ -51,11 +50,6 @@ def _probe(probe: Probe) -> Manifest:
     return {_PROBE_KEYS[timing.pop("kind")]: check, **timing}
 
 
-def _schedule(schedule: Schedule) -> Manifest:
-    keys = {"cron": "schedule", "time_zone": "time_zone", "overlap": "concurrency_policy"}
-    return {keys[name]: value for name, value in stated_fields(schedule)}
-
-
 def _training(training: Training) -> Manifest:
     hints: Manifest = {} if training.work is None else {"work": manifest_duration(training.work)}
     if training.sizes:
@@ -70,6 +64,8 @@ _KEYS = {
     "liveness": "liveness_probe",
     "volume_path": "volume",
     "gpu_models": "gpu_model",
+    "cron": "schedule",
+    "overlap": "concurrency_policy",
 }
 _WRITERS: dict[str, Writer] = {
     **dict.fromkeys(("resources", "reservation", "limit", "user_limit", "slack_limit"), manifest_resources),
@@ -78,7 +74,6 @@ _WRITERS: dict[str, Writer] = {
     ),
     **dict.fromkeys(("initial_delay", "period", "timeout", "brake_for", "resize_cost"), manifest_duration),
     **dict.fromkeys(("readiness", "liveness"), _probe),
-    "schedule": _schedule,
     "training": _training,
     **dict.fromkeys(("gpu_memory", "max_stored_bytes"), lambda size: manifest_amount("memory", size)),
     **dict.fromkeys(("preempt_after", "hold_after", "heartbeat_interval", "node_timeout"), manifest_duration),
