@@ -6,13 +6,15 @@ from paceline.projections.state import Changes, State
 MOST_UNREAD = 200_000
 
 
-class ChangedJobs:
-    """Collects uids, and the names of rejected jobs. It stops collecting if the watcher falls too far behind."""
-
+class _Changed:
     def __init__(self, state: State) -> None:
         self._state = state
         self.unread: dict[str, None] = {}
         self.overflowed = False
+
+
+class ChangedJobs(_Changed):
+    """Collects uids, and the names of rejected jobs. It stops collecting if the watcher falls too far behind."""
 
     def see(self, event: d.Decision) -> None:
         if isinstance(event, d.Answered) and (event.kind, event.state, event.uid) == ("job", "rejected", ""):
@@ -25,14 +27,8 @@ class ChangedJobs:
             self.unread, self.overflowed = {}, True
 
 
-class ChangedNodes:
+class ChangedNodes(_Changed):
     """Collects names, which the size of the cluster bounds."""
-
-    overflowed = False
-
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self.unread: dict[str, None] = {}
 
     def see(self, event: d.Decision) -> None:
         if isinstance(event, d.RunsPlaced):

@@ -94,11 +94,6 @@ class EmbeddedBus(Bus):
                     stored.set_result(own)
             self.grown.fire()
 
-    async def settle(self) -> None:
-        """Wait for all that has been published so far."""
-        with suppress(BusError):
-            await self.publish_many([])
-
     def trim(self, now_ms: int) -> None:
         """Drop the records that have outlived their topic's retention."""
         for spec in self.topics.specs():
@@ -196,7 +191,8 @@ class _EmbeddedCandidate(Candidate):
 
     async def fence(self) -> JournalWriter:
         writer = self._bus.writer = _EmbeddedWriter(self._bus, self._name)
-        await self._bus.settle()
+        with suppress(BusError):
+            await self._bus.publish_many([])  # waits for all that has been published so far
         return writer
 
     async def close(self) -> None:

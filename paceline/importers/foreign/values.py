@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from fractions import Fraction
+from functools import partial
 
 from paceline.events.fields import FieldError, Reader, expected, integer, quote, text
 from paceline.events.limits import MAX_NAME
@@ -73,12 +74,8 @@ def pairs(entries: Iterable[tuple[str, Key]], read_name: Reader[str], read_value
     return {name: value for name, (value, _) in found.items()}
 
 
-def labels(entries: Iterable[tuple[str, Key]]) -> dict[str, str]:
-    return pairs(entries, values.label_key, values.label_value)
-
-
-def variables(entries: Iterable[tuple[str, Key]]) -> dict[str, str]:
-    return pairs(entries, values.variable, text)
+labels = partial(pairs, read_name=values.label_key, read_value=values.label_value)
+variables = partial(pairs, read_name=values.variable, read_value=text)
 
 
 def plain_number(number: Fraction) -> int | float:
