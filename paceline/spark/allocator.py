@@ -29,9 +29,8 @@ class RefusedError(PacelineError):
 class Allocator:
     def __init__(self, client: Client, jobs: ExecutorJobs, roster: Roster) -> None:
         self._client, self._jobs, self._roster = client, jobs, roster
-        self._inbox: SimpleQueue[FromDriver | JobView | None] = (
-            SimpleQueue()
-        )  # None: the driver is gone, or a signal came
+        # None says that the driver ended without sending `Stop`, or that this process was told to end.
+        self._inbox: SimpleQueue[FromDriver | JobView | None] = SimpleQueue()
         self._unread: dict[str, JobView] = {}  # changed jobs, kept until they have been handled
         self._unsent: list[dict[str, Any]] = []  # with their ids, so that a retry never applies one twice
         self._resume_at = 0.0
