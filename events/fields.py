@@ -89,6 +89,13 @@ def read_at(key: str, read: Reader[T], value: object) -> T:
         raise error.under(key) from None
 
 
+def read_or_empty(read: Reader[str], value: object) -> str:
+    try:
+        return read(value)
+    except FieldError:
+        return ""
+
+
 def text(value: object) -> str:
     """Text, or a number or boolean as it was written."""
     if not isinstance(value, str):
@@ -227,6 +234,11 @@ def read_keys(value: object, table: Mapping[str, Reader[Any]], *required: str) -
         if key not in fields:
             raise FieldError("is missing.", key, rule="is missing")
     return fields
+
+
+def keys_or_just(key: str, table: Mapping[str, Reader[Any]], *required: str) -> Reader[dict[str, Any]]:
+    """A mapping as `read_keys` takes it, or a bare value that stands for its `key`."""
+    return lambda value: read_keys(value, table, *required) if isinstance(value, dict) else {key: table[key](value)}
 
 
 @contextmanager

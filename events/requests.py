@@ -13,10 +13,12 @@ from paceline.events.fields import (
     FieldError,
     Reader,
     integer,
+    keys_or_just,
     matching,
     one_of,
     quote,
     read_keys,
+    read_or_empty,
     show_path,
 )
 from paceline.events.inputs import (
@@ -71,16 +73,8 @@ def _rollout(value: object) -> SteerRollout:
     return request
 
 
-def _delete_volumes(value: object) -> DeleteVolumes:
-    if isinstance(value, dict):
-        return DeleteVolumes(**read_keys(value, _INSTANCE_KEYS, "job"))
-    return DeleteVolumes(job=values.job_reference(value))
-
-
 def _drain(value: object) -> DrainNode:
-    if not isinstance(value, dict):
-        return DrainNode(node=values.name(value))
-    fields = read_keys(value, {"node": values.name, "deadline": parse_duration}, "node")
+    fields = keys_or_just("node", {"node": values.name, "deadline": parse_duration}, "node")(value)
     return DrainNode(node=fields["node"], notice=fields.get("deadline", HOUR))
 
 
@@ -98,7 +92,7 @@ ACTIONS: dict[str, Reader[RequestEvent]] = {
     "configure": lambda settings: Configure(change=parse_settings(settings)),
     "rollout": _rollout,
     "release": lambda release: ReleaseInstance(**read_keys(release, _INSTANCE_KEYS, "job", "instance")),
-    "delete_volumes": _delete_volumes,
+    "delete_volumes": lambda volumes: DeleteVolumes(**keys_or_just("job", _INSTANCE_KEYS, "job")(volumes)),
     "drain": _drain,
     "reclaim": _reclaim,
     "undrain": lambda node: UndrainNode(node=values.name(node)),
@@ -178,21 +172,11 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:_DIGEST_LENGTH]
 
 
-def _or_empty(read: Reader[str], value: object) -> str:
-    try:
-        return read(value)
-    except FieldError:
-        return ""
-
-
 def _named_job(document: dict[str, Any]) -> object:
     manifest = document.get("apply")
     if isinstance(manifest, dict):
-        return (
-            None
-            if manifest.get("kind") in ("Pool", "Settings")
-            else manifest.get("name") or manifest.get("generate_name")
-        )
+        is_job = manifest.get("kind") not in ("Pool", "Settings")
+        return (manifest.get("name") or manifest.get("generate_name")) if is_job else None
     action = next((document[key] for key in _JOB_ACTIONS if document.get(key) is not None), None)
     return action.get("job") if isinstance(action, dict) else action
 
@@ -208,10 +192,10 @@ def _bad(
     code: Literal["malformed", "invalid", "too_large"], reason: str, document: dict[str, Any], raw: bytes
 ) -> BadRequest:
     return BadRequest(
-        id=_or_empty(_request_id, document.get("id")),
+        id=read_or_empty(_request_id, document.get("id")),
         digest=_digest(_canonical(document, raw) if code == "invalid" else raw),
-        owner=_or_empty(values.owner, document.get("owner")),
+        owner=read_or_empty(values.owner, document.get("owner")),
         code=code,
         reason=reason[: limits.MAX_REASON],
-        job=_or_empty(values.job_reference, _named_job(document)),
+        job=read_or_empty(values.job_reference, _named_job(document)),
     )
