@@ -74,12 +74,17 @@ def _layout(schema: schemas.Schema) -> str:
     return f'{{\n{head}  "fields": [\n{fields}\n  ]\n}}\n'
 
 
+def _without_docs(text: str) -> object:
+    return json.loads(text, object_hook=lambda keys: keys | {"doc": ""})
+
+
 def write_schemas() -> None:
-    folder = Path(schemas.__file__).parent / "events"
-    versions = schemas.event_schemas()
+    """A type that has changed gets a new version, since its newest may have been released."""
+    folder, known = Path(schemas.__file__).parent / "events", schemas.event_schemas()
     for event_type in WIRE_TYPES:
-        newest = len(versions.get(event_type.__name__, ())) or 1
-        (folder / f"{event_type.__name__}.v{newest}.avsc").write_text(_layout(schema_of(event_type)))
+        text, versions = _layout(schema_of(event_type)), known.get(event_type.__name__, [])
+        changed = not versions or _without_docs(text) != _without_docs(json.dumps(versions[-1]))
+        (folder / f"{event_type.__name__}.v{len(versions) + changed}.avsc").write_text(text)
 
 
 if __name__ == "__main__":

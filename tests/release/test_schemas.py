@@ -54,7 +54,9 @@ def breaks(old, new, place=""):
 
 def test_every_schema_is_listed_and_as_it_was_released():
     found = {file.relative_to(FOLDER).as_posix(): digest(file) for file in FOLDER.rglob("*.avsc")}
-    assert found == RELEASED, "a released schema never changes: copy it to its next version, and list that"
+    assert {name: found.get(name) for name in RELEASED} == RELEASED, "a released schema never changes"
+    unlisted = "\n".join(f"{name} {found[name]}" for name in sorted(found.keys() - RELEASED.keys()))
+    assert not unlisted, f"add these lines to released-schemas.txt:\n{unlisted}"
 
 
 def test_each_version_can_stand_in_for_the_one_before():

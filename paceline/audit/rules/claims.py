@@ -296,4 +296,4 @@ class Claim:
         return f"{pool} used {used} {resource} against its {kind} of {show_amount(resource, int(bound))}"
 
     def _asked(self, resource: str) -> str:
-        return f"{show_amount(resource, self._need[resource])} more"
+        return f"{show_amount(resource, self._need[resource])} more {resource}"

@@ -9,6 +9,9 @@ from fractions import Fraction
 from math import inf
 from typing import NamedTuple
 
+from msgspec.json import encode
+from msgspec.structs import replace
+
 from paceline.audit.rules.cluster import Cluster, Job, Node, ancestry
 from paceline.audit.rules.placements import obstacle_on
 from paceline.events.specs import CORE, DEVICE, ROOT_POOL, JobSpec, Resources, Training, parent_pool
@@ -159,7 +162,7 @@ def _could_grow(cluster: Cluster, job: Job, training: Training) -> int:
 
 
 def _fit_on_empty(cluster: Cluster, spec: JobSpec, need: Resources) -> int:
-    key = repr((need, spec.require, spec.avoid, spec.tolerations, bool(spec.image), spec.pool, spec.run_as))
+    key = encode((need, replace(spec, name="", groups=(), env={}, labels={}, after=(), time_limit=None, training=None)))
     if key not in cluster.fits:
         usable = (node for node in cluster.nodes.values() if not obstacle_on(cluster, node, spec, "gpu" in need))
         cluster.fits[key] = sum(_times_on_empty(node, need) for node in usable)

@@ -74,6 +74,12 @@ def obstacle_on(cluster: Cluster, node: Node, spec: JobSpec, takes_gpu: bool) ->
         return "was set aside" if node.excluded else "was closed to new work"
     if node.spec.admins_only and spec.run_as not in RESERVED_NAMES:
         return "cannot confine a user's tasks"
+    if not node.spec.runtime if spec.image else node.spec.containers_only:
+        return "runs no containers" if spec.image else "runs only containers"
+    return _label_obstacle(cluster, node, spec, takes_gpu)
+
+
+def _label_obstacle(cluster: Cluster, node: Node, spec: JobSpec, takes_gpu: bool) -> str | None:
     for key, values in spec.require.items():
         if node.label(key) not in values:
             return f"lacks the required label {key}={'|'.join(values)}"
@@ -83,8 +89,6 @@ def obstacle_on(cluster: Cluster, node: Node, spec: JobSpec, takes_gpu: bool) ->
     for key, value in node.spec.taints.items():
         if key not in spec.tolerations or (spec.tolerations[key] and value not in spec.tolerations[key]):
             return f"has the taint {key}={value}, which the job does not tolerate"
-    if not node.spec.runtime if spec.image else node.spec.containers_only:
-        return "runs no containers" if spec.image else "runs only containers"
     for pool in ancestry(spec.pool) if takes_gpu else ():
         models = cluster.pools[pool].gpu_models
         if models and node.label(GPU_MODEL_LABEL) not in models:

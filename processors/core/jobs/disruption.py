@@ -6,11 +6,13 @@ from paceline.events.specs import JobSpec, Override
 from paceline.processors.core.base.arrays import NEVER
 from paceline.projections.state import ABSENT, Job, Run
 
-# A change to anything else, such as the priority or the budget, restarts nothing.
-TEMPLATE = (
-    *("env", "workdir", "image", "secrets", "ports", "readiness", "liveness", "volume_path", "preemptible"),
-    *("require", "avoid", "tolerations", "max_per", "within", "affinity", "anti_affinity"),
+# A change to any other key replaces the runs, so a new key does unless it is listed here.
+RESTARTS_NOTHING = (
+    *("name", "type", "pool", "labels", "priority", "on_preempt", "gang", "parallelism", "retries", "time_limit"),
+    *("queue_timeout", "stop_grace", "after", "revocable", "on_lost", "schedule", "max_unavailable", "max_surge"),
+    *("ready_timeout", "stop_delay", "training", "attached", "generate_name", "run_as"),
 )
+TEMPLATE = [key for key in JobSpec.__struct_fields__ if key not in (*RESTARTS_NOTHING, "groups", "overrides")]
 
 
 def template(spec: JobSpec, instance: int) -> tuple[object, ...]:

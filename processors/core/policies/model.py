@@ -74,9 +74,9 @@ class Policy(Struct, frozen=True):
     """A rule for jobs of one priority, which it is given in order of submission."""
 
     rule: Callable[[Deal, Terms], None]
-    elastic: bool = False
-    uses_queues: bool = False
-    uses_estimates: bool = False
+    elastic: bool = False  # it may choose any size in a job's range, and not only `asked` or nothing
+    uses_queues: bool = False  # it reads `low_queue`, so that is kept up to date
+    uses_estimates: bool = False  # it reads `remaining` or `speedup`, so it runs again when reports change those
 
     def divide(self, jobs: Sequence[TrainingJob], units: int, terms: Terms) -> list[int]:
         """The size of each job. Floors come first, even past `units`; then each priority has what the higher left."""

@@ -9,6 +9,7 @@ from paceline.cli.simulate import simulate as simulate_command
 from paceline.events.errors import InputError
 from paceline.events.inputs import ProgressReported
 from paceline.events.specs import SECOND
+from paceline.processors.core.policies import POLICIES
 from paceline.simulator.engine import Simulation
 from paceline.simulator.scenario import parse_scenario
 
@@ -89,7 +90,8 @@ def command(*arguments):
 def test_compare_gives_each_policys_figures():
     results = json.loads(command("--compare", "--json", "-"))
     means = {result["policy"]: result["mean_completion"] for result in results}
-    assert (len(means), means["fifo"], means["srjf"], means["soonest"]) == (9, 950, 550, 550)
+    assert (means["fifo"], means["srjf"], means["soonest"]) == (950, 550, 550)
+    assert means.keys() == POLICIES.keys()
 
 
 def test_compare_draws_who_held_the_gpus(tmp_path, monkeypatch):
