@@ -69,11 +69,28 @@ def why_waiting(cache: Cache, job_row: JobRow) -> Reason:
         return Reason("no_fit", "no node that it may use can confine a user's job")
     if job_row.feasibility_keys and not any(group.resources for group in spec.groups):
         return Reason("no_fit", "no open node meets its constraints, or runs its kind of task")
+    if job_row.feasibility_keys and (rules := _placement_rules(cache, job, on_empty_nodes=True)):
+        return Reason("no_fit", f"no node that it may use could fit {show_ask(job)} and satisfy {rules}, even if empty")
     if job_row.feasibility_keys:
         return Reason("no_fit", f"no node that it may use could fit {show_ask(job)}, even if empty")
     if spec.gang:
         return Reason("backoff", "a member failed, and the gang is in backoff before it starts again")
     return Reason("parallelism", f"it may run {spec.parallelism} at once", {"parallelism": spec.parallelism or 0})
+
+
+def _placement_rules(cache: Cache, job: Job, on_empty_nodes: bool = False) -> str:
+    """The rules that may keep it off a node with room.
+
+    Which of them does so now is left to `explain`: that changes as others come and go, and a job is not told again.
+    """
+    if cache.fit.is_plain(job):
+        return ""
+    keys = ("affinity", "max_per", "within") + ("anti_affinity",) * (not on_empty_nodes)
+    rules = [f"its `{key}`" for key in keys if getattr(job.spec, key)]
+    others = (cache.state.jobs[other] for other in cache.fit.watchers.get(job.name, ()) if other != job.id)
+    if not on_empty_nodes and any(job.name in rule.job for other in others for rule in other.spec.anti_affinity):
+        rules.append("other jobs' `anti_affinity`")
+    return " and ".join(rules)
 
 
 def _lacks_confinement(cache: Cache, job: Job) -> bool:
@@ -130,4 +147,6 @@ def blocked_by(cache: Cache, ask: Ask, status: int) -> Reason:
         return Reason(
             "policy", f"the {cache.state.pools[job.spec.pool].spec.policy} policy of its pool gives it no instances"
         )
+    if rules := _placement_rules(cache, job):
+        return Reason("no_room", f"no node that it may use both has {show_ask(job, ask)} free and satisfies {rules}")
     return Reason("no_room", f"no node that it may use has {show_ask(job, ask)} free")

@@ -1,3 +1,5 @@
+import pytest
+
 from paceline.events import inputs as i
 from paceline.processors.core.explain import cache_of, explain_live, pools_of, unmet_demand
 from tests.support.bench import Bench
@@ -64,3 +66,31 @@ def test_an_autoscaler_sees_what_limits_allow_and_what_nobody_needs():
     ]
     assert [(shape.like, shape.nodes) for shape in view.shapes] == [("gpu-0", 2)]
     assert view.removable == ["plain"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "code", "rules"),
+    [
+        ({}, {"anti_affinity": [{"job": "first"}]}, "no_room", "its `anti_affinity`"),
+        ({"anti_affinity": [{"job": "second"}]}, {}, "no_room", "other jobs' `anti_affinity`"),
+        ({}, {"affinity": [{"job": "absent"}]}, "no_fit", "its `affinity`, even if empty"),
+        ({}, {"instances": 2, "max_per": {"node": 1}}, "no_room", "its `max_per`"),
+        ({}, {"instances": 2, "gang": True, "max_per": {"node": 1}}, "no_fit", "its `max_per`, even if empty"),
+        ({}, {"within": "rack"}, "no_fit", "its `within`, even if empty"),
+    ],
+)
+def test_the_journalled_reason_names_the_rule_that_keeps_a_job_off_a_node_with_room(first, second, code, rules):
+    bench = Bench(NODES[:1])
+    bench.submit(name="first", resources={"cpu": 0.1}, **first)
+    bench.submit(name="second", resources={"cpu": 0.1}, **second)
+    reason = bench.job("second").why_waiting
+    assert reason.text.endswith(rules)
+    assert reason.code == code
+
+
+def test_a_job_that_another_only_wants_to_be_near_is_told_of_no_rule():
+    bench = Bench(NODES[:1])
+    bench.submit(name="full", resources={"cpu": 8})
+    bench.submit(name="follower", affinity=[{"job": "plain"}])
+    bench.submit(name="plain", resources={"cpu": 1})
+    assert bench.job("plain").why_waiting.text == "no node that it may use has 1 cpu free"
