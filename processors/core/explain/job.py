@@ -11,7 +11,7 @@ from paceline.events.redaction import public_reason
 from paceline.events.units import json_resources, show_duration, show_resources
 from paceline.events.wire.views import Explanation, JobView, RunView
 from paceline.events.wording import show_instances, show_nodes
-from paceline.processors.core.base.arrays import ACTIVE, NO_RESOURCES
+from paceline.processors.core.base.arrays import ACTIVE, NO_RESOURCES, ROUNDING
 from paceline.processors.core.cache.cache import Cache
 from paceline.processors.core.explain.nodes import FilterCounts, count_filtered
 from paceline.processors.core.explain.progress import describe_progress
@@ -20,6 +20,7 @@ from paceline.processors.core.jobs.asks import Ask, total, waiting_parts
 from paceline.processors.core.lifecycle.jobs import unconfirmed_stop
 from paceline.processors.core.preemption.attempt import Attempt
 from paceline.processors.core.quota import headroom
+from paceline.processors.core.quota.share_kernels import USED
 from paceline.projections.state import WAITING, Job
 
 REMEDIES = {
@@ -107,7 +108,7 @@ def _waiting_lines(cache: Cache, job: Job, facts: dict[str, Any]) -> tuple[str, 
         )
     status = headroom.startable(cache.usage, ask)[1]
     reason = blocked_by(cache, ask, NO_RESOURCES if status == ACTIVE else status)
-    lines.append(_pool_line(cache, ask, facts) + (", so the pool is not the cause." if status == ACTIVE else "."))
+    lines.append(_pool_line(cache, ask, facts) + " No limit of the pool is in the way." * (status == ACTIVE))
     if reason.code in REMEDIES:
         lines.append(f"It cannot start, as {reason.text}. {REMEDIES[reason.code]}")
     lines.append(_nodes_line(cache, counts, ask))
@@ -117,10 +118,10 @@ def _waiting_lines(cache: Cache, job: Job, facts: dict[str, Any]) -> tuple[str, 
 def _pool_line(cache: Cache, ask: Ask, facts: dict[str, Any]) -> str:
     usage, pool, columns = cache.usage, ask.job.spec.pool, cache.cluster.columns
     asked = total(ask.least) > 0
-    entitled = columns.resources(usage.whole_entitlements[usage.index[pool]] * asked)
-    used = columns.resources(usage.fair_share().use[usage.index[pool]] * asked)
+    entitled = columns.resources((usage.shares.entitled[usage.index[pool]] + ROUNDING) * asked)
+    used = columns.resources(usage.amounts[usage.index[pool], USED] * asked)
     facts |= {"entitlement": json_resources(entitled), "used": json_resources(used)}
-    return f"{pool} is entitled to {show_resources(entitled)} and uses {show_resources(used)}"
+    return f"{pool} is entitled to {show_resources(entitled)} and uses {show_resources(used)}."
 
 
 def _nodes_line(cache: Cache, counts: FilterCounts, ask: Ask) -> str:

@@ -9,6 +9,10 @@ GPU_NODE = {"resources": {"cpu": 8, "gpu": 8}, "labels": {"rack": "r2"}}
 NODES = [{"name": "plain", "resources": {"cpu": 8}}, *({"name": f"gpu-{n}", **GPU_NODE} for n in range(2))]
 
 
+def lines_of(bench, name):
+    return explain_live(cache_of(bench.state), bench.job(name)).lines
+
+
 def test_explain_names_the_pool_the_nodes_and_the_backfill_reservation():
     bench = Bench(NODES)
     bench.submit(name="etl", time_limit="1h", resources={"gpu": 1})
@@ -17,7 +21,7 @@ def test_explain_names_the_pool_the_nodes_and_the_backfill_reservation():
     before = stored(bench.state)
     assert explain_live(cache_of(bench.state), bench.job("train")).lines[:4] == [
         "train has waited 4m for 2 x (8 gpu) in one rack.",
-        "/default is entitled to 16 gpu and uses 1 gpu, so the pool is not the cause.",
+        "/default is entitled to 16 gpu and uses 1 gpu. No limit of the pool is in the way.",
         "Of 3 nodes: 1 has no gpu, 1 has less than 8 gpu free, 1 fits (gpu-1), enough for 1 of its 2.",
         "It has reserved gpu-0, gpu-1, expected free in 56m, when etl reaches its time limit.",
     ]
@@ -94,3 +98,15 @@ def test_a_job_that_another_only_wants_to_be_near_is_told_of_no_rule():
     bench.submit(name="follower", affinity=[{"job": "plain"}])
     bench.submit(name="plain", resources={"cpu": 1})
     assert bench.job("plain").why_waiting.text == "no node that it may use has 1 cpu free"
+
+
+def test_the_pool_line_has_the_figures_of_the_table_of_pools():
+    bench = Bench([{"name": "n1", "resources": {"cpu": 3.5}}])
+    bench.pool(name="/other")
+    bench.submit(name="small", pool="/other", resources={"cpu": 0.1})
+    bench.submit(name="many", instances=3, resources={"cpu": 1})
+    bench.submit(name="late", pool="/other", resources={"cpu": 2})
+    assert lines_of(bench, "late")[1] == (
+        "/other is entitled to 1.75 cpu and uses 0.1 cpu. No limit of the pool is in the way."
+    )
+    assert pools_of(cache_of(bench.state))[-1].entitlement == {"cpu": 1.75}
