@@ -73,3 +73,4 @@ class Preview(Struct, kw_only=True):
     before: dict[str, Any] | None = None
     after: dict[str, Any] | None = None
     waits: str | None = None
+    warning: str | None = None  # that the update would leave a service with no ready instance

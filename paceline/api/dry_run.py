@@ -19,6 +19,7 @@ from paceline.events.wire.services import Preview
 from paceline.processors.core.admission.pool_defaults import with_defaults
 from paceline.processors.core.admission.rights import controls
 from paceline.processors.core.engine import Core
+from paceline.processors.core.explain import outage_warning
 from paceline.projections.state import Job, State
 from paceline.projections.state.history_lookup import EndedJob, HistoryLookup, wanted
 
@@ -61,6 +62,7 @@ def _preview(state: State, requests: list[RequestEvent], who: Principal, history
                 before=before,
                 after=_after(state, request, who),
                 waits=job.hindrance.text if job and job.hindrance else None,
+                warning=outage_warning(job) if job else None,
             )
         )
     return previews

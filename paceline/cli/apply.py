@@ -63,6 +63,8 @@ def _report_previews(previews: list[Preview], manifests: list[Manifest | Importe
         elif not as_json:
             wait = f"; it would wait: {preview.waits}" if preview.waits else ""
             say(f"{describe(preview.verdict)} (dry run){wait}")
+            if preview.warning:
+                say(f"  Warning: {preview.warning}")
             for line in diff_lines(preview.before, preview.after or {}):
                 say(f"  {line}")
     exit_if_rejected([preview.verdict for preview in previews])

@@ -267,3 +267,12 @@ def test_a_daemon_outlives_a_version_that_fits_no_node(paceline: Command, client
     assert "no open node matches it" in paceline("wait", "--ready", "--timeout", "1s", "nowhere", code=1).stderr
     for name in ("shipper", "nowhere"):
         client.cancel(name)
+
+
+def test_a_dry_run_warns_that_the_only_instance_would_stop_first(paceline: Command, client: Client) -> None:
+    for name, more, warned in (("fixed-port", {"max_per": {"node": 1}}, True), ("any-port", {}, False)):
+        client.apply(service(name, **more))
+        client.wait_until_ready(name, PATIENCE)
+        preview = paceline("apply", "--dry-run", "-f", "-", stdin=json.dumps(service(name, env={"V": "2"}, **more)))
+        assert ("Warning: A successor has no room, so the update stops" in preview.stdout) == warned
+        client.cancel(name)

@@ -8,9 +8,10 @@ from paceline.processors.core.cache.memory import Memory
 from paceline.processors.core.explain.autoscaling import unmet_demand
 from paceline.processors.core.explain.job import explain_ended, explain_live
 from paceline.processors.core.explain.pools import pools_of
+from paceline.processors.core.explain.progress import outage_warning
 from paceline.projections.state import State
 
-__all__ = ["cache_of", "explain_ended", "explain_live", "pools_of", "unmet_demand"]
+__all__ = ["cache_of", "explain_ended", "explain_live", "outage_warning", "pools_of", "unmet_demand"]
 
 
 def cache_of(state: State) -> Cache:

@@ -48,6 +48,8 @@ def explain_live(cache: Cache, job: Job, whole: bool = True) -> Explanation:
         code, waiting = _waiting_lines(cache, job, facts)
         lines = waiting + lines
     lines += describe_progress(cache, job)
+    if job.spec.type == "daemon" and not (job.instances or job.ending):
+        lines.append(_nodes_line(cache, count_filtered(cache, job, 0)))
     if (eviction := job.last_eviction) and not any(run.stop == eviction for run in job.runs.values()):
         lines.append(f"{show_duration(cache.state.cell.time - eviction.since)} ago it was {eviction.reason.text}.")
     if job.backoff_until and not job.ending:
@@ -124,7 +126,7 @@ def _pool_line(cache: Cache, ask: Ask, facts: dict[str, Any]) -> str:
     return f"{pool} is entitled to {show_resources(entitled)} and uses {show_resources(used)}."
 
 
-def _nodes_line(cache: Cache, counts: FilterCounts, ask: Ask) -> str:
+def _nodes_line(cache: Cache, counts: FilterCounts, ask: Ask | None = None) -> str:
     if not len(cache.cluster):
         return "No node has joined yet."
     clauses = []
@@ -132,7 +134,7 @@ def _nodes_line(cache: Cache, counts: FilterCounts, ask: Ask) -> str:
         verb, _, rest = clause.partition(" ")
         clauses.append(f"{count} {SINGULAR.get(verb, f'{verb}s') if count == 1 else verb} {rest}")
     if counts.fitting:
-        enough = f", enough for {counts.instances} of its {ask.parts[0].size}" if ask.whole else ""
+        enough = f", enough for {counts.instances} of its {ask.parts[0].size}" if ask and ask.whole else ""
         clauses.append(
             f"{len(counts.fitting)} fit{'s' * (len(counts.fitting) == 1)} ({show_nodes(counts.fitting)}){enough}"
         )

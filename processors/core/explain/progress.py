@@ -1,17 +1,22 @@
 """Sentences on where a service's update, a schedule or a training job stands."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from paceline.events.specs import SECOND
 from paceline.events.units import show_duration
-from paceline.events.wording import show_nodes
-from paceline.processors.core.base.arrays import NEVER
+from paceline.events.wording import show_instances, show_nodes
+from paceline.processors.core.base.arrays import NEVER, NodeView
 from paceline.processors.core.cache.cache import Cache
+from paceline.processors.core.fit.search import Search
+from paceline.processors.core.jobs.asks import Ask, Part
 from paceline.processors.core.jobs.disruption import disruption_budget, outdated_runs, rollback_time
 from paceline.processors.core.jobs.elastic_range import members, size_range
-from paceline.projections.state import WAITING, Job, Rollout, TrainingStatus
+from paceline.processors.core.jobs.replacements import is_draining, surge_limit
+from paceline.processors.core.quota import headroom
+from paceline.projections.state import WAITING, Job, Rollout, Run, TrainingStatus
 
-SUCCESSORS_SHOWN = 3
+SUCCESSORS_SHOWN = DRAINS_SHOWN = 3
 
 
 def describe_progress(cache: Cache, job: Job) -> Iterator[str]:
@@ -21,13 +26,21 @@ def describe_progress(cache: Cache, job: Job) -> Iterator[str]:
         yield f"Live copies: {', '.join(live) or 'none'}."
     if job.rollout and not job.ending:
         yield from _describe_rollout(cache, job, job.rollout)
+        yield from _describe_drains(cache, job, job.rollout)
     if job.training and not job.ending:
         yield from _describe_training(cache, job, job.training)
 
 
 def _describe_rollout(cache: Cache, job: Job, rollout: Rollout) -> Iterator[str]:
     ready = len(job.ready_instances())
-    yield f"{ready} of its {job.instances} instances {'is' if ready == 1 else 'are'} ready."
+    if job.instances:
+        yield f"{ready} of its {job.instances} instances {'is' if ready == 1 else 'are'} ready."
+    else:
+        yield f"{job.name} has no instances{', as no open node matches it' * (job.spec.type == 'daemon')}."
+    if warning := outage_warning(job):
+        yield warning
+    elif ready == job.instances == 1 and rollout.done and _would_stop_first(cache, job):
+        yield "A successor would have no room now, so an update would stop its only instance first."
     for instance, run in sorted(rollout.successors.items())[:SUCCESSORS_SHOWN]:
         yield f"Instance {instance} has a successor on {job.runs[run].node}. Its old run stops once that is ready."
     if job.nomination and WAITING not in job.slots:
@@ -51,6 +64,49 @@ def _describe_rollout(cache: Cache, job: Job, rollout: Rollout) -> Iterator[str]
         left = show_duration(max(0, due - cache.state.cell.time))
         lacking = "room" if rollout.stalled else "ready"
         yield f"It rolls back to version {rollout.good} in {left} unless its new instances get {lacking}."
+
+
+def outage_warning(job: Job) -> str | None:
+    """A warning if an update is stopping the last ready instance, which should have had a successor."""
+    if not job.rollout or not surge_limit(job.spec) or job.rollout.successors or job.ready_instances():
+        return None
+    if any(run.ready and run.stop and run.stop.reason.code == "update" for run in job.runs.values()):
+        return "A successor has no room, so the update stops the only ready instance first. Nothing serves meanwhile."
+    return None
+
+
+def _would_stop_first(cache: Cache, job: Job) -> bool:
+    if not (surge_limit(job.spec) and job.spec.max_unavailable) or len(job.runs) > 1:
+        return False
+    parts = (Part(0, cache.cluster.columns.held_by(job.spec, 0), 1),)
+    has_quota = headroom.startable(cache.usage, Ask(job, parts, False))[0]
+    return not (has_quota and cache.fit.count(Search(job, parts, False, NodeView())))
+
+
+def _describe_drains(cache: Cache, job: Job, rollout: Rollout) -> Iterator[str]:
+    state, staying = cache.state, defaultdict[str, list[Run]](list)
+    for run in job.runs.values() if job.spec.type == "service" else ():
+        if is_draining(state, run) and not (run.stop or run.cut_off or run.instance in rollout.successors):
+            staying[run.node].append(run)
+    for node, runs in sorted(staying.items())[:DRAINS_SHOWN]:
+        left = show_duration(max(0, (state.nodes[node].drain_deadline or 0) - state.cell.time))
+        yield (
+            f"{node} is draining, and stops {show_instances([run.instance for run in runs])} at its deadline, "
+            f"in {left}. It cannot move yet, as {_why_it_stays(cache, job, rollout)}."
+        )
+
+
+def _why_it_stays(cache: Cache, job: Job, rollout: Rollout) -> str:
+    if cache.state.cell.settings.paused:
+        return "the cell is paused"
+    if job.nomination or rollout.successors or any(run.stop for run in job.runs.values()):
+        return "it waits for the moves under way"
+    if surge_limit(job.spec) and (job.spec.max_surge or len(job.ready_instances()) == 1):
+        if job.backoff_until:
+            return "it waits to try a failed run again"
+    elif disruption_budget(job) + job.slots.count(WAITING) <= 0:
+        return f"it waits for instances to be ready, and `max_unavailable` is {job.spec.max_unavailable}"
+    return "there is no room on the other nodes that it may use, or in its pool"
 
 
 def _describe_training(cache: Cache, job: Job, status: TrainingStatus) -> Iterator[str]:

@@ -1,10 +1,13 @@
 import pytest
 
 from paceline.events import inputs as i
+from paceline.events.manifests import parse_node
+from paceline.events.specs import SECOND
 from paceline.processors.core.explain import cache_of, explain_live, pools_of, unmet_demand
 from tests.support.bench import Bench
 from tests.support.invariants import stored
 
+WEB = {"name": "web", "type": "service", "resources": {"cpu": 1}}
 GPU_NODE = {"resources": {"cpu": 8, "gpu": 8}, "labels": {"rack": "r2"}}
 NODES = [{"name": "plain", "resources": {"cpu": 8}}, *({"name": f"gpu-{n}", **GPU_NODE} for n in range(2))]
 
@@ -110,3 +113,47 @@ def test_the_pool_line_has_the_figures_of_the_table_of_pools():
         "/other is entitled to 1.75 cpu and uses 0.1 cpu. No limit of the pool is in the way."
     )
     assert pools_of(cache_of(bench.state))[-1].entitlement == {"cpu": 1.75}
+
+
+def serving(*cores, **manifest):
+    bench = Bench([{"name": f"n{n}", "resources": {"cpu": cpu}} for n, cpu in enumerate(cores, 1)])
+    bench.submit(**WEB | manifest)
+    bench.ready("web")
+    return bench
+
+
+def test_explain_says_that_a_drain_has_no_room_for_a_service():
+    bench = serving(1, 0.5)
+    bench.request(i.DrainNode(node="n1", deadline=600 * SECOND))
+    bench.wait(60)
+    assert lines_of(bench, "web")[-1] == (
+        "n1 is draining, and stops instance 0 at its deadline, in 9m. "
+        "It cannot move yet, as there is no room on the other nodes that it may use, or in its pool."
+    )
+
+
+def test_a_drain_that_waits_for_the_budget_does_not_blame_room():
+    bench = serving(3, instances=3)
+    bench.round(i.NodesUp(nodes=[parse_node({"name": "n2", "resources": {"cpu": 8}})]))
+    bench.request(i.DrainNode(node="n1", deadline=600 * SECOND))
+    assert lines_of(bench, "web")[-1].endswith("it waits for the moves under way.")
+    bench.confirm_stops("web")
+    assert lines_of(bench, "web")[-1].endswith("it waits for instances to be ready, and `max_unavailable` is 1.")
+
+
+@pytest.mark.parametrize(("cores", "more", "warned"), [(1, {}, True), (2, {}, False), (1, {"max_surge": 0}, False)])
+def test_explain_warns_before_and_while_an_update_stops_the_only_instance_first(cores, more, warned):
+    bench = serving(cores, **more)
+    assert any("an update would stop its only instance first" in line for line in lines_of(bench, "web")) == warned
+    bench.submit(**WEB | more, env={"V": "2"})
+    assert any("the update stops the only ready instance first" in line for line in lines_of(bench, "web")) == warned
+
+
+def test_a_drained_daemon_is_told_that_it_has_no_node():
+    bench = serving(1, type="daemon")
+    bench.request(i.DrainNode(node="n1", deadline=600 * SECOND))
+    bench.confirm_stops("web")
+    assert lines_of(bench, "web") == [
+        "web has no instances, as no open node matches it.",
+        "Of 1 node: 1 is drained or cordoned.",
+    ]
