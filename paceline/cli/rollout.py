@@ -37,7 +37,7 @@ def rollout() -> None:
 def status(job: str, watch: bool, timeout: float | None, as_json: bool) -> None:
     """Follow JOB's rollout. Exits 0 once every instance is up to date and ready.
 
-    Exits 1 if the rollout is paused, was rolled back for its failure, or is not done in time.
+    Exits 1 if the rollout is paused, was rolled back for its failure, or is not done in time: with --no-watch, now.
     """
     client = Client()
     deadline = time.monotonic() + (0 if not watch else math.inf if timeout is None else timeout)
@@ -75,10 +75,12 @@ def history(job: str, version: int | None, as_json: bool) -> None:
     elif as_json:
         print_json(versions)
     else:
+        current = next(each.version for each in versions if each.current)
         rows = [
             (
                 each.version,
-                ", ".join(mark for mark, holds in (("current", each.current), ("good", each.good)) if holds),
+                ", ".join(mark for mark, holds in (("current", each.current), ("good", each.good)) if holds)
+                or ("rolled back" if each.version > current else "superseded"),
                 each.runs,
                 ", ".join(changed_keys(earlier.manifest, each.manifest)),
             )

@@ -96,7 +96,8 @@ def _print_chain(verified: Verified, checkpoints: dict[str, Checkpoint]) -> None
 
 
 def _print_rules(report: RulesReport) -> None:
-    say(f"Checked {report.runs:,} runs. Decided {report.rounds_decided_again:,} rounds again, as {report.engine}.")
+    runs, rounds = report.runs, report.rounds_decided_again
+    say(f"Checked {runs:,} run{'s' * (runs != 1)}. Decided {rounds:,} round{'s' * (rounds != 1)} again, as {report.engine}.")
     for engine, rounds in report.other_engines.items():
         say(f"Rounds of the engine {engine}, which were checked but not decided again: {rounds:,}.")
     shown = report.evictions if report.job else report.evictions[-_MOST_SHOWN:]

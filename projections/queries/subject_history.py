@@ -74,9 +74,11 @@ def _job_lines(state: State, event: d.Decision) -> Iterator[HistoryLine]:
 
 def _request(state: State, answer: d.Answered) -> HistoryLine:
     verdict = f"rejected: {answer.reason}" if answer.state == "rejected" else answer.change or answer.state
+    if verdict == "updated" and answer.action not in ("apply", "configure"):
+        verdict = "accepted"
     if answer.first_seq is not None:
         verdict = f"a repeat of its request in entry {answer.first_seq}"
-    verb = answer.action.removesuffix(f"_{answer.kind}")
+    verb = "steer the rollout of" if answer.action == "rollout" else answer.action.removesuffix(f"_{answer.kind}")
     what = " ".join(filter(None, (verb, answer.kind, answer.name)))
     line = _line(state, "requested", f"{answer.principal} asked to {what}: {verdict}")
     reason = d.Reason(answer.code, answer.reason) if answer.code else None

@@ -8,7 +8,7 @@ from paceline.events.specs import SECOND
 from paceline.events.units import show_duration, show_resources
 from paceline.events.wire.views import HistoryLine
 from paceline.events.wording import show_instances, show_nodes
-from paceline.projections.state import Job, State
+from paceline.projections.state import RUNNING, Job, State
 
 
 def rejection(answer: d.Answered) -> d.Reason | None:
@@ -20,7 +20,8 @@ def history_lines(state: State, event: d.Decision) -> Iterator[tuple[int, Histor
     seq, time = state.cell.seq, state.cell.time / SECOND
     match event:
         case d.Answered(kind="job", first_seq=None, change=change) if event.uid and change != "created":
-            text = f"{event.principal} asked to {event.action} it" + (f": {event.reason}" if event.reason else "")
+            what = "steer its rollout" if event.action == "rollout" else f"{event.action} it"
+            text = f"{event.principal} asked to {what}" + (f": {event.reason}" if event.reason else "")
             line = HistoryLine(
                 seq=seq, time=time, event="requested", text=text, principal=event.principal, reason=rejection(event)
             )
@@ -63,14 +64,15 @@ def _describe(job: Job, event: d.Decision, now: int) -> tuple[str, str]:
             name: str = event.state if isinstance(event, d.JobEnded) else "ending"
             return name, event.reason.text if event.reason else "every instance succeeded"
         case d.RoomKept() | d.RoomReleased():
-            return _describe_room(event, now)
+            return _describe_room(job, event, now)
         case d.RunsPlaced():
-            return "placed", f"{show_instances(event.instances)} on {show_nodes(event.nodes)} ({event.rule})"
+            return "placed", _show_placement(job, event)
         case d.RunsStopping():
             name = "evicted" if event.outcome == "preempted" else "stopping"
             return name, f"{_show_runs(job, event.runs)}: {event.reason.text}"
         case d.RunsEnded():
-            why = f": {event.reason.text}" if event.reason else ""
+            told = event.outcome == "preempted" and all(job.runs[run].stop for run in event.runs)  # as `evicted`
+            why = f": {event.reason.text}" if event.reason and not told else ""
             again = f"; trying again in {show_duration(event.until - now)}" if event.until else ""
             return f"run {event.outcome}", f"{_show_runs(job, event.runs)}{why}{again}"
         case d.InstancesRequeued():
@@ -78,13 +80,14 @@ def _describe(job: Job, event: d.Decision, now: int) -> tuple[str, str]:
     return _describe_other(job, event)
 
 
-def _describe_room(event: d.RoomKept | d.RoomReleased, now: int) -> tuple[str, str]:
+def _describe_room(job: Job, event: d.RoomKept | d.RoomReleased, now: int) -> tuple[str, str]:
     if isinstance(event, d.RoomKept):
         when = f", expected free in {show_duration(event.start - now)}" if event.start else ""
-        return event.kind, f"room is kept {f'on {show_nodes(event.nodes)}' if event.nodes else 'in its pool'}{when}"
+        name = "nominated" if event.kind == "promise" else "backfill reservation"
+        return name, f"room is kept {f'on {show_nodes(event.nodes)}' if event.nodes else 'in its pool'}{when}"
     if event.rest_until is not None:
-        return "hold lapsed", "the work in its way has no time limit and did not end"
-    return "room released", "room is no longer kept for it"
+        return "reservation lapsed", "the work in its way has no time limit and did not end"
+    return "nomination ended" if job.nomination else "reservation ended", "room is no longer kept for it"
 
 
 def _describe_other(job: Job, event: d.Decision) -> tuple[str, str]:
@@ -119,4 +122,26 @@ def _describe_other(job: Job, event: d.Decision) -> tuple[str, str]:
 
 def _show_runs(job: Job, runs: list[int]) -> str:
     found = [job.runs[run] for run in runs]
-    return f"{show_instances([run.instance for run in found])} on {show_nodes([run.node for run in found])}"
+    successors = job.rollout.successors if job.rollout else {}
+    notes = _which_runs(job, [run.attempt for run in found], sum(successors.get(r.instance) == r.id for r in found))
+    return _show_places([run.instance for run in found], [run.node for run in found], notes)
+
+
+def _show_placement(job: Job, event: d.RunsPlaced) -> str:
+    instances = event.instances if job.rollout else []
+    attempts = [job.attempts[instance] + 1 for instance in instances]
+    notes = _which_runs(job, attempts, sum(job.slots[instance] == RUNNING for instance in instances))
+    return _show_places(event.instances, event.nodes, [*notes, "nominated" if event.rule == "promise" else event.rule])
+
+
+def _which_runs(job: Job, attempts: list[int], successors: int) -> list[str]:
+    """Only an instance of a service can have two runs at once."""
+    if job.spec.type != "service":
+        return []
+    if len(attempts) == 1:
+        return ["successor"] * successors + [f"attempt {attempts[0]}"]
+    return [f"{successors} successor{'s' * (successors > 1)}"] if successors else []
+
+
+def _show_places(instances: list[int], nodes: list[str], notes: list[str]) -> str:
+    return f"{show_instances(instances)} on {show_nodes(nodes)}" + (f" ({', '.join(notes)})" if notes else "")

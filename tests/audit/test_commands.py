@@ -291,3 +291,11 @@ def test_what_if_takes_settings_pools_and_nodes() -> None:
 def test_a_mistake_is_named(line: str, code: int, says: str) -> None:
     result = paceline(line, code)
     assert (result.stdout, says in result.stderr) == ("", True), result.stderr
+
+
+def test_a_drain_is_accepted_and_one_run_is_counted_as_one() -> None:
+    timeline = [submit(0, "only"), {"at": 3, "drain": "n"}]
+    record({"nodes": [{"name": "n", "resources": {"cpu": 8}}], "timeline": timeline}, Path("drained"))
+    texts = [line["text"] for line in ask("history --node n --archive drained")]
+    assert "simulator asked to drain node n: accepted" in texts
+    assert "Checked 1 run. " in paceline("verify --rules --archive drained").stdout

@@ -92,6 +92,7 @@ def test_a_bad_update_rolls_back_and_status_says_so(paceline: Command, client: C
     assert "rolled back, as version 2 was not ready within 500ms" in status
     first, second = paceline("rollout", "history", "shop").stdout.splitlines()[1:]
     assert "current, good" in first
+    assert "rolled back" in second
     assert second.endswith("env.MODE, ready_timeout")
     assert paceline.json("rollout", "history", "shop", "--version", 2)["env"] == {"MODE": "bad"}
 
