@@ -31,6 +31,7 @@ class RolloutView(Struct, kw_only=True):
     ready: int
     updated: int
     outdated: int
+    stalled: bool = False  # its version cannot be placed
     reason: str | None  # why instances wait
     failure: str | None  # why the latest update was rolled back without being asked to
 

@@ -9,8 +9,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from paceline.api.calls import At, Call, Params, check_may_read
-from paceline.api.jobs import JobParams
+from paceline.api.calls import At, Call, Params, check_may_read, existing
+from paceline.api.jobs import JobAtParams, JobParams
 from paceline.api.problems import CallError
 from paceline.events.manifests import job_manifest
 from paceline.events.wire.bodies import MAX_WAIT_SECONDS
@@ -51,17 +51,17 @@ def _endpoints(call: Call, reference: str) -> Endpoints:
     return Endpoints(uid=uid, tag=tag, ended=job is None, endpoints=found)
 
 
-async def _live_job(call: Call, reference: str) -> Job:
-    await call.catch_up()
-    if job := call.listing.live_job(reference):
+async def _live_job(call: Call, reference: str, at: str = "") -> Job:
+    listing = await call.view(at)
+    if job := listing.live_job(reference):
         return job
-    ended = call.job(reference)
+    ended = existing(listing.job(reference), "job", reference)
     raise CallError("not_found", f"{ended.name} is no longer live: its state is {ended.state}.")
 
 
-async def get_rollout(call: Call, params: JobParams) -> RolloutView:
+async def get_rollout(call: Call, params: JobAtParams) -> RolloutView:
     """Say how far the update of a live service, stateful job or daemon has come."""
-    job = await _live_job(call, params.job)
+    job = await _live_job(call, params.job, params.at)
     if job.rollout is None:
         reason = f"{job.name} is a {job.spec.type} job. Only services, stateful jobs and daemons have rollouts."
         raise CallError("not_found", reason)

@@ -36,6 +36,7 @@ def rollout_view(job: Job, rollout: Rollout, outdated: list[Run]) -> RolloutView
         ready=len(job.ready_instances()),
         updated=len(job.ready_instances(but_for={run.id for run in outdated})),
         outdated=len(outdated),
+        stalled=rollout.stalled is not None,
         reason=public_reason(reason).text if reason else None,
         failure=rollout.failure.text if rollout.failure else None,
     )

@@ -170,11 +170,41 @@ def test_a_jobs_page_tells_of_retries_services_and_training(page: Page, client: 
     expect(page.locator("#log")).to_have_text("try 1")
     page.keyboard.press("Escape")
     row(page, "web").get_by_role("link").click()
-    expect(page.get_by_label("Rollout")).to_contain_text("2/2 ready")
+    expect(page.get_by_label("Rollout")).to_contain_text("2/2 up to date and ready")
     expect(page.get_by_label("Rollout").locator(".tag")).to_have_text([re.compile(r"http=\d+")] * 2)
     page.go_back()
     row(page, "learner").get_by_role("link").click()
     expect(page.get_by_label("Training", exact=True)).to_contain_text("3, of 1 to 3")
+
+
+def test_the_rollout_panel_shows_an_overlap_and_a_stall_now_and_in_the_past(page: Page, client: Client) -> None:
+    shop = small_job("shop", type="service", readiness={"exec": 'test -z "$SLOW"', "period": 0.1})
+    client.apply(shop)
+    client.wait_until_ready("shop", PATIENCE)
+    client.apply(shop | {"env": {"SLOW": "1"}})
+    row(page, "shop").get_by_role("link").click()
+    panel = page.get_by_label("Rollout")
+    expect(panel).to_contain_text("progressingversion 2, 0/1 up to date and ready")
+    expect(panel.locator(".meter i")).to_have_css("width", "0px")
+    expect(panel.locator("td:nth-child(3)")).to_have_text(["ready", "not ready, successor"])
+    expect(page.locator(".lane")).to_have_count(2)
+
+    client.apply(shop | {"resources": {"memory": "100Ti"}, "max_per": {"node": 1}})
+    expect(panel).to_contain_text("stalledversion 3, 0/1 up to date and ready")
+    page.get_by_label("History").get_by_role("row").filter(has_text="rollout completed").get_by_role("link").click()
+    expect(panel).to_contain_text("completeversion 1, 1/1 up to date and ready")
+    client.cancel("shop")
+
+
+def test_a_key_in_a_sentence_is_set_as_code(page: Page, client: Client) -> None:
+    client.apply(small_job("racked", within="rack"))
+    expect(row(page, "racked").locator("code")).to_have_text("within")
+    row(page, "racked").get_by_role("link").click()
+    expect(page.get_by_label("History").locator("code")).to_have_text("within")
+    client.apply(small_job("nightly", schedule="30 2 * * *"))
+    page.go_back()
+    row(page, "nightly").get_by_role("link").click()
+    expect(page.locator(".why code")).to_have_text("30 2 * * *")
 
 
 def test_it_works_by_keyboard_in_the_dark_and_in_a_narrow_window(page: Page, client: Client) -> None:

@@ -5,7 +5,7 @@ import { byId, h, show, svg } from "./dom.js";
 import { amounts, clock, counted, cssPart, duration, number, percent } from "./format.js";
 import { progressOf } from "./jobs.js";
 import { followLog } from "./log.js";
-import { backLink, empty, facts, jobLink, meter, nodeLink, panel, stateMark, table, tags } from "./parts.js";
+import { backLink, empty, facts, jobLink, meter, nodeLink, panel, prose, stateMark, table, tags } from "./parts.js";
 import { link } from "./place.js";
 
 const MOST_RUNS = 500;
@@ -22,19 +22,21 @@ async function load(here, signal) {
     ask(""), ask("/explanation", { may_lag: true }), ask("/runs", { last: MOST_RUNS }), ask("/history", { last: MOST_LINES }),
   ]);
   const [job, explanation, runs, history] = answers;
+  // The job may end between the two calls, and then has no rollout.
+  if (job.rollout) answers.push(await ask("/rollout").catch((error) => (error.status === 404 ? null : Promise.reject(error))));
   const hasEnded = job.finished !== null && explanation.state === job.state && runs.every((run) => run.end !== null);
   settled = hasEnded && history.at(-1)?.time >= job.finished ? { uid: job.uid, at: here.at, answers } : null;
   return answers;
 }
 
 export async function drawJob({ here, now, signal }) {
-  const [job, explanation, runs, history] = await load(here, signal);
+  const [job, explanation, runs, history, update] = await load(here, signal);
   const chosen = runs.find((run) => String(run.id) === here.run) ?? runs.at(-1);
   const cut = (items, most) => items.length === most && `the latest ${most}`;
   const period = { start: runs.length < MOST_RUNS ? job.submitted : runs[0].start, end: job.finished ?? now };
   show(byId("detail"),
     summary(job, explanation, now),
-    job.rollout && endpoints(job, runs),
+    update && rollout(update, runs),
     job.type === "training" && training(job, runs, period, now),
     panel("Timeline", [cut(runs, MOST_RUNS), [...new Set(runs.map(fateOf))].map(stateMark)],
       runs.length ? timeline(runs, period, now) : empty(job.finished ? "It never ran." : "It has not run yet.")),
@@ -49,7 +51,7 @@ function summary(job, explanation, now) {
   return h("section", { class: "panel", "aria-label": "Summary" },
     backLink(),
     h("div", { class: "title" }, h("h1", null, job.name), stateMark(job.state), job.uid && h("span", { class: "quiet" }, `${job.type} · ${job.uid}`)),
-    explanation.lines.length > 0 && h("div", { class: `why is-${job.state}` }, explanation.lines.map((line) => h("p", null, line))),
+    explanation.lines.length > 0 && h("div", { class: `why is-${job.state}` }, explanation.lines.map((line) => h("p", null, prose(line)))),
     facts([
       ["Pool", job.pool && h("a", { href: link({ pool: job.pool, job: null, run: null, after: null }) }, job.pool)],
       ["Owner", job.owner],
@@ -64,17 +66,22 @@ function summary(job, explanation, now) {
     ]));
 }
 
-function endpoints(job, runs) {
-  const serving = runs.filter((run) => run.ready).sort((one, other) => one.instance - other.instance);
+function rollout(update, runs) {
+  const live = runs.filter((run) => run.end === null).sort((one, other) => one.instance - other.instance || one.id - other.id);
+  const successors = new Set(live.filter((run, index) => live[index - 1]?.instance === run.instance));
+  const readiness = (run) => (run.state === "stopping" ? "stopping" : run.ready ? "ready" : "not ready");
   const columns = [
     ["Instance", (run) => run.instance],
     ["Version", (run) => run.version],
+    ["State", (run) => `${readiness(run)}${successors.has(run) ? ", successor" : ""}`],
     ["Node", (run) => nodeLink(run.node)],
     ["Ports", (run) => tags(run.ports), "wide"],
   ];
-  return panel("Rollout", [stateMark(job.rollout), h("span", null, `version ${job.version}, ${progressOf(job)}`)],
-    meter(job.ready / job.instances),
-    serving.length ? h("div", { class: "scrolls" }, table(columns, serving)) : empty("No instance is ready."));
+  const state = update.stalled && update.state === "progressing" ? "stalled" : update.state;
+  const counts = `version ${update.version}, ${number(update.updated)}/${number(update.instances)} up to date and ready`;
+  return panel("Rollout", [stateMark(state), h("span", null, counts)],
+    meter(update.updated / update.instances),
+    live.length ? h("div", { class: "scrolls" }, table(columns, live)) : empty("No instance is running."));
 }
 
 function training(job, runs, { start, end }, now) {
@@ -101,11 +108,24 @@ function timeline(runs, { start, end }, now) {
     // The table of runs has the same links, so these are left out of the keyboard's way.
     return h("a", { class: `is-${fateOf(run)}`, href: link({ run: run.id }), title, tabindex: -1, ...extent });
   };
-  const lanes = [...Map.groupBy(runs, (run) => run.instance)].sort(([one], [other]) => one - other);
+  const lanes = [...Map.groupBy(runs, (run) => run.instance)]
+    .sort(([one], [other]) => one - other)
+    .flatMap(([instance, own]) => withoutOverlap(own).map((lane) => [instance, lane]));
   return [
     h("div", { class: "lanes" }, lanes.map(([instance, own]) => [h("span", { class: "quiet number" }, instance), h("div", { class: "lane" }, own.map(bar))])),
     h("div", { class: "ends" }, h("span", null, clock(start, now)), h("span", null, `${counted(runs.length, "run")} in ${duration(end - start)}`), h("span", null, clock(end, now))),
   ];
+}
+
+// A successor overlaps the old run, so it takes a second lane.
+function withoutOverlap(runs) {
+  const lanes = [];
+  for (const run of runs) {
+    const free = lanes.find((lane) => (lane.at(-1).end ?? Infinity) <= run.start);
+    if (free) free.push(run);
+    else lanes.push([run]);
+  }
+  return lanes;
 }
 
 function historyTable(history, now) {
@@ -113,7 +133,7 @@ function historyTable(history, now) {
   const columns = [
     ["Time", (line) => h("a", { href: link({ at: line.seq }), title: `Go back to entry ${line.seq}` }, clock(line.time, now))],
     ["Event", (line) => line.event],
-    ["What happened", (line) => [line.text, claimant(line)], "wraps"],
+    ["What happened", (line) => [prose(line.text), claimant(line)], "wraps"],
   ];
   return h("div", { class: "scrolls" }, table(columns, history.toReversed()));
 }

@@ -3,7 +3,7 @@
 import { getPage } from "./api.js";
 import { byId, h, show } from "./dom.js";
 import { amounts, duration, number, percent } from "./format.js";
-import { choices, empty, jobLink, stateMark, table, tags } from "./parts.js";
+import { choices, empty, jobLink, prose, stateMark, table, tags } from "./parts.js";
 import { adjust, link } from "./place.js";
 
 const PAGE = 50;
@@ -48,7 +48,7 @@ export async function drawJobs({ here, now, signal }) {
     ["Progress", progressOf],
     ["Each asks", (job) => amounts(job.resources)],
     ["Age", (job) => duration(now - job.submitted), "number"],
-    ["Reason and labels", (job) => [job.reason && `${job.reason} `, tags(job.labels)], "rest quiet"],
+    ["Reason and labels", (job) => [job.reason && prose(`${job.reason} `), tags(job.labels)], "rest quiet"],
   ];
   const none = q || state || pool || after ? "No job matches." : ["No jobs yet. Try ", h("code", null, "paceline run -- echo hello"), "."];
   show(byId("job-list"),
