@@ -96,8 +96,9 @@ def _print_chain(verified: Verified, checkpoints: dict[str, Checkpoint]) -> None
 
 
 def _print_rules(report: RulesReport) -> None:
-    runs, rounds = report.runs, report.rounds_decided_again
-    say(f"Checked {runs:,} run{'s' * (runs != 1)}. Decided {rounds:,} round{'s' * (rounds != 1)} again, as {report.engine}.")
+    runs = f"{report.runs:,} run{'s' * (report.runs != 1)}"
+    decided = f"{report.rounds_decided_again:,} round{'s' * (report.rounds_decided_again != 1)}"
+    say(f"Checked {runs}. Decided {decided} again, as {report.engine}.")
     for engine, rounds in report.other_engines.items():
         say(f"Rounds of the engine {engine}, which were checked but not decided again: {rounds:,}.")
     shown = report.evictions if report.job else report.evictions[-_MOST_SHOWN:]

@@ -294,7 +294,7 @@ def test_a_mistake_is_named(line: str, code: int, says: str) -> None:
 
 
 def test_a_drain_is_accepted_and_one_run_is_counted_as_one() -> None:
-    timeline = [submit(0, "only"), {"at": 3, "drain": "n"}]
+    timeline = [submit(0, "only", 10), {"at": 3, "drain_node": "n"}]
     record({"nodes": [{"name": "n", "resources": {"cpu": 8}}], "timeline": timeline}, Path("drained"))
     texts = [line["text"] for line in ask("history --node n --archive drained")]
     assert "simulator asked to drain node n: accepted" in texts

@@ -67,8 +67,8 @@ def _describe_rollout(cache: Cache, job: Job, rollout: Rollout) -> Iterator[str]
 
 
 def outage_warning(job: Job) -> str | None:
-    """A warning if an update is stopping the last ready instance, which should have had a successor."""
-    if not job.rollout or not surge_limit(job.spec) or job.rollout.successors or job.ready_instances():
+    """A warning if an update is stopping a service's only placed instance, which should have had a successor."""
+    if not surge_limit(job.spec) or len(job.runs) != 1 or job.instances - job.slots.count(WAITING) != 1:
         return None
     if any(run.ready and run.stop and run.stop.reason.code == "update" for run in job.runs.values()):
         return "A successor has no room, so the update stops the only ready instance first. Nothing serves meanwhile."

@@ -124,7 +124,7 @@ def serving(*cores, **manifest):
 
 def test_explain_says_that_a_drain_has_no_room_for_a_service():
     bench = serving(1, 0.5)
-    bench.request(i.DrainNode(node="n1", deadline=600 * SECOND))
+    bench.request(i.DrainNode(node="n1", notice=600 * SECOND))
     bench.wait(60)
     assert lines_of(bench, "web")[-1] == (
         "n1 is draining, and stops instance 0 at its deadline, in 9m. "
@@ -135,7 +135,7 @@ def test_explain_says_that_a_drain_has_no_room_for_a_service():
 def test_a_drain_that_waits_for_the_budget_does_not_blame_room():
     bench = serving(3, instances=3)
     bench.round(i.NodesUp(nodes=[parse_node({"name": "n2", "resources": {"cpu": 8}})]))
-    bench.request(i.DrainNode(node="n1", deadline=600 * SECOND))
+    bench.request(i.DrainNode(node="n1", notice=600 * SECOND))
     assert lines_of(bench, "web")[-1].endswith("it waits for the moves under way.")
     bench.confirm_stops("web")
     assert lines_of(bench, "web")[-1].endswith("it waits for instances to be ready, and `max_unavailable` is 1.")
@@ -151,7 +151,7 @@ def test_explain_warns_before_and_while_an_update_stops_the_only_instance_first(
 
 def test_a_drained_daemon_is_told_that_it_has_no_node():
     bench = serving(1, type="daemon")
-    bench.request(i.DrainNode(node="n1", deadline=600 * SECOND))
+    bench.request(i.DrainNode(node="n1", notice=600 * SECOND))
     bench.confirm_stops("web")
     assert lines_of(bench, "web") == [
         "web has no instances, as no open node matches it.",

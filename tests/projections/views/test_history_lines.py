@@ -38,7 +38,14 @@ def test_a_successor_is_told_from_the_old_run():
 def test_an_eviction_gives_its_reason_once():
     bench = Bench([{"name": "n1", "resources": {"cpu": 1}}])
     bench.submit(name="low", resources={"cpu": 1})
-    waiting = told(bench, lambda: bench.submit(name="high", priority=1, resources={"cpu": 1}))
-    assert "backfill reservation" in dict(waiting)
+    bench.submit(name="high", priority=1, resources={"cpu": 1})
     assert "evicted for high" in dict(told(bench, lambda: bench.wait(30)))["evicted"]
     assert dict(told(bench, lambda: bench.confirm_stops("low")))["run preempted"] == "instance 0 on n1"
+
+
+def test_a_backfill_reservation_goes_by_that_name():
+    bench = Bench([{"name": "n1", "resources": {"cpu": 2}}])
+    bench.submit(name="first", time_limit="1h", resources={"cpu": 1})
+    lines = told(bench, lambda: bench.submit(name="wide", resources={"cpu": 2}))
+    assert dict(lines)["backfill reservation"].startswith("room is kept on n1, expected free in 1h")
+    assert "reservation ended" in dict(told(bench, lambda: bench.exit("first")))
