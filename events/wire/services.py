@@ -31,6 +31,7 @@ class RolloutView(Struct, kw_only=True):
     ready: int
     updated: int
     outdated: int
+    stalled: bool = False  # its version cannot be placed
     reason: str | None  # why instances wait
     failure: str | None  # why the latest update was rolled back without being asked to
 
@@ -73,3 +74,4 @@ class Preview(Struct, kw_only=True):
     before: dict[str, Any] | None = None
     after: dict[str, Any] | None = None
     waits: str | None = None
+    warning: str | None = None  # that the update would leave a service with no ready instance

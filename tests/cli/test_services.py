@@ -92,6 +92,7 @@ def test_a_bad_update_rolls_back_and_status_says_so(paceline: Command, client: C
     assert "rolled back, as version 2 was not ready within 500ms" in status
     first, second = paceline("rollout", "history", "shop").stdout.splitlines()[1:]
     assert "current, good" in first
+    assert "rolled back" in second
     assert second.endswith("env.MODE, ready_timeout")
     assert paceline.json("rollout", "history", "shop", "--version", 2)["env"] == {"MODE": "bad"}
 
@@ -266,4 +267,13 @@ def test_a_daemon_outlives_a_version_that_fits_no_node(paceline: Command, client
     client.apply(huge | {"name": "nowhere"})
     assert "no open node matches it" in paceline("wait", "--ready", "--timeout", "1s", "nowhere", code=1).stderr
     for name in ("shipper", "nowhere"):
+        client.cancel(name)
+
+
+def test_a_dry_run_warns_that_the_only_instance_would_stop_first(paceline: Command, client: Client) -> None:
+    for name, more, warned in (("fixed-port", {"max_per": {"node": 1}}, True), ("any-port", {}, False)):
+        client.apply(service(name, **more))
+        client.wait_until_ready(name, PATIENCE)
+        preview = paceline("apply", "--dry-run", "-f", "-", stdin=json.dumps(service(name, env={"V": "2"}, **more)))
+        assert ("Warning: A successor has no room, so the update stops" in preview.stdout) == warned
         client.cancel(name)
