@@ -97,7 +97,7 @@ class Core:
         backfill = Backfill(round_, cluster, usage, queue, fit, memory)
         allocator = Allocator(round_, cluster, usage, queue, fit, slack, backfill, nominations)
         planner = Planner(round_, cluster, usage, fit, slack)
-        rollouts = Rollouts(round_, cluster, fit, memory, planner, nominations, cache.refresh)
+        rollouts = Rollouts(round_, cluster, fit, memory, planner, nominations)
         training = Autoscaler(
             round_, cluster, usage, queue, fit, nominations, memory, lambda job: cache.job_rows[job.id].feasible
         )

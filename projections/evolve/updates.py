@@ -65,14 +65,14 @@ def note_ends(state: State, job: Job, rollout: Rollout, event: d.RunsEnded, ende
         elif (code == "update" or crashed) and not rollout.done and instance < len(job.slots) and not run.cut_off:
             if crashed:
                 _vacate(job, rollout, run)
-            if job.spec.type == "service" or state.nodes[run.node].is_open:
+            if job.spec.type == "service" or state.nodes[run.node].in_service:
                 rollout.unready_since.setdefault(instance, state.cell.time)
     return list(still_running)
 
 
 def note_closed(state: State, node: Node) -> None:
     """A stateful instance that waits cannot start on a closed node, which says nothing against its version."""
-    for volume in () if node.is_open else node.volumes:
+    for volume in () if node.in_service else node.volumes:
         job = state.job_named(volume.pool, volume.name)
         if not (job and job.rollout and job.spec.type == "stateful" and volume.instance in job.rollout.unready_since):
             continue

@@ -51,7 +51,8 @@ class Claim:
     def __init__(
         self, cluster: Cluster, job: Job, victims: list[Victim], places: list[Place], shares: Callable[[str], Shares]
     ) -> None:
-        places = places or _homes_beside(cluster, job, victims)
+        promised = {node for node, _ in places}
+        places = places + [home for home in _homes_beside(cluster, job, victims) if home[0] not in promised]
         self._cluster, self._job, self._victims, self._places, self._shares = cluster, job, victims, places, shares
         self._evicted = {run for victim in victims for run in victim.runs}
         self._on: defaultdict[str, list[Victim]] = defaultdict(list)

@@ -51,8 +51,9 @@ def _overlap(job: Job, instance: int, starting: int) -> Iterator[Breach]:
 def after_start(cluster: Cluster, job: Job, event: RunsPlaced) -> Iterator[Breach]:
     runs = [job.runs[run] for run in range(event.first_run, event.first_run + len(event.nodes)) if run in job.runs]
     spec = job.specs[event.version]
+    pinned = spec.type in ("daemon", "stateful") and event.rule in ("daemon", "volume")
     for run in {(run.node, id(run.need)): run for run in runs}.values():
-        if obstacle := obstacle_on(cluster, run.node, spec, "gpu" in run.need):
+        if obstacle := obstacle_on(cluster, run.node, spec, "gpu" in run.need, pinned):
             yield Breach("constraint", f"{run.node.spec.name} {obstacle}")
         yield from _capacity(run)
     for run in runs:
@@ -62,16 +63,18 @@ def after_start(cluster: Cluster, job: Job, event: RunsPlaced) -> Iterator[Breac
             yield from _home(cluster, run)
     yield from _limits(cluster, job, spec, {resource for run in runs for resource in run.need if run.need[resource]})
     yield from _spread(job, spec, runs)
-    if not (spec.type in ("daemon", "stateful") and event.rule in ("daemon", "volume")):  # it had a choice of node
+    if not pinned:
         yield from _neighbours(cluster, job, spec, runs)
 
 
-def obstacle_on(cluster: Cluster, node: Node, spec: JobSpec, takes_gpu: bool) -> str | None:
-    """What keeps this job off this node, however empty it is."""
+def obstacle_on(cluster: Cluster, node: Node, spec: JobSpec, takes_gpu: bool, pinned: bool = False) -> str | None:
+    """What keeps this job off this node, however empty it is. A `pinned` instance can run on no other."""
     if not node.up:
         return "was lost"
-    if not node.is_open:
-        return "was set aside" if node.excluded else "was closed to new work"
+    if node.draining or node.spec.cordoned:
+        return "was closed to new work"
+    if node.excluded and not pinned:
+        return "was set aside"
     if node.spec.admins_only and spec.run_as not in RESERVED_NAMES:
         return "cannot confine a user's tasks"
     if not node.spec.runtime if spec.image else node.spec.containers_only:

@@ -41,7 +41,7 @@ def before_stop(cluster: Cluster, job: Job, runs: list[Run]) -> Iterator[Breach]
             if not (other is run or other.stopping or other.spec.preemptible):
                 add(free, other.need, -1)
         too_large = any(amount > max(0, free[resource]) for resource, amount in need.items())
-        if too_large or obstacle_on(cluster, run.node, job.spec, "gpu" in need):
+        if too_large or obstacle_on(cluster, run.node, job.spec, "gpu" in need, pinned=True):
             yield Breach("update", f"instance {run.instance} was stopped for a version that its node cannot take")
 
 

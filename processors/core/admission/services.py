@@ -61,7 +61,7 @@ def release_instance(round_: Round, request: ReleaseInstance, who: Principal) ->
     node = nodes[volume.node] if volume else nodes[runs[0].node] if runs else None
     if node is None:
         raise Refusal("not_bound", f"instance {request.instance} of {job.name} is not waiting for any node", job.uid)
-    if node.up and not (volume and (node.lacks(volume) or not node.is_open)):
+    if node.up and not (volume and (node.lacks(volume) or not node.in_service)):
         reason = f"instance {request.instance} of {job.name} is on {node.spec.name}, which is not lost"
         raise Refusal(
             "node_is_up", reason + (". To give up its volume there, drain the node first" * bool(volume)), job.uid

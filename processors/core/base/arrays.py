@@ -53,8 +53,8 @@ RUN = np.dtype(
         ("gpus", "i8"),
         ("ends", "i8"),
         ("started", "i8"),
-        ("priority", "i8"),
-        ("evictable", "i8"),
+        ("priority", "i4"),
+        ("evictable", "i4"),
         ("training_job", "i8"),  # its job's id if that is a training job, else 0
     ]
 )

@@ -105,10 +105,8 @@ def _why_pinned_instance_waits(cache: Cache, job: Job) -> Reason:
     if (volume := cache.state.volumes_of(job).get(instance)) and node.lacks(volume):
         text = f"the volume of instance {instance} is missing from {node.spec.name}. Put it back there"
         return Reason("volume_missing", f"{text}, or start on an empty one with `release`")
-    if node.is_open:
-        return Reason("no_room", f"instance {instance} runs only on {node.spec.name}, which cannot take it now")
     if node.in_service:
-        return Reason("home_away", f"instance {instance} waits for {node.spec.name}, which is set aside for a while")
+        return Reason("no_room", f"instance {instance} runs only on {node.spec.name}, which cannot take it now")
     trouble = "closed to new work" if node.up else "lost"
     text = f"instance {instance} waits for {node.spec.name}, which is {trouble}; `release` frees it"
     return Reason("home_away", text)

@@ -32,6 +32,7 @@ class Selector(NamedTuple):
     some_image: bool
     all_images: bool
     confined: bool
+    pinned: bool  # its instances have no choice of node
 
 
 def selector_of(job: Job, of_pool: Terms = ()) -> Selector:
@@ -43,6 +44,7 @@ def selector_of(job: Job, of_pool: Terms = ()) -> Selector:
         bool(spec.image or (spec.overrides and any(override.image for override in spec.overrides))),
         bool(spec.image),
         bool(job.confined_as(spec)),
+        spec.type == "daemon",
     )
 
 
@@ -98,7 +100,8 @@ def schedulable(nodes: Labels, selector: Selector) -> Rejections:
 
 
 def exclusion(nodes: Labels, selector: Selector) -> Rejections:
-    yield "are set aside because of failing runs", nodes.where(EXCLUSION)
+    if not selector.pinned:
+        yield "are set aside because of failing runs", nodes.where(EXCLUSION)
 
 
 def container_runtime(nodes: Labels, selector: Selector) -> Rejections:

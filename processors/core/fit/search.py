@@ -75,6 +75,10 @@ class Fit:
     def node_max(self, job: Job) -> Ints:
         return self.selectors.node_max(self.selectors.of(job))
 
+    def pinned_node_max(self, job: Job) -> Ints:
+        """For the instances that can run on one node only."""
+        return self.selectors.node_max(self.selectors.of(job)._replace(pinned=True))
+
     def is_plain(self, job: Job) -> bool:
         """Whether each node's free resources alone decide where the job fits."""
         return not is_constrained(job.spec) and job.name not in self.watchers

@@ -242,8 +242,7 @@ class Attempt:
             rules, repelling, victims_among(self.state, self.cluster.columns, repelling, self._evicted)
         )
         with Trial() as trial:
-            for victim, _ in first:
-                self._suppose_evicted(trial, victim)
+            self._suppose_evicted(trial, first)
             more = self._evict_for_resources(node, self._rules(), need) if first else None
         return more and Eviction.of(first + more.victims)
 
@@ -280,8 +279,7 @@ class Attempt:
 
             def evict(victims: Granted, repels: bool = False) -> None:
                 chosen.extend((victim, rules.reason(victim, allowing, repels)) for victim, allowing in victims)
-                for victim, _ in victims:
-                    self._suppose_evicted(trial, victim)
+                self._suppose_evicted(trial, victims)
 
             if first := [each for each in eviction.victims if any(run.id in repelling for run in each[0].runs)]:
                 evict(first, repels=True)
@@ -303,10 +301,11 @@ class Attempt:
             self._amounts = self._amounts - part.need
         return True
 
-    def _suppose_evicted(self, trial: Trial, victim: Victim) -> None:
-        suppose_evicted(trial, self.cluster, self.usage, victim)
-        self._evicted.update(runs := [run.id for run in victim.runs])
-        trial.callback(self._evicted.difference_update, runs)
+    def _suppose_evicted(self, trial: Trial, victims: Granted) -> None:
+        if victims:
+            suppose_evicted(trial, self.cluster, self.usage, [victim for victim, _ in victims])
+            self._evicted.update(runs := [run.id for victim, _ in victims for run in victim.runs])
+            trial.callback(self._evicted.difference_update, runs)
 
 
 def _is_open(node: int, bounds: Bounds) -> bool:

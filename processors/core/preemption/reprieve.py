@@ -18,7 +18,7 @@ from paceline.processors.core.fit.search import Fit, Search
 from paceline.processors.core.jobs.asks import Ask, is_constrained
 from paceline.processors.core.lifecycle.nominations import Places, places_of
 from paceline.processors.core.preemption.rules import Victim
-from paceline.processors.core.preemption.victims import Cost, Free, suppose_evicted
+from paceline.processors.core.preemption.victims import Cost, Free, need_of, suppose_evicted
 from paceline.processors.core.quota import headroom
 from paceline.processors.core.quota.usage import PoolUsage
 
@@ -43,8 +43,7 @@ class Reprieve:
         self._parts = tuple(part._replace(size=int(sizes[part.group])) for part in self.ask.parts if sizes[part.group])
         self._searches_left = SEARCHES_IN_VAIN
         with Trial() as trial:
-            for victim, _ in self.evictions:
-                suppose_evicted(trial, self.cluster, self.usage, victim)
+            suppose_evicted(trial, self.cluster, self.usage, [victim for victim, _ in self.evictions])
             self._survey()
             spared = self._spare_in_turn(trial)
         self.evictions = [each for each in self.evictions if id(each[0]) not in spared]
@@ -57,7 +56,7 @@ class Reprieve:
             np.minimum(self.fit.node_max(job), job.spec.max_per.get(NODE_LABEL, len(self.places))) * self._usable
         )
         self._fitting = np.stack([cluster.count_by_node(part.need, self._node_max, VIEW) for part in self._parts])
-        self._in_all = self._fitting.sum(axis=1)
+        self._in_all: list[int] = self._fitting.sum(axis=1).tolist()
         self._move_to(self.places)
 
     def _move_to(self, places: Places) -> None:
@@ -75,32 +74,44 @@ class Reprieve:
             return not victim.job.spec.revocable, is_foreign, victim.is_whole_training_job, victim.cost
 
         for victim in sorted((victim for victim, _ in self.evictions), key=turn, reverse=True):
-            with Trial() as reprieve:
-                suppose_evicted(reprieve, self.cluster, self.usage, victim, False)
-                within_quota = headroom.startable(self.usage, Ask(job, self._parts, True), future=True)[0]
-                if victim.job.id not in whole and within_quota and self._fits_beside(victim):
-                    trial.push(reprieve.pop_all())
-                    spared.add(id(victim))
-                elif victim.is_whole_training_job:
-                    whole.add(victim.job.id)
+            if victim.job.id not in whole and self._spare(trial, victim):
+                spared.add(id(victim))
+            elif victim.is_whole_training_job:
+                whole.add(victim.job.id)
         return spared
 
-    def _fits_beside(self, victim: Victim) -> bool:
-        cluster = self.cluster
-        nodes = list({cluster.index[run.node] for run in victim.runs})
-        free = [Free(*cluster.free_on(node, VIEW)) for node in nodes]
-        copies = [[each.copies(part.need.tolist()) for each in free] for part in self._parts]
-        fitting = np.minimum(copies, self._node_max[nodes])
-        in_all = self._in_all + (fitting - self._fitting[:, nodes]).sum(axis=1)
-        if (in_all < [part.size for part in self._parts]).any():
+    def _spare(self, trial: Trial, victim: Victim) -> bool:
+        """Let it stay in the trial, if the instances fit beside it."""
+        cluster, nodes = self.cluster, {self.cluster.index[run.node] for run in victim.runs}
+        free = {node: Free(*cluster.free_on(node, VIEW)) for node in nodes}
+        for run in victim.runs:
+            free[cluster.index[run.node]].give(need_of(cluster.columns, victim.job, run), run.gpus, -1)
+        # Counting what each group could fit by itself rules most victims out, and looks only at their own nodes.
+        counts = [
+            {node: min(free[node].copies(part.need.tolist()), self._node_max[node]) for node in nodes}
+            for part in self._parts
+        ]
+        in_all = [
+            all_ + sum(new[node] - old[node] for node in nodes)
+            for all_, old, new in zip(self._in_all, self._fitting, counts, strict=True)
+        ]
+        if any(count < part.size for count, part in zip(in_all, self._parts, strict=True)):
             return False
-        repels = any(run.id in self.repelling for run in victim.runs)
-        if (repels or not all(map(self._takes_its_instances, nodes, free))) and not self._move():
-            return False
-        self._fitting[:, nodes], self._in_all = fitting, in_all
+        with Trial() as reprieve:
+            suppose_evicted(reprieve, cluster, self.usage, [victim], -1)
+            if not headroom.startable(self.usage, Ask(self.ask.job, self._parts, True), future=True)[0]:
+                return False
+            repels = any(run.id in self.repelling for run in victim.runs)
+            if (repels or not all(map(self._takes_its_instances, nodes))) and not self._move():
+                return False
+            trial.push(reprieve.pop_all())
+        for old, new in zip(self._fitting, counts, strict=True):
+            old[list(new)] = list(new.values())
+        self._in_all = in_all
         return True
 
-    def _takes_its_instances(self, node: int, free: Free) -> bool:
+    def _takes_its_instances(self, node: int) -> bool:
+        free = Free(*self.cluster.free_on(node, VIEW))
         for need in self._needs_on.get(node, ()):
             if free.lacks(need):
                 return False

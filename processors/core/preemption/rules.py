@@ -1,7 +1,7 @@
 """The rules by which one job may evict another."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -79,7 +79,8 @@ class Rules:
             gaps.owed[pool] += outranked
             gaps.due[pool] += outranked
         self._devices = [column for column in usage.devices if self._asks_for(column)]
-        self._held_with_devices = cache(usage.held_with_devices)
+        self._held_with_devices: dict[tuple[str, int], Ints] = {}
+        self._reservations: dict[tuple[str, int], tuple[str, int] | None] = {}
         if any(self._owed_pool(self._lineage, column) for column in self._devices):
             gaps.owed[pool, np.delete(np.arange(len(amounts)), usage.devices)] = NEVER
 
@@ -176,11 +177,8 @@ class Rules:
             self._amounts[column] or (spec.gang and any(group.resources.get(resource) for group in spec.groups))
         )
 
-    def _our_side(self, victim: Victim) -> list[str]:
-        return [name for name in self._lineage if name not in lineage(victim.job.spec.pool)]
-
-    def _their_side(self, victim: Victim) -> list[str]:
-        return [name for name in lineage(victim.job.spec.pool) if name not in self._lineage]
+    def _their_side(self, victim: Victim) -> Sequence[str]:
+        return _side(victim.job.spec.pool, self._job.spec.pool)
 
     def _owed_pool(self, pools: Sequence[str], column: int) -> str | None:
         """Of those that stay within their reservation, the one with most to spare."""
@@ -191,7 +189,11 @@ class Rules:
 
     def _reservation_for(self, victim: Victim, column: int) -> tuple[str, int] | None:
         """The pool and column of the reservation that covers this resource: its own, or that of a device."""
-        ours = self._our_side(victim)
+        if (key := (victim.job.spec.pool, column)) not in self._reservations:
+            self._reservations[key] = self._find_reservation(_side(self._job.spec.pool, victim.job.spec.pool), column)
+        return self._reservations[key]
+
+    def _find_reservation(self, ours: Sequence[str], column: int) -> tuple[str, int] | None:
         if owed := self._owed_pool(ours, column):
             return owed, column
         for device in self._devices if column not in self._usage.devices else ():
@@ -221,7 +223,9 @@ class Rules:
                 return False
             if spec.priority > usage.pools["lowest_priority"][usage.index[spec.pool]]:
                 # It would evict those in turn, and they would reclaim their cpu and memory from the preemptor.
-                spare -= self._held_with_devices(spec.pool, spec.priority)[column]
+                if (key := (spec.pool, spec.priority)) not in self._held_with_devices:
+                    self._held_with_devices[key] = usage.held_with_devices(*key)
+                spare -= self._held_with_devices[key][column]
         return bool(not held or spare >= held)
 
     def _reserves_devices(self, victim: Victim) -> bool:
@@ -238,9 +242,18 @@ class Rules:
         return not all(self._borrows(name, column, taken) for column in held for name in self._their_side(victim))
 
     def _borrows(self, pool: str, column: int, taken: list[Victim]) -> bool:
-        return bool(self.gaps.over_reserved[self._usage.index[pool], column] > _loss(pool, column, taken))
+        return bool(self.gaps.over_reserved.item(self._usage.index[pool], column) > _loss(pool, column, taken))
+
+
+@lru_cache(1 << 12)
+def _side(pool: str, other: str) -> Sequence[str]:
+    """The pool and those above it that are not also above the other."""
+    return [name for name in lineage(pool) if name not in lineage(other)]
 
 
 def _loss(pool: str, column: int, victims: list[Victim]) -> int:
-    charged = (victim for victim in victims if victim.cost[0] != REVOCABLE_RUN)
-    return sum(victim.amounts[column] for victim in charged if pool in lineage(victim.job.spec.pool))
+    loss = 0
+    for victim in victims:
+        if victim.cost[0] != REVOCABLE_RUN and pool in lineage(victim.job.spec.pool):
+            loss += victim.amounts.item(column)
+    return loss

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
+from itertools import groupby
 from operator import add, attrgetter
 from typing import NamedTuple
 
@@ -133,9 +134,11 @@ def cheapest_eviction(
     lacking = free.lacks(need)
     if not lacking:
         return Eviction(NO_COST, [])
-    victims = sorted(
-        (rules.weigh(each) for each in victims if rules.allowing(each, lacking, [])), key=attrgetter("cost")
-    )
+    allowed: list[Victim] = []
+    for _, like_victims in groupby(victims, lambda each: (each.job.id, each.budget, each.amounts.tobytes())):
+        if rules.allowing((alike := list(like_victims))[0], lacking, []):
+            allowed += map(rules.weigh, alike)
+    victims = sorted(allowed, key=attrgetter("cost"))
     gives = {id(victim): freed(victim) for victim in victims}
 
     def largest_first(victim: Victim) -> tuple[int, int, int, float]:
@@ -147,7 +150,8 @@ def cheapest_eviction(
         device = min(masks[0].bit_length(), len(free.devices or ())) - 1 if masks else -1
         return *victim.cost[:2], -free.devices[device] if free.devices and masks else 0, device
 
-    orders = [victims, sorted(victims, key=largest_first)]
+    differ = any(each != gives[id(victims[0])] for each in gives.values())
+    orders = [victims, sorted(victims, key=largest_first)] if differ else [victims]
     if GPU in lacking and free.devices:
         orders.append(sorted(victims, key=by_device))
     best = None
@@ -205,11 +209,16 @@ def clear_repellers(rules: Rules, runs: list[Run], victims: list[Victim]) -> Gra
     return [] if left else [(victim, allowed[id(victim)]) for victim in taken]
 
 
-def suppose_evicted(trial: Trial, cluster: Cluster, usage: PoolUsage, victim: Victim, evicted: bool = True) -> None:
-    """The victim is stopping; or, inside a trial in which it was, it stays after all."""
-    cluster.suppose_ending(trial, cluster.slots(run.id for run in victim.runs), STOPPING if evicted else NEVER)
-    if not victim.job.spec.revocable:
-        usage.suppose_charged(trial, victim.job, victim.amounts if evicted else -victim.amounts, [LEAVING])
+def suppose_evicted(trial: Trial, cluster: Cluster, usage: PoolUsage, victims: list[Victim], sign: int = 1) -> None:
+    """The victims are stopping; or with a sign of -1, inside a trial in which they were, they stay after all."""
+    slots = cluster.slots(run.id for victim in victims for run in victim.runs)
+    cluster.suppose_ending(trial, slots, STOPPING if sign > 0 else NEVER)
+    for _, alike in groupby(victims, lambda victim: victim.job.id):
+        first, *others = alike
+        if not first.job.spec.revocable:
+            usage.suppose_charged(
+                trial, first.job, sign * sum((each.amounts for each in others), first.amounts), [LEAVING]
+            )
 
 
 def evict(round_: Round, evictions: list[tuple[Victim, Reason]]) -> None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from paceline.events.limits import MAX_POOL_DEPTH
 from paceline.processors.core.base.arrays import ROUNDING, TASKS, Floats, Ints, Records
 from paceline.processors.core.base.jit import kernel
 from paceline.processors.core.base.numba_patches import by_reference, inner_kernel
@@ -144,7 +145,7 @@ def measure_fair_share(tree: Tree, shares: Shares, stopping_counts: float, out: 
     """Nominations count as use. Runs that are stopping count (1) for placement, and not (0) for preemption."""
     root = tree.order[0]
     for column in range(tree.waiting.shape[1]):
-        non_preemptible = 0.0
+        non_preemptible, idle_pools = 0.0, (0, 0)
         for pool in tree.order:
             usage = tree.usage[pool]
             use = usage[USED, column] + usage[NOMINATED, column] - (1 - stopping_counts) * usage[LEAVING, column]
@@ -157,6 +158,7 @@ def measure_fair_share(tree: Tree, shares: Shares, stopping_counts: float, out: 
             for work in range(2):
                 idle = _idle_reservation(tree, shares, out, pool, work, column)
                 out.taken[parent, work, column] += out.taken[pool, work, column] + idle
+                idle_pools = idle_pools[0] + (idle > 0 and work == 0), idle_pools[1] + (idle > 0 and work == 1)
         raw = out.use[root, column], non_preemptible
         for work in range(2):
             # With no reservation to stay out of, only the nodes' free resources limit a job.
@@ -173,7 +175,7 @@ def measure_fair_share(tree: Tree, shares: Shares, stopping_counts: float, out: 
                 above = max(0.0, out.headroom[parent, work, column])
                 idle = _idle_reservation(tree, shares, out, pool, work, column)
                 out.headroom[pool, work, column] = min(above + idle, limit - out.taken[pool, work, column])
-                if idle > 0:
+                if idle > 0 and idle_pools[work] <= MAX_POOL_DEPTH:  # more cannot all lie above one pool
                     _lift_own_guard(tree, shares, out, pool, work, column, out.taken[root, work, column] - raw[work])
         for pool in tree.order:
             headroom = out.headroom[pool]

@@ -33,7 +33,7 @@ def follow_nodes(round_: Round, cluster: Cluster, fit: Fit, job: Job, rollout: R
         instance: ""
         for instance, node in sorted(job.pinned.items())
         if instance not in running
-        and not (node in state.nodes and state.nodes[node].is_open and keeps[cluster.index[node]])
+        and not (node in state.nodes and state.nodes[node].in_service and keeps[cluster.index[node]])
     }
     wanted = matching & (fit.node_max(job) > 0)
     wanted[cluster.indexes(node for node in job.pinned.values() if node in cluster.index)] = False

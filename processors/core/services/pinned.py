@@ -65,7 +65,11 @@ class Pinned:
     def _place(self, job: Job) -> Blocked:
         """Start the instances that fit. The others keep what frees up on their nodes, unless evicted there."""
         cluster, state, spec = self.cluster, self.round.state, job.spec
-        node_max, quota, volumes = self.fit.node_max(job), headroom.below_limits(self.usage, job), state.volumes_of(job)
+        node_max, quota, volumes = (
+            self.fit.pinned_node_max(job),
+            headroom.below_limits(self.usage, job),
+            state.volumes_of(job),
+        )
         free: dict[int, Free] = {}
         started: list[tuple[int, str, int]] = []
         blocked: Blocked = []

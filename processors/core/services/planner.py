@@ -74,7 +74,7 @@ class Planner:
                     f"the nodes that it may use could fit {fitting} of its {size} instances of {asked}, even if empty"
                 )
             if wholly and job.spec.type != "service":
-                able = cluster.count_by_node(need, np.minimum(self.fit.node_max(job), 1), NodeView(NEVER))
+                able = cluster.count_by_node(need, np.minimum(self.fit.pinned_node_max(job), 1), NodeView(NEVER))
                 if unable := [run for run in runs if not able[cluster.index[run.node]]]:
                     return f"{unable[0].node} could not run its instance of {asked}, even if empty"
         return None
@@ -113,8 +113,7 @@ class Planner:
                     if draining := [run for run in runs if is_draining(state, run)]:
                         self.usage.suppose_drained(moved, job, draining)
                     plan = self._away_from(runs, ask, preempt) or NO_PLAN
-                for victim, _ in plan.evictions:
-                    suppose_evicted(trial, self.cluster, self.usage, victim)
+                suppose_evicted(trial, self.cluster, self.usage, [victim for victim, _ in plan.evictions])
                 count = min(len(plan.places), headroom.startable(self.usage, ask, future=True)[0])
             if count == len(runs):
                 return plan
@@ -159,7 +158,9 @@ class Planner:
         """With the evictions that it would be allowed."""
         state, cluster = self.round.state, self.cluster
         node, need = cluster.index[run.node], self._need(job, run)
-        if not (self.fit.node_max(job)[node] and cluster.columns.cover(job.spec.group_of(run.instance).resources)):
+        if not (
+            self.fit.pinned_node_max(job)[node] and cluster.columns.cover(job.spec.group_of(run.instance).resources)
+        ):
             return False
         with Trial() as trial:
             cluster.suppose_ending(trial, cluster.slots([run.id]), STOPPING)

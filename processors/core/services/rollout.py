@@ -1,6 +1,5 @@
 """Keeps long-running jobs as they are meant to be: updates, rollbacks, and moves off draining nodes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 
@@ -29,7 +28,6 @@ class Rollouts:
     memory: Memory
     planner: Planner
     nominations: Nominations
-    refresh: Callable[[], None]  # works out the entitlements again
 
     def __post_init__(self) -> None:
         changes = self.round.changes
@@ -104,7 +102,7 @@ class Rollouts:
     def _replace(self, job: Job, rollout: Rollout, outdated: list[Run]) -> tuple[str | None, list[Run]]:
         """Replace what may be replaced now. Gives why the version can never be placed, and the runs that lack room."""
         state, nomination = self.round.state, job.nomination
-        self.refresh()  # the successors of the jobs before this one have added to what their pools want
+        self.round.refresh()  # the successors of the jobs before this one have added to what their pools want
         replacer = Replacer(self.round, self.cluster, self.memory, self.planner, job, rollout)
         if rollout.successors:
             replacer.end_overlaps({run.id for run in outdated})
@@ -112,7 +110,7 @@ class Rollouts:
             replacer.place_displaced()
         due, returning = due_runs(state, job, rollout, outdated), rollout.good == job.version
         if job.spec.type != "service":  # an instance could not start again on a node that is closed
-            due = [run for run in due if state.nodes[run.node].is_open]
+            due = [run for run in due if state.nodes[run.node].in_service]
         older = set() if rollout.paused else {run.id for run in outdated}
         outdated = [run for run in due if run.id in older]
         never = self.planner.why_never(job, outdated, wholly=rollout.good is not None and not returning)

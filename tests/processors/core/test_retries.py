@@ -279,3 +279,15 @@ def test_the_rule_checker_catches_a_core_that_breaks_a_rule(caught, monkeypatch)
     story(broken := Cell())
     assert honest.violations == []
     assert any(caught in text for text in broken.violations), broken.violations
+
+
+def test_daemons_and_stateful_instances_go_on_using_a_node_that_is_set_aside(cell):
+    cell.submit(name="db", type="stateful", resources={"cpu": 1})
+    cell.submit(name="probe", type="daemon", max_unavailable=10)
+    cell.ready("probe")
+    cell.fail_then_succeed(USERS)
+    cell.fail("db")
+    cell.submit(name="probe", type="daemon", max_unavailable=10, env={"V": "2"})
+    cell.confirm_stops("probe")
+    assert (cell.excluded, cell.where("db")) == (["n0"], {0: "n0"})
+    assert sorted((run.node, run.version) for run in cell.runs("probe")) == [(f"n{each}", 2) for each in range(10)]
