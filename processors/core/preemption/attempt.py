@@ -100,8 +100,8 @@ class Attempt:
         """In each domain that `within` allows; and for a gang of unlike groups, as the full search would place it."""
         search = Search(self._job, self.ask.parts, self.ask.whole, VIEW)
         with Trial() as trial:
-            repelling = self.cluster.slots(self._repellers.runs)
-            self.cluster.suppose_ending(trial, repelling[self._candidates.runs[repelling]], STOPPING)
+            if len(repelling := self.cluster.slots(self._repellers.runs)):
+                self.cluster.suppose_ending(trial, repelling[self._candidates.runs[repelling]], STOPPING)
             ways = [partial(self._win_within, bounds) for bounds in self.fit.alternatives(search, NodeView(NEVER))]
         searched = [partial(self._win_as_searched, search, reclaim) for reclaim in (False, True)]
         return [*ways, *searched] if len(search.parts) > 1 else [*ways]

@@ -13,7 +13,7 @@ from paceline.processors.core.fit.filters import repelling
 from paceline.processors.core.fit.search import Fit
 from paceline.processors.core.fit.select_kernels import Bounds
 from paceline.processors.core.jobs.asks import Ask, Part, meant
-from paceline.processors.core.preemption.kernels import Gains, ShareGaps, find_candidates
+from paceline.processors.core.preemption.kernels import Gains, Reclaim, ShareGaps, find_candidates
 from paceline.projections.state import Job, Run, State
 
 
@@ -28,7 +28,9 @@ class Candidates:
         self._gains = Gains(gain, largest, np.full(len(cluster), NEVER), np.zeros(len(cluster), np.int64))
         self.runs = np.zeros(len(cluster.runs), bool)
         preemptor = pool, job.spec.priority, job.id if starved else NEVER
-        find_candidates(cluster.tables, preemptor, amounts, ask.whole, gaps, self._gains, self.runs)
+        find_candidates(
+            cluster.tables, preemptor, amounts, ask.whole, _reclaim(gaps, pool, amounts), self._gains, self.runs
+        )
         for rule in job.spec.affinity:  # it could not start without the jobs that it must be near
             for other in meant(state, job, rule):
                 self.runs[cluster.slots(other.runs)] = False
@@ -54,6 +56,13 @@ class Candidates:
         costs = -gains.started[nodes], tasks, gains.priority[nodes], tasks > 0
         ranked: list[int] = nodes[np.lexsort(costs)].tolist()
         return iter(ranked)
+
+
+def _reclaim(gaps: ShareGaps, pool: int, amounts: Ints) -> Reclaim:
+    owed, due = (amounts > 0) & (amounts <= gaps.owed[pool]), (amounts > 0) & (amounts <= gaps.due[pool])
+    most = np.where(due, np.maximum(gaps.over_entitled, 0), owed - 1.0)
+    most[(gaps.over_reserved > 0) & owed] = NEVER
+    return Reclaim(most, np.asarray((most > 0).any(axis=1)), gaps.owed[pool] == NEVER)
 
 
 class Repellers:

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from paceline.processors.core.base.arrays import (
-    NEVER,
     NO_RESOURCES,
     NOBODY,
     OWNER_AT_LIMIT,
@@ -28,6 +27,15 @@ class ShareGaps(NamedTuple):
     due: Floats  # how far it is below its entitlement, rounded down
     over_reserved: Floats
     over_entitled: Floats
+
+
+@by_reference
+class Reclaim(NamedTuple):
+    """What one preemptor might take from other pools."""
+
+    most: Floats  # by pool and resource, the most that a victim may hold; -1 where the preemptor has no right
+    lends: Flags  # the pools in which any run might do
+    with_devices: Flags  # the resources that come with its reserved devices
 
 
 @by_reference
@@ -56,22 +64,25 @@ def find_preemptors(table: ClassTable, pools: Records, gaps: ShareGaps, lent: Fl
 
 
 @inner_kernel
-def _allowed_for_each(t: Tables, slot: int, pool: int, need: Ints, gaps: ShareGaps) -> bool:
+def _allowed_for_each(t: Tables, slot: int, need: Ints, reclaim: Reclaim) -> bool:
     """Whether a rule could allow evicting another pool's run for every resource that one instance lacks on its node."""
     run = t.runs[slot]
     for column in range(len(need) if t.nodes[run.node].earliest != STOPPING else 0):
-        held, amount = t.holding[slot, column], need[column]
-        if amount > max(0, t.free[run.node, column]):
-            owed = amount <= gaps.owed[pool, column] and (held == 0 or gaps.over_reserved[run.pool, column] > 0)
-            due = amount <= gaps.due[pool, column] and (held == 0 or gaps.over_entitled[run.pool, column] >= held)
-            if not (owed or due or gaps.owed[pool, column] == NEVER):
-                return False
+        lacking = need[column] > max(0, t.free[run.node, column])
+        if lacking and t.holding[slot, column] > reclaim.most[run.pool, column] and not reclaim.with_devices[column]:
+            return False
     return True
 
 
 @kernel
 def find_candidates(
-    t: Tables, preemptor: tuple[int, int, int], amounts: Ints, whole: bool, gaps: ShareGaps, out: Gains, suspects: Flags
+    t: Tables,
+    preemptor: tuple[int, int, int],
+    amounts: Ints,
+    whole: bool,
+    reclaim: Reclaim,
+    out: Gains,
+    suspects: Flags,
 ) -> None:
     """`preemptor` is its pool, its priority, and the id above which training jobs of that priority make way for it."""
     pool, priority, later_than = preemptor
@@ -79,16 +90,15 @@ def find_candidates(
         run = t.runs[slot]
         if run.node == NOBODY or not run.evictable or run.ends == STOPPING:
             continue
-        is_behind = run.priority < priority or (run.priority == priority and run.training_job > later_than)
-        suspect = run.evictable == REVOCABLE or (run.pool == pool and is_behind)
-        for column in range(len(amounts)):
-            held = t.holding[slot, column]
-            if run.pool != pool and held > 0 and amounts[column] > 0:
-                suspect |= amounts[column] <= gaps.owed[pool, column] and gaps.over_reserved[run.pool, column] > 0
-                suspect |= amounts[column] <= gaps.due[pool, column] and gaps.over_entitled[run.pool, column] >= held
+        exempt = suspect = run.evictable == REVOCABLE
+        if run.pool == pool:
+            exempt = True
+            suspect |= run.priority < priority or (run.priority == priority and run.training_job > later_than)
+        elif reclaim.lends[run.pool]:
+            for column in range(len(amounts)):
+                suspect |= 0 < t.holding[slot, column] <= reclaim.most[run.pool, column]
         suspects[slot] = suspect
-        exempt = whole or run.evictable == REVOCABLE or run.pool == pool
-        if suspect and (exempt or _allowed_for_each(t, slot, pool, amounts, gaps)):
+        if suspect and (exempt or whole or _allowed_for_each(t, slot, amounts, reclaim)):
             for column in range(len(amounts)):
                 out.total[run.node, column] += t.holding[slot, column]
                 out.largest[run.node, column] = max(out.largest[run.node, column], t.holding[slot, column])
