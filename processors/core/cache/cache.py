@@ -175,7 +175,7 @@ class Cache:
                 changes.freed.record(Freed(row.reserved.nodes.tolist(), idle=not job.training))
                 row.release(cluster, self.usage)
                 del self.index.reserving[job.id]
-                if job.nomination:
+                if self.index.nominated.pop(job.id, None):
                     self._touch_neighbours(job)
             case d.JobUpdated() | d.JobEnded() | d.JobReleased():
                 self._watch(job, False)
@@ -249,6 +249,8 @@ class Cache:
     def _reserve(self, row: JobRow) -> None:
         row.reserve(self.cluster, self.usage)
         self.index.reserving[row.job.id] = row.job
+        if row.job.nomination:
+            self.index.nominated[row.job.id] = row.job
 
     def _watch(self, job: Job, watching: bool) -> None:
         """Note the names in the job's affinity rules. Jobs of those names can no longer share a scheduling class."""

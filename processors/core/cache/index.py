@@ -25,6 +25,7 @@ class JobIndex:
         self.daemons: dict[int, Job] = {}
         self.pinned: dict[int, Job] = {}  # daemons and stateful jobs with waiting instances
         self.reserving: dict[int, Job] = {}  # those with a backfill reservation or a nomination
+        self.nominated: dict[int, Job] = {}
         self.draining: dict[str, None] = {}  # nodes, in the order in which their drains began
         self.excluded: set[str] = set()  # nodes
         self.revocable: dict[Hashable, list[RevocableKey]] = {}  # like jobs that wait, in order

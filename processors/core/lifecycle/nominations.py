@@ -44,7 +44,7 @@ class Nominations:
         self._freed = self.round.changes.freed.follow()
 
     def run(self) -> None:
-        for _, job in sorted(self.round.index.reserving.items()) if self._freed.read() else ():
+        for _, job in sorted(self.round.index.nominated.items()) if self._freed.read() else ():
             if job.nomination:
                 self.start(job, self.round.state.pools[job.spec.pool].spec.policy if job.training else "promise")
 

@@ -103,6 +103,7 @@ def contents(cache):
             {key: set(jobs) for key, jobs in each.items()} for each in (index.dependents, index.copies, index.training)
         ],
         "revocable": index.revocable,
+        "nominated": set(index.nominated),
         "counts": [+each for each in (index.jobs_in, index.holdings.jobs, index.holdings.stored)],
     }
 
