@@ -19,7 +19,7 @@ class RealUsage:
 
     def start(self, run: Run, truth: Truth) -> None:
         job = self._state.jobs[run.job]
-        if not job.specs[run.version].revocable:
+        if not job.template_at(run.version).revocable:
             self._truths[run.id] = job.resources_of(run) | (truth.usage or {})
             self._counted[run.node][run.id], self._nodes[run.id] = run, run.node
             self.stale.add(run.node)

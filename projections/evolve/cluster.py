@@ -76,7 +76,7 @@ def _pool_set(state: State, event: d.PoolSet) -> None:
     if reordered and name != ROOT_POOL:
         pool.recent_use = {}
         for job in state.jobs.values():
-            if job.spec.pool == name:
+            if job.template.pool == name:
                 record_use(state, job, job.runs.values(), 1)
     state.changes.pools.add(name)
 

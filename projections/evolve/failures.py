@@ -9,7 +9,7 @@ USERS_KEPT = 16  # for each node
 
 
 def note_failures(state: State, job: Job, runs: list[Run], will_retry: bool) -> None:
-    if job.spec.type in ("daemon", "stateful"):  # their instances are pinned
+    if job.template.type in ("daemon", "stateful"):  # their instances are pinned
         return
     job.failed_on = known = job.failed_on or {}
     for run in runs:
@@ -39,7 +39,7 @@ def note_successes(state: State, job: Job, runs: list[Run]) -> None:
 
 def blame(state: State, job: Job, version: int, failures: dict[str, Failure]) -> None:
     """Failures are no evidence if the job has been changed since, or if it chose its nodes itself."""
-    spec, now = job.specs[version], state.cell.time
+    spec, now = job.template_at(version), state.cell.time
     if spec.affinity or NODE_LABEL in spec.require or NODE_LABEL in spec.avoid:
         return
     user = job.confined_as(spec) or job.owner  # the owner is free text, so only an admin's word for it counts

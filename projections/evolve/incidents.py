@@ -8,6 +8,7 @@ from paceline.events.incidents import CellRestored, ClockFollowed, ClockStepped,
 from paceline.events.specs import HOUR
 from paceline.projections.evolve.registry import folds
 from paceline.projections.state import Job, State
+from paceline.projections.state.sharing import EMPTY
 
 GAPS_KEPT = 10
 LONGEST_UNREPEATED_STEP = 3 * HOUR  # as in cron: after a smaller step back, no tick comes a second time
@@ -64,10 +65,10 @@ def _clock_followed(state: State, event: ClockFollowed) -> None:
 
 def _move_job(job: Job, by: int, shown: Callable[[int, bool], int]) -> None:
     """A time of 0 stands for none, and stays."""
-    job.submitted = shown(job.submitted, job.started is None and job.spec.queue_timeout is not None)
+    job.submitted = shown(job.submitted, job.started is None and job.template.queue_timeout is not None)
     job.started = job.started and shown(job.started, False)
     job.waiting_since += by
-    job.backoff_until = {instance: until + by for instance, until in job.backoff_until.items()}
+    job.backoff_until = {instance: until + by for instance, until in job.backoff_until.items()} or EMPTY
     job.reserved_since = job.reserved_since and job.reserved_since + by
     job.no_reservation_until = job.no_reservation_until and job.no_reservation_until + by
     if job.reservation and job.reservation.start:
@@ -75,7 +76,7 @@ def _move_job(job: Job, by: int, shown: Callable[[int, bool], int]) -> None:
     if job.last_eviction:
         job.last_eviction = replace(job.last_eviction, since=job.last_eviction.since + by)
     for run in job.runs.values():
-        run.started = shown(run.started, job.specs[run.version].time_limit is not None)
+        run.started = shown(run.started, job.template_at(run.version).time_limit is not None)
         run.stop = run.stop and replace(run.stop, since=run.stop.since + by)
     if job.rollout:
         job.rollout.unready_since = {instance: since + by for instance, since in job.rollout.unready_since.items()}

@@ -1,5 +1,7 @@
 """Folds of what happens to a job as a whole."""
 
+from sys import intern
+
 from paceline.events import decisions as d
 from paceline.events.specs import LONG_RUNNING
 from paceline.projections.evolve.failures import blame
@@ -16,6 +18,8 @@ from paceline.projections.state import (
 )
 from paceline.projections.state.limit_use import OWNERS_KEPT, LimitUse
 from paceline.projections.state.ranges import Ranges
+from paceline.projections.state.sharing import EMPTY, shared_reason, shared_resources
+from paceline.projections.state.templates import details_of, template_of
 
 VERSIONS_KEPT = 10
 
@@ -28,21 +32,26 @@ def _answered(state: State, event: d.Answered) -> None:
 @folds
 def _job_accepted(state: State, event: d.JobAccepted) -> None:
     now, spec = state.cell.time, event.spec
-    instances = spec.instances if spec.has_own_size else 0
+    template = template_of(spec)
+    instances = template.first_instances
     job = Job(
         id=event.job,
-        specs={1: event.spec},
-        owner=event.owner,
-        principal=event.principal,
+        name=spec.name,
+        template=template,
+        resources=shared_resources([group.resources for group in spec.groups]),
+        details=details_of(spec),
+        owner=intern(event.owner),
+        principal=intern(event.principal),
         request=event.request,
         submitted=now,
         waiting_since=now,
-        after=list(event.after),
+        after=tuple(event.after),
         slots=Ranges.of(WAITING, instances),
         attempts=Ranges.of(0, instances),
         parent=event.parent,
     )
-    state.add_job(job)
+    state.jobs[job.id] = job
+    state.by_name.add(job)
     if use := state.pools[spec.pool].limit_use.get(event.owner):
         job.limit_use = use.expected
     if spec.schedule:
@@ -58,20 +67,20 @@ def _job_accepted(state: State, event: d.JobAccepted) -> None:
 @folds
 def _job_updated(state: State, event: d.JobUpdated) -> None:
     job = changed(state, event.job)
-    in_use, old_schedule = {run.version for run in job.runs.values()}, job.spec.schedule
+    in_use, old_schedule = {run.version for run in job.runs.values()}, job.template.schedule
     if job.rollout:
         job.rollout.proven = [version for version in job.rollout.proven if version <= event.version]
-        in_use.update(sorted(job.specs)[-VERSIONS_KEPT:], job.rollout.proven[-2:])
+        in_use.update(sorted(job.versions)[-VERSIONS_KEPT:], job.rollout.proven[-2:])
         begin_update(state, job, job.rollout)
         job.rollout.unready_since = {}
         job.rollout.failure = event.reason if event.reason and event.reason.code == "ready_timeout" else None
-    state.drop_name(job)  # in a journal of format 1, an update may move a job to another pool
-    job.specs = {version: spec for version, spec in job.specs.items() if version in in_use}
+    state.by_name.remove(job)  # in a journal of format 1, an update may move a job to another pool
     if event.spec.schedule != old_schedule:
         job.last_tick = state.cell.time
-    job.specs[event.version] = event.spec
-    job.version, job.newest_version = event.version, max(event.version, job.newest_version)
-    state.add_job(job)
+    job.set_version(event.version, event.spec)
+    job.other_versions = {version: each for version, each in job.other_versions.items() if version in in_use} or EMPTY
+    job.newest_version = max(event.version, job.newest_version)
+    state.by_name.add(job)
 
 
 @folds
@@ -88,11 +97,11 @@ def _job_scaled(state: State, event: d.JobScaled) -> None:
         add_slots(job, added, WAITING)
         # An instance that was scaled away may still be stopping when it is wanted again.
         running = {run.instance for run in job.runs.values() if run.instance < event.instances}
-        job.slots.set(sorted(running), RUNNING)
+        job.slots = job.slots.set(sorted(running), RUNNING)
         if job.rollout and not job.rollout.done:
             job.rollout.unplaced |= dict.fromkeys(range(event.instances - added, event.instances))
     else:
-        job.slots.resize(event.instances, WAITING)
+        job.slots = job.slots.resize(event.instances, WAITING)
         job.backoff_until = {
             instance: until for instance, until in job.backoff_until.items() if instance < event.instances
         }
@@ -107,13 +116,14 @@ def _job_scaled(state: State, event: d.JobScaled) -> None:
 @folds
 def _job_released(state: State, event: d.JobReleased) -> None:
     job = changed(state, event.job)
-    job.after, job.why_waiting, job.waiting_since = [], None, state.cell.time
+    job.after, job.why_waiting, job.waiting_since = (), None, state.cell.time
 
 
 @folds
 def _jobs_waiting(state: State, event: d.JobsWaiting) -> None:
+    reason = shared_reason(event.reason)
     for job in event.jobs:
-        changed(state, job).why_waiting = event.reason
+        changed(state, job).why_waiting = reason
 
 
 @folds
@@ -127,7 +137,7 @@ def _job_ended(state: State, event: d.JobEnded) -> None:
     job = changed(state, event.job)
     job.end, job.finished, job.why_waiting = event, state.cell.time, None
     del state.jobs[job.id]
-    state.drop_name(job)
+    state.by_name.remove(job)
     state.scheduled.pop(job.id, None)
     state.changes.ended.append(job)
     _record_limit_use(state, job)
@@ -157,7 +167,7 @@ def _room_released(state: State, event: d.RoomReleased) -> None:
 
 def _record_limit_use(state: State, job: Job) -> None:
     """A cancelled job says nothing of how long it needed."""
-    pool, limit = state.pools[job.spec.pool], job.spec.time_limit
+    pool, limit = state.pools[job.template.pool], job.template.time_limit
     if pool.spec.order != "shortest" or limit is None or job.started is None or job.state == "cancelled":
         return
     use = pool.limit_use[job.owner] = pool.limit_use.pop(job.owner, LimitUse())

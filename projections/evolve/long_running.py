@@ -15,7 +15,7 @@ def _rollout_changed(state: State, event: d.RolloutChanged) -> None:
     job = changed(state, event.job)
     assert job.rollout
     if event.change == "completed":
-        earlier = [version for version in job.rollout.proven if version < job.version and version in job.specs]
+        earlier = [version for version in job.rollout.proven if version < job.version and version in job.other_versions]
         job.rollout.proven, job.rollout.done = [*earlier, job.version], True
         job.rollout.unplaced, job.rollout.vacated, job.rollout.forfeited = {}, {}, {}
     elif event.change == "restarted":
@@ -46,8 +46,9 @@ def _daemon_pinned(state: State, event: d.DaemonPinned) -> None:
         for by_instance in (job.pinned, job.backoff_until, job.failures):
             by_instance.pop(instance, None)
         forget_instance(job.rollout, instance)
-        job.slots.set([instance], WAITING if node else ABSENT)
+        job.slots = job.slots.set([instance], WAITING if node else ABSENT)
         if node:
+            job.pinned = job.pinned or {}
             job.pinned[instance] = node
             if not job.rollout.done:
                 job.rollout.unplaced[instance] = None

@@ -26,8 +26,8 @@ def changed(state: State, job: int) -> Job:
 
 
 def add_slots(job: Job, count: int, slot: int) -> None:
-    job.slots.resize(len(job.slots) + max(0, count), slot)
-    job.attempts.resize(max(len(job.slots), len(job.attempts)), 0)
+    job.slots = job.slots.resize(len(job.slots) + max(0, count), slot)
+    job.attempts = job.attempts.resize(max(len(job.slots), len(job.attempts)), 0)
 
 
 def start_waiting(state: State, job: Job) -> None:
@@ -41,7 +41,7 @@ def settle_waiting(job: Job) -> None:
 
 
 def record_use(state: State, job: Job, runs: Iterable[Run], sign: int) -> None:
-    pool, now = state.pools[job.spec.pool], state.cell.time
+    pool, now = state.pools[job.template.pool], state.cell.time
     if pool.spec.order != "fair":
         return
     if job.owner not in pool.recent_use:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import repeat
+from sys import intern
 
 from paceline.events import decisions as d
 from paceline.projections.evolve.failures import note_failures, note_successes
@@ -19,6 +20,7 @@ from paceline.projections.state import (
     State,
     Stop,
 )
+from paceline.projections.state.sharing import EMPTY
 
 SLOT_OF: dict[d.InstanceState, int] = {
     "waiting": WAITING,
@@ -38,15 +40,16 @@ def _orphans_found(state: State, event: d.OrphansFound) -> None:
 def _runs_placed(state: State, event: d.RunsPlaced) -> None:
     job = changed(state, event.job)
     now, seq, version, number = state.cell.time, state.cell.seq, event.version, event.first_run
+    job.runs = job.runs or {}
     own_runs, all_runs, runs_on = job.runs, state.runs, state.runs_on
     if job.rollout:
         note_starts(state, job, job.rollout, event)
-    job.slots.set(event.instances, RUNNING)
-    attempts = job.attempts.increment(event.instances)
+    job.slots = job.slots.set(event.instances, RUNNING)
+    job.attempts, attempts = job.attempts.increment(event.instances)
     for instance, attempt, node, gpus in zip(
         event.instances, attempts, event.nodes, event.gpus or repeat(0), strict=False
     ):
-        run = Run(number, event.job, instance, attempt, version, node, gpus, now, seq)
+        run = Run(number, job.id, instance, attempt, version, intern(node), gpus, now, seq)
         own_runs[number] = all_runs[number] = runs_on[node][number] = run
         number += 1
     state.cell.next_run = number
@@ -74,6 +77,7 @@ def _runs_ended(state: State, event: d.RunsEnded) -> None:
     ended = [job.runs.pop(run) for run in event.runs]
     for run in ended:
         del all_runs[run.id], runs_on[run.node][run.id]
+    job.runs = job.runs or EMPTY
     instances = [run.instance for run in ended if run.instance < size]
     over = instances
     if job.rollout:
@@ -82,10 +86,12 @@ def _runs_ended(state: State, event: d.RunsEnded) -> None:
             job.backoff_until.pop(instance, None)
     if slot == WAITING and (over or not instances):
         start_waiting(state, job)
-    job.slots.set(sorted(over), slot)
+    job.slots = job.slots.set(sorted(over), slot)
     if event.until is not None:  # for an instance that still has a run, it delays the next successor
+        job.backoff_until = job.backoff_until or {}
         job.backoff_until.update(dict.fromkeys(instances, event.until))
     if event.outcome == "failed" or slot in (FAILED, BACKOFF):
+        job.failures = job.failures or {}
         job.failures.update({n: 1 if event.forgiven else job.failures.get(n, 0) + 1 for n in instances})
         job.exit_code, job.failure = event.exit_code, event.reason
         note_failures(state, job, ended, slot == BACKOFF)
@@ -110,7 +116,7 @@ def _runs_ready(state: State, event: d.RunsReady) -> None:
 
 
 def _note_volumes_used(state: State, job: Job, runs: Iterable[Run]) -> None:
-    for run in runs if job.spec.type == "stateful" else ():
+    for run in runs if job.template.type == "stateful" else ():
         if volume := state.volumes_of(job).get(run.instance):
             state.nodes[volume.node].blank_volumes.discard(volume.id)
             state.changes.nodes.add(volume.node)
@@ -121,6 +127,6 @@ def _instances_requeued(state: State, event: d.InstancesRequeued) -> None:
     job = changed(state, event.job)
     if idle := [n for n in event.instances if job.slots[n] != RUNNING] if job.rollout else event.instances:
         start_waiting(state, job)
-        job.slots.set(idle, WAITING)
+        job.slots = job.slots.set(idle, WAITING)
     for instance in event.instances:
         job.backoff_until.pop(instance, None)

@@ -17,12 +17,12 @@ def _size_wanted(state: State, event: d.SizeWanted) -> None:
     if not job.runs or next(reversed(job.runs.values())).seq != state.cell.seq:  # a wait met only in part goes on
         start_waiting(state, job)
     for waiting in list(job.slots.where(WAITING)):
-        job.slots.fill(waiting, ABSENT)
+        job.slots = job.slots.fill(waiting, ABSENT)
     add_slots(job, event.waiting - job.slots.count(ABSENT), ABSENT)
     left = event.waiting
     for absent in list(job.slots.where(ABSENT)):
         if left > 0:
-            job.slots.fill(absent[:left], WAITING)
+            job.slots = job.slots.fill(absent[:left], WAITING)
         left -= len(absent)
     settle_waiting(job)
 
@@ -61,7 +61,7 @@ def _count_service(state: State, number: int) -> TrainingStatus:
     assert status
     if status.size:
         status.ran += now - status.counted
-        status.gpu_time += (now - status.counted) * status.size * job.spec.groups[0].resources.get("gpu", 0) / DEVICE
+        status.gpu_time += (now - status.counted) * status.size * job.resources[0].get("gpu", 0) / DEVICE
     elif status.ran:
         status.waited += now - status.counted
     status.counted = now

@@ -65,7 +65,7 @@ def note_ends(state: State, job: Job, rollout: Rollout, event: d.RunsEnded, ende
         elif (code == "update" or crashed) and not rollout.done and instance < len(job.slots) and not run.cut_off:
             if crashed:
                 _vacate(job, rollout, run)
-            if job.spec.type == "service" or state.nodes[run.node].in_service:
+            if job.template.type == "service" or state.nodes[run.node].in_service:
                 rollout.unready_since.setdefault(instance, state.cell.time)
     return list(still_running)
 
@@ -74,7 +74,9 @@ def note_closed(state: State, node: Node) -> None:
     """A stateful instance that waits cannot start on a closed node, which says nothing against its version."""
     for volume in () if node.in_service else node.volumes:
         job = state.job_named(volume.pool, volume.name)
-        if not (job and job.rollout and job.spec.type == "stateful" and volume.instance in job.rollout.unready_since):
+        if not (
+            job and job.rollout and job.template.type == "stateful" and volume.instance in job.rollout.unready_since
+        ):
             continue
         if job.slots[volume.instance] != RUNNING:
             del job.rollout.unready_since[volume.instance]
@@ -82,5 +84,5 @@ def note_closed(state: State, node: Node) -> None:
 
 
 def _vacate(job: Job, rollout: Rollout, run: Run) -> None:
-    if not (rollout.done or job.spec.revocable or rollout.successors.get(run.instance) == run.id):
+    if not (rollout.done or job.template.revocable or rollout.successors.get(run.instance) == run.id):
         rollout.vacated.setdefault(run.instance, Vacated(run.node, job.resources_of(run)))

@@ -1,8 +1,11 @@
 """The live state of a cell: what the journal's decisions add up to. Ended jobs are not part of it."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from operator import attrgetter
+from sys import intern
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from paceline.events.decisions import (
     JobEnded,
@@ -32,13 +35,15 @@ from paceline.projections.state.limit_use import LimitUse
 from paceline.projections.state.names import Namesake, job_number
 from paceline.projections.state.ranges import Ranges
 from paceline.projections.state.recent_use import RecentUse
+from paceline.projections.state.sharing import EMPTY, shared_reason, shared_resources
+from paceline.projections.state.templates import Template, Version, details_of, template_of, whole_spec
 
 # The states of an instance, as `Job.slots` holds them.
 WAITING, BACKOFF, RUNNING, SUCCEEDED, FAILED, ABSENT = range(6)
 WHOLE_JOB = -1  # in place of an instance
 
 
-class Stop(Struct, frozen=True, array_like=True):
+class Stop(Struct, frozen=True, gc=False, array_like=True):
     outcome: RunOutcome
     reason: Reason
     since: int
@@ -125,25 +130,31 @@ class TrainingStatus(Struct, kw_only=True):
         return self.progress + self.rate * max(0, time - self.since) / SECOND
 
 
-class Job(Struct, kw_only=True):
+class Job(Struct, kw_only=True, gc=False, omit_defaults=True):
+    """There may be millions, so a job shares what it can, and the cycle collector does not see it: form no cycles."""
+
     id: int
+    name: str
+    template: Template  # these three make up the current version
+    resources: tuple[Resources, ...]  # of one instance, by group
+    details: bytes
     version: int = 1
     newest_version: int = 1
-    specs: dict[int, JobSpec]  # the current version, those with runs, and of a long-running job the latest few
+    other_versions: dict[int, Version] = EMPTY  # those with runs, and of a long-running job the latest few
     owner: str
     principal: str
     request: str
     submitted: int
     started: int | None = None
     finished: int | None = None
-    after: list[int] = []  # the jobs it waits for; empty once it is released
+    after: tuple[int, ...] = ()  # the jobs it waits for; empty once it is released
     limit_use: float = 1.0  # the part of its time limit that its owner's jobs had been using when it came
     slots: Ranges
     attempts: Ranges  # by instance; it never shrinks, so an attempt number is never used twice
-    failures: dict[int, int] = {}
+    failures: dict[int, int] = EMPTY
     failed_on: dict[int, dict[str, Failure]] | None = None  # by `retry_key` and node, latest last
-    backoff_until: dict[int, int] = {}  # by instance
-    runs: dict[int, Run] = {}
+    backoff_until: dict[int, int] = EMPTY  # by instance
+    runs: dict[int, Run] = EMPTY
     waiting_since: int
     why_waiting: Reason | None = None
     reservation: RoomKept | None = None  # for backfill, or a nomination
@@ -155,22 +166,69 @@ class Job(Struct, kw_only=True):
     ending: JobEnding | None = None
     end: JobEnded | None = None
     rollout: Rollout | None = None
-    pinned: dict[int, str] = {}  # the node of each of a daemon's instances
+    pinned: dict[int, str] = EMPTY  # the node of each of a daemon's instances
     training: TrainingStatus | None = None
     parent: int | None = None
     last_tick: int = 0
 
-    @property
-    def spec(self) -> JobSpec:
-        return self.specs[self.version]
+    def __post_init__(self) -> None:
+        """A decoded job trades its copies for the shared values at once, so that a million never hold theirs."""
+        if self.template.blank:
+            return
+        self.template, self.resources = template_of(self.template), shared_resources(self.resources)
+        self.owner, self.principal = intern(self.owner), intern(self.principal)
+        self.slots, self.attempts = self.slots.shared(), self.attempts.shared()
+        if self.waiting_since == self.submitted:
+            self.waiting_since = self.submitted
+        if self.why_waiting:
+            self.why_waiting = shared_reason(self.why_waiting)
+        for number, run in self.runs.items():
+            run.id, run.job, run.node = number, self.id, intern(run.node)
+            if run.started == self.started:
+                self.started = run.started
+        if self.other_versions:
+            others = self.other_versions.items()
+            self.other_versions = {n: replace(each, template=template_of(each.template)) for n, each in others}
 
     @property
-    def name(self) -> str:
-        return self.spec.name
+    def spec(self) -> JobSpec:
+        """The whole of the current version, which has to be put together. Prefer `template` and `resources`."""
+        return self.spec_at(self.version)
+
+    @property
+    def versions(self) -> dict[int, Version]:
+        return {**self.other_versions, self.version: Version(self.template, self.resources, self.details)}
+
+    @property
+    def specs(self) -> dict[int, JobSpec]:
+        return {version: self.spec_at(version) for version in (*self.other_versions, self.version)}
+
+    def spec_at(self, version: int) -> JobSpec:
+        parts = self.at(version)
+        return whole_spec(self.name, parts.template, parts.resources, parts.details)
+
+    def at(self, version: int) -> "Job | Version":
+        """What has the `template`, `resources` and `details` of a version."""
+        return self if version == self.version else self.other_versions[version]
+
+    def template_at(self, version: int) -> Template:
+        return self.template if version == self.version else self.other_versions[version].template
+
+    def set_version(self, version: int, spec: JobSpec) -> None:
+        others = {number: each for number, each in self.versions.items() if number != version}
+        self.version, self.other_versions = version, others or EMPTY
+        self.template, self.details = template_of(spec), details_of(spec)
+        self.resources = shared_resources([group.resources for group in spec.groups])
+
+    def with_version(self, version: int, spec: JobSpec) -> "Job":
+        """A copy to plan with, in which this version is the current one."""
+        copy = replace(self)
+        copy.set_version(version, spec)
+        return copy
 
     @property
     def uid(self) -> str:
-        return job_uid(self.spec.name, self.id)
+        return job_uid(self.name, self.id)
 
     @property
     def instances(self) -> int:
@@ -203,7 +261,7 @@ class Job(Struct, kw_only=True):
     @property
     def retries_whole(self) -> bool:
         """Whether its instances work as one, so that all avoid a node that has failed any."""
-        return self.spec.gang or self.training is not None
+        return self.template.gang or self.training is not None
 
     def retry_key(self, instance: int) -> int:
         return WHOLE_JOB if self.retries_whole else instance
@@ -215,12 +273,17 @@ class Job(Struct, kw_only=True):
 
     def span(self, group: int) -> tuple[int, int]:
         """The first instance of a group, and one past its last."""
-        groups = self.spec.groups
+        groups = self.template.groups
         first = sum(earlier.instances for earlier in groups[:group]) if group else 0
         return first, len(self.slots) if group == len(groups) - 1 else first + groups[group].instances
 
     def resources_of(self, run: Run) -> Resources:
-        return self.specs[run.version].group_of(run.instance).resources
+        parts = self.at(run.version)
+        return parts.resources[parts.template.group_index(run.instance) if len(parts.resources) > 1 else 0]
+
+    def resources_for(self, instance: int) -> Resources:
+        """In the current version."""
+        return self.resources[self.template.group_index(instance)]
 
 
 class Usage(Struct, frozen=True, array_like=True):
@@ -285,6 +348,44 @@ class Changes(Struct):
     ended: list[Job] = []
 
 
+class JobsByName(Mapping[str, dict[str, Job]]):
+    """The live jobs by name, and then by pool. Few names are used in two pools, so only those keep a dict."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[str, Job | dict[str, Job]] = {}
+
+    def __getitem__(self, name: str) -> dict[str, Job]:
+        found = self._jobs[name]
+        return found if isinstance(found, dict) else {found.template.pool: found}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._jobs
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._jobs)
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    def find(self, pool: str, name: str) -> Job | None:
+        found = self._jobs.get(name)
+        if isinstance(found, dict):
+            return found.get(pool)
+        return found if found and found.template.pool == pool else None
+
+    def add(self, job: Job) -> None:
+        if self._jobs.setdefault(job.name, job) is not job:
+            by_pool = self._jobs[job.name] = self[job.name]
+            by_pool[job.template.pool] = job
+
+    def remove(self, job: Job) -> None:
+        found = self._jobs[job.name]
+        if isinstance(found, dict) and len(found) > 1:
+            del found[job.template.pool]
+        else:
+            del self._jobs[job.name]
+
+
 class State(Struct, kw_only=True):
     """Store `cell`, `jobs`, `nodes` and `pools`; `restore` derives the rest."""
 
@@ -294,7 +395,7 @@ class State(Struct, kw_only=True):
     pools: dict[str, Pool] = field(
         default_factory=lambda: {name: Pool(spec=PoolSpec(name=name)) for name in (ROOT_POOL, DEFAULT_POOL)}
     )
-    by_name: dict[str, dict[str, Job]] = {}  # and then by pool
+    by_name: JobsByName = field(default_factory=JobsByName)
     runs: dict[int, Run] = {}
     runs_on: dict[str, dict[int, Run]] = {}
     volumes: dict[tuple[str, str], dict[int, Volume]] = {}  # by pool and job name, and then by instance
@@ -310,32 +411,22 @@ class State(Struct, kw_only=True):
             state.runs_on[node.spec.name] = {}
             for volume in node.volumes:
                 state.volumes.setdefault((volume.pool, volume.name), {})[volume.instance] = volume
-        by_node = {name: (name, runs) for name, runs in state.runs_on.items()}
-        for job in sorted(jobs, key=lambda job: job.id):
-            state.add_job(job)
-            state.runs.update(job.runs)
-            if job.spec.schedule:
+        runs_on = state.runs_on
+        for job in sorted(jobs, key=attrgetter("id")):
+            state.jobs[job.id] = job
+            state.by_name.add(job)
+            if job.template.schedule:
                 state.scheduled[job.id] = job
             for number, run in job.runs.items():
-                run.node, its_runs = by_node[run.node]  # one copy of each name, in place of one for each run
-                its_runs[number] = run
+                state.runs[number] = runs_on[run.node][number] = run
         return state
 
     def take_changes(self) -> Changes:
         changes, self.changes = self.changes, Changes()
         return changes
 
-    def add_job(self, job: Job) -> None:
-        self.jobs[job.id] = job
-        self.by_name.setdefault(job.name, {})[job.spec.pool] = job
-
-    def drop_name(self, job: Job) -> None:
-        del self.by_name[job.name][job.spec.pool]
-        if not self.by_name[job.name]:
-            del self.by_name[job.name]
-
     def job_named(self, pool: str, name: str) -> Job | None:
-        return self.by_name[name].get(pool) if name in self.by_name else None
+        return self.by_name.find(pool, name)
 
     def job_with_uid(self, uid: str) -> Job | None:
         job = self.jobs.get(job_number(uid) or 0)
@@ -344,8 +435,8 @@ class State(Struct, kw_only=True):
     def namesakes(self, name: str) -> list[Namesake]:
         """The live ones."""
         jobs = self.by_name.get(name, {}).values()
-        return [Namesake((job.id, 0, 0), job.uid, job.spec.pool, job.principal, job.owner, True) for job in jobs]
+        return [Namesake((job.id, 0, 0), job.uid, job.template.pool, job.principal, job.owner, True) for job in jobs]
 
     def volumes_of(self, job: Job) -> dict[int, Volume]:
         """By instance. They include those that an earlier job of its name and pool left."""
-        return self.volumes.get((job.spec.pool, job.name), {}) if job.spec.type == "stateful" else {}
+        return self.volumes.get((job.template.pool, job.name), {}) if job.template.type == "stateful" else {}

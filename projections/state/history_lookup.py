@@ -59,7 +59,7 @@ class HistoryLookup(Struct):
 
     def note_end(self, job: Job) -> None:
         measurements = job.training.measurements if job.training else []
-        end = EndedJob(job.uid, job.state, job.spec.pool, job.principal, job.owner, measurements)
+        end = EndedJob(job.uid, job.state, job.template.pool, job.principal, job.owner, measurements)
         others = [
             each
             for each in self.ended.get(job.name, ())

@@ -2,19 +2,30 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from msgspec import Struct
 
 
 class Ranges(Struct, array_like=True, gc=False):
-    """A list of integers, run-length encoded: `values[i]` holds up to `ends[i]`, and neighbours always differ."""
+    """A list of integers, run-length encoded: `values[i]` holds up to `ends[i]`, and neighbours always differ.
+
+    A list of one value is shared between jobs. So each change gives the result, which may be another object.
+    """
 
     ends: list[int] = []
     values: list[int] = []
 
-    @classmethod
-    def of(cls, value: int, length: int) -> "Ranges":
-        return cls([length], [value]) if length else cls()
+    @staticmethod
+    @lru_cache(1 << 12)
+    def of(value: int, length: int) -> "Ranges":
+        return Ranges([length], [value]) if length else Ranges()
+
+    def shared(self) -> "Ranges":
+        return Ranges.of(self.values[0], self.ends[0]) if len(self.ends) == 1 else self
+
+    def _own(self) -> "Ranges":
+        return self if len(self.ends) > 1 else self.copy()
 
     def __len__(self) -> int:
         return self.ends[-1] if self.ends else 0
@@ -52,9 +63,10 @@ class Ranges(Struct, array_like=True, gc=False):
     def total(self) -> int:
         return sum(value * self.count(value) for value in {*self.values})
 
-    def resize(self, length: int, value: int) -> None:
+    def resize(self, length: int, value: int) -> "Ranges":
         """Cut it to this length, or pad it with the value."""
-        ends, values = self.ends, self.values
+        own = self._own()
+        ends, values = own.ends, own.values
         if length < len(self):
             kept = bisect_left(ends, length) + 1 if length else 0
             ends[kept - 1 if length else 0 :], values[kept:] = [length] if length else [], []
@@ -63,9 +75,11 @@ class Ranges(Struct, array_like=True, gc=False):
         elif length > len(self):
             ends.append(length)
             values.append(value)
+        return own
 
-    def fill(self, indexes: range, value: int) -> None:
-        ends, values, first, last = self.ends, self.values, indexes.start, indexes.stop
+    def fill(self, indexes: range, value: int) -> "Ranges":
+        own = self._own()
+        ends, values, first, last = own.ends, own.values, indexes.start, indexes.stop
         low, high = bisect_right(ends, first), bisect_left(ends, last)
         new_ends, new_values = [last], [value]
         if ends[high] > last and values[high] != value:
@@ -83,30 +97,32 @@ class Ranges(Struct, array_like=True, gc=False):
         elif low and values[low - 1] == value:
             low -= 1
         ends[low : high + 1], values[low : high + 1] = new_ends, new_values
+        return own
 
-    def set(self, indexes: list[int], value: int) -> None:
+    def set(self, indexes: list[int], value: int) -> "Ranges":
         """No index may come twice, here or in `increment`."""
         if self.ends == [len(indexes)]:  # all of them, as for most jobs
-            self.values[0] = value
-            return
+            return Ranges.of(value, len(indexes))
+        result = self
         for each in _consecutive(indexes):
-            self.fill(each, value)
+            result = result.fill(each, value)
+        return result
 
-    def increment(self, indexes: list[int]) -> list[int]:
-        """Add one at each of these indexes, and give the new values in the same order."""
+    def increment(self, indexes: list[int]) -> tuple["Ranges", list[int]]:
+        """Add one at each of these indexes. It also gives the new values, in the same order."""
         if self.ends == [len(indexes)]:
-            self.values[0] += 1
-            return self.values * len(indexes)
-        found: list[int] = []
+            result = Ranges.of(self.values[0] + 1, len(indexes))
+            return result, result.values * len(indexes)
+        result, found = self, list[int]()
         for each in _consecutive(indexes):
             first = each.start
             while first < each.stop:
-                at = bisect_right(self.ends, first)
-                alike, value = range(first, min(self.ends[at], each.stop)), self.values[at] + 1
-                self.fill(alike, value)
+                at = bisect_right(result.ends, first)
+                alike, value = range(first, min(result.ends[at], each.stop)), result.values[at] + 1
+                result = result.fill(alike, value)
                 found += [value] * len(alike)
                 first = alike.stop
-        return found
+        return result, found
 
 
 def _consecutive(indexes: Iterable[int]) -> list[range]:

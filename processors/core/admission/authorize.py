@@ -48,9 +48,9 @@ def _change(
 ) -> None:
     if isinstance(job := find_job(round_, request.job, who, request.owner), Job):
         _check_controls(round_.state, who, job)
-        _check_owner(round_.state, who, request.owner, job.spec.pool, job.uid)
+        _check_owner(round_.state, who, request.owner, job.template.pool, job.uid)
         if _starts_work(request, job):
-            _check_may_submit(round_.state, who, job.spec.pool, job.uid)
+            _check_may_submit(round_.state, who, job.template.pool, job.uid)
 
 
 def _starts_work(request: i.Request, job: Job) -> bool:
@@ -68,8 +68,8 @@ def _delete_volumes(round_: Round, request: i.DeleteVolumes, who: Principal) -> 
 
 
 def _check_controls(state: State, who: Principal, job: Job) -> None:
-    if not rights.controls(state, who, job.principal, job.spec.pool):
-        reason = f"{job.name} is a job of {job.principal}, and {who.name} does not manage {job.spec.pool}"
+    if not rights.controls(state, who, job.principal, job.template.pool):
+        reason = f"{job.name} is a job of {job.principal}, and {who.name} does not manage {job.template.pool}"
         raise Refusal("not_yours", reason, job.uid)
 
 

@@ -100,7 +100,7 @@ def _run_as(round_: Round, spec: JobSpec, who: Principal, job: Job | None) -> st
     if job is None or (is_admin and who.name == job.principal):
         return ADMIN.name if is_admin and who.name not in RESERVED_NAMES else ""
     if is_admin or not _changes_in_what_runs(job.spec, spec):
-        return job.spec.run_as
+        return job.template.run_as
     return "" if who.name == job.principal else who.name
 
 
@@ -131,10 +131,10 @@ def cancel(round_: Round, request: CancelJob, who: Principal) -> Grant:
 def scale(round_: Round, request: ScaleJob, who: Principal) -> Grant:
     job = live_job(round_, request.job, who, request.owner)
     check_not_ending(job)
-    if job.spec.schedule or job.spec.type == "daemon":
+    if job.template.schedule or job.template.type == "daemon":
         kind = (
             "a schedule; apply it again to change its copies"
-            if job.spec.schedule
+            if job.template.schedule
             else "a daemon, with one instance a node"
         )
         raise Refusal("invalid", f"{job.name} cannot be scaled: it is {kind}", job.uid)
@@ -149,9 +149,7 @@ def scale(round_: Round, request: ScaleJob, who: Principal) -> Grant:
         scaled = replace(scaled, training=pinned)
     if request.instances > job.instances:  # its pool may have gained a limit since it was applied
         scaled = replace(scaled, groups=with_defaults(round_.state, scaled).groups)
-    if scaled.training or any(
-        new.resources != old.resources for new, old in zip(scaled.groups, job.spec.groups, strict=True)
-    ):
+    if scaled.training or tuple(group.resources for group in scaled.groups) != job.resources:
         return granted(job, "scaled" if _update(round_, job, scaled).change == "updated" else "unchanged")
     if request.instances == job.instances:
         return granted(job, "unchanged")
@@ -209,7 +207,7 @@ def _resize(round_: Round, job: Job, instances: int) -> None:
     reason = Reason("scaled", f"its job was scaled from {job.instances} to {instances} instances")
     release_reservation(round_, job)
     round_.emit(d.JobScaled(job=job.id, instances=instances))
-    if job.spec.gang:
+    if job.template.gang:
         restart_gang(round_, job, reason)
     else:
         stop_runs(round_, job, [run for run in job.runs.values() if run.instance >= instances], "stopped", reason)

@@ -44,7 +44,7 @@ def find_volumes(round_: Round, written: str, who: Principal, owner: str) -> dic
     named = {pool: each for (pool, name), each in volumes.items() if name == reference.name and reference.is_bare}
     own = {pool: each for pool, each in named.items() if any(volume.principal == who.name for volume in each.values())}
     if not own and (job := find_job(round_, written, who, owner)):
-        return volumes.get((job.spec.pool if isinstance(job, Job) else job.pool, reference.name), {})
+        return volumes.get((job.template.pool if isinstance(job, Job) else job.pool, reference.name), {})
     if len(found := own or named) > 1:
         places = " or ".join(f"{pool}/{reference.name}" for pool in sorted(found))
         raise Refusal("ambiguous", f"{reference.name} has volumes in several pools. Write {places}")

@@ -26,7 +26,7 @@ def steer_rollout(round_: Round, request: SteerRollout, who: Principal) -> Grant
         version = _version_to_restore(job, job.rollout, request.version)
         if version == job.version:
             return granted(job, "unchanged")
-        spec = job.specs[version]
+        spec = job.spec_at(version)
         check_limits(round_, spec, job.uid)
         if with_defaults(round_.state, spec) != spec and with_defaults(round_.state, job.spec) == job.spec:
             reason = f"version {version} leaves out a resource that {spec.pool} now counts. Apply its manifest again"
@@ -43,7 +43,7 @@ def steer_rollout(round_: Round, request: SteerRollout, who: Principal) -> Grant
 
 def _version_to_restore(job: Job, rollout: Rollout, asked: int | None) -> int:
     """Unless one is asked for: the latest other version whose instances all became ready."""
-    known = [version for version, spec in sorted(job.specs.items()) if spec.pool == job.spec.pool]
+    known = [version for version, spec in sorted(job.specs.items()) if spec.pool == job.template.pool]
     proven = [version for version in rollout.proven if version != job.version and version in known]
     if asked is None and proven:
         return proven[-1]
@@ -87,7 +87,7 @@ def delete_volumes(round_: Round, request: DeleteVolumes, who: Principal) -> Gra
         others = sorted({other for _, other in state.volumes} - {name})
         raise Refusal("unknown_volume", f"{name} has no volume{which}.{suggestion(name, others)}")
     job = state.job_named(volumes[0].pool, name)
-    if job and job.spec.type == "stateful":
+    if job and job.template.type == "stateful":
         in_use = {run.instance for run in job.runs.values()}
         for volume in volumes:
             if volume.instance < job.instances or volume.instance in in_use:

@@ -1,14 +1,16 @@
 """The change log. Writers record facts, and each reader has a cursor of its own, so none hides news from another."""
 
 from collections.abc import Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
 
 from paceline.projections.state import Job
 
 T = TypeVar("T")
 
 
-class Freed(NamedTuple):
+class Freed(Struct, frozen=True, gc=False):
     """Resources on these nodes, or with no nodes only quota, are free or soon will be."""
 
     nodes: Sequence[int]

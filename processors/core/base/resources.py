@@ -4,8 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from paceline.events.specs import TASK_SLOTS, JobSpec, Resources
+from paceline.events.specs import TASK_SLOTS, Resources
 from paceline.processors.core.base.arrays import Ints
+from paceline.projections.state import Job
+from paceline.projections.state.templates import Version
 
 REMEMBERED_VECTORS = 10_000
 
@@ -24,7 +26,8 @@ class Columns:
         self.devices = [
             column for name, column in self.index.items() if name not in ("cpu", "memory", "disk", TASK_SLOTS)
         ]
-        self._vectors: dict[tuple[tuple[str, int], ...], Ints] = {}
+        self._least = [int(name == TASK_SLOTS) for name in self.names]
+        self._vectors: dict[tuple[int, ...], Ints] = {}
 
     def __len__(self) -> int:
         return len(self.names)
@@ -36,23 +39,31 @@ class Columns:
         """Those that have a column."""
         return [resources.get(name, 0) for name in self.names]
 
+    def need(self, resources: Resources) -> tuple[int, ...]:
+        """What one instance needs."""
+        return tuple(map(resources.get, self.names, self._least))
+
     def vector(self, resources: Resources) -> Ints:
-        """What one instance needs. The vector is shared: never change it."""
-        key = tuple(resources.items())
-        vector = self._vectors.get(key)
+        """The same as an array. It is shared: never change it."""
+        need = self.need(resources)
+        vector = self._vectors.get(need)
         if vector is None:
             if len(self._vectors) >= REMEMBERED_VECTORS:
                 self._vectors.clear()
-            vector = self._vectors[key] = np.array(self.amounts(resources | {TASK_SLOTS: 1}), np.int64)
+            vector = self._vectors[need] = np.array(need, np.int64)
         return vector
 
-    def held_by(self, spec: JobSpec, group: int) -> Ints:
-        """What a run takes from its node's free resources. A revocable one's cpu and memory are counted apart."""
-        resources = spec.groups[group].resources
-        if spec.revocable:
-            resources = {name: amount for name, amount in resources.items() if name not in ("cpu", "memory")}
-        return self.vector(resources)
+    def held_by(self, job: Job | Version, group: int) -> Ints:
+        return self.vector(held(job, group))
 
     def resources(self, amounts: Iterable[float]) -> Resources:
         named = zip(self.names, amounts, strict=True)
         return {name: int(amount) for name, amount in named if amount >= 1 and name != TASK_SLOTS}
+
+
+def held(job: Job | Version, group: int) -> Resources:
+    """What a run takes from its node's free resources. A revocable one's cpu and memory are counted apart."""
+    resources = job.resources[group]
+    if job.template.revocable:
+        return {name: amount for name, amount in resources.items() if name not in ("cpu", "memory")}
+    return resources

@@ -1,6 +1,9 @@
 """The indexes that let a round cost what changed rather than what exists. All can be built again from the state."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from itertools import groupby, islice
+from operator import attrgetter
+from typing import Any
 
 from paceline.events import decisions as d
 from paceline.events.incidents import ClockFollowed
@@ -18,17 +21,20 @@ from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.cluster.slack import Slack
 from paceline.processors.core.fit.filters import selector_of
 from paceline.processors.core.fit.search import Fit
+from paceline.processors.core.fit.shape_mix import HALF_LIFE_IN_JOBS
 from paceline.processors.core.jobs.asks import meant, pinned_nodes
 from paceline.processors.core.jobs.deadlines import next_deadline
 from paceline.processors.core.jobs.transitions import check_transition
 from paceline.processors.core.queue.pending import Queue
+from paceline.processors.core.quota.charges import difference
 from paceline.processors.core.quota.usage import PoolUsage
 from paceline.projections.evolve import evolve
-from paceline.projections.state import Job, Node, State
+from paceline.projections.state import WAITING, Job, Node, State
 from paceline.projections.state.names import parse_reference
 
 SPARE_FEASIBILITY_KEYS = 1000
 BY_POLICY = ("resize", "migration")
+NOT_CACHED = {d.Answered, d.JobsWaiting}
 WORKLOAD_CHANGES = {d.JobAccepted, d.JobEnded, d.JobScaled, d.JobUpdated, d.NodesJoined, d.NodesLost, d.PoolSet}
 
 
@@ -59,28 +65,44 @@ class Cache:
         self.memory.queue.add_pools(len(self.usage.pools))
         self._set_nodes(list(state.nodes))
         for job in state.jobs.values():
-            row = self._add_job(job)
-            row.add_runs(job.runs.values(), cluster, self.usage)
-            if stopping := [run for run in job.runs.values() if run.stop]:
-                row.mark_stopping(stopping, cluster)
-            self.slack.count(job, job.runs.values(), 1)
+            row = self.job_rows[job.id] = JobRow(job)
+            self._index_job(job)
+            if job.runs:
+                self._load_runs(row)
             if job.reservation:
                 self._reserve(row)
+            if job.reservation or job.rollout or job.training or WAITING in job.slots:
+                self._stale[job.id] = row
+            else:  # no phase has anything to do for it
+                row.charge(None, cluster.columns, self.usage)
+                self.timers.set(job.id, next_deadline(job, state, False))
+        for job in reversed([*islice(reversed(state.jobs.values()), HALF_LIFE_IN_JOBS)]):
+            self._note_shape(job)
+
+    def _load_runs(self, row: JobRow) -> None:
+        runs = list(row.job.runs.values())
+        for _, together in groupby(runs, attrgetter("version", "started")):
+            row.add_runs(list(together), self.cluster, self.usage)
+        if stopping := [run.id for run in runs if run.stop]:
+            self.cluster.mark_stopping(stopping)
+        self.slack.count(row.job, runs, 1)
 
     def apply(self, decision: d.Decision) -> None:
         """Fold a decision into the state and the node arrays. `update` does the rest."""
+        kind = type(decision)
         row = self.job_rows.get(getattr(decision, "job", 0))
         if row:
-            check_transition(row.job, decision)
-            self._stale[row.job.id] = row
-            self._before(row, decision)
-            evolve(self.state, decision)
-            self._after(row, decision)
+            job = row.job
+            check_transition(job, decision)
+            self._stale[job.id] = row
+            if job.training and _upsets_training(decision, job):
+                self.changes.training.record(job.template.pool)
+            _APPLY_TO_JOB.get(kind, Cache._fold)(self, row, decision)
         else:
             evolve(self.state, decision)
-            if not isinstance(decision, d.Answered):
+            if kind not in NOT_CACHED:
                 self._after_other(decision)
-        if type(decision) in WORKLOAD_CHANGES:
+        if kind in WORKLOAD_CHANGES:
             self.changes.workload.record(None)
 
     def update(self, but_for: Collection[Job] = ()) -> None:
@@ -94,6 +116,8 @@ class Cache:
         stale, self._stale = self._stale, aside
         for row in stale.values():
             self._update_job(row)
+        self.cluster.catch_up()
+        self.usage.catch_up()
 
     def refresh(self) -> None:
         """Work out the entitlements again, if anything has changed. They stay fixed during a phase."""
@@ -152,55 +176,68 @@ class Cache:
     def _touch(self, jobs: Iterable[Job]) -> None:
         self._stale.update((job.id, self.job_rows[job.id]) for job in jobs if job.id in self.job_rows)
 
-    def _before(self, row: JobRow, decision: d.Decision) -> None:
-        """Take out what the decision is about to remove from the state."""
-        job, cluster, changes = row.job, self.cluster, self.changes
-        if job.training and _upsets_training(decision, job):
-            changes.training.record(job.spec.pool)
-        match decision:
-            case d.RunsEnded():
-                runs = list(map(job.runs.__getitem__, decision.runs))
-                by_policy = decision.reason is not None and decision.reason.code in BY_POLICY
-                changes.freed.record(Freed([cluster.index[run.node] for run in runs], idle=not by_policy))
-                if decision.outcome == "succeeded":
-                    changes.workload.record(None)
-                row.remove_runs(runs, cluster)
-                self.slack.count(job, runs, -1)
-                self._touch_neighbours(job)
-            case d.RunsStopping():
-                runs = [run for run in map(job.runs.__getitem__, decision.runs) if not run.stop]
-                changes.freed.record(Freed([cluster.index[run.node] for run in runs]))
-                row.mark_stopping(runs, cluster)
-            case d.RoomKept() | d.RoomReleased() if row.reserved:
-                changes.freed.record(Freed(row.reserved.nodes.tolist(), idle=not job.training))
-                row.release(cluster, self.usage)
-                del self.index.reserving[job.id]
-                if self.index.nominated.pop(job.id, None):
-                    self._touch_neighbours(job)
-            case d.JobUpdated() | d.JobEnded() | d.JobReleased():
-                self._watch(job, False)
-                self.index.remove(job)
-                self._touch_neighbours(job)
+    def _fold(self, row: JobRow, decision: d.Decision) -> None:
+        evolve(self.state, decision)
 
-    def _after(self, row: JobRow, decision: d.Decision) -> None:
+    def _runs_placed(self, row: JobRow, decision: d.RunsPlaced) -> None:
+        evolve(self.state, decision)
         job = row.job
-        match decision:
-            case d.RunsPlaced():
-                runs = list(map(job.runs.__getitem__, range(decision.first_run, self.state.cell.next_run)))
-                row.add_runs(runs, self.cluster, self.usage)
-                self.slack.count(job, runs, 1)
+        runs = [*map(job.runs.__getitem__, range(decision.first_run, self.state.cell.next_run))]
+        row.add_runs(runs, self.cluster, self.usage)
+        self.slack.count(job, runs, 1)
+        if self.fit.watchers:
+            self._touch_neighbours(job)
+
+    def _runs_stopping(self, row: JobRow, decision: d.RunsStopping) -> None:
+        runs = [run for run in map(row.job.runs.__getitem__, decision.runs) if not run.stop]
+        self.changes.freed.record(Freed([self.cluster.index[run.node] for run in runs]))
+        row.mark_stopping(runs, self.cluster)
+        evolve(self.state, decision)
+
+    def _runs_ended(self, row: JobRow, decision: d.RunsEnded) -> None:
+        job, index, changes = row.job, self.cluster.index, self.changes
+        runs = [*map(job.runs.__getitem__, decision.runs)]
+        by_policy = decision.reason is not None and decision.reason.code in BY_POLICY
+        changes.freed.record(Freed([index[run.node] for run in runs], not by_policy))
+        if decision.outcome == "succeeded":
+            changes.workload.record(None)
+        row.remove_runs(runs)
+        self.cluster.remove_runs(decision.runs)
+        self.slack.count(job, runs, -1)
+        if self.fit.watchers:
+            self._touch_neighbours(job)
+        evolve(self.state, decision)
+
+    def _reservation_changed(self, row: JobRow, decision: d.RoomKept | d.RoomReleased) -> None:
+        job = row.job
+        if row.reserved:
+            self.changes.freed.record(Freed(row.reserved.nodes.tolist(), idle=not job.training))
+            row.release(self.cluster, self.usage)
+            del self.index.reserving[job.id]
+            if self.index.nominated.pop(job.id, None):
                 self._touch_neighbours(job)
-            case d.RoomKept():
-                self._reserve(row)
-            case d.JobUpdated() | d.JobReleased():
-                self.cluster.tables.runs["priority"][self.cluster.slots(job.runs)] = job.spec.priority
-                self._index_job(job)
+        evolve(self.state, decision)
+        if job.reservation:
+            self._reserve(row)
+
+    def _job_changed(self, row: JobRow, decision: d.JobUpdated | d.JobReleased) -> None:
+        job, pool = row.job, row.pool
+        self._unindex_job(job)
+        evolve(self.state, decision)
+        self.outgrown |= job.template.pool != pool  # in a journal of format 1, an update may move a job
+        if job.runs:
+            self.cluster.tables.runs["priority"][self.cluster.slots(job.runs)] = job.template.priority
+        self._index_job(job)
+
+    def _job_ended(self, row: JobRow, decision: d.JobEnded) -> None:
+        self._unindex_job(row.job)
+        evolve(self.state, decision)
 
     def _after_other(self, decision: d.Decision) -> None:
         state = self.state
         match decision:
             case d.JobAccepted():
-                self._touch_neighbours(self._add_job(state.jobs[decision.job]).job)
+                self._add_job(state.jobs[decision.job])
             case d.UsageChanged():
                 self.slack.remeasure(decision.nodes)
                 self.changes.measured.record(None)
@@ -234,17 +271,28 @@ class Cache:
             case ClockFollowed():
                 self.outgrown = True
 
-    def _add_job(self, job: Job) -> JobRow:
-        row = self.job_rows[job.id] = self._stale[job.id] = JobRow(job)
-        self.memory.shapes.note(job.spec, self.cluster.columns, self.fit.selectors.bit(selector_of(job)))
+    def _add_job(self, job: Job) -> None:
+        self.job_rows[job.id] = self._stale[job.id] = JobRow(job)
+        self._note_shape(job)
         self._index_job(job)
-        return row
+        if self.fit.watchers:
+            self._touch_neighbours(job)
+
+    def _note_shape(self, job: Job) -> None:
+        self.memory.shapes.note(job, self.cluster.columns, self.fit.selectors.bit(selector_of(job)))
 
     def _index_job(self, job: Job) -> None:
-        self.index.add(job)
-        self._watch(job, True)
+        self.index.count(job, 1)
+        if job.template.affinity or job.template.anti_affinity:
+            self._watch(job, True)
         if job.training:
-            self.changes.training.record(job.spec.pool)
+            self.changes.training.record(job.template.pool)
+
+    def _unindex_job(self, job: Job) -> None:
+        self.index.count(job, -1)
+        if self.fit.watchers:
+            self._watch(job, False)
+            self._touch_neighbours(job)
 
     def _reserve(self, row: JobRow) -> None:
         row.reserve(self.cluster, self.usage)
@@ -254,7 +302,7 @@ class Cache:
 
     def _watch(self, job: Job, watching: bool) -> None:
         """Note the names in the job's affinity rules. Jobs of those names can no longer share a scheduling class."""
-        watchers, rules = self.fit.watchers, job.spec.affinity + job.spec.anti_affinity
+        watchers, rules = self.fit.watchers, job.template.affinity + job.template.anti_affinity
         for name in dict.fromkeys([parse_reference(rule.job).name for rule in rules]) if rules else ():
             (watchers[name].add if watching else watchers[name].discard)(job.id)
             if not watchers[name]:
@@ -265,7 +313,7 @@ class Cache:
         """Jobs that must be near or away from this one may now have other nodes to choose from."""
         if self.fit.watchers:
             self._touch(map(self.state.jobs.__getitem__, sorted(self.fit.watchers.get(job.name, ()))))
-            self._touch(other for rule in job.spec.anti_affinity for other in meant(self.state, job, rule))
+            self._touch(other for rule in job.template.anti_affinity for other in meant(self.state, job, rule))
 
     def _set_nodes(self, names: list[str]) -> None:
         nodes, cluster = [self.state.nodes[name] for name in names], self.cluster
@@ -295,9 +343,10 @@ class Cache:
         for pool in self.index.training:
             self.changes.training.record(pool)
         for number, row in self.job_rows.items():
-            if row.charged is not None and row.pool in self.state.pools:
-                self.usage.charge_limits(row.pool, row.job.owner, row.charged, number in self.usage.active)
-            if row.entries or row.feasibility_keys or row.job.spec.type == "daemon":
+            if row.charged is not None and self.usage.limiting_pools(row.pool):
+                charged = difference(row.charged, b"", len(self.cluster.columns))
+                self.usage.charge_limits(row.pool, row.job.owner, charged, number in self.usage.active)
+            if row.entries or row.feasibility_keys or row.job.template.type == "daemon":
                 self._enqueuer.dequeue(row)
                 self._stale[number] = row
 
@@ -313,7 +362,8 @@ class Cache:
     def _update_job(self, row: JobRow) -> None:
         job = row.job
         self.changes.jobs.record(job)
-        self.index.update(job)
+        if job.rollout or job.template.revocable:
+            self.index.update(job)
         if job.rollout and (released := row.keep_pinned_nodes(pinned_nodes(self.state, job), self.cluster)):
             self.changes.freed.record(Freed(released))
         if job.rollout and (let_go := row.keep_vacated(self.cluster)) is not None:
@@ -325,7 +375,8 @@ class Cache:
             del self.job_rows[job.id]
             self.timers.set(job.id, NEVER)
             return
-        self._charge(row, self._enqueuer.enqueue(row))
+        may_wait = row.entries or row.feasibility_keys or job.training or WAITING in job.slots
+        self._charge(row, self._enqueuer.enqueue(row) if may_wait else None)
         if row.reserved and row.reserved.event.kind == "hold":
             groups, pool = row.reserved.event.groups, self.usage.index[row.pool]
             own = [each.job_class.index for each in row.entries if each.ask.whole or each.ask.parts[0].group in groups]
@@ -339,12 +390,26 @@ class Cache:
             self.queue.wake_limited(self.usage.limiting_pools(row.pool)[-1].name)
 
 
+_APPLY_TO_JOB: dict[type, Callable[[Cache, JobRow, Any], None]] = {
+    d.RunsPlaced: Cache._runs_placed,
+    d.RunsStopping: Cache._runs_stopping,
+    d.RunsEnded: Cache._runs_ended,
+    d.RoomKept: Cache._reservation_changed,
+    d.RoomReleased: Cache._reservation_changed,
+    d.JobUpdated: Cache._job_changed,
+    d.JobReleased: Cache._job_changed,
+    d.JobEnded: Cache._job_ended,
+}
+
+
 def _resource_names(state: State) -> set[str]:
-    names = {name for node in state.nodes.values() for name in node.spec.resources}
+    names: set[str] = set()
     for job in state.jobs.values():
         if job.runs or job.reservation:
-            names.update(name for spec in job.specs.values() for group in spec.groups for name in group.resources)
-    return names
+            names.update(*job.resources)
+            for version in job.other_versions.values():
+                names.update(*version.resources)
+    return names.union(*(node.spec.resources for node in state.nodes.values()))
 
 
 def _upsets_training(decision: d.Decision, job: Job) -> bool:

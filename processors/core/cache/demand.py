@@ -11,6 +11,7 @@ from paceline.processors.core.base.changes import ChangeLog
 from paceline.processors.core.cache.index import JobIndex
 from paceline.processors.core.cache.job_rows import JobRow
 from paceline.processors.core.queue.pending import Queue, SchedulingClass
+from paceline.processors.core.quota.charges import difference
 from paceline.processors.core.quota.share_kernels import NOMINATED, WANTED
 from paceline.processors.core.quota.usage import PoolUsage
 from paceline.projections.state import Job
@@ -71,7 +72,6 @@ class Demand:
 
     def _growth(self, job: Job) -> Floats:
         """A training job could use its largest size, whatever part of that is in the queue."""
-        charged = self._job_rows[job.id].charged
-        assert charged is not None
+        charged = difference(self._job_rows[job.id].charged or b"", b"", len(self._usage.resources))
         growth: Floats = np.maximum(0, charged[WANTED] - charged[NOMINATED])
         return growth

@@ -27,7 +27,7 @@ class Enqueuer:
     def enqueue(self, job_row: JobRow) -> Floats:
         """Replace the job's queue entries. Gives the amounts that wait and could start."""
         job, old = job_row.job, {entry.by_order[2]: entry for entry in job_row.entries}
-        job_row.entries, job_row.feasibility_keys = [], []
+        job_row.entries, job_row.feasibility_keys = (), ()
         parts = [] if job.spec.revocable else waiting_parts(self._state, job, self._cluster.columns)
         waiting = np.zeros(len(self._cluster.columns))
         if not (parts or old or job.training):
@@ -50,7 +50,7 @@ class Enqueuer:
     def dequeue(self, job_row: JobRow) -> None:
         for entry in job_row.entries:
             self._queue.remove(entry)
-        job_row.entries = []
+        job_row.entries = ()
 
     def _want(self, job_row: JobRow, ask: Ask) -> Floats | None:
         job, part = ask.job, ask.parts[0]
@@ -63,7 +63,7 @@ class Enqueuer:
             first, last = job.span(part.group)
             feasible, key = self.feasibility.measure(job, (Part(part.group, part.need, last - first),), False)
             amounts = part.need * float(max(1, min(part.size, feasible - job_row.running(part.group))))
-        job_row.feasibility_keys.append(key)
+        job_row.feasibility_keys = (*job_row.feasibility_keys, key)
         return np.floor(amounts) if feasible else None
 
     def _training_want(self, job_row: JobRow) -> Floats:
@@ -71,7 +71,7 @@ class Enqueuer:
         job = job_row.job
         need, (least, most) = self._cluster.columns.vector(job.spec.groups[0].resources), size_range(self._state, job)
         job_row.feasible, key = self.feasibility.measure(job, (Part(0, need, max(most, 1)),), False)
-        job_row.feasibility_keys.append(key)
+        job_row.feasibility_keys = (*job_row.feasibility_keys, key)
         more = max(0, min(most, job_row.feasible) - len(job.runs)) if job_row.feasible >= least else 0
         return need.astype(np.float64) * more
 
@@ -89,7 +89,7 @@ class Enqueuer:
             self._queue.add(entry, key, self._usage.index[spec.pool], self._fit.selectors.bit(selector), owner)
         if not self._fit.is_plain(job):
             self._queue.retry(entry.job_class)
-        job_row.entries.append(entry)
+        job_row.entries = (*job_row.entries, entry)
 
     def _class_key(self, ask: Ask) -> Hashable:
         job, spec, part = ask.job, ask.job.spec, ask.parts[0]

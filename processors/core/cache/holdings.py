@@ -3,47 +3,35 @@
 from collections import Counter
 from collections.abc import Iterable
 
-import msgspec
-
 from paceline.events.decisions import Volume
-from paceline.events.specs import Group, JobSpec
 from paceline.projections.state import Job, State
+from paceline.projections.state.templates import Version, weight
 
-BYTES_PER_ITEM = 64  # about what Python adds to each item of a list or mapping
 BYTES_PER_SIZE = 16  # of a training job, whose speed is worked out for each size in its range
 BYTES_PER_VOLUME = 1024
 
 
-def _size(spec: JobSpec) -> int:
-    written = msgspec.json.encode(spec)
-    return len(written) + BYTES_PER_ITEM * written.count(b",")
-
-
-_EMPTY = _size(JobSpec(name="", groups=(Group(),)))
-
-
-def _stored_bytes(spec: JobSpec) -> int:
+def _stored_bytes(name: str, version: Job | Version) -> int:
     """What a manifest takes beyond what every job does."""
-    return max(0, _size(spec) - _EMPTY) + (BYTES_PER_SIZE * spec.training.max_instances if spec.training else 0)
+    template = version.template
+    stored = weight(name, template, version.resources, version.details)
+    return stored + BYTES_PER_SIZE * template.training.max_instances if template.training else stored
 
 
 class Holdings:
     def __init__(self, state: State) -> None:
         self.jobs: Counter[str] = Counter()
         self.stored: Counter[str] = Counter()
-        self._of_job: dict[int, int] = {}
         self.count_volumes((volume for node in state.nodes.values() for volume in node.volumes), 1)
 
     def count_volumes(self, volumes: Iterable[Volume], sign: int) -> None:
         for volume in volumes:
             self.stored[volume.principal] += sign * BYTES_PER_VOLUME
 
-    def add(self, job: Job) -> None:
+    def count(self, job: Job, sign: int) -> None:
         """With all its versions."""
-        stored = self._of_job[job.id] = sum(map(_stored_bytes, job.specs.values()))
-        self.jobs[job.principal] += 1
-        self.stored[job.principal] += stored
-
-    def remove(self, job: Job) -> None:
-        self.jobs[job.principal] -= 1
-        self.stored[job.principal] -= self._of_job.pop(job.id)
+        stored = _stored_bytes(job.name, job)
+        if job.other_versions:
+            stored += sum(_stored_bytes(job.name, version) for version in job.other_versions.values())
+        self.jobs[job.principal] += sign
+        self.stored[job.principal] += sign * stored

@@ -31,18 +31,15 @@ class JobIndex:
         self.revocable: dict[Hashable, list[RevocableKey]] = {}  # like jobs that wait, in order
         self._revocable_at: dict[int, tuple[Hashable, RevocableKey]] = {}
 
-    def add(self, job: Job) -> None:
-        self.jobs_in[job.spec.pool] += 1
-        self.holdings.add(job)
-        self._link(job, True)
-
-    def remove(self, job: Job) -> None:
-        self.jobs_in[job.spec.pool] -= 1
-        self.holdings.remove(job)
-        self._link(job, False)
+    def count(self, job: Job, sign: int) -> None:
+        """Add the job (1), or take it out (-1)."""
+        self.jobs_in[job.template.pool] += sign
+        self.holdings.count(job, sign)
+        if job.after or job.parent is not None or job.training:
+            self._link(job, sign > 0)
 
     def update(self, job: Job) -> None:
-        spec, live = job.spec, job.end is None
+        spec, live = job.template, job.end is None
         if job.rollout:
             keep_if(self.daemons, job, live and spec.type == "daemon")
             keep_if(self.pinned, job, live and spec.type != "service" and WAITING in job.slots)
@@ -55,7 +52,7 @@ class JobIndex:
         if job.parent is not None:
             _keep_under(self.copies, job.parent, job, live)
         if job.training:
-            _keep_under(self.training, job.spec.pool, job, live)
+            _keep_under(self.training, job.template.pool, job, live)
 
     def _enqueue_revocable(self, job: Job, waiting: bool) -> None:
         if job.id in self._revocable_at:
@@ -64,9 +61,9 @@ class JobIndex:
             if not self.revocable[key]:
                 del self.revocable[key]
         if waiting and not job.after:
-            spec = job.spec
+            spec = job.template
             plain = len(spec.groups) == 1 and not (spec.gang or spec.parallelism or is_constrained(spec) or job.ending)
-            key = (spec.pool, selector_of(job), *spec.groups[0].resources.items()) if plain else job.id
+            key = (spec.pool, selector_of(job), *job.resources[0].items()) if plain else job.id
             self._revocable_at[job.id] = key, (-spec.priority, job.id)
             insort(self.revocable.setdefault(key, []), (-spec.priority, job.id))
 

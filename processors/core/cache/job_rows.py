@@ -1,12 +1,15 @@
 """What each job has put into the arrays, so that a change to it costs only the difference."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from paceline.events.decisions import RoomKept
+from paceline.events.specs import LONG_RUNNING
 from paceline.processors.core.base.arrays import (
     NEVER,
     NOBODY,
@@ -18,16 +21,21 @@ from paceline.processors.core.base.arrays import (
     Floats,
     Ints,
 )
-from paceline.processors.core.base.resources import Columns
+from paceline.processors.core.base.resources import Columns, held
 from paceline.processors.core.cache.vacated import VacatedRoom, vacated_room
-from paceline.processors.core.cluster.nodes import Cluster, RunTerms
+from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.jobs.asks import by_group
 from paceline.processors.core.queue.pending import QueueEntry
-from paceline.processors.core.quota.share_kernels import LEAVING, NOMINATED, NON_PREEMPTIBLE, USAGE_ROWS, USED, WANTED
+from paceline.processors.core.quota.charges import difference, term
+from paceline.processors.core.quota.share_kernels import LEAVING, NOMINATED, NON_PREEMPTIBLE, USED, WANTED
 from paceline.processors.core.quota.usage import PoolUsage
 from paceline.projections.state import Job, Run
 
+# The usage rows to which an amount is added, as bits.
+AS_USED, AS_LEAVING, AS_NOMINATED, AS_WANTED = 1 << USED, 1 << USED | 1 << LEAVING, 1 << NOMINATED, 1 << WANTED
+
 Batch = tuple[int, int, bool]  # a version, a group, and whether its runs are stopping
+RunCounts = tuple[tuple[Batch, int], ...]
 
 
 class Reserved(NamedTuple):
@@ -38,60 +46,64 @@ class Reserved(NamedTuple):
     needs: Ints
 
 
-class JobRow:
-    __slots__ = (
-        *("job", "pool", "runs", "charged", "evictable_at", "reserved"),
-        *("entries", "feasibility_keys", "feasible", "returning", "_returning_arrays", "vacated", "uses_vacated"),
-    )
+class Returning(NamedTuple):
+    """Pinned instances that will start again where they were: the node, the group and whether in backoff of each."""
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        self.pool = job.spec.pool
-        self.runs: dict[Batch, int] = {}
-        self.charged: Floats | None = None  # to its pool
-        self.evictable_at: int | None = None  # the priority at which it counts as evictable
-        self.reserved: Reserved | None = None
-        self.entries: list[QueueEntry] = []
-        self.feasibility_keys: list[Hashable] = []
-        self.feasible = 0  # of a training job, the instances that the empty cluster would fit
-        self.returning: list[tuple[int, int, bool]] = []  # of pinned instances: node, group and whether in backoff
-        self._returning_arrays: tuple[Ints, Ints] | None = None
-        self.vacated: VacatedRoom | None = None
-        self.uses_vacated = False  # the job is being placed, so its vacated room is out of the arrays
+    instances: list[tuple[int, int, bool]]
+    nodes: Ints
+    needs: Ints
 
-    def add_runs(self, runs: Iterable[Run], cluster: Cluster, usage: PoolUsage) -> None:
-        job, batches = self.job, defaultdict(list)
-        for run in runs:
-            batches[run.version, run.started].append(run)
-        for (version, started), batch in batches.items():
-            spec = job.specs[version]
-            open_ended = SOME_DAY if spec.type in ("batch", "training") else NEVER
-            ends = open_ended if spec.time_limit is None else started + spec.time_limit
-            evictable = REVOCABLE if spec.revocable else PREEMPTIBLE if spec.preemptible else UNEVICTABLE
-            training_job = job.id if job.training else 0
-            terms = RunTerms(usage.index[spec.pool], ends, started, job.spec.priority, evictable, training_job)
-            for group, alike in by_group(spec, batch).items():
-                cluster.add_runs(alike, cluster.columns.held_by(spec, group), terms)
-                self._count((version, group, False), len(alike))
+
+class JobRow(Struct, eq=False, gc=False):
+    """As with a job, there may be millions, and the cycle collector does not see them."""
+
+    job: Job
+    runs: RunCounts = ()
+    charged: bytes | None = None  # to its pool
+    evictable_at: int | None = None  # the priority at which it counts as evictable
+    reserved: Reserved | None = None
+    entries: Sequence[QueueEntry] = ()
+    feasibility_keys: Sequence[Hashable] = ()
+    feasible: int = 0  # of a training job, the instances that the empty cluster would fit
+    returning: Returning | None = None
+    vacated: VacatedRoom | None = None
+    uses_vacated: bool = False  # the job is being placed, so its vacated room is out of the arrays
+
+    @property
+    def pool(self) -> str:
+        return self.job.template.pool
+
+    def add_runs(self, runs: list[Run], cluster: Cluster, usage: PoolUsage) -> None:
+        """They have one version, and started together."""
+        job, version, started = self.job, runs[0].version, runs[0].started
+        parts = job.at(version)
+        spec = parts.template
+        if spec.time_limit is None:
+            ends = NEVER if spec.type in LONG_RUNNING else SOME_DAY
+        else:
+            ends = started + spec.time_limit
+        evictable = REVOCABLE if spec.revocable else PREEMPTIBLE if spec.preemptible else UNEVICTABLE
+        terms = usage.index[spec.pool], ends, started, job.template.priority, evictable, job.id if job.training else 0
+        for group, alike in by_group(spec, runs).items():
+            cluster.add_runs(alike, terms, cluster.columns.need(held(parts, group)))
+        self.runs = _recounted(self.runs, self._batches(runs), 1)
 
     def mark_stopping(self, runs: list[Run], cluster: Cluster) -> None:
-        """Call it before the runs' `stop` is set, or for runs that were just added."""
+        """Call it before the runs' `stop` is set."""
         cluster.mark_stopping([run.id for run in runs])
-        for (version, group, _), count in self._batches(runs).items():
-            self._count((version, group, False), -count)
-            self._count((version, group, True), count)
+        going = self._batches(runs)
+        stopping = tuple(((version, group, True), count) for (version, group, _), count in going)
+        self.runs = _recounted(_recounted(self.runs, going, -1), stopping, 1)
 
-    def remove_runs(self, runs: list[Run], cluster: Cluster) -> None:
-        cluster.remove_runs([run.id for run in runs])
-        for batch, count in self._batches(runs).items():
-            self._count(batch, -count)
+    def remove_runs(self, runs: list[Run]) -> None:
+        self.runs = _recounted(self.runs, self._batches(runs), -1) if len(runs) < len(self.job.runs) else ()
 
     def reserve(self, cluster: Cluster, usage: PoolUsage) -> None:
         """Put the job's backfill reservation or nomination into the arrays."""
         job, event = self.job, self.job.reservation
         if event is None:
             return
-        by_group = np.array([cluster.columns.vector(group.resources) for group in job.spec.groups])
+        by_group = np.array([cluster.columns.vector(each) for each in job.resources])
         nodes, needs = cluster.indexes(event.nodes), by_group[event.groups if event.nodes else []]
         self.reserved = Reserved(event, nodes, needs)
         if event.kind == "promise":
@@ -116,26 +128,26 @@ class JobRow:
         """Keep the resources of instances that will start again where they were. Gives the nodes that it let go of."""
         job, old = self.job, self.returning
         stopping = [run.instance for run in job.runs.values() if run.stop and run.stop.outcome != "preempted"]
-        self.returning = [
-            (cluster.index[pinned[instance]], job.spec.group_index(instance), instance in job.backoff_until)
+        instances = [
+            (cluster.index[pinned[instance]], job.template.group_index(instance), instance in job.backoff_until)
             for instance in (() if job.ending or job.end else (*job.backoff_until, *stopping))
             if pinned.get(instance) in cluster.index
         ]
-        if self._returning_arrays:
-            cluster.nominate(*self._returning_arrays, -1)
-        nodes = np.array([node for node, _, _ in self.returning], np.int64)
-        needs = np.array([cluster.columns.held_by(job.spec, group) for _, group, _ in self.returning])
-        self._returning_arrays = (nodes, needs) if self.returning else None
-        if self._returning_arrays:
+        if old:
+            cluster.nominate(old.nodes, old.needs, -1)
+        nodes = np.array([node for node, _, _ in instances], np.int64)
+        needs = np.array([cluster.columns.held_by(job, group) for _, group, _ in instances])
+        self.returning = Returning(instances, nodes, needs) if instances else None
+        if instances:
             cluster.nominate(nodes, needs, 1)
-        return [node for node, _, _ in set(old) - set(self.returning)]
+        return [node for node, _, _ in set(old.instances) - set(instances)] if old else []
 
     def keep_vacated(self, cluster: Cluster) -> list[int] | None:
         """Reserve what the job's update has freed. Gives the nodes that it let go of, or None if it let nothing go."""
         job, rollout, old = self.job, self.job.rollout, self.vacated
         if self.uses_vacated or not (rollout and (old or rollout.vacated)):
             return None
-        kept = [(node, group) for node, group, _ in self.returning]
+        kept = [(node, group) for node, group, _ in self.returning.instances] if self.returning else []
         if self.reserved and job.nomination:
             kept += zip(self.reserved.nodes.tolist(), job.nomination.groups, strict=True)
         self._nominate_vacated(cluster, -1)
@@ -154,59 +166,72 @@ class JobRow:
             cluster.nominate(self.vacated.nodes, self.vacated.amounts, sign)
 
     def running(self, group: int) -> int:
-        return sum(count for (_, its_group, _), count in self.runs.items() if its_group == group)
+        return sum([count for (_, its_group, _), count in self.runs if its_group == group]) if self.runs else 0
 
     def charge(self, waiting: Floats | None, columns: Columns, usage: PoolUsage) -> bool:
         """Bring its pool's usage up to date. Says whether a limit on owners or running jobs may let more start."""
-        job, spec = self.job, self.job.spec
-        charged, evictable = np.zeros((USAGE_ROWS, len(columns))), False
-        for (version, group, stopping), count in () if spec.revocable else self.runs.items():
-            its_spec = job.specs[version]
-            amounts = columns.vector(its_spec.groups[group].resources) * count
-            charged[USED] += amounts
+        job, spec, old = self.job, self.job.template, self.charged or b""
+        pool, new, active, evictable_at = usage.index[spec.pool], b"", False, None
+        for (version, group, stopping), count in () if spec.revocable else self.runs:
+            parts, rows, active = job.at(version), AS_USED, True
             if stopping:
-                charged[LEAVING] += amounts
-            elif its_spec.preemptible:
-                evictable = True
-            elif its_spec.type != "daemon":
-                charged[NON_PREEMPTIBLE] += amounts
-        nominated = self.reserved is not None and self.reserved.event.kind == "promise"
-        if self.reserved and nominated:
-            charged[NOMINATED] = self.reserved.needs.sum(axis=0)
-            charged[NON_PREEMPTIBLE] += charged[NOMINATED] * (not spec.preemptible)
-        for _, group, in_backoff in self.returning:
-            charged[NOMINATED] += in_backoff * columns.vector(spec.groups[group].resources)
-        if self.vacated and not self.uses_vacated:
-            charged[NOMINATED] += self.vacated.quota
-            charged[NON_PREEMPTIBLE] += self.vacated.quota * (not spec.preemptible and spec.type != "daemon")
+                rows = AS_LEAVING
+            elif parts.template.preemptible:
+                evictable_at = spec.priority
+            elif parts.template.type != "daemon":
+                rows |= 1 << NON_PREEMPTIBLE
+            need = columns.need(parts.resources[group])
+            new += term(pool, rows, need if count == 1 else [count * amount for amount in need])
+        if self.reserved or self.returning or self.vacated:
+            new += b"".join(term(pool, rows, amounts.tolist()) for rows, amounts in self._kept(columns))
+            active |= bool((job.nomination and self.reserved) or self.returning or self.vacated) and not spec.revocable
         if waiting is not None:
-            charged[WANTED] = waiting
-        change, self.charged = charged if self.charged is None else charged - self.charged, charged
-        active = bool(job.runs or self.returning or nominated or self.vacated) and not spec.revocable
-        started = active - (job.id in usage.active)
-        (usage.active.add if active else usage.active.discard)(job.id)
-        usage.charge(self.pool, job.owner, change, started)
-        self._count_evictable(spec.priority if evictable else None, usage)
-        return bool(usage.limiting_pools(self.pool) and (started < 0 or (change[USED] + change[NOMINATED] < 0).any()))
-
-    def _count(self, batch: Batch, change: int) -> None:
-        if count := self.runs.get(batch, 0) + change:
-            self.runs[batch] = count
-        else:
-            del self.runs[batch]
-
-    def _count_evictable(self, priority: int | None, usage: PoolUsage) -> None:
-        if priority != self.evictable_at:
+            new += term(pool, AS_WANTED, waiting.tolist())
+        self.charged = new
+        if new != old:
+            usage.recharge(old, new)
+        if started := active - (job.id in usage.active):
+            (usage.active.add if active else usage.active.discard)(job.id)
+        if evictable_at != self.evictable_at:
             if self.evictable_at is not None:
-                usage.count_evictable(usage.index[self.pool], self.evictable_at, -1)
-            if priority is not None:
-                usage.count_evictable(usage.index[self.pool], priority, 1)
-            self.evictable_at = priority
+                usage.count_evictable(pool, self.evictable_at, -1)
+            if evictable_at is not None:
+                usage.count_evictable(pool, evictable_at, 1)
+            self.evictable_at = evictable_at
+        if not usage.limiting_pools(spec.pool):
+            return False
+        change = difference(new, old, len(columns))
+        usage.charge_limits(spec.pool, job.owner, change, started)
+        return started < 0 or bool((change[USED] + change[NOMINATED] < 0).any())
 
-    def _batches(self, runs: list[Run]) -> Counter[Batch]:
-        specs = self.job.specs
-        if len(self.job.spec.groups) == 1:
-            return Counter([(run.version, 0, run.stop is not None) for run in runs])
-        return Counter(
-            (run.version, specs[run.version].group_index(run.instance), run.stop is not None) for run in runs
-        )
+    def _kept(self, columns: Columns) -> Iterator[tuple[int, Ints]]:
+        """The room that is kept for it, with the usage rows that each part counts in."""
+        spec = self.job.template
+        firm = AS_NOMINATED if spec.preemptible else AS_NOMINATED | 1 << NON_PREEMPTIBLE
+        if self.reserved and self.reserved.event.kind == "promise":
+            yield firm, self.reserved.needs.sum(axis=0)
+        returning = self.returning.instances if self.returning else ()
+        for group, count in Counter(group for _, group, in_backoff in returning if in_backoff).items():
+            yield AS_NOMINATED, count * columns.vector(self.job.resources[group])
+        if self.vacated and not self.uses_vacated:
+            yield AS_NOMINATED if spec.type == "daemon" else firm, self.vacated.quota
+
+    def _batches(self, runs: list[Run]) -> RunCounts:
+        job = self.job
+        if len(job.template.groups) > 1:
+            batches = [
+                (run.version, job.template_at(run.version).group_index(run.instance), bool(run.stop)) for run in runs
+            ]
+        elif len(runs) == 1:
+            return (((runs[0].version, 0, runs[0].stop is not None), 1),)
+        else:
+            batches = [(run.version, 0, run.stop is not None) for run in runs]
+        return tuple(Counter(batches).items())
+
+
+@lru_cache(256)  # so that jobs with like runs share one tuple
+def _recounted(counts: RunCounts, change: RunCounts, sign: int) -> RunCounts:
+    result = dict(counts)
+    for batch, count in change:
+        result[batch] = result.get(batch, 0) + sign * count
+    return tuple([(batch, count) for batch, count in result.items() if count])

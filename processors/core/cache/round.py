@@ -1,7 +1,7 @@
 """What a phase sees of the round, and the one way in which it changes anything."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 
 from paceline.events import decisions as d
 from paceline.processors.core.base.trial import Trial
@@ -49,11 +49,14 @@ class Round:
     def suppose_own_room(self, trial: Trial, job: Job, nodes: Iterable[str] = ()) -> None:
         self._cache.suppose_own_room(trial, job, nodes)
 
-    @contextmanager
-    def batch(self) -> Iterator[None]:
+    def batch(self) -> AbstractContextManager[None]:
         """Update the pools' usage and the queue once, when the block ends. Do not read them inside it."""
+        return self
+
+    def __enter__(self) -> None:
         self._batches += 1
-        yield
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self._batches -= 1
-        if not self._batches:
+        if not (self._batches or error):
             self._cache.update()

@@ -37,7 +37,7 @@ def vacated_room(job: Job, rollout: Rollout, cluster: Cluster, kept: Iterable[tu
     changes = [np.tile(columns.vector(each), (count, 1)) for each, count in alike]
     for node, group in kept:
         rows.append(node)
-        changes.append(-columns.vector(job.spec.groups[group].resources))
+        changes.append(-columns.vector(job.resources[group]))
     for name in filter(index.__contains__, rollout.forfeited):
         rows.append(index[name])
         changes.append(-np.array(columns.amounts(rollout.forfeited[name])))

@@ -1,6 +1,6 @@
 """The nodes, the runs on them and the resources that are reserved there, as arrays."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -27,14 +27,7 @@ from paceline.processors.core.cluster import free_kernels, run_kernels
 from paceline.processors.core.cluster.labels import Labels
 from paceline.projections.state import Node, Run
 
-
-class RunTerms(NamedTuple):
-    pool: int
-    ends: int
-    started: int
-    priority: int
-    evictable: int
-    training_job: int
+LONGEST_BATCH = 1 << 15  # of the numbers that wait for a kernel
 
 
 class FreedNodes(NamedTuple):
@@ -55,7 +48,7 @@ class Cluster:
         self.scale = np.ones(len(columns))
         self.widest = 0  # the most GPUs that any node has
         blank = np.zeros((0, len(columns)), np.int64)
-        self.tables = Tables(
+        self._tables = Tables(
             np.zeros(0, NODE),
             *(blank.copy(), blank.copy(), blank.copy(), blank.copy()),
             np.zeros((0, DEVICE_SLOTS), np.int32),
@@ -68,9 +61,18 @@ class Cluster:
         self._slot_of: dict[int, int] = {}
         self._spare_slots: list[int] = []
         self._slots_used = 0
+        # Runs that came, or else went, since the tables were last read. One kernel call takes in all of them.
+        self._added: list[int] = []
+        self._removed: list[int] = []
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @property
+    def tables(self) -> Tables:
+        if self._added or self._removed:
+            self.catch_up()
+        return self._tables
 
     @property
     def nodes(self) -> Records:
@@ -86,12 +88,12 @@ class Cluster:
 
     def grow_to(self, nodes: int, runs: int) -> None:
         """Have rows for this many in all. Growing step by step would copy the tables again and again."""
-        t = self.tables
+        t = self._tables
         if nodes > len(t.nodes):
             fields = ("nodes", "capacity", "free", "nominated", "backfill", "devices")
-            self.tables = t = t._replace(**{field: grown(getattr(t, field), nodes) for field in fields})
+            self._tables = t = t._replace(**{field: grown(getattr(t, field), nodes) for field in fields})
         if runs > len(t.runs):
-            self.tables = t._replace(runs=grown(t.runs, runs), holding=grown(t.holding, runs))
+            self._tables = t._replace(runs=grown(t.runs, runs), holding=grown(t.holding, runs))
 
     def set_node(self, node: Node) -> None:
         spec = node.spec
@@ -122,19 +124,39 @@ class Cluster:
             use -= self.tables.holding[leaving].sum(axis=0)
         return use
 
-    def add_runs(self, runs: Sequence[Run], need: Ints, terms: RunTerms) -> None:
-        ids, slots, index = [run.id for run in runs], self._take_slots(len(runs)), self.index
-        self._slot_of.update(zip(ids, slots, strict=True))
-        rows = np.array([slots, ids, [index[run.node] for run in runs], [run.gpus for run in runs]], np.int64)
-        run_kernels.add_runs(self.tables, rows, need, tuple(terms))  # type: ignore[arg-type]
+    def add_runs(self, runs: Collection[Run], terms: tuple[int, ...], need: tuple[int, ...]) -> None:
+        """`terms` has what the runs share, in the order of `run_kernels.add_runs`."""
+        if self._removed or len(self._added) > LONGEST_BATCH:
+            self.catch_up()
+        added, spare, slot_of, index = self._added, self._spare_slots, self._slot_of, self.index
+        added.append(len(runs))
+        added += terms
+        added += need
+        for run in runs:
+            if spare:
+                slot = spare.pop()
+            else:
+                slot, self._slots_used = self._slots_used, self._slots_used + 1
+            slot_of[run.id] = slot
+            added += slot, run.id, index[run.node], run.gpus
 
     def mark_stopping(self, runs: Iterable[int]) -> None:
         run_kernels.mark_stopping(self.tables, self.slots(runs))
 
     def remove_runs(self, runs: Iterable[int]) -> None:
-        spare = list(map(self._slot_of.pop, runs))
-        run_kernels.remove_runs(self.tables, np.array(spare, np.int64))
-        self._spare_slots += spare
+        if self._added:
+            self.catch_up()
+        self._removed += map(self._slot_of.pop, runs)
+
+    def catch_up(self) -> None:
+        if self._added:
+            self.grow_to(0, self._slots_used)
+            run_kernels.add_runs(self._tables, np.array(self._added, np.int64))
+            self._added.clear()
+        elif self._removed:
+            run_kernels.remove_runs(self._tables, np.array(self._removed, np.int64))
+            self._spare_slots += self._removed
+            self._removed.clear()
 
     def slots(self, runs: Iterable[int]) -> Ints:
         return np.array(list(map(self._slot_of.__getitem__, runs)), np.int64)
@@ -208,13 +230,3 @@ class Cluster:
         about["first_run"], about["backfill_pool"], about["earliest"] = NOBODY, NOBODY, NEVER
         self.tables.devices[node] = DEVICE
         return node
-
-    def _take_slots(self, count: int) -> list[int]:
-        keep = max(0, len(self._spare_slots) - count)
-        slots = self._spare_slots[keep:]
-        del self._spare_slots[keep:]
-        first = self._slots_used
-        self._slots_used += count - len(slots)
-        slots += range(first, self._slots_used)
-        self.grow_to(0, self._slots_used)
-        return slots

@@ -26,19 +26,25 @@ def shift(t: Tables, nodes: Ints, gpus: Ints, needs: Ints, sign: int) -> None:
 
 
 @kernel
-def add_runs(t: Tables, rows: Ints, need: Ints, terms: tuple[int, int, int, int, int, int]) -> None:
-    slots, ids, nodes, gpus = rows[0], rows[1], rows[2], rows[3]
-    for index in range(len(slots)):
-        slot, node, run = slots[index], t.nodes[nodes[index]], t.runs[slots[index]]
-        run.pool, run.ends, run.started, run.priority, run.evictable, run.training_job = terms
-        run.id, run.node, run.gpus = ids[index], nodes[index], gpus[index]
-        run.previous, run.next = NOBODY, node.first_run
-        if node.first_run != NOBODY:
-            t.runs[node.first_run].previous = slot
-        node.first_run, node.earliest = slot, min(node.earliest, run.ends)
-        for column in range(len(need)):
-            t.holding[slot, column] = need[column]
-        give(t, run.node, need, run.gpus, -1)
+def add_runs(t: Tables, batch: Ints) -> None:
+    """For each stretch of like runs, `batch` has their count, their terms and their need, then four numbers each."""
+    at, width = 0, t.holding.shape[1]
+    while at < len(batch):
+        count, terms, need = batch[at], batch[at + 1 : at + 7], batch[at + 7 : at + 7 + width]
+        at += 7 + width
+        for _ in range(count):
+            slot, run, node = batch[at], t.runs[batch[at]], t.nodes[batch[at + 2]]
+            run.pool, run.ends, run.started = terms[0], terms[1], terms[2]
+            run.priority, run.evictable, run.training_job = terms[3], terms[4], terms[5]
+            run.id, run.node, run.gpus = batch[at + 1], batch[at + 2], batch[at + 3]
+            run.previous, run.next = NOBODY, node.first_run
+            if node.first_run != NOBODY:
+                t.runs[node.first_run].previous = slot
+            node.first_run, node.earliest = slot, min(node.earliest, run.ends)
+            for column in range(width):
+                t.holding[slot, column] = need[column]
+            give(t, run.node, need, run.gpus, -1)
+            at += 4
 
 
 @kernel

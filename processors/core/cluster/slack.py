@@ -36,7 +36,7 @@ class Slack:
 
     def count(self, job: Job, runs: Iterable[Run], sign: int) -> None:
         """Runs start (1) or end (-1)."""
-        if not job.spec.revocable:
+        if not job.template.revocable:
             if self._measured and sign < 0:
                 self.remeasure(run.node for run in runs)
             return
@@ -46,7 +46,7 @@ class Slack:
             self.runs += sign
             self._taken[self._cluster.index[run.node]] += amounts[SLACK_COLUMNS]
             self._exclusive[SLACK_COLUMNS.stop :] += amounts[SLACK_COLUMNS.stop :]
-            for pool in lineage(job.spec.pool):
+            for pool in lineage(job.template.pool):
                 self.by_pool[pool] += amounts
 
     def remeasure(self, nodes: Iterable[str]) -> None:
@@ -83,7 +83,7 @@ class Slack:
         for run in self._state.runs_on[name].values():
             job = self._state.jobs[run.job]
             # A run that started after the measurement is taken to use all that it holds.
-            if run.seq <= node.usage.seq and not job.spec.revocable:
+            if run.seq <= node.usage.seq and not job.template.revocable:
                 resources = job.resources_of(run)
                 cpu, memory = cpu + resources.get("cpu", 0), memory + resources.get("memory", 0)
         return max(0, cpu - node.usage.cpu), max(0, memory - node.usage.memory)

@@ -80,7 +80,7 @@ def _asks(cache: Cache, job: Job) -> Iterator[tuple[Ask, bool]]:
     if job.training:
         least, most = size_range(cache.state, job)
         if (more := most - max(least, len(members(job)))) > 0:
-            yield Ask(job, (Part(0, cache.cluster.columns.held_by(job.spec, 0), more),), False), True
+            yield Ask(job, (Part(0, cache.cluster.columns.held_by(job, 0), more),), False), True
 
 
 def _smallest_node(cache: Cache, job: Job, group: int) -> tuple[str | None, int]:

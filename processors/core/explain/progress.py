@@ -78,7 +78,7 @@ def outage_warning(job: Job) -> str | None:
 def _would_stop_first(cache: Cache, job: Job) -> bool:
     if not (surge_limit(job.spec) and job.spec.max_unavailable) or len(job.runs) > 1:
         return False
-    parts = (Part(0, cache.cluster.columns.held_by(job.spec, 0), 1),)
+    parts = (Part(0, cache.cluster.columns.held_by(job, 0), 1),)
     has_quota = headroom.startable(cache.usage, Ask(job, parts, False))[0]
     return not (has_quota and cache.fit.count(Search(job, parts, False, NodeView())))
 

@@ -31,7 +31,7 @@ class Feasibility:
         key = shapes, whole, self._fit.selectors.of(job), spec.within, *spec.max_per.items()
         if key not in self._known:
             # The job may be updated later, so the search keeps this version of it.
-            search = Search(replace(job, specs=dict(job.specs)), parts, whole, EMPTY_CLUSTER)
+            search = Search(replace(job), parts, whole, EMPTY_CLUSTER)
             self._known[key] = self._fit.count(search), search
         return self._known[key][0], key
 

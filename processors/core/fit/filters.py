@@ -36,7 +36,7 @@ class Selector(NamedTuple):
 
 
 def selector_of(job: Job, of_pool: Terms = ()) -> Selector:
-    spec = job.spec
+    spec = job.template
     return Selector(
         (*spec.require.items(), *of_pool),
         tuple(spec.avoid.items()),

@@ -4,11 +4,11 @@ from heapq import nlargest
 
 import numpy as np
 
-from paceline.events.specs import JobSpec
 from paceline.processors.core.base.arrays import CPU, GPU, Floats, grown
 from paceline.processors.core.base.resources import Columns
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.fit.score_kernels import MEMO, MEMO_ROWS, Mix, measure_supply
+from paceline.projections.state import Job
 
 Shape = tuple[tuple[int, ...], int]  # what an instance needs, and the bit of its selector
 
@@ -29,9 +29,9 @@ class ShapeMix:
         none, memo, prints = np.zeros((0, 0)), np.zeros(MEMO_ROWS, MEMO), np.zeros((0, 2), np.int64)
         self._mix = Mix(none, none, np.zeros(0, np.int64), np.zeros(0), np.zeros(0), 0, memo, prints)
 
-    def note(self, spec: JobSpec, columns: Columns, bit: int) -> None:
-        for group in spec.groups:
-            shape = tuple(columns.vector(group.resources).tolist()), bit
+    def note(self, job: Job, columns: Columns, bit: int) -> None:
+        for group, resources in zip(job.template.groups, job.resources, strict=True):
+            shape = columns.need(resources), bit
             self._counts[shape] = self._counts.get(shape, 0) + group.instances
         self._unfaded_jobs += 1
         self._events += 1

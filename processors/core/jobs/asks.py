@@ -39,7 +39,7 @@ class Ask(Struct, eq=False):
     @property
     def restarting(self) -> bool:
         """A gang whose last members are still stopping."""
-        return self.job.spec.gang and bool(self.job.runs)
+        return self.job.template.gang and bool(self.job.runs)
 
     def ends(self, now: int) -> int:
         return latest_end(self.job, now)
@@ -47,7 +47,7 @@ class Ask(Struct, eq=False):
 
 def latest_end(job: Job, now: int) -> int:
     """Of a run that starts now."""
-    limit = job.spec.time_limit
+    limit = job.template.time_limit
     return NEVER if limit is None else now + limit
 
 
@@ -84,21 +84,21 @@ def meant(state: State, job: Job, rule: Affinity) -> list[Job]:
         if pool in ("", its_pool) and uid in ("", other.uid)
     ]
     own = [other for other in named if other.principal == job.principal]
-    return [other for other in own if other.spec.pool == job.spec.pool] or own or named
+    return [other for other in own if other.template.pool == job.template.pool] or own or named
 
 
 def waiting_parts(state: State, job: Job, columns: Columns) -> list[Part]:
     """The instances that would start if some node could take them; for a gang, largest members first."""
-    spec = job.spec
+    spec = job.template
     if job.after or job.ending or WAITING not in job.slots or (spec.gang and BACKOFF in job.slots):
         return []
     left = job.instances if spec.parallelism is None or spec.gang else spec.parallelism - len(job.runs)
     parts, slots = [], _unpinned_slots(state, job)
-    for index, group in enumerate(spec.groups):
+    for index, resources in enumerate(job.resources):
         first, last = job.span(index)
         size = min(left, last - first if spec.gang else slots.count(WAITING, first, last))
         if size > 0:
-            parts.append(Part(index, columns.vector(group.resources), size))
+            parts.append(Part(index, columns.vector(resources), size))
             left -= size
     if spec.gang and len(parts) > 1:
         parts.sort(key=lambda part: (part.need[GPU], *part.need.tolist()), reverse=True)
@@ -118,22 +118,20 @@ def first_waiting(state: State, job: Job, group: int, count: int) -> list[int]:
 
 
 def starts_whole(job: Job) -> bool:
-    return job.spec.gang or (
+    return job.template.gang or (
         job.training is not None and not job.nomination and all(run.stop for run in job.runs.values())
     )
 
 
 def pinned_nodes(state: State, job: Job) -> dict[int, str]:
     """The instances that can run on one node only."""
-    if job.spec.type != "stateful":
+    if job.template.type != "stateful":
         return job.pinned
     volumes = state.volumes_of(job)
     return {instance: volume.node for instance, volume in volumes.items() if instance < len(job.slots)}
 
 
 def _unpinned_slots(state: State, job: Job) -> Ranges:
-    if job.spec.type not in ("stateful", "daemon"):
+    if job.template.type not in ("stateful", "daemon"):
         return job.slots
-    slots = job.slots.copy()
-    slots.set(sorted(pinned_nodes(state, job)), ABSENT)
-    return slots
+    return job.slots.copy().set(sorted(pinned_nodes(state, job)), ABSENT)

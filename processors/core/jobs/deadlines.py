@@ -13,21 +13,25 @@ STARVATION_AGE = DAY  # under the order `shortest`, a job that has waited this l
 
 def next_deadline(job: Job, state: State, queued: bool) -> int:
     due = min(job.backoff_until.values()) if job.backoff_until and not job.ending else NEVER
-    for _, limit in timed_runs(job):
-        due = min(due, limit)
-        if len(job.specs) == 1:
-            break
-    due = min(due, expiry(job, state))
+    if job.other_versions:
+        due = min([due, *(limit for _, limit in timed_runs(job))])
+    elif job.template.time_limit is not None:
+        for run in job.runs.values():
+            if run.stop is None:
+                due = min(due, run.started + job.template.time_limit)
+                break
+    if job.template.queue_timeout is not None:
+        due = min(due, expiry(job, state))
     if job.rollout and not state.cell.settings.paused:
         due = min(due, rollback_time(job))
-    if job.spec.type == "stateful" and WAITING in job.slots:  # it may preempt on its pinned node, outside the queue
+    if job.template.type == "stateful" and WAITING in job.slots:  # it may preempt on its pinned node, outside the queue
         eligible_at = job.waiting_since + state.cell.settings.preempt_after
         due = min(due, eligible_at if eligible_at > state.cell.time else NEVER)
     if job.training:
         due = min(due, queue_change_time(state, job), wind_down_time(job))
     if (
         queued
-        and state.pools[job.spec.pool].spec.order == "shortest"
+        and state.pools[job.template.pool].spec.order == "shortest"
         and job.waiting_since + STARVATION_AGE > state.cell.time
     ):
         due = min(due, job.waiting_since + STARVATION_AGE)
@@ -36,8 +40,8 @@ def next_deadline(job: Job, state: State, queued: bool) -> int:
 
 def expiry(job: Job, state: State) -> int:
     """When its queue timeout ends its wait. A job may go on waiting for runs that are already stopping for it."""
-    timeout, kept, now = job.spec.queue_timeout, job.reservation, state.cell.time
-    if timeout is None or job.started is not None or job.spec.schedule or state.cell.settings.paused:
+    timeout, kept, now = job.template.queue_timeout, job.reservation, state.cell.time
+    if timeout is None or job.started is not None or job.template.schedule or state.cell.settings.paused:
         return NEVER
     vacating = kept and (kept.kind == "promise" or (kept.start is not None and kept.start <= now))
     if job.parent is not None:  # the wait for the copy that it replaces does not count
@@ -47,7 +51,7 @@ def expiry(job: Job, state: State) -> int:
 
 def timed_runs(job: Job) -> Iterator[tuple[Run, int]]:
     """Each run that is not stopping and has a time limit, with the time that it reaches it; oldest first."""
-    limits = {version: spec.time_limit for version, spec in job.specs.items() if spec.time_limit is not None}
+    limits = {n: limit for n, each in job.versions.items() if (limit := each.template.time_limit) is not None}
     for run in job.runs.values() if limits else ():
         if run.stop is None and run.version in limits:
             yield run, run.started + limits[run.version]

@@ -15,7 +15,7 @@ RESTARTS_NOTHING = (
 TEMPLATE = [key for key in JobSpec.__struct_fields__ if key not in (*RESTARTS_NOTHING, "groups", "overrides")]
 
 
-def template(spec: JobSpec, instance: int) -> tuple[object, ...]:
+def run_template(spec: JobSpec, instance: int) -> tuple[object, ...]:
     """All that makes a run of this instance what it is."""
     group = spec.group_of(instance)
     own = [(each.command, each.env, each.image) for each in _overrides(spec, instance)]
@@ -31,14 +31,15 @@ def outdated_runs(job: Job) -> list[Run]:
     alike: dict[tuple[int, int], bool] = {}
 
     def differs(run: Run) -> bool:
-        old, new = job.specs[run.version], job.spec
+        old, new = job.spec_at(run.version), job.spec
         key = run.version, run.instance if old.overrides or new.overrides else -1 - new.group_index(run.instance)
         if key not in alike:
-            alike[key] = template(old, run.instance) == template(new, run.instance)
+            alike[key] = run_template(old, run.instance) == run_template(new, run.instance)
         return not alike[key]
 
     runs = [run for run in job.runs.values() if not run.stop and (run.version != job.version or run.id < restart_below)]
-    if len(job.spec.groups) == 1 and not any(spec.overrides for spec in job.specs.values()):  # one run speaks for all
+    overridden = any(version.template.overrides for version in job.versions.values())
+    if len(job.template.groups) == 1 and not overridden:  # one run speaks for all
         changed = {version for version, run in {run.version: run for run in runs}.items() if differs(run)}
         return [run for run in runs if run.version in changed or run.id < restart_below]
     return [run for run in runs if run.id < restart_below or differs(run)]
@@ -47,7 +48,7 @@ def outdated_runs(job: Job) -> list[Run]:
 def disruption_budget(job: Job, gone: Collection[int] = ()) -> int:
     """How many more available instances may be taken away. Those that are down for any reason count against it."""
     available = len(job.ready_instances(but_for=gone))
-    return job.spec.max_unavailable - (len(job.slots) - job.slots.count(ABSENT) - available)
+    return job.template.max_unavailable - (len(job.slots) - job.slots.count(ABSENT) - available)
 
 
 def rollback_time(job: Job) -> int:
@@ -55,9 +56,9 @@ def rollback_time(job: Job) -> int:
     rollout = job.rollout
     if not rollout or rollout.paused or job.ending or rollout.good in (None, job.version):
         return NEVER
-    good, clocks = job.specs[rollout.good or 0], sorted(rollout.unready_since.items(), key=lambda clock: clock[1])
-    changed = (since for instance, since in clocks if template(good, instance) != template(job.spec, instance))
+    good, clocks = job.spec_at(rollout.good or 0), sorted(rollout.unready_since.items(), key=lambda clock: clock[1])
+    changed = (since for instance, since in clocks if run_template(good, instance) != run_template(job.spec, instance))
     since = next(changed, NEVER)
     if rollout.stalled and job.instances:
         since = min(since, rollout.stalled_since)
-    return min(NEVER, since + job.spec.ready_timeout)
+    return min(NEVER, since + job.template.ready_timeout)

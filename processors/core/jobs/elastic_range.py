@@ -13,7 +13,7 @@ WIND_DOWN_GRACES = 10  # how many times its `stop_grace` the other workers have 
 
 
 def policy_of(state: State, job: Job) -> Policy:
-    return POLICIES[state.pools[job.spec.pool].spec.policy]
+    return POLICIES[state.pools[job.template.pool].spec.policy]
 
 
 def members(job: Job) -> list[Run]:
@@ -28,7 +28,7 @@ def is_trainable(job: Job) -> bool:
 
 def size_range(state: State, job: Job) -> tuple[int, int]:
     """The sizes that it may run at under its pool's policy. A worker in backoff is not replaced."""
-    training, asked = job.spec.training, job.spec.instances
+    training, asked = job.template.training, job.template.instances
     assert training
     least, most = (training.min_instances, training.max_instances) if policy_of(state, job).elastic else (asked, asked)
     return least, most - len(job.backoff_until) if is_trainable(job) else 0
@@ -36,7 +36,7 @@ def size_range(state: State, job: Job) -> tuple[int, int]:
 
 def queue_change_time(state: State, job: Job) -> int:
     """When Tiresias moves the job to its other queue, if its size stays as it is."""
-    status, gpus = job.training, job.spec.groups[0].resources.get("gpu", 0) / DEVICE
+    status, gpus = job.training, job.resources[0].get("gpu", 0) / DEVICE
     if status is None or not (policy_of(state, job).uses_queues and is_trainable(job)):
         return NEVER
     if status.low_queue:
@@ -48,4 +48,4 @@ def queue_change_time(state: State, job: Job) -> int:
 
 def wind_down_time(job: Job) -> int:
     finishing = job.training is not None and SUCCEEDED in job.slots and not job.ending
-    return job.training.resized + WIND_DOWN_GRACES * job.spec.stop_grace if job.training and finishing else NEVER
+    return job.training.resized + WIND_DOWN_GRACES * job.template.stop_grace if job.training and finishing else NEVER

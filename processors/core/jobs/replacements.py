@@ -20,7 +20,7 @@ def surge_limit(spec: JobSpec) -> int:
 
 def has_fixed_port(job: Job) -> bool:
     """Whether a version in use probes a port by number. On a shared node, an old run would answer for a new one."""
-    specs = (job.specs[version] for version in {job.version, *(run.version for run in job.runs.values())})
+    specs = (job.template_at(version) for version in {job.version, *(run.version for run in job.runs.values())})
     return any(probe and probe.port.isdecimal() for spec in specs for probe in (spec.readiness, spec.liveness))
 
 
@@ -32,7 +32,7 @@ def due_runs(state: State, job: Job, rollout: Rollout, outdated: list[Run]) -> l
     """Those that a drain or an update has yet to replace, in that order, and then highest number first."""
     draining = {run.node for run in job.runs.values() if state.nodes[run.node].drain_deadline is not None}
     updating = [] if rollout.paused else outdated
-    candidates = job.runs.values() if job.spec.type == "service" and draining else updating
+    candidates = job.runs.values() if job.template.type == "service" and draining else updating
     moving = [run for run in candidates if run.node in draining]
     staying = [run for run in updating if run.node not in draining]
     return [
@@ -81,8 +81,8 @@ def nominees(state: State, job: Job, rollout: Rollout, group: int, nodes: list[s
         return first.waiting, first.stopping
     outdated = [] if rollout.done else outdated_runs(job)
     due = [run.instance for run in due_runs(state, job, rollout, outdated) if may_get_successor(job, run)]
-    due = [instance for instance in due if job.spec.group_index(instance) == group]
-    others = due[: max(0, surge_limit(job.spec) - len(rollout.successors))]
+    due = [instance for instance in due if job.template.group_index(instance) == group]
+    others = due[: max(0, surge_limit(job.template) - len(rollout.successors))]
     if others and has_fixed_port(job):
         others = others[: len(set(nodes) - {run.node for run in job.runs.values() if not run.stop})]
     others += first_waiting(state, job, group, len(job.slots))[len(first.waiting) :]

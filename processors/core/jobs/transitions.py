@@ -54,7 +54,7 @@ def check_transition(job: Job, decision: d.Decision) -> None:
     if kind in MOVES_JOB and kind not in JOB_TRANSITIONS[phase_of(job)]:
         raise AssertionError(f"{job.uid} is {phase_of(job)}, which rules out {decision}")
     if isinstance(decision, (d.RunsPlaced, d.InstancesRequeued)):
-        table = SERVICE_TRANSITIONS if job.spec.type == "service" else INSTANCE_TRANSITIONS
+        table = SERVICE_TRANSITIONS if job.template.type == "service" else INSTANCE_TRANSITIONS
         for state in slots.values if len(slots.values) == 1 else set(map(slots.__getitem__, decision.instances)):
             if kind not in table[state]:
                 raise AssertionError(f"the state of an instance of {job.uid} rules out {decision}")

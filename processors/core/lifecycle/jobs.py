@@ -29,7 +29,7 @@ def stop_runs(round_: Round, job: Job, runs: Iterable[Run], outcome: d.RunOutcom
     ids = [run.id for run in runs if run.stop is None]
     if ids:
         round_.emit(d.RunsStopping(job=job.id, runs=ids, outcome=outcome, reason=reason))
-        if job.spec.gang:  # it never runs in part, not even while a member uses its grace
+        if job.template.gang:  # it never runs in part, not even while a member uses its grace
             stop_runs(round_, job, job.runs.values(), "stopped", GANG_RESTART)
 
 
@@ -47,14 +47,14 @@ def end_job(round_: Round, job: Job, state: d.JobState, reason: Reason) -> None:
         round_.emit(d.JobEnding(job=job.id, state=state, reason=reason))
         stop_runs(round_, job, job.runs.values(), "stopped", reason)
         out_of_reach = [run for run in job.runs.values() if run.cut_off]
-        if out_of_reach and job.spec.on_lost != "wait":
+        if out_of_reach and job.template.on_lost != "wait":
             lose_runs(round_, job, out_of_reach, reason)
             settle(round_, job)
 
 
 def roll_back(round_: Round, job: Job, version: int, reason: Reason) -> None:
     release_reservation(round_, job)
-    round_.emit(d.JobUpdated(job=job.id, version=version, spec=job.specs[version], reason=reason))
+    round_.emit(d.JobUpdated(job=job.id, version=version, spec=job.spec_at(version), reason=reason))
     if job.rollout and job.rollout.paused:
         round_.emit(d.RolloutChanged(job=job.id, change="resumed"))
     if job.backoff_until:  # their backoff was earned by the version that is gone
@@ -88,7 +88,7 @@ def end_runs(
         for run in runs:
             next_states[_after_exit(job, run, round_.now)].append(run.id)
     else:
-        fatal = outcome == "preempted" and job.spec.on_preempt == "fail"
+        fatal = outcome == "preempted" and job.template.on_preempt == "fail"
         again: d.InstanceState = "absent" if job.training else "waiting"
         next_states[NextState("succeeded" if outcome == "succeeded" else "failed" if fatal else again)] = [
             run.id for run in runs
@@ -113,7 +113,7 @@ def lose_runs(round_: Round, job: Job, runs: list[Run], reason: Reason) -> None:
 def _after_exit(job: Job, run: Run, now: int) -> NextState:
     forgiven = job.rollout is not None and now - run.started >= BACKOFF_RESET_AFTER
     failures = 0 if forgiven else job.failures.get(run.instance, 0)
-    if job.ending or (not job.rollout and failures >= job.spec.retries):
+    if job.ending or (not job.rollout and failures >= job.template.retries):
         return NextState("failed")
     longest = LONGEST_RESTART_DELAY if job.rollout else LONGEST_RETRY_DELAY
     return NextState("resting", now + min(SECOND << min(failures, 32), longest), forgiven)
@@ -121,7 +121,7 @@ def _after_exit(job: Job, run: Run, now: int) -> NextState:
 
 def settle(round_: Round, job: Job) -> None:
     """End the job, or start its gang again, if that is what its instances now call for."""
-    slots, spec = job.slots, job.spec
+    slots, spec = job.slots, job.template
     if job.ending:
         if not job.runs:
             _finish(round_, job, job.ending.state, job.ending.reason)
@@ -151,10 +151,10 @@ def meet_deadlines(round_: Round, job: Job) -> None:
     for run, limit in timed_runs(job):
         if limit <= now:
             overdue.append(run)
-        elif len(job.specs) == 1:
+        elif not job.other_versions:
             break
     if overdue:
-        limit = job.specs[overdue[0].version].time_limit or 0
+        limit = job.template_at(overdue[0].version).time_limit or 0
         text = f"it ran past its time limit of {show_duration(limit)}"
         stop_runs(round_, job, overdue, "failed", Reason("time_limit", text, {"time_limit": limit}))
     if job.training and wind_down_time(job) <= now:
@@ -167,7 +167,7 @@ def meet_deadlines(round_: Round, job: Job) -> None:
 def expire(round_: Round, job: Job) -> bool:
     """Called after placement, so that a timeout of 0 means now or never."""
     if expiry(job, round_.state) <= round_.now and not job.end:
-        timeout = job.spec.queue_timeout or 0
+        timeout = job.template.queue_timeout or 0
         text = f"it did not start within its queue timeout of {show_duration(timeout)}"
         end_job(round_, job, "expired", Reason("queue_timeout", text, {"queue_timeout": timeout}))
         return True

@@ -124,11 +124,11 @@ def _drain(round_: Round, name: str) -> None:
     """Training leaves at once and daemons last. Services move by themselves; the rest have until the deadline."""
     overdue = (round_.state.nodes[name].drain_deadline or 0) <= round_.now
     by_job = _by_job(round_, runs_on(round_, name))
-    only_daemons = all(job.spec.type == "daemon" for job, _ in by_job)
+    only_daemons = all(job.template.type == "daemon" for job, _ in by_job)
     for job, runs in by_job:
         if job.training or only_daemons:
             stop_runs(round_, job, runs, "stopped", Reason("drain", f"{name} is draining"))
-        elif overdue and job.spec.type != "daemon":
+        elif overdue and job.template.type != "daemon":
             stop_runs(round_, job, runs, "stopped", Reason("drain", f"the drain of {name} reached its deadline"))
 
 

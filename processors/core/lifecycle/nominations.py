@@ -46,7 +46,7 @@ class Nominations:
     def run(self) -> None:
         for _, job in sorted(self.round.index.nominated.items()) if self._freed.read() else ():
             if job.nomination:
-                self.start(job, self.round.state.pools[job.spec.pool].spec.policy if job.training else "promise")
+                self.start(job, self.round.state.pools[job.template.pool].spec.policy if job.training else "promise")
 
     def start(self, job: Job, rule: str) -> None:
         """Start the nominated instances that fit now, and keep the nomination of those that will."""
@@ -54,12 +54,12 @@ class Nominations:
         assert nomination
         nodes, groups = self.cluster.indexes(nomination.nodes), np.array(nomination.groups)
         only = {group: np.bincount(nodes[groups == group], minlength=size) for group in nomination.groups}
-        units = [tuple(only)] if job.spec.gang else [(group,) for group in only]
+        units = [tuple(only)] if job.template.gang else [(group,) for group in only]
         with Trial() as trial:
             round_.suppose_released(trial, job)
             for unit in units:
                 started, chosen = self._find(job, unit, only, NOW), None
-                if started and job.spec.type == "service":
+                if started and job.template.type == "service":
                     started, chosen = self._assign(job, started[0], only)
                 if started:
                     start_runs(round_, self.cluster, job, started, rule, chosen)
@@ -72,15 +72,17 @@ class Nominations:
                 if later:
                     nominate(round_, self.cluster, job, later)
                 elif job.training and WAITING in job.slots:
-                    round_.changes.training.record(job.spec.pool)
+                    round_.changes.training.record(job.template.pool)
 
     def _find(self, job: Job, groups: tuple[int, ...], only: dict[int, Ints], as_of: int) -> list[Placement]:
-        columns, whole = self.cluster.columns, job.spec.gang or job.training is not None
+        columns, whole = self.cluster.columns, job.template.gang or job.training is not None
         waiting = {part.group: part for part in waiting_parts(self.round.state, job, columns) if part.group in groups}
         apart = False
-        if job.spec.type == "service":  # it is also nominated for successors, and for instances that have yet to stop
+        if (
+            job.template.type == "service"
+        ):  # it is also nominated for successors, and for instances that have yet to stop
             now, later = self._nominees(job, group := groups[0], only)
-            waiting[group] = Part(group, columns.held_by(job.spec, group), len(now) + later * (as_of == STOPPING))
+            waiting[group] = Part(group, columns.held_by(job, group), len(now) + later * (as_of == STOPPING))
             apart = any(job.slots[instance] == RUNNING for instance in now)
         parts = tuple(part._replace(size=min(part.size, int(only[part.group].sum()))) for part in waiting.values())
         if not parts or not parts[0].size or (as_of == NOW and _waits_for_own_runs(job)):
@@ -109,6 +111,6 @@ class Nominations:
 
 def _waits_for_own_runs(job: Job) -> bool:
     """A gang does, and a training job whose new places were chosen as if its stopping runs had gone."""
-    if job.training and is_constrained(job.spec):
+    if job.training and is_constrained(job.template):
         return any(run.stop for run in job.runs.values())
-    return job.spec.gang and bool(job.runs)
+    return job.template.gang and bool(job.runs)

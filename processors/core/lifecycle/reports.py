@@ -87,7 +87,7 @@ def _judge(job: Job, run: Run, exit_: Exit) -> tuple[d.RunOutcome, Reason | None
     cause, code, message = exit_
     finished = cause == "exited" and code == 0
     # Work that finished just before it was told to stop is not done again, unless its gang starts anew.
-    if run.stop and not (finished and not job.spec.gang and not job.rollout):
+    if run.stop and not (finished and not job.template.gang and not job.rollout):
         return run.stop.outcome, run.stop.reason
     if finished:
         return "succeeded", None

@@ -24,10 +24,12 @@ def start_runs(
 
 
 def record_runs(round_: Round, job: Job, instances: list[int], nodes: list[str], gpus: list[int], rule: str) -> None:
-    if job.spec.type == "stateful":
+    if job.template.type == "stateful":
         known, first = round_.state.volumes_of(job), round_.state.cell.next_run
         volumes = [
-            d.Volume(id=run, name=job.name, instance=instance, pool=job.spec.pool, node=node, principal=job.principal)
+            d.Volume(
+                id=run, name=job.name, instance=instance, pool=job.template.pool, node=node, principal=job.principal
+            )
             for run, (instance, node) in enumerate(zip(instances, nodes, strict=True), first)
             if instance not in known
         ]

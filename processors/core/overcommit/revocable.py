@@ -48,7 +48,9 @@ class Overcommit:
                 for node in np.flatnonzero((spare < 0).any(axis=1)).tolist():
                     self._make_way(self.cluster.names[node], spare[node])
         freed, measured = self._freed.read(), self._measured.read()
-        if self.round.index.revocable and (freed or measured or any(job.spec.revocable for job in self._jobs.peek())):
+        if self.round.index.revocable and (
+            freed or measured or any(job.template.revocable for job in self._jobs.peek())
+        ):
             self._fill()
         self._jobs.read()
 
@@ -71,7 +73,7 @@ class Overcommit:
         numbers = {f"short.{resource}": amount for resource, amount in short.items()}
         reason = Reason("revocable", f"evicted because other work on {node} needed {lacks}", numbers)
         for job in (jobs[number] for number in dict.fromkeys(run.job for run in chosen)):
-            own = job.runs.values() if job.spec.gang else [run for run in chosen if run.job == job.id]
+            own = job.runs.values() if job.template.gang else [run for run in chosen if run.job == job.id]
             stop_runs(self.round, job, own, "preempted", reason)
 
     def _fill(self) -> None:
@@ -98,7 +100,7 @@ class Overcommit:
                 heappush(heap, turn(index))
 
     def _start(self, job: Job, share: int) -> bool:
-        parts, gang = waiting_parts(self.round.state, job, self.cluster.columns), job.spec.gang
+        parts, gang = waiting_parts(self.round.state, job, self.cluster.columns), job.template.gang
         if not parts or (gang and job.runs):
             return False
         for ask in [Ask(job, tuple(parts), True)] if gang else [Ask(job, (part,), False) for part in parts]:
@@ -120,7 +122,7 @@ class Overcommit:
 
     def _within_slack_limits(self, ask: Ask) -> int:
         most, names = MANY, self.cluster.columns.names
-        for pool in lineage(ask.job.spec.pool):
+        for pool in lineage(ask.job.template.pool):
             if limit := self.round.state.pools[pool].spec.slack_limit:
                 allowed = np.array([limit.get(resource, UNLIMITED) for resource in names], float)
                 most = min(most, times_within(total(ask.least), allowed - self.slack.by_pool[pool]))

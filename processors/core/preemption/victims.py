@@ -84,8 +84,8 @@ def need_of(columns: Columns, job: Job, run: Run) -> list[int]:
 
 
 def _held(columns: Columns, job: Job, run: Run) -> Ints:
-    spec = job.specs[run.version]
-    return columns.held_by(spec, spec.group_index(run.instance))
+    version = job.at(run.version)
+    return columns.held_by(version, version.template.group_index(run.instance))
 
 
 def freed_on(columns: Columns, node: str) -> Gives:
@@ -110,7 +110,7 @@ def _victims_of(state: State, columns: Columns, job: Job, runs: list[Run], gone:
         lost = sum(state.cell.time - member.started for member in members)
         return Victim(job, tuple(members), amounts, (kind, job.spec.priority, len(members), lost), budget)
 
-    runs = [run for run in runs if job.specs[run.version].preemptible or job.spec.revocable]
+    runs = [run for run in runs if job.template_at(run.version).preemptible or job.template.revocable]
     kind = REVOCABLE_RUN if job.spec.revocable else ORDINARY_RUN
     if not runs or job.spec.type == "daemon":  # a daemon would only evict its way back
         return

@@ -21,7 +21,7 @@ from paceline.processors.core.base.arrays import (
 )
 from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cluster.nodes import Cluster
-from paceline.processors.core.quota import share_kernels
+from paceline.processors.core.quota import charges, share_kernels
 from paceline.processors.core.quota.share_kernels import (
     ANY_WORK,
     LEAVING,
@@ -81,6 +81,8 @@ class PoolUsage:
         self.version = 0  # changes whenever a fair share may have
         self._priorities: defaultdict[int, Counter[int]] = defaultdict(Counter)
         self._fair_shares: dict[bool, int] = {}
+        self._charged: list[bytes] = []
+        self._refunded: list[bytes] = []
         self.configure()
 
     def configure(self) -> None:
@@ -120,6 +122,17 @@ class PoolUsage:
         self.charge_limits(pool, owner, change, running_jobs)
         self.version += 1
 
+    def recharge(self, old: bytes, new: bytes) -> None:
+        """Replace a job's charge. The amounts show it only after `catch_up`, and limits only by `charge_limits`."""
+        self._refunded.append(old)
+        self._charged.append(new)
+
+    def catch_up(self) -> None:
+        if self._charged:
+            charges.book(self.amounts, b"".join(self._charged), b"".join(self._refunded))
+            self._charged, self._refunded = [], []
+            self.version += 1
+
     def suppose_charged(self, trial: Trial, job: Job, amounts: Ints, rows: list[int], running_jobs: int = 0) -> None:
         change = np.zeros(self.amounts.shape[1:])
         change[rows] = amounts
@@ -150,9 +163,11 @@ class PoolUsage:
 
     def count_evictable(self, pool: int, priority: int, jobs: int) -> None:
         counts = self._priorities[pool]
-        counts[priority] += jobs
-        if not counts[priority]:
+        counts[priority] = count = counts.get(priority, 0) + jobs
+        if not count:
             del counts[priority]
+        elif count != jobs:  # the priority was there and stays
+            return
         self.pools["lowest_priority"][pool] = min(counts, default=NEVER)
         if not counts:
             del self._priorities[pool]

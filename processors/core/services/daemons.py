@@ -15,7 +15,7 @@ from paceline.projections.state import Job, Rollout
 
 
 def follow_nodes(round_: Round, cluster: Cluster, fit: Fit, job: Job, rollout: Rollout) -> None:
-    state, resources, selector = round_.state, job.spec.groups[0].resources, fit.selectors.of(job)
+    state, resources, selector = round_.state, job.resources[0], fit.selectors.of(job)
     matching = fit.selectors.matching(selector) & cluster.columns.cover(resources)
     matching &= (cluster.tables.capacity[: len(cluster)] >= cluster.columns.vector(resources)).all(axis=1)
     keeps = matching.copy()

@@ -59,12 +59,14 @@ class Pinned:
         A job that has preempted goes before its victims, which would otherwise take their room back.
         """
         recent = self.memory.preemptions.get(job.id)
-        preempted = recent.latest if recent and recent.latest >= job.waiting_since and job.spec.type != "daemon" else -1
-        return not (job.rollout and job.rollout.vacated), job.spec.type, -preempted, -job.spec.priority, job.id
+        preempted = (
+            recent.latest if recent and recent.latest >= job.waiting_since and job.template.type != "daemon" else -1
+        )
+        return not (job.rollout and job.rollout.vacated), job.template.type, -preempted, -job.template.priority, job.id
 
     def _place(self, job: Job) -> Blocked:
         """Start the instances that fit. The others keep what frees up on their nodes, unless evicted there."""
-        cluster, state, spec = self.cluster, self.round.state, job.spec
+        cluster, state, spec = self.cluster, self.round.state, job.template
         node_max, quota, volumes = (
             self.fit.pinned_node_max(job),
             headroom.below_limits(self.usage, job),
@@ -80,7 +82,7 @@ class Pinned:
         )
         unplaced = job.rollout.unplaced if job.rollout else {}
         for instance, name in sorted(pinned_nodes(state, job).items(), key=lambda pin: (pin[0] in unplaced, pin)):
-            node, resources = cluster.index.get(name), spec.group_of(instance).resources
+            node, resources = cluster.index.get(name), job.resources_for(instance)
             if (
                 job.slots[instance] != WAITING
                 or node is None

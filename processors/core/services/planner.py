@@ -57,10 +57,12 @@ class Planner:
     def why_never(self, job: Job, outdated: list[Run], wholly: bool) -> str | None:
         """Why the job's version would not fit even on empty nodes: at all, or `wholly`, for each instance that runs."""
         state, cluster = self.round.state, self.cluster
-        for group, runs in by_group(job.spec, outdated).items():
-            resources = job.spec.groups[group].resources
+        for group, runs in by_group(job.template, outdated).items():
+            resources = job.resources[group]
             need, asked = cluster.columns.vector(resources), show_resources(resources)
-            counted = wholly and job.spec.type == "service" and self.fit.is_plain(job) and not job.spec.revocable
+            counted = (
+                wholly and job.template.type == "service" and self.fit.is_plain(job) and not job.template.revocable
+            )
             span = range(*job.span(group))
             size = len(span) if counted else 1
             fitting = self.fit.count(Search(job, (Part(group, need, size),), False, NodeView(NEVER)))
@@ -73,7 +75,7 @@ class Planner:
                 return (
                     f"the nodes that it may use could fit {fitting} of its {size} instances of {asked}, even if empty"
                 )
-            if wholly and job.spec.type != "service":
+            if wholly and job.template.type != "service":
                 able = cluster.count_by_node(need, np.minimum(self.fit.pinned_node_max(job), 1), NodeView(NEVER))
                 if unable := [run for run in runs if not able[cluster.index[run.node]]]:
                     return f"{unable[0].node} could not run its instance of {asked}, even if empty"
@@ -99,8 +101,8 @@ class Planner:
 
     def has_room_as(self, job: Job, version: int, run: Run) -> bool:
         """Whether a service's run could be replaced by one of another version."""
-        other = replace(job, version=version)
-        return bool(self.replacements(other, other.spec.group_index(run.instance), 1, [run], True).places)
+        other = job.with_version(version, job.spec_at(version))
+        return bool(self.replacements(other, other.template.group_index(run.instance), 1, [run], True).places)
 
     def successors(self, job: Job, group: int, runs: list[Run], preempt: bool) -> Plan:
         """Places for the successors of the first so many of these runs."""
@@ -149,7 +151,10 @@ class Planner:
 
     def _suppose_returning(self, trial: Trial, job: Job, instance: int, node: str) -> Ints:
         """A pinned instance is about to start on its node. Gives what it needs."""
-        nodes, need = self.cluster.indexes([node]), self.cluster.columns.vector(job.spec.group_of(instance).resources)
+        nodes, need = (
+            self.cluster.indexes([node]),
+            self.cluster.columns.vector(job.resources_for(instance)),
+        )
         self.cluster.nominate(nodes, np.atleast_2d(need), 1)
         trial.callback(self.cluster.nominate, nodes, np.atleast_2d(need), -1)
         return need
@@ -158,9 +163,7 @@ class Planner:
         """With the evictions that it would be allowed."""
         state, cluster = self.round.state, self.cluster
         node, need = cluster.index[run.node], self._need(job, run)
-        if not (
-            self.fit.pinned_node_max(job)[node] and cluster.columns.cover(job.spec.group_of(run.instance).resources)
-        ):
+        if not (self.fit.pinned_node_max(job)[node] and cluster.columns.cover(job.resources_for(run.instance))):
             return False
         with Trial() as trial:
             cluster.suppose_ending(trial, cluster.slots([run.id]), STOPPING)
@@ -174,7 +177,7 @@ class Planner:
             return bool(cheapest_eviction(rules, free, need.tolist(), victims, freed_on(cluster.columns, run.node)))
 
     def _need(self, job: Job, run: Run) -> Ints:
-        return self.cluster.columns.vector(job.spec.group_of(run.instance).resources)
+        return self.cluster.columns.vector(job.resources_for(run.instance))
 
     def _growth(self, job: Job, run: Run) -> Ints:
         growth: Ints = self._need(job, run) - self.cluster.columns.vector(job.resources_of(run))
@@ -182,10 +185,10 @@ class Planner:
 
     def _ask(self, job: Job, group: int, count: int) -> Ask:
         """Anti-affinity to the job itself is asked for as `max_per`, which also counts the nominated places."""
-        spec, state = job.spec, self.round.state
+        spec, state = job.template, self.round.state
         if apart := {r.topology: 1 for r in spec.anti_affinity if any(o.id == job.id for o in meant(state, job, r))}:
             job = _with_max_per(job, apart)
-        return Ask(job, (Part(group, self.cluster.columns.held_by(job.spec, group), count),), False)
+        return Ask(job, (Part(group, self.cluster.columns.held_by(job, group), count),), False)
 
     def _suppose_stopped(self, trial: Trial, job: Job, runs: list[Run]) -> None:
         cluster, nodes = self.cluster, self.round.state.nodes
@@ -194,7 +197,9 @@ class Planner:
         slots = cluster.slots(run.id for run in runs if nodes[run.node].is_open)
         held, firm = cluster.tables.holding[slots], cluster.runs["evictable"][slots] == UNEVICTABLE
         self.usage.suppose_charged(trial, job, held.sum(axis=0), [LEAVING])
-        self.usage.suppose_charged(trial, job, -held[firm].sum(axis=0) * (job.spec.type != "daemon"), [NON_PREEMPTIBLE])
+        self.usage.suppose_charged(
+            trial, job, -held[firm].sum(axis=0) * (job.template.type != "daemon"), [NON_PREEMPTIBLE]
+        )
         cluster.suppose_ending(trial, cluster.slots(run.id for run in runs), STOPPING)
 
     def _away_from(self, old: list[Run], ask: Ask, preempt: bool) -> Plan | None:
@@ -227,7 +232,7 @@ class Planner:
 
     def _by_eviction(self, ask: Ask, preempt: bool) -> Plan | None:
         state = self.round.state
-        if not self.cluster.columns.cover(ask.job.spec.groups[ask.parts[0].group].resources):
+        if not self.cluster.columns.cover(ask.job.resources[ask.parts[0].group]):
             return None
         eligible = preempt and state.cell.settings.preemption and self.usage.anything_evictable()
         if eligible or self.slack.exclusive.any():
@@ -238,4 +243,4 @@ class Planner:
 
 
 def _with_max_per(job: Job, most: dict[str, int]) -> Job:
-    return replace(job, specs=job.specs | {job.version: replace(job.spec, max_per=job.spec.max_per | most)})
+    return job.with_version(job.version, replace(job.spec, max_per=job.template.max_per | most))

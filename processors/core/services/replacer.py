@@ -43,7 +43,7 @@ class Replacer:
             old_goes, new_goes = (run.id in outdated or is_draining(state, run) or run.cut_off for run in (old, new))
             if new.is_available and (old_goes or not old.is_available):
                 replaced.append(old)
-            elif new_goes or not old_goes or not surge_limit(job.spec):
+            elif new_goes or not old_goes or not surge_limit(job.template):
                 needless.append(new)
         self.stop(replaced)
         stop_runs(self.round, job, needless, "stopped", Reason("superseded", "it is no longer needed as a successor"))
@@ -65,12 +65,12 @@ class Replacer:
     def replace(self, due: list[Run]) -> None:
         job, rollout = self.job, self.rollout
         self._stop_first([run for run in due if not run.is_available])
-        ready, limit = [run for run in due if run.is_available], surge_limit(job.spec)
+        ready, limit = [run for run in due if run.is_available], surge_limit(job.template)
         if not ready:
             return
         nominated = sum(max(0, spare) for spare in self._spare_places().values()) if limit else 0
         under_way = len(rollout.successors) + nominated
-        if job.spec.max_surge and limit:
+        if job.template.max_surge and limit:
             wanting = [run for run in ready if may_get_successor(job, run)]
             found = self._overlap(wanting[nominated:], limit - under_way)
             if found or under_way or job.backoff_until or rollout.unready_since:
@@ -83,7 +83,7 @@ class Replacer:
 
     def stop(self, runs: list[Run]) -> None:
         job, state = self.job, self.round.state
-        moving = [run for run in runs if job.spec.type == "service" and is_draining(state, run)]
+        moving = [run for run in runs if job.template.type == "service" and is_draining(state, run)]
         stop_runs(self.round, job, moving, "stopped", Reason("drain", "its node is draining, so it moves"))
         restart = all(run.id < self.rollout.restart_below for run in runs)
         text = "its job is restarting" if restart else f"version {job.version} replaces it"
@@ -111,7 +111,7 @@ class Replacer:
         """By group, the nominated places less the displaced instances."""
         job = self.job
         nominated = Counter(job.nomination.groups if job.nomination else ())
-        groups = range(len(job.spec.groups))
+        groups = range(len(job.template.groups))
         return {
             group: nominated[group] - displaced(self.round.state, job, self.rollout, group).size for group in groups
         }
@@ -119,7 +119,7 @@ class Replacer:
     def _overlap(self, runs: list[Run], most: int) -> bool:
         """Nominate up to `most` successors. An update evicts for them only if it would have to evict anyway."""
         job, planner, left = self.job, self.planner, most
-        for group, of_group in by_group(job.spec, runs).items():
+        for group, of_group in by_group(job.template, runs).items():
             if left <= 0:
                 break
             alike, first = of_group[:left], of_group[:1]
@@ -136,9 +136,9 @@ class Replacer:
         job, left = self.job, len(runs) if budget is None else budget
         if left <= 0 or not runs:
             return
-        if job.spec.revocable:  # nothing is reserved for revocable work
+        if job.template.revocable:  # nothing is reserved for revocable work
             self.stop(runs[:left])
-        elif job.spec.type != "service":
+        elif job.template.type != "service":
             able, unable = self.planner.in_place(job, runs, left)
             self.stop(able)
             self.no_room += unable
@@ -158,7 +158,7 @@ class Replacer:
 
     def _stop_together(self, runs: list[Run]) -> int:
         """Stop those of each group if all their replacements have room. Gives how many it stopped."""
-        for group, alike in by_group(self.job.spec, runs).items():
+        for group, alike in by_group(self.job.template, runs).items():
             plan = self.planner.replacements(self.job, group, len(alike), alike, True)
             if len(plan.places) == len(alike):
                 self._carry_out(plan, alike)

@@ -41,7 +41,7 @@ class Rollouts:
     def run(self) -> None:
         jobs = self._changed(self._jobs.read(), self._nodes.read()) | (self._blocked if self._freed.read() else {})
         self._reconcile_all(jobs)
-        self._again |= {job.id: job for job in self._jobs.read() if job.spec.affinity and job.id in self._blocked}
+        self._again |= {job.id: job for job in self._jobs.read() if job.template.affinity and job.id in self._blocked}
 
     def run_again(self) -> None:
         """A job that one must be near may have moved, or others have taken the room that its budget counted on."""
@@ -50,8 +50,8 @@ class Rollouts:
 
     def _reconcile_all(self, jobs: dict[int, Job]) -> None:
         """Pools go in the order of their oldest jobs, since a priority counts only within its pool."""
-        oldest = {job.spec.pool: job.id for _, job in sorted(jobs.items(), reverse=True)}
-        for job in sorted(jobs.values(), key=lambda job: (oldest[job.spec.pool], -job.spec.priority, job.id)):
+        oldest = {job.template.pool: job.id for _, job in sorted(jobs.items(), reverse=True)}
+        for job in sorted(jobs.values(), key=lambda job: (oldest[job.template.pool], -job.template.priority, job.id)):
             self._blocked.pop(job.id, None)
             self._again.pop(job.id, None)
             if not (job.end or job.ending or job.after):
@@ -68,13 +68,13 @@ class Rollouts:
         assert rollout
         with round_.batch():
             if rollback_time(job) <= round_.now:
-                timeout = show_duration(job.spec.ready_timeout)
+                timeout = show_duration(job.template.ready_timeout)
                 late = f"version {job.version} was not ready within {timeout}"
                 self._roll_back(job, rollout, rollout.stalled.text if rollout.stalled else late)
-            if job.spec.type == "daemon":
+            if job.template.type == "daemon":
                 follow_nodes(round_, self.cluster, self.fit, job, rollout)
         outdated = [] if rollout.done else outdated_runs(job)
-        may_move = round_.index.draining and job.spec.type == "service"
+        may_move = round_.index.draining and job.template.type == "service"
         has_work = outdated or may_move or rollout.successors or rollout.vacated
         never, stuck = self._replace(job, rollout, outdated) if has_work else (None, [])
         if rollout.done:
@@ -90,7 +90,7 @@ class Rollouts:
             self._note_progress(job, rollout, [run for run in outdated if not run.stop], obstacle)
 
     def _roll_back(self, job: Job, rollout: Rollout, text: str) -> None:
-        reason = Reason("ready_timeout", text, {"version": job.version, "timeout": job.spec.ready_timeout})
+        reason = Reason("ready_timeout", text, {"version": job.version, "timeout": job.template.ready_timeout})
         with self.round.batch():
             roll_back(self.round, job, rollout.good or 0, reason)
 
@@ -106,10 +106,14 @@ class Rollouts:
         replacer = Replacer(self.round, self.cluster, self.memory, self.planner, job, rollout)
         if rollout.successors:
             replacer.end_overlaps({run.id for run in outdated})
-        if job.spec.type == "service" and not job.spec.revocable and (rollout.vacated or _is_leaving(state, job)):
+        if (
+            job.template.type == "service"
+            and not job.template.revocable
+            and (rollout.vacated or _is_leaving(state, job))
+        ):
             replacer.place_displaced()
         due, returning = due_runs(state, job, rollout, outdated), rollout.good == job.version
-        if job.spec.type != "service":  # an instance could not start again on a node that is closed
+        if job.template.type != "service":  # an instance could not start again on a node that is closed
             due = [run for run in due if state.nodes[run.node].in_service]
         older = set() if rollout.paused else {run.id for run in outdated}
         outdated = [run for run in due if run.id in older]
@@ -119,7 +123,7 @@ class Rollouts:
             replacer.stop([run for run in outdated if not run.ready and run.version != job.version])
         if job.nomination and job.nomination is not nomination:
             self.nominations.start(job, "promise")
-        if replacer.no_room or (rollout.vacated and WAITING in job.slots) or (job.spec.max_surge and due):
+        if replacer.no_room or (rollout.vacated and WAITING in job.slots) or (job.template.max_surge and due):
             self._blocked[job.id] = job
         if replacer.counts_on_queue:
             self._again[job.id] = job
@@ -127,8 +131,8 @@ class Rollouts:
 
     def _note_progress(self, job: Job, rollout: Rollout, outdated: list[Run], obstacle: str | None) -> None:
         round_ = self.round
-        if job.spec.type == "daemon" and not job.instances:
-            obstacle = f"no open node matches it and could fit {show_resources(job.spec.groups[0].resources)}"
+        if job.template.type == "daemon" and not job.instances:
+            obstacle = f"no open node matches it and could fit {show_resources(job.resources[0])}"
         stalled = Reason("no_fit", f"version {job.version} cannot be placed: {obstacle}") if obstacle else None
         # The stall outlasts the last old run if that is lost, and the new version has no room for its instance either.
         stays = not stalled and (rollout.paused or (not outdated and _lacks_instances(job, rollout)))
@@ -157,5 +161,5 @@ def _lacks_instances(job: Job, rollout: Rollout) -> bool:
 
 
 def _no_room_for(job: Job, run: Run) -> str:
-    where = "on the nodes that it may use" if job.spec.type == "service" else f"on {run.node}"
-    return f"there is no room for {show_resources(job.spec.group_of(run.instance).resources)} {where}, or in its pool"
+    where = "on the nodes that it may use" if job.template.type == "service" else f"on {run.node}"
+    return f"there is no room for {show_resources(job.resources_for(run.instance))} {where}, or in its pool"

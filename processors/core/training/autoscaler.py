@@ -62,7 +62,7 @@ class Autoscaler:
 
     def _divide(self, leftovers: bool) -> None:
         memory, training, decided = self.memory, self.round.index.training, len(self.round.decisions)
-        changed = {*self._pools.read(), *(job.spec.pool for job in self._displaced.read() if job.training)}
+        changed = {*self._pools.read(), *(job.template.pool for job in self._displaced.read() if job.training)}
         freed, self.resized = self._freed.read(), False
         if not training:
             memory.divisions.clear()
@@ -118,7 +118,7 @@ class Autoscaler:
             by_priority = zip(
                 jobs, self._run_policy(pool, views, max(units, entitled) + outranked), wished, strict=True
             )
-            wished = [more if job.spec.priority > lowest_priority else wish for job, more, wish in by_priority]
+            wished = [more if job.template.priority > lowest_priority else wish for job, more, wish in by_priority]
         arrangements = [layout.arrangements[job.id] for job in jobs if job.id in layout.arrangements]
         self._carry_out(pool, units * budget.unit, column, arrangements)
         with round_.batch():
@@ -131,7 +131,7 @@ class Autoscaler:
         unstarted = [job for job in jobs if job.id not in usage.active]
         if not unstarted or all(spec.max_running_jobs is None for spec in limits):
             return False
-        first = min(unstarted, key=lambda job: (-job.spec.priority, job.id))
+        first = min(unstarted, key=lambda job: (-job.template.priority, job.id))
         return any(self.queue.last_try(each)["status"] == ACTIVE for each in ahead_of(self.queue, first))
 
     def _run_policy(self, pool: str, views: list[TrainingJob], units: int) -> list[int]:
@@ -170,13 +170,15 @@ class Autoscaler:
         most = max(0, min(most, max(size, self.feasible(job))))
         return TrainingJob(
             id=job.id,
-            priority=job.spec.priority,
+            priority=job.template.priority,
             least=least,
             most=most,
-            asked=min(job.spec.instances, most),
+            asked=min(job.template.instances, most),
             cost=budget.cost(job),
             size=size,
-            floor=least if size >= least and (job.id in self.memory.paused_training or not job.spec.preemptible) else 0,
+            floor=least
+            if size >= least and (job.id in self.memory.paused_training or not job.template.preemptible)
+            else 0,
             remaining=estimate.remaining(status.progress_at(round_.now)),
             speedup=estimate.packed[: most + 1],
             first_start=job.started,
@@ -196,7 +198,7 @@ class Autoscaler:
         changes.sort(key=lambda each: (each[2] > each[1], -each[0].spec.priority, each[0].id not in nominated))
         with Trial() as trial:
             for job, now, size in changes:
-                need = self.cluster.columns.held_by(job.spec, 0)
+                need = self.cluster.columns.held_by(job, 0)
                 if size > now:
                     most = now + self._growth_allowed(Ask(job, (Part(0, need, 1),), False))
                     if most < size:
@@ -215,10 +217,10 @@ class Autoscaler:
         state, usage, job = self.round.state, self.usage, ask.job
         most = headroom.startable(usage, ask, future=True)[0]
         for pool, top_job in usage.top_jobs.items():
-            if top_job.spec.pool == job.spec.pool:
-                binds, owed = (-job.spec.priority, job.id) > (-top_job.spec.priority, top_job.id), 0
+            if top_job.template.pool == job.template.pool:
+                binds, owed = (-job.template.priority, job.id) > (-top_job.template.priority, top_job.id), 0
             else:
-                binds = limit_above(state, top_job) in lineage(job.spec.pool)
+                binds = limit_above(state, top_job) in lineage(job.template.pool)
                 owed = headroom.times_owed(usage, ask) if binds else 0
             if binds and not top_job.training and usage.pools["top_class"][pool] != NOBODY:
                 most = min(most, max(owed, left_by_top_job(state, self.cluster, self.queue, pool, ask)))

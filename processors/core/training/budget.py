@@ -7,7 +7,7 @@ from operator import mul
 
 import numpy as np
 
-from paceline.events.specs import DEVICE, JobSpec
+from paceline.events.specs import DEVICE
 from paceline.processors.core.base.arrays import CPU, GPU, MANY, PREEMPTIBLE, ROUNDING, STOPPING
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.fit.filters import selector_of
@@ -24,17 +24,17 @@ FINEST_DIVISION = 8192  # units; odd fractions are rounded up to keep within thi
 
 
 def column_of(job: Job) -> int:
-    return GPU if "gpu" in job.spec.groups[0].resources else CPU
+    return GPU if "gpu" in job.resources[0] else CPU
 
 
 def nominated_count(job: Job) -> int:
     return len(job.nomination.nodes) if job.nomination else 0
 
 
-def _amount(spec: JobSpec, column: int) -> int:
+def _amount(job: Job, column: int) -> int:
     """What an instance takes of free resources. A revocable one's cpu is counted apart."""
-    resources = spec.groups[0].resources
-    return resources.get("gpu", 0) if column == GPU else 0 if spec.revocable else resources.get("cpu", 0)
+    resources = job.resources[0]
+    return resources.get("gpu", 0) if column == GPU else 0 if job.template.revocable else resources.get("cpu", 0)
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Budget:
         jobs, column = self.jobs, self.column
         self._pool = self.usage.index[jobs[0].spec.pool]
         # A job that asks for neither resource costs a token amount, and is bound by its range alone.
-        self._amounts = [_amount(job.spec, column) for job in jobs]
+        self._amounts = [_amount(job, column) for job in jobs]
         counts = self._counts = [len(members(job)) + nominated_count(job) for job in jobs]
         mosts = [max(0, size_range(self.state, job)[1]) for job in jobs]
         self.held, self._most = (sum(map(mul, sizes, self._amounts)) for sizes in (counts, mosts))
@@ -72,7 +72,7 @@ class Budget:
         )
 
     def cost(self, job: Job) -> int:
-        return max(1, -(-_amount(job.spec, self.column) // self.unit))
+        return max(1, -(-_amount(job, self.column) // self.unit))
 
     def with_leftovers(self) -> int:
         """In units: all that is free, once everyone else has had their turn."""
@@ -94,14 +94,14 @@ class Budget:
 
         Higher priorities go first. At the same priority, the other jobs go before all but earlier jobs' minimums.
         """
-        priorities, given = sorted({job.spec.priority for job in self.jobs}, reverse=True), 0
+        priorities, given = sorted({job.template.priority for job in self.jobs}, reverse=True), 0
         wishes = policy(self._units(extra)) if len(priorities) > 1 else [MANY] * len(self.jobs)
         for priority in priorities:
-            left = extra - given - sum(want for job, want in rivals if job.spec.priority > priority)
-            equals = [(job.id, want) for job, want in rivals if job.spec.priority == priority]
+            left = extra - given - sum(want for job, want in rivals if job.template.priority > priority)
+            equals = [(job.id, want) for job, want in rivals if job.template.priority == priority]
             first, minimums, growth = min(equals, default=(0, 0))[0], 0, 0
             for job, amount, count, wish in zip(self.jobs, self._amounts, self._counts, wishes, strict=True):
-                if job.spec.priority == priority:
+                if job.template.priority == priority:
                     minimums += size_range(self.state, job)[0] * amount if job.id < first and not job.runs else 0
                     growth += (wish - count) * amount
             given += max(0, min(growth, max(min(left, minimums), left - sum(want for _, want in equals))))
@@ -116,7 +116,7 @@ class Budget:
 
         The units are None if none of the jobs could grow by preempting.
         """
-        runs, highest = self.cluster.runs, max(job.spec.priority for job in self.jobs)
+        runs, highest = self.cluster.runs, max(job.template.priority for job in self.jobs)
         lowest = int(self.usage.pools["lowest_priority"][self._pool])
         if self.held >= self._most or lowest >= highest:
             return None, lowest
@@ -134,10 +134,10 @@ class Budget:
         now = self.state.cell.time
         # Of like jobs the shortest, and then the earliest, stands for all, since it may use the most.
         jobs = sorted(self.jobs, key=lambda job: (-latest_end(job, now), -job.id)) if self.usage.top_jobs else self.jobs
-        shapes = {(selector_of(job), job.spec.priority, *job.spec.groups[0].resources.items()): job for job in jobs}
+        shapes = {(selector_of(job), job.template.priority, *job.resources[0].items()): job for job in jobs}
         usable = np.zeros(len(cluster), np.int64)
         for job in shapes.values():
-            need, node_max = cluster.columns.held_by(job.spec, 0), np.minimum(fit.node_max(job), MANY >> 20)
+            need, node_max = cluster.columns.held_by(job, 0), np.minimum(fit.node_max(job), MANY >> 20)
             fitting = cluster.count_by_node(need, node_max, training_view(self.queue, job, now))
             usable = np.maximum(usable, fitting * need[self.column])
         return int(usable.sum())

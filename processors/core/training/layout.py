@@ -29,7 +29,7 @@ class Arrangement:
     """One job's part of a layout: the runs that stay and leave, and the nodes and devices of those to come."""
 
     def __init__(self, columns: Columns, job: Job) -> None:
-        self.job, self.need = job, columns.held_by(job.spec, 0)
+        self.job, self.need = job, columns.held_by(job, 0)
         self.staying = members(job)
         self.leaving: list[Run] = []
         self.nodes = self.gpus = NOWHERE
@@ -166,7 +166,7 @@ class Layout:
 
 def _turn_to_grow(pair: tuple[Arrangement, int]) -> tuple[int, int]:
     each, size = pair
-    return -each.job.spec.priority, -(size - each.size) * each.need[GPU]
+    return -each.job.template.priority, -(size - each.size) * each.need[GPU]
 
 
 def _best_nodes(fitting: Ints, own: Ints, count: int, size: int) -> Ints | None:

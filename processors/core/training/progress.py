@@ -22,13 +22,13 @@ def status_of(job: Job) -> TrainingStatus:
 
 
 def estimate_of(job: Job) -> Estimate:
-    assert job.spec.training
-    return speed_model.estimate(job.spec.training, status_of(job).measurements)
+    assert job.template.training
+    return speed_model.estimate(job.template.training, status_of(job).measurements)
 
 
 def fewest_nodes(cluster: Cluster, job: Job, size: int) -> int:
     """How many nodes the largest node's GPU count makes necessary. Work without GPUs is never counted as split."""
-    gpus, widest = job.spec.groups[0].resources.get("gpu", 0), cluster.widest * DEVICE
+    gpus, widest = job.resources[0].get("gpu", 0), cluster.widest * DEVICE
     return -(-size * gpus // widest) if gpus and widest else size
 
 
@@ -77,7 +77,7 @@ def _learn(round_: Round, job: Job, fraction: float) -> None:
     if policy_of(round_.state, job).uses_estimates and (
         curves_moved or abs(after.remaining(fraction) - expected) > NOTABLE_CHANGE * after.work
     ):
-        round_.changes.training.record(job.spec.pool)
+        round_.changes.training.record(job.template.pool)
 
 
 def _status(round_: Round, job: Job, size: int, split: bool, progress: float, since: int, resized: bool) -> None:

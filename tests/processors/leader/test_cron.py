@@ -5,12 +5,12 @@ from datetime import datetime
 import pytest
 
 from paceline.events import cron
-from paceline.events.decisions import ScheduleFired
+from paceline.events.decisions import JobAccepted, ScheduleFired
 from paceline.events.manifests import parse_job
 from paceline.events.specs import DAY, HOUR, MINUTE, SECOND, Schedule
 from paceline.processors.leader.cron_clock import CronClock
 from paceline.projections.evolve import evolve
-from paceline.projections.state import Cell, Job, State
+from paceline.projections.state import State
 
 
 def at(text: str) -> int:
@@ -63,11 +63,8 @@ def test_the_latest_tick_is_the_one_that_stepping_finds(expression: str, downtim
 
 def hourly() -> State:
     spec = parse_job({"name": "report", "command": "true", "schedule": "@hourly"})
-    job = Job(
-        id=1, specs={1: spec}, owner="", principal="", request="", submitted=0, waiting_since=0,
-        slots=bytearray(), attempts=[],
-    )  # fmt: skip
-    return State.restore(Cell(), [job], [], [])
+    evolve(state := State(), JobAccepted(job=1, spec=spec, owner="", principal="", request=""))
+    return state
 
 
 def test_the_clock_gives_each_tick_once_even_if_the_core_ignores_it() -> None:

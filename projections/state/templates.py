@@ -1,0 +1,126 @@
+"""A job's spec in parts: its name, its resources, its details, and the template that it shares with like jobs.
+
+The scheduler reads only the template and the resources.
+"""
+
+from collections import deque
+from functools import cached_property
+from operator import attrgetter
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from paceline.events.specs import Group, JobSpec, Resources
+
+TEMPLATES_REMEMBERED, LARGEST_REMEMBERED = 1024, 4096  # of those that no job has; the second is in bytes
+SPECS_REMEMBERED = 64
+BYTES_PER_ITEM = 64  # about what Python adds to each item of a list or mapping
+
+_DETAILS = ("env", "labels", "workdir", "after")
+_SHARED = [key for key in JobSpec.__struct_fields__ if key not in ("name", "groups", *_DETAILS)]
+_details, _shared = attrgetter(*_DETAILS), attrgetter(*_SHARED)
+_group_details, _group_shared = attrgetter("command", "env"), attrgetter("name", "instances", "leads")
+_DEFAULTS = _shared(JobSpec(name=""))
+
+_Variables = dict[str, str]
+_Details = tuple[_Variables, _Variables, str | None, tuple[str, ...], list[tuple[tuple[str, ...], _Variables]]]
+_read_details = msgspec.json.Decoder(_Details).decode
+_write_json, _write_key = msgspec.json.Encoder().encode, msgspec.msgpack.Encoder().encode
+
+
+class GroupTemplate(Struct, frozen=True, gc=False, array_like=True):
+    name: str
+    instances: int
+    leads: bool
+
+
+class Template(JobSpec, frozen=True, eq=False, omit_defaults=True, dict=True, weakref=True):
+    """A spec whose `name`, `env`, `labels`, `workdir` and `after` are blank, and whose groups have only their layout.
+
+    `template_of` gives one object for all equal templates, so they are compared and hashed by identity.
+    """
+
+    groups: tuple[GroupTemplate, ...] = ()  # type: ignore[assignment]
+    blank: ClassVar[JobSpec | None] = None  # the same as a plain spec; None in a copy that was just decoded
+
+    @cached_property
+    def first_instances(self) -> int:
+        """How many a job has when it is accepted."""
+        return self.instances if self.has_own_size else 0
+
+    @cached_property
+    def own_weight(self) -> int:
+        """Its share of `weight`, less what any job has."""
+        assert self.blank
+        blanks = details_of(self.blank), _write_json([{}] * len(self.groups))
+        return _weight(_write_json(self.blank)) - sum(map(_weight, blanks)) - _LEAST_WEIGHT
+
+
+class Version(Struct, frozen=True, gc=False, array_like=True):
+    template: Template
+    resources: tuple[Resources, ...]
+    details: bytes
+
+
+_templates: WeakValueDictionary[bytes, Template] = WeakValueDictionary()
+_latest: deque[Template] = deque(maxlen=TEMPLATES_REMEMBERED)  # keeps them from being made again for each job
+_specs: dict[int, tuple[JobSpec, bytes]] = {}  # by the id of the details, which it keeps alive
+
+
+def template_of(spec: JobSpec) -> Template:
+    key = _write_key((_shared(spec), *map(_group_shared, spec.groups)))
+    template = _templates.get(key)
+    if template is None:
+        template = _templates.setdefault(key, _new_template(spec))
+        if len(key) <= LARGEST_REMEMBERED:
+            _latest.append(template)
+    return template
+
+
+def _new_template(spec: JobSpec) -> Template:
+    values = zip(_SHARED, _shared(spec), _DEFAULTS, strict=True)
+    stated: dict[str, Any] = {key: value for key, value, default in values if value != default}
+    template = Template(name="", groups=tuple(GroupTemplate(*_group_shared(each)) for each in spec.groups), **stated)
+    groups = tuple(Group(**asdict(group)) for group in template.groups)
+    vars(template)["blank"] = JobSpec(name="", groups=groups, **stated)
+    return template
+
+
+def details_of(spec: JobSpec) -> bytes:
+    """What only its tasks and its readers need. As JSON it takes a fraction of what its objects would."""
+    return _write_json((*_details(spec), [*map(_group_details, spec.groups)]))
+
+
+def whole_spec(name: str, template: Template, resources: tuple[Resources, ...], details: bytes) -> JobSpec:
+    """The latest few are remembered, since a reader tends to ask again. No two versions have one `details` object."""
+    known = _specs.get(id(details))
+    if known is None:
+        if len(_specs) >= SPECS_REMEMBERED:
+            _specs.clear()
+        known = _specs[id(details)] = _put_together(name, template, resources, details), details
+    return known[0]
+
+
+def _put_together(name: str, template: Template, resources: tuple[Resources, ...], details: bytes) -> JobSpec:
+    assert template.blank
+    env, labels, workdir, after, of_groups = _read_details(details)
+    parts = zip(template.blank.groups, resources, of_groups, strict=True)
+    groups = [replace(group, resources=asked, command=command, env=own) for group, asked, (command, own) in parts]
+    return replace(
+        template.blank, name=name, groups=tuple(groups), env=env, labels=labels, workdir=workdir, after=after
+    )
+
+
+def weight(name: str, template: Template, resources: tuple[Resources, ...], details: bytes) -> int:
+    """About how many bytes the whole spec takes as objects, beyond what every spec does."""
+    return max(0, len(name) + template.own_weight + _weight(_write_json(resources) + details))
+
+
+def _weight(written: bytes) -> int:
+    return len(written) + BYTES_PER_ITEM * written.count(b",")
+
+
+_LEAST_WEIGHT = _weight(_write_json(JobSpec(name="", groups=(Group(),))))
