@@ -140,7 +140,8 @@ def _job_ended(state: State, event: d.JobEnded) -> None:
     state.by_name.remove(job)
     state.scheduled.pop(job.id, None)
     state.changes.ended.append(job)
-    _record_limit_use(state, job)
+    if job.template.time_limit is not None:
+        _record_limit_use(state, job, job.template.time_limit)
     if job.failed_on and event.state == "succeeded":
         blame(state, job, job.version, job.failed_on.get(WHOLE_JOB, {}))
 
@@ -165,10 +166,10 @@ def _room_released(state: State, event: d.RoomReleased) -> None:
         job.no_reservation_until = event.rest_until
 
 
-def _record_limit_use(state: State, job: Job) -> None:
+def _record_limit_use(state: State, job: Job, limit: int) -> None:
     """A cancelled job says nothing of how long it needed."""
-    pool, limit = state.pools[job.template.pool], job.template.time_limit
-    if pool.spec.order != "shortest" or limit is None or job.started is None or job.state == "cancelled":
+    pool = state.pools[job.template.pool]
+    if pool.spec.order != "shortest" or job.started is None or job.state == "cancelled":
         return
     use = pool.limit_use[job.owner] = pool.limit_use.pop(job.owner, LimitUse())
     use.add(state.cell.time - job.started, limit)

@@ -56,7 +56,8 @@ def _runs_placed(state: State, event: d.RunsPlaced) -> None:
     if job.started is None:
         job.started = now
     settle_waiting(job)
-    record_use(state, job, (own_runs[run] for run in range(event.first_run, number)), 1)
+    if state.pools[job.template.pool].spec.order == "fair":
+        record_use(state, job, map(own_runs.__getitem__, range(event.first_run, number)), 1)
 
 
 @folds
@@ -74,11 +75,12 @@ def _runs_stopping(state: State, event: d.RunsStopping) -> None:
 def _runs_ended(state: State, event: d.RunsEnded) -> None:
     job = changed(state, event.job)
     slot, size, all_runs, runs_on = SLOT_OF[event.then], len(job.slots), state.runs, state.runs_on
-    ended = [job.runs.pop(run) for run in event.runs]
+    ended, instances = [*map(job.runs.pop, event.runs)], []
     for run in ended:
         del all_runs[run.id], runs_on[run.node][run.id]
+        if run.instance < size:
+            instances.append(run.instance)
     job.runs = job.runs or EMPTY
-    instances = [run.instance for run in ended if run.instance < size]
     over = instances
     if job.rollout:
         over = list(set(instances).difference(note_ends(state, job, job.rollout, event, ended)))
@@ -99,7 +101,7 @@ def _runs_ended(state: State, event: d.RunsEnded) -> None:
         note_successes(state, job, ended)
         if job.failure is None:
             job.exit_code = 0
-    if event.exit_code is not None:
+    if event.exit_code is not None and job.rollout:
         _note_volumes_used(state, job, ended)
     record_use(state, job, ended, -1)
 

@@ -28,13 +28,13 @@ REQUEST_MEMORY = 7 * DAY
 RequestKey = tuple[str, str]  # principal and request id
 
 
-class FirstAnswer(Struct, frozen=True, array_like=True):
+class FirstAnswer(Struct, frozen=True, gc=False, array_like=True):
     seq: int
     time: int
     answer: Answered
 
 
-class EndedJob(Struct, frozen=True, array_like=True):
+class EndedJob(Struct, frozen=True, gc=False, array_like=True):
     uid: str
     state: JobState
     pool: str
@@ -60,12 +60,11 @@ class HistoryLookup(Struct):
     def note_end(self, job: Job) -> None:
         measurements = job.training.measurements if job.training else []
         end = EndedJob(job.uid, job.state, job.template.pool, job.principal, job.owner, measurements)
-        others = [
-            each
-            for each in self.ended.get(job.name, ())
-            if (each.pool, each.principal, each.owner) != (end.pool, end.principal, end.owner)
-        ]
-        self.ended[job.uid], self.ended[job.name] = [end], [*others, end]
+        others = self.ended.get(job.name, [])
+        if others:
+            own = end.pool, end.principal, end.owner
+            others = [each for each in others if (each.pool, each.principal, each.owner) != own]
+        self.ended[end.uid], self.ended[job.name] = [end], [*others, end]
 
     def ended_as(self, reference: Reference) -> list[EndedJob]:
         return self.ended.get(reference.uid or reference.name, [])

@@ -3,15 +3,14 @@
 The scheduler reads only the template and the resources.
 """
 
-from collections import deque
 from functools import cached_property
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict, astuple, replace
 
 from paceline.events.specs import Group, JobSpec, Resources
 
@@ -21,9 +20,9 @@ BYTES_PER_ITEM = 64  # about what Python adds to each item of a list or mapping
 
 _DETAILS = ("env", "labels", "workdir", "after")
 _SHARED = [key for key in JobSpec.__struct_fields__ if key not in ("name", "groups", *_DETAILS)]
-_details, _shared = attrgetter(*_DETAILS), attrgetter(*_SHARED)
+_details, _shared = attrgetter(*_DETAILS), itemgetter(*map(JobSpec.__struct_fields__.index, _SHARED))
 _group_details, _group_shared = attrgetter("command", "env"), attrgetter("name", "instances", "leads")
-_DEFAULTS = _shared(JobSpec(name=""))
+_DEFAULTS = _shared(astuple(JobSpec(name="")))
 
 _Variables = dict[str, str]
 _Details = tuple[_Variables, _Variables, str | None, tuple[str, ...], list[tuple[tuple[str, ...], _Variables]]]
@@ -37,7 +36,7 @@ class GroupTemplate(Struct, frozen=True, gc=False, array_like=True):
     leads: bool
 
 
-class Template(JobSpec, frozen=True, eq=False, omit_defaults=True, dict=True, weakref=True):
+class Template(JobSpec, frozen=True, kw_only=True, eq=False, omit_defaults=True, dict=True, weakref=True):
     """A spec whose `name`, `env`, `labels`, `workdir` and `after` are blank, and whose groups have only their layout.
 
     `template_of` gives one object for all equal templates, so they are compared and hashed by identity.
@@ -66,22 +65,24 @@ class Version(Struct, frozen=True, gc=False, array_like=True):
 
 
 _templates: WeakValueDictionary[bytes, Template] = WeakValueDictionary()
-_latest: deque[Template] = deque(maxlen=TEMPLATES_REMEMBERED)  # keeps them from being made again for each job
+_latest: dict[bytes, Template] = {}  # keeps them from being made again for each job
 _specs: dict[int, tuple[JobSpec, bytes]] = {}  # by the id of the details, which it keeps alive
 
 
 def template_of(spec: JobSpec) -> Template:
-    key = _write_key((_shared(spec), *map(_group_shared, spec.groups)))
-    template = _templates.get(key)
+    key = _write_key((_shared(astuple(spec)), *map(_group_shared, spec.groups)))
+    template = _latest.get(key)
     if template is None:
-        template = _templates.setdefault(key, _new_template(spec))
+        template = _templates.get(key) or _templates.setdefault(key, _new_template(spec))
+        if len(_latest) >= TEMPLATES_REMEMBERED:
+            _latest.clear()
         if len(key) <= LARGEST_REMEMBERED:
-            _latest.append(template)
+            _latest[key] = template
     return template
 
 
 def _new_template(spec: JobSpec) -> Template:
-    values = zip(_SHARED, _shared(spec), _DEFAULTS, strict=True)
+    values = zip(_SHARED, _shared(astuple(spec)), _DEFAULTS, strict=True)
     stated: dict[str, Any] = {key: value for key, value, default in values if value != default}
     template = Template(name="", groups=tuple(GroupTemplate(*_group_shared(each)) for each in spec.groups), **stated)
     groups = tuple(Group(**asdict(group)) for group in template.groups)

@@ -36,7 +36,8 @@ def _submit(round_: Round, request: i.SubmitJob, who: Principal) -> None:
     if spec.pool not in state.pools:
         return
     _check_may_submit(state, who, spec.pool, uid)
-    _check_owner(state, who, request.owner, spec.pool, uid)
+    if request.owner:
+        _check_owner(state, who, request.owner, spec.pool, uid)
     _check_grants(state, who, spec, uid)
     if job is None and spec.type == "stateful":
         for volume in state.volumes.get((spec.pool, spec.name), {}).values():

@@ -2,8 +2,9 @@
 
 from paceline.events.fields import suggestion
 from paceline.events.limits import MAX_TOTAL_AMOUNT
-from paceline.events.specs import JobSpec, Resources, lineage
+from paceline.events.specs import JobSpec, PoolSpec, Resources, lineage
 from paceline.events.units import show_amount, show_duration
+from paceline.processors.core.admission.pool_defaults import has_limits
 from paceline.processors.core.admission.result import Refusal
 from paceline.processors.core.cache.round import Round
 
@@ -25,26 +26,31 @@ def check_limits(round_: Round, spec: JobSpec, uid: str) -> None:
     for group in spec.groups:
         size = spec.training.min_instances if spec.training else group.instances
         for resource, amount in group.resources.items():
-            whole[resource] = whole.get(resource, 0) + amount * size
-    if max(whole.values(), default=0) > MAX_TOTAL_AMOUNT:
-        raise Refusal("too_large", f"{spec.instances} instances of this size are more than any cluster has", uid)
-    subject = "the gang" if spec.gang else "its minimum" if spec.training else "an instance"
-    units: list[Resources] = [whole] if spec.gang or spec.training else [group.resources for group in spec.groups]
+            whole[resource] = amount = whole.get(resource, 0) + amount * size
+            if amount > MAX_TOTAL_AMOUNT:
+                reason = f"{spec.instances} instances of this size are more than any cluster has"
+                raise Refusal("too_large", reason, uid)
     for name in lineage(spec.pool):
-        pool = round_.state.pools[name].spec
-        if pool.max_time_limit and (spec.time_limit or 0) > pool.max_time_limit:
-            asked, longest = show_duration(spec.time_limit or 0), show_duration(pool.max_time_limit)
-            raise Refusal("over_limit", f"its time limit is {asked}, and `max_time_limit` of {name} is {longest}", uid)
-        non_preemptible = ("limit", pool.limit), ("limit per owner", pool.user_limit)
-        for kind, limits in [("slack limit", pool.slack_limit)] if spec.revocable else non_preemptible:
-            for resource, most in limits.items():
-                needed = max(unit.get(resource, 0) for unit in units)
-                if needed > most:
-                    reason = (
-                        f"{subject} needs {show_amount(resource, needed)} {resource}, "
-                        f"and the {kind} of {name} is {show_amount(resource, most)}"
-                    )
-                    raise Refusal("over_limit", reason, uid)
+        if has_limits(pool := round_.state.pools[name].spec):
+            _check_limits_of(pool, spec, whole, uid)
+
+
+def _check_limits_of(pool: PoolSpec, spec: JobSpec, whole: Resources, uid: str) -> None:
+    if pool.max_time_limit and (spec.time_limit or 0) > pool.max_time_limit:
+        asked, longest = show_duration(spec.time_limit or 0), show_duration(pool.max_time_limit)
+        raise Refusal("over_limit", f"its time limit is {asked}, and `max_time_limit` of {pool.name} is {longest}", uid)
+    units = [whole] if spec.gang or spec.training else [group.resources for group in spec.groups]
+    non_preemptible = ("limit", pool.limit), ("limit per owner", pool.user_limit)
+    for kind, limits in [("slack limit", pool.slack_limit)] if spec.revocable else non_preemptible:
+        for resource, most in limits.items():
+            needed = max([unit.get(resource, 0) for unit in units])
+            if needed > most:
+                subject = "the gang" if spec.gang else "its minimum" if spec.training else "an instance"
+                reason = (
+                    f"{subject} needs {show_amount(resource, needed)} {resource}, "
+                    f"and the {kind} of {pool.name} is {show_amount(resource, most)}"
+                )
+                raise Refusal("over_limit", reason, uid)
 
 
 def check_volumes(round_: Round, spec: JobSpec, principal: str) -> None:

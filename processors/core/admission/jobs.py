@@ -68,7 +68,8 @@ def accept(
     check_holdings(round_, principal, "")
     if spec.type == "stateful":
         check_volumes(round_, spec, principal)
-    earlier = [find_dependency(round_, name, who, owner, spec.pool) for name in spec.after]
+    earlier = [find_dependency(round_, name, who, owner, spec.pool) for name in spec.after] if spec.after else []
+    live = [each.id for each in (*earlier, *replaces) if isinstance(each, Job)] if earlier or replaces else []
     number = state.cell.next_job
     round_.emit(
         d.JobAccepted(
@@ -77,13 +78,13 @@ def accept(
             owner=owner,
             principal=principal,
             request=request,
-            after=list(dict.fromkeys(each.id for each in (*earlier, *replaces) if isinstance(each, Job))),
+            after=live and list(dict.fromkeys(live)),
             parent=parent,
             lessons=_speed_samples(round_, spec, principal) if spec.training else [],
         )
     )
     job = state.jobs[number]
-    for name, each in zip(spec.after, earlier, strict=True):
+    for name, each in zip(spec.after, earlier, strict=True) if earlier else ():
         if isinstance(each, EndedJob) and each.state != "succeeded" and not job.end:
             end_job(round_, job, "cancelled", dependency_failed(name, each.state))
     return job
@@ -196,7 +197,7 @@ def _update(round_: Round, job: Job, spec: JobSpec) -> Grant:
         stop_runs(round_, job, outdated_runs(job), "stopped", Reason("update", f"version {job.version} replaces it"))
     if resized:
         _resize(round_, job, spec.instances)
-    return granted(job, "updated")._replace(changes=changes)
+    return replace(granted(job, "updated"), changes=changes)
 
 
 def _layout(spec: JobSpec) -> tuple[object, ...]:

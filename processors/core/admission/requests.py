@@ -61,20 +61,38 @@ def admit(round_: Round, request: i.Request, principal: str, role: Role) -> None
         round_.emit(replace(first.answer, first_seq=first.seq))
         return
     action, kind, handle = HANDLERS[type(request)]
-    if isinstance(request, i.BadRequest) and request.job:
-        action, kind = "apply", "job"
-    answer = d.Answered(
-        request=request.id, principal=principal, digest=request.digest, action=action, kind=kind, state="rejected"
-    )
     try:
         if first:
             raise Refusal("id_reused", f"the id {request.id} was used for another request, in entry {first.seq}")
         authorize(round_, request, who := Principal(principal, role))
-        answer = replace(answer, **handle(round_, request, who)._asdict())
+        grant = handle(round_, request, who)
+        answer = d.Answered(
+            request=request.id,
+            principal=principal,
+            digest=request.digest,
+            action=action,
+            kind=kind,
+            name=grant.name,
+            uid=grant.uid,
+            state=grant.state,
+            change=grant.change,
+            changes=grant.changes,
+        )
     except Refusal as refusal:
-        answer = replace(answer, name=_subject(request), uid=refusal.uid, code=refusal.code, reason=refusal.reason)
-        if isinstance(request, i.BadRequest) and not first:
-            answer = replace(answer, summary=request.summary)
+        bad = request if isinstance(request, i.BadRequest) else None
+        answer = d.Answered(
+            request=request.id,
+            principal=principal,
+            digest=request.digest,
+            action="apply" if bad and bad.job else action,
+            kind="job" if bad and bad.job else kind,
+            name=_subject(request),
+            uid=refusal.uid,
+            state="rejected",
+            code=refusal.code,
+            reason=refusal.reason,
+            summary=bad.summary if bad and not first else "",
+        )
     round_.emit(answer)
     round_.history.note_answer(answer, round_.state.cell.seq, round_.now)
 

@@ -1,6 +1,6 @@
 """The two ways in which a request can be answered."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 
 class Refusal(Exception):  # noqa: N818
@@ -11,9 +11,9 @@ class Refusal(Exception):  # noqa: N818
         self.code, self.reason, self.uid = code, reason, uid
 
 
-class Grant(NamedTuple):
+class Grant(Struct, frozen=True, gc=False):
     name: str
     change: str
     state: str = "applied"
     uid: str = ""
-    changes: list[str] = []  # noqa: RUF012
+    changes: list[str] = []

@@ -1,15 +1,13 @@
 """What the pools' lists give a principal. Every list reaches down the tree."""
 
-from collections.abc import Iterator
-
 from paceline.events.principals import EVERYONE, Principal
 from paceline.events.specs import PoolSpec, lineage
 from paceline.projections.state import State
 
 
-def specs_over(state: State, pool: str) -> Iterator[PoolSpec]:
+def specs_over(state: State, pool: str) -> list[PoolSpec]:
     """The pool and those above it, nearest first, as far as they exist."""
-    return (state.pools[name].spec for name in lineage(pool) if name in state.pools)
+    return [state.pools[name].spec for name in lineage(pool) if name in state.pools]
 
 
 def is_listed(who: Principal, names: tuple[str, ...]) -> bool:
@@ -32,7 +30,10 @@ def manages(state: State, who: Principal, pool: str) -> bool:
 
 def submitters_of(state: State, pool: str) -> tuple[str, ...]:
     """The nearest list holds, so that a pool can be narrower than its parent."""
-    return next((spec.submitters for spec in specs_over(state, pool) if spec.submitters is not None), (EVERYONE,))
+    for name in lineage(pool):
+        if (known := state.pools.get(name)) and known.spec.submitters is not None:
+            return known.spec.submitters
+    return (EVERYONE,)
 
 
 def may_submit(state: State, who: Principal, pool: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from paceline.events.specs import TASK_SLOTS, Resources
-from paceline.processors.core.base.arrays import Ints
+from paceline.processors.core.base.arrays import TASKS, Ints
 from paceline.projections.state import Job
 from paceline.projections.state.templates import Version
 
@@ -26,7 +26,7 @@ class Columns:
         self.devices = [
             column for name, column in self.index.items() if name not in ("cpu", "memory", "disk", TASK_SLOTS)
         ]
-        self._least = [int(name == TASK_SLOTS) for name in self.names]
+        self._named = self.names[TASKS + 1 :]
         self._vectors: dict[tuple[int, ...], Ints] = {}
 
     def __len__(self) -> int:
@@ -41,7 +41,8 @@ class Columns:
 
     def need(self, resources: Resources) -> tuple[int, ...]:
         """What one instance needs."""
-        return tuple(map(resources.get, self.names, self._least))
+        usual = resources.get("cpu", 0), resources.get("memory", 0), resources.get("gpu", 0), 1
+        return (*usual, *[resources.get(name, 0) for name in self._named]) if self._named else usual
 
     def vector(self, resources: Resources) -> Ints:
         """The same as an array. It is shared: never change it."""

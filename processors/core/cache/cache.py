@@ -71,7 +71,7 @@ class Cache:
                 self._load_runs(row)
             if job.reservation:
                 self._reserve(row)
-            if job.reservation or job.rollout or job.training or WAITING in job.slots:
+            if job.reservation or job.rollout or job.training or WAITING in job.slots.values:
                 self._stale[job.id] = row
             else:  # no phase has anything to do for it
                 row.charge(None, cluster.columns, self.usage)
@@ -98,6 +98,9 @@ class Cache:
             if job.training and _upsets_training(decision, job):
                 self.changes.training.record(job.template.pool)
             _APPLY_TO_JOB.get(kind, Cache._fold)(self, row, decision)
+        elif kind is d.JobAccepted:
+            evolve(self.state, decision)
+            self._add_job(self.state.jobs[self.state.cell.next_job - 1])
         else:
             evolve(self.state, decision)
             if kind not in NOT_CACHED:
@@ -236,8 +239,6 @@ class Cache:
     def _after_other(self, decision: d.Decision) -> None:
         state = self.state
         match decision:
-            case d.JobAccepted():
-                self._add_job(state.jobs[decision.job])
             case d.UsageChanged():
                 self.slack.remeasure(decision.nodes)
                 self.changes.measured.record(None)
@@ -375,7 +376,7 @@ class Cache:
             del self.job_rows[job.id]
             self.timers.set(job.id, NEVER)
             return
-        may_wait = row.entries or row.feasibility_keys or job.training or WAITING in job.slots
+        may_wait = row.entries or row.feasibility_keys or job.training or WAITING in job.slots.values
         self._charge(row, self._enqueuer.enqueue(row) if may_wait else None)
         if row.reserved and row.reserved.event.kind == "hold":
             groups, pool = row.reserved.event.groups, self.usage.index[row.pool]

@@ -1,6 +1,6 @@
 """How many live jobs each principal has, and what its manifests and volumes take of every server's memory."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 
 from paceline.events.decisions import Volume
@@ -20,8 +20,8 @@ def _stored_bytes(name: str, version: Job | Version) -> int:
 
 class Holdings:
     def __init__(self, state: State) -> None:
-        self.jobs: Counter[str] = Counter()
-        self.stored: Counter[str] = Counter()
+        self.jobs: defaultdict[str, int] = defaultdict(int)
+        self.stored: defaultdict[str, int] = defaultdict(int)
         self.count_volumes((volume for node in state.nodes.values() for volume in node.volumes), 1)
 
     def count_volumes(self, volumes: Iterable[Volume], sign: int) -> None:

@@ -1,7 +1,7 @@
 """The live jobs and pools, looked up in the ways that the layers above need."""
 
 from bisect import bisect_left, insort
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
@@ -18,7 +18,7 @@ class JobIndex:
     def __init__(self, state: State) -> None:
         self.pools = PoolTree(state.pools)
         self.holdings = Holdings(state)
-        self.jobs_in: Counter[str] = Counter()  # by pool
+        self.jobs_in: defaultdict[str, int] = defaultdict(int)  # by pool
         self.dependents: dict[int, dict[int, Job]] = {}  # by the job that they start after
         self.copies: dict[int, dict[int, Job]] = {}  # by the job whose schedule made them
         self.training: dict[str, dict[int, Job]] = {}  # by pool

@@ -84,7 +84,7 @@ class JobRow(Struct, eq=False, gc=False):
             ends = started + spec.time_limit
         evictable = REVOCABLE if spec.revocable else PREEMPTIBLE if spec.preemptible else UNEVICTABLE
         terms = usage.index[spec.pool], ends, started, job.template.priority, evictable, job.id if job.training else 0
-        for group, alike in by_group(spec, runs).items():
+        for group, alike in by_group(spec, runs).items() if len(spec.groups) > 1 else ((0, runs),):
             cluster.add_runs(alike, terms, cluster.columns.need(held(parts, group)))
         self.runs = _recounted(self.runs, self._batches(runs), 1)
 

@@ -32,6 +32,7 @@ SERVICE_TRANSITIONS = INSTANCE_TRANSITIONS | {
 }
 
 MOVES_JOB = {kind for moves in JOB_TRANSITIONS.values() for kind in moves}
+_STARTS_INSTANCES = d.RunsPlaced, d.InstancesRequeued
 
 
 def phase_of(job: Job) -> JobPhase:
@@ -53,7 +54,7 @@ def check_transition(job: Job, decision: d.Decision) -> None:
     kind, slots = type(decision), job.slots
     if kind in MOVES_JOB and kind not in JOB_TRANSITIONS[phase_of(job)]:
         raise AssertionError(f"{job.uid} is {phase_of(job)}, which rules out {decision}")
-    if isinstance(decision, (d.RunsPlaced, d.InstancesRequeued)):
+    if isinstance(decision, _STARTS_INSTANCES):
         table = SERVICE_TRANSITIONS if job.template.type == "service" else INSTANCE_TRANSITIONS
         for state in slots.values if len(slots.values) == 1 else set(map(slots.__getitem__, decision.instances)):
             if kind not in table[state]:

@@ -16,9 +16,8 @@ ONE_NODE_IN = 10
 
 def suspects(job: Job, runs: list[Run]) -> list[str]:
     """The nodes that these runs would count against by succeeding."""
-    if not job.failed_on:
-        return []
-    return [node for key in {job.retry_key(run.instance): None for run in runs} for node in job.failed_on.get(key, ())]
+    known = job.failed_on or {}
+    return [node for key in {job.retry_key(run.instance): None for run in runs} for node in known.get(key, ())]
 
 
 def exclude_failing(round_: Round, names: Iterable[str]) -> None:

@@ -1,6 +1,6 @@
 """How jobs end, and what becomes of an instance when its run does."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -83,22 +83,21 @@ def end_runs(
     round_: Round, job: Job, runs: list[Run], outcome: d.RunOutcome, exit_code: int | None, reason: Reason | None
 ) -> None:
     """Record that these runs are over. Call `settle` once all of a job's ends are in."""
-    next_states: defaultdict[NextState, list[int]] = defaultdict(list)
     if outcome == "failed" or (job.rollout and outcome == "succeeded"):
+        next_states: defaultdict[NextState, list[int]] = defaultdict(list)
         for run in runs:
             next_states[_after_exit(job, run, round_.now)].append(run.id)
-    else:
-        fatal = outcome == "preempted" and job.template.on_preempt == "fail"
-        again: d.InstanceState = "absent" if job.training else "waiting"
-        next_states[NextState("succeeded" if outcome == "succeeded" else "failed" if fatal else again)] = [
-            run.id for run in runs
-        ]
-    for next_state, ids in next_states.items():
-        round_.emit(
-            d.RunsEnded(
+        for next_state, ids in next_states.items():
+            ended = d.RunsEnded(
                 job=job.id, runs=ids, outcome=outcome, exit_code=exit_code, reason=reason, **next_state._asdict()
             )
-        )
+            round_.emit(ended)
+        return
+    fatal = outcome == "preempted" and job.template.on_preempt == "fail"
+    again: d.InstanceState = "absent" if job.training else "waiting"
+    then: d.InstanceState = "succeeded" if outcome == "succeeded" else "failed" if fatal else again
+    ids = [run.id for run in runs]
+    round_.emit(d.RunsEnded(job=job.id, runs=ids, outcome=outcome, then=then, exit_code=exit_code, reason=reason))
 
 
 def lose_runs(round_: Round, job: Job, runs: list[Run], reason: Reason) -> None:
@@ -121,21 +120,21 @@ def _after_exit(job: Job, run: Run, now: int) -> NextState:
 
 def settle(round_: Round, job: Job) -> None:
     """End the job, or start its gang again, if that is what its instances now call for."""
-    slots, spec = job.slots, job.template
+    present, spec = job.slots.values, job.template
     if job.ending:
         if not job.runs:
             _finish(round_, job, job.ending.state, job.ending.reason)
-    elif FAILED in slots and (spec.gang or spec.type != "batch" or (job.failure and job.failure.claimant)):
+    elif FAILED in present and (spec.gang or spec.type != "batch" or (job.failure and job.failure.claimant)):
         end_job(round_, job, "failed", _failure(job))
     elif spec.type != "batch":
-        if SUCCEEDED in slots and not job.runs:
+        if SUCCEEDED in present and not job.runs:
             _finish(round_, job, "succeeded", None)
-    elif spec.gang and (WAITING in slots or BACKOFF in slots):
+    elif spec.gang and (WAITING in present or BACKOFF in present):
         restart_gang(round_, job, GANG_RESTART)
     else:
         leading = [job.span(index) for index, group in enumerate(spec.groups) if group.leads]
         states = RUNNING, WAITING, BACKOFF, FAILED
-        deciding = {each for each in states for span in leading if slots.count(each, *span)} if leading else slots
+        deciding = {each for each in states for span in leading if job.slots.count(each, *span)} if leading else present
         if RUNNING in deciding or WAITING in deciding or BACKOFF in deciding:
             return
         if FAILED in deciding:
@@ -183,18 +182,18 @@ def _failure(job: Job) -> Reason:
     )
 
 
-def _finish(round_: Round, job: Job, state: d.JobState, reason: Reason | None) -> None:
+def _finish(round_: Round, first: Job, its_state: d.JobState, its_reason: Reason | None) -> None:
     """End a job with nothing running, and release or cancel the jobs after it, however long their chain."""
-    ending = deque([(job, state, reason)])
-    while ending:
-        job, state, reason = ending.popleft()
+    ending = [(first, its_state, its_reason)]
+    for job, state, reason in ending:
         if job.end:
             continue
         release_reservation(round_, job)
         exit_code = 0 if state == "succeeded" else job.exit_code if state == "failed" else None
         round_.emit(d.JobEnded(job=job.id, state=state, exit_code=exit_code, reason=reason))
         round_.history.note_end(job)
-        for _, later in sorted(round_.index.dependents.get(job.id, {}).items()):
+        dependents = round_.index.dependents.get(job.id)
+        for _, later in sorted(dependents.items()) if dependents else ():
             if state != "succeeded" and later.parent is None:  # a copy only waits for those it replaces
                 ending.append((later, "cancelled", dependency_failed(job.name, state)))
             elif not any(earlier in round_.state.jobs for earlier in later.after):

@@ -29,7 +29,7 @@ def runs_exited(round_: Round, reports: Iterable[RunsExited]) -> None:
         )
         if run in live
     }
-    _end(round_, ((live[run], exit_) for run, exit_ in exits.items()))
+    _end(round_, zip(map(live.__getitem__, exits), exits.values(), strict=True))
 
 
 def runs_checked(round_: Round, report: RunsChecked) -> None:
@@ -72,13 +72,15 @@ def _end(round_: Round, exits: Iterable[tuple[Run, Exit]]) -> None:
     alike: defaultdict[tuple[int, Exit, object], list[Run]] = defaultdict(list)
     for run, exit_ in exits:
         alike[run.job, exit_, run.stop and (run.stop.outcome, run.stop.reason.text)].append(run)
-    jobs, suspected = round_.state.jobs, []
-    for (job, exit_, _), runs in alike.items():
-        outcome, reason = _judge(jobs[job], runs[0], exit_)
-        suspected += suspects(jobs[job], runs)
-        end_runs(round_, jobs[job], runs, outcome, None if exit_[1] == NO_EXIT_CODE else exit_[1], reason)
-    for job in dict.fromkeys(job for job, _, _ in alike):
-        settle(round_, jobs[job])
+    jobs, touched, suspected = round_.state.jobs, {}, []
+    for (number, exit_, _), runs in alike.items():
+        job = touched[number] = jobs[number]
+        outcome, reason = _judge(job, runs[0], exit_)
+        if job.failed_on:
+            suspected += suspects(job, runs)
+        end_runs(round_, job, runs, outcome, None if exit_[1] == NO_EXIT_CODE else exit_[1], reason)
+    for job in touched.values():
+        settle(round_, job)
     if suspected:
         exclude_failing(round_, suspected)
 

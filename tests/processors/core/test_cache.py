@@ -1,6 +1,7 @@
 """The cache is a function of the state, and the states of jobs and instances move only as their tables say."""
 
 import os
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -104,7 +105,7 @@ def contents(cache):
         ],
         "revocable": index.revocable,
         "nominated": set(index.nominated),
-        "counts": [+each for each in (index.jobs_in, index.holdings.jobs, index.holdings.stored)],
+        "counts": [+Counter(each) for each in (index.jobs_in, index.holdings.jobs, index.holdings.stored)],
     }
 
 
