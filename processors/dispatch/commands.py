@@ -90,7 +90,7 @@ class RoundCommands:
         """Only a ready run gets the `stop_delay`, since only a ready run can have clients."""
         by_delay: defaultdict[int, list[Run]] = defaultdict(list)
         for run in map(job.runs.__getitem__, numbers):
-            by_delay[job.specs[run.version].stop_delay if run.ready else 0].append(run)
+            by_delay[job.template_at(run.version).stop_delay if run.ready else 0].append(run)
         for delay, alike in by_delay.items():
             for partition, runs in self._divide(alike):
                 stop = StopRuns(runs=_ids(runs), nodes=_nodes(runs), grace=job.spec.stop_grace, delay=delay)
@@ -125,7 +125,7 @@ class RoundCommands:
         live = [job.runs[number] for number in numbers if number in job.runs] if job else []
         if job is None or not live:
             return
-        gang = self._gang(job) if job.specs[placed.version].gang and not membership else None
+        gang = self._gang(job) if job.template_at(placed.version).gang and not membership else None
         volumes, successors = self._state.volumes_of(job), job.rollout.successors if job.rollout else {}
         for launch, alike in by_launch(job, placed.version, live):
             for partition, runs in self._divide(alike):
@@ -154,7 +154,7 @@ class RoundCommands:
             members = sorted(job.runs.values(), key=attrgetter("instance"))
             addresses = [self._state.nodes[run.node].spec.address for run in members]
             self._gangs[job.id] = Gang(
-                groups=[job.specs[run.version].group_of(run.instance).name for run in members],
+                groups=[job.template_at(run.version).group_of(run.instance).name for run in members],
                 nodes=_nodes(members),
                 addresses=addresses,
                 ports=list(map(self._ports.assign, _ids(members), addresses)),

@@ -12,7 +12,7 @@ _NO_OVERRIDE = Override(instances=())
 
 def by_launch(job: Job, version: int, runs: list[Run]) -> Iterator[tuple[Launch, list[Run]]]:
     """Runs are alike if they share a group and an override."""
-    spec = job.specs[version]
+    spec = job.spec_at(version)
     if len(spec.groups) == 1 and not spec.overrides:
         yield _launch(job, spec, spec.groups[0], _NO_OVERRIDE), runs
         return

@@ -1,7 +1,5 @@
 """Folds of what happens to a job as a whole."""
 
-from sys import intern
-
 from paceline.events import decisions as d
 from paceline.events.specs import LONG_RUNNING
 from paceline.projections.evolve.failures import blame
@@ -18,7 +16,7 @@ from paceline.projections.state import (
 )
 from paceline.projections.state.limit_use import OWNERS_KEPT, LimitUse
 from paceline.projections.state.ranges import Ranges
-from paceline.projections.state.sharing import EMPTY, shared_reason, shared_resources
+from paceline.projections.state.sharing import EMPTY, shared_name, shared_reason, shared_resources
 from paceline.projections.state.templates import details_of, template_of
 
 VERSIONS_KEPT = 10
@@ -40,8 +38,8 @@ def _job_accepted(state: State, event: d.JobAccepted) -> None:
         template=template,
         resources=shared_resources([group.resources for group in spec.groups]),
         details=details_of(spec),
-        owner=intern(event.owner),
-        principal=intern(event.principal),
+        owner=shared_name(event.owner),
+        principal=shared_name(event.principal),
         request=event.request,
         submitted=now,
         waiting_since=now,

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from itertools import repeat
-from sys import intern
 
 from paceline.events import decisions as d
 from paceline.projections.evolve.failures import note_failures, note_successes
@@ -20,7 +19,7 @@ from paceline.projections.state import (
     State,
     Stop,
 )
-from paceline.projections.state.sharing import EMPTY
+from paceline.projections.state.sharing import EMPTY, shared_name
 
 SLOT_OF: dict[d.InstanceState, int] = {
     "waiting": WAITING,
@@ -49,7 +48,7 @@ def _runs_placed(state: State, event: d.RunsPlaced) -> None:
     for instance, attempt, node, gpus in zip(
         event.instances, attempts, event.nodes, event.gpus or repeat(0), strict=False
     ):
-        run = Run(number, job.id, instance, attempt, version, intern(node), gpus, now, seq)
+        run = Run(number, job.id, instance, attempt, version, shared_name(node), gpus, now, seq)
         own_runs[number] = all_runs[number] = runs_on[node][number] = run
         number += 1
     state.cell.next_run = number

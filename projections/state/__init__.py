@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from operator import attrgetter
-from sys import intern
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -35,7 +34,7 @@ from paceline.projections.state.limit_use import LimitUse
 from paceline.projections.state.names import Namesake, job_number
 from paceline.projections.state.ranges import Ranges
 from paceline.projections.state.recent_use import RecentUse
-from paceline.projections.state.sharing import EMPTY, shared_reason, shared_resources
+from paceline.projections.state.sharing import EMPTY, shared_name, shared_reason, shared_resources
 from paceline.projections.state.templates import Template, Version, details_of, template_of, whole_spec
 
 # The states of an instance, as `Job.slots` holds them.
@@ -176,14 +175,14 @@ class Job(Struct, kw_only=True, gc=False, omit_defaults=True):
         if self.template.blank:
             return
         self.template, self.resources = template_of(self.template), shared_resources(self.resources)
-        self.owner, self.principal = intern(self.owner), intern(self.principal)
+        self.owner, self.principal = shared_name(self.owner), shared_name(self.principal)
         self.slots, self.attempts = self.slots.shared(), self.attempts.shared()
         if self.waiting_since == self.submitted:
             self.waiting_since = self.submitted
         if self.why_waiting:
             self.why_waiting = shared_reason(self.why_waiting)
         for number, run in self.runs.items():
-            run.id, run.job, run.node = number, self.id, intern(run.node)
+            run.id, run.job, run.node = number, self.id, shared_name(run.node)
             if run.started == self.started:
                 self.started = run.started
         if self.other_versions:

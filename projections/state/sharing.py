@@ -1,7 +1,7 @@
 """Values that many jobs would otherwise each have a copy of."""
 
 from collections.abc import Sequence
-from sys import intern
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import msgspec
@@ -28,12 +28,18 @@ _resources: dict[bytes, tuple[Resources, ...]] = {}
 _key_of = msgspec.msgpack.Encoder().encode
 
 
+@lru_cache(2 * REMEMBERED)
+def shared_name(name: str) -> str:
+    """Of a node, a user or a resource."""
+    return name
+
+
 def shared_resources(by_group: Sequence[Resources]) -> tuple[Resources, ...]:
     shared = _resources.get(key := _key_of(by_group))
     if shared is None:
         if len(_resources) >= REMEMBERED:
             _resources.clear()
-        shared = tuple([{intern(name): amount for name, amount in each.items()} for each in by_group])
+        shared = tuple([{shared_name(name): amount for name, amount in each.items()} for each in by_group])
         if len(key) <= LARGEST_REMEMBERED:
             _resources[key] = shared
     return shared

@@ -65,7 +65,7 @@ class Series:
     def see(self, event: d.Decision) -> None:
         """Call it just before the decision is folded."""
         if isinstance(event, d.RunsPlaced):
-            spec = self._state.jobs[event.job].specs[event.version]
+            spec = self._state.jobs[event.job].spec_at(event.version)
             if len(spec.groups) == 1:
                 _add(self.used, spec.groups[0].resources, len(event.instances))
             else:
@@ -140,8 +140,8 @@ class Series:
         self.samples = [*kept, self.samples[-1]]
 
     def _hold(self, job: Job, runs: Iterable[Run], count: int, sign: int) -> None:
-        if len(job.specs) == 1 and len(job.spec.groups) == 1:
-            _add(self.used, job.spec.groups[0].resources, sign * count)
+        if not job.other_versions and len(job.resources) == 1:
+            _add(self.used, job.resources[0], sign * count)
         else:
             for run in runs:
                 _add(self.used, job.resources_of(run), sign)
