@@ -15,6 +15,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ from paceline.audit.replay import replay_bus
 from paceline.audit.source import Source
 from paceline.cli.output import print_table
 from paceline.events.bus.base import Bus
+from paceline.events.journal.compression import decompress
 from paceline.events.journal.reader import journal_of
 from paceline.projections.timeline.moment import Moment
 from paceline.schemas import event_schemas
@@ -61,7 +63,10 @@ def scenario(runs: int, instances: int) -> dict[str, Any]:
 
 
 async def decode_only(bus: Bus) -> int:
-    """The peer: fastavro reads every decision into plain dicts, and checks and folds nothing. Gives the runs placed."""
+    """The peer: fastavro reads each table of decisions into plain columns, and checks and folds nothing.
+
+    Gives the runs placed.
+    """
     entry_schema, known, body, runs = fastavro.parse_schema(event_schemas()["Entry"][-1]), {}, b"", 0
 
     def decode(record: bytes, schema: Any = None) -> Any:
@@ -73,8 +78,12 @@ async def decode_only(bus: Bus) -> int:
                 entry = decode(record.value, entry_schema)
                 known |= {key: fastavro.parse_schema(json.loads(text)) for key, text in entry["schemas"].items()}
                 body = (body if entry["part"] else b"") + entry["body"]
-                for decision in map(decode, decode(body)["decisions"]) if entry["last"] else ():
-                    runs += len(decision["instances"]) if "first_run" in decision else 0
+                if entry["last"]:
+                    whole = decode(decompress(body))
+                    for number, table in enumerate(map(decode, whole["decisions"])):
+                        if "first_run" in table:
+                            steps, rows = table["instances"]["lengths"], whole["decision_order"].count(number)
+                            runs += sum(accumulate(steps + steps[-1:] * (rows - len(steps))))
     return runs
 
 

@@ -63,7 +63,7 @@ class JobAccepted(Struct, frozen=True, kw_only=True):
     after: list[int] = []
     parent: int | None = None
     lessons: list[Measurement] = []  # from the last training job of this name
-    spec: JobSpec  # last, for `spec_codec`
+    spec: JobSpec
 
 
 class JobUpdated(Struct, frozen=True, kw_only=True):

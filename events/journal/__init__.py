@@ -1,15 +1,17 @@
 """A place in the journal, and a round as it is read back."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from itertools import repeat
+from typing import Any, Protocol
 
 from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
-from paceline.events.codec import records as codec
+from paceline.events.codec.framing import DecodeError, UnknownSchemaError
 from paceline.events.decisions import Answered, Decision
-from paceline.events.entries import HASH_SIZE, Entry, RoundBody
+from paceline.events.entries import HASH_SIZE, Entry, Origin
 from paceline.events.errors import PacelineError
 from paceline.events.incidents import ClockRead, TopicSeen
 from paceline.events.inputs import EpochStarted, Input, Request
@@ -46,76 +48,78 @@ class Position(Struct, frozen=True, kw_only=True):
     booted_at: int = 0
     schemas: frozenset[str] = frozenset()
 
-    def after_entry(self, entry: Entry, offset: int) -> "Position":
+    def after_entry(self, entry: Entry, chain_hash: bytes, offset: int) -> "Position":
         return replace(
             self,
             cell_id=entry.cell_id,
             seq=entry.seq,
             offset=offset,
-            hash=entry.hash,
+            hash=chain_hash,
             epoch=entry.epoch,
             time=entry.time,
             schemas=self.schemas.union(entry.schemas) if entry.schemas else self.schemas,
         )
 
-    def after_round(self, body: RoundBody) -> "Position":
+    def after_round(self, origins: Sequence[Origin], events: Sequence[object] | None) -> "Position":
+        """The inputs' events are needed only if some are the leader's own, which have no topic."""
         consumed, topic_ids = dict(self.consumed), self.topic_ids
         leader, boot, booted_at = self.leader, self.boot, self.booted_at
-        for topic, partition, offset, event in zip(
-            body.topics, body.partitions, body.offsets, body.inputs, strict=True
-        ):
-            if topic:
-                consumed[consumed_key(topic, partition)] = offset + 1
-            elif (kind := codec.type_of(event)) is EpochStarted:
-                leader = codec.decode(event).leader
-            elif kind is ClockRead:
-                boot, booted_at = astuple(codec.decode(event))
-            elif kind is TopicSeen:
-                seen = codec.decode(event)
-                key = consumed_key(seen.topic, seen.partition)
-                consumed[key], topic_ids = seen.offset, topic_ids | {key: seen.id}
+        for origin, event in zip(origins, events or repeat(None), strict=False):
+            if origin.topic:
+                consumed[consumed_key(origin.topic, origin.partition)] = origin.offset + 1
+            elif isinstance(event, EpochStarted):
+                leader = event.leader
+            elif isinstance(event, ClockRead):
+                boot, booted_at = event.boot, event.booted_at
+            elif isinstance(event, TopicSeen):
+                key = consumed_key(event.topic, event.partition)
+                consumed[key], topic_ids = event.offset, topic_ids | {key: event.id}
         return replace(self, consumed=consumed, topic_ids=topic_ids, leader=leader, boot=boot, booted_at=booted_at)
 
 
-class Origin(Struct, frozen=True, gc=False):
-    """Where an input was read, and who is known to have sent it."""
+class StoredRound(Protocol):
+    """A round in either format, whose events are decoded when they are asked for."""
 
-    topic: str
-    partition: int
-    offset: int
-    principal: str
-    is_request: bool
+    origins: list[Origin]
+    input_types: list[type]
+
+    def inputs(self) -> list[Any]: ...
+
+    def decisions(self, only: Collection[type] | None) -> list[Any]: ...
+
+
+_MOVE_POSITION = frozenset((EpochStarted, ClockRead, TopicSeen))
 
 
 class Round:
-    """A whole round. Its `seq` is that of its first entry, and `position` lies just after its last."""
+    """A whole round. Its `seq` is that of its first entry, and `position` lies just after its last, as `tip` does."""
 
-    def __init__(self, first: Entry, body: RoundBody, position: Position, only: Collection[type] | None = None) -> None:
+    def __init__(self, first: Entry, stored: StoredRound, tip: Position, only: Collection[type] | None = None) -> None:
         self.seq = first.seq
         self.epoch = first.epoch
         self.time = first.time
         self.engine = first.engine
-        self.position = position
-        self._body = body
-        wanted = body.decisions if only is None else [each for each in body.decisions if codec.type_of(each) in only]
-        self.decisions: list[Decision] = decode_events(self.seq, wanted)
+        self.origins = stored.origins
+        self._stored = stored
+        with decoding(self.seq):
+            self.decisions: list[Decision] = stored.decisions(only)
+        events = None if _MOVE_POSITION.isdisjoint(stored.input_types) else [each.event for each in self.inputs]
+        self.position = tip.after_round(stored.origins, events)
 
     @cached_property
     def inputs(self) -> list[Input]:
         """Decoded on first use, since most readers need only the decisions."""
-        body = self._body
-        events = decode_events(self.seq, body.inputs)
-        return list(map(Input, events, body.principals, body.topics, body.partitions, body.offsets, body.roles))
-
-    @cached_property
-    def origins(self) -> list[Origin]:
-        body = self._body
-        are_requests = (issubclass(codec.type_of(event), Request) for event in body.inputs)
-        return list(map(Origin, body.topics, body.partitions, body.offsets, body.principals, are_requests))
+        with decoding(self.seq):
+            events = self._stored.inputs()
+        return [
+            Input(event, at.principal, at.topic, at.partition, at.offset, at.role)
+            for event, at in zip(events, self.origins, strict=True)
+        ]
 
     def answers(self) -> list[tuple[Origin, Answered]]:
         """Each request's origin, with its verdict."""
-        requests = [origin for origin in self.origins if origin.is_request]
+        kinds = zip(self.origins, self._stored.input_types, strict=True)
+        requests = [origin for origin, kind in kinds if issubclass(kind, Request)]
         verdicts = [decision for decision in self.decisions if isinstance(decision, Answered)]
         return list(zip(requests, verdicts, strict=True))
 
@@ -125,12 +129,12 @@ def consumed_key(topic: str, partition: int) -> str:
     return f"{topic}/{partition}" if partition else topic
 
 
-def fingerprint_of(event: bytes) -> str:
-    return event[len(codec.MARKER) : codec.HEADER_SIZE].hex()
-
-
-def decode_events(seq: int, events: Iterable[bytes]) -> list[Any]:
+@contextmanager
+def decoding(seq: int, what: str = "an event") -> Iterator[None]:
+    """Names the entry in any error of the codec."""
     try:
-        return [codec.decode(event) for event in events]
-    except codec.DecodeError as error:
+        yield
+    except UnknownSchemaError as error:
+        raise NewerJournalError(seq, f"{what} with the schema fingerprint {error.fingerprint}") from None
+    except DecodeError as error:
         raise JournalError(seq, f"cannot be decoded: it holds {error}") from error

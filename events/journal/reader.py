@@ -9,9 +9,10 @@ from msgspec import Struct
 from paceline.events.bus.base import Bus, Record
 from paceline.events.bus.topics import Partition
 from paceline.events.codec import records as codec
-from paceline.events.entries import FORMAT, HASH_SIZE, Entry, RoundBody
+from paceline.events.entries import FORMAT, HASH_SIZE, Entry, chain_hash
 from paceline.events.incidents import ClockFollowed
-from paceline.events.journal import JournalError, NewerJournalError, Position, Round, decode_events, fingerprint_of
+from paceline.events.journal import JournalError, NewerJournalError, Position, Round, decoding
+from paceline.events.journal.stored import open_round
 
 Progress = Callable[[int, int], None]  # offsets done, and in all
 
@@ -40,7 +41,7 @@ class RoundAssembler:
         parts = [*self._parts, entry] if entry.epoch == self.tip.epoch else [entry]
         if entry.part != len(parts) - 1:
             raise JournalError(entry.seq, f"is part {entry.part} of a round, where part {len(parts) - 1} is due.")
-        tip = self.tip.after_entry(entry, offset + 1)
+        tip = self.tip.after_entry(entry, chain_hash(entry, value), offset + 1)
         whole = _assemble(parts, tip, self._only) if entry.last else None
         if whole and whole.time < self._time and not any(type(each.event) is ClockFollowed for each in whole.inputs):
             raise JournalError(whole.seq, "has an earlier epoch or time than the entry before it.")
@@ -58,8 +59,8 @@ class RoundAssembler:
         seq = self.tip.seq + 1
         if hashlib.sha256(value[:-HASH_SIZE]).digest() != value[-HASH_SIZE:]:
             raise JournalError(seq, f"(offset {offset}) is damaged: its bytes do not match its hash.")
-        _check_known(seq, [value], "an envelope")
-        (entry,) = decode_events(seq, [value])
+        with decoding(seq, "an envelope"):
+            entry = codec.decode(value)
         if not isinstance(entry, Entry):
             raise JournalError(seq, f"(offset {offset}) is not an entry, but a {type(entry).__name__}.")
         if entry.format > FORMAT:
@@ -80,26 +81,10 @@ class RoundAssembler:
             raise JournalError(due, "has an earlier epoch or time than the entry before it.")
 
 
-def _check_known(seq: int, events: Iterable[bytes], what: str) -> None:
-    for header in {event[: codec.HEADER_SIZE] for event in events}:
-        try:
-            codec.type_of(header)
-        except codec.UnknownSchemaError:
-            raise NewerJournalError(seq, f"{what} with the schema fingerprint {fingerprint_of(header)}") from None
-        except codec.DecodeError as error:
-            raise JournalError(seq, f"has {what} that is {error}.") from error
-
-
 def _assemble(parts: list[Entry], tip: Position, only: Collection[type] | None) -> Round:
-    seq, data = parts[0].seq, b"".join(part.body for part in parts)
-    _check_known(seq, [data], "a body")
-    (body,) = decode_events(seq, [data])
-    if not isinstance(body, RoundBody) or any(
-        len(column) != len(body.inputs) for column in (body.topics, body.partitions, body.offsets, body.principals)
-    ):
-        raise JournalError(seq, "does not hold a round.")
-    _check_known(seq, body.inputs + body.decisions, "an event")
-    return Round(parts[0], body, tip.after_round(body), only)
+    with decoding(parts[0].seq):
+        stored = open_round(parts)
+    return Round(parts[0], stored, tip, only)
 
 
 def journal_of(bus: Bus) -> Partition:
@@ -145,7 +130,9 @@ async def holds(bus: Bus, position: Position) -> bool:
     if not position.seq:
         return True
     record = await first_record(bus, position.offset - 1)
-    return record is not None and record.offset == position.offset - 1 and record.value.endswith(position.hash)
+    return (
+        record is not None and record.offset == position.offset - 1 and codec.entry_hash(record.value) == position.hash
+    )
 
 
 class Verified(Struct, frozen=True, kw_only=True):

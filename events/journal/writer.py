@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from paceline.events.codec import records as codec
+from paceline.events.codec.framing import fingerprint_of
 from paceline.events.decisions import Decision
-from paceline.events.entries import FORMAT, HASH_SIZE, MAX_SLICE_BYTES, Entry, RoundBody
+from paceline.events.entries import FORMAT, HASH_SIZE, MAX_SLICE_BYTES, Entry, Origin, chain_hash
 from paceline.events.inputs import Input
-from paceline.events.journal import Position, fingerprint_of
+from paceline.events.journal import Position
+from paceline.events.journal.compression import compress
+from paceline.events.journal.encoding import encode_round
 
 
 def seal_entry(entry: Entry) -> bytes:
@@ -31,19 +34,18 @@ class Chain:
 
     def seal(self, time: int, inputs: Sequence[Input], decisions: Sequence[Decision]) -> list[bytes]:
         """The entries of the next round. Only the bus knows their offsets, so `tip.offset` stays as it is."""
-        body = RoundBody(
-            topics=[each.topic for each in inputs],
-            partitions=[each.partition for each in inputs],
-            offsets=[each.offset for each in inputs],
-            principals=[each.principal for each in inputs],
-            roles=[each.role for each in inputs],
-            inputs=[codec.encode(each.event) for each in inputs],
-            decisions=[codec.encode(decision) for decision in decisions],
-        )
-        data = codec.encode(body)
-        samples = {fingerprint_of(event): event for event in (data, *body.inputs, *body.decisions)}
-        tip, entries = self.tip, []
-        for part, start in enumerate(range(0, len(data), MAX_SLICE_BYTES)):
+        origins = [Origin(each.principal, each.topic, each.partition, each.offset, each.role) for each in inputs]
+        encoded, tip, entries = encode_round(origins, inputs, decisions), self.tip, []
+        schemas = {
+            key: table.schema_text
+            for table in encoded.tables
+            if (key := fingerprint_of(table.header)) not in tip.schemas
+        }
+        if (key := fingerprint_of(encoded.body)) not in tip.schemas:
+            schemas[key] = codec.schema_text(encoded.body)
+        body, texts = compress(encoded.body), compress(encoded.texts)
+        parts = -(-(len(body) + len(texts)) // MAX_SLICE_BYTES)
+        for part in range(parts):
             entry = Entry(
                 cell_id=tip.cell_id,
                 format=FORMAT,
@@ -52,13 +54,18 @@ class Chain:
                 time=time,
                 engine=self._engine,
                 part=part,
-                last=start + MAX_SLICE_BYTES >= len(data),
-                schemas={key: codec.schema_text(event) for key, event in samples.items() if key not in tip.schemas},
-                body=data[start : start + MAX_SLICE_BYTES],
+                last=part == parts - 1,
+                schemas={} if part else schemas,
+                body=_slice(body, part, parts),
                 previous_hash=tip.hash,
+                texts=_slice(texts, part, parts),
                 hash=b"",
             )
             entries.append(seal_entry(entry))
-            tip = tip.after_entry(replace(entry, hash=entries[-1][-HASH_SIZE:]), tip.offset)
-        self.tip = tip.after_round(body)
+            tip = tip.after_entry(entry, chain_hash(entry, entries[-1]), tip.offset)
+        self.tip = tip.after_round(origins, [each.event for each in inputs])
         return entries
+
+
+def _slice(data: bytes, part: int, parts: int) -> bytes:
+    return data[len(data) * part // parts : len(data) * (part + 1) // parts]

@@ -10,7 +10,7 @@ import structlog
 from paceline.events.bus.base import Bus, BusError, JournalWriter, Message
 from paceline.events.checkpoints import SigningKey
 from paceline.events.codec import records as codec
-from paceline.events.entries import Entry
+from paceline.events.entries import Entry, chain_hash
 
 SIGN_EVERY = 2.0  # seconds, and only if the journal has grown
 _LAST_TRY_SECONDS = 0.5
@@ -53,7 +53,7 @@ class CheckpointSigner(JournalWriter):
         if (latest := self._committed) == self._signed:
             return
         entry: Entry = codec.decode(latest)
-        checkpoint = self._key.sign(entry.cell_id, entry.seq, entry.time, entry.hash, self._signer)
+        checkpoint = self._key.sign(entry.cell_id, entry.seq, entry.time, chain_hash(entry, latest), self._signer)
         try:
             await self._bus.publish(Message(self._bus.topics.checkpoints, msgspec.json.encode(checkpoint)))
             self._signed = latest

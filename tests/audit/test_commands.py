@@ -5,6 +5,7 @@ import json
 import shlex
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import duckdb
 import msgspec
@@ -14,7 +15,7 @@ from click.testing import CliRunner, Result
 from paceline.audit.usage import period_around
 from paceline.cli import main
 from paceline.events.checkpoints import SigningKey
-from paceline.events.journal import Round
+from paceline.events.journal import Round, texts
 from paceline.events.journal import archive as archives
 from paceline.events.journal.archive import writing_archive
 from paceline.events.journal.reader import START
@@ -99,17 +100,18 @@ def test_get_and_explain_as_of_a_moment() -> None:
 
 def rewrite(rounds: list[Round], file: str, cell_id: str = "") -> None:
     chain = Chain(START, cell_id or rounds[0].position.cell_id, engine_version())
-    with writing_archive(Path(file)) as archive:
+    with writing_archive(Path(file)) as archive, patch.object(texts, "urandom", bytes):  # the same keys each time
         for whole in rounds:
             archive.add(*chain.seal(whole.time, whole.inputs, whole.decisions))
 
 
 def test_a_checkpoint_shows_a_journal_that_was_cut_rewritten_or_replaced() -> None:
-    rounds, key = rounds_in(Path("past")), SigningKey(Path("key"))
+    rewrite(rounds_in(Path("past")), "true")
+    rounds, key = rounds_in(Path("true")), SigningKey(Path("key"))
     for name, tip in (("early", rounds[1].position), ("kept", rounds[-2].position)):
         Path(name).write_bytes(msgspec.json.encode(key.sign(tip.cell_id, tip.seq, tip.time, tip.hash, "s1")))
     against = f"--checkpoint early --checkpoint kept --key {key.public}"
-    assert "vouches for the last 1 of" in paceline(f"verify --archive past {against}").stdout
+    assert "vouches for the last 1 of" in paceline(f"verify --archive true {against}").stdout
 
     rewrite(rounds[:4], "cut")
     rewrite(rounds, "replaced", "other")

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from paceline.events import decisions as d
 from paceline.events.codec import records as codec
+from paceline.events.entries import chain_hash
 from paceline.events.incidents import ClockFollowed
+from paceline.events.journal.stored import open_round
 
 
 class BrokenPromiseError(Exception):
@@ -57,31 +59,31 @@ class Books:
             self._check_chain(entry, record.value)
             self._parts = [*self._parts, entry] if entry.part else [entry]
             if entry.last:
-                body = codec.decode(b"".join(part.body for part in self._parts))
-                self._take(self._parts[0], body, record.time / 1000)
+                self._take(self._parts[0], open_round(self._parts), record.time / 1000)
 
     def _check_chain(self, entry, stored):
         last, self._last = self._last, entry
-        self.hashes[entry.seq] = entry.hash
+        previous = self.hashes[last.seq] if last else None
+        self.hashes[entry.seq] = chain_hash(entry, stored)
         require(hashlib.sha256(stored[:-32]).digest() == entry.hash, "one journal", f"entry {entry.seq} is damaged")
         if last:
-            follows = (entry.seq, entry.previous_hash, entry.cell_id) == (last.seq + 1, last.hash, last.cell_id)
+            follows = (entry.seq, entry.previous_hash, entry.cell_id) == (last.seq + 1, previous, last.cell_id)
             require(follows, "one journal", f"entry {entry.seq} of epoch {entry.epoch} comes after entry {last.seq}")
             require((entry.epoch, entry.time) >= (last.epoch, last.time), "one journal", f"{entry.seq} goes back")
 
     def _take(self, entry, body, time):
-        decisions = list(map(codec.decode, body.decisions))
+        decisions = body.decisions()
         if self.rounds and entry.time < self.rounds[-1][0].time:
             is_recorded = any(isinstance(each, ClockFollowed) and each.by < 0 for each in decisions)
             require(is_recorded, "one journal", f"{entry.seq} goes back in time, and does not say so")
         self.rounds.append((entry, body, decisions))
         if self._trace:
-            events = [*map(codec.decode, body.inputs), "gives", *decisions]
+            events = [*body.inputs(), "gives", *decisions]
             self._trace(
                 f"round {entry.seq}, epoch {entry.epoch}, written at {time % 1000:.3f}:"
                 + "".join(f"\n{'':24}{each!s:.200}" for each in events)
             )
-        for topic, offset in zip(body.topics, body.offsets, strict=True):
+        for topic, offset in ((each.topic, each.offset) for each in body.origins):
             if topic:
                 taken = self.taken.setdefault(topic, [])
                 require(offset >= len(taken), "nothing twice", f"round {entry.seq} decides {topic}@{offset} again")

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 import msgspec
+from msgspec.structs import astuple
 
 from paceline.events.codec import records as codec
 from paceline.events.inputs import Input
@@ -72,10 +73,8 @@ def decide_again(books):
     for entry, body, _ in books.rounds:
         if entry.epoch != epoch:
             epoch, core = entry.epoch, Core(state)
-        origins = body.principals, body.topics, body.partitions, body.offsets, body.roles
-        decided = core.decide(
-            entry.seq, entry.time, list(map(Input, map(codec.decode, body.inputs), *origins)), history
-        )
-        is_same = list(map(codec.encode, decided)) == list(body.decisions)
+        inputs = [Input(event, *astuple(at)) for event, at in zip(body.inputs(), body.origins, strict=True)]
+        decided = core.decide(entry.seq, entry.time, inputs, history)
+        is_same = list(map(codec.encode, decided)) == list(map(codec.encode, body.decisions()))
         require(is_same, "replay", f"the inputs of round {entry.seq} now give other decisions")
         state.take_changes()

@@ -13,6 +13,7 @@ import msgspec
 import structlog
 import tenacity
 
+from paceline.events.journal import texts
 from paceline.events.journal import writer as journal_writer
 from paceline.events.specs import DEVICE, NodeSpec
 from paceline.processors.dispatch import commands, sent
@@ -56,6 +57,7 @@ def standing_in(loop, seed, trace=None):
             "time_ns": lambda: int(wall() * 1e9),
         },
         epoch: {"uuid": SimpleNamespace(uuid4=lambda: SimpleNamespace(hex=rng.randbytes(16).hex()))},
+        texts: {"urandom": Random(f"keys {seed}").randbytes},
         snapshots: {
             "Rdict": disk.open_store,
             "rocks_options": lambda: None,

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from paceline.events.bus.base import BusError, JournalWriter, Message, WriterLostError
 from paceline.events.codec import records as codec
 from paceline.events.decisions import Answered
+from paceline.events.journal.stored import open_round
 from paceline.events.outcomes import encode_outcome, outcome_of
 from paceline.processors.core.lifecycle import exclusions
 from paceline.processors.core.services.replacer import Replacer
@@ -77,7 +78,7 @@ def the_leader_acknowledges_before_it_commits(wrap):
     async def decide(real, leader, inputs, now):
         entries = await real(leader, inputs, now)
         entry, bus = codec.decode(entries[0]), leader._host.bus
-        for each in map(codec.decode, codec.decode(entry.body).decisions):
+        for each in open_round(list(map(codec.decode, entries))).decisions():
             if isinstance(each, Answered):
                 bus.broker.store([Message(bus.topics.outcomes, encode_outcome(outcome_of(each, entry.seq)))])
         return entries

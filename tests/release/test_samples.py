@@ -51,12 +51,11 @@ def test_the_samples_use_every_type_of_event():
     assert used == {*get_args(Decision), *get_args(InputEvent)}
 
 
-@each_sample
-async def test_each_event_reads_as_the_schemas_in_its_own_journal_say(sample):
+async def test_each_event_of_format_1_reads_as_the_schemas_in_its_own_journal_say():
     def decode(record, schema=None):
         return fastavro.schemaless_reader(io.BytesIO(record[10:]), schema or known[record[2:10].hex()])
 
-    async with ArchiveBus(sample / "archive.journal") as bus:
+    async with ArchiveBus(SAMPLES / "format-1" / "archive.journal") as bus:
         records, rounds = await values_of(bus, bus.topics.journal), await rounds_of(bus)
     known = {}
     for record, whole in zip(records, rounds, strict=True):

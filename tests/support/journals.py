@@ -1,14 +1,19 @@
 """Reading topics, and writing journals without a leader."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
 
 from paceline.events.bus.base import Bus, Message, Record
 from paceline.events.bus.topics import Partition
+from paceline.events.codec import records as codec
 from paceline.events.decisions import Answered, Decision
+from paceline.events.entries import RoundTables
 from paceline.events.inputs import Input, Wake
 from paceline.events.journal import Round
-from paceline.events.journal.reader import read_rounds
-from paceline.events.journal.writer import Chain
+from paceline.events.journal.compression import decompress
+from paceline.events.journal.reader import RoundAssembler, read_rounds
+from paceline.events.journal.writer import Chain, seal_entry
 
 
 async def records_of(bus: Bus, topic: str, partition: int = 0) -> list[Record]:
@@ -36,3 +41,22 @@ async def rounds_of(bus: Bus) -> list[Round]:
 
 async def answers_of(bus: Bus) -> list[Answered]:
     return [answer for whole in await rounds_of(bus) for _, answer in whole.answers()]
+
+
+def read_entries(entries: Sequence[bytes], only: Collection[type] | None = None) -> list[Round]:
+    assembler = RoundAssembler(only=only)
+    return [whole for offset, entry in enumerate(entries) if (whole := assembler.feed(offset, entry))]
+
+
+def resealed(entry: bytes, **changes: object) -> bytes:
+    """The entry with other fields, and its own hash computed again."""
+    return seal_entry(replace(codec.decode(entry), **changes))
+
+
+def with_body(entry: bytes, **changes: object) -> bytes:
+    """The entry of a whole round, with other fields in its body."""
+    return resealed(entry, body=codec.encode(replace(body_of(entry), **changes)))
+
+
+def body_of(entry: bytes) -> RoundTables:
+    return codec.decode(decompress(codec.decode(entry).body))

@@ -20,6 +20,7 @@ from rocksdict import AccessType, DBRecoveryMode, Options, Rdict, WriteBatch, Wr
 from paceline.events.bus.base import BusError, DataLostError, Headers, Message, Record
 from paceline.events.bus.embedded.receipt import Acknowledged, ReceiptWriter, read_receipt
 from paceline.events.bus.topics import Partition, Topics
+from paceline.events.codec.records import entry_hash
 from paceline.events.entries import HASH_SIZE
 from paceline.events.rocks import MEMTABLE_BYTES, rocks_options
 
@@ -170,16 +171,18 @@ class EmbeddedLog:
     def _load(self) -> None:
         with self._failing_to("read"):
             self._ends = {each: int.from_bytes(self._db.get(_end_key(each)) or b"") for each in self._names}
-        self._journal_tail = self._hash_before(self._ends[self._journal])
+        self._journal_tail = self._entry_before(self._ends[self._journal])[-HASH_SIZE:]
 
-    def _hash_before(self, end: int) -> bytes:
+    def _entry_before(self, end: int) -> bytes:
         found = self.read(self._journal, end - 1, 1) if end else []
-        return found[0].value[-HASH_SIZE:] if found else b""
+        return found[0].value if found else b""
 
     def _check_holds(self, due: Acknowledged) -> None:
         if self._missing(due):
             raise self._loss(due, "it ends too soon")
-        if self._hash_before(end := due.ends.get(self._names[self._journal], 0)) != due.journal_tail:
+        last = self._entry_before(end := due.ends.get(self._names[self._journal], 0))
+        # A receipt knows an entry by its last bytes, and a store's position by the chain's hash.
+        if due.journal_tail != last[-HASH_SIZE:] and due.journal_tail != entry_hash(last):
             problem = f"its entry {end} is not the one that was acknowledged, so it is a copy of another history"
             raise LogDamagedError(self.folder, f"Cannot use the log in {self.folder}: {problem}.")
         if _has_unflushed_writes(self.folder):

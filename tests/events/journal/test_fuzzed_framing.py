@@ -18,11 +18,13 @@ from paceline.events.errors import InputError
 from paceline.events.inputs import EpochStarted, Input, NodesSilent, ProgressReported, RunsExited
 from paceline.events.journal import JournalError, Position
 from paceline.events.journal.archive import ArchiveBus, ArchiveWriter
+from paceline.events.journal.compression import decompress
 from paceline.events.journal.reader import RoundAssembler
 from paceline.events.journal.writer import Chain
 from paceline.processors.leader.intake import to_input
 from tests.support.bench import Bench
 from tests.support.fuzzing import damaged, fuzz
+from tests.support.journals import resealed
 
 
 def journal():
@@ -83,6 +85,13 @@ def test_a_damaged_entry_is_refused(entry):
 def test_an_entry_that_was_sealed_again_is_read_or_refused(body):
     with suppress(JournalError):
         assert read([ENTRIES[0], body + hashlib.sha256(body).digest()])[0] == read(ENTRIES)[0]
+
+
+@fuzz
+@given(damaged([decompress(codec.decode(ENTRIES[1]).body)]))
+def test_damaged_tables_that_were_sealed_again_are_read_or_refused(body):
+    with suppress(JournalError):
+        assert len(read([ENTRIES[0], resealed(ENTRIES[1], body=body)])) == 2
 
 
 @fuzz

@@ -2,31 +2,29 @@
 
 import asyncio
 import hashlib
-import io
 import json
 from contextlib import aclosing
-from pathlib import Path
+from random import Random
 
-import fastavro
 import pytest
 from msgspec.structs import replace
 
-from paceline import schemas
 from paceline.events.bus.base import MAX_RECORD_BYTES, Bus
 from paceline.events.codec import records as codec
+from paceline.events.codec.framing import header_of
 from paceline.events.decisions import Answered, NodesLost, PoolDeleted
 from paceline.events.inputs import CancelJob, EpochStarted, Input, NodesSilent
-from paceline.events.journal import JournalError, NewerJournalError, Position, Round
+from paceline.events.journal import JournalError, NewerJournalError, Position
 from paceline.events.journal.reader import RoundAssembler, follow, holds, verify
-from paceline.events.journal.writer import Chain, seal_entry
-from tests.support.journals import rounds_of, seal, store_entries
+from paceline.events.journal.writer import Chain
+from tests.support.journals import read_entries, resealed, rounds_of, seal, store_entries, with_body
 
 INPUTS = [
     Input(NodesSilent(nodes=["n1"]), "topic:c.signals", "c.signals", 0, 4),
     Input(CancelJob(id="r1", job="etl"), "ads", "c.api-requests", 0, 17),
 ]
 ANSWER = Answered(request="r1", principal="ads", action="cancel", kind="job", state="rejected")
-HUGE = NodesLost(nodes=[f"node-{n:0200}" for n in range(6000)])
+HUGE = NodesLost(nodes=[Random(n).randbytes(200).hex() for n in range(6000)])
 
 
 def new_chain(cell_id: str = "cell-a") -> Chain:
@@ -41,24 +39,15 @@ def small_journal(cell_id: str = "cell-a") -> list[bytes]:
     return entries
 
 
-def read(entries: list[bytes]) -> list[Round]:
-    assembler = RoundAssembler()
-    return [whole for offset, entry in enumerate(entries) if (whole := assembler.feed(offset, entry))]
-
-
 def fault_in(entries: list[bytes]) -> JournalError:
     with pytest.raises(JournalError) as caught:
-        read(entries)
+        read_entries(entries)
     assert str(caught.value).startswith(f"Journal entry {caught.value.seq} ")
     return caught.value
 
 
-def resealed(entry: bytes, **changes: object) -> bytes:
-    return seal_entry(replace(codec.decode(entry), **changes))
-
-
 def test_a_round_comes_back_whole() -> None:
-    last = read(small_journal())[-1]
+    last = read_entries(small_journal())[-1]
     assert (last.seq, last.epoch, last.time) == (4, 1, 4)
     assert last.inputs == INPUTS
     assert last.decisions == [NodesLost(nodes=["n3"]), ANSWER]
@@ -71,7 +60,7 @@ def test_a_large_round_is_sliced_and_known_by_its_first_entry() -> None:
     entries = seal(chain) + seal(chain, HUGE) + seal(chain)
     assert len(entries) == 5
     assert max(map(len, entries)) < MAX_RECORD_BYTES
-    rounds = read(entries)
+    rounds = read_entries(entries)
     assert [(whole.seq, whole.position.seq) for whole in rounds] == [(1, 1), (2, 4), (5, 5)]
     assert rounds[1].decisions == [HUGE]
     assert replace(rounds[-1].position, offset=0) == chain.tip
@@ -82,7 +71,7 @@ def test_a_new_epoch_voids_an_unfinished_round() -> None:
     entries = seal(chain) + seal(chain, HUGE, inputs=INPUTS)[:-1]
     for offset, entry in enumerate(entries):
         assembler.feed(offset, entry)
-    rounds = read(entries + seal(Chain(assembler.tip, "unused", engine="test"), PoolDeleted(pool="/a")))
+    rounds = read_entries(entries + seal(Chain(assembler.tip, "unused", engine="test"), PoolDeleted(pool="/a")))
     assert [(whole.seq, whole.epoch, whole.decisions) for whole in rounds] == [
         (1, 1, []),
         (4, 2, [PoolDeleted(pool="/a")]),
@@ -117,7 +106,8 @@ def test_a_cut_or_repeated_entry_is_named(order: list[int], seq: int, problem: s
         ({"time": 1}, "earlier epoch or time"),
         ({"part": 1}, "where part 0 is due"),
         ({"body": b"junk"}, "not an Avro single-object record"),
-        ({"body": codec.encode(ANSWER)}, "does not hold a round"),
+        ({"body": codec.encode(ANSWER)}, "no round of its format"),
+        ({"format": 1}, "no round of its format"),
     ],
 )
 def test_an_entry_with_a_recomputed_hash_is_still_caught(changes: dict[str, object], problem: str) -> None:
@@ -129,12 +119,12 @@ def test_an_entry_with_a_recomputed_hash_is_still_caught(changes: dict[str, obje
 
 def test_a_reader_stops_at_what_a_later_version_wrote() -> None:
     first, second, *_ = small_journal()
-    body, unknown = codec.decode(codec.decode(second).body), codec.MARKER + b"8 bytes!"
+    unknown = codec.MARKER + b"8 bytes!"
     envelope = unknown + second[codec.HEADER_SIZE : -32]
     for newer, what in [
-        (resealed(second, format=2), "the format 2"),
-        (resealed(second, body=codec.encode(replace(body, decisions=[unknown]))), "an event"),
-        (resealed(second, body=codec.encode(replace(body, inputs=[unknown, unknown]))), "an event"),
+        (resealed(second, format=3), "the format 3"),
+        (with_body(second, decisions=[unknown]), "an event"),
+        (with_body(second, inputs=[unknown, unknown]), "an event"),
         (envelope + hashlib.sha256(envelope).digest(), "an envelope"),
     ]:
         error = fault_in([first, newer])
@@ -142,27 +132,17 @@ def test_a_reader_stops_at_what_a_later_version_wrote() -> None:
         assert f"entry 2 has {what}" in str(error)
 
 
-def test_fastavro_alone_reads_a_journal() -> None:
-    entries = small_journal()
-    entries += seal(Chain(read(entries)[-1].position, "unused", engine="test"), NodesLost(nodes=["n4"]), HUGE)
-    entry_schema = json.loads((Path(schemas.__file__).parent / "events" / "Entry.v1.avsc").read_text())
-    known, body, previous_hash, lost = {}, b"", bytes(32), []
-
-    def decode(record: bytes, schema: dict | None = None) -> dict:
-        assert record[:2] == b"\xc3\x01"
-        return fastavro.schemaless_reader(io.BytesIO(record[10:]), schema or known[record[2:10].hex()])
-
-    for stored in entries:
-        entry = decode(stored, entry_schema)
-        assert (entry["previous_hash"], entry["hash"]) == (previous_hash, hashlib.sha256(stored[:-32]).digest())
-        assert not known.keys() & entry["schemas"].keys()
-        known |= {fingerprint: json.loads(text) for fingerprint, text in entry["schemas"].items()}
-        previous_hash, body = entry["hash"], (body if entry["part"] else b"") + entry["body"]
-        if entry["last"]:
-            whole = decode(body)
-            events = [decode(event) for event in whole["inputs"] + whole["decisions"]]
-            lost += [event["nodes"] for event in events[len(whole["inputs"]) :] if "nodes" in event]
-    assert lost == [["n1"], ["n2"], ["n3"], ["n4"], HUGE.nodes]
+def test_each_schema_is_recorded_once_and_each_hash_is_as_the_manual_says() -> None:
+    chain = new_chain()
+    entries = seal(chain, ANSWER, inputs=INPUTS) + seal(chain, HUGE, ANSWER, inputs=INPUTS) + seal(chain, HUGE)
+    known, previous_hash = [], bytes(32)
+    for stored, entry in zip(entries, map(codec.decode, entries), strict=True):
+        assert (entry.previous_hash, entry.hash) == (previous_hash, hashlib.sha256(stored[:-32]).digest())
+        previous_hash = hashlib.sha256(stored[: stored.rindex(b"\x40" + previous_hash) + 33]).digest()
+        known += entry.schemas
+        for key, text in entry.schemas.items():
+            assert header_of(json.loads(text)) == codec.MARKER + bytes.fromhex(key)
+    assert len(known) == len(set(known)) == 7
 
 
 def test_a_record_delivered_twice_is_folded_once() -> None:
@@ -177,7 +157,7 @@ async def test_verify_counts_a_sound_journal(bus: Bus) -> None:
     await store_entries(bus, entries)
     found = await verify(bus, lambda done, total: progress.append((done, total)))
     assert (found.entries, found.rounds, found.epochs, found.inputs, found.decisions) == (4, 4, 1, 7, 6)
-    assert (found.cell_id, found.hash) == ("cell-a", entries[-1][-32:].hex())
+    assert (found.cell_id, found.hash) == ("cell-a", codec.entry_hash(entries[-1]).hex())
     assert progress[-1] == (4, 4)
 
 
@@ -200,7 +180,7 @@ async def test_a_follower_resumes_from_a_stored_position(bus: Bus) -> None:
 
 
 async def test_a_position_is_held_only_by_its_own_journal(bus: Bus) -> None:
-    ours, theirs = read(small_journal()), read(small_journal("cell-b"))
+    ours, theirs = read_entries(small_journal()), read_entries(small_journal("cell-b"))
     assert not await holds(bus, ours[0].position)
     await store_entries(bus, small_journal()[:3])
     assert [await holds(bus, whole.position) for whole in (*ours, theirs[1])] == [True, True, True, False, False]
