@@ -41,7 +41,7 @@ class WriterLostError(BusError):
     """The writer is fenced, or does not know whether its last append is in the journal. It cannot be used again."""
 
 
-class Message(Struct, frozen=True):
+class Message(Struct, frozen=True, gc=False):
     """A record to publish."""
 
     topic: str
@@ -51,7 +51,9 @@ class Message(Struct, frozen=True):
     headers: Headers = ()
 
     def check_size(self) -> None:
-        size = len(self.value) + len(self.key or b"") + sum(len(name) + len(value) for name, value in self.headers)
+        size = len(self.value) + len(self.key or b"")
+        for name, value in self.headers:
+            size += len(name) + len(value)
         if size > MAX_RECORD_BYTES:
             raise RecordTooLargeError(
                 f"A record of {size} bytes for {self.topic} is over the {MAX_RECORD_BYTES} limit."

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import groupby
+from operator import attrgetter
 from typing import Self
 
 import structlog
@@ -92,11 +94,10 @@ class InputTopics:
             while True:
                 look_at = clock() + LOOK_SECONDS
                 while (left := look_at - clock()) > 0:
-                    records = await self._read(reader, left, is_own=ids.keys() <= set(self._own))
-                    sources = dict.fromkeys(Partition(each.topic, each.partition) for each in records)
-                    if await self._ids_of(sources) != {each: ids[each] for each in sources}:
+                    batches = _by_partition(await self._read(reader, left, is_own=ids.keys() <= set(self._own)))
+                    if await self._ids_of(batches) != {each: ids[each] for each in batches}:
                         return None
-                    await self._take(records)
+                    await self._take(batches)
                 positions = await reader.positions()
                 if await self._ids_of(await listing()) != ids:
                     return None
@@ -112,24 +113,23 @@ class InputTopics:
             await asyncio.sleep(_PAUSE_AFTER_FAILURE)
             return []
 
-    async def _take(self, records: list[Record]) -> None:
+    async def _take(self, batches: Mapping[Partition, list[Record]]) -> None:
         """Transactions leave gaps between offsets too, so only a gap below the oldest record is a loss."""
-        expected: dict[Partition, int] = {}
-        jumpy = set()
-        for record in records:
-            partition = Partition(record.topic, record.partition)
-            if record.offset != expected.get(partition, self._next(partition)):
-                jumpy.add(partition)
-            expected[partition] = record.offset + 1
+        jumpy = [
+            partition
+            for partition, records in batches.items()
+            if any(record.offset != due for due, record in enumerate(records, self._next(partition)))
+        ]
         beginnings = await self._bus.beginnings(sorted(jumpy)) if jumpy else {}
         arrivals: list[Arrival] = []
-        for record in records:
-            if (partition := Partition(record.topic, record.partition)) in jumpy:
-                if record.offset < self._next(partition):
-                    arrivals += self._start_again(partition)
-                arrivals += self._note_expired(partition, min(beginnings[partition], record.offset))
-            arrivals.append(record)
-            self._consumed[consumed_key(*partition)] = record.offset + 1
+        for partition, records in batches.items():
+            for some in ([each] for each in records) if partition in beginnings else [records]:
+                if partition in beginnings:
+                    if some[0].offset < self._next(partition):
+                        arrivals += self._start_again(partition)
+                    arrivals += self._note_expired(partition, min(beginnings[partition], some[0].offset))
+                arrivals += some
+                self._consumed[consumed_key(*partition)] = some[-1].offset + 1
         await self._pass_on(arrivals)
 
     async def _take_empty_stretches(self, positions: Mapping[Partition, int]) -> None:
@@ -178,3 +178,10 @@ class InputTopics:
         if str(error) not in self._complaints:
             self._complaints.add(str(error))
             log.warning("cannot read an input topic", cause=str(error))
+
+
+def _by_partition(records: list[Record]) -> dict[Partition, list[Record]]:
+    batches: dict[Partition, list[Record]] = {}
+    for place, together in groupby(records, attrgetter("topic", "partition")):
+        batches.setdefault(Partition(*place), []).extend(together)
+    return batches

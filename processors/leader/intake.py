@@ -1,11 +1,12 @@
 """From records on the input topics to inputs. Every record becomes exactly one, however bad it is."""
 
+from functools import lru_cache
 from typing import get_args
 
 from msgspec.structs import astuple
 
 from paceline.events import limits
-from paceline.events.bus.base import PRINCIPAL_HEADER, ROLE_HEADER, Bus, Record
+from paceline.events.bus.base import PRINCIPAL_HEADER, ROLE_HEADER, Bus, Headers, Record
 from paceline.events.bus.topics import Partition, Topics
 from paceline.events.codec import records as codec
 from paceline.events.errors import PacelineError
@@ -41,19 +42,20 @@ def to_input(record: Record, topics: Topics, cell_id: str, has_logins: bool = Fa
         event = BadRequest(code="malformed", reason=_brief(f"The record cannot be unpacked: {record.damage}"))
     else:
         event = parse_request(record.value, record.key)
-    who = _sender(record, topics, has_logins)
+    # Any publisher can set a header, so it counts only on the topic that the API alone may write.
+    who = _sender(record.topic, record.headers if record.topic == topics.api_requests else (), topics, has_logins)
     return Input(event, who.name, record.topic, record.partition, record.offset, who.role)
 
 
-def _sender(record: Record, topics: Topics, has_logins: bool) -> Principal:
-    """Any publisher can set a header, so it counts only on the topic that the API alone may write."""
-    if record.topic == topics.api_requests and (vouched := dict(record.headers).get(PRINCIPAL_HEADER)):
-        role = dict(record.headers).get(ROLE_HEADER, b"user")
+@lru_cache(maxsize=256)
+def _sender(topic: str, headers: Headers, topics: Topics, has_logins: bool) -> Principal:
+    if vouched := dict(headers).get(PRINCIPAL_HEADER):
+        role = dict(headers).get(ROLE_HEADER, b"user")
         return Principal(vouched.decode(errors="replace"), _VOUCHED_ROLES.get(role, "auditor"))
-    if (publisher := topics.publisher_of(record.topic)) and publisher not in RESERVED_NAMES:
+    if (publisher := topics.publisher_of(topic)) and publisher not in RESERVED_NAMES:
         return Principal(publisher, "user")
-    is_open = record.topic == topics.requests and not has_logins
-    return Principal(f"topic:{record.topic}", "open" if is_open else "user")
+    is_open = topic == topics.requests and not has_logins
+    return Principal(f"topic:{topic}", "open" if is_open else "user")
 
 
 def _report(record: Record, cell_id: str) -> InputEvent:

@@ -4,9 +4,10 @@ import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer, errors
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.producer import sender
+from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.record.default_records import DefaultRecordBatch
 from aiokafka.record.legacy_records import LegacyRecordBatch
 
@@ -32,6 +33,14 @@ def group_of(consumer: AIOKafkaConsumer) -> GroupCoordinator:
 def cancel_fetching(consumer: AIOKafkaConsumer) -> None:
     if consumer._fetcher:
         consumer._fetcher.error_future.cancel()
+
+
+def open_batch(producer: AIOKafkaProducer, topic: str, partition: int) -> BatchBuilder:
+    """The batch that `send` has just put a record in. It may be added to until this task next waits.
+
+    `send_batch` is public, but waits for the partition's queue to empty, which callers of `send` can put off for ever.
+    """
+    return producer._message_accumulator._batches[TopicPartition(topic, partition)][-1]._builder
 
 
 class _LenientSet(set[Any]):

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
@@ -10,7 +11,7 @@ from aiokafka.structs import RecordMetadata
 
 from paceline.events.bus.base import Bus, BusError, BusUnavailableError, Candidate, Message, Reader
 from paceline.events.bus.kafka.admin import group_members, prepare_topics, pulsing_leader
-from paceline.events.bus.kafka.aiokafka_compat import client_of, patch_aiokafka
+from paceline.events.bus.kafka.aiokafka_compat import client_of, open_batch, patch_aiokafka
 from paceline.events.bus.kafka.clients import (
     abandon_producer,
     check_reachable,
@@ -28,6 +29,20 @@ from paceline.events.bus.kafka.unpacking import BOUNDED_DECODERS
 from paceline.events.bus.topics import DEFAULT_CELL, DEFAULT_NODE_PARTITIONS, Partition, Topics
 
 _RETRY_PAUSE = 0.2
+
+
+async def _send_some(
+    producer: AIOKafkaProducer, topic: str, partition: int, messages: Iterator[Message]
+) -> tuple[asyncio.Future[RecordMetadata], int]:
+    """Queues as many as fit in one batch. Gives the first one's future and their count, since a future costs most."""
+    first, now, count = next(messages), record_time(), 1
+    send = await producer.send(topic, first.value, first.key, partition, now, list(first.headers))
+    append = open_batch(producer, topic, partition).append
+    for each in messages:
+        if append(timestamp=now, key=each.key, value=each.value, headers=list(each.headers)) is None:
+            break
+        count += 1
+    return send, count
 
 
 class KafkaBus(Bus):
@@ -68,23 +83,32 @@ class KafkaBus(Bus):
             raise BusError(f"The cell {self.topics.cell} has no partition {number} of {topic}.")
 
     async def publish_many(self, messages: Sequence[Message]) -> list[int]:
-        for message in messages:
+        places: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
+        for place, message in enumerate(messages):
             message.check_size()
-            self._check_exists(message.topic, message.partition)
+            places[message.topic, message.partition].append(place)
+        for partition in places:
+            self._check_exists(*partition)
         async with self._starting:
             producer = self._producer = self._producer or await start_producer(self.settings)
-        sends: list[asyncio.Future[RecordMetadata]] = []
+        sends: list[tuple[asyncio.Future[RecordMetadata], list[int]]] = []
+        offsets = [0] * len(messages)
         try:
             async with talking_to(self.settings, "publish"):
-                for each in messages:
-                    place = each.topic, each.value, each.key, each.partition
-                    sends.append(await producer.send(*place, record_time(), list(each.headers)))
-                return [(await send).offset for send in sends]
+                for (topic, number), rest in places.items():
+                    while rest:
+                        send, count = await _send_some(producer, topic, number, map(messages.__getitem__, rest))
+                        sends.append((send, rest[:count]))
+                        del rest[:count]
+                for send, together in sends:
+                    for offset, place in enumerate(together, (await send).offset):
+                        offsets[place] = offset
+                return offsets
         except BusError:
             if self._producer is producer:
                 self._producer = None
                 await abandon_producer(producer)
-            for send in sends:
+            for send, _ in sends:
                 if not send.cancel() and not send.cancelled():
                     send.exception()  # retrieved, so that asyncio does not log each exception
             raise

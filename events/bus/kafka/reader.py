@@ -22,7 +22,7 @@ _LONGEST_POLL = 1.0
 
 
 def _record(raw: ConsumerRecord) -> Record:
-    headers = tuple((name, value or b"") for name, value in raw.headers) if raw.headers else ()
+    headers = tuple([(name, value or b"") for name, value in raw.headers]) if raw.headers else ()
     return Record(raw.topic, raw.partition, raw.offset, raw.value or b"", raw.key, headers, raw.timestamp)
 
 

@@ -34,6 +34,21 @@ async def test_concurrent_publishers_keep_their_order_and_learn_their_offsets(bu
         assert [stored[offset] for offset in own] == [message.value for message in batch]
 
 
+async def test_each_of_many_records_for_several_partitions_learns_its_own_offset(bus: Bus) -> None:
+    """They fill several of Kafka's batches, which the two publishers share."""
+    topic = bus.topics.commands
+    lists = [[Message(topic, b"%d %d " % (who, n) * 200, b"k", n % 2) for n in range(900)] for who in range(2)]
+    offsets = await asyncio.gather(*map(bus.publish_many, lists))
+    stored = {(each.partition, each.offset): each.value for n in range(2) for each in await records_of(bus, topic, n)}
+    sent = {
+        (each.partition, at): each.value
+        for pair in zip(lists, offsets, strict=True)
+        for each, at in zip(*pair, strict=True)
+    }
+    assert (len(sent), stored) == (1800, sent)
+    assert all(own[n::2] == sorted(own[n::2]) for own in offsets for n in range(2))
+
+
 async def test_a_reader_starts_where_told_and_knows_when_it_has_caught_up(bus: Bus) -> None:
     requests, reports = Partition(bus.topics.requests), Partition(bus.topics.reports)
     offsets = await bus.publish_many([Message(requests.topic, bytes([n])) for n in range(5)])
