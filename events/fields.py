@@ -109,6 +109,15 @@ def text(value: object) -> str:
     return value
 
 
+def are_plain_texts(values: Iterable[Any]) -> bool:
+    """Whether `text` would give each back as it is. One look at them all is several times faster than one at each."""
+    try:
+        joined = "".join(values)
+    except TypeError:
+        return False
+    return len(joined) <= MAX_TEXT // 4 and (joined.isprintable() or not _UNWRITABLE.search(joined))
+
+
 def matching(pattern: str, what: str, longest: int) -> Reader[str]:
     matches = re.compile(pattern, re.DOTALL).fullmatch
 
@@ -194,6 +203,12 @@ def list_of(read_item: Reader[T], most: int = MAX_ITEMS) -> Reader[tuple[T, ...]
         return tuple(items)
 
     return read
+
+
+def texts(value: object) -> tuple[str, ...]:
+    if type(value) is list and len(value) <= MAX_ITEMS and are_plain_texts(value):
+        return tuple(value)
+    return list_of(text)(value)
 
 
 def mapping(value: object, most: int = MAX_ITEMS) -> dict[Any, Any]:

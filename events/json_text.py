@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+import msgspec
+
 from paceline.events.fields import quote
 
 
@@ -29,3 +31,20 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 # NaN and Infinity are not JSON. As text, they are refused by whichever key expects a number, which names the place.
 DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=number_as_written, parse_constant=str)
+
+_decode_quickly = msgspec.json.Decoder(float_hook=number_as_written).decode
+
+
+def decode_json(raw: bytes) -> Any:
+    """What `DECODER` gives for these bytes, and with its errors.
+
+    msgspec is several times faster, but passes over a repeated key. Each key has one colon, so none was lost if the
+    document has as many when it is written out again. An escaped colon would upset that count.
+    """
+    try:
+        document = _decode_quickly(raw)
+        if msgspec.json.encode(document).count(b":") == raw.count(b":") and b"\\u003" not in raw:
+            return document
+    except (ValueError, RecursionError):
+        pass
+    return DECODER.decode(raw.decode("utf-8-sig"))

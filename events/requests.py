@@ -5,7 +5,6 @@ import json
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
 
 from paceline.events import limits
 from paceline.events.fields import (
@@ -37,16 +36,18 @@ from paceline.events.inputs import (
     SubmitJob,
     UndrainNode,
 )
-from paceline.events.json_text import DECODER
+from paceline.events.job_templates import read_like_job, remember_job
+from paceline.events.json_text import decode_json
 from paceline.events.manifests import parse_manifest, parse_settings, provisions, values
 from paceline.events.manifests.cluster import POOL_KEYS, SETTINGS_KEYS
 from paceline.events.manifests.jobs import JOB_KEYS
-from paceline.events.manifests.writing import stated_fields
+from paceline.events.manifests.writing import stated_content
 from paceline.events.specs import HOUR, JobSpec, PoolSpec
 from paceline.events.units import parse_duration
 
 _AVRO_MARKER = b"\xc3\x01"
 _DIGEST_LENGTH = 32
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 _request_id = matching(r".*", "text", limits.MAX_REQUEST_ID)
 _SCALE_KEYS: dict[str, Reader[Any]] = {"job": values.job_reference, "instances": integer(0, limits.MAX_INSTANCES)}
@@ -99,6 +100,7 @@ ACTIONS: dict[str, Reader[RequestEvent]] = {
     "remove_node": lambda node: RemoveNode(node=values.name(node)),
 }
 _REQUEST_KEYS: dict[str, Reader[Any]] = {"id": _request_id, "owner": values.owner, **ACTIONS}
+_KEYS_BESIDE_A_JOB = _REQUEST_KEYS | {"apply": bool}  # for a job that has been read already
 _OWN_KEYS = {
     *(*_REQUEST_KEYS, *_SCALE_KEYS, *_INSTANCE_KEYS, *_ROLLOUT_KEYS, "node", "deadline", "notice"),
     *(*JOB_KEYS, *POOL_KEYS, *SETTINGS_KEYS, "cpu", "memory", "gpu", "disk"),
@@ -113,7 +115,7 @@ def parse_request(raw: bytes, key: bytes | None = None) -> RequestEvent:
         return _bad("too_large", reason, unread, raw)
     is_avro = raw.startswith(_AVRO_MARKER)
     try:
-        document = _decode_avro(raw) if is_avro else DECODER.decode(raw.decode("utf-8-sig"))
+        document = _decode_avro(raw) if is_avro else decode_json(raw)
     except (ValueError, RecursionError) as error:
         reason = f"The request is not valid {'Avro' if is_avro else 'JSON'}: {_cause(error)}."
         return _bad("malformed", reason, unread, raw)
@@ -124,6 +126,11 @@ def parse_request(raw: bytes, key: bytes | None = None) -> RequestEvent:
     except FieldError as error:
         bad = _bad("invalid", str(error) if error.path else f"The request {error.problem}", document, raw)
         return msgspec.structs.replace(bad, summary=_summary(error))
+
+
+def usable_id(written: object) -> str:
+    """The id that a request is answered under, whatever else is wrong with it. Empty if that is wrong too."""
+    return read_or_empty(_request_id, written)
 
 
 def _summary(error: FieldError) -> str:
@@ -151,21 +158,26 @@ def _cause(error: Exception) -> str:
 
 
 def _read(document: dict[str, Any]) -> RequestEvent:
-    fields = read_keys(document, _REQUEST_KEYS)
+    manifest = document.get("apply")
+    like = read_like_job(manifest) if type(manifest) is dict else None
+    fields = read_keys(document, _KEYS_BESIDE_A_JOB if like else _REQUEST_KEYS)
     request_id, owner = fields.pop("id", ""), fields.pop("owner", "")
     if len(fields) != 1:
         rule = f"needs exactly one of {', '.join(ACTIONS)}, but has {' and '.join(fields) or 'none'}"
         raise FieldError(f"{rule}.", rule=rule)
+    if like:
+        digest = _digest_of(SubmitJob, owner, {"spec": like[1]})
+        return SubmitJob(id=request_id, digest=digest, owner=owner, spec=like[0])
     event: RequestEvent = fields.popitem()[1]
-    content = msgspec.json.encode([type(event).__name__, owner, _content(event)], order="sorted")
-    return msgspec.structs.replace(event, id=request_id, owner=owner, digest=_digest(content))
+    if isinstance(event, SubmitJob):
+        remember_job(document["apply"], event.spec)
+    digest = _digest_of(type(event), owner, stated_content(event))
+    return msgspec.structs.replace(event, id=request_id, owner=owner, digest=digest)
 
 
-def _content(value: object) -> object:
-    """Defaults are left out, so that a digest survives a release that adds keys."""
-    if isinstance(value, Struct):
-        return {name: _content(field) for name, field in stated_fields(value)}
-    return [_content(item) for item in value] if isinstance(value, tuple) else value
+def _digest_of(kind: type, owner: str, content: dict[str, Any]) -> str:
+    """Defaults are left out of the content, so that a digest survives a release that adds keys."""
+    return _digest(_encode_sorted((kind.__name__, owner, content)))
 
 
 def _digest(content: bytes) -> str:
@@ -192,7 +204,7 @@ def _bad(
     code: Literal["malformed", "invalid", "too_large"], reason: str, document: dict[str, Any], raw: bytes
 ) -> BadRequest:
     return BadRequest(
-        id=read_or_empty(_request_id, document.get("id")),
+        id=usable_id(document.get("id")),
         digest=_digest(_canonical(document, raw) if code == "invalid" else raw),
         owner=read_or_empty(values.owner, document.get("owner")),
         code=code,

@@ -35,6 +35,7 @@ _TIME_UNITS = {
 _NUMBER = r"(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE][-+]?[0-9]{1,3})?"
 _QUANTITY = re.compile(rf"\+?({_NUMBER})\s*([A-Za-zµ]*)")
 _TIME_PART = re.compile(rf"({_NUMBER})\s*([a-zµ]+)\s*")
+_USUAL_SIZE = re.compile(r"([0-9]{1,9})(Mi|Gi)")  # too many of these differ for a cache to help
 _LONGEST_QUANTITY = 80
 _FLOAT_NOISE = Fraction(1, 10**9)  # 0.1 + 0.2, from a program, means 300m
 _A_TIME = "seconds, or a time such as 90s, 5m, 2h or 1d"
@@ -42,7 +43,10 @@ _A_TIME = "seconds, or a time such as 90s, 5m, 2h or 1d"
 
 def parse_amount(resource: str, value: object) -> int:
     """An amount for one instance or node, in millicores, bytes, thousandths of a GPU, or a count."""
-    amount = parse_total(resource, value)
+    if type(value) is str and resource in BYTE_RESOURCES and (usual := _USUAL_SIZE.fullmatch(value)):
+        amount: int = int(usual[1]) * _BINARY[usual[2]]
+    else:
+        amount = parse_total(resource, value)
     most = MAX_GPUS_PER_NODE * DEVICE if resource == "gpu" else MAX_AMOUNT
     if amount > most:
         raise FieldError(f"is {quote(value)}, and the limit for one node is {show_amount(resource, most)}.")
@@ -53,6 +57,8 @@ def parse_amount(resource: str, value: object) -> int:
 
 def parse_total(resource: str, value: object) -> int:
     """An amount that may span nodes, as a pool's do."""
+    if type(value) is int and resource not in BYTE_RESOURCES and 0 <= value <= MAX_AMOUNT // CORE:
+        return value * SCALES.get(resource, 1)
     return _parse_total(resource, _written(value, _describe(resource)))
 
 
@@ -106,7 +112,7 @@ def _parse_total(resource: str, written: str) -> int:
 def _bytes(digits: str, unit: str) -> int:
     if unit == "m":
         raise FieldError(f"is {digits}m, which means thousandths of a byte. Did you mean {digits}Mi?")
-    amount: int = math.ceil(Fraction(digits) * _BYTE_UNITS[unit.lower()])
+    amount: int = math.ceil((int(digits) if digits.isdigit() else Fraction(digits)) * _BYTE_UNITS[unit.lower()])
     if 0 < amount < MEBIBYTE:
         meant = "Gi" if Fraction(digits) <= 64 else "Mi"
         raise FieldError(f"is {amount} bytes, too little to run anything. Did you mean {digits}{meant}?")

@@ -20,7 +20,7 @@ from paceline.events.fields import (
     one_of,
     read_keys,
     respelled,
-    text,
+    texts,
 )
 from paceline.events.manifests import job_types, placement, probes, provisions, schedules, training, values
 from paceline.events.specs import ENTRY_POINT, GPU_MODEL_LABEL, Group, JobSpec, JobType
@@ -48,7 +48,7 @@ GROUP_KEYS: dict[str, Reader[Any]] = {
     "instances": _count,
     "resources": values.instance_resources,
     "command": values.command,
-    "args": list_of(text),
+    "args": texts,
     "env": values.env,
     "leads": flag,
 }
@@ -62,7 +62,7 @@ JOB_KEYS: dict[str, Reader[Any]] = {
     "instances": _count,
     "resources": values.instance_resources,
     "command": values.command,
-    "args": list_of(text),
+    "args": texts,
     "groups": list_of(lambda group: read_keys(group, GROUP_KEYS, "name"), limits.MAX_GROUPS),
     "env": values.env,
     "workdir": matching(r".+", "a path", limits.MAX_TEXT),

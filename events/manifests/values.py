@@ -4,7 +4,18 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from paceline.events import limits
-from paceline.events.fields import FieldError, Reader, expected, list_of, map_of, mapping, matching, text
+from paceline.events.fields import (
+    FieldError,
+    Reader,
+    are_plain_texts,
+    expected,
+    list_of,
+    map_of,
+    mapping,
+    matching,
+    text,
+    texts,
+)
 from paceline.events.specs import DEVICE, Resources
 from paceline.events.units import parse_amount, parse_duration, parse_total, show_duration
 
@@ -41,13 +52,21 @@ label_value = matching(r"[^\x00-\x1f\x7f]*", "one line of text", limits.MAX_LABE
 labels = map_of(label_key, label_value)
 label_values = list_of(label_value)
 variable = matching(r"[^=]+", "a variable's name, without '='", limits.MAX_NAME)
-env = map_of(variable, text)
+_variables = map_of(variable, text)
 
 _pool_path = matching(rf"/|/?{_NAME}(/{_NAME})*/?", "a path of names, such as /ml/research", limits.MAX_LABEL_VALUE)
 
 
+def env(value: object) -> dict[str, str]:
+    if type(value) is dict and are_plain_texts([*value, *value.values()]):
+        names = "".join(value)
+        if len(names) <= limits.MAX_NAME and "=" not in names and "" not in value:
+            return value.copy()
+    return _variables(value)
+
+
 def command(value: object) -> tuple[str, ...]:
-    words = list_of(text)(value)
+    words = texts(value)
     if not words or not words[0].strip():
         raise FieldError("is empty.")
     return words if isinstance(value, list | tuple) else (*SHELL, *words)
@@ -58,7 +77,12 @@ def is_script(command: Sequence[str]) -> bool:
 
 
 def pool_name(value: object) -> str:
-    path = "/" + _pool_path(value).strip("/")
+    return _pool_name(value if type(value) is str else _pool_path(value))
+
+
+@lru_cache(maxsize=4096)
+def _pool_name(written: str) -> str:
+    path = "/" + _pool_path(written).strip("/")
     if path.count("/") > limits.MAX_POOL_DEPTH:
         raise FieldError(f"is more than {limits.MAX_POOL_DEPTH} levels deep.")
     return path

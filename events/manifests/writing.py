@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any
+from itertools import compress
+from operator import ne
+from typing import Any, get_args
 
 import msgspec
 from msgspec import NODEFAULT, Struct
@@ -32,8 +34,31 @@ def _defaults(struct: type[Struct]) -> tuple[object, ...]:
 
 def stated_fields(value: Struct) -> Iterator[tuple[str, Any]]:
     """The fields that differ from their defaults."""
-    fields = zip(value.__struct_fields__, msgspec.structs.astuple(value), _defaults(type(value)), strict=True)
-    return ((name, field) for name, field, default in fields if field != default)
+    fields = msgspec.structs.astuple(value)
+    return compress(zip(value.__struct_fields__, fields, strict=True), map(ne, fields, _defaults(type(value))))
+
+
+def stated_content(value: Struct) -> dict[str, Any]:
+    """The fields that differ from their defaults, at every depth."""
+    stated = dict(stated_fields(value))
+    for name in _nesting_fields(type(value)):
+        if field := stated.get(name):
+            stated[name] = list(map(stated_content, field)) if type(field) is tuple else stated_content(field)
+    return stated
+
+
+@cache
+def _nesting_fields(kind: type[Struct]) -> list[str]:
+    """Those that hold a struct, or a tuple of them."""
+    return [
+        field.name
+        for field in msgspec.structs.fields(kind)
+        if any(map(_is_struct, (field.type, *get_args(field.type))))
+    ]
+
+
+def _is_struct(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Struct)
 
 
 def _plain(value: object) -> Any:
