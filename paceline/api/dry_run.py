@@ -29,7 +29,7 @@ DRY_RUN_LOCK = web.AppKey("dry_run_lock", asyncio.Lock)  # one at a time, since 
 async def dry_run(call: Call, params: Params) -> list[Preview]:
     """Say what a request, or each of a list in turn, would do now. The answer is always a list."""
     requests, _ = await read_requests(call)
-    events = [event for _, event in requests]
+    events = [each.parsed() for each in requests]
     async with call.request.app[DRY_RUN_LOCK]:
         await call.catch_up()
         unpack, history = pack_state(call.queries.state), _history(call, events)

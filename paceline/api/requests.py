@@ -4,11 +4,11 @@ import asyncio
 import json
 import secrets
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from aiohttp import web
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from paceline.api.auth import DEFAULT_POOL, RATE_LIMITER
 from paceline.api.calls import Call, Params
@@ -16,13 +16,12 @@ from paceline.api.problems import CallError, json_response
 from paceline.events.bus.base import BusUnavailableError, Message, vouching_for
 from paceline.events.decisions import Answered
 from paceline.events.inputs import BadRequest, CancelJob, RequestEvent, SubmitJob
+from paceline.events.json_text import decode_json
 from paceline.events.limits import MAX_REQUEST_BYTES
-from paceline.events.requests import parse_request
+from paceline.events.requests import parse_request, usable_id
 from paceline.events.wire.bodies import MAX_BATCH, MAX_WAIT_SECONDS, Verdict
 from paceline.processors.core.lifecycle.jobs import unconfirmed_stop
 from paceline.projections.state.names import parse_reference
-
-Prepared = tuple[bytes, RequestEvent]
 
 REJECTED_STATUS = 422
 
@@ -32,6 +31,19 @@ _ListHead = msgspec.defstruct(
 )
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _MAY_STILL_APPLY = "It may still be applied: send it again with the same id to get its verdict."
+
+
+class Prepared(Struct, gc=False):
+    """A request to publish. The leader judges a manifest, so here one is parsed only if something depends on it."""
+
+    raw: bytes
+    id: str
+    job: str = ""  # the name that it applies, if any
+    event: RequestEvent | None = None
+
+    def parsed(self) -> RequestEvent:
+        self.event = self.event or parse_request(self.raw)
+        return self.event
 
 
 class SendParams(Params):
@@ -52,7 +64,7 @@ class ReclaimParams(SendParams, kw_only=True):
 
 async def reclaim_node(call: Call, params: ReclaimParams) -> web.Response:
     """Announce that a spot node will be gone after its notice. The same as the request `reclaim`, with no body."""
-    request = _prepare(msgspec.json.encode({"reclaim": {"node": params.node, "notice": params.notice}}), "")
+    request = _prepare(msgspec.json.encode({"reclaim": {"node": params.node, "notice": params.notice}}))
     return _alone(*await _publish_and_wait(call, [request], params.timeout))
 
 
@@ -72,20 +84,8 @@ async def read_requests(call: Call) -> tuple[list[Prepared], bool]:
     items = _split(body) if is_list else [body]
     if limiter := call.request.get(RATE_LIMITER):
         limiter.charge(max(len(items) - 1, 0))
-    if pool := call.request.get(DEFAULT_POOL):
-        items = [_in_pool(item, pool) for item in items]
-    return [_prepare(item, f"Item {index}: " if is_list else "") for index, item in enumerate(items)], is_list
-
-
-def _in_pool(raw: bytes, pool: str) -> bytes:
-    """A job that names no pool goes to its token's. The journal then holds the request as it was meant."""
-    if not isinstance(parse_request(raw), SubmitJob):
-        return raw
-    request = _decode_object(raw)
-    manifest = _decode_object(request["apply"])
-    if bytes(manifest.get("pool", b"null")) != b"null":
-        return raw
-    return msgspec.json.encode(request | {"apply": manifest | {"pool": pool}})
+    pool = call.request.get(DEFAULT_POOL)
+    return [_prepare(item, pool, index if is_list else None) for index, item in enumerate(items)], is_list
 
 
 def _split(body: bytes) -> list[bytes]:
@@ -98,26 +98,53 @@ def _split(body: bytes) -> list[bytes]:
     return [bytes(item) for item in items]
 
 
-def _prepare(raw: bytes, place: str) -> Prepared:
-    """An invalid request is still published, so that the journal records its rejection, unless it has no usable id."""
-    event = parse_request(raw)
-    if not event.id and len(raw) <= MAX_REQUEST_BYTES and (named := _with_new_id(raw)):
-        raw, event = named, parse_request(named)
+def _prepare(raw: bytes, pool: str | None = None, item: int | None = None) -> Prepared:
+    """An invalid request is still published, so that the journal records its rejection, unless it has no usable id.
+
+    A job that names no pool goes to its token's. The journal then holds the request as it was meant.
+    """
+    if (request := _object_in(raw)) is not None:
+        manifest = request.get("apply")
+        job = manifest if isinstance(manifest, dict) and manifest.get("kind") == "Job" else None
+        if pool and job and job.get("pool") is None:
+            raw = _in_pool(raw, pool)
+        if request.get("id") in (None, ""):
+            raw, request["id"] = _with_new_id(raw)
+        request_id, name = usable_id(request["id"]), job.get("name", "") if job else None
+        if request_id and isinstance(name, str) and len(raw) <= MAX_REQUEST_BYTES:
+            return Prepared(raw, request_id, name)
+    event, place = parse_request(raw), "" if item is None else f"Item {item}: "
     if isinstance(event, BadRequest) and (event.code != "invalid" or not event.id):
         raise CallError(event.code, place + event.reason)
     if not event.id:
         raise CallError("invalid", f"{place}The request needs an id.")
-    return raw, event
+    return Prepared(raw, event.id, event.spec.name if isinstance(event, SubmitJob) else "", event)
 
 
-def _with_new_id(raw: bytes) -> bytes | None:
+def _object_in(raw: bytes) -> dict[str, Any] | None:
     try:
-        fields = _decode_object(raw)
+        document = decode_json(raw) if len(raw) <= MAX_REQUEST_BYTES else None
     except (ValueError, RecursionError):
         return None
-    if bytes(fields.get("id", b"null")) not in (b"null", b'""'):
-        return None
-    return msgspec.json.encode(fields | {"id": secrets.token_hex(12)})
+    return document if isinstance(document, dict) else None
+
+
+def _in_pool(raw: bytes, pool: str) -> bytes:
+    """Every other value keeps its spelling, unless the request has what only Python takes for JSON, such as NaN."""
+    try:
+        request = _decode_object(raw)
+        return msgspec.json.encode(request | {"apply": _decode_object(request["apply"]) | {"pool": pool}})
+    except (ValueError, RecursionError):
+        lax = decode_json(raw)
+        return json.dumps(lax | {"apply": lax["apply"] | {"pool": pool}}).encode()
+
+
+def _with_new_id(raw: bytes) -> tuple[bytes, str]:
+    request_id = secrets.token_hex(12)
+    try:
+        return msgspec.json.encode(_decode_object(raw) | {"id": request_id}), request_id
+    except (ValueError, RecursionError):
+        return raw, ""
 
 
 async def _publish_and_wait(call: Call, requests: list[Prepared], timeout: float) -> list[Verdict]:
@@ -132,26 +159,26 @@ async def _publish_and_wait(call: Call, requests: list[Prepared], timeout: float
     except TimeoutError:
         if stopping:
             reason = f"{stopping} is still stopping, and a new job cannot take its name before it has. Try again then."
-            raise CallError("timeout", reason, [event.id for _, event in requests]) from None
+            raise CallError("timeout", reason, [each.id for each in requests]) from None
         code, cause = "timeout", f"No verdict came within {timeout:g}s."
     except BusUnavailableError as error:
         code, cause = "unavailable", str(error)
     else:
         return verdicts
-    raise CallError(code, f"{cause} {_MAY_STILL_APPLY}", [event.id for _, event in requests])
+    raise CallError(code, f"{cause} {_MAY_STILL_APPLY}", [each.id for each in requests])
 
 
 def _stages(requests: list[Prepared]) -> Iterator[list[Prepared]]:
     """The list, cut before each job that takes the name of one that the list has cancelled."""
     stage: list[Prepared] = []
     cancelled: set[str] = set()
-    for raw, event in requests:
-        if isinstance(event, SubmitJob) and event.spec.name in cancelled:
+    for each in requests:
+        if each.job in cancelled:
             yield stage
             stage, cancelled = [], set()
-        elif isinstance(event, CancelJob):
-            cancelled.add(parse_reference(event.job).name)
-        stage.append((raw, event))
+        elif isinstance(each.event, CancelJob):
+            cancelled.add(parse_reference(each.event.job).name)
+        stage.append(each)
     yield stage
 
 
@@ -160,21 +187,19 @@ def _stopping_job_in_the_way(call: Call, requests: list[Prepared]) -> str | None
 
     A job with a run on a lost node is not waited for, since the rejection says what to do about it.
     """
-    for _, event in requests:
-        job = call.queries.state.job_named(event.spec.pool, event.spec.name) if isinstance(event, SubmitJob) else None
+    state = call.queries.state
+    for event in (each.parsed() for each in requests if each.job in state.by_name):
+        job = state.job_named(event.spec.pool, event.spec.name) if isinstance(event, SubmitJob) else None
         if job and job.ending and not (unconfirmed_stop(job) or call.queries.answer(call.principal.name, event.id)):
             return job.uid
     return None
 
 
 async def _exchange(call: Call, requests: list[Prepared]) -> list[Verdict]:
-    principal, since = call.principal.name, call.queries.position.seq
-    headers = vouching_for(call.principal)
-    await call.bus.publish_many([Message(call.bus.topics.api_requests, raw, headers=headers) for raw, _ in requests])
-    return [
-        verdict_of(*await call.queries.answered(principal, event.id, digest=event.digest, since=since))
-        for _, event in requests
-    ]
+    topic, headers = call.bus.topics.api_requests, vouching_for(call.principal)
+    with call.queries.awaited.to(topic, call.principal.name, [each.id for each in requests]) as answers:
+        offsets = await call.bus.publish_many([Message(topic, each.raw, None, 0, headers) for each in requests])
+        return [verdict_of(seq, answer) for seq, answer in await answers.at(offsets)]
 
 
 def verdict_of(seq: int, answer: Answered) -> Verdict:

@@ -14,6 +14,7 @@ from paceline.events.decisions import Answered
 from paceline.events.errors import InputError
 from paceline.events.journal import Position, Round
 from paceline.events.wire.views import HistoryLine, JobView, NodeView, RunView
+from paceline.projections.queries.answers import AwaitedAnswers
 from paceline.projections.queries.filters import JobFilter
 from paceline.projections.queries.viewers import JOURNAL_HOLDER, STRANGER, Viewer
 from paceline.projections.state import Job
@@ -172,6 +173,7 @@ class Queries(Listing):
     def __init__(self, projection: Projection, barrier: Callable[[], Awaitable[None]]) -> None:
         super().__init__(projection, STRANGER)
         self.barrier = barrier
+        self.awaited = AwaitedAnswers()
         self._waiting: dict[Hashable, set[asyncio.Future[None]]] = {}
 
     @contextmanager
@@ -184,14 +186,12 @@ class Queries(Listing):
 
     def fold(self, each: Round) -> None:
         ended = self._projection.apply(each)
+        self.awaited.see(each)
         if not self._waiting:
             return
         self._wake(None)
         for job in ended:
             self._wake(job.uid)
-        for event in each.decisions:
-            if isinstance(event, Answered):
-                self._wake((event.principal, event.request))
 
     async def changed(self) -> None:
         await self._wait_for(None)
@@ -199,14 +199,6 @@ class Queries(Listing):
     async def reached(self, seq: int) -> None:
         while self.position.seq < seq:
             await self.changed()
-
-    async def answered(
-        self, principal: str, request: str, *, digest: str | None = None, since: int = -1
-    ) -> tuple[int, Answered]:
-        """Wait for an answer in a round after `since`."""
-        while (found := self.answer(principal, request, digest)) is None or found[0] <= since:
-            await self._wait_for((principal, request))
-        return found
 
     async def ended(self, uid: str) -> None:
         if self.state.job_with_uid(uid):

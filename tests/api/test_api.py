@@ -111,6 +111,25 @@ def test_a_repeated_id_gets_the_first_answer(api: Api) -> None:
     assert (reused.status, reused.body["state"]) == (422, "rejected")
 
 
+def test_each_use_of_an_id_in_one_list_gets_its_own_verdict(api: Api) -> None:
+    first, other = ({"id": "thrice", "apply": job(name)} for name in ("first", "other"))
+    verdicts = api.post([first, other, first]).body
+    assert [(each["job"], each.get("code")) for each in verdicts] == [
+        ("first", None),
+        ("other", "id_reused"),
+        ("first", None),
+    ]
+
+
+def test_a_job_that_names_no_pool_goes_to_its_tokens(api: Api, client: Client) -> None:
+    client.apply({"kind": "Pool", "name": "/home"})
+    homed = Api(api.address, client.create_token("homed", role="admin", pool="/home").token)
+    requests = [{"id": name, "apply": job(name, **keys)} for name, keys in {"a": {}, "b": {"pool": "/default"}}.items()]
+    requests += [{"id": "nan", "apply": job("c", env={"A": float("nan")})}, {"apply": job("d", pool=None)}]
+    pools = [api(f"/v1/jobs/{homed.post(each).body['uid']}").body["pool"] for each in requests]
+    assert pools == ["/home", "/default", "/home", "/home"]
+
+
 def test_a_list_is_applied_in_order_with_a_verdict_each(api: Api) -> None:
     answer = api.post(
         [

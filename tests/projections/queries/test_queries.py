@@ -146,20 +146,18 @@ async def test_waits_end_with_the_round_that_they_wait_for(
 ) -> None:
     since = queries.position.seq
     ended = asyncio.create_task(queries.ended("etl@3"))
-    answered = asyncio.create_task(queries.answered("admin", "r3", digest="new", since=since))
     reached = asyncio.create_task(queries.reached(since + 2))
     await journal.write(answer("r3", "etl", "rejected", code="id_reused", digest="other"))
     await projector.feed.read_to_end()
-    assert not any(task.done() for task in (ended, answered, reached))
+    assert not any(task.done() for task in (ended, reached))
 
     refusal = answer("r3", "etl", "rejected", code="id_reused", digest="new")
-    seq = await journal.write(d.JobEnded(job=3, state="cancelled"), *submitted(4, "etl"), refusal)
+    await journal.write(d.JobEnded(job=3, state="cancelled"), *submitted(4, "etl"), refusal)
     await projector.feed.read_to_end()
     await ended
     job = queries.job("etl@3")
     assert job is not None
     assert (job.uid, job.state) == ("etl@3", "cancelled")
-    assert await answered == (seq, refusal)
     await reached
 
 
