@@ -15,6 +15,7 @@ from paceline.processors.core.allocate.backfill import Backfill
 from paceline.processors.core.allocate.bursts import place_burst
 from paceline.processors.core.base.arrays import NEVER
 from paceline.processors.core.cache.cache import Cache
+from paceline.processors.core.cache.follower import Follower
 from paceline.processors.core.cache.memory import Memory
 from paceline.processors.core.cache.round import Round
 from paceline.processors.core.explain.reasons import tell_reasons
@@ -54,11 +55,12 @@ class Core:
     It evolves `state` as it decides, so if `decide` raises, both the state and the core are spoiled.
     """
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, follower: Follower | None = None) -> None:
+        """It takes over the cache of a `follower` of this state, and decides the same as without one."""
         self.state = state
-        self._round = Round(state, self._build)
-        self._build()
-        self.cache.update()
+        self._round = Round(state, self._rebuild)
+        self._use((follower or Follower(state)).cache_as_loaded())
+        self.cache.begin_epoch()
 
     def decide(self, seq: int, now: int, inputs: Sequence[i.Input], history: HistoryLookup) -> list[Decision]:
         round_ = self._round
@@ -87,11 +89,15 @@ class Core:
         wake = min(self.cache.timers.earliest(), self.cache.node_timers.earliest(), self._preemptor.wake)
         return None if wake == NEVER else max(wake, 1)
 
-    def _build(self) -> None:
-        """Make the memory, the cache and the phases afresh, and give each phase the parts that it needs."""
-        round_, memory = self._round, Memory()
-        self.cache: Cache = Cache(self.state, memory)
-        round_.use(cache := self.cache)
+    def _rebuild(self) -> None:
+        self._use(Cache(self.state, Memory()))
+        self.cache.load()
+
+    def _use(self, cache: Cache) -> None:
+        """Make the phases afresh, and give each the parts of the cache and its memory that it needs."""
+        round_, memory = self._round, cache.memory
+        self.cache: Cache = cache
+        round_.use(cache)
         cluster, usage, queue, fit, slack = cache.cluster, cache.usage, cache.queue, cache.fit, cache.slack
         nominations = Nominations(round_, cluster, usage, fit)
         backfill = Backfill(round_, cluster, usage, queue, fit, memory)
@@ -118,7 +124,6 @@ class Core:
         self._node_deadlines = NodeDeadlines(round_, cluster)
         self._unrecorded, self._untold = cache.changes.jobs.follow(), cache.changes.jobs.follow()
         self._changed_nodes = cache.changes.nodes.follow()
-        cache.load()
 
     def _take_in(self, inputs: Sequence[i.Input]) -> None:
         round_ = self._round

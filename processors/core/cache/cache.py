@@ -76,7 +76,10 @@ class Cache:
             else:  # no phase has anything to do for it
                 row.charge(None, cluster.columns, self.usage)
                 self.timers.set(job.id, next_deadline(job, state, False))
-        for job in reversed([*islice(reversed(state.jobs.values()), HALF_LIFE_IN_JOBS)]):
+        self._note_latest_shapes()
+
+    def _note_latest_shapes(self) -> None:
+        for job in reversed([*islice(reversed(self.state.jobs.values()), HALF_LIFE_IN_JOBS)]):
             self._note_shape(job)
 
     def _load_runs(self, row: JobRow) -> None:
@@ -86,6 +89,36 @@ class Cache:
         if stopping := [run.id for run in runs if run.stop]:
             self.cluster.mark_stopping(stopping)
         self.slack.count(row.job, runs, 1)
+
+    def has_rows_as_loaded(self) -> bool:
+        """False once a node or a resource has gone, or a pool has come or gone, out of the order of `load`."""
+        state, cluster, order = self.state, self.cluster, self.usage.tree.order.tolist()
+        width = len(cluster.columns)
+        on_nodes = Columns(name for node in state.nodes.values() for name in node.spec.resources)
+        return (
+            len(cluster) == len(state.nodes)
+            and order == list(range(len(self.usage.names)))
+            and cluster.columns.names == (on_nodes if len(on_nodes) == width else Columns(_resource_names(state))).names
+        )
+
+    def begin_epoch(self) -> None:
+        """Seed the memory from the state alone, so that a cache that followed decides as one that was just loaded.
+
+        Plain batch jobs are not looked at again: the queue and the timers have all that they may need.
+        """
+        state, changes, selectors = self.state, self.changes, self.fit.selectors
+        selectors.forget_bits()
+        self.memory.shapes.forget()
+        self._note_latest_shapes()
+        self._enqueuer.begin_epoch()
+        self.index.draining = {name: None for name in state.nodes if name in self.index.draining}
+        for pool in self.index.training:
+            changes.training.record(pool)
+        for name in (*self.index.draining, *sorted(self.index.excluded)):
+            changes.nodes.record(name)
+        changes.freed.record(Freed([self.cluster.index[name] for name, n in state.nodes.items() if n.is_open], True))
+        self._touch(job for job in state.jobs.values() if job.rollout or job.training or job.reservation)
+        self.update()
 
     def apply(self, decision: d.Decision) -> None:
         """Fold a decision into the state and the node arrays. `update` does the rest."""

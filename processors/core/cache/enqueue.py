@@ -47,6 +47,14 @@ class Enqueuer:
             self._queue.remove(entry)
         return self._training_want(job_row) if job.training else waiting
 
+    def begin_epoch(self) -> None:
+        """Give out the pools' turns, the selectors' bits and the owners' weights again, by the state alone."""
+        queue, selectors = self._queue, self._fit.selectors
+        queue.begin_epoch(lambda job: selectors.bit(selectors.of(job)))
+        for pool, owner in queue.owners:
+            if pool in self._state.pools:
+                queue.weigh_owner(pool, owner, recent_share(self._state, self._cluster, pool, owner))
+
     def dequeue(self, job_row: JobRow) -> None:
         for entry in job_row.entries:
             self._queue.remove(entry)

@@ -4,7 +4,7 @@ It writes the memory of the last reason given to each scheduling class, and othe
 """
 
 from paceline.processors.core.cache.cache import Cache
-from paceline.processors.core.cache.memory import Memory
+from paceline.processors.core.cache.follower import Follower
 from paceline.processors.core.explain.autoscaling import unmet_demand
 from paceline.processors.core.explain.job import explain_ended, explain_live
 from paceline.processors.core.explain.pools import pools_of
@@ -16,8 +16,4 @@ __all__ = ["cache_of", "explain_ended", "explain_live", "outage_warning", "pools
 
 def cache_of(state: State) -> Cache:
     """A cache to ask questions of. Nothing here changes the state."""
-    cache = Cache(state, Memory())
-    cache.load()
-    cache.update()
-    cache.refresh()
-    return cache
+    return Follower(state).cache()

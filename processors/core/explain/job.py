@@ -148,7 +148,7 @@ def _reservation_lines(cache: Cache, job: Job) -> Iterator[str]:
         yield f"It is nominated for {place}, and starts once the runs in its way have stopped."
     elif kept and kept.start is not None:
         last = cache.cluster.runs["id"][cache.cluster.runs["ends"] == kept.start]
-        cause = f", when {state.jobs[state.runs[last[0]].job].name} reaches its time limit" if len(last) else ""
+        cause = f", when {state.jobs[state.runs[last.min()].job].name} reaches its time limit" if len(last) else ""
         yield f"It has reserved {place}, expected free in {show_duration(max(0, kept.start - now))}{cause}."
     elif kept:
         yield f"It has reserved {place} until the work there ends. If that had a `time_limit`, others could backfill."

@@ -28,7 +28,7 @@ def tell_reasons(round_: Round, cache: Cache, changed: Cursor[Job]) -> None:
     told: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
     reasons: dict[tuple[str, str], Reason] = {}
     by_class: dict[int, Reason] = {}
-    for job in jobs.values():
+    for _, job in sorted(jobs.items()):
         if WAITING in job.slots and not (job.end or job.ending or (job.training and job.runs)):
             job_row = cache.job_rows[job.id]
             job_class = job_row.entries[0].job_class.index if job_row.entries and not job.reservation else -job.id

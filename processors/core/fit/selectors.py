@@ -51,6 +51,10 @@ class Selectors:
             return self._bits.setdefault(selector, len(self._bits))
         return self._bits.get(selector, ANY_NODE_BIT)
 
+    def forget_bits(self) -> None:
+        """Before any search, and whoever holds a bit must ask again."""
+        self._bits.clear()
+
     def mark_nodes(self) -> None:
         """Give each node the bits of the selectors that may use it, for the kernels."""
         if self._marked != (self._labels.version, len(self._bits)):

@@ -23,6 +23,9 @@ class ShapeMix:
     """Scores are remembered for as long as the mix stands, so it is revised only once it may have moved."""
 
     def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
         self._counts: dict[Shape, float] = {}
         self._unfaded_jobs = self._events = self._revised_at = 0
         self._largest: list[int] = []

@@ -47,7 +47,7 @@ def evict_for_quota(
     runs = cluster.runs
     holders = usage.below(short.scope)[runs["pool"]] & (cluster.tables.holding[: len(runs), short.column] > 0)
     found = runs[candidates.runs & holders & (runs["evictable"] != REVOCABLE)]
-    ids = found["id"][np.lexsort((-found["started"], found["priority"]))].tolist()
+    ids = found["id"][np.lexsort((-found["id"], -found["started"], found["priority"]))].tolist()
     useful = (state.runs[run] for run in ids if run not in gone)
     owned = (run for run in useful if short.owner in (None, state.jobs[run.job].owner))
     victims = victims_among(state, cluster.columns, islice(owned, VICTIMS_COMPARED), gone)

@@ -137,7 +137,7 @@ class Preemptor:
                 last = self.queue.last_try(job_class)
                 last["preempted_in"], last["preempted_at"] = 0 if early else version, now
                 self.wake = min(self.wake, times[ask] if early else NEVER)
-                scanned = len(self.cluster.runs) + COST_OF_A_POOL * len(self.usage.pools)
+                scanned = len(round_.state.runs) + COST_OF_A_POOL * len(self.usage.pools)
                 return COST_OF_AN_ATTEMPT + scanned + COST_OF_A_NODE * attempt.nodes_examined
             with round_.batch():
                 evict(round_, attempt.evictions)

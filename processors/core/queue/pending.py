@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from paceline.processors.core.jobs.asks import Ask, total
 from paceline.processors.core.queue.kernels import CLASS, ClassTable, place_in_line, wake_classes
 from paceline.processors.core.queue.memory import QueueMemory
 from paceline.processors.core.quota.usage import PoolUsage
+from paceline.projections.state import Job
 
 SortKey = tuple[float, int, int]  # what is sorted by, then the job and its group
 
@@ -71,6 +72,24 @@ class Queue:
         self.owners: dict[tuple[str, str], int] = {}  # rows of `owner_use`, by pool and owner; row 0 is nobody's
         self._by_key: dict[Hashable, SchedulingClass] = {}
         self._spare: list[int] = []
+
+    def begin_epoch(self, bit_of: Callable[[Job], int]) -> None:
+        """Number the classes by their first jobs, as kernels scan them in the order of rows. None was tried yet."""
+        ordered = sorted(self.classes.values(), key=lambda job_class: job_class.by_order[0][1:])
+        rows, count, tops = [job_class.index for job_class in ordered], len(ordered), self.usage.pools["top_class"]
+        for column in (self._rows.classes, self._rows.smallest, self._rows.amounts, self._rows.tries):
+            column[:count] = column[rows]
+        self.table = self.table._replace(classes=self._rows.classes[:count], tries=self._rows.tries[:count])
+        tops[tops != NOBODY] = [rows.index(top) for top in tops[tops != NOBODY].tolist()]
+        self.memory.pools["turn"], self.memory.pools["review_at"] = 0, NEVER
+        self.classes, self._spare = dict(enumerate(ordered)), []
+        self.of_pool.clear()
+        for index, job_class in self.classes.items():
+            if job_class.pool not in self.of_pool:
+                self.memory.take_turn(job_class.pool)
+                self.memory.review_backfill(job_class.pool)
+            job_class.index, self.of_pool[job_class.pool][index] = index, job_class
+            self.table.classes["bit"][index] = bit_of(job_class.first.job)
 
     def last_try(self, job_class: SchedulingClass) -> Any:
         return self.table.tries[job_class.index]
