@@ -1,6 +1,7 @@
 """A scheduler's own copy of the state, whether it stands by or leads."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from pathlib import Path
@@ -13,41 +14,72 @@ from paceline.events.decisions import Decision
 from paceline.events.journal import Position, Round
 from paceline.events.journal.reader import RoundAssembler, follow, journal_of, read_into
 from paceline.events.specs import SECOND
+from paceline.processors.core.cache.follower import Follower
+from paceline.processors.leader.engine_version import engine_version
+from paceline.processors.leader.watchdog import Compute
 from paceline.projections.store.history_index import HistoryIndex, history_layout
 from paceline.projections.store.snapshots import Snapshots
 
 SAVE_INTERVAL = 5 * SECOND  # of the journal's time; a restart replays this much, and the store's `rest`
 _MOST_UNSAVED_ENTRIES = 200  # while catching up, saves go by entries and not by the journal's time
+_WARM_EVERY = 2.0  # seconds
+_REST_PER_WARMING = 4  # times as long as it took
 
 
 class Replica:
-    """The state and the history index. What is saved never includes a round that is not committed."""
+    """The state, the core's cache of it and the history index. Only committed rounds are ever saved."""
 
     def __init__(self, store: Snapshots) -> None:
+        self._use(store)
+
+    def _use(self, store: Snapshots) -> None:
         self.state = store.state
         self.history = HistoryIndex(store)
+        self.follower = Follower(store.state)
         self._store = store
+        self._warm_at = 0.0
+        self._warming: asyncio.Future[object] | None = None
         self._saved = store.position
 
     @classmethod
     async def open(cls, folder: Path, bus: Bus) -> Self:
         return cls(await Snapshots.open(folder, bus, history_layout()))
 
-    async def follow(self, bus: Bus, hear: Callable[[Position], None]) -> None:
+    async def reopen(self, folder: Path, bus: Bus) -> None:
+        """Go back to what is saved. The old state is let go of first, so that the two never take memory together."""
+        self.close()
+        self._use(Snapshots(folder, history_layout()))
+        self._use(await Snapshots.open(folder, bus, history_layout()))
+
+    async def follow(self, bus: Bus, hear: Callable[[Position], None], compute: Compute) -> None:
         """Apply rounds as they are committed, until cancelled. `hear` gets the latest position on arrival."""
         async with aclosing(follow(bus, self._store.position)) as journal:
             async for rounds in journal:
                 hear(rounds[-1].position)
                 for whole in rounds:
                     self._apply(whole)
-                if self.save_is_due:
-                    self._save()
+                    if self.save_is_due:
+                        self._save()
+                    await asyncio.sleep(0)  # the election's heartbeats share this loop
+                if time.monotonic() >= self._warm_at and rounds[-1].engine == engine_version():
+                    await self.warm(compute)
+
+    async def warm(self, compute: Compute) -> None:
+        """Do now what a takeover would otherwise have to. Mostly that is little, and at worst a whole load."""
+        began = time.monotonic()
+        self._warming = asyncio.ensure_future(compute(self.follower.cache_as_loaded))
+        await asyncio.shield(self._warming)
+        self._warming, ended = None, time.monotonic()
+        self._warm_at = ended + max(_WARM_EVERY, _REST_PER_WARMING * (ended - began))
 
     async def catch_up(self, bus: Bus, at_least: int) -> Position:
         """Read the journal to its present end, and return that end.
 
         Kafka shows a commit to readers a moment after confirming it, so wait for the offset `at_least`.
         """
+        if self._warming:  # its thread reads the state
+            await self._warming
+            self._warming = None
         journal = journal_of(bus)
         while (end := (await bus.ends([journal]))[journal]) < at_least:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
@@ -55,12 +87,17 @@ class Replica:
         async with aclosing(read_into(assembler, bus)) as rounds:
             async for whole in rounds:
                 self._apply(whole)
-                if whole.seq - self._saved.seq >= _MOST_UNSAVED_ENTRIES and self._since_resting >= 0:
+                has_rested = self._since_resting >= 0
+                if self._store.is_full or (whole.seq - self._saved.seq >= _MOST_UNSAVED_ENTRIES and has_rested):
                     self._save()
         return replace(assembler.tip, offset=end)
 
     def _apply(self, whole: Round) -> None:
-        self.history.note(whole.seq, whole.time, whole.decisions, self._store.apply(whole).ended)
+        if whole.engine != engine_version():  # the cache is known to take only what this core decides
+            self.follower.cool()
+        changes = self._store.apply(whole, fold=self.follower.fold)
+        self.follower.end_round()
+        self.history.note(whole.seq, whole.time, whole.decisions, changes.ended)
 
     def note_decided(self, seq: int, decisions: Sequence[Decision], tip: Position) -> None:
         """The core has evolved the state by a round that is not committed yet."""
@@ -68,7 +105,7 @@ class Replica:
 
     @property
     def save_is_due(self) -> bool:
-        return self._since_resting >= SAVE_INTERVAL
+        return self._store.is_full or self._since_resting >= SAVE_INTERVAL
 
     @property
     def _since_resting(self) -> int:
@@ -85,4 +122,6 @@ class Replica:
         self._saved = self._store.position
 
     def close(self) -> None:
+        if self._warming:
+            self._warming.cancel()
         self._store.close()

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import structlog
 
 from paceline.events.bus.base import Bus, BusUnavailableError, Candidate, WriterLostError
 from paceline.events.checkpoints import SigningKey
+from paceline.processors.core.engine import Core, warm_up
 from paceline.processors.leader.checkpoint_signer import CheckpointSigner
 from paceline.processors.leader.clock import JournalClock
 from paceline.processors.leader.epoch import Epoch, Host
@@ -17,7 +19,7 @@ from paceline.processors.leader.metrics_hooks import MetricsHooks
 from paceline.processors.leader.quarantine import Quarantine
 from paceline.processors.leader.replica import Replica
 from paceline.processors.leader.tasks import race
-from paceline.processors.leader.watchdog import ROUND_TIMEOUT, CoreHungError, watched_thread
+from paceline.processors.leader.watchdog import ROUND_TIMEOUT, CoreHungError, watched_thread, within
 from paceline.projections.store.snapshots import StoreDamagedError
 
 log = structlog.get_logger()
@@ -33,8 +35,6 @@ async def run_scheduler(
     bus: Bus, folder: Path, name: str, key: SigningKey | None = None, metrics: MetricsHooks | None = None
 ) -> None:
     """Stand by or lead until cancelled. `folder` holds this scheduler's snapshots, and must be its own."""
-    from paceline.processors.core.engine import Core, warm_up  # Numba is slow to import
-
     # Before the election, so that a takeover never waits for the compiler.
     log.info("loading the placement kernels; the first start compiles them", scheduler=name)
     await asyncio.to_thread(warm_up)
@@ -85,15 +85,19 @@ class Scheduler:
         with closing(await Replica.open(self._folder, bus)) as replica:
             await replica.catch_up(bus, at_least=0)  # or it could be elected over a standby that is ready
             await refuse_unfinished_restore(bus, replica.state.cell.fence_base)
+            await replica.warm(self._compute)
             async with await bus.candidate(self._host.name) as candidate:
                 log.info("standing by", scheduler=self._host.name, seq=replica.state.cell.seq)
                 try:
                     self._host.metrics.role_changed("standby")
-                    await race(candidate.elected(), replica.follow(bus, self._clock.hear))
+                    await race(candidate.elected(), replica.follow(bus, self._clock.hear, self._compute))
                     self._host.metrics.role_changed("leader")
                     await race(candidate.deposed(), self._lead(candidate, replica))
                 finally:
                     self._host.metrics.role_changed("out")
+
+    def _compute(self, work: Callable[[], object]) -> Awaitable[object]:
+        return within(self._host.round_timeout, self._host.compute(work))
 
     async def _lead(self, candidate: Candidate, replica: Replica) -> None:
         """After a crashed round, or to follow the clock: rebuild the state, and go on in a new epoch."""
@@ -101,7 +105,6 @@ class Scheduler:
         fenced = await candidate.fence()
         async with CheckpointSigner(fenced, bus, self._key, self._host.name) if self._key else fenced as writer:
             while True:
-                with closing(replica):
-                    tip = await replica.catch_up(bus, at_least=committed)
-                    committed = await Epoch(self._host, replica, tip, self._quarantine, self._clock).lead(writer)
-                replica = await Replica.open(self._folder, bus)
+                tip = await replica.catch_up(bus, at_least=committed)
+                committed = await Epoch(self._host, replica, tip, self._quarantine, self._clock).lead(writer)
+                await replica.reopen(self._folder, bus)

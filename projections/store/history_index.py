@@ -1,26 +1,37 @@
 """First answers and ended jobs, as rows of a snapshot store, so that they are always as of its position."""
 
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Collection, Iterable
+from operator import attrgetter
 
 import msgspec
 
 from paceline.events.decisions import Answered, Decision
 from paceline.events.inputs import Input
 from paceline.projections.state import Job
-from paceline.projections.state.history_lookup import REQUEST_MEMORY, EndedJob, FirstAnswer, HistoryLookup, wanted
-from paceline.projections.store.snapshots import Snapshots, layout_of
+from paceline.projections.state.history_lookup import (
+    REQUEST_MEMORY,
+    EndedJob,
+    FirstAnswer,
+    HistoryLookup,
+    is_first_answer,
+    wanted,
+)
+from paceline.projections.store.snapshots import MOST_UNSAVED_ROWS, Snapshots, layout_of
 
-_ANSWERS, _BY_AGE, _ENDED = b"a", b"t", b"e"
-_MOST_FORGOTTEN_AT_ONCE = 100_000
+_ANSWER = b"a"  # + principal and request id: the first answer
+_BY_AGE = b"t"  # + time + round: the keys of the answers that it gave
+_ENDED = b"e"  # + name: the latest of each pool, principal and owner. Or + uid, once it is no longer among those
+_MOST_FORGOTTEN_AT_ONCE = 2 * MOST_UNSAVED_ROWS  # more than a save adds
 
+_whose = attrgetter("pool", "principal", "owner")
 _pack = msgspec.msgpack.Encoder().encode
 _unpack_answer = msgspec.msgpack.Decoder(FirstAnswer).decode
 _unpack_ended = msgspec.msgpack.Decoder(list[EndedJob]).decode
+_unpack_keys = msgspec.msgpack.Decoder(list[bytes]).decode
 
 
 def history_layout() -> str:
-    return layout_of(FirstAnswer, EndedJob)
+    return f"2 {layout_of(FirstAnswer, EndedJob)}"
 
 
 class HistoryIndex:
@@ -30,37 +41,49 @@ class HistoryIndex:
 
     def look_up(self, inputs: Iterable[Input]) -> HistoryLookup:
         requests, jobs = wanted(inputs)
-        get = self._store.get
-        return HistoryLookup(
-            answers={key: _unpack_answer(row) for key in requests if (row := get(_ANSWERS + _pack(key)))},
-            ended=self._ended(jobs),
-        )
+        rows = self._store.get_many([_ANSWER + _pack(key) for key in requests])
+        answers = {key: _unpack_answer(row) for key, row in zip(requests, rows, strict=True) if row}
+        names = {uid: uid.partition("@")[0] for uid in jobs if "@" in uid}
+        found = self._ended({*jobs, *names.values()})
+        for uid, name in names.items():
+            if latest := [each for each in found.get(name, ()) if each.uid == uid]:
+                found[uid] = latest
+        return HistoryLookup(answers=answers, ended={job: found[job] for job in jobs if job in found})
 
-    def _ended(self, jobs: Iterable[str]) -> dict[str, list[EndedJob]]:
-        return {job: _unpack_ended(row) for job in jobs if (row := self._store.get(_ENDED + job.encode()))}
+    def _ended(self, jobs: Collection[str]) -> dict[str, list[EndedJob]]:
+        rows = self._store.get_many([_ENDED + job.encode() for job in jobs])
+        return {job: _unpack_ended(row) for job, row in zip(jobs, rows, strict=True) if row}
 
     def note(self, seq: int, time: int, decisions: Iterable[Decision], ended: list[Job]) -> None:
         """Add what one round answered and ended."""
-        news = HistoryLookup(ended=self._ended({job.name for job in ended}))
-        for decision in decisions:
-            if isinstance(decision, Answered):
-                news.note_answer(decision, seq, time)
+        answers = {
+            _ANSWER + _pack((each.principal, each.request)): _pack((seq, time, each))
+            for each in decisions
+            if type(each) is Answered and is_first_answer(each)
+        }
+        if answers:
+            self._store.put_many(answers.items())
+            self._store.put(_BY_AGE + time.to_bytes(8) + seq.to_bytes(8), _pack(list(answers)))
+        by_name = self._ended({job.name for job in ended})
         for job in ended:
-            news.note_end(job)
-        for key, answer in news.answers.items():
-            self._store.put(_ANSWERS + _pack(key), _pack(answer))
-            self._store.put(_BY_AGE + time.to_bytes(8) + _pack(key), b"")
-        for reference, end in news.ended.items():
-            self._store.put(_ENDED + reference.encode(), _pack(end))
+            lessons, namesakes = job.training.measurements if job.training else [], by_name.setdefault(job.name, [])
+            end = EndedJob(job.uid, job.state, job.spec.pool, job.principal, job.owner, lessons)
+            for earlier in namesakes and [each for each in namesakes if _whose(each) == _whose(end)]:
+                namesakes.remove(earlier)
+                self._store.put(_ENDED + earlier.uid.encode(), _pack([earlier]))
+            namesakes.append(end)
+        self._store.put_many([(_ENDED + name.encode(), _pack(ends)) for name, ends in by_name.items()])
 
     def forget_old_answers(self, now: int) -> None:
         """`now` is the journal's time, so that every replica forgets only what the core would ignore."""
-        for row, _ in islice(self._store.scan(_BY_AGE, self._forgotten_to), _MOST_FORGOTTEN_AT_ONCE):
-            time, key = int.from_bytes(row[1:9]), _ANSWERS + row[9:]
-            if time >= now - REQUEST_MEMORY:
+        forgotten = 0
+        for row, value in self._store.scan(_BY_AGE, self._forgotten_to):
+            time = int.from_bytes(row[1:9])
+            if time >= now - REQUEST_MEMORY or forgotten >= _MOST_FORGOTTEN_AT_ONCE:
                 return
-            answer = self._store.get(key)
-            if answer and _unpack_answer(answer).time == time:  # else the id has been used anew since
-                self._store.delete(key)
+            keys = _unpack_keys(value)
+            for key, answer in zip(keys, self._store.get_many(keys), strict=True):
+                if answer and _unpack_answer(answer).time == time:  # else the id has been used anew since
+                    self._store.delete(key)
             self._store.delete(row)
-            self._forgotten_to = row
+            self._forgotten_to, forgotten = row, forgotten + len(keys)

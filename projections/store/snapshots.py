@@ -7,7 +7,7 @@ import errno
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -29,8 +29,10 @@ from paceline.projections.state import Cell, Changes, Job, Node, Pool, State
 log = structlog.get_logger()
 
 T = TypeVar("T")
+Fold = Callable[[Decision], None]
 
 SAVED_BYTES_A_SECOND = 2 << 20  # at this rate, saving takes about a thirtieth of the time
+MOST_UNSAVED_ROWS = 20_000  # which take about a tenth of a second to save
 
 _LAYOUT, _POSITION, _CELL = b"layout", b"position", b"cell"
 _JOBS, _NODES, _POOLS, _OWN = b"j/", b"n/", b"p/", b"x/"
@@ -63,7 +65,8 @@ class Snapshots:
         self._path = folder / "rocksdb"
         self._layout = f"{layout_of(Position, Cell, Job, Node, Pool)} {layout}".encode()
         self._dirty = Changes()
-        self._staged: dict[bytes, bytes | None] = {}
+        self._first_unsaved_job = 1
+        self._staged: dict[bytes, bytes | None] = {}  # the owner's rows
         self._db: Rdict
         self._is_open = False
         self._damage = ""  # not the error itself, whose traceback would keep a cursor, and so the lock
@@ -111,6 +114,7 @@ class Snapshots:
             raise ValueError("it has another layout")
         (self.position,) = self._entities(_POSITION, Position)
         (cell,) = self._entities(_CELL, Cell)
+        self._first_unsaved_job = cell.next_job
         self.state = State.restore(
             cell, self._entities(_JOBS, Job), self._entities(_NODES, Node), self._entities(_POOLS, Pool)
         )
@@ -148,16 +152,22 @@ class Snapshots:
         self.close()
         shutil.rmtree(self._path, ignore_errors=True)
 
-    def apply(self, whole: Round, before: Callable[[Decision], None] | None = None) -> Changes:
+    def apply(
+        self, whole: Round, before: Callable[[Decision], None] | None = None, fold: Fold | None = None
+    ) -> Changes:
         """Fold a round, and return what changed.
 
-        `before` sees each decision while the state is still as that decision found it.
+        `before` sees each decision while the state is still as that decision found it. `fold` replaces `evolve`.
         """
-        begin_round(self.state, whole.seq, whole.time)
+        state = self.state
+        begin_round(state, whole.seq, whole.time)
         for decision in whole.decisions:
             if before:
                 before(decision)
-            evolve(self.state, decision)
+            if fold:
+                fold(decision)
+            else:
+                evolve(state, decision)
         return self.advance(whole.position)
 
     def advance(self, position: Position) -> Changes:
@@ -169,19 +179,45 @@ class Snapshots:
         self.position = position
         return changes
 
+    @property
+    def is_full(self) -> bool:
+        """Whether to save now, whatever the `rest`, so that no save holds the process up for long."""
+        return len(self._dirty.jobs) + len(self._dirty.nodes) + len(self._staged) >= MOST_UNSAVED_ROWS
+
     def put(self, key: bytes, value: bytes) -> None:
-        self._staged[_OWN + key] = value
+        self._staged[key] = value
+
+    def put_many(self, rows: Iterable[tuple[bytes, bytes]]) -> None:
+        self._staged.update(rows)
 
     def delete(self, key: bytes) -> None:
-        self._staged[_OWN + key] = None
+        self._staged[key] = None
 
     def get(self, key: bytes) -> bytes | None:
         """One of the owner's rows, saved or not."""
-        if (key := _OWN + key) in self._staged:
+        if key in self._staged:
             return self._staged[key]
         with self._guarded():
-            value: bytes | None = self._db.get(key)
+            value: bytes | None = self._db.get(_OWN + key)
         return value
+
+    def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        if not keys:
+            return []
+        with self._guarded():
+            saved: Any = self._db.get([_OWN + key for key in keys])
+        return list(map(self._staged.get, keys, saved))
+
+    def latest(self, prefixes: Iterable[bytes], upto: bytes) -> list[bytes | None]:
+        """For each prefix, the last saved row whose key goes on with `upto` or less."""
+        found = []
+        with self._guarded():
+            cursor = self._db.iter()
+            for prefix in prefixes:
+                cursor.seek_for_prev(_OWN + prefix + upto)
+                cursor.status()
+                found.append(cursor.value() if cursor.valid() and cursor.key().startswith(_OWN + prefix) else None)
+        return found
 
     def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         """The owner's rows as last saved, in order of key: those with this prefix, from the key `start` on."""
@@ -202,21 +238,23 @@ class Snapshots:
 
     def save(self) -> None:
         """Not synced: a crash may lose the latest saves, but never part of one."""
-        rows = _entity_rows(_JOBS, self._dirty.jobs, self.state.jobs)
+        jobs, first_unsaved = self.state.jobs, self._first_unsaved_job
+        rows = _entity_rows(_JOBS, [job for job in self._dirty.jobs if job < first_unsaved or job in jobs], jobs)
         rows |= _entity_rows(_NODES, self._dirty.nodes, self.state.nodes)
         rows |= _entity_rows(_POOLS, self._dirty.pools, self.state.pools)
         # A run that ends has its whole job written again, so a small change can make a large save.
         self.rest = sum(map(len, filter(None, rows.values()))) // SAVED_BYTES_A_SECOND
-        rows |= {_LAYOUT: self._layout, _POSITION: _pack(self.position), _CELL: _pack(self.state.cell), **self._staged}
+        rows |= {_LAYOUT: self._layout, _POSITION: _pack(self.position), _CELL: _pack(self.state.cell)}
         batch = WriteBatch(raw_mode=True)
-        for key, value in rows.items():
-            if value is None:
-                batch.delete(key)
-            else:
-                batch.put(key, value)
+        for prefix, some in ((b"", rows), (_OWN, self._staged)):
+            for key in sorted(some):  # RocksDB inserts several times faster in order
+                if (value := some[key]) is None:
+                    batch.delete(prefix + key)
+                else:
+                    batch.put(prefix + key, value)
         with self._guarded():
             self._db.write(batch)
-        self._dirty, self._staged = Changes(), {}
+        self._dirty, self._staged, self._first_unsaved_job = Changes(), {}, self.state.cell.next_job
 
     def close(self) -> None:
         """Whatever was not saved is dropped."""
@@ -226,5 +264,5 @@ class Snapshots:
                 self._db.close()
 
 
-def _entity_rows(prefix: bytes, dirty: set[T], entities: Mapping[T, object]) -> dict[bytes, bytes | None]:
+def _entity_rows(prefix: bytes, dirty: Iterable[T], entities: Mapping[T, object]) -> dict[bytes, bytes | None]:
     return {prefix + str(key).encode(): _pack(entities[key]) if key in entities else None for key in dirty}

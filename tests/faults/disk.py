@@ -23,7 +23,7 @@ class Store:
         self._batches = []
 
     def get(self, key):
-        return self.rows.get(key)
+        return list(map(self.rows.get, key)) if isinstance(key, list) else self.rows.get(key)
 
     def write(self, batch):
         PROCESS.get().step("before saving")

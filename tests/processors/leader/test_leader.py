@@ -4,7 +4,7 @@ import asyncio
 import shutil
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -16,6 +16,7 @@ from paceline.events.decisions import Decision, JobAccepted, JobEnded, RunsPlace
 from paceline.events.inputs import Input, NodesSilent, RunsExited, Skipped, SubmitJob, Wake
 from paceline.events.journal import JournalError
 from paceline.events.specs import HOUR
+from paceline.processors.core.cache.cache import Cache
 from paceline.processors.core.engine import Core
 from paceline.processors.leader import replica
 from paceline.processors.leader.inbox import MAX_ROUND_INPUTS
@@ -91,10 +92,33 @@ async def test_a_scheduler_stands_only_once_it_has_read_the_journal(
         await answered(embedded_bus, 1)
     steps, stand, fold = [], embedded_bus.candidate, Snapshots.apply
     monkeypatch.setattr(embedded_bus, "candidate", lambda name: steps.append("stand") or stand(name))
-    monkeypatch.setattr(Snapshots, "apply", lambda store, whole: steps.append(whole.seq) or fold(store, whole))
+    monkeypatch.setattr(
+        Snapshots, "apply", lambda store, whole, **how: steps.append(whole.seq) or fold(store, whole, **how)
+    )
     async with scheduler(embedded_bus, tmp_path, "newcomer"):
         await eventually(lambda: "stand" in steps)
     assert steps[:3] == [1, 2, "stand"]
+
+
+async def test_a_standby_takes_over_with_the_cache_that_it_kept(
+    embedded_bus: Bus, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    bus, loaded, load = embedded_bus, [], Cache.load
+    async with AsyncExitStack() as first:
+        await first.enter_async_context(scheduler(bus, tmp_path, "first"))
+        await bus.publish_many([node_up(bus, cores=1), submission(bus, "a")])
+        await answered(bus, 1)
+        async with scheduler(bus, tmp_path, "second"):
+            monkeypatch.setattr(Cache, "load", lambda cache: loaded.append(len(cache.state.jobs)) or load(cache))
+            await eventually(lambda: loaded)
+            await bus.publish(submission(bus, "b"))
+            await answered(bus, 2)
+            await first.aclose()
+            await bus.publish(exited(bus, 1))
+            await eventually(lambda: decided(bus, JobEnded))
+    assert loaded == [1]
+    assert [each.job for each in await decided(bus, RunsPlaced)] == [1, 2]
+    assert (await rounds_of(bus))[-1].position.leader == "second"
 
 
 async def test_a_backlog_goes_in_bounded_rounds_and_the_snapshot_equals_a_replay(

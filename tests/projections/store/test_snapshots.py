@@ -4,8 +4,10 @@ import shutil
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+from random import Random
 
 import pytest
+from msgspec.structs import replace
 from rocksdict import Options, Rdict
 
 from paceline.events import decisions as d
@@ -15,8 +17,9 @@ from paceline.events.inputs import CancelJob, Input
 from paceline.events.journal import Position, Round
 from paceline.events.journal.writer import Chain
 from paceline.events.specs import Group, JobSpec, NodeSpec, PoolSpec
+from paceline.projections.evolve import evolve
 from paceline.projections.state import State
-from paceline.projections.state.history_lookup import REQUEST_MEMORY
+from paceline.projections.state.history_lookup import REQUEST_MEMORY, HistoryLookup
 from paceline.projections.store.history_index import HistoryIndex
 from paceline.projections.store.snapshots import Snapshots, StoreError
 from tests.support.journals import rounds_of, seal, store_entries
@@ -176,6 +179,22 @@ async def test_the_index_recalls_first_answers_and_ended_jobs(embedded_bus: Bus,
         history = HistoryIndex(store).look_up(asking("r1", "r2") + asking("r1", principal="bio"))
     assert {key: first.seq for key, first in history.answers.items()} == {("ads", "r1"): 4}
     assert {name: ended.state for name, (ended,) in history.ended.items()} == {"brief": "cancelled"}
+
+
+async def test_the_index_recalls_ended_jobs_as_a_replay_in_memory_does(embedded_bus: Bus, tmp_path: Path) -> None:
+    rng, state, in_memory = Random(0), State(), HistoryLookup()
+    with closing(await Snapshots.open(tmp_path, embedded_bus)) as store:
+        index = HistoryIndex(store)
+        for number in range(1, 60):
+            evolve(state, replace(accepted(number, rng.choice("abc")), owner=rng.choice("uv")))
+            evolve(state, d.JobEnded(job=number, state=rng.choice(["failed", "succeeded"])))
+            in_memory.note_end(state.changes.ended[-1])
+            if number % 4 == 3:
+                index.note(number, number, [], state.take_changes().ended)
+            if number % 8 == 0:
+                store.save()
+        references = [*in_memory.ended, "a@999", "never"]
+        assert index.look_up(Input(CancelJob(job=job)) for job in references).ended == in_memory.ended
 
 
 async def test_answers_are_forgotten_after_a_week_unless_given_anew(embedded_bus: Bus, tmp_path: Path) -> None:
