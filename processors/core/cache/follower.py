@@ -1,6 +1,6 @@
 """Keeps a cache in step with decisions that were made elsewhere, for a standby to take over with or an API to ask."""
 
-from paceline.events.decisions import Decision
+from paceline.events.decisions import Decision, PoolDeleted, PoolSet, RoomKept, RunsPlaced
 from paceline.processors.core.cache.cache import Cache
 from paceline.processors.core.cache.memory import Memory
 from paceline.projections.evolve import evolve
@@ -17,6 +17,7 @@ class Follower:
         self._state = state
         self._cache: Cache | None = None
         self._unsettled = 0
+        self._pools_changed = False
 
     @property
     def is_warm(self) -> bool:
@@ -30,18 +31,24 @@ class Follower:
         if (cache := self._cache) is None:
             evolve(self._state, decision)
             return
+        if (kind := type(decision)) is PoolSet or kind is PoolDeleted:
+            self._pools_changed = True
+        elif self._pools_changed and kind in (RunsPlaced, RoomKept):  # these need their pool's row
+            self._pools_changed = False
+            cache.update()
         cache.apply(decision)
         self._unsettled += 1
         if cache.outgrown:
             self.cool()
 
     def end_round(self) -> None:
-        if self._cache and self._unsettled >= MOST_UNSETTLED:
+        if self._cache and (self._pools_changed or self._unsettled >= MOST_UNSETTLED):
             self.cache()
 
     def cache(self) -> Cache:
         """Up to date with the state. Call it between rounds."""
-        cache, self._cache, self._unsettled = self._cache, None, 0  # an error leaves it cold
+        cache, self._cache = self._cache, None  # an error leaves it cold
+        self._unsettled, self._pools_changed = 0, False
         if cache is None:
             cache = Cache(self._state, Memory())
             cache.load()

@@ -58,7 +58,9 @@ def recorded(scenario):
 def follow(rounds, rng):
     """As a standby does that starts at some round, and is asked for its cache now and then."""
     state = State()
-    follower, start = Follower(state), rng.randrange(len(rounds) // 2 + 1)
+    follower, start = Follower(state), rng.choice([0, rng.randrange(len(rounds))])
+    if not start:
+        follower.cache()
     for seq, (time, _, decisions) in enumerate(rounds, 1):
         begin_round(state, seq, time)
         for decision in decisions:
@@ -107,6 +109,7 @@ def test_a_takeover_does_not_load_the_state_unless_the_rows_differ(monkeypatch):
     monkeypatch.setattr(Cache, "load", lambda cache: loads.append(cache) or load(cache))
     for last, expected in (([], 0), ([d.PoolDeleted(pool="/default")], 1)):
         state, follower = follow(rounds[:30], Random(0))
+        follower.cache_as_loaded()
         for decision in last:
             follower.fold(decision)
         loads.clear()
