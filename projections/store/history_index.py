@@ -67,7 +67,7 @@ class HistoryIndex:
         by_name = self._ended({job.name for job in ended})
         for job in ended:
             lessons, namesakes = job.training.measurements if job.training else [], by_name.setdefault(job.name, [])
-            end = EndedJob(job.uid, job.state, job.spec.pool, job.principal, job.owner, lessons)
+            end = EndedJob(job.uid, job.state, job.template.pool, job.principal, job.owner, lessons)
             for earlier in namesakes and [each for each in namesakes if _whose(each) == _whose(end)]:
                 namesakes.remove(earlier)
                 self._store.put(_ENDED + earlier.uid.encode(), _pack([earlier]))
