@@ -15,7 +15,7 @@ from paceline.sinks.agent.accounts import UID_RANGES, Account, Accounts, spare_u
 from paceline.sinks.agent.config import AgentConfig
 from paceline.sinks.agent.supervisor_link import supervisor_command, supervisor_variables
 from paceline.sinks.supervisor import linux
-from paceline.sinks.supervisor.records import HOME, MARKER, Mount, Sandbox, Start, User
+from paceline.sinks.supervisor.records import HOME, MARKER, MOST_PROCESSES, Mount, Sandbox, Start, User
 from paceline.sinks.supervisor.sandbox import HELPERS
 
 log = structlog.get_logger(__name__)
@@ -43,30 +43,31 @@ class Confinement:
 
     def confine(self, start: Start, principal: str, members: Path | None) -> Start:
         """The same run, in a sandbox. The job's own variables still replace the account's."""
-        folder = Path(start["env"][MARKER])
+        folder = start["env"][MARKER]
         account = self._accounts.of(principal)
-        account = account._replace(home=account.home or str(folder / HOME))
-        mounts = view.run_mounts(folder, start["volume"], members) + self._mounts
+        account = account._replace(home=account.home or f"{folder}/{HOME}")
+        shared, own = self._mounts
+        mounts = view.run_mounts(folder, bool(start["secrets"]["files"]), start["volume"], members) + own
         if self._has_own_uid and start["workdir"]:
             mounts = view.workdir_mounts(start["workdir"]) + mounts
         return {
             **start,
             "env": account.variables | {"TMPDIR": "/tmp", "SHELL": "/bin/sh"} | start["env"],
-            "limits": {**start["limits"], "processes": min(start["limits"]["processes"] + HELPERS, 1 << 22)},
-            "sandbox": _sandbox(account, self._has_own_uid, mounts),
+            "limits": {**start["limits"], "processes": min(start["limits"]["processes"] + HELPERS, MOST_PROCESSES)},
+            "sandbox": _sandbox(account, self._has_own_uid, shared, view.in_order(mounts)),
         }
 
     @cached_property
-    def _mounts(self) -> list[Mount]:
-        return view.machine_mounts(self._has_own_uid) + view.agent_mounts(self._config, self._has_own_uid)
+    def _mounts(self) -> tuple[list[Mount], list[Mount]]:
+        return view.split(view.machine_mounts(self._has_own_uid) + view.agent_mounts(self._config, self._has_own_uid))
 
 
-def _sandbox(account: Account, has_own_uid: bool, mounts: list[Mount]) -> Sandbox:
+def _sandbox(account: Account, has_own_uid: bool, mounts: list[Mount], run_mounts: list[Mount]) -> Sandbox:
     uid, gid = account.user["uid"], account.user["gid"]
     names = {"passwd": f"{account.name}:x:{uid}:{gid}::{account.home}:/bin/sh"}
     if not account.user["groups"]:
         names["group"] = f"{account.name}:x:{gid}:"
-    return Sandbox(user_namespace=not has_own_uid, uid=uid, gid=gid, names=names, mounts=view.in_order(mounts))
+    return Sandbox(user_namespace=not has_own_uid, uid=uid, gid=gid, names=names, mounts=mounts, run_mounts=run_mounts)
 
 
 @cache
@@ -95,7 +96,7 @@ def _trial(uids: range | None) -> str:
             "limits": {"revocable": False},
             "secrets": {"env": {}, "files": {}},
             "user": account.user if uids else None,
-            "sandbox": _sandbox(account, bool(uids), view.machine_mounts(bool(uids))),
+            "sandbox": _sandbox(account, bool(uids), view.in_order(view.machine_mounts(bool(uids))), []),
         }
         Path(folder, "start").write_text(json.dumps(start))
         command = supervisor_command("relay", "task", f"{folder}/start")

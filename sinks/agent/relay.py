@@ -1,6 +1,6 @@
-"""Starts for a supervisor of protocol 1, which outlives an upgrade for as long as its tasks do.
+"""Starts for a supervisor of an earlier protocol, which outlives an upgrade for as long as its tasks do.
 
-It would ignore a sandbox, so its command is the relay, which sets the run up and becomes the task.
+It would ignore a sandbox, or part of one, so its command is the relay, which sets the run up and becomes the task.
 The relay has the agent's rights at first, so it gets none of the job's variables.
 """
 

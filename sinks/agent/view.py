@@ -63,10 +63,19 @@ def agent_mounts(config: AgentConfig, has_own_uid: bool) -> list[Mount]:
     ]
 
 
-def run_mounts(folder: Path, volume: str | None, members: Path | None) -> list[Mount]:
-    mounts = [_at("write", folder / name, folder / name) for name in (WORK, OUT, HOME)]
-    mounts += [_at("write", place, folder / TMP) for place in _TEMPORARY]
-    mounts += [_at("read", path, path) for path in (folder / SECRETS, members) if path]
+def split(mounts: list[Mount]) -> tuple[list[Mount], list[Mount]]:
+    """Those that all runs can share, and those that each needs anew, since they lie in or around its own."""
+    around_run_folders = [mount["target"] for mount in mounts if mount["kind"] == "closed"]
+    tops = {Path(place) for place in (*_TEMPORARY, "/dev/shm", *around_run_folders)}
+    own = [mount for mount in mounts if not tops.isdisjoint([path := Path(mount["target"]), *path.parents])]
+    mount_points = [_at("folder", top) for top in tops if tops.isdisjoint(top.parents)]
+    return in_order([mount for mount in mounts if mount not in own] + mount_points), in_order(own)
+
+
+def run_mounts(folder: str, has_secrets: bool, volume: str | None, members: Path | None) -> list[Mount]:
+    mounts = [_at("write", path, path) for path in (f"{folder}/{WORK}", f"{folder}/{OUT}", f"{folder}/{HOME}")]
+    mounts += [_at("write", place, f"{folder}/{TMP}") for place in _TEMPORARY]
+    mounts += [_at("read", path, path) for path in (has_secrets and f"{folder}/{SECRETS}", members) if path]
     return mounts + ([_at("write", volume, os.path.realpath(volume))] if volume else [])
 
 

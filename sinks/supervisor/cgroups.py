@@ -1,4 +1,4 @@
-"""A cgroup for each run, in version 1 or 2, always below the agent's own.
+"""A cgroup for each live run, in version 1 or 2, always below the agent's own.
 
 The runs of one supervisor share a parent, which that supervisor keeps locked. So anyone may remove what is
 left below a parent that is not locked.
@@ -19,8 +19,6 @@ _LEAST_QUOTA = 1000
 
 
 class Cgroup:
-    """Paths are text, since building a Path costs more than using it."""
-
     def __init__(self, place: Cgroups) -> None:
         self.place = place
         self._paths = place["paths"]
@@ -61,12 +59,17 @@ class Cgroup:
 
     def limit(self, limits: Limits) -> None:
         self.weigh(0 if limits["revocable"] else limits["cpu"])
-        required, optional = (_unified_settings if self._unified else _legacy_settings)(limits)
-        for file, value in required.items():
-            self._set(file, value)
-        for file, value in optional.items():
-            with contextlib.suppress(OSError):
-                self._set(file, value)
+        self._cap(limits)
+
+    def change_limits(self, old: Limits, new: Limits) -> None:
+        """Both must be revocable, or neither. Version 1 wants the limit with swap never below the one without."""
+        if old["memory"] or old["quota"]:
+            for file, value in (_UNIFIED_UNLIMITED if self._unified else _LEGACY_UNLIMITED).items():
+                with contextlib.suppress(FileNotFoundError):
+                    self._set(file, value)
+        if not new["revocable"]:  # an idle group takes no weight
+            self.weigh(new["cpu"])
+        self._cap(new)
 
     def enter(self) -> None:
         """For a process with one thread. Moving a thread spares version 1 a lock that takes milliseconds."""
@@ -98,11 +101,14 @@ class Cgroup:
         nanoseconds = self._read("cpuacct", "cpuacct.usage")
         return int(nanoseconds) / 1e9 if nanoseconds else None
 
+    def memory_used(self) -> int:
+        return int(self._read("memory", "memory.current" if self._unified else "memory.usage_in_bytes") or 0)
+
     def working_set(self) -> int | None:
         """Its memory, less the cached files that the kernel would drop first."""
-        used = self._read("memory", "memory.current" if self._unified else "memory.usage_in_bytes")
+        used = self.memory_used()
         idle = self._statistic("memory", "memory.stat", b"inactive_file" if self._unified else b"total_inactive_file")
-        return max(int(used) - (idle or 0), 0) if used else None
+        return max(used - (idle or 0), 0) if used else None
 
     def remove(self) -> None:
         for folder in self._folders:
@@ -116,6 +122,14 @@ class Cgroup:
                 with contextlib.suppress(FileNotFoundError):
                     locked.callback(os.close, parent.lock())
                 parent.remove()
+
+    def _cap(self, limits: Limits) -> None:
+        required, optional = (_unified_settings if self._unified else _legacy_settings)(limits)
+        for file, value in required.items():
+            self._set(file, value)
+        for file, value in optional.items():
+            with contextlib.suppress(OSError):
+                self._set(file, value)
 
     def _set(self, file: str, value: int | str) -> None:
         if path := self._paths.get(file.partition(".")[0]):
@@ -173,6 +187,8 @@ def new_parent(base: Cgroup) -> tuple[Cgroup, int]:
 
 
 Settings = dict[str, int | str]
+_LEGACY_UNLIMITED: Settings = {"memory.memsw.limit_in_bytes": -1, "memory.limit_in_bytes": -1, "cpu.cfs_quota_us": -1}
+_UNIFIED_UNLIMITED: Settings = {"memory.max": "max", "memory.swap.max": "max", "cpu.max": "max"}
 
 
 def _legacy_settings(limits: Limits) -> tuple[Settings, Settings]:

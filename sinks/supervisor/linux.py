@@ -5,6 +5,7 @@ import errno
 import os
 import struct
 
+OWN_ROOT = 0x00000200  # CLONE_FS
 NEW_MOUNTS = 0x00020000
 NEW_IPC = 0x08000000
 NEW_USERS = 0x10000000
@@ -23,6 +24,7 @@ _LANDLOCK_CREATE_RULESET, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 444, 445
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x100, 0x1000, 0x8000
 _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH = 1, 4
 _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 4, 22, 36, 38
+_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_CLEAR_ALL = 47, 4
 _LANDLOCK_EXECUTE, _LANDLOCK_REFER, _LANDLOCK_ABSTRACT_SOCKETS = 1 << 0, 1 << 13, 1 << 0
 LANDLOCK_WITH_REFER, LANDLOCK_WITH_SCOPES = 2, 6
 
@@ -54,6 +56,10 @@ def hide_memory() -> None:
 
 def forbid_new_privileges() -> None:
     _call("forbid new privileges", "prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+
+
+def clear_ambient_capabilities() -> None:
+    _call("drop its capabilities", "prctl", _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0)
 
 
 def unshare(namespaces: int) -> None:

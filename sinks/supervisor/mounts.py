@@ -1,7 +1,4 @@
-"""Builds the file tree that a confined task sees, in a mount namespace that has no other process yet.
-
-Paths are text, since this runs at every start and building a Path costs more than using it.
-"""
+"""Builds the file tree that a confined task sees, in a mount namespace that has no other process yet."""
 
 import contextlib
 import os
@@ -16,28 +13,69 @@ _OLD_ROOT = "/.machine"
 _MODES = {"empty": "0755", "closed": "0111", "hide": "0111", "memory": "1777"}
 
 
-def build(sandbox: Sandbox) -> None:
+class NameFile:
+    """A copy of /etc/passwd or /etc/group, which is read-only but for this object."""
+
+    def __init__(self, name: str) -> None:
+        original, own = Path("/etc", name).resolve(), f"{_OWN_FILES}/{name}"
+        self._rest, self._line = original.read_bytes(), ""
+        os.mknod(own, 0o644)
+        writable, shown = linux.copy_tree(own, 0), linux.copy_tree(own, linux.READ_ONLY)
+        self.file = os.open(f"/proc/self/fd/{writable}", os.O_WRONLY)
+        linux.attach_tree(shown, str(original))
+        os.close(writable)
+        os.close(shown)
+
+    def put_first(self, line: str) -> None:
+        """The first line for a number is the one that counts."""
+        if line != self._line:
+            os.ftruncate(self.file, os.pwrite(self.file, f"{line}\n".encode() + self._rest, 0))
+            self._line = line
+
+
+def build_for_one_run(sandbox: Sandbox) -> None:
     linux.keep_mounts_from_the_machine()
-    mounts = sandbox["mounts"]
-    trees = [_copy(mount) for mount in mounts]
+    for name_file in build(sandbox, sandbox["mounts"] + sandbox["run_mounts"]).values():
+        os.close(name_file.file)
+
+
+def build(sandbox: Sandbox, mounts: list[Mount]) -> dict[str, NameFile]:
+    trees = copy_sources(mounts)
     from_nothing = sandbox["user_namespace"]
     if from_nothing:
         _change_to_empty_root()
     _make_folder("/proc")
     # The kernel lets a user namespace mount this only while the machine's own is still attached.
     linux.mount("proc", "/proc", linux.NO_SUID_OR_DEVICES | linux.NO_SUID_OR_PROGRAMS)
+    covers = place(mounts, trees)
+    _make_folder(_OWN_FILES)
+    name_files = {name: NameFile(name) for name in sandbox["names"] if os.path.exists(f"/etc/{name}")}
+    for name, name_file in name_files.items():
+        name_file.put_first(sandbox["names"][name])
+    if from_nothing:
+        linux.unmount(_OLD_ROOT)
+        os.rmdir(_OLD_ROOT)
+        covers.append("/")
+    os.chdir("/")
+    seal(sorted(covers, key="/run".__eq__))
+    return name_files
+
+
+def copy_sources(mounts: list[Mount]) -> list[int | None]:
+    """Call it while the machine's files are still in view."""
+    return [_copy(mount) for mount in mounts]
+
+
+def place(mounts: list[Mount], trees: list[int | None]) -> list[str]:
+    """Returns the covers, which stay writable until they are sealed, so that mount points can be made in them."""
     covers = [mount["target"] for mount, tree in zip(mounts, trees, strict=True) if _place(mount, tree)]
     for tree in filter(None, trees):
         os.close(tree)
-    _make_folder(_OWN_FILES)
-    for name, line in sandbox["names"].items():
-        _prepend(line, name)
-    if from_nothing:
-        linux.unmount(_OLD_ROOT)
-        Path(_OLD_ROOT).rmdir()
-        covers.append("/")
-    os.chdir("/")
-    for cover in sorted(covers, key="/run".__eq__):
+    return covers
+
+
+def seal(covers: list[str]) -> None:
+    for cover in covers:
         linux.make_read_only(cover)
 
 
@@ -50,7 +88,7 @@ def _copy(mount: Mount) -> int | None:
     if mount["kind"] in ("read", "write"):
         with contextlib.suppress(FileNotFoundError):
             return linux.copy_tree(mount["source"], linux.READ_ONLY if mount["kind"] == "read" else 0)
-    elif mount["kind"] == "hide" and not os.path.isdir(mount["target"]):  # noqa: PTH112
+    elif mount["kind"] == "hide" and not os.path.isdir(mount["target"]):
         return linux.copy_tree(os.devnull, linux.READ_ONLY | linux.NO_DEVICES)  # a file that cannot be opened
     return None
 
@@ -63,7 +101,7 @@ def _change_to_empty_root() -> None:
 
 
 def _place(mount: Mount, tree: int | None) -> bool:
-    """Says whether it made a cover, which stays writable until all that goes below it is there."""
+    """Says whether it made a cover."""
     kind, target = mount["kind"], mount["target"]
     if kind == "hide" and not os.path.lexists(target):
         return False
@@ -76,7 +114,9 @@ def _place(mount: Mount, tree: int | None) -> bool:
         linux.attach_tree(tree, target)
     elif kind == "link" and not os.path.lexists(target):
         _make_folder(target.rpartition("/")[0])
-        os.symlink(mount["source"], target)  # noqa: PTH211
+        os.symlink(mount["source"], target)
+    elif kind == "folder":
+        _make_folder(target)
     elif kind == "terminals":
         _make_folder(target)
         linux.mount("devpts", target, linux.NO_SUID_OR_PROGRAMS, "ptmxmode=0666,mode=0600")
@@ -87,15 +127,12 @@ def _place(mount: Mount, tree: int | None) -> bool:
     return False
 
 
-def _prepend(line: str, name: str) -> None:
-    """The first line for a number is the one that counts."""
-    with contextlib.suppress(FileNotFoundError):
-        original = Path("/etc", name).resolve()
-        Path(_OWN_FILES, name).write_bytes(f"{line}\n".encode() + original.read_bytes())
-        tree = linux.copy_tree(f"{_OWN_FILES}/{name}", linux.READ_ONLY)
-        linux.attach_tree(tree, str(original))
-        os.close(tree)
-
-
 def _make_folder(path: str) -> None:
-    os.makedirs(path or "/", exist_ok=True)  # noqa: PTH103
+    try:
+        os.mkdir(path or "/")
+    except FileNotFoundError:
+        _make_folder(path.rpartition("/")[0])
+        os.mkdir(path)
+    except OSError:
+        if not os.path.isdir(path or "/"):
+            raise

@@ -23,7 +23,7 @@ FIRST_HOLD = 60.0  # seconds in which the reader of an attached run must show up
 class OutputLog:
     """Keeps the newest `size` bytes. If it is `attached`, it also keeps all that a reader holds: see `is_full`."""
 
-    def __init__(self, folder: Path, size: int, secrets: Collection[bytes] = (), attached: bool = False) -> None:
+    def __init__(self, folder: str | Path, size: int, secrets: Collection[bytes] = (), attached: bool = False) -> None:
         self._folder = folder
         self._attached = attached
         self._maskers = {stream: Masker(secrets) for stream in (STDOUT, STDERR)} if secrets else {}
@@ -92,7 +92,7 @@ class OutputLog:
             oldest = self._starts.pop(0)
             self._record(first=self._starts[0], rotated=self._totals.rotated + self._sizes.pop(0))
             with contextlib.suppress(OSError):
-                self._path(oldest).unlink()
+                os.unlink(self._path(oldest))
 
-    def _path(self, start: int) -> Path:
-        return self._folder / f"{SEGMENT_PREFIX}{start}"
+    def _path(self, start: int) -> str:
+        return f"{self._folder}/{SEGMENT_PREFIX}{start}"

@@ -37,11 +37,11 @@ class Hold(NamedTuple):
         return self.offset < end and 0 < self.until - time.monotonic() <= LONGEST_HOLD
 
 
-def create_index(folder: Path, hold: Hold) -> None:
+def create_index(folder: str | Path, hold: Hold) -> None:
     _overwrite(folder, _TOTALS.pack(*Totals()) + _HOLD.pack(*hold), 0, os.O_CREAT)
 
 
-def write_totals(folder: Path, totals: Totals) -> None:
+def write_totals(folder: str | Path, totals: Totals) -> None:
     _overwrite(folder, _TOTALS.pack(*totals), 0, os.O_CREAT)
 
 
@@ -59,7 +59,7 @@ def read_totals(folder: Path) -> Totals | None:
     return Totals(*_TOTALS.unpack_from(data)) if len(data) >= _TOTALS.size else Totals()
 
 
-def read_hold(folder: Path) -> Hold:
+def read_hold(folder: str | Path) -> Hold:
     data = (_read(folder) or b"")[_TOTALS.size :]
     return Hold(*_HOLD.unpack(data)) if len(data) == _HOLD.size else Hold()
 
@@ -69,17 +69,17 @@ def is_held(folder: Path) -> bool:
     return read_hold(folder).covers((read_totals(folder) or Totals()).end)
 
 
-def _read(folder: Path) -> bytes | None:
+def _read(folder: str | Path) -> bytes | None:
     try:
-        return (folder / INDEX).read_bytes()
+        return Path(folder, INDEX).read_bytes()
     except OSError:
         return None
 
 
-def _overwrite(folder: Path, data: bytes, position: int, flags: int = 0) -> None:
+def _overwrite(folder: str | Path, data: bytes, position: int, flags: int = 0) -> None:
     """A failure must not cost the run. An index that never gets the log's end shows the log as unfinished."""
     with contextlib.suppress(OSError):
-        file = os.open(folder / INDEX, os.O_WRONLY | flags, 0o600)
+        file = os.open(f"{folder}/{INDEX}", os.O_WRONLY | flags, 0o600)
         try:
             os.pwrite(file, data, position)
         finally:

@@ -50,7 +50,7 @@ class Pump:
         self._log.close()
 
     def _on_readable(self, pipe: int) -> None:
-        if self in self._paused:
+        if self in self._paused or pipe not in self._pipes:  # by an earlier event of the same turn
             return
         if self._log.is_full():
             self._pause(time.monotonic() + _FULL_LOG_PAUSE)

@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 from typing import Literal, TypedDict
 
-PROTOCOL = 2
+PROTOCOL = 3
 SOCKET = "keeper.sock"  # this name, and those of the lock and the log, are held by supervisors of earlier releases
 RUNS = "runs"
 STARTED = "started"
@@ -22,6 +22,7 @@ PROGRESS = f"{OUT}/progress"
 SECRETS = "secrets"
 ENV_FILE = "secrets.env"
 FIRST_TO_BE_KILLED = 1000  # as an oom_score_adj
+MOST_PROCESSES = 1 << 22  # the highest limit that a cgroup takes
 MARKER = "PACELINE_RUN_DIR"  # the variable by which a process that has left its tree is still known
 
 
@@ -49,7 +50,7 @@ class User(TypedDict):
     groups: list[int]
 
 
-MountKind = Literal["read", "write", "link", "empty", "closed", "hide", "memory", "terminals"]
+MountKind = Literal["read", "write", "link", "empty", "closed", "hide", "memory", "terminals", "folder"]
 
 
 class Mount(TypedDict):
@@ -57,7 +58,7 @@ class Mount(TypedDict):
 
     `read` and `write` bind `source`, if it exists, and `link` points to it. `empty` is a read-only
     folder, and `closed` one that cannot be listed. `hide` closes what is there, if anything is.
-    `memory` is a writable tmpfs, and `terminals` a devpts.
+    `memory` is a writable tmpfs, and `terminals` a devpts. `folder` is only a place for a later mount.
     """
 
     kind: MountKind
@@ -66,8 +67,9 @@ class Mount(TypedDict):
 
 
 class Sandbox(TypedDict):
-    """`mounts` go over the machine's tree, in order. `names` has a line to put first in /etc/passwd and /etc/group.
+    """`mounts` go over the machine's tree, in order, and then `run_mounts`, which no two runs may share.
 
+    `names` has a line to put first in /etc/passwd and /etc/group.
     In a user namespace the tree starts empty, and `uid` and `gid` are only what the task calls the agent's.
     """
 
@@ -76,6 +78,7 @@ class Sandbox(TypedDict):
     gid: int
     names: dict[str, str]
     mounts: list[Mount]
+    run_mounts: list[Mount]
 
 
 class Secrets(TypedDict):
@@ -213,11 +216,15 @@ def secret_values(start: Start) -> list[bytes]:
     return [os.fsencode(value) for value in (*start["secrets"]["env"].values(), *start["secrets"]["files"].values())]
 
 
-def write_record(path: Path, record: Started | Ended) -> None:
-    draft = path.with_suffix(".new")
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(json.dumps(record).encode())
-    draft.replace(path)
+def write_record(path: str | Path, record: Started | Ended) -> None:
+    draft, unwritten = f"{path}.new", json.dumps(record).encode()
+    file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    try:
+        while unwritten:
+            unwritten = unwritten[os.write(file, unwritten) :]
+    finally:
+        os.close(file)
+    os.replace(draft, path)
 
 
 def read_started(folder: Path) -> Started | None:

@@ -1,6 +1,6 @@
 """Does the supervisor's part of a start in a process of its own, which then becomes the task.
 
-The agent tries out confinement this way. It is also how a supervisor of protocol 1, which lives on
+The agent tries out confinement this way. It is also how a supervisor of an earlier protocol, which lives on
 with its tasks after an upgrade, starts a run that it could not set up itself.
 """
 
@@ -9,8 +9,9 @@ import os
 import sys
 from pathlib import Path
 
+from .command import NOT_RUNNABLE
 from .records import MARKER, Start, read_started
-from .spawn import NOT_RUNNABLE, become_check, become_task, reset_signals
+from .spawn import become_check, become_task, reset_signals
 from .workspace import finish_furnishing, furnish
 
 
@@ -21,11 +22,12 @@ def main() -> None:
     folder = Path(start["env"][MARKER])
     reset_signals()
     if step == "furnish":
-        furnish(folder, start)
+        furnish(str(folder), start)
         finish_furnishing(start)
     elif step == "task":
-        furnish(folder, start)
+        furnish(str(folder), start)
         become_task(start, None, os.dup(2))
+    elif started := read_started(folder):
+        become_check(command, start, None, started["pid"])
     else:
-        started = read_started(folder)
-        os._exit(become_check(command, start, None, started["pid"]) if started else NOT_RUNNABLE)
+        os._exit(NOT_RUNNABLE)

@@ -5,6 +5,8 @@ A process cannot enter a new pid namespace itself, so a confined run has three:
     the supervisor's child    stays outside, and ends as the task does, so that the supervisor can treat it as the task
       process 1           builds the file tree, and reaps until no other process is left
         the task
+
+Process 1 may be a shim, which starts one task after another.
 """
 
 import contextlib
@@ -23,19 +25,28 @@ HELPERS = 2  # the processes above the task
 
 def enter(sandbox: Sandbox) -> None:
     """Returns only in the task's process. An error may be raised in any of the three."""
-    if sandbox["user_namespace"]:
-        _enter_user_namespace(sandbox["uid"], sandbox["gid"])
-    linux.unshare(linux.NEW_MOUNTS | linux.NEW_PIDS | linux.NEW_IPC)
+    _unshare(sandbox)
     status_reader, status_writer = os.pipe()
     if init := os.fork():
         _stand_in(init, status_reader)
     linux.hide_memory()  # it is a copy of the supervisor's, with other runs' secrets
-    mounts.build(sandbox)
+    mounts.build_for_one_run(sandbox)
     if task := os.fork():
         _reap(task, status_writer)
     os.close(status_reader)
     os.close(status_writer)
     os.setsid()  # or a signal to its own group would reach the process outside
+
+
+def become_init(sandbox: Sandbox) -> None:
+    """For a shim. Returns only in process 1 of the new namespaces, whose file tree is still the machine's."""
+    _unshare(sandbox)
+    if init := os.fork():
+        os.dup2(0, 1)
+        os.dup2(0, 2)
+        close_other_files()
+        _end_like(os.waitpid(init, 0)[1])
+    os.setsid()
 
 
 def join(sandbox: Sandbox, outside: int) -> None:
@@ -51,13 +62,23 @@ def join(sandbox: Sandbox, outside: int) -> None:
         _end_like(os.waitpid(probe, 0)[1])
 
 
-def restrict(sandbox: Sandbox) -> None:
-    """Close the ways out that no namespace does. With the agent's uid, /proc/self/exe is one to the agent's Python."""
+def restrict_calls() -> None:
+    """Close the ways out that no namespace does."""
     linux.forbid_new_privileges()
     linux.forbid_keyrings()
+
+
+def apply_landlock(sandbox: Sandbox) -> None:
+    """With the agent's uid, /proc/self/exe would be a way to the agent's Python."""
     has_scopes = linux.landlock_version() >= linux.LANDLOCK_WITH_SCOPES
     if sandbox["user_namespace"] or has_scopes:
         linux.landlock("/" if sandbox["user_namespace"] else None, own_abstract_sockets=has_scopes)
+
+
+def _unshare(sandbox: Sandbox) -> None:
+    if sandbox["user_namespace"]:
+        _enter_user_namespace(sandbox["uid"], sandbox["gid"])
+    linux.unshare(linux.NEW_MOUNTS | linux.NEW_PIDS | linux.NEW_IPC)
 
 
 def _enter_user_namespace(uid: int, gid: int) -> None:

@@ -1,4 +1,4 @@
-"""One live run, from its fork until the last of its processes is gone."""
+"""One live run, from its start until the last of its processes is gone."""
 
 import contextlib
 import math
@@ -15,14 +15,15 @@ from .tree import Family, is_container_init, send_signal
 
 LEFTOVER_GRACE = 1.0  # seconds, for what a main process leaves behind when it exits by itself
 _RUNTIME_GRACE = 5.0  # for a container runtime to tidy up
-_ORPHAN_SEARCH = 0.25  # the supervisor hears of no exit inside a sandbox, so it looks this often
+_ORPHAN_SEARCH = 0.25  # the supervisor hears of no exit below a shim or in a sandbox, so it looks this often
 _KILLED = 128 + signal.SIGKILL
 _MIB = 1024 * 1024
 
 
 class Task:
-    def __init__(self, start: Start, cgroup: Cgroup | None, child: Child, pump: Pump) -> None:
+    def __init__(self, start: Start, cgroup: Cgroup | None, child: Child, pump: Pump, in_shim: bool) -> None:
         self.start = start
+        self.in_shim = in_shim  # `pid` is then the shim's
         self.folder = start["folder"]
         self.marker = start["env"][MARKER]
         self.cgroup = cgroup
@@ -35,13 +36,13 @@ class Task:
         self.deadline = math.inf
         self._warn_at = math.inf
         self._stop: Stop | None = None
-        self._why_unstartable = b""
+        self.why_unstartable = b""
         self._pump = pump
 
     def next_due(self, now: float) -> float:
         if self._warn_at > now:
             return self._warn_at
-        return min(self.deadline, now + _ORPHAN_SEARCH) if self.start["sandbox"] else self.deadline
+        return min(self.deadline, now + _ORPHAN_SEARCH) if self.in_shim or self.start["sandbox"] else self.deadline
 
     def stop(self, stop: Stop) -> None:
         """A repeated stop may make the signals earlier, but never later."""
@@ -64,9 +65,10 @@ class Task:
 
     def has_started(self) -> bool:
         """Call it once `failure` is readable. A successful exec closes that pipe with nothing in it."""
-        with contextlib.suppress(BlockingIOError):
-            self._why_unstartable += os.read(self.failure, 4096)
-        return not self._why_unstartable
+        if self.failure is not None:
+            with contextlib.suppress(BlockingIOError):
+                self.why_unstartable += os.read(self.failure, 4096)
+        return not self.why_unstartable
 
     def press(self, roots: list[int], family: Family, now: float) -> None:
         """SIGTERM, then SIGKILL from the deadline on.
@@ -83,19 +85,24 @@ class Task:
             send_signal(members, signal.SIGTERM)
             send_signal(members, signal.SIGCONT)
 
-    def finish(self) -> Ended:
+    def is_undisturbed(self) -> bool:
+        """Whether neither the supervisor nor the kernel has had cause to signal it."""
+        return self.deadline == math.inf and not (self.cgroup and self.cgroup.memory_kills())
+
+    def finish(self, keep_cgroup: bool = False) -> Ended:
         assert self.status is not None
         self._pump.finish()
         started = self.has_started()
-        os.close(self.failure)
-        if self.cgroup:
+        if self.failure is not None:
+            os.close(self.failure)
+        if self.cgroup and not keep_cgroup:
             self.out_of_memory = self.out_of_memory or self.cgroup.memory_kills() > 0
             self.cgroup.remove()
         code = os.waitstatus_to_exitcode(self.status)
         exit_code, message = (128 - code, f"killed by {_signal_name(-code)}") if code < 0 else (code, "")
         if not started:
             masker = Masker(secret_values(self.start))
-            reason = masker.feed(self._why_unstartable) + masker.finish()
+            reason = masker.feed(self.why_unstartable) + masker.finish()
             return Ended(cause="unstartable", exit_code=exit_code, message=reason.decode(errors="replace"))
         if self.out_of_memory:
             return Ended(cause="out_of_memory", exit_code=_KILLED, message=self._memory_message())
@@ -116,6 +123,8 @@ class Task:
         if self.start["sandbox"]:
             # There the task and its orphans are the children of process 1.
             roots = [child for pid in family.trees(roots) if is_container_init(pid) for child in family.children(pid)]
+        elif self.in_shim and roots == [self.pid]:
+            roots = family.children(self.pid)
         unwarned = family.trees(root for root in roots if root not in self.warned)
         return [pid for pid in unwarned if pid not in self.warned]
 

@@ -15,7 +15,9 @@ from .checks import Checks
 from .output import STDERR, STDOUT, OutputLog
 from .pump import Pump
 from .records import ENDED, MARKER, RUNS, STARTED, Check, Ended, Start, Started, Stop, without_exit, write_record
-from .spawn import spawn
+from .shim import Report
+from .shim_pool import Shim, ShimPool, suits_a_shim
+from .spawn import Child, spawn
 from .task import Task
 from .workspace import furnish, remove_secrets
 
@@ -35,9 +37,10 @@ class Tasks:
         self._tell = tell
         self._boot = tree.boot_id()
         self._parents = Parents()
+        self._shims = ShimPool(selector, self._parents, self._on_report)
         self._checks = Checks(lambda number, problem: tell({"op": "checked", "number": number, "problem": problem}))
         self._taken: set[str] = set()
-        self._mains: dict[int, Task] = {}  # by pid, until it is reaped
+        self._mains: dict[int, Task] = {}  # by pid, until that is reaped, or is a shim that is free again
         self._removers: dict[int, Task] = {}  # the same, for what removes its container
         self._ending: dict[str, Task] = {}
         self._paused: dict[Pump, float] = {}
@@ -47,7 +50,7 @@ class Tasks:
 
     def start(self, start: Start) -> None:
         name = start["folder"]
-        if name in self.live or name in self.unwritten or Path(RUNS, name).exists():
+        if name in self.live or name in self.unwritten or os.path.exists(f"{RUNS}/{name}"):
             self.watch(name)
         elif self._taken.isdisjoint(start["exclusive"]):
             self._launch(start)
@@ -55,7 +58,7 @@ class Tasks:
             self.waiting[name] = start
             with contextlib.suppress(OSError):
                 Path(RUNS, name).mkdir()
-            self._write_started(start, 0, None)
+            self._write_started(start, 0, 0, None)
 
     def stop(self, stop: Stop) -> None:
         name = stop["folder"]
@@ -96,6 +99,7 @@ class Tasks:
         for pump in [pump for pump, until in self._paused.items() if until <= now]:
             pump.resume()
         self._checks.kill_late(now)
+        self._shims.retire_unused(now)
         if self._next_memory_check <= now:
             self._next_memory_check = now + _MEMORY_KILL_INTERVAL
             self._find_memory_kills()
@@ -108,39 +112,50 @@ class Tasks:
             self._next_sweep = max(due, time.monotonic() + _KILL_INTERVAL)
 
     def close(self) -> None:
+        self._shims.close()
         self._parents.remove()
 
     def _launch(self, start: Start) -> None:
-        name, folder = start["folder"], Path(RUNS, start["folder"])
-        cgroup = None
+        name, folder = start["folder"], f"{RUNS}/{start['folder']}"
         try:
-            folder.mkdir(exist_ok=True)
-            if start["volume_used"] and not Path(start["volume"] or "").is_dir():
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(folder)
+            if start["volume_used"] and not os.path.isdir(start["volume"] or ""):
                 self._record(name, records.VOLUME_MISSING)
                 return
             furnish(folder, start)
-            if start["cgroups"]:
-                cgroup = self._parents.group_for(f"run-{name}", start["cgroups"], start["limits"])
-            child = spawn(start, cgroup)
+            if in_shim := suits_a_shim(start):
+                shim, child = self._shims.start(start)
+                cgroup, ticks = shim.cgroup, shim.ticks
+            else:
+                cgroup, child = self._fork(start)
+                ticks = tree.start_ticks(child.pid)
         except (OSError, ValueError) as error:
-            remove_secrets(folder)
-            if cgroup:
-                cgroup.remove()
+            remove_secrets(Path(folder))
             self._record(name, without_exit("unstartable", f"the node cannot start a process: {error}"))
             return
         log = OutputLog(folder, start["log_size"], records.secret_values(start), start["attached"])
         pump = Pump({child.stdout: STDOUT, child.stderr: STDERR}, log, self._selector, self._paused)
-        task = self.live[name] = self._mains[child.pid] = Task(start, cgroup, child, pump)
+        task = self.live[name] = self._mains[child.pid] = Task(start, cgroup, child, pump, in_shim)
         self._taken.update(start["exclusive"])
-        self._write_started(start, child.pid, cgroup)
-        if start["announce"]:
-            self._selector.register(task.failure, selectors.EVENT_READ, partial(self._on_exec, task))
+        self._write_started(start, child.pid, ticks, cgroup)
+        if start["announce"] and task.failure is not None:
+            self._selector.register(task.failure, selectors.EVENT_READ, partial(self._on_exec, task, task.failure))
 
-    def _write_started(self, start: Start, pid: int, cgroup: Cgroup | None) -> None:
-        process = tree.describe(pid)
+    def _fork(self, start: Start) -> tuple[Cgroup | None, Child]:
+        if not start["cgroups"]:
+            return None, spawn(start, None)
+        cgroup = self._parents.group_for(f"run-{start['folder']}", start["cgroups"], start["limits"])
+        try:
+            return cgroup, spawn(start, cgroup)
+        except (OSError, ValueError):
+            cgroup.remove()
+            raise
+
+    def _write_started(self, start: Start, pid: int, ticks: int, cgroup: Cgroup | None) -> None:
         started = Started(
             pid=pid,
-            ticks=process.ticks if process else 0,
+            ticks=ticks,
             boot=self._boot,
             marker=start["env"][MARKER],
             cgroup=cgroup.place if cgroup else None,
@@ -148,10 +163,24 @@ class Tasks:
             note=start["note"],
         )
         with contextlib.suppress(OSError):  # a full disk must not cost the run
-            write_record(Path(RUNS, start["folder"], STARTED), started)
+            write_record(f"{RUNS}/{start['folder']}/{STARTED}", started)
 
-    def _on_exec(self, task: Task) -> None:
-        self._selector.unregister(task.failure)
+    def _on_report(self, shim: Shim, report: Report) -> None:
+        """A run that has ended cleanly is finished at once. Any other is over when its shim has exited too."""
+        task = self._mains[shim.pid]
+        task.why_unstartable = report.why_unstartable
+        is_clean = report.reusable and shim.pid in self._shims.alive and task.is_undisturbed()
+        task.exited(report.status)
+        if is_clean:
+            del self._mains[shim.pid]
+            self._shims.release(shim)
+            self._finish(task, keep_cgroup=True)
+        else:
+            self._shims.retire(shim)
+            self._end_soon(task)
+
+    def _on_exec(self, task: Task, failure: int) -> None:
+        self._selector.unregister(failure)
         if task.has_started():
             task.running_since = time.monotonic()
             self._announce(task)
@@ -176,11 +205,14 @@ class Tasks:
         leftovers = self._attribute(strays)
         for task in list(self._ending.values()):
             left = leftovers.get(task.folder, []) + self._checks.of(task.folder)
-            if roots := [task.pid] if task.status is None else left:
+            if roots := [task.pid] if self._has_main(task) else left:
                 task.press(roots, family, now)
             else:
                 del self._ending[task.folder]
                 self._remove_container(task)
+
+    def _has_main(self, task: Task) -> bool:
+        return self._mains.get(task.pid) is task
 
     def _remove_container(self, task: Task) -> None:
         if its_container := task.start["container"]:
@@ -189,14 +221,14 @@ class Tasks:
                 return
         self._finish(task)
 
-    def _finish(self, task: Task) -> None:
-        if task.start["announce"]:
+    def _finish(self, task: Task, keep_cgroup: bool = False) -> None:
+        if task.start["announce"] and task.failure is not None:
             with contextlib.suppress(KeyError):
                 self._selector.unregister(task.failure)
         if any(task.start["secrets"].values()):
             remove_secrets(Path(RUNS, task.folder))
         del self.live[task.folder]
-        self._record(task.folder, task.finish())
+        self._record(task.folder, task.finish(keep_cgroup))
         self._taken.difference_update(task.start["exclusive"])
         for name, start in list(self.waiting.items()):
             if self._taken.isdisjoint(start["exclusive"]):
@@ -209,7 +241,7 @@ class Tasks:
             family = tree.Family()
             children = family.children(os.getpid())
             if not self._reap():
-                others = (pid for pid in children if pid not in self._mains)
+                others = (pid for pid in children if pid not in self._mains and pid not in self._shims.alive)
                 return family, [pid for pid in others if pid not in self._removers and pid not in self._checks.running]
 
     def _reap(self) -> bool:
@@ -218,9 +250,13 @@ class Tasks:
             while (exited := os.waitpid(-1, os.WNOHANG))[0]:
                 reaped = True
                 pid, status = exited
+                shim = self._shims.reaped(pid)
                 if task := self._mains.pop(pid, None):
-                    task.exited(status)
+                    if task.status is None:
+                        task.exited(status)
                     self._ending[task.folder] = task
+                elif shim and shim.cgroup:
+                    shim.cgroup.remove()
                 elif task := self._removers.pop(pid, None):
                     task.out_of_memory |= os.waitstatus_to_exitcode(status) == container.OUT_OF_MEMORY
                     self._finish(task)
@@ -229,8 +265,8 @@ class Tasks:
         return reaped
 
     def _attribute(self, strays: list[int]) -> dict[str, list[int]]:
-        """A main process is a subreaper, so a stray comes from a task whose main process has exited, or a probe."""
-        bereft = [task for task in self._ending.values() if task.status is not None]
+        """A main process or its shim is a subreaper, so a stray comes from a task that has lost it, or from a probe."""
+        bereft = [task for task in self._ending.values() if not self._has_main(task)]
         if not (bereft and strays):
             return {}
         owners = {pid: task for task in bereft if task.cgroup for pid in task.cgroup.members()}
@@ -248,7 +284,7 @@ class Tasks:
 
     def _record(self, name: str, ended: Ended) -> None:
         try:
-            write_record(Path(RUNS, name, ENDED), ended)
+            write_record(f"{RUNS}/{name}/{ENDED}", ended)
         except OSError:
             self.unwritten[name] = ended
         self._tell({"op": "ended", "folder": name, **ended})

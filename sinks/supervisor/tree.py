@@ -33,6 +33,11 @@ def describe(pid: int) -> Process | None:
     return Process(pid, int(fields[1]), int(fields[3]), int(fields[19]), fields[0] == b"Z")
 
 
+def start_ticks(pid: int) -> int:
+    process = describe(pid)
+    return process.ticks if process else 0
+
+
 def all_processes() -> list[Process]:
     described = (describe(int(entry.name)) for entry in PROC.iterdir() if entry.name.isdigit())
     return [process for process in described if process]
@@ -92,7 +97,7 @@ def send_signal(pids: Iterable[int], number: int) -> None:
 def read_bytes(path: str | Path) -> bytes:
     """Empty if the file is gone or may not be read."""
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - building a Path costs more than the read
+        with open(path, "rb", buffering=0) as file:
             return file.readall()
     except OSError:
         return b""

@@ -11,16 +11,16 @@ from .records import ENV_FILE, HOME, MARKER, OUT, SECRETS, TMP, WORK, Start, Use
 _HOLDER = "user.paceline.holder"  # an attribute of a volume: the uid to which all of it was last given
 
 
-def furnish(folder: Path, start: Start) -> None:
+def furnish(folder: str, start: Start) -> None:
     user, secrets = start["user"], start["secrets"]
     in_container = start["container"] is not None
-    _give(folder / OUT, user, in_container)
+    _give(f"{folder}/{OUT}", user, in_container)
     if start["subfolder"] is not None:
-        _give(folder / WORK, user, in_container)
+        _give(f"{folder}/{WORK}", user, in_container)
     for name, value in secrets["files"].items():
-        _write_secret(folder / SECRETS / name, value, user, in_container)
+        _write_secret(Path(folder, SECRETS, name), value, user, in_container)
     if in_container and secrets["env"]:
-        _write(folder / ENV_FILE, "".join(f"{name}={value}\n" for name, value in secrets["env"].items()), 0o600)
+        _write(Path(folder, ENV_FILE), "".join(f"{name}={value}\n" for name, value in secrets["env"].items()), 0o600)
     if start["volume"] and not start["volume_used"]:
         Path(start["volume"]).parent.mkdir(parents=True, exist_ok=True)
         Path(start["volume"]).mkdir(mode=0o700, exist_ok=True)
@@ -30,12 +30,12 @@ def finish_furnishing(start: Start) -> None:
     """The part that may take long, and so is left to the run's own process. A plain run must not pay for it."""
     if not (start["subfolder"] or start["sandbox"] or start["volume"]):
         return
-    folder, user, in_container = Path(start["env"][MARKER]), start["user"], start["container"] is not None
-    level = folder / WORK
-    for name in Path(start["subfolder"] or "").parts:
-        _give(level := level / name, user, in_container)
+    folder, user, in_container = start["env"][MARKER], start["user"], start["container"] is not None
+    level = f"{folder}/{WORK}"
+    for name in start["subfolder"].split("/") if start["subfolder"] else ():
+        _give(level := f"{level}/{name}", user, in_container)
     for name in (HOME, TMP) if start["sandbox"] else ():
-        _give(folder / name, user, in_container)
+        _give(f"{folder}/{name}", user, in_container)
     if start["volume"]:
         _hand_over(Path(start["volume"]), user, in_container)
 
@@ -45,17 +45,18 @@ def remove_secrets(folder: Path) -> None:
     (folder / ENV_FILE).unlink(missing_ok=True)
 
 
-def _give(folder: Path, user: User | None, in_container: bool) -> None:
-    folder.mkdir(mode=0o700, exist_ok=True)
+def _give(folder: str, user: User | None, in_container: bool) -> None:
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(folder, 0o700)
     _open_to(folder, user, in_container)
 
 
-def _open_to(folder: Path, user: User | None, in_container: bool) -> None:
+def _open_to(folder: str | Path, user: User | None, in_container: bool) -> None:
     """An image may name any user. With none configured the agent's folder is private, so open modes expose nothing."""
     if user:
         os.chown(folder, user["uid"], user["gid"])
     elif in_container:
-        folder.chmod(0o777)
+        os.chmod(folder, 0o777)
 
 
 def _hand_over(volume: Path, user: User | None, in_container: bool) -> None:

@@ -13,6 +13,7 @@ import pytest
 
 from paceline import ApiError, Client
 from tests.support.cluster import PACELINE, PATIENCE, Cluster
+from tests.support.node import PRINT_SUPERVISOR
 
 LINES = 600_000  # four times the log's size
 FLOOD = f"seq {LINES}"
@@ -149,7 +150,7 @@ def test_a_log_that_was_cleared_away_is_missing_unless_its_run_never_started(cel
 
 
 def test_run_fails_if_an_attempt_was_cut_off_though_the_next_succeeded(cell, client):
-    script = 'echo $PPID; [ "$PACELINE_ATTEMPT" = 2 ] || sleep 120'
+    script = f'{PRINT_SUPERVISOR}; [ "$PACELINE_ATTEMPT" = 2 ] || sleep 120'
     with running(cell, "severed", script) as process:
         supervisor = int(process.stdout.readline())
         assert supervisor in [each.pid for each in cell.leftovers(cell.front.data)]

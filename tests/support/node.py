@@ -25,6 +25,7 @@ from paceline.sinks.logs.reader import NoSuchLogError, read_log
 from tests.support.waiting import eventually
 
 NODE = "n1"
+PRINT_SUPERVISOR = "cut -d' ' -f4 /proc/$PPID/stat"  # shell for an admin's batch task, whose parent is a shim
 
 
 class Result(NamedTuple):

@@ -16,7 +16,7 @@ from paceline.events.inputs import NodeInventory
 from paceline.sinks.agent.saved_state import STATE_FILE, StateStore
 from paceline.sinks.supervisor import tree
 from paceline.sinks.supervisor.records import STARTED
-from tests.support.node import NODE, Node, Result, alive, kill, starts
+from tests.support.node import NODE, PRINT_SUPERVISOR, Node, Result, alive, kill, starts
 from tests.support.waiting import eventually
 
 AGENT_PROCESS = """
@@ -40,7 +40,7 @@ def rewrite_saved_state(node: Node, /, **changes: object) -> None:
 
 
 async def test_tasks_and_their_output_and_exit_codes_outlive_the_agent(node: Node) -> None:
-    await node.start(1, f"echo $PPID; {node.until('first')}; echo unseen; exit 5")
+    await node.start(1, f"{PRINT_SUPERVISOR}; {node.until('first')}; echo unseen; exit 5")
     await node.start(2, f"{node.until('second')}; exit 6")
     (supervisor,) = await node.printed_pids(1)
     await node.settled()
@@ -85,7 +85,7 @@ async def test_live_tasks_are_adopted_even_if_the_saved_state_is_damaged(node: N
 
 
 async def test_a_dead_supervisors_tasks_are_killed_and_reported_and_work_goes_on(node: Node) -> None:
-    await node.start(1, "echo $PPID; echo $$; (env -i setsid sleep 60 & echo $!); exec env -i sleep 60")
+    await node.start(1, f"{PRINT_SUPERVISOR}; echo $$; (env -i setsid sleep 60 & echo $!); exec env -i sleep 60")
     supervisor, *pids = await node.printed_pids(1, 3)
     await node.settled()
     await kill(supervisor)
@@ -97,7 +97,7 @@ async def test_a_dead_supervisors_tasks_are_killed_and_reported_and_work_goes_on
 
 @pytest.mark.parametrize("rebooted", [False, True])
 async def test_a_stranger_with_a_tasks_pid_is_left_alone(node: Node, rebooted: bool) -> None:
-    await node.start(1, "echo $PPID; echo $$; exec sleep 60")
+    await node.start(1, f"{PRINT_SUPERVISOR}; echo $$; exec sleep 60")
     supervisor, task = await node.printed_pids(1, 2)
     await node.settled()
     await node.stop_agent()
@@ -131,7 +131,7 @@ async def test_after_a_reboot_no_waiting_start_is_trusted(node: Node) -> None:
 
 
 async def test_deleting_the_folder_stops_its_tasks(node: Node) -> None:
-    await node.start(1, "echo $PPID; echo $$; exec sleep 60")
+    await node.start(1, f"{PRINT_SUPERVISOR}; echo $$; exec sleep 60")
     pids = await node.printed_pids(1, 2)
     await node.settled()
     shutil.rmtree(node.folder)

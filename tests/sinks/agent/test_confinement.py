@@ -15,6 +15,7 @@ import pytest
 
 import paceline
 from tests.support.cluster import PATIENCE
+from tests.support.node import PRINT_SUPERVISOR
 from tests.support.shared_node import SITE, UNPRIVILEGED, shared_node
 
 REACH = Path(__file__).with_name("reach.py").read_text()
@@ -72,7 +73,7 @@ def test_a_users_job_reaches_nothing_of_the_servers_or_of_another_users(shared):
     shared.submit("bob", "neighbour", script, type="stateful", pool="/team", secrets=["key"])
     folder, volume = until(lambda: shared.output("bob", "neighbour")).split()
     data, server, neighbour = shared.data, shared.server, process_of(["sleep", word]).pid
-    supervisor = int(shared.run("admin", "parent", "echo $PPID"))
+    supervisor = int(shared.run("admin", "parent", PRINT_SUPERVISOR))
     processes = [server, supervisor, neighbour]
     tries = {
         "read": [

@@ -17,7 +17,7 @@ from paceline.sinks.agent.runtime import Runtime, find_runtime
 from paceline.sinks.common.config import MIB
 from paceline.sinks.common.plan import Assignment
 from tests.support.containers import IMAGE, Podman, private_podman
-from tests.support.node import Node, Result, kill, starts
+from tests.support.node import PRINT_SUPERVISOR, Node, Result, kill, starts
 from tests.support.waiting import eventually
 
 
@@ -111,7 +111,7 @@ async def test_a_probe_runs_inside_and_a_killed_supervisor_leaves_no_container(n
     inside = Probe(kind="exec", command=("test", "-e", "/only-inside"), timeout=20 * SECOND)
     await node.start(1, "touch /only-inside; sleep 60", image=IMAGE, checked=True, readiness=inside)
     await node.until_ready(1)
-    await node.start(2, "echo $PPID")
+    await node.start(2, PRINT_SUPERVISOR)
     await kill(*await node.printed_pids(2))
     assert (await eventually(lambda: node.reports_of(1), 90))[0].cause == "vanished"
 

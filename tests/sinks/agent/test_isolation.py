@@ -20,7 +20,7 @@ from paceline.sinks.supervisor.cgroups import Cgroup
 from paceline.sinks.supervisor.records import read_started
 from tests.support.containers import require_cgroups
 from tests.support.missing import fail_in_ci_else_skip
-from tests.support.node import Node, Result, alive, kill
+from tests.support.node import PRINT_SUPERVISOR, Node, Result, alive, kill
 from tests.support.waiting import eventually
 
 HOG = f"{sys.executable} -S -c 'b\"x\" * (200 << 20)'"
@@ -77,7 +77,7 @@ async def test_a_task_that_forks_and_ignores_sigterm_is_bounded_and_leaves_nothi
     await limited.start(1, [sys.executable, "-S", "-c", forks])
     await limited.printed_pids(1)
     members = cgroup_of(limited, 1).members()
-    assert len(members) == 12
+    assert len(members) == 12 + 1  # and the shim
     await limited.start(2, "true | true")
     assert await limited.result(2) == Result("exited", 0)
     await limited.stop(1, grace=0.1)
@@ -101,7 +101,7 @@ async def test_cpu_is_weighed_by_the_ask_and_a_revocable_task_comes_last(limited
 
 
 async def test_the_next_supervisor_removes_a_killed_ones_cgroups(limited: Node) -> None:
-    await limited.start(1, "echo $PPID; env -i setsid sleep 60 & echo $!; wait")
+    await limited.start(1, f"{PRINT_SUPERVISOR}; env -i setsid sleep 60 & echo $!; wait")
     supervisor, hidden = await limited.printed_pids(1, 2)
     await kill(supervisor)
     assert (await limited.result(1)).cause == "vanished"
