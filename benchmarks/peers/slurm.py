@@ -32,6 +32,7 @@ SlurmctldDebug=error
 SlurmdDebug=error
 JobCompType=jobcomp/filetxt
 JobCompLoc={folder}/completed
+MaxArraySize=100000
 MpiDefault=none
 ProctrackType=proctrack/pgid
 SelectType=select/cons_tres
@@ -57,27 +58,23 @@ class Slurm:
         require(done.returncode == 0, f"{name} failed: {done.stderr}")
         return done.stdout
 
-    def seconds_for_queued_jobs(self, count: int) -> float:
-        """They are all submitted before the clock starts."""
-        self.run("scontrol", "update", "PartitionName=p", "State=DOWN")
-        for _ in range(count):
-            self.run("sbatch", "--output=/dev/null", given=JOB)
-        return self._time(count, lambda: self.run("scontrol", "update", "PartitionName=p", "State=UP"))
-
-    def seconds_for_array(self, count: int) -> float:
-        return self._time(count, lambda: self.run("sbatch", "--output=/dev/null", f"--array=1-{count}", given=JOB))
-
-    def _time(self, count: int, release: Callable[[], object]) -> float:
-        """From the first job's end to the last one's, which spares Slurm the wait for its next scheduling pass."""
-        before = len(self._completed())
-        release()
-        self.until(lambda: len(self._completed()) > before, "a job ended")
-        began = time.perf_counter()
-        self.until(lambda: len(self._completed()) >= before + count, "every job ended")
+    def seconds_for(self, tasks: int, jobs: int) -> float:
+        """From before the first `sbatch` until the last task has ended. The tasks of one job are an array."""
+        before, began = len(self._completed()), time.perf_counter()
+        array = [f"--array=1-{tasks // jobs}"] if tasks > jobs else []
+        for _ in range(jobs):
+            self.run("sbatch", "--output=%j.out", *array, given=JOB)
+        self.until(lambda: len(self._completed()) >= before + tasks, "every job ended")
         took = time.perf_counter() - began
         require(all("JobState=COMPLETED" in line for line in self._completed()), "A job of Slurm's failed.")
         self.until(lambda: not self.run("squeue", "--noheader"), "the queue is empty")
         return took
+
+    def delay(self, command: list[str], new_process: bool) -> int:
+        """Nanoseconds from before `srun` until the time that the command prints."""
+        assert new_process
+        began = time.time_ns()
+        return int(self.run("srun", *command)) - began
 
     def _completed(self) -> list[str]:
         file = self.folder / "completed"

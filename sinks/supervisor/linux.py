@@ -24,7 +24,7 @@ _LANDLOCK_CREATE_RULESET, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 444, 445
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x100, 0x1000, 0x8000
 _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH = 1, 4
 _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 4, 22, 36, 38
-_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_CLEAR_ALL = 47, 4
+_PR_SET_NAME, _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_CLEAR_ALL = 15, 47, 4
 _LANDLOCK_EXECUTE, _LANDLOCK_REFER, _LANDLOCK_ABSTRACT_SOCKETS = 1 << 0, 1 << 13, 1 << 0
 LANDLOCK_WITH_REFER, LANDLOCK_WITH_SCOPES = 2, 6
 
@@ -47,6 +47,10 @@ _FUNCTIONS = {name: _libc[name] for name in ("prctl", "unshare", "setns", "mount
 
 def become_subreaper() -> None:
     _call("become a subreaper", "prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def name_process(name: str) -> None:
+    _call("name itself", "prctl", _PR_SET_NAME, name, 0, 0, 0)
 
 
 def hide_memory() -> None:

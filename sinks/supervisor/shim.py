@@ -45,6 +45,7 @@ def become_shim(channel: socket.socket, start: Start, cgroup: Cgroup | None, std
     try:
         detach(stdout, stderr)
         close_other_files(keep=channel.fileno())
+        linux.name_process("paceline-shim")
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         namespaces = _settle_in(start, cgroup)
     except SETUP_ERRORS as error:
