@@ -15,7 +15,7 @@ from paceline.sinks.agent.accounts import UID_RANGES, Account, Accounts, spare_u
 from paceline.sinks.agent.config import AgentConfig
 from paceline.sinks.agent.supervisor_link import supervisor_command, supervisor_variables
 from paceline.sinks.supervisor import linux
-from paceline.sinks.supervisor.records import HOME, MARKER, MOST_PROCESSES, Mount, Sandbox, Start, User
+from paceline.sinks.supervisor.records import HOME, MARKER, MOST_PROCESSES, SECRETS, Mount, Sandbox, Start, User
 from paceline.sinks.supervisor.sandbox import HELPERS
 
 log = structlog.get_logger(__name__)
@@ -46,23 +46,32 @@ class Confinement:
         folder = start["env"][MARKER]
         account = self._accounts.of(principal)
         account = account._replace(home=account.home or f"{folder}/{HOME}")
-        shared, own = self._mounts
-        mounts = view.run_mounts(folder, bool(start["secrets"]["files"]), start["volume"], members) + own
+        secrets = f"{folder}/{SECRETS}" if start["secrets"]["files"] else None
+        more = view.optional_mounts(secrets, start["volume"], members)
         if self._has_own_uid and start["workdir"]:
-            mounts = view.workdir_mounts(start["workdir"]) + mounts
+            more = view.workdir_mounts(start["workdir"]) + more
+        shared, own, usual = self._mounts
         return {
             **start,
             "env": account.variables | {"TMPDIR": "/tmp", "SHELL": "/bin/sh"} | start["env"],
             "limits": {**start["limits"], "processes": min(start["limits"]["processes"] + HELPERS, MOST_PROCESSES)},
-            "sandbox": _sandbox(account, self._has_own_uid, shared, view.in_order(mounts)),
+            "sandbox": _sandbox(account, self._has_own_uid, shared, _listed(more + own) if more else usual),
         }
 
     @cached_property
-    def _mounts(self) -> tuple[list[Mount], list[Mount]]:
-        return view.split(view.machine_mounts(self._has_own_uid) + view.agent_mounts(self._config, self._has_own_uid))
+    def _mounts(self) -> tuple[str, list[Mount], str]:
+        """Those that all runs share, and those that each has for itself, as a list and as text."""
+        mounts = view.machine_mounts(self._has_own_uid) + view.agent_mounts(self._config, self._has_own_uid)
+        shared, own = view.split(mounts)
+        own = view.folder_mounts(self._config.folder) + own
+        return _listed(shared), own, _listed(own)
 
 
-def _sandbox(account: Account, has_own_uid: bool, mounts: list[Mount], run_mounts: list[Mount]) -> Sandbox:
+def _listed(mounts: list[Mount]) -> str:
+    return json.dumps(view.in_order(mounts), separators=(",", ":"))
+
+
+def _sandbox(account: Account, has_own_uid: bool, mounts: str, run_mounts: str) -> Sandbox:
     uid, gid = account.user["uid"], account.user["gid"]
     names = {"passwd": f"{account.name}:x:{uid}:{gid}::{account.home}:/bin/sh"}
     if not account.user["groups"]:
@@ -91,12 +100,13 @@ def _trial(uids: range | None) -> str:
     with tempfile.TemporaryDirectory() as folder:
         start: dict[str, object] = {
             **dict.fromkeys(("workdir", "subfolder", "volume", "container")),
+            "folder": "trial",
             "command": ["/bin/sh", "-c", ":"],
             "env": {MARKER: folder},
             "limits": {"revocable": False},
             "secrets": {"env": {}, "files": {}},
             "user": account.user if uids else None,
-            "sandbox": _sandbox(account, bool(uids), view.in_order(view.machine_mounts(bool(uids))), []),
+            "sandbox": _sandbox(account, bool(uids), _listed(view.machine_mounts(bool(uids))), "[]"),
         }
         Path(folder, "start").write_text(json.dumps(start))
         command = supervisor_command("relay", "task", f"{folder}/start")

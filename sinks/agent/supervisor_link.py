@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import structlog
 
 from paceline.events.errors import PacelineError
@@ -22,6 +23,7 @@ SUPERVISOR_LOG = "keeper.log"
 _BOOTSTRAP = "import sys; sys.path.append(sys.argv[1]); from supervisor.{} import main; main()  # paceline supervisor"
 _START_TIMEOUT = 60.0
 _LONGEST_LINE = 64 * 1024 * 1024
+_ENCODER = msgspec.json.Encoder()
 
 log = structlog.get_logger(__name__)
 
@@ -167,4 +169,8 @@ def _start_supervisor(folder: Path) -> None:
 
 
 def _lines(requests: Sequence[Request]) -> bytes:
-    return "".join(json.dumps(request) + "\n" for request in requests).encode()
+    """msgspec is ten times as quick, but refuses the surrogates that stand for bytes which are not UTF-8."""
+    try:
+        return _ENCODER.encode_lines(requests)
+    except UnicodeEncodeError:
+        return "".join(json.dumps(request) + "\n" for request in requests).encode()

@@ -17,7 +17,7 @@ from pathlib import Path
 from paceline.events.errors import InputError
 from paceline.sinks.agent.config import AgentConfig
 from paceline.sinks.common.run_folders import VOLUMES
-from paceline.sinks.supervisor.records import HOME, OUT, RUNS, SECRETS, TMP, WORK, Mount, MountKind
+from paceline.sinks.supervisor.records import HOME, OUT, RUN_NAME, RUNS, TMP, WORK, Mount, MountKind
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys", "/nix/store")
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "dri", "kfd", "dxg", "accel", "infiniband")
@@ -69,13 +69,18 @@ def split(mounts: list[Mount]) -> tuple[list[Mount], list[Mount]]:
     tops = {Path(place) for place in (*_TEMPORARY, "/dev/shm", *around_run_folders)}
     own = [mount for mount in mounts if not tops.isdisjoint([path := Path(mount["target"]), *path.parents])]
     mount_points = [_at("folder", top) for top in tops if tops.isdisjoint(top.parents)]
-    return in_order([mount for mount in mounts if mount not in own] + mount_points), in_order(own)
+    return [mount for mount in mounts if mount not in own] + mount_points, own
 
 
-def run_mounts(folder: str, has_secrets: bool, volume: str | None, members: Path | None) -> list[Mount]:
+def folder_mounts(agent_folder: Path) -> list[Mount]:
+    """Of any run's own folders."""
+    folder = f"{agent_folder}/{RUNS}/{RUN_NAME}"
     mounts = [_at("write", path, path) for path in (f"{folder}/{WORK}", f"{folder}/{OUT}", f"{folder}/{HOME}")]
-    mounts += [_at("write", place, f"{folder}/{TMP}") for place in _TEMPORARY]
-    mounts += [_at("read", path, path) for path in (has_secrets and f"{folder}/{SECRETS}", members) if path]
+    return mounts + [_at("write", place, f"{folder}/{TMP}") for place in _TEMPORARY]
+
+
+def optional_mounts(secrets: str | None, volume: str | None, members: Path | None) -> list[Mount]:
+    mounts = [_at("read", path, path) for path in (secrets, members) if path]
     return mounts + ([_at("write", volume, os.path.realpath(volume))] if volume else [])
 
 

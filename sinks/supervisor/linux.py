@@ -109,9 +109,13 @@ def make_read_only(path: str) -> None:
     _set_attributes(_AT_FDCWD, path, 0, READ_ONLY)
 
 
-def _set_attributes(folder: int, path: str, flags: int, attributes: int) -> None:
-    change = struct.pack("4Q", attributes, 0, 0, 0)
-    _call("make a mount read-only", "syscall", _MOUNT_SETATTR, folder, path, flags, change, len(change))
+def make_writable(path: str) -> None:
+    _set_attributes(_AT_FDCWD, path, 0, 0, cleared=READ_ONLY)
+
+
+def _set_attributes(folder: int, path: str, flags: int, attributes: int, cleared: int = 0) -> None:
+    change = struct.pack("4Q", attributes, cleared, 0, 0)
+    _call("set whether a mount is read-only", "syscall", _MOUNT_SETATTR, folder, path, flags, change, len(change))
 
 
 def landlock_version() -> int:

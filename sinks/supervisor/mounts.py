@@ -6,7 +6,7 @@ import stat
 from pathlib import Path
 
 from . import linux
-from .records import Mount, Sandbox
+from .records import Mount, Sandbox, parse_mounts
 
 _OWN_FILES = "/run/paceline"
 _OLD_ROOT = "/.machine"
@@ -33,9 +33,9 @@ class NameFile:
             self._line = line
 
 
-def build_for_one_run(sandbox: Sandbox) -> None:
+def build_for_one_run(sandbox: Sandbox, run_mounts: list[Mount]) -> None:
     linux.keep_mounts_from_the_machine()
-    for name_file in build(sandbox, sandbox["mounts"] + sandbox["run_mounts"]).values():
+    for name_file in build(sandbox, parse_mounts(sandbox["mounts"]) + run_mounts).values():
         os.close(name_file.file)
 
 

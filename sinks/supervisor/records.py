@@ -4,6 +4,7 @@ Making the folder claims the run: whoever finds it already there must not start 
 meet the supervisor and the folders of an earlier release, so these formats only ever gain keys.
 """
 
+import functools
 import json
 import os
 from pathlib import Path
@@ -23,6 +24,7 @@ SECRETS = "secrets"
 ENV_FILE = "secrets.env"
 FIRST_TO_BE_KILLED = 1000  # as an oom_score_adj
 MOST_PROCESSES = 1 << 22  # the highest limit that a cgroup takes
+RUN_NAME = "\0"  # stands for the name of the run's folder in `run_mounts`; no path can hold it
 MARKER = "PACELINE_RUN_DIR"  # the variable by which a process that has left its tree is still known
 
 
@@ -67,8 +69,9 @@ class Mount(TypedDict):
 
 
 class Sandbox(TypedDict):
-    """`mounts` go over the machine's tree, in order, and then `run_mounts`, which no two runs may share.
+    """`mounts` go over the machine's tree, in order, and then `run_mounts`, which no two live runs may share.
 
+    Both are lists in JSON, the same for most runs, so that they need only be compared. See RUN_NAME.
     `names` has a line to put first in /etc/passwd and /etc/group.
     In a user namespace the tree starts empty, and `uid` and `gid` are only what the task calls the agent's.
     """
@@ -77,8 +80,8 @@ class Sandbox(TypedDict):
     uid: int
     gid: int
     names: dict[str, str]
-    mounts: list[Mount]
-    run_mounts: list[Mount]
+    mounts: str
+    run_mounts: str
 
 
 class Secrets(TypedDict):
@@ -210,6 +213,19 @@ def starting_folder(start: Start) -> str | None:
     if start["subfolder"] is None:
         return start["workdir"]
     return f"{start['env'][MARKER]}/{WORK}/{start['subfolder']}".removesuffix("/")
+
+
+@functools.lru_cache(maxsize=8)
+def parse_mounts(listed: str) -> list[Mount]:
+    mounts: list[Mount] = json.loads(listed)
+    return mounts
+
+
+def run_mounts(sandbox: Sandbox, name: str) -> list[Mount]:
+    return [
+        {**mount, "source": mount["source"].replace(RUN_NAME, name), "target": mount["target"].replace(RUN_NAME, name)}
+        for mount in parse_mounts(sandbox["run_mounts"])
+    ]
 
 
 def secret_values(start: Start) -> list[bytes]:

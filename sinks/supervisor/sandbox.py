@@ -18,19 +18,19 @@ from typing import NoReturn
 
 from . import linux, mounts
 from .container import close_other_files
-from .records import Sandbox
+from .records import Sandbox, run_mounts
 
 HELPERS = 2  # the processes above the task
 
 
-def enter(sandbox: Sandbox) -> None:
+def enter(sandbox: Sandbox, run_name: str) -> None:
     """Returns only in the task's process. An error may be raised in any of the three."""
     _unshare(sandbox)
     status_reader, status_writer = os.pipe()
     if init := os.fork():
         _stand_in(init, status_reader)
     linux.hide_memory()  # it is a copy of the supervisor's, with other runs' secrets
-    mounts.build_for_one_run(sandbox)
+    mounts.build_for_one_run(sandbox, run_mounts(sandbox, run_name))
     if task := os.fork():
         _reap(task, status_writer)
     os.close(status_reader)

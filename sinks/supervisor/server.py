@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import gc
 import json
+import math
 import os
 import selectors
 import signal
@@ -45,15 +46,23 @@ class Supervisor:
 
     def serve(self) -> None:
         while self._agent or self._tasks.live or self._owes_results() or time.monotonic() < self._linger_until:
-            wait = 0.0 if self._requests else min(self._tasks.next_due() - time.monotonic(), _LONGEST_SLEEP)
+            wait = min(min(self._tasks.next_due(), self._next_request_due()) - time.monotonic(), _LONGEST_SLEEP)
             for key, _ in self._selector.select(max(wait, 0.0)):
                 key.data()
-            for _ in range(min(len(self._requests), _REQUESTS_PER_TURN)):
+            for _ in range(_REQUESTS_PER_TURN):
+                if self._next_request_due() > time.monotonic():
+                    break
                 self._handle(self._requests.popleft())
             self._tasks.tend()
             self._flush()
             self._check_folder()
         self._tasks.close()
+
+    def _next_request_due(self) -> float:
+        if not self._requests:
+            return math.inf
+        request = self._requests[0]
+        return self._tasks.shims.free_at(request) if request["op"] == "start" else 0.0
 
     def _owes_results(self) -> bool:
         """If the supervisor exited with a result that a full disk refused, the finished run would be repeated."""
@@ -129,6 +138,7 @@ class Supervisor:
         elif b"\n" in data:
             *lines, self._unread = self._unread.split(b"\n")
             self._requests.extend(json.loads(line) for line in lines)
+            self._tasks.shims.look_at_the_machine_again()
 
     def _send(self, message: dict[str, object]) -> None:
         if self._agent:

@@ -32,11 +32,15 @@ _RESOURCES = range(16)  # all that Linux limits
 
 
 class Report(NamedTuple):
-    """The end of a run's main process. A shim that is not `reusable` exits once the run has no process left."""
+    """The end of a run's main process. A shim that is not `reusable` exits once the run has no process left.
+
+    `untouched` says that a confined run has left its folders as it found them.
+    """
 
     status: int
     why_unstartable: bytes
-    reusable: bool
+    reusable: bool = False
+    untouched: bool = False
 
 
 def become_shim(channel: socket.socket, start: Start, cgroup: Cgroup | None, stdout: int, stderr: int) -> NoReturn:
@@ -52,8 +56,8 @@ def become_shim(channel: socket.socket, start: Start, cgroup: Cgroup | None, std
         _send(channel, _failure(error))
         os._exit(0)
     limits = _resource_limits()
-    for each in _starts(channel, start):
-        report = _run(each, namespaces)
+    for each, has_last_folders in _starts(channel, start):
+        report = _run(each, has_last_folders, namespaces)
         # A task with the shim's uid could lower the shim's limits, which the next task would inherit.
         if report.reusable and _resource_limits() == limits:
             _send(channel, report)
@@ -87,9 +91,9 @@ def _settle_in(start: Start, cgroup: Cgroup | None) -> MountNamespaces | None:
     return MountNamespaces()
 
 
-def _starts(channel: socket.socket, first: Start) -> Iterator[Start]:
+def _starts(channel: socket.socket, first: Start) -> Iterator[tuple[Start, bool]]:
     """Each is given with its pipes as this process's own output, where its task inherits them."""
-    yield first
+    yield first, False
     while True:
         os.dup2(0, 1)  # only after the report, so that the ends of the pipes do not wake the supervisor
         os.dup2(0, 2)
@@ -105,18 +109,25 @@ def _starts(channel: socket.socket, first: Start) -> Iterator[Start]:
         yield marshal.loads(message)
 
 
-def _run(start: Start, namespaces: MountNamespaces | None) -> Report:
+def _run(start: Start, has_last_folders: bool, namespaces: MountNamespaces | None) -> Report:
     try:
-        finish_furnishing(start)
         give_output_to_user(start)
-        if namespaces and start["sandbox"]:
-            namespaces.enter(start["sandbox"])
+        if not (namespaces and (its_sandbox := start["sandbox"])):
+            finish_furnishing(start)
+        elif not (has_last_folders and namespaces.pass_on(start, its_sandbox)):
+            namespaces.leave()
+            finish_furnishing(start)
+            namespaces.enter(start, its_sandbox)
         main = _spawn(start)
     except SETUP_ERRORS as error:
         return _failure(error)
     while (ended := os.wait())[0] != main:
         pass
-    return Report(ended[1], b"", not _has_children() and _tidy_up(namespaces))
+    report = Report(ended[1], b"")
+    with contextlib.suppress(OSError):
+        if not _has_children() and (namespaces is None or namespaces.can_return):
+            return report._replace(reusable=True, untouched=_tidy_up(namespaces))
+    return report
 
 
 def _spawn(start: Start) -> int:
@@ -178,12 +189,14 @@ def _has_children() -> bool:
 
 
 def _tidy_up(namespaces: MountNamespaces | None) -> bool:
-    """Lets go of all that was the run's. Says whether it could."""
-    try:
-        os.chdir("/")
-        return namespaces is None or namespaces.leave()
-    except OSError:
+    """Lets go of all that was the run's, but for folders that it left untouched. Says whether it kept those."""
+    os.chdir("/")
+    if namespaces is None:
         return False
+    linux.unshare(linux.NEW_IPC)
+    if not (untouched := namespaces.is_untouched()):
+        namespaces.leave()
+    return untouched
 
 
 def _resource_limits() -> list[tuple[int, int]]:
@@ -192,7 +205,7 @@ def _resource_limits() -> list[tuple[int, int]]:
 
 def _failure(error: Exception) -> Report:
     unstartable = UnstartableError.caused_by(error)
-    return Report(unstartable.exit_code << 8, unstartable.encoded(), reusable=False)
+    return Report(unstartable.exit_code << 8, unstartable.encoded())
 
 
 def _send(channel: socket.socket, report: Report) -> None:

@@ -106,7 +106,7 @@ def become_task(start: Start, cgroup: Cgroup | None, failure: int) -> NoReturn:
         else:
             _limit(start, cgroup)
             if start["sandbox"]:
-                sandbox.enter(start["sandbox"])
+                sandbox.enter(start["sandbox"], start["folder"])
             give_output_to_user(start)
         _become(start["command"], start)
     except SETUP_ERRORS as error:

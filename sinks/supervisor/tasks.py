@@ -37,7 +37,7 @@ class Tasks:
         self._tell = tell
         self._boot = tree.boot_id()
         self._parents = Parents()
-        self._shims = ShimPool(selector, self._parents, self._on_report)
+        self.shims = ShimPool(selector, self._parents, self._on_report)
         self._checks = Checks(lambda number, problem: tell({"op": "checked", "number": number, "problem": problem}))
         self._taken: set[str] = set()
         self._mains: dict[int, Task] = {}  # by pid, until that is reaped, or is a shim that is free again
@@ -99,7 +99,7 @@ class Tasks:
         for pump in [pump for pump, until in self._paused.items() if until <= now]:
             pump.resume()
         self._checks.kill_late(now)
-        self._shims.retire_unused(now)
+        self.shims.retire_unused(now)
         if self._next_memory_check <= now:
             self._next_memory_check = now + _MEMORY_KILL_INTERVAL
             self._find_memory_kills()
@@ -112,7 +112,7 @@ class Tasks:
             self._next_sweep = max(due, time.monotonic() + _KILL_INTERVAL)
 
     def close(self) -> None:
-        self._shims.close()
+        self.shims.close()
         self._parents.remove()
 
     def _launch(self, start: Start) -> None:
@@ -123,11 +123,11 @@ class Tasks:
             if start["volume_used"] and not os.path.isdir(start["volume"] or ""):
                 self._record(name, records.VOLUME_MISSING)
                 return
-            furnish(folder, start)
             if in_shim := suits_a_shim(start):
-                shim, child = self._shims.start(start)
+                shim, child = self.shims.start(start)
                 cgroup, ticks = shim.cgroup, shim.ticks
             else:
+                furnish(folder, start)
                 cgroup, child = self._fork(start)
                 ticks = tree.start_ticks(child.pid)
         except (OSError, ValueError) as error:
@@ -169,14 +169,14 @@ class Tasks:
         """A run that has ended cleanly is finished at once. Any other is over when its shim has exited too."""
         task = self._mains[shim.pid]
         task.why_unstartable = report.why_unstartable
-        is_clean = report.reusable and shim.pid in self._shims.alive and task.is_undisturbed()
+        is_clean = report.reusable and shim.pid in self.shims.alive and task.is_undisturbed()
         task.exited(report.status)
         if is_clean:
             del self._mains[shim.pid]
-            self._shims.release(shim)
+            self.shims.release(shim, f"{RUNS}/{task.folder}" if report.untouched else "")
             self._finish(task, keep_cgroup=True)
         else:
-            self._shims.retire(shim)
+            self.shims.retire(shim)
             self._end_soon(task)
 
     def _on_exec(self, task: Task, failure: int) -> None:
@@ -241,7 +241,7 @@ class Tasks:
             family = tree.Family()
             children = family.children(os.getpid())
             if not self._reap():
-                others = (pid for pid in children if pid not in self._mains and pid not in self._shims.alive)
+                others = (pid for pid in children if pid not in self._mains and pid not in self.shims.alive)
                 return family, [pid for pid in others if pid not in self._removers and pid not in self._checks.running]
 
     def _reap(self) -> bool:
@@ -250,7 +250,7 @@ class Tasks:
             while (exited := os.waitpid(-1, os.WNOHANG))[0]:
                 reaped = True
                 pid, status = exited
-                shim = self._shims.reaped(pid)
+                shim = self.shims.reaped(pid)
                 if task := self._mains.pop(pid, None):
                     if task.status is None:
                         task.exited(status)

@@ -40,6 +40,16 @@ def finish_furnishing(start: Start) -> None:
         _hand_over(Path(start["volume"]), user, in_container)
 
 
+def move_folders(old: str, new: str, start: Start) -> bool:
+    """Gives a confined run the empty folders of one like it. Says whether it could: the janitor may have been first."""
+    try:
+        for name in (OUT, HOME, TMP) if start["subfolder"] is None else (OUT, HOME, TMP, WORK):
+            os.rename(f"{old}/{name}", f"{new}/{name}")
+    except OSError:
+        return False
+    return True
+
+
 def remove_secrets(folder: Path) -> None:
     shutil.rmtree(folder / SECRETS, ignore_errors=True)
     (folder / ENV_FILE).unlink(missing_ok=True)

@@ -68,6 +68,7 @@ def shared_node(uid: int, data_name: str, *flags: str, data_in_tmp: bool = False
         (site / "home/shims").mkdir()
         (site / "home/shims/python3").touch(0o755)
         (site / "login").touch(0o600)
+        (site / "notice").touch(0o644)
         shutil.copytree(_CORE, site / "kernels")  # Numba reads only a cache that it may write
         site.chmod(0o755)
         subprocess.run(["chown", "-R", f"{uid}:{uid}", site], check=True)

@@ -4,6 +4,7 @@ import json
 import os
 import pwd
 import secrets
+import shutil
 import socket
 import sys
 import time
@@ -37,7 +38,7 @@ print(entry.pw_name)
     params=["root", "unprivileged", pytest.param("unprivileged on Kafka, in tmp", marks=pytest.mark.kafka)],
 )
 def shared(request):
-    flags = ["--share", f"{SITE}/home/datasets", "--share", f"{SITE}/results:rw"]
+    flags = ["--share", f"{SITE}/home/datasets", "--share", f"{SITE}/results:rw", "--share", f"{SITE}/notice"]
     if on_kafka := "Kafka" in request.param:
         flags += ["--broker", request.getfixturevalue("broker"), "--cell", f"test-{secrets.token_hex(6)}"]
     uid, data = UNPRIVILEGED, "home/.paceline"
@@ -123,6 +124,39 @@ def test_temporary_files_are_the_runs_own(shared):
     shared.run("ana", "writes", f"touch {files}")
     shared.run("bob", "looks", f"for file in {files}; do test ! -e $file || exit 1; done")
     assert not any(map(os.path.exists, files.split()))
+
+
+def test_a_run_finds_no_trace_of_the_one_before_in_its_sandbox(shared):
+    look = (
+        'test "$(getent passwd $(id -u) | cut -d: -f6)" = $HOME && ! touch $PACELINE_RUN_DIR/file 2>&- || exit 1;'
+        "for folder in . ../out $HOME /tmp /var/tmp /dev/shm; do (cd $folder; stat -c %a .; find . 2>&- | sort); done;"
+        "cat /proc/sysvipc/shm /proc/$$/limits; wc -l < /proc/mounts; cat /proc/[0-9]*/comm | grep -c sleep; true"
+    )
+    traces = [
+        "true",
+        *(f"touch {folder}/file" for folder in (".", "../out", "$HOME", "/tmp", "/dev/shm")),
+        "for folder in $(find /var/tmp/ -mindepth 1 -type d); do touch $folder/file; done 2>&-; true",
+        "chmod 777 $HOME",
+        "ipcmk -M 4096",
+        "prlimit --pid 1 --nofile=99:99 2>&-; true",
+        "setsid sleep 60 &",
+    ]
+    clean = shared.run("ana", "first-look", look)
+    for number, trace in enumerate(traces):
+        shared.run("ana", f"trace-{number}", trace)
+        assert shared.run("ana", f"look-{number}", look) == clean, trace
+
+
+def test_a_run_sees_the_machines_files_as_they_are_now(shared):
+    script = f"cat {SITE}/notice; ! cat {SITE}/secrets/key 2>&-"
+    for text in ("one", "two"):
+        (shared.site / "notice.new").write_text(text)
+        (shared.site / "notice.new").replace(shared.site / "notice")
+        assert shared.run("ana", f"notice-{text}", script) == text
+    shutil.copytree(shared.site / "secrets", shared.site / "secrets.new")
+    shutil.rmtree(shared.site / "secrets")
+    (shared.site / "secrets.new").rename(shared.site / "secrets")
+    assert shared.run("ana", "new-secrets", script) == "two"
 
 
 def test_ordinary_work_runs_confined(shared):
