@@ -67,7 +67,7 @@ def split(mounts: list[Mount]) -> tuple[list[Mount], list[Mount]]:
     """Those that all runs can share, and those that each needs anew, since they lie in or around its own."""
     around_run_folders = [mount["target"] for mount in mounts if mount["kind"] == "closed"]
     tops = {Path(place) for place in (*_TEMPORARY, "/dev/shm", *around_run_folders)}
-    own = [mount for mount in mounts if not tops.isdisjoint([path := Path(mount["target"]), *path.parents])]
+    own = [mount for mount in mounts if any(Path(mount["target"]).is_relative_to(top) for top in tops)]
     mount_points = [_at("folder", top) for top in tops if tops.isdisjoint(top.parents)]
     return [mount for mount in mounts if mount not in own] + mount_points, own
 

@@ -86,7 +86,7 @@ class ShimPool:
         if not inherits:
             furnish(folder, start)
         with pipes(2) as (readers, writers):
-            if not (shim and self._send(shim, marshal.dumps((start, inherits)), limits, writers)):
+            if not (shim and self._send(shim, marshal.dumps((dict(start), inherits)), limits, writers)):
                 shim = self._fork(start, limits, writers)
         shim.layout, self._busy_since[shim] = layout, time.monotonic()
         return shim, Child(shim.pid, *readers)
