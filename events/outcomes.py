@@ -10,7 +10,7 @@ from paceline.events.decisions import Answered
 from paceline.events.redaction import public_answer
 
 
-class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """The answer to a request, or a later change in the state of the job that it submitted.
 
     `request` and `job` are null where a request gave none, or was not about a job.

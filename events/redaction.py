@@ -52,8 +52,7 @@ def public_rejection(code: str | None, sender: str) -> str:
 
 def may_quote_manifest(answer: Answered) -> bool:
     """Pools, nodes and settings are public, and so are the reasons for refusing a valid change to them."""
-    is_about_manifest = answer.kind == "unknown" or (answer.kind, answer.action) == ("job", "apply")
-    return answer.state == "rejected" and is_about_manifest
+    return answer.state == "rejected" and (answer.kind == "unknown" or (answer.kind, answer.action) == ("job", "apply"))
 
 
 def public_answer(answer: Answered) -> str:

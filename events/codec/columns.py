@@ -23,6 +23,7 @@ MOST_IMPLIED_ROWS = 1 << 16
 NO_ENTRIES: dict[Any, Any] = {}  # every empty mapping that is read is this one
 
 _MOST_PICKED = 256  # a pick is one byte
+_MOST_SHARED = 64  # strings of one column; more are names or ids, which do not come again
 _LONGEST_SHARED = 256  # characters
 _NULL, _NOT_NULL = b"\0", b"\2"  # the branches of a union
 
@@ -143,7 +144,7 @@ def _shared_amounts(items: tuple[tuple[str, int], ...]) -> dict[str, int]:
 
 def shared_texts(texts: list[str]) -> list[str]:
     """Pools, owners and states are read again in every round, and a million jobs should not each hold a copy."""
-    if 0 < len(texts) <= _MOST_PICKED and len(texts[0] if len(texts) == 1 else max(texts, key=len)) <= _LONGEST_SHARED:
+    if 0 < len(texts) <= _MOST_SHARED and len(texts[0] if len(texts) == 1 else max(texts, key=len)) <= _LONGEST_SHARED:
         return list(map(_shared_text, texts))
     return texts
 

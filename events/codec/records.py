@@ -14,6 +14,7 @@ from paceline.events.codec.framing import HEADER_SIZE as HEADER_SIZE
 from paceline.events.codec.framing import MARKER as MARKER
 from paceline.events.codec.framing import DecodeError as DecodeError
 from paceline.events.codec.framing import UnknownSchemaError as UnknownSchemaError
+from paceline.events.codec.tables import Table
 from paceline.events.commands import Commands, Heartbeats
 from paceline.events.decisions import Decision
 from paceline.events.entries import Entry, Origin, RoundBody, RoundTables, chain_hash
@@ -33,6 +34,10 @@ WIRE_TYPES: tuple[type[Struct], ...] = (
     RoundBody,
     RoundTables,
 )
+
+
+_FEWEST_STARTS_IN_COLUMNS = 6
+_LARGEST_IN_COLUMNS = 900_000  # bytes; the dispatcher has sized its records as rows, which are rarely the smaller
 
 
 class _Format(NamedTuple):
@@ -56,7 +61,17 @@ def _formats() -> tuple[dict[type, _Format], dict[bytes, _Format]]:
     return {each.event_type: each for each in formats}, {each.header: each for each in formats}
 
 
+@cache
+def _command_tables() -> list[Table]:
+    """`Commands` that start many jobs travel as a table of one row, in which the starts are columns."""
+    return [Table(Commands, schema) for schema in schema_versions()[Commands.__name__]]
+
+
 def encode(event: msgspec.Struct) -> bytes:
+    if isinstance(event, Commands) and len(event.starts) >= _FEWEST_STARTS_IN_COLUMNS:
+        record = _command_tables()[-1].encode([event])
+        if len(record) <= _LARGEST_IN_COLUMNS:
+            return record
     newest = _formats()[0][type(event)]
     out = BytesIO()
     out.write(newest.header)
@@ -67,7 +82,8 @@ def encode(event: msgspec.Struct) -> bytes:
 
 def decode(data: bytes) -> Any:
     """Read any version of any event. Fields that an older version lacks take their defaults."""
-    written = _format_of(data)
+    if (written := _formats()[1].get(data[:HEADER_SIZE])) is None:
+        return _table_of(data).decode(data, 1)[0][0]
     body = BytesIO(data)
     body.seek(HEADER_SIZE)
     try:
@@ -81,12 +97,13 @@ def decode(data: bytes) -> Any:
 
 def type_of(data: bytes) -> type[msgspec.Struct]:
     """The type of an encoded event, without decoding it."""
-    return _format_of(data).event_type
+    written = _formats()[1].get(data[:HEADER_SIZE])
+    return written.event_type if written else _table_of(data).kind
 
 
-def schema_text(data: bytes) -> str:
-    """The writer schema of an encoded event, as JSON."""
-    return json.dumps(_format_of(data).schema, separators=(",", ":"))
+def schema_text(kind: type[Struct]) -> str:
+    """The schema that this type is written with, as JSON."""
+    return json.dumps(_formats()[0][kind].schema, separators=(",", ":"))
 
 
 def entry_hash(record: bytes) -> bytes | None:
@@ -98,7 +115,8 @@ def entry_hash(record: bytes) -> bytes | None:
     return chain_hash(entry, record) if isinstance(entry, Entry) else None
 
 
-def _format_of(data: bytes) -> _Format:
-    if known := _formats()[1].get(data[:HEADER_SIZE]):
-        return known
+def _table_of(data: bytes) -> Table:
+    for table in _command_tables():
+        if data.startswith(table.header):
+            return table
     raise unknown_header(data)

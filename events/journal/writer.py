@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from paceline.events.codec import records as codec
 from paceline.events.codec.framing import fingerprint_of
 from paceline.events.decisions import Decision
-from paceline.events.entries import FORMAT, HASH_SIZE, MAX_SLICE_BYTES, Entry, Origin, chain_hash
+from paceline.events.entries import FORMAT, HASH_SIZE, MAX_SLICE_BYTES, Entry, Origin, RoundTables, chain_hash
 from paceline.events.inputs import Input
 from paceline.events.journal import Position
 from paceline.events.journal.compression import compress
@@ -42,7 +42,7 @@ class Chain:
             if (key := fingerprint_of(table.header)) not in tip.schemas
         }
         if (key := fingerprint_of(encoded.body)) not in tip.schemas:
-            schemas[key] = codec.schema_text(encoded.body)
+            schemas[key] = codec.schema_text(RoundTables)
         body, texts = compress(encoded.body), compress(encoded.texts)
         parts = -(-(len(body) + len(texts)) // MAX_SLICE_BYTES)
         for part in range(parts):

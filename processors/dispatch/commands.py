@@ -1,8 +1,9 @@
 """The commands of one round. They follow from the journal alone, so every dispatcher writes the same records."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
+from typing import Any
 
 import msgspec
 
@@ -24,9 +25,12 @@ COLUMN_LENGTH = 500
 # A bare name asks that node for its inventory.
 Order = StartRuns | StopRuns | ForgetRuns | Membership | NoteReady | EraseVolume | str
 
+_columns_of = attrgetter("id", "node", "instance", "attempt")
+_pack = msgspec.msgpack.Encoder().encode
+
 
 class RoundCommands:
-    """Call `see` with each decision just before it is folded, while the state still has the runs that it ends."""
+    """Give each decision to its handler just before it is folded, while the state still has the runs that it ends."""
 
     def __init__(self, state: State, ports: Ports, members: Memberships, erasures: Erasures, topics: Topics) -> None:
         self.touched: set[str] = set()  # the nodes whose set of runs changes
@@ -35,51 +39,37 @@ class RoundCommands:
         self._ports, self._members, self._erasures = ports, members, erasures
         self._placed: list[d.RunsPlaced] = []
         self._orders: defaultdict[int, list[Order]] = defaultdict(list)
+        self._forgets: defaultdict[int, list[tuple[int, str]]] = defaultdict(list)  # runs and their nodes
         self._gangs: dict[int, Gang] = {}
-
-    def see(self, event: d.Decision) -> None:
-        self._members.see(event)
-        match event:
-            case d.RunsPlaced():
-                self._placed.append(event)
-                self.touched.update(event.nodes)
-            case d.RunsStopping():
-                self._stop(self._state.jobs[event.job], event.runs)
-            case d.RunsReady():
-                self._note_ready(event)
-            case d.VolumesDeleted(erase=True):
-                for erasure in self._erasures.add(event.volumes):
-                    self._orders[self._partition_of(erasure.node)].append(erasure)
-            case d.RunsEnded():
-                self._ports.release(event.runs)
-                for partition, runs in self._divide(self._state.runs[run] for run in event.runs):
-                    self._forget(partition, _ids(runs), _nodes(runs))
-            case d.OrphansFound():
-                for first in range(0, len(event.runs), COLUMN_LENGTH):
-                    orphans = event.runs[first : first + COLUMN_LENGTH]
-                    self._forget(self._partition_of(event.node), orphans, [event.node] * len(orphans))
-            case d.NodesJoined():
-                for node in event.nodes:
-                    self._orders[self._partition_of(node.name)] += [node.name, *self._erasures.of(node.name)]
-                    self._repeat_stops(node.name)
-            case d.SettingsChanged() if event.settings.heartbeat_interval != self._interval:
-                for partition in range(self._partitions):
-                    self._orders.setdefault(partition, [])
+        self.handlers: dict[type, Callable[[Any], None]] = {
+            d.RunsPlaced: self._placed.append,
+            d.RunsStopping: lambda event: self._stop(state.jobs[event.job], event.runs),
+            d.RunsReady: self._note_ready,
+            d.VolumesDeleted: self._erase,
+            d.RunsEnded: self._forget_ended,
+            d.OrphansFound: self._forget_orphans,
+            d.NodesJoined: self._greet,
+            d.SettingsChanged: self._tell_interval,
+        }
 
     def finish(self, cell: str) -> Iterator[tuple[int, Commands]]:
         """Each record with its partition. Call it once the round is folded."""
         starts: defaultdict[int, list[Order]] = defaultdict(list)
         memberships = self._members.take()
         for placed in self._placed:
-            for partition, start in self._starts(placed, memberships.get(placed.job)):
-                starts[partition].append(start)
+            self.touched.update(placed.nodes)
+            self._add_starts(starts, placed, memberships.get(placed.job))
         for membership in memberships.values():
             if _size(membership) <= RECORD_BUDGET:  # if not, the runs that made it so large are unstartable
                 for partition in set(map(self._partition_of, membership.nodes)):
                     self._orders[partition].append(membership)
         seq = self._state.cell.seq
-        for partition in sorted({*starts, *self._orders}):
-            for record in pack(starts[partition] + self._orders[partition], cell, seq, self._interval):
+        for partition in sorted({*starts, *self._forgets, *self._orders}):
+            # If they take several records, a sink still meets them in the order that it applies those of one.
+            stops = [order for order in self._orders[partition] if isinstance(order, StopRuns)]
+            rest = [order for order in self._orders[partition] if not isinstance(order, StopRuns)]
+            orders = [*starts[partition], *stops, *self._forget_orders(partition), *rest]
+            for record in pack(orders, cell, seq, self._interval):
                 yield partition, record
 
     @property
@@ -93,7 +83,7 @@ class RoundCommands:
             by_delay[job.template_at(run.version).stop_delay if run.ready else 0].append(run)
         for delay, alike in by_delay.items():
             for partition, runs in self._divide(alike):
-                stop = StopRuns(runs=_ids(runs), nodes=_nodes(runs), grace=job.spec.stop_grace, delay=delay)
+                stop = StopRuns(runs=_ids(runs), nodes=_nodes(runs), grace=job.template.stop_grace, delay=delay)
                 self._orders[partition].append(stop)
 
     def _repeat_stops(self, node: str) -> None:
@@ -103,51 +93,88 @@ class RoundCommands:
                 self._stop(self._state.jobs[run.job], [run.id])
 
     def _note_ready(self, event: d.RunsReady) -> None:
-        for partition, runs in self._divide(self._state.runs[run] for run in event.runs):
+        for partition, runs in self._divide([self._state.runs[run] for run in event.runs]):
             self._orders[partition].append(NoteReady(runs=_ids(runs), nodes=_nodes(runs), ready=event.ready))
 
-    def _forget(self, partition: int, runs: list[int], nodes: list[str]) -> None:
-        self._orders[partition].append(ForgetRuns(runs=runs, nodes=nodes))
-        self.touched.update(nodes)
+    def _erase(self, event: d.VolumesDeleted) -> None:
+        for erasure in self._erasures.add(event.volumes) if event.erase else ():
+            self._orders[self._partition_of(erasure.node)].append(erasure)
 
-    def _divide(self, runs: Iterable[Run]) -> Iterator[tuple[int, list[Run]]]:
-        by_partition: defaultdict[int, list[Run]] = defaultdict(list)
+    def _greet(self, event: d.NodesJoined) -> None:
+        for node in event.nodes:
+            self._orders[self._partition_of(node.name)] += [node.name, *self._erasures.of(node.name)]
+            self._repeat_stops(node.name)
+
+    def _tell_interval(self, event: d.SettingsChanged) -> None:
+        for partition in range(self._partitions) if event.settings.heartbeat_interval != self._interval else ():
+            self._orders.setdefault(partition, [])
+
+    def _forget_ended(self, event: d.RunsEnded) -> None:
+        self._ports.release(event.runs)
+        for run in event.runs:
+            node = self._state.runs[run].node
+            self._forgets[self._partition_of(node)].append((run, node))
+
+    def _forget_orphans(self, event: d.OrphansFound) -> None:
+        for run in event.runs:
+            self._forgets[self._partition_of(event.node)].append((run, event.node))
+
+    def _forget_orders(self, partition: int) -> Iterator[ForgetRuns]:
+        forgets = self._forgets[partition]
+        for first in range(0, len(forgets), COLUMN_LENGTH):
+            runs, nodes = zip(*forgets[first : first + COLUMN_LENGTH], strict=True)
+            self.touched.update(nodes)
+            yield ForgetRuns(runs=list(runs), nodes=list(nodes))
+
+    def _divide(self, runs: list[Run]) -> list[tuple[int, list[Run]]]:
         partition_of = self._partition_of
+        if len(runs) == 1:
+            return [(partition_of(runs[0].node), runs)]
+        by_partition: defaultdict[int, list[Run]] = defaultdict(list)
         for run in runs:
             by_partition[partition_of(run.node)].append(run)
-        for partition, together in by_partition.items():
-            for first in range(0, len(together), COLUMN_LENGTH):
-                yield partition, together[first : first + COLUMN_LENGTH]
+        return [
+            (partition, together[first : first + COLUMN_LENGTH])
+            for partition, together in by_partition.items()
+            for first in range(0, len(together), COLUMN_LENGTH)
+        ]
 
-    def _starts(self, placed: d.RunsPlaced, membership: Membership | None) -> Iterator[tuple[int, StartRuns]]:
-        job = self._state.jobs.get(placed.job)
+    def _add_starts(
+        self, starts: defaultdict[int, list[Order]], placed: d.RunsPlaced, membership: Membership | None
+    ) -> None:
+        state = self._state
+        if (job := state.jobs.get(placed.job)) is None:
+            return
         numbers = range(placed.first_run, placed.first_run + len(placed.instances))
-        live = [job.runs[number] for number in numbers if number in job.runs] if job else []
-        if job is None or not live:
+        if not (live := list(filter(None, map(job.runs.get, numbers)))):
             return
         gang = self._gang(job) if job.template_at(placed.version).gang and not membership else None
-        volumes, successors = self._state.volumes_of(job), job.rollout.successors if job.rollout else {}
+        volumes, successors = state.volumes_of(job), job.rollout.successors if job.rollout else None
         for launch, alike in by_launch(job, placed.version, live):
             for partition, runs in self._divide(alike):
-                own = [volumes[run.instance] for run in runs] if volumes else []
+                ids, nodes, instances, attempts = map(list, zip(*map(_columns_of, runs), strict=True))
+                own = [volumes[instance] for instance in instances] if volumes else None
                 start = StartRuns(
                     launch=launch,
-                    runs=_ids(runs),
-                    nodes=_nodes(runs),
-                    instances=[run.instance for run in runs],
-                    attempts=[run.attempt for run in runs],
+                    runs=ids,
+                    nodes=nodes,
+                    instances=instances,
+                    attempts=attempts,
                     gpus=[run.gpus for run in runs] if placed.gpus else [],
-                    volumes=[volume.id for volume in own],
-                    used_volumes=[each.id for each in own if each.id not in self._state.nodes[each.node].blank_volumes],
-                    fence_base=self._state.cell.fence_base,
+                    volumes=[volume.id for volume in own] if own else [],
+                    used_volumes=self._used(own) if own else [],
+                    fence_base=state.cell.fence_base,
                     successors=[run.id for run in runs if run.instance in successors] if successors else [],
                     gang=gang,
                     membership=membership,
                 )
                 if (size := _size(start)) <= RECORD_BUDGET:
-                    yield partition, start
+                    starts[partition].append(start)
                 else:
                     self.unstartable.append(_too_large(start.runs, size))
+
+    def _used(self, volumes: list[d.Volume]) -> list[int]:
+        return [each.id for each in volumes if each.id not in self._state.nodes[each.node].blank_volumes]
 
     def _gang(self, job: Job) -> Gang:
         if job.id not in self._gangs:
@@ -174,19 +201,22 @@ def pack(orders: Iterable[Order], cell: str, seq: int, interval: int) -> Iterato
         parts[-1].append(order)
         room -= size
     for number, part in enumerate(parts):
+        by_type: defaultdict[type, list[Any]] = defaultdict(list)
+        for order in part:
+            by_type[type(order)].append(order)
         yield Commands(
             cell=cell,
             seq=seq,
             part=number,
             last=number == len(parts) - 1,
             heartbeat_interval=interval,
-            starts=[order for order in part if isinstance(order, StartRuns)],
-            stops=[order for order in part if isinstance(order, StopRuns)],
-            forgets=[order for order in part if isinstance(order, ForgetRuns)],
-            memberships=[order for order in part if isinstance(order, Membership)],
-            readiness=[order for order in part if isinstance(order, NoteReady)],
-            erasures=[order for order in part if isinstance(order, EraseVolume)],
-            inventory=[order for order in part if isinstance(order, str)],
+            starts=by_type[StartRuns],
+            stops=by_type[StopRuns],
+            forgets=by_type[ForgetRuns],
+            memberships=by_type[Membership],
+            readiness=by_type[NoteReady],
+            erasures=by_type[EraseVolume],
+            inventory=by_type[str],
         )
 
 
@@ -197,7 +227,7 @@ def _too_large(runs: list[int], size: int) -> RunsExited:
 
 
 def _size(order: Order) -> int:
-    return len(msgspec.msgpack.encode(order))
+    return len(_pack(order))
 
 
 def _ids(runs: list[Run]) -> list[int]:

@@ -3,8 +3,10 @@
 import asyncio
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import aclosing, closing
 from pathlib import Path
+from typing import Any
 
 import structlog
 
@@ -45,6 +47,7 @@ class Dispatcher:
         self._bus, self._store, self._sent = bus, store, sent
         self._drift, self._ports = DriftDetector(store.state), Ports(store)
         self._members, self._erasures = Memberships(store, self._ports), Erasures(store)
+        self._followers = Followers(store)
         self._published = store.state.cell.seq
         self._saved_at = time.monotonic()
 
@@ -63,19 +66,23 @@ class Dispatcher:
     def _fold(self, each: Round) -> tuple[list[Message], list[Outcome]]:
         topics, state, cell = self._bus.topics, self._store.state, each.position.cell_id
         commands = RoundCommands(state, self._ports, self._members, self._erasures, topics)
-        outcomes = RoundOutcomes(state, Followers(self._store))
+        outcomes = RoundOutcomes(state, self._followers)
+        handlers: defaultdict[type, list[Callable[[Any], None]]] = defaultdict(list)
+        for part in (self._members, commands, outcomes):
+            for kind, handler in part.handlers.items():
+                handlers[kind].append(handler)
 
         def see(event: Decision) -> None:
-            commands.see(event)
-            outcomes.see(event)
+            for handler in handlers[type(event)]:
+                handler(event)
 
         self._store.apply(each, before=see)
-        self._drift.touch(commands.touched, each.seq)
         messages = [
             self._command(partition, record)
             for partition, record in commands.finish(cell)
             if not self._sent.covers(Partition(topics.commands, partition), cell, each.seq)
         ]
+        self._drift.touch(commands.touched, each.seq)
         messages += [Message(topics.reports, encode(report), cell.encode()) for report in commands.unstartable]
         return messages, [] if self.publisher.has_published(cell, each.seq) else outcomes.finish()
 

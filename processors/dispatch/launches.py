@@ -1,7 +1,6 @@
 """What a node needs to know of a job to start some of its runs."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 from paceline.events.commands import Launch
 from paceline.events.specs import LONG_RUNNING, Group, JobSpec, Override
@@ -10,19 +9,19 @@ from paceline.projections.state import Job, Run
 _NO_OVERRIDE = Override(instances=())
 
 
-def by_launch(job: Job, version: int, runs: list[Run]) -> Iterator[tuple[Launch, list[Run]]]:
+def by_launch(job: Job, version: int, runs: list[Run]) -> list[tuple[Launch, list[Run]]]:
     """Runs are alike if they share a group and an override."""
     spec = job.spec_at(version)
     if len(spec.groups) == 1 and not spec.overrides:
-        yield _launch(job, spec, spec.groups[0], _NO_OVERRIDE), runs
-        return
+        return [(_launch(job, spec, spec.groups[0], _NO_OVERRIDE), runs)]
     overrides = (_NO_OVERRIDE, *spec.overrides)
     override_of = {instance: index for index, each in enumerate(overrides) for instance in each.instances}
     alike: defaultdict[tuple[int, int], list[Run]] = defaultdict(list)
     for run in runs:
         alike[spec.group_index(run.instance), override_of.get(run.instance, 0)].append(run)
-    for (group, override), together in alike.items():
-        yield _launch(job, spec, spec.groups[group], overrides[override]), together
+    return [
+        (_launch(job, spec, spec.groups[group], overrides[number]), some) for (group, number), some in alike.items()
+    ]
 
 
 def _launch(job: Job, spec: JobSpec, group: Group, override: Override) -> Launch:
@@ -32,7 +31,7 @@ def _launch(job: Job, spec: JobSpec, group: Group, override: Override) -> Launch
         group=group.name,
         instances=job.instances,
         command=override.command or group.command,
-        env=spec.env | group.env | override.env,
+        env=spec.env | group.env | override.env if group.env or override.env else spec.env,
         workdir=spec.workdir,
         resources=group.resources,
         stop_grace=spec.stop_grace,

@@ -1,6 +1,8 @@
 """The members of each training job. Like all commands, they are computed from the journal alone."""
 
+from collections.abc import Callable
 from operator import attrgetter
+from typing import Any
 
 from paceline.events import decisions as d
 from paceline.events.commands import Membership
@@ -10,18 +12,23 @@ from paceline.projections.store.snapshots import Snapshots
 
 
 class Memberships:
-    """Call `see` with each decision just before it is folded."""
+    """Give each decision to its handler just before it is folded."""
 
     def __init__(self, store: Snapshots, ports: Ports) -> None:
         self._store, self._state, self._ports = store, store.state, ports
         self._changed: set[int] = set()
+        self.handlers: dict[type, Callable[[Any], None]] = {
+            **dict.fromkeys((d.RunsPlaced, d.RunsStopping, d.RunsEnded, d.JobUpdated), self._note_change),
+            d.JobEnded: self._forget,
+        }
 
-    def see(self, event: d.Decision) -> None:
-        match event:
-            case d.RunsPlaced() | d.RunsStopping() | d.RunsEnded() | d.JobUpdated() if self._trains(event.job):
-                self._changed.add(event.job)
-            case d.JobEnded() if self._trains(event.job):
-                self._store.delete(_host_key(event.job))
+    def _note_change(self, event: d.RunsPlaced | d.RunsStopping | d.RunsEnded | d.JobUpdated) -> None:
+        if self._state.jobs[event.job].template.training:
+            self._changed.add(event.job)
+
+    def _forget(self, event: d.JobEnded) -> None:
+        if self._state.jobs[event.job].template.training:
+            self._store.delete(_host_key(event.job))
 
     def take(self) -> dict[int, Membership]:
         """The memberships that the round changed, of jobs that still have runs. Call it once the round is folded."""
@@ -29,11 +36,8 @@ class Memberships:
         jobs = (self._state.jobs.get(job) for job in sorted(changed))
         return {job.id: self._membership(job) for job in jobs if job and job.runs}
 
-    def _trains(self, job: int) -> bool:
-        return self._state.jobs[job].spec.training is not None
-
     def _membership(self, job: Job) -> Membership:
-        assert job.spec.training
+        assert job.template.training
         oldest_first = sorted(job.runs.values(), key=attrgetter("id"))
         members = [run for run in oldest_first if not run.stop]
         runs = members + [run for run in oldest_first if run.stop]
@@ -42,8 +46,8 @@ class Memberships:
             uid=job.uid,
             generation=self._state.cell.seq,
             size=len(members),
-            min_size=job.spec.training.min_instances,
-            max_size=job.spec.training.max_instances,
+            min_size=job.template.training.min_instances,
+            max_size=job.template.training.max_instances,
             finished=SUCCEEDED in job.slots,
             rendezvous=self._rendezvous(job, members),
             runs=[run.id for run in runs],

@@ -38,15 +38,10 @@ class OutcomePublisher:
         if not self._is_active:
             await self._read_until(lambda: self.has_published(cell, newest))
         messages = [
-            Message(
-                self._topic.topic,
-                encode_outcome(outcome),
-                outcome.key,
-                headers=round_header(cell, seq, last=number == len(outcomes)),
-            )
+            message
             for seq, outcomes in rounds.items()
             if not self.has_published(cell, seq)
-            for number, outcome in enumerate(outcomes, 1)
+            for message in self._messages(cell, seq, outcomes)
         ]
         if not messages:
             return
@@ -57,6 +52,11 @@ class OutcomePublisher:
         else:
             await self._read_until(lambda: self._unseen > last)
             self._is_active = self._newest_at == last
+
+    def _messages(self, cell: str, seq: int, outcomes: Sequence[Outcome]) -> list[Message]:
+        headers = [round_header(cell, seq, last=False)] * (len(outcomes) - 1) + [round_header(cell, seq, last=True)]
+        topic, pairs = self._topic.topic, zip(outcomes, headers, strict=False)
+        return [Message(topic, encode_outcome(each), each.key, 0, header) for each, header in pairs]
 
     async def _read_until(self, enough: Callable[[], bool]) -> None:
         with suppress(TimeoutError, BusUnavailableError):

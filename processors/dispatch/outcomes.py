@@ -1,6 +1,7 @@
 """The outcomes of one round."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from paceline.events import decisions as d
 from paceline.events.outcomes import Outcome, outcome_of
@@ -9,6 +10,8 @@ from paceline.events.specs import SINK_LABEL
 from paceline.projections.state import Job, State
 from paceline.projections.state.names import job_number
 from paceline.projections.store.snapshots import Snapshots
+
+_SINK_LABEL = SINK_LABEL.encode()  # to look for in a job's details, which costs far less than to decode them
 
 
 class Followers:
@@ -19,19 +22,22 @@ class Followers:
 
     def __init__(self, store: Snapshots) -> None:
         self._store = store
+        keys = (key.split(b"/") for key, _ in store.scan(b"followers/"))
+        self.followed = {int(job) for _, job, number in keys if not number}  # so that most ends read nothing
 
     def add(self, job: int, request: str) -> None:
         count = int(self._store.get(_key(job)) or 0)
         self._store.put(_key(job, count), request.encode())
         self._store.put(_key(job), str(count + 1).encode())
+        self.followed.add(job)
 
     def take(self, job: int) -> Iterator[str]:
         """Their ids, oldest first. They are then forgotten."""
-        if count := self._store.get(_key(job)):
-            for number in range(int(count)):
-                yield (self._store.get(_key(job, number)) or b"").decode()
-                self._store.delete(_key(job, number))
-            self._store.delete(_key(job))
+        self.followed.remove(job)
+        for number in range(int(self._store.get(_key(job)) or 0)):
+            yield (self._store.get(_key(job, number)) or b"").decode()
+            self._store.delete(_key(job, number))
+        self._store.delete(_key(job))
 
 
 def _key(job: int, number: int | None = None) -> bytes:
@@ -39,7 +45,7 @@ def _key(job: int, number: int | None = None) -> bytes:
 
 
 class RoundOutcomes:
-    """Call `see` with each decision just before it is folded. Only a job's state at the round's end is published."""
+    """Give each decision to its handler just before it is folded. Only a job's last state in the round is published."""
 
     def __init__(self, state: State, followers: Followers) -> None:
         self._state, self._followers = state, followers
@@ -47,29 +53,39 @@ class RoundOutcomes:
         self._answers: list[Outcome] = []
         self._waits: list[tuple[Job, d.Reason]] = []
         self._told: dict[int, tuple[Job, str]] = {}  # the state that each job's submitter last heard of
+        self.handlers: dict[type, Callable[[Any], None]] = {
+            d.Answered: self._answered,
+            d.JobsWaiting: self._waiting,
+            d.RunsPlaced: self._changing,
+            d.RunsEnded: self._changing,
+            d.JobEnded: self._ending,
+        }
 
-    def see(self, event: d.Decision) -> None:
-        if isinstance(event, d.JobEnded):
+    def _answered(self, answer: d.Answered) -> None:
+        self._answers.append(outcome_of(answer, self._state.cell.seq))
+        if answer.first_seq is not None:
+            return
+        if answer.change == "created" and answer.uid:
+            if self._told and (number := int(answer.uid.rpartition("@")[2])) in self._told:
+                self._told[number] = self._told[number][0], answer.state
+        elif answer.request and answer.state in ("pending", "running"):
+            self._followers.add(job_number(answer.uid) or 0, answer.request)
+
+    def _waiting(self, event: d.JobsWaiting) -> None:
+        """Only a sink is told, since it must pass the reason on to the pods that its job stands for."""
+        for job in map(self._state.jobs.__getitem__, event.jobs):
+            if _SINK_LABEL in job.details and SINK_LABEL in job.spec.labels:
+                self._waits.append((job, event.reason))
+
+    def _changing(self, event: d.RunsPlaced | d.RunsEnded | d.JobEnded) -> None:
+        if event.job not in self._told:
+            job = self._state.jobs[event.job]
+            self._told[job.id] = job, job.state
+
+    def _ending(self, event: d.JobEnded) -> None:
+        if event.job in self._followers.followed:
             self._ended += [(self._state.jobs[event.job], request) for request in self._followers.take(event.job)]
-        match event:
-            case d.Answered():
-                self._answers.append(outcome_of(event, self._state.cell.seq))
-                if event.change == "created" and event.first_seq is None and event.uid:
-                    self._told_at_birth(event)
-                elif event.request and event.first_seq is None and event.state in ("pending", "running"):
-                    self._followers.add(job_number(event.uid) or 0, event.request)
-            case d.JobsWaiting():
-                # Only a sink is told, since it must pass the reason on to the pods that its job stands for.
-                jobs = map(self._state.jobs.__getitem__, event.jobs)
-                self._waits += [(job, event.reason) for job in jobs if SINK_LABEL in job.spec.labels]
-            case d.RunsPlaced() | d.RunsEnded() | d.JobEnded() if event.job not in self._told:
-                job = self._state.jobs[event.job]
-                self._told[job.id] = job, job.state
-
-    def _told_at_birth(self, answer: d.Answered) -> None:
-        number = int(answer.uid.rpartition("@")[2])
-        if number in self._told:
-            self._told[number] = self._told[number][0], answer.state
+        self._changing(event)
 
     def finish(self) -> list[Outcome]:
         changed = [job for job, told in self._told.values() if job.state != told]

@@ -37,7 +37,7 @@ class Ports:
         return port
 
     def release(self, runs: Iterable[int]) -> None:
-        for run in self._of_run.keys() & runs:
+        for run in self._of_run.keys() & runs if self._of_run else ():
             address, port = self._of_run.pop(run)
             self._taken[address].remove(port)
             self._store.delete(_key(run))

@@ -17,8 +17,10 @@ from msgspec import inspect
 from paceline import schemas
 from paceline.events import decisions as d
 from paceline.events.codec import columns
+from paceline.events.codec import records as codec
 from paceline.events.codec.arrays import HIGHEST, LONGS, LOWEST, STRINGS
-from paceline.events.codec.framing import DecodeError
+from paceline.events.codec.framing import DecodeError, header_of
+from paceline.events.commands import Commands, StartRuns
 from paceline.events.inputs import Input, InputEvent, RunsExited, SubmitJob
 from paceline.events.journal import JournalError, Position, compression
 from paceline.events.journal.layout import table_for
@@ -103,6 +105,18 @@ def test_long_columns_come_back(rows):
 def test_an_integer_that_avro_cannot_hold_is_never_stored_as_another(runs):
     with pytest.raises(OverflowError):
         seal(new_chain(), d.OrphansFound(node="n", runs=runs))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_commands_with_many_starts_come_back_from_their_columns(seed):
+    chance, kind = Random(seed), inspect.type_info(StartRuns)
+    starts = [any_value(kind, chance) for _ in range(20)]
+    commands = msgspec.structs.replace(any_value(inspect.type_info(Commands), chance), starts=starts)
+    record = codec.encode(commands)
+    assert not record.startswith(header_of(schemas.event_schemas()["Commands"][-1]))
+    assert (codec.type_of(record), codec.decode(record)) == (Commands, commands)
+    with pytest.raises(DecodeError):
+        codec.decode(record[:-1])
 
 
 def test_short_arrays_have_the_bytes_that_fastavro_gives_them():
