@@ -1,7 +1,8 @@
-"""Tasks placed per second on 5,000 nodes, beside a bare NumPy best-fit loop: python -m benchmarks.placement"""
+"""Tasks placed per second, beside a bare NumPy best-fit loop: python -m benchmarks.placement [NODES]"""
 
 import argparse
 import json
+import random
 import time
 from typing import Any, get_args
 
@@ -9,13 +10,28 @@ import numpy as np
 
 from benchmarks.measuring import Driver, report, run_simulate
 from benchmarks.workloads import Manifest, mixed_jobs, mixed_nodes, submitted_at_once
-from paceline.events.inputs import Configure, NodesUp
-from paceline.events.specs import DEFAULT_POOL, SECOND, Placement, SettingsChange
+from paceline.events.inputs import Configure, NodesUp, SetPool, SubmitJob
+from paceline.events.specs import SECOND, Placement, SettingsChange
 from paceline.simulator.scenario import Scenario, Submit, parse_scenario
 
-NODES = 5000
+POOLS = [f"/team-{number}" for number in range(5)]
+FULL_POOL = {"name": "/full", "limit": {"cpu": 16}}  # most of its jobs wait throughout
 JOBS_PER_ROUND = 100
 RESOURCES = ("cpu", "memory", "gpu")
+
+
+def unlike_jobs(count: int, instances: int, pools: list[str], name: str) -> list[Manifest]:
+    """Each has its own command, and half to one and a half times the usual memory for its kind."""
+    chance, jobs = random.Random(name), mixed_jobs(count, instances, pools, name)
+    for job in jobs:
+        job["command"] = ["python", "score.py", "--input", f"/data/{chance.getrandbits(40):010x}"]
+        job["resources"]["memory"] = f"{int(int(job['resources']['memory'][:-2]) * chance.uniform(0.5, 1.5))}Mi"
+    return jobs
+
+
+def requests_of(scenario: Scenario, *, waiting: bool) -> list[SubmitJob]:
+    requests = (step.action.request for step in scenario.timeline if isinstance(step.action, Submit))
+    return [each for each in requests if (each.spec.pool == FULL_POOL["name"]) == waiting]
 
 
 def numpy_rate(scenario: Scenario) -> float:
@@ -23,7 +39,7 @@ def numpy_rate(scenario: Scenario) -> float:
     free = np.array([[node.resources.get(name, 0) for node in scenario.nodes] for name in RESOURCES], np.float64)
     scale = 1 / free.max(axis=1)
     (cpu, memory, gpu), left, placed = free, scale @ free, 0
-    groups = [step.action.request.spec.groups[0] for step in scenario.timeline if isinstance(step.action, Submit)]
+    groups = [request.spec.groups[0] for request in requests_of(scenario, waiting=False)]
     began = time.process_time()
     for group in groups:
         need = np.array([group.resources.get(name, 0) for name in RESOURCES], np.float64)
@@ -42,11 +58,13 @@ def core_rate(scenario: Scenario, placement: Placement) -> tuple[int, float]:
     """From parsed requests to decisions and the evolved state."""
     driver, seconds = Driver(), 0.0
     driver.decide(0, [NodesUp(nodes=list(scenario.nodes)), Configure(change=SettingsChange(placement=placement))])
-    requests = [step.action.request for step in scenario.timeline if isinstance(step.action, Submit)]
+    driver.decide(0, [*(SetPool(spec=pool) for pool in scenario.pools), *requests_of(scenario, waiting=True)])
+    requests, before = requests_of(scenario, waiting=False), len(driver.state.runs)
     for first in range(0, len(requests), JOBS_PER_ROUND):
         driver.decide(first * SECOND // 1000, requests[first : first + JOBS_PER_ROUND])
         seconds += driver.took
-    return len(driver.state.runs), len(driver.state.runs) / seconds
+    placed = len(driver.state.runs) - before
+    return placed, placed / seconds
 
 
 def command_rate(scenario: Manifest) -> tuple[int, float]:
@@ -55,10 +73,11 @@ def command_rate(scenario: Manifest) -> tuple[int, float]:
     return placed, placed / finished.seconds
 
 
-def measure() -> list[list[Any]]:
+def measure(nodes: int) -> list[list[Any]]:
     rows = []
-    for jobs, instances in ((2000, 100), (20_000, 1)):
-        written = submitted_at_once(mixed_nodes(NODES), [], mixed_jobs(jobs, instances, [DEFAULT_POOL]))
+    for jobs, instances in ((nodes * 2 // 5, 100), (nodes * 4, 1)):
+        manifests = unlike_jobs(nodes // 5, 1, ["/full"], "waits") + unlike_jobs(jobs, instances, POOLS, "job")
+        written = submitted_at_once(mixed_nodes(nodes), [FULL_POOL, *({"name": name} for name in POOLS)], manifests)
         scenario, workload = parse_scenario(written), f"{jobs:,} x {instances}"
         peer = numpy_rate(scenario)
         rows.append([workload, "NumPy loop", None, f"{peer:,.0f}", "1.00"])
@@ -72,5 +91,7 @@ def measure() -> list[list[Any]]:
 
 
 if __name__ == "__main__":
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    report(["jobs x instances", "placed by", "tasks", "tasks/s", "to NumPy"], measure)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("nodes", type=int, nargs="?", default=5000)
+    nodes = parser.parse_args().nodes
+    report(["jobs x instances", "placed by", "tasks", "tasks/s", "to NumPy"], lambda: measure(nodes))

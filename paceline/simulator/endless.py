@@ -45,7 +45,7 @@ class Watchdog:
         return LEEWAY + delays + max([0, *drains, *(sum(self._waits(job)) for job in jobs)])
 
     def _waits(self, job: Job) -> Iterator[int]:
-        spec, truths = job.spec, self._truths_of(job.id, job.version)
+        spec, truths = job.template, self._truths_of(job.id, job.version)
         yield from (spec.time_limit or 0, spec.queue_timeout or 0, spec.ready_timeout)
         yield max((truth.duration or 0) + truth.ready_after for truth in truths)
         if not _recurs(job):
@@ -53,7 +53,7 @@ class Watchdog:
 
 
 def _recurs(job: Job) -> bool:
-    return job.spec.type in LONG_RUNNING or job.spec.schedule is not None
+    return job.template.type in LONG_RUNNING or job.template.schedule is not None
 
 
 def _progress(job: Job) -> tuple[int, ...]:

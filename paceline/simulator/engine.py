@@ -69,13 +69,15 @@ class Simulation:
         setup: list[InputEvent] = [Configure(change=settings), *(SetPool(spec=pool) for pool in scenario.pools)]
         events: list[InputEvent] = [*self._nodes.join(scenario.nodes, 0), *setup]
         now: int | None = 0
+        next_check = ROUNDS_BETWEEN_CHECKS
         while now is not None and (scenario.until is None or now <= scenario.until):
             self._round(now, [*events, *self._inputs(now)] or [Wake()])
             if on_progress and state.cell.seq % ROUNDS_BETWEEN_PROGRESS == 0:
                 steps = len(scenario.timeline)
                 on_progress(steps - len(self._steps) + state.cell.next_job - 1 - len(state.jobs), 2 * steps)
-            if state.cell.seq % ROUNDS_BETWEEN_CHECKS == 0 and scenario.until is None and not self._steps:
+            if state.cell.seq >= next_check and scenario.until is None and not self._steps:
                 self._watchdog.check(now, self._trainings.last_gain)
+                next_check = state.cell.seq + max(ROUNDS_BETWEEN_CHECKS, len(state.jobs))  # it visits every job
             now, events = self._move_on(now)
         return self._recorder.report(state)
 
@@ -121,8 +123,7 @@ class Simulation:
     def _round(self, now: int, events: list[InputEvent]) -> None:
         state, inputs = self.core.state, [Input(event, PRINCIPAL) for event in events]
         decisions = self.core.decide(state.cell.seq + 1, now, inputs, self._history)
-        for decision in decisions:
-            self._recorder.record(now, decision)
+        self._recorder.record(now, decisions)
         self._tasks.obey(now, events, decisions)
         for job in state.take_changes().ended:
             self._recorder.record_job(job)

@@ -1,6 +1,6 @@
 """Builds a simulation's report from the core's decisions."""
 
-from collections import Counter
+from collections import defaultdict
 from functools import lru_cache
 from itertools import repeat
 
@@ -26,33 +26,36 @@ class Recorder:
         self._refused: list[str] = []
         self._names: dict[int, str] = {}
         self._pools: dict[str, str] = {}  # of the first job to bear each name; one in another pool is POOL/NAME
-        self._submissions: Counter[str] = Counter()
+        self._submissions: defaultdict[str, int] = defaultdict(int)
         # A report counts every submission as a version, and the core only those that change something.
         self._versions: dict[tuple[int, int], int] = {}
 
-    def record(self, now: int, event: d.Decision) -> None:
+    def record(self, now: int, decisions: list[d.Decision]) -> None:
         time = self._seconds(now)
-        match event:
-            case d.RunsPlaced():
-                name, version = self._names[event.job], self._versions[event.job, event.version]
-                gpus = map(_devices, event.gpus) if event.gpus else repeat(())
-                self._runs += (
-                    RunReport(name, instance, version, node, devices, time, None, None)
-                    for instance, node, devices in zip(event.instances, event.nodes, gpus, strict=False)
-                )
-            case d.RunsEnded():
-                self.end_runs(now, event.runs, event.outcome)
-            case d.JobAccepted() | d.JobUpdated():
-                name, pool = event.spec.name, event.spec.pool
-                name = self._names[event.job] = name if self._pools.setdefault(name, pool) == pool else f"{pool}/{name}"
-                self._versions.setdefault((event.job, getattr(event, "version", 1)), self._submissions[name] + 1)
-                self._jobs.setdefault(name, JobReport("pending", time, None, None))
-            case d.Answered():
-                self._answered(time, event)
+        for event in decisions:
+            self._record(time, event)
+
+    def _record(self, time: float, event: d.Decision) -> None:
+        if type(event) is d.RunsPlaced:
+            name, version = self._names[event.job], self._versions[event.job, event.version]
+            gpus = map(_devices, event.gpus) if event.gpus else repeat(())
+            for instance, node, devices in zip(event.instances, event.nodes, gpus, strict=False):
+                self._runs.append(RunReport(name, instance, version, node, devices, time, None, None))
+        elif type(event) is d.RunsEnded:
+            self._end_runs(time, event.runs, event.outcome)
+        elif type(event) is d.Answered:
+            self._answered(time, event)
+        elif type(event) is d.JobAccepted or type(event) is d.JobUpdated:
+            name, pool = event.spec.name, event.spec.pool
+            name = self._names[event.job] = name if self._pools.setdefault(name, pool) == pool else f"{pool}/{name}"
+            self._versions.setdefault((event.job, getattr(event, "version", 1)), self._submissions[name] + 1)
+            self._jobs.setdefault(name, JobReport("pending", time, None, None))
 
     def end_runs(self, now: int, runs: list[int], outcome: d.RunOutcome) -> None:
         """A run ends once: with its node, if that fails before the core gives the run up."""
-        time = self._seconds(now)
+        self._end_runs(self._seconds(now), runs, outcome)
+
+    def _end_runs(self, time: float, runs: list[int], outcome: d.RunOutcome) -> None:
         for number in runs:
             run = self._runs[number - 1]
             if run.outcome is None:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from paceline.events.decisions import JobState, RunOutcome
 
 
-class JobReport(Struct, omit_defaults=True):
+class JobReport(Struct, gc=False, omit_defaults=True):
     state: JobState
     submitted: float
     started: float | None

@@ -43,7 +43,7 @@ from paceline.simulator.truth import TRUTH_KEYS, Truth
 RUNTIME = "simulated"
 
 
-class Submit(Struct, frozen=True):
+class Submit(Struct, frozen=True, gc=False):
     """A job, and the truth about each of its groups."""
 
     request: SubmitJob
@@ -73,7 +73,7 @@ Recorded = NodesSilent | UsageMeasured | NextRound  # no scenario file has these
 Action = Submit | RequestEvent | NodesUp | FailNode | RecoverNode | SetUsage | Recorded
 
 
-class Step(Struct, frozen=True):
+class Step(Struct, frozen=True, gc=False):
     """An action at a time in microseconds. `written_at` is in seconds, unrounded, for the report to echo."""
 
     at: int

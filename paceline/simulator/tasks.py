@@ -44,20 +44,19 @@ class Tasks:
         # What a request causes comes just before its answer.
         submitted = (self._submitted.get(id(each)) for each in inputs if isinstance(each, Request))
         truths = next(submitted, None)
-        for event in decisions:
-            match event:
-                case d.Answered():
-                    truths = next(submitted, None)
-                case d.RunsPlaced():
-                    self._start(now, event)
-                case d.RunsEnded():
-                    self._ended(event)
-                case d.RunsStopping():
-                    self._stopping += (run for run in event.runs if run not in self._dead)
-                case d.JobAccepted():
-                    self._accept(event, truths or ())
-                case d.JobUpdated():
-                    self._update(event, truths)
+        for event in decisions:  # `match` would take several times as long
+            if type(event) is d.Answered:
+                truths = next(submitted, None)
+            elif type(event) is d.RunsPlaced:
+                self._start(now, event)
+            elif type(event) is d.RunsEnded:
+                self._ended(event)
+            elif type(event) is d.RunsStopping:
+                self._stopping += (run for run in event.runs if run not in self._dead)
+            elif type(event) is d.JobAccepted:
+                self._accept(event, truths or ())
+            elif type(event) is d.JobUpdated:
+                self._update(event, truths)
         while self._regrouped:
             self._regroup(self._regrouped.pop(), now)
 
@@ -76,7 +75,7 @@ class Tasks:
         if self._stopping:
             return now
         pending, live = self._pending, self._state.runs
-        while pending and not any(run in live for run in pending[0][3]):
+        while pending and live.keys().isdisjoint(pending[0][3]):
             heappop(pending)
         due = self._trainings.next_due()
         return pending[0][0] if pending and (due is None or pending[0][0] < due) else due
