@@ -43,14 +43,14 @@ def _job_accepted(state: State, event: d.JobAccepted) -> None:
         request=event.request,
         submitted=now,
         waiting_since=now,
-        after=tuple(event.after),
         slots=Ranges.of(WAITING, instances),
         attempts=Ranges.of(0, instances),
-        parent=event.parent,
     )
+    if event.after or event.parent is not None:
+        job.after, job.parent = tuple(event.after), event.parent
     state.jobs[job.id] = job
     state.by_name.add(job)
-    if use := state.pools[spec.pool].limit_use.get(event.owner):
+    if (use := state.pools[spec.pool].limit_use.get(event.owner)) and use.expected != 1:
         job.limit_use = use.expected
     if spec.schedule:
         state.scheduled[job.id], job.last_tick = job, now

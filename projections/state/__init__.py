@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from operator import attrgetter
+from typing import TypeVar, cast
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -34,8 +35,10 @@ from paceline.projections.state.limit_use import LimitUse
 from paceline.projections.state.names import Namesake, job_number
 from paceline.projections.state.ranges import Ranges
 from paceline.projections.state.recent_use import RecentUse
-from paceline.projections.state.sharing import EMPTY, shared_name, shared_reason, shared_resources
-from paceline.projections.state.templates import Template, Version, details_of, template_of, whole_spec
+from paceline.projections.state.sharing import EMPTY, shared_name, shared_number, shared_reason, shared_resources
+from paceline.projections.state.templates import Template, Version, details_of, shared_template, template_of, whole_spec
+
+T = TypeVar("T")
 
 # The states of an instance, as `Job.slots` holds them.
 WAITING, BACKOFF, RUNNING, SUCCEEDED, FAILED, ABSENT = range(6)
@@ -129,7 +132,41 @@ class TrainingStatus(Struct, kw_only=True):
         return self.progress + self.rate * max(0, time - self.since) / SECOND
 
 
-class Job(Struct, kw_only=True, gc=False, omit_defaults=True):
+class Rare(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
+    """The fields of a job that most jobs never set. Use them as the job's own."""
+
+    newest_version: int = 1
+    other_versions: dict[int, Version] = EMPTY  # those with runs, and of a long-running job the latest few
+    after: tuple[int, ...] = ()  # the jobs it waits for; empty once it is released
+    limit_use: float = 1.0  # the part of its time limit that its owner's jobs had been using when it came
+    failures: dict[int, int] = EMPTY
+    failed_on: dict[int, dict[str, Failure]] | None = None  # by `retry_key` and node, latest last
+    backoff_until: dict[int, int] = EMPTY  # by instance
+    reservation: RoomKept | None = None  # for backfill, or a nomination
+    reserved_since: int = 0
+    no_reservation_until: int = 0
+    failure: Reason | None = None
+    last_eviction: Stop | None = None
+    ending: JobEnding | None = None
+    pinned: dict[int, str] = EMPTY  # the node of each of a daemon's instances
+    parent: int | None = None
+    last_tick: int = 0
+
+
+_UNSET = Rare()
+
+
+def _rare(field: T, name: str) -> T:
+    """An attribute of `Job` that is kept in its `Rare`. `field` only gives it its type."""
+
+    def write(job: "Job", value: T) -> None:
+        if value is not getattr(job.rare, name):
+            job.rare = replace(job.rare, **{name: value})
+
+    return cast(T, property(attrgetter(f"rare.{name}"), write))
+
+
+class Job(Struct, kw_only=True, gc=False, array_like=True):
     """There may be millions, so a job shares what it can, and the cycle collector does not see it: form no cycles."""
 
     id: int
@@ -137,57 +174,61 @@ class Job(Struct, kw_only=True, gc=False, omit_defaults=True):
     template: Template  # these three make up the current version
     resources: tuple[Resources, ...]  # of one instance, by group
     details: bytes
-    version: int = 1
-    newest_version: int = 1
-    other_versions: dict[int, Version] = EMPTY  # those with runs, and of a long-running job the latest few
     owner: str
     principal: str
     request: str
     submitted: int
-    started: int | None = None
-    finished: int | None = None
-    after: tuple[int, ...] = ()  # the jobs it waits for; empty once it is released
-    limit_use: float = 1.0  # the part of its time limit that its owner's jobs had been using when it came
+    waiting_since: int
     slots: Ranges
     attempts: Ranges  # by instance; it never shrinks, so an attempt number is never used twice
-    failures: dict[int, int] = EMPTY
-    failed_on: dict[int, dict[str, Failure]] | None = None  # by `retry_key` and node, latest last
-    backoff_until: dict[int, int] = EMPTY  # by instance
-    runs: dict[int, Run] = EMPTY
-    waiting_since: int
     why_waiting: Reason | None = None
-    reservation: RoomKept | None = None  # for backfill, or a nomination
-    reserved_since: int = 0
-    no_reservation_until: int = 0
+    started: int | None = None
+    runs: dict[int, Run] = EMPTY
+    version: int = 1
     exit_code: int | None = None  # of its latest failed run, else 0 once a run succeeded
-    failure: Reason | None = None
-    last_eviction: Stop | None = None
-    ending: JobEnding | None = None
-    end: JobEnded | None = None
+    rare: Rare = _UNSET
     rollout: Rollout | None = None
-    pinned: dict[int, str] = EMPTY  # the node of each of a daemon's instances
     training: TrainingStatus | None = None
-    parent: int | None = None
-    last_tick: int = 0
+    end: JobEnded | None = None
+    finished: int | None = None
+
+    newest_version = _rare(_UNSET.newest_version, "newest_version")
+    other_versions = _rare(_UNSET.other_versions, "other_versions")
+    after = _rare(_UNSET.after, "after")
+    limit_use = _rare(_UNSET.limit_use, "limit_use")
+    failures = _rare(_UNSET.failures, "failures")
+    failed_on = _rare(_UNSET.failed_on, "failed_on")
+    backoff_until = _rare(_UNSET.backoff_until, "backoff_until")
+    reservation = _rare(_UNSET.reservation, "reservation")
+    reserved_since = _rare(_UNSET.reserved_since, "reserved_since")
+    no_reservation_until = _rare(_UNSET.no_reservation_until, "no_reservation_until")
+    failure = _rare(_UNSET.failure, "failure")
+    last_eviction = _rare(_UNSET.last_eviction, "last_eviction")
+    ending = _rare(_UNSET.ending, "ending")
+    pinned = _rare(_UNSET.pinned, "pinned")
+    parent = _rare(_UNSET.parent, "parent")
+    last_tick = _rare(_UNSET.last_tick, "last_tick")
 
     def __post_init__(self) -> None:
         """A decoded job trades its copies for the shared values at once, so that a million never hold theirs."""
         if self.template.blank:
             return
-        self.template, self.resources = template_of(self.template), shared_resources(self.resources)
+        self.template, self.resources = shared_template(self.template), shared_resources(self.resources)
         self.owner, self.principal = shared_name(self.owner), shared_name(self.principal)
         self.slots, self.attempts = self.slots.shared(), self.attempts.shared()
-        if self.waiting_since == self.submitted:
-            self.waiting_since = self.submitted
+        self.submitted, self.waiting_since = shared_number(self.submitted), shared_number(self.waiting_since)
         if self.why_waiting:
             self.why_waiting = shared_reason(self.why_waiting)
-        for number, run in self.runs.items():
-            run.id, run.job, run.node = number, self.id, shared_name(run.node)
-            if run.started == self.started:
-                self.started = run.started
-        if self.other_versions:
-            others = self.other_versions.items()
-            self.other_versions = {n: replace(each, template=template_of(each.template)) for n, each in others}
+        self.runs = self.runs or EMPTY
+        if self.started is not None:
+            self.started = shared_number(self.started)
+            for number, run in self.runs.items():
+                run.id, run.job, run.node = number, self.id, shared_name(run.node)
+                run.started, run.seq = shared_number(run.started), shared_number(run.seq)
+        if self.rare == _UNSET:
+            self.rare = _UNSET
+        elif others := self.other_versions:
+            self.other_versions = {n: replace(it, template=shared_template(it.template)) for n, it in others.items()}
 
     @property
     def spec(self) -> JobSpec:
@@ -231,11 +272,7 @@ class Job(Struct, kw_only=True, gc=False, omit_defaults=True):
 
     @property
     def instances(self) -> int:
-        return (
-            len(self.slots) - self.slots.count(ABSENT)
-            if self.pinned or self.training or self.rollout
-            else len(self.slots)
-        )
+        return len(self.slots) - self.slots.count(ABSENT) if self.training or self.rollout else len(self.slots)
 
     def ready_instances(self, but_for: Collection[int] = ()) -> set[int]:
         """An instance counts once, even while it has a successor. `but_for` holds runs to leave out."""
@@ -250,7 +287,8 @@ class Job(Struct, kw_only=True, gc=False, omit_defaults=True):
     @property
     def nomination(self) -> RoomKept | None:
         """The nodes on which runs are stopping to make way for it, if any."""
-        return self.reservation if self.reservation and self.reservation.kind == "promise" else None
+        kept = self.rare.reservation
+        return kept if kept and kept.kind == "promise" else None
 
     @property
     def hindrance(self) -> Reason | None:

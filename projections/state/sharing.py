@@ -34,6 +34,12 @@ def shared_name(name: str) -> str:
     return name
 
 
+@lru_cache(1 << 12)
+def shared_number(number: int) -> int:
+    """A time or a round, which jobs that follow each other tend to have in common."""
+    return number
+
+
 def shared_resources(by_group: Sequence[Resources]) -> tuple[Resources, ...]:
     shared = _resources.get(key := _key_of(by_group))
     if shared is None:

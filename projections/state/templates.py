@@ -14,7 +14,7 @@ from msgspec.structs import asdict, astuple, replace
 
 from paceline.events.specs import Group, JobSpec, Resources
 
-TEMPLATES_REMEMBERED, LARGEST_REMEMBERED = 1024, 4096  # of those that no job has; the second is in bytes
+TEMPLATES_REMEMBERED, LARGEST_REMEMBERED = 4096, 1024  # of those that no job has; the second is in bytes
 SPECS_REMEMBERED = 64
 BYTES_PER_ITEM = 64  # about what Python adds to each item of a list or mapping
 
@@ -71,13 +71,20 @@ _specs: dict[int, tuple[JobSpec, bytes]] = {}  # by the id of the details, which
 
 def template_of(spec: JobSpec) -> Template:
     key = _write_key((_shared(astuple(spec)), *map(_group_shared, spec.groups)))
-    template = _latest.get(key)
-    if template is None:
-        template = _templates.get(key) or _templates.setdefault(key, _new_template(spec))
-        if len(_latest) >= TEMPLATES_REMEMBERED:
-            _latest.clear()
-        if len(key) <= LARGEST_REMEMBERED:
-            _latest[key] = template
+    return _latest.get(key) or _remember(key, _templates.get(key) or _templates.setdefault(key, _new_template(spec)))
+
+
+def shared_template(decoded: Template) -> Template:
+    """As `template_of`, but quicker, since a template is written without its defaults."""
+    key = _write_key(decoded)
+    return _latest.get(key) or _remember(key, template_of(decoded))
+
+
+def _remember(key: bytes, template: Template) -> Template:
+    if len(_latest) >= TEMPLATES_REMEMBERED:
+        _latest.clear()
+    if len(key) <= LARGEST_REMEMBERED:
+        _latest[key] = template
     return template
 
 

@@ -99,5 +99,5 @@ def test_a_job_takes_few_bytes_and_gives_the_cycle_collector_nothing_to_visit(re
         taken, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert taken / len(state.jobs) < 950
+    assert taken / len(state.jobs) < 800
     assert len(gc.get_objects()) - tracked < jobs / 10
