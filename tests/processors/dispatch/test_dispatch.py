@@ -180,6 +180,21 @@ async def test_the_submitter_hears_of_a_cancellation_under_its_own_request(embed
     assert heard == [("r1", "pending"), ("stop", "cancelled"), ("r1", "cancelled")]
 
 
+async def test_a_later_request_hears_of_the_jobs_end_across_a_restart(embedded_bus: Bus, tmp_path: Path) -> None:
+    async with scripted_journal(embedded_bus) as journal:
+        await journal.write(*submitted(1, "etl"), *submitted(12, "other"))
+        await journal.write(answer("again", "etl", "pending", uid="etl@1", change="unchanged"))
+        await dispatch_all(embedded_bus, tmp_path / "store")
+        await journal.write(d.JobEnded(job=12, state="expired"), d.JobEnded(job=1, state="expired"))
+    await dispatch_all(embedded_bus, tmp_path / "store")
+
+    assert [each["request"] for each in await outcomes_of(embedded_bus) if each["state"] == "expired"] == [
+        "r12",
+        "r1",
+        "again",
+    ]
+
+
 async def test_a_dispatcher_rebuilt_from_nothing_sends_no_old_command_again(bus: Bus, tmp_path: Path) -> None:
     async with scripted_journal(bus) as journal:
         await journal.write(d.NodesJoined(nodes=[node("a")]), *submitted(1, "old"), placed(1, 1, ["a"]))
