@@ -45,8 +45,9 @@ def paceline(sample, tmp_path):
     return Command(tmp_path / "data")
 
 
-def test_the_samples_use_every_type_of_event():
-    rounds = [whole for sample in SAMPLES.iterdir() for whole in rounds_in(sample / "archive.journal")]
+def test_the_samples_of_format_2_use_every_type_of_event():
+    """So they also hold the way in which each table's schema is derived."""
+    rounds = [whole for sample in SAMPLES.glob("version-*") for whole in rounds_in(sample / "archive.journal")]
     used = {type(event) for whole in rounds for event in (*whole.decisions, *(each.event for each in whole.inputs))}
     assert used == {*get_args(Decision), *get_args(InputEvent)}
 
