@@ -12,7 +12,6 @@ from paceline.processors.core.admission.cron import schedule_due
 from paceline.processors.core.admission.requests import admit
 from paceline.processors.core.allocate.allocator import Allocator
 from paceline.processors.core.allocate.backfill import Backfill
-from paceline.processors.core.allocate.bursts import place_burst
 from paceline.processors.core.base.arrays import NEVER
 from paceline.processors.core.cache.cache import Cache
 from paceline.processors.core.cache.follower import Follower
@@ -101,7 +100,7 @@ class Core:
         cluster, usage, queue, fit, slack = cache.cluster, cache.usage, cache.queue, cache.fit, cache.slack
         nominations = Nominations(round_, cluster, usage, fit)
         backfill = Backfill(round_, cluster, usage, queue, fit, memory)
-        allocator = Allocator(round_, cluster, usage, queue, fit, slack, backfill, nominations)
+        allocator = Allocator(round_, cluster, usage, queue, fit, slack, memory, backfill, nominations)
         planner = Planner(round_, cluster, usage, fit, slack)
         rollouts = Rollouts(round_, cluster, fit, memory, planner, nominations)
         training = Autoscaler(
@@ -120,7 +119,6 @@ class Core:
             "overcommit": Overcommit(round_, cluster, fit, slack).run,
             "preempt": self._preemptor.run,
         }
-        self._phases_have_work = lambda: rollouts.has_work() or training.has_work()
         self._node_deadlines = NodeDeadlines(round_, cluster)
         self._unrecorded, self._untold = cache.changes.jobs.follow(), cache.changes.jobs.follow()
         self._changed_nodes = cache.changes.nodes.follow()
@@ -137,8 +135,6 @@ class Core:
                         admit(round_, each.event, each.principal, each.role)
                     elif type(each.event) in REPORT_HANDLERS:
                         REPORT_HANDLERS[type(each.event)](round_, each.event)
-            if not self.state.cell.settings.paused:
-                place_burst(round_, self.cache, self._phases_have_work)
 
     def _meet_deadlines(self) -> list[Job]:
         """Time limits, backoff, drains, lost nodes and exclusions. Gives the jobs whose timers were due."""

@@ -4,24 +4,29 @@ from collections.abc import Iterator
 
 from paceline.events import inputs as i
 from paceline.events.specs import DAY, DEVICE, Group, JobSpec, NodeSpec, Policy, PoolSpec, Training
-from paceline.processors.core.allocate.bursts import SMALLEST_BURST
 
 POLICIES_WITH_KERNELS: tuple[Policy, ...] = ("soonest", "afs-l")
 
 
 def warm_up_rounds() -> Iterator[list[i.InputEvent]]:
-    yield [i.NodesUp(nodes=[NodeSpec(name="node", resources={"cpu": 2, "gpu": 14 * DEVICE})])]
-    yield [i.SubmitJob(spec=JobSpec(name=f"burst-{number}", groups=(Group(),))) for number in range(SMALLEST_BURST)]
+    yield [i.NodesUp(nodes=[NodeSpec(name="node", resources={"cpu": 2, "memory": 4, "gpu": 14 * DEVICE})])]
+    yield [i.SubmitJob(spec=JobSpec(name="simple", groups=(Group(),)))]
+    yield [i.SetPool(spec=PoolSpec(name="/limited", limit={"memory": 4}, max_running_jobs=3))]
+    yield [i.SubmitJob(spec=_limited(memory)) for memory in (2, 3, 1)]  # the last is behind a top job
     groups = Group(name="large", resources={"cpu": 1}), Group(name="small")
     for priority in range(3):  # the last gang has to wait and evict
         yield [i.SubmitJob(spec=JobSpec(name=f"gang-{priority}", priority=priority, gang=True, groups=groups))]
     yield [i.SubmitJob(spec=JobSpec(name="top-job", groups=groups[:1]))]
     yield [i.Wake()]
-    yield [i.SubmitJob(spec=JobSpec(name="behind-the-top-job", groups=groups[1:]))]
     for policy in POLICIES_WITH_KERNELS:
         yield [i.SetPool(spec=PoolSpec(name=f"/{policy}", policy=policy, limit={"gpu": 7 * DEVICE}))]
         yield [i.SubmitJob(spec=_training(policy, number)) for number in range(2)]
     yield [i.NodesSilent(nodes=["node"])]
+
+
+def _limited(memory: int) -> JobSpec:
+    groups, limit = (Group(resources={"memory": memory}),), DAY // memory
+    return JobSpec(name=f"limited-{memory}", pool="/limited", groups=groups, time_limit=limit, max_per={"node": 1})
 
 
 def _training(policy: Policy, number: int) -> JobSpec:

@@ -1,13 +1,13 @@
 """Backfill: a pool's top job, the first that is blocked, reserves what it will need so that none can starve it."""
 
 from bisect import bisect_left
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
 from paceline.events import decisions as d
 from paceline.events.specs import HOUR
+from paceline.processors.core.allocate.backfill_kernels import STAY
 from paceline.processors.core.base.arrays import MANY, NEVER, NOBODY, NOW, SOME_DAY, UNEVICTABLE, NodeView
 from paceline.processors.core.cache.memory import Memory
 from paceline.processors.core.cache.round import Round
@@ -17,15 +17,12 @@ from paceline.processors.core.fit.search import Fit, Placement, Search
 from paceline.processors.core.jobs.asks import Ask, total
 from paceline.processors.core.lifecycle.jobs import release_reservation
 from paceline.processors.core.lifecycle.nominations import places_of
-from paceline.processors.core.queue.pending import Queue, SchedulingClass
+from paceline.processors.core.queue.pending import Queue
 from paceline.processors.core.quota import headroom
 from paceline.processors.core.quota.usage import PoolUsage
 from paceline.projections.state import Job
 
 LAPSE_AFTER = HOUR
-OFFERS_PER_PASS = 8  # for each pool
-FEW_POOLS = 8  # when resources are freed, up to this many reservations are chosen again; of more, one a round
-STAY = 1e-6  # a reservation prefers the nodes that it has, all else being equal
 
 
 @dataclass
@@ -37,48 +34,29 @@ class Backfill:
     fit: Fit
     memory: Memory
 
-    def __post_init__(self) -> None:
-        self.this_pass = 0
-        self._offers: Counter[int] = Counter()
-        self._retry_at: dict[int, int] = {}
-
-    def begin_pass(self, nodes_were_freed: bool) -> None:
-        memory, rank = self.memory, self.usage.fair_share().rank
-        self.this_pass += 1
-        self._offers.clear()
-        self._retry_at.clear()
-        waiting = rank >= 0
-        fair = waiting & (rank < 1) if len(self.queue.of_pool) > 1 else waiting
-        memory.queue.review_backfill(waiting & (fair != memory.queue.pools["may_reserve"]))
-        if nodes_were_freed:
-            hopeful = np.flatnonzero(fair)
-            if len(hopeful) > FEW_POOLS:
-                memory.backfill_reviews += 1
-                hopeful = hopeful.take([memory.backfill_reviews], mode="wrap")
-            memory.queue.review_backfill(hopeful)
-
-    def offer(self, pool: int, job_class: SchedulingClass | None) -> None:
-        """Make this blocked class's first job the pool's top job, or pass it over. With no class, the pool has none."""
-        about = self.memory.queue.pools[pool]
-        about["may_reserve"] = len(self.queue.of_pool) <= 1 or self.usage.fair_share().rank[pool] < 1
-        self._offers[pool] += 1
+    def offer(self, pool: int, entry: int, this_pass: int) -> None:
+        """Make this blocked entry's job the pool's top job, or pass it over."""
+        about, ask = self.memory.queue.pools[pool], self.queue.ask(entry)
         with self.round.batch():
-            if job_class is None or not about["may_reserve"] or self._offers[pool] > OFFERS_PER_PASS:
-                self._release(pool)
-                about["review_at"] = self._retry_at.get(pool, NEVER)
-                return
-            ask = job_class.first
             review_at = None if ask.restarting or ask.job.nomination else self._reserve(pool, ask)
             if review_at is None:
-                self.queue.last_try(job_class)["passed_over"] = self.this_pass
+                self.queue.class_of(entry)["passed_over"] = this_pass
                 if self.usage.top_jobs.get(pool) is ask.job:
-                    self._release(pool)
+                    self.release(pool)
             else:
-                about["review_at"] = min(review_at, self._retry_at.get(pool, NEVER))
+                about["review_at"] = min(review_at, about["retry_at"])
 
-    def may_backfill(self, job_class: SchedulingClass, ask: Ask) -> bool:
-        start = self.usage.pools["backfill_start"][job_class.pool]
-        return not self.queue.is_ahead(job_class) and bool(ask.ends(self.round.now) <= start)
+    def keep(self, pool: int, entry: int, node: int, start: int) -> None:
+        """The same, for one instance whose node and start a kernel has chosen."""
+        about, queue, known = self.memory.queue.pools[pool], self.queue, start < SOME_DAY
+        job, group = queue.job(entry), queue.group(entry)
+        with self.round.batch():
+            lapses_at = self._keep(pool, job, [group], [node], max(start, self.round.now) if known else None)
+            about["review_at"] = min(lapses_at, about["retry_at"])
+
+    def release(self, pool: int) -> None:
+        if top_job := self.usage.top_jobs.get(pool):
+            release_reservation(self.round, top_job)
 
     def is_backfill(self, placements: list[Placement], view: NodeView) -> bool:
         if not self.usage.top_jobs or view.ends == NEVER:
@@ -105,24 +83,23 @@ class Backfill:
             return None
         start = earliest if fits_now else self._fit_time(search, earliest)
         if start < SOME_DAY:
-            self._keep(pool, ask, [] if fits_now else self._choose(search, start, KEEP_LEAST), max(start, now))
-            return NEVER
+            placements = [] if fits_now else self._choose(search, start, KEEP_LEAST)
+            return self._keep_places(pool, ask, placements, max(start, now))
         if job.reservation and job.reservation.start is None and now >= job.reserved_since + self._lifetime(job):
             until = now + self._lifetime(job)
-            memory.cool_downs |= dict.fromkeys(self.cluster.indexes(job.reservation.nodes).tolist(), until)
+            memory.cool_downs[self.cluster.indexes(job.reservation.nodes)] = until
             self.round.emit(d.RoomReleased(job=job.id, rest_until=until))
-        memory.cool_downs = {node: until for node, until in memory.cool_downs.items() if until > now}
-        only[list(memory.cool_downs)] = 0
+        cooling = np.flatnonzero(memory.cool_downs > now)
+        only[cooling] = 0
         if job.no_reservation_until > now or not (fits_now or self._fits(search, SOME_DAY)):
-            times = [time for time in (job.no_reservation_until, *memory.cool_downs.values()) if time > now]
-            self._retry_at[pool] = min([self._retry_at.get(pool, NEVER), *times])
+            times = [time for time in (job.no_reservation_until, *memory.cool_downs[cooling].tolist()) if time > now]
+            memory.queue.pools["retry_at"][pool] = min([memory.queue.pools["retry_at"][pool], *times])
             return None
         eligible_at = job.waiting_since + self.round.state.cell.settings.hold_after
         if now < eligible_at:
-            self._release(pool)
+            self.release(pool)
             return eligible_at
-        self._keep(pool, ask, [] if fits_now else self._choose(search, SOME_DAY, NEAREST), None)
-        return job.reserved_since + self._lifetime(job)
+        return self._keep_places(pool, ask, [] if fits_now else self._choose(search, SOME_DAY, NEAREST), None)
 
     def _lifetime(self, job: Job) -> int:
         """Of a reservation with no known start, and of the cool-down after it.
@@ -140,7 +117,7 @@ class Backfill:
 
     def _quota_time(self, ask: Ask) -> int:
         """When the job will be within its pool's headroom: NOW, a time, SOME_DAY or NEVER."""
-        usage, spec = self.usage, ask.job.spec
+        usage, spec = self.usage, ask.job.template
         amounts, runs, latest = total(ask.least), self.cluster.runs, NOW
         for column in np.flatnonzero((amounts > 0) & (amounts > headroom.of_pool(usage, ask.job))).tolist():
             bound = usage.bound(spec.pool, amounts * (np.arange(len(amounts)) == column), not spec.preemptible)
@@ -168,18 +145,21 @@ class Backfill:
         bias = (self.cluster.nodes["backfill_pool"] == search.view.ignored) * -STAY
         return self.fit.find(search._replace(view=search.view._replace(as_of=as_of), score=score, bias=bias))
 
-    def _keep(self, pool: int, ask: Ask, placements: list[Placement], start: int | None) -> None:
-        job, places = ask.job, sorted(places_of(placements))
-        if self.usage.top_jobs.get(pool) is not job:
-            self._release(pool)
+    def _keep_places(self, pool: int, ask: Ask, placements: list[Placement], start: int | None) -> int:
+        places = sorted(places_of(placements))
         groups = [group for group, _ in places] or [ask.parts[0].group]
-        nodes = [self.cluster.names[node] for _, node in places]
+        return self._keep(pool, ask.job, groups, [node for _, node in places], start)
+
+    def _keep(self, pool: int, job: Job, groups: list[int], rows: list[int], start: int | None) -> int:
+        """Gives the time at which the reservation lapses."""
+        if self.usage.top_jobs.get(pool) is not job:
+            self.release(pool)
+        nodes = [self.cluster.names[row] for row in rows]
         if not _unchanged(job, nodes, start, self.round.now):
             self.round.emit(d.RoomKept(job=job.id, kind="hold", nodes=nodes, groups=groups, start=start))
-
-    def _release(self, pool: int) -> None:
-        if top_job := self.usage.top_jobs.get(pool):
-            release_reservation(self.round, top_job)
+        lapses_at = job.reserved_since + self._lifetime(job) if start is None else NEVER
+        self.memory.queue.pools["lapses_at"][pool] = lapses_at
+        return lapses_at
 
 
 def _unchanged(job: Job, nodes: list[str], start: int | None, now: int) -> bool:

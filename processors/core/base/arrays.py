@@ -26,8 +26,7 @@ STOPPING = 0
 SOME_DAY = 1 << 61  # batch and training work without a time limit
 NEVER = 1 << 62  # services
 
-# Why a scheduling class is blocked. Those up to BEHIND_TOP_JOB are tried again when resources or quota are freed
-# anywhere, and the last two when their own pool's usage drops.
+# Why an entry of the queue is blocked.
 UNUSED, ACTIVE, NO_RESOURCES, AT_LIMIT, RESERVED, BEHIND_TOP_JOB, OWNER_AT_LIMIT, TOO_MANY_JOBS = range(8)
 
 NODE = np.dtype(

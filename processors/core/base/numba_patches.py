@@ -37,7 +37,7 @@ def inner_kernel(function: Function) -> Function:
         key = function
 
         def generic(self, arguments: Any, keywords: Any) -> Any:
-            return None if keywords else compiled(tuple(map(types.unliteral, arguments))).signature
+            return None if keywords else compiled(tuple(map(_widened, arguments))).signature
 
     def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         callee = compiled(signature.args)
@@ -47,6 +47,11 @@ def inner_kernel(function: Function) -> Function:
     infer_global(function, types.Function(Call))
     extending.lower_builtin(function, types.VarArg(types.Any))(call)
     return function
+
+
+def _widened(kind: Any) -> Any:
+    """So that a narrow field of a record does not make a function compile once more."""
+    return types.int64 if isinstance(kind, types.Integer) else types.unliteral(kind)
 
 
 class _Whole(JITCodeLibrary):

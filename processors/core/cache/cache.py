@@ -1,13 +1,13 @@
 """The indexes that let a round cost what changed rather than what exists. All can be built again from the state."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from itertools import groupby, islice
 from operator import attrgetter
 from typing import Any
 
 from paceline.events import decisions as d
 from paceline.events.incidents import ClockFollowed
-from paceline.processors.core.base.arrays import NEVER, NOBODY, Floats
+from paceline.processors.core.base.arrays import NEVER, Floats
 from paceline.processors.core.base.changes import ChangeLog, Freed
 from paceline.processors.core.base.resources import Columns
 from paceline.processors.core.base.timers import Timers
@@ -32,7 +32,6 @@ from paceline.projections.evolve import evolve
 from paceline.projections.state import WAITING, Job, Node, State
 from paceline.projections.state.names import parse_reference
 
-SPARE_FEASIBILITY_KEYS = 1000
 BY_POLICY = ("resize", "migration")
 NOT_CACHED = {d.Answered, d.JobsWaiting}
 WORKLOAD_CHANGES = {d.JobAccepted, d.JobEnded, d.JobScaled, d.JobUpdated, d.NodesJoined, d.NodesLost, d.PoolSet}
@@ -49,7 +48,7 @@ class Cache:
         self.slack = Slack(state, self.cluster)
         self.usage = PoolUsage(state.pools, self.index.pools, self.cluster)
         self.fit = Fit(state, self.cluster, memory.shapes)
-        self.queue = Queue(self.usage, memory.queue, len(self.cluster.columns))
+        self.queue = Queue(state, self.cluster, self.usage, self.fit.selectors, memory.queue)
         self.job_rows: dict[int, JobRow] = {}
         self.timers, self.node_timers = Timers(), Timers()
         self.outgrown = False  # it lacks a resource's column, is mostly removed nodes, or has times from a wrong clock
@@ -62,7 +61,7 @@ class Cache:
         """Take in the whole state, as if all of it had just changed."""
         state, cluster = self.state, self.cluster
         cluster.grow_to(len(state.nodes), 2 * len(state.runs))  # rows that are never used take no memory
-        self.memory.queue.add_pools(len(self.usage.pools))
+        self.queue.add_pools()
         self._set_nodes(list(state.nodes))
         for job in state.jobs.values():
             row = self.job_rows[job.id] = JobRow(job)
@@ -110,7 +109,7 @@ class Cache:
         selectors.forget_bits()
         self.memory.shapes.forget()
         self._note_latest_shapes()
-        self._enqueuer.begin_epoch()
+        self.queue.begin_epoch()
         self.index.draining = {name: None for name in state.nodes if name in self.index.draining}
         for pool in self.index.training:
             changes.training.record(pool)
@@ -141,27 +140,22 @@ class Cache:
         if kind in WORKLOAD_CHANGES:
             self.changes.workload.record(None)
 
-    def update(self, but_for: Collection[Job] = ()) -> None:
+    def update(self) -> None:
         """Bring the pools' usage, the queue and the timers up to date with every decision so far."""
-        aside = {job.id: self._stale.pop(job.id) for job in but_for}
         if self._changed_pools.read():
             self._configure_pools()
-        nodes_changed = bool(self._changed_nodes.read())
-        if nodes_changed or len(self._enqueuer.feasibility) > 2 * len(self.job_rows) + SPARE_FEASIBILITY_KEYS:
-            self._review_feasibility(nodes_changed)
-        stale, self._stale = self._stale, aside
+        if self._changed_nodes.read():
+            self._touch(self._enqueuer.outdated_by_nodes())
+        stale, self._stale = self._stale, {}
         for row in stale.values():
             self._update_job(row)
         self.cluster.catch_up()
         self.usage.catch_up()
+        self.queue.apply_limits()
 
     def refresh(self) -> None:
         """Work out the entitlements again, if anything has changed. They stay fixed during a phase."""
         self._demand.entitle()
-
-    def new_jobs(self) -> list[Job]:
-        """Those accepted since the last `update`, oldest first."""
-        return [row.job for row in self._stale.values() if row.charged is None]
 
     def take_due_jobs(self) -> list[Job]:
         due = [self.job_rows[job] for job in self.timers.take_due(self.state.cell.time)]
@@ -372,7 +366,7 @@ class Cache:
 
     def _configure_pools(self) -> None:
         self.usage.configure()
-        self.memory.queue.add_pools(len(self.usage.pools))
+        self.queue.add_pools()
         self.changes.freed.record(Freed(()))
         for pool in self.index.training:
             self.changes.training.record(pool)
@@ -380,18 +374,7 @@ class Cache:
             if row.charged is not None and self.usage.limiting_pools(row.pool):
                 charged = difference(row.charged, b"", len(self.cluster.columns))
                 self.usage.charge_limits(row.pool, row.job.owner, charged, number in self.usage.active)
-            if row.entries or row.feasibility_keys or row.job.template.type == "daemon":
-                self._enqueuer.dequeue(row)
-                self._stale[number] = row
-
-    def _review_feasibility(self, nodes_changed: bool) -> None:
-        feasibility, rows = self._enqueuer.feasibility, [row for row in self.job_rows.values() if row.feasibility_keys]
-        feasibility.keep_only({key for row in rows for key in row.feasibility_keys})
-        if nodes_changed:
-            changed = feasibility.measure_again()
-            self._touch(
-                r.job for r in rows if not (changed.isdisjoint(r.feasibility_keys) and self.fit.is_plain(r.job))
-            )
+        self._touch([*self._enqueuer.outdated_by_pools(), *self.index.daemons.values()])
 
     def _update_job(self, row: JobRow) -> None:
         job = row.job
@@ -412,16 +395,13 @@ class Cache:
         may_wait = row.entries or row.feasibility_keys or job.training or WAITING in job.slots.values
         self._charge(row, self._enqueuer.enqueue(row) if may_wait else None)
         if row.reserved and row.reserved.event.kind == "hold":
-            groups, pool = row.reserved.event.groups, self.usage.index[row.pool]
-            own = [each.job_class.index for each in row.entries if each.ask.whole or each.ask.parts[0].group in groups]
-            self.usage.pools["top_class"][pool] = own[0] if own else NOBODY
-            if not own:
-                self.memory.queue.review_backfill(pool)
+            self._enqueuer.mark_top_entry(row, row.reserved.event.groups)
         self.timers.set(job.id, next_deadline(job, self.state, bool(row.entries)))
 
     def _charge(self, row: JobRow, waiting: Floats | None) -> None:
-        if row.charge(waiting, self.cluster.columns, self.usage):
-            self.queue.wake_limited(self.usage.limiting_pools(row.pool)[-1].name)
+        row.charge(waiting, self.cluster.columns, self.usage)
+        if self.usage.limiting_pools(row.pool):
+            self.queue.lines.note_charge(row.pool, row.job.owner)
 
 
 _APPLY_TO_JOB: dict[type, Callable[[Cache, JobRow, Any], None]] = {

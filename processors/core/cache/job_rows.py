@@ -1,7 +1,7 @@
 """What each job has put into the arrays, so that a change to it costs only the difference."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -25,7 +25,6 @@ from paceline.processors.core.base.resources import Columns, held
 from paceline.processors.core.cache.vacated import VacatedRoom, vacated_room
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.jobs.asks import by_group
-from paceline.processors.core.queue.pending import QueueEntry
 from paceline.processors.core.quota.charges import difference, term
 from paceline.processors.core.quota.share_kernels import LEAVING, NOMINATED, NON_PREEMPTIBLE, USED, WANTED
 from paceline.processors.core.quota.usage import PoolUsage
@@ -62,8 +61,8 @@ class JobRow(Struct, eq=False, gc=False):
     charged: bytes | None = None  # to its pool
     evictable_at: int | None = None  # the priority at which it counts as evictable
     reserved: Reserved | None = None
-    entries: Sequence[QueueEntry] = ()
-    feasibility_keys: Sequence[Hashable] = ()
+    entries: tuple[int, ...] = ()  # in the queue
+    feasibility_keys: tuple[Hashable, ...] = ()
     feasible: int = 0  # of a training job, the instances that the empty cluster would fit
     returning: Returning | None = None
     vacated: VacatedRoom | None = None
@@ -111,7 +110,8 @@ class JobRow(Struct, eq=False, gc=False):
         else:
             pool, start = usage.index[self.pool], STOPPING if event.start is None else event.start
             cluster.reserve_for_backfill(nodes, needs, pool, start)
-            usage.top_jobs[pool], usage.pools["backfill_start"][pool] = job, start
+            usage.top_jobs[pool], about = job, usage.pools[pool]
+            about["top_job"], about["backfill_start"] = job.id, start
 
     def release(self, cluster: Cluster, usage: PoolUsage) -> None:
         if self.reserved is None:
@@ -122,7 +122,8 @@ class JobRow(Struct, eq=False, gc=False):
         else:
             cluster.release_backfill(nodes)
             del usage.top_jobs[usage.index[self.pool]]
-            usage.pools["top_class"][usage.index[self.pool]] = NOBODY
+            about = usage.pools[usage.index[self.pool]]
+            about["top_job"], about["top_entry"] = 0, NOBODY
 
     def keep_pinned_nodes(self, pinned: dict[int, str], cluster: Cluster) -> list[int]:
         """Keep the resources of instances that will start again where they were. Gives the nodes that it let go of."""

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from paceline.processors.core.base.arrays import Ints
 from paceline.processors.core.fit.shape_mix import ShapeMix
 from paceline.processors.core.queue.memory import QueueMemory
@@ -20,8 +22,8 @@ class Preemptions(NamedTuple):
 class Memory:
     shapes: ShapeMix = field(default_factory=ShapeMix)
     queue: QueueMemory = field(default_factory=QueueMemory)
-    backfill_reviews: int = 0  # counts the passes that reviewed one pool of many, to take them in turn
-    cool_downs: dict[int, int] = field(default_factory=dict)  # by node row, after a backfill reservation lapsed there
+    # By node row, until when it rests after a backfill reservation lapsed there.
+    cool_downs: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     preemptions: dict[int, Preemptions] = field(default_factory=dict)  # by job
     next_sweep: int = 0  # of preemption attempts
     pinned_waiting: tuple[Ints, Ints] | None = None  # nodes and needs kept for instances that wait for their own node

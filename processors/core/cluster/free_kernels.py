@@ -148,22 +148,3 @@ def measure_for_gang(
                 devices[found, device] = max(0, t.scratch[SLOTS, device]) if device < gpus else 0
             rows[found], found = node, found + 1
     return found
-
-
-@kernel
-def measure_freed(t: Tables, nodes: Ints, out: Ints) -> None:
-    """What is free on each node, without its backfill reservation and with it.
-
-    Two more columns give its whole GPUs and its emptiest one.
-    """
-    columns = t.free.shape[1]
-    for index in range(len(nodes)):
-        for with_backfill in range(2):
-            view_node(t, nodes[index], NodeView(NOW, NEVER, NOBODY if with_backfill else ALL_POOLS))
-            for column in range(columns):
-                out[index, with_backfill, column] = t.scratch[FREE, column]
-            whole = emptiest = 0
-            for device in range(t.nodes[nodes[index]].gpus):
-                whole += t.scratch[SLOTS, device] == DEVICE
-                emptiest = max(emptiest, t.scratch[SLOTS, device])
-            out[index, with_backfill, columns], out[index, with_backfill, columns + 1] = whole, emptiest

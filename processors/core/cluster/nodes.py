@@ -1,7 +1,6 @@
 """The nodes, the runs on them and the resources that are reserved there, as arrays."""
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,13 +27,6 @@ from paceline.processors.core.cluster.labels import Labels
 from paceline.projections.state import Node, Run
 
 LONGEST_BATCH = 1 << 15  # of the numbers that wait for a kernel
-
-
-class FreedNodes(NamedTuple):
-    """The nodes on which resources may have been freed since the queue was last served, and what is free there."""
-
-    nodes: Records
-    free: Ints
 
 
 class Cluster:
@@ -200,12 +192,6 @@ class Cluster:
         counts = np.zeros(len(node_max), np.int64)
         free_kernels.count_by_node(self.tables, need, node_max, view, NEVER, counts)
         return counts
-
-    def measure_freed(self, rows: Collection[int]) -> FreedNodes:
-        nodes = np.fromiter(rows, np.int64, len(rows))
-        free = np.empty((len(nodes), 2, len(self.columns) + 2), np.int64)
-        free_kernels.measure_freed(self.tables, nodes, free)
-        return FreedNodes(self.tables.nodes.take(nodes), free)
 
     def _resize(self, row: int, capacity: Ints, gpus: int, is_open: bool) -> None:
         t, about = self.tables, self.tables.nodes[row]

@@ -95,7 +95,8 @@ def _waiting_lines(cache: Cache, job: Job, facts: dict[str, Any]) -> tuple[str, 
         live = [cache.state.jobs[earlier].name for earlier in job.after if earlier in cache.state.jobs]
         text = f"it starts once {', '.join(live)} succeeded" if live and spec.after else reason.text
         return reason.code, [f"{job.name} has waited {waited}: {text}."]
-    ask = job_row.entries[0].ask if job_row.entries else Ask(job, tuple(parts if spec.gang else parts[:1]), spec.gang)
+    unqueued = Ask(job, tuple(parts if spec.gang else parts[:1]), spec.gang)
+    ask = cache.queue.ask(job_row.entries[0]) if job_row.entries else unqueued
     more = "" if spec.gang or ask.parts[0].size == 1 else f"{ask.parts[0].size} instances of "
     lines = [
         f"{job.name} has waited {waited} for {more}{show_ask(job, ask)}{f' in one {spec.within}' * bool(spec.within)}."

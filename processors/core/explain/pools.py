@@ -9,7 +9,7 @@ from paceline.events.units import json_resources
 from paceline.events.wire.views import Amounts, PoolView, seconds
 from paceline.processors.core.base.arrays import ROUNDING, Floats
 from paceline.processors.core.cache.cache import Cache
-from paceline.processors.core.jobs.asks import total
+from paceline.processors.core.queue.table import ASKED
 from paceline.processors.core.quota.share_kernels import USED
 
 
@@ -17,9 +17,9 @@ def pools_of(cache: Cache) -> list[PoolView]:
     """Every pool but the root, each followed by those under it."""
     state, usage = cache.state, cache.usage
     used, demand, jobs = usage.amounts[:, USED].copy(), usage.tree.waiting.copy(), Counter[str]()
-    for row, classes in cache.queue.of_pool.items():  # entitlements count only what the cluster could hold at once
-        asked = sum(total(entry.ask.parts).astype(float) for job_class in classes.values() for entry in job_class)
-        demand[row] = np.maximum(demand[row], asked)
+    asked, table = np.zeros_like(demand), cache.queue.table
+    np.add.at(asked, table.lines["pool"], table.sums[:, ASKED])
+    demand = np.maximum(demand, asked)  # entitlements count only what the cluster could hold at once
     for row in usage.tree.order[:0:-1]:
         used[usage.pools["parent"][row]] += used[row]
         demand[usage.pools["parent"][row]] += demand[row]

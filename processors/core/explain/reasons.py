@@ -1,56 +1,78 @@
 """Why a job waits, as a reason for the journal."""
 
 from collections import defaultdict
-from itertools import islice
 
 import numpy as np
 
 from paceline.events import decisions as d
 from paceline.events.decisions import Reason
 from paceline.events.units import show_amount, show_resources
-from paceline.processors.core.base.arrays import AT_LIMIT, BEHIND_TOP_JOB, OWNER_AT_LIMIT, RESERVED, TOO_MANY_JOBS
+from paceline.processors.core.base.arrays import (
+    AT_LIMIT,
+    BEHIND_TOP_JOB,
+    NO_RESOURCES,
+    OWNER_AT_LIMIT,
+    RESERVED,
+    TOO_MANY_JOBS,
+)
 from paceline.processors.core.base.changes import Cursor
 from paceline.processors.core.cache.cache import Cache
 from paceline.processors.core.cache.job_rows import JobRow
 from paceline.processors.core.cache.round import Round
 from paceline.processors.core.jobs.asks import Ask, pinned_nodes, total, waiting_parts
+from paceline.processors.core.queue.quota_kernels import JOBS_TOLD, review_statuses
 from paceline.projections.state import WAITING, Job
 
-# When a class's reason changes only its first jobs are told, or a long queue would fill the journal.
-JOBS_TOLD = 16
+# It quotes no amounts, so that one event tells all the jobs of a round.
+NO_ROOM = Reason("no_room", "no node that it may use has room for it")
 
 
 def tell_reasons(round_: Round, cache: Cache, changed: Cursor[Job]) -> None:
-    jobs, tries = {job.id: job for job in changed.read()}, cache.queue.table.tries
-    for index in np.flatnonzero(tries["status"] != tries["told"]).tolist():
-        jobs.update((entry.ask.job.id, entry.ask.job) for entry in islice(cache.queue.classes[index], JOBS_TOLD))
-    tries["told"] = tries["status"]
+    jobs = {job.id: job for job in changed.read() if _waits(job)}
+    rows, queue = cache.job_rows, cache.queue
+    if queue.size:
+        for entry in _review_statuses(cache, [rows[job].entries[0] for job in jobs if rows[job].entries]):
+            if _waits(job := queue.job(entry)) and rows[job.id].entries[0] == entry:
+                jobs[job.id] = job
     told: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
     reasons: dict[tuple[str, str], Reason] = {}
-    by_class: dict[int, Reason] = {}
-    for _, job in sorted(jobs.items()):
-        if WAITING in job.slots and not (job.end or job.ending or (job.training and job.runs)):
-            job_row = cache.job_rows[job.id]
-            job_class = job_row.entries[0].job_class.index if job_row.entries and not job.reservation else -job.id
-            reason = by_class[job_class] = by_class.get(job_class) or why_waiting(cache, job_row)
-            if reason != job.why_waiting:
-                told[reason.code, reason.text].append(job.id)
-                reasons[reason.code, reason.text] = reason
+    for number, job in sorted(jobs.items()):
+        reason = why_waiting(cache, rows[number])
+        if reason != job.why_waiting:
+            told[reason.code, reason.text].append(number)
+            reasons[reason.code, reason.text] = reason
     for key, numbers in told.items():
         round_.emit(d.JobsWaiting(jobs=numbers, reason=reasons[key]))
 
 
+def _waits(job: Job) -> bool:
+    return WAITING in job.slots and not (job.end or job.ending or (job.training and job.runs))
+
+
+def _review_statuses(cache: Cache, changed: list[int]) -> list[int]:
+    """Note the status of these entries. Gives the others whose status has changed, of the first in each line."""
+    cluster, usage, table = cache.cluster, cache.usage, cache.queue.table
+    found = np.empty(len(changed) + JOBS_TOLD * len(table.lines) + 1, np.int64)
+    found[: len(changed)] = changed
+    now, scratch = cache.state.cell.time, np.empty(len(cluster.columns))
+    count = review_statuses(
+        cluster.tables, len(cluster), table, usage.tree, usage.fair_share(), now, len(changed), found, scratch
+    )
+    others: list[int] = found[len(changed) : count].tolist()
+    return others
+
+
 def show_ask(job: Job, ask: Ask | None = None) -> str:
     """Such as `2 cpu, 4Gi memory`, or for a gang `4 x (8 gpu)`."""
-    groups = [part.group for part in ask.parts] if ask else range(len(job.spec.groups))
-    sizes = [(len(range(*job.span(group))), show_resources(job.spec.groups[group].resources)) for group in groups]
-    if job.spec.gang and job.instances > 1:
+    groups = [part.group for part in ask.parts] if ask else range(len(job.template.groups))
+    sizes = [(len(range(*job.span(group))), show_resources(job.resources[group])) for group in groups]
+    if job.template.gang and job.instances > 1:
         return " + ".join(f"{size} x ({resources})" for size, resources in sizes)
     return " or ".join(resources for _, resources in sizes)
 
 
 def why_waiting(cache: Cache, job_row: JobRow) -> Reason:
-    job, spec = job_row.job, job_row.job.spec
+    job, spec = job_row.job, job_row.job.template
     if job.after:
         earlier = ", ".join(spec.after) or "the copy that it replaces has stopped"
         return Reason("dependencies", f"it starts after {earlier}")
@@ -59,15 +81,17 @@ def why_waiting(cache: Cache, job_row: JobRow) -> Reason:
     if job.nomination:
         return Reason("room_promised", "it starts once the runs in its way have stopped")
     if job_row.entries:
-        entry = job_row.entries[0]
-        return blocked_by(cache, entry.ask, cache.queue.last_try(entry.job_class)["status"])
+        status = cache.queue.table.entries["told"].item(job_row.entries[0])
+        if status == NO_RESOURCES and not job.training and cache.fit.is_plain(job):
+            return NO_ROOM
+        return blocked_by(cache, cache.queue.ask(job_row.entries[0]), status)
     if spec.revocable and (spec.parallelism is None or len(job.runs) < spec.parallelism):
         return Reason("no_slack", f"no node has {show_ask(job)} free or unused, or its pool is at its slack limit")
     if job.rollout and not waiting_parts(cache.state, job, cache.cluster.columns):
         return _why_pinned_instance_waits(cache, job)
     if job_row.feasibility_keys and _lacks_confinement(cache, job):
         return Reason("no_fit", "no node that it may use can confine a user's job")
-    if job_row.feasibility_keys and not any(group.resources for group in spec.groups):
+    if job_row.feasibility_keys and not any(job.resources):
         return Reason("no_fit", "no open node meets its constraints, or runs its kind of task")
     if job_row.feasibility_keys and (rules := _placement_rules(cache, job, on_empty_nodes=True)):
         return Reason("no_fit", f"no node that it may use could fit {show_ask(job)} and satisfy {rules}, even if empty")
@@ -86,9 +110,9 @@ def _placement_rules(cache: Cache, job: Job, on_empty_nodes: bool = False) -> st
     if cache.fit.is_plain(job):
         return ""
     keys = ("affinity", "max_per", "within") + ("anti_affinity",) * (not on_empty_nodes)
-    rules = [f"its `{key}`" for key in keys if getattr(job.spec, key)]
+    rules = [f"its `{key}`" for key in keys if getattr(job.template, key)]
     others = (cache.state.jobs[other] for other in cache.fit.watchers.get(job.name, ()) if other != job.id)
-    if not on_empty_nodes and any(job.name in rule.job for other in others for rule in other.spec.anti_affinity):
+    if not on_empty_nodes and any(job.name in rule.job for other in others for rule in other.template.anti_affinity):
         rules.append("other jobs' `anti_affinity`")
     return " and ".join(rules)
 
@@ -115,7 +139,7 @@ def _why_pinned_instance_waits(cache: Cache, job: Job) -> Reason:
 def blocked_by(cache: Cache, ask: Ask, status: int) -> Reason:
     job, usage, names = ask.job, cache.usage, cache.cluster.columns.names
     amounts = total(ask.least)
-    for pool in usage.limiting_pools(job.spec.pool):
+    for pool in usage.limiting_pools(job.template.pool):
         most = pool.max_running_jobs
         if status == TOO_MANY_JOBS and most is not None and usage.running_jobs[pool.name] >= most:
             return Reason(
@@ -130,7 +154,11 @@ def blocked_by(cache: Cache, ask: Ask, status: int) -> Reason:
             most_owned = f"{show_amount(resource, limit)} {resource}"
             text = f"{job.owner} would pass the limit of {most_owned} per owner in {pool.name}"
             return Reason("user_limit", text, {f"limit.{resource}": limit})
-    bound = usage.bound(job.spec.pool, amounts, not job.spec.preemptible) if status in (AT_LIMIT, RESERVED) else None
+    bound = (
+        usage.bound(job.template.pool, amounts, not job.template.preemptible)
+        if status in (AT_LIMIT, RESERVED)
+        else None
+    )
     if bound and bound.is_limit:
         resource = names[bound.column]
         limit = cache.state.pools[bound.scope].spec.limit[resource]
@@ -140,11 +168,11 @@ def blocked_by(cache: Cache, ask: Ask, status: int) -> Reason:
         whose = "other pools, and it is not preemptible" if bound.non_preemptible else "pools that do not lend it"
         return Reason("reserved", f"the free {names[bound.column]} is reserved for {whose}")
     if status == BEHIND_TOP_JOB:
-        return Reason("held", f"a job ahead of it has reserved what is left of the limit of {job.spec.pool}")
+        return Reason("held", f"a job ahead of it has reserved what is left of the limit of {job.template.pool}")
     if job.training:
         return Reason(
-            "policy", f"the {cache.state.pools[job.spec.pool].spec.policy} policy of its pool gives it no instances"
+            "policy", f"the {cache.state.pools[job.template.pool].spec.policy} policy of its pool gives it no instances"
         )
     if rules := _placement_rules(cache, job):
         return Reason("no_room", f"no node that it may use both has {show_ask(job, ask)} free and satisfies {rules}")
-    return Reason("no_room", f"no node that it may use has {show_ask(job, ask)} free")
+    return NO_ROOM

@@ -4,12 +4,9 @@ from collections.abc import Hashable
 
 from msgspec.structs import replace
 
-from paceline.processors.core.base.arrays import NEVER, NodeView
-from paceline.processors.core.fit.search import Fit, Search
+from paceline.processors.core.fit.search import EMPTY_CLUSTER, Fit, Search
 from paceline.processors.core.jobs.asks import Part
 from paceline.projections.state import Job
-
-EMPTY_CLUSTER = NodeView(as_of=NEVER)
 
 
 class Feasibility:
@@ -24,10 +21,10 @@ class Feasibility:
 
     def measure(self, job: Job, parts: tuple[Part, ...], whole: bool) -> tuple[int, Hashable]:
         """How many of these instances fit, and the key under which that is known."""
-        spec = job.spec
+        spec = job.template
         if spec.affinity:
             return self._fit.count(Search(job, parts, whole, EMPTY_CLUSTER)), None
-        shapes = tuple((*spec.groups[part.group].resources.items(), part.size) for part in parts)
+        shapes = tuple((*job.resources[part.group].items(), part.size) for part in parts)
         key = shapes, whole, self._fit.selectors.of(job), spec.within, *spec.max_per.items()
         if key not in self._known:
             # The job may be updated later, so the search keeps this version of it.

@@ -144,7 +144,7 @@ def capacity(request: Request) -> Rejections:
 
 
 def affinity(near: Neighbourhood) -> Rejections:
-    for rule in near.job.spec.affinity:
+    for rule in near.job.template.affinity:
         others = meant(near.state, near.job, rule)
         nodes = near.cluster.indexes(run.node for run in (others[0].runs.values() if len(others) == 1 else ()))
         yield "do not satisfy its affinity rules", ~beside(near.cluster, nodes, rule)
@@ -162,7 +162,9 @@ def anti_affinity(near: Neighbourhood) -> Rejections:
 
 def max_per(request: Request) -> Rejections:
     bounds = request.bounds
-    for (key, most), domains, left in zip(request.job.spec.max_per.items(), bounds.domains, bounds.left, strict=True):
+    for (key, most), domains, left in zip(
+        request.job.template.max_per.items(), bounds.domains, bounds.left, strict=True
+    ):
         yield f"have reached its `max_per` of {most} for each {key}", left[domains] < 1
 
 
@@ -201,10 +203,10 @@ FILTERS: list[NodeFilter | AffinityFilter | KernelFilter] = [
 def repelling(near: Neighbourhood) -> Iterator[tuple[Job, Affinity]]:
     """The running or nominated jobs that anti-affinity keeps this one away from, by its own rule or by theirs."""
     state, job = near.state, near.job
-    for rule in job.spec.anti_affinity:
+    for rule in job.template.anti_affinity:
         yield from ((other, rule) for other in meant(state, job, rule) if other.runs or other.nomination)
     for other in map(state.jobs.__getitem__, near.watchers):
-        for rule in other.spec.anti_affinity if other.runs or other.nomination else ():
+        for rule in other.template.anti_affinity if other.runs or other.nomination else ():
             if job.name in rule.job and any(each.id == job.id for each in meant(state, other, rule)):
                 yield other, rule
 

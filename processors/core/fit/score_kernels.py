@@ -156,22 +156,30 @@ def least_loss(t: Tables, node: int, need: Ints, mix: Mix) -> tuple[float, int]:
 
 
 @inner_kernel
-def score_node(t: Tables, node: int, need: Ints, ends: int, rule: Rule, mix: Mix) -> float:
-    """The score, before any bias, of the node that FREE describes."""
-    about, score, asks = t.nodes[node], 0.0, False
+def left_over(t: Tables, node: int, need: Ints, rule: int, scale: Floats) -> float:
+    """A rule's score for the amounts alone, of the node that FREE describes. NEAREST does not look at FREE."""
+    score = 0.0
     for column in range(len(need)):
         left = t.scratch[FREE, column] - need[column]
         if column == TASKS:
             continue
-        asks |= need[column] > 0
-        if rule.score == SPREAD:
+        if rule == SPREAD:
             score += (t.capacity[node, column] - left) / max(t.capacity[node, column], 1)
-        elif rule.score == KEEP_LEAST:
-            score += max(0, t.free[node, column] - left) * rule.scale[column]
-        elif rule.score == NEAREST:
-            score += max(0, need[column] - t.free[node, column]) * rule.scale[column]
+        elif rule == KEEP_LEAST:
+            score += max(0, t.free[node, column] - left) * scale[column]
+        elif rule == NEAREST:
+            score += max(0, need[column] - t.free[node, column]) * scale[column]
         else:
-            score += left * rule.scale[column]
+            score += left * scale[column]
+    return score
+
+
+@inner_kernel
+def score_node(t: Tables, node: int, need: Ints, ends: int, rule: Rule, mix: Mix) -> float:
+    """The score, before any bias, of the node that FREE describes."""
+    about, score, asks = t.nodes[node], left_over(t, node, need, rule.score, rule.scale), False
+    for column in range(len(need)):
+        asks |= column != TASKS and need[column] > 0
     if not asks:  # there is nothing to pack, so it goes where the fewest tasks run for the node's size
         score = (t.capacity[node, TASKS] - t.scratch[FREE, TASKS] + 1) / max(t.capacity[node, CPU] / CORE, 1.0)
         score = score / (score + 1) + WRONG_KIND * (rule.score == TIGHT and about.gpus > 0)

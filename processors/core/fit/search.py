@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from paceline.events.specs import NODE_LABEL
 from paceline.processors.core.base.arrays import MANY, NEVER, NOW, SOME_DAY, STOPPING, Flags, Floats, Ints, NodeView
 from paceline.processors.core.base.trial import Trial
-from paceline.processors.core.cluster import free_kernels, run_kernels
+from paceline.processors.core.cluster import free_kernels
 from paceline.processors.core.cluster.labels import UNLABELLED
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.fit import select_kernels
-from paceline.processors.core.fit.filters import FILTERS, AffinityFilter, Neighbourhood
+from paceline.processors.core.fit.filters import FILTERS, AffinityFilter, Neighbourhood, Selector
 from paceline.processors.core.fit.gang_search import MAX_SIZES, Gang, GangSearch, by_size
 from paceline.processors.core.fit.score_kernels import BEST_FIT, PER_INSTANCE, SPREAD, TIGHT, Mix, Rule
 from paceline.processors.core.fit.select_kernels import Bounds, Work
@@ -24,6 +24,7 @@ from paceline.processors.core.jobs.asks import Part, is_constrained, pinned_node
 from paceline.projections.state import Job, Run, State
 
 SCORES: dict[str, int] = {"tight": TIGHT, "best-fit": BEST_FIT, "spread": SPREAD}
+EMPTY_CLUSTER = NodeView(as_of=NEVER)
 DOMAINS_TRIED = 32
 NO_DOMAINS = np.zeros((0, 0), np.int64)
 
@@ -67,7 +68,6 @@ class Fit:
         self._state, self._cluster, self._mix = state, cluster, mix
         self.selectors = Selectors(state.pools, cluster)
         self.watchers: defaultdict[str, set[int]] = defaultdict(set)  # by name, the jobs whose affinity rules have it
-        self.fitting = 0  # how many instances of its last group the last search could have placed
         self._gangs = GangSearch(cluster)
         self._work = _blank_work(0, 0)
         self._zeros = np.zeros(0)
@@ -81,19 +81,18 @@ class Fit:
 
     def is_plain(self, job: Job) -> bool:
         """Whether each node's free resources alone decide where the job fits."""
-        return not is_constrained(job.spec) and job.name not in self.watchers
+        return not is_constrained(job.template) and job.name not in self.watchers
 
     def neighbourhood(self, job: Job, view: NodeView) -> Neighbourhood:
         return Neighbourhood(self._state, self._cluster, job, self.watchers.get(job.name, ()), view.as_of)
 
     def find(self, search: Search) -> list[Placement]:
         """All the parts if the search is `whole`, or else as many instances as fit; nothing if none do."""
-        self.fitting = 0
-        if not all(self._cluster.columns.cover(search.job.spec.groups[part.group].resources) for part in search.parts):
+        if not all(self._cluster.columns.cover(search.job.resources[part.group]) for part in search.parts):
             return []
         if search.avoided is not None and (placements := self._find_elsewhere(search, search.avoided)):
             return placements
-        self._grow_work(sum(part.size for part in search.parts))
+        self.work(sum(part.size for part in search.parts))
         for bounds in self.alternatives(search, search.view):
             placements = self._try(search, bounds)
             if not placements and search.whole and len(search.parts) > 1 and search.score != BEST_FIT:
@@ -102,31 +101,23 @@ class Fit:
                 return placements
         return self._search_gang(search) if search.whole and len(search.parts) > 1 else []
 
-    def suppose_placed(self, trial: Trial, like: Job, needs: Ints, sizes: Ints) -> tuple[Ints, Ints] | None:
-        """Nodes and devices for whole plain jobs, one after another, that differ from `like` only in need and size."""
-        search = usual_search(self._state, like, (), like.spec.gang, NodeView())
-        self._grow_work(int(sizes.max()))
-        rule = Rule(search.score, search.gather, 0.0, self._zeros, self._cluster.scale)
-        mix, bounds = self._current_mix(search, len(sizes)), self.bounds(like, search.whole, search.view)
-        (nodes, gpus), tables = np.zeros((2, int(sizes.sum())), np.int64), self._cluster.tables
-        taken = select_kernels.take_in_a_row(
-            tables, needs, sizes, bounds, search.view, rule, mix, self._work, nodes, gpus
-        )
-        trial.callback(run_kernels.shift, tables, nodes[:taken], gpus[:taken], np.repeat(needs, sizes, axis=0), 1)
-        return (nodes, gpus) if taken == len(nodes) else None
-
     def count(self, search: Search) -> int:
         """How many of the instances fit; for a whole search, all or none."""
         part = search.parts[0]
         if len(search.parts) > 1 or not self.is_plain(search.job):
             forecast = STOPPING < search.view.as_of < SOME_DAY
             return sum(len(placement.nodes) for placement in self.find(search._replace(forecast=forecast)))
-        if not self._cluster.columns.cover(search.job.spec.groups[part.group].resources):
+        if not self._cluster.columns.cover(search.job.resources[part.group]):
             return 0
-        self._grow_work(0)
+        self.work(0)
         node_max, tables = self._limited(search, self.node_max(search.job), part), self._cluster.tables
         count = free_kernels.count_by_node(tables, part.need, node_max, search.view, part.size, self._work.taken)
         return min(count, part.size) if count >= part.size or not search.whole else 0
+
+    def count_if_empty(self, selector: Selector, need: Ints, most: int) -> int:
+        """How many instances of a plain job an empty cluster would fit, up to `most`."""
+        node_max, scratch = self.selectors.node_max(selector), self.work(0).taken
+        return min(most, free_kernels.count_by_node(self._cluster.tables, need, node_max, EMPTY_CLUSTER, most, scratch))
 
     def alternatives(self, search: Search, view: NodeView) -> Iterator[Bounds]:
         """The bounds to try in turn: one, unless `within` leaves a choice of domains, which are ranked under `view`."""
@@ -134,11 +125,11 @@ class Fit:
         if search.staying is not None and not self.is_plain(job):
             job = replace(job, runs={run.id: run for run in search.staying})
         bounds = self.bounds(job, search.whole, search.view, with_nominated)
-        if job.spec.within is None:
+        if job.template.within is None:
             yield bounds
             return
         own = self._own_nodes(job, search.whole, search.view, with_nominated)
-        domains = self._cluster.labels.domains(job.spec.within)
+        domains = self._cluster.labels.domains(job.template.within)
         for domain in domains[own[:1]] if len(own) else self._best_domains(search._replace(view=view), bounds, domains):
             yield bounds._replace(node_max=bounds.node_max * (domains == domain))
 
@@ -164,18 +155,18 @@ class Fit:
         return self._cluster.indexes([*(run.node for run in staying), *nominated])  # a successor counts too
 
     def _spread_bounds(self, job: Job, node_max: Ints, own: Ints) -> Bounds:
-        if not job.spec.max_per:
+        if not job.template.max_per:
             return Bounds(node_max, NO_DOMAINS, NO_DOMAINS)
-        domains = np.stack([self._cluster.labels.domains(key) for key in job.spec.max_per])
+        domains = np.stack([self._cluster.labels.domains(key) for key in job.template.max_per])
         left = [
             most - np.bincount(row[own], minlength=len(row) + 1)
-            for row, most in zip(domains, job.spec.max_per.values(), strict=True)
+            for row, most in zip(domains, job.template.max_per.values(), strict=True)
         ]
         return Bounds(node_max, domains, np.stack(left))
 
     def _best_domains(self, search: Search, bounds: Bounds, domains: Ints) -> Ints:
         """Those that fit every instance, tightest first; then, if a part may start alone, those that fit most."""
-        per_node = search.job.spec.max_per.get(NODE_LABEL, MANY)
+        per_node = search.job.template.max_per.get(NODE_LABEL, MANY)
         spare = np.full(len(domains) + 1, np.inf)
         for part in search.parts:
             node_max = np.minimum(self._limited(search, bounds.node_max, part), min(per_node, part.size * 2))
@@ -188,7 +179,7 @@ class Fit:
 
     def _find_elsewhere(self, search: Search, avoided: Flags) -> list[Placement]:
         """A bias ranks single nodes. It cannot choose a domain, or leave room for a gang's later members."""
-        if not search.whole and (search.job.nomination or not search.job.spec.within):
+        if not search.whole and (search.job.nomination or not search.job.template.within):
             return []
         only = {group: most * ~avoided for group, most in (search.only or {-1: np.full(len(avoided), MANY)}).items()}
         elsewhere = search._replace(only=only, avoided=None)
@@ -231,7 +222,9 @@ class Fit:
             np.array([sum(part.size for part in parts) for parts in sizes]),
             np.array([self._limited(search, bounds.node_max, parts[0]) for parts in sizes]),
             bounds,
-            np.ones(len(cluster), np.int64) if job.spec.within is None else cluster.labels.domains(job.spec.within),
+            np.ones(len(cluster), np.int64)
+            if job.template.within is None
+            else cluster.labels.domains(job.template.within),
             self._zeros if search.bias is None else search.bias,
         )
         placements = {}
@@ -245,23 +238,25 @@ class Fit:
         rule = Rule(search.score, search.gather, search.apart * PER_INSTANCE, bias, self._cluster.scale)
         mix, work, count = self._current_mix(search), self._work, min(part.size, search.most)
         limited = bounds._replace(node_max=self._limited(search, bounds.node_max, part)) if search.only else bounds
-        placed, self.fitting = select_kernels.choose_nodes(
+        placed = select_kernels.choose_nodes(
             self._cluster.tables, part.need, count, search.share, limited, search.view, rule, mix, work
         )
         if placed < (part.size if search.whole else 1):
             return None
         return Placement(part.group, work.nodes[:placed].copy(), work.gpus[:placed].copy())
 
-    def _current_mix(self, search: Search, searches: int = 1) -> Mix:
+    def _current_mix(self, search: Search) -> Mix:
         if search.score == TIGHT:
             self.selectors.mark_nodes()
-        return self._mix.current(self._cluster, searches if search.score == TIGHT else 0)
+        return self._mix.current(self._cluster, int(search.score == TIGHT))
 
-    def _grow_work(self, instances: int) -> None:
+    def work(self, instances: int) -> Work:
+        """Scratch for a search of this many."""
         work, nodes = self._work, len(self._cluster)
         if nodes > len(work.heap) or instances > len(work.nodes):
             self._work = _blank_work(max(2 * nodes, len(work.heap)), max(2 * instances, len(work.nodes)))
             self._zeros = np.zeros(len(self._work.heap))
+        return self._work
 
 
 def _blank_work(nodes: int, instances: int) -> Work:

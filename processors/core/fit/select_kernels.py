@@ -139,11 +139,10 @@ def _best_last_node(
 @kernel
 def choose_nodes(
     t: Tables, need: Ints, count: int, share: int, bounds: Bounds, view: NodeView, rule: Rule, mix: Mix, work: Work
-) -> tuple[int, int]:
+) -> int:
     """Choose nodes for up to `count` instances, yet for no more than one part in `share` of those that fit.
 
-    Gives how many it placed into `work`, and how many would fit. It leaves free resources as they were,
-    and uses up `bounds.left`.
+    Gives how many it placed into `work`. It leaves free resources as they were, and uses up `bounds.left`.
     """
     size, fitting = _rank_nodes(t, need, count, bounds, view, rule, mix, work)
     count, placed = min(count, max(1, fitting // share)), 0
@@ -175,28 +174,4 @@ def choose_nodes(
             _sift(work, size, 0)
     for index in range(placed):
         give(t, work.nodes[index], need, work.gpus[index], 1)
-    return placed, fitting
-
-
-@kernel
-def take_in_a_row(
-    t: Tables,
-    needs: Ints,
-    sizes: Ints,
-    bounds: Bounds,
-    view: NodeView,
-    rule: Rule,
-    mix: Mix,
-    work: Work,
-    nodes: Ints,
-    gpus: Ints,
-) -> int:
-    """Take resources for job after job, until one does not fit whole. Gives how many instances were placed."""
-    taken = 0
-    for job in range(len(sizes)):
-        if choose_nodes(t, needs[job], sizes[job], 1, bounds, view, rule, mix, work)[0] < sizes[job]:
-            break
-        for index in range(sizes[job]):
-            give(t, work.nodes[index], needs[job], work.gpus[index], -1)
-            nodes[taken], gpus[taken], taken = work.nodes[index], work.gpus[index], taken + 1
-    return taken
+    return placed

@@ -23,14 +23,13 @@ class Selectors:
         self._node_max: dict[Selector, Ints] = {}
         self._bits: dict[Selector, int] = {}
         self._version = -1
-        self._marked = -1, 0
+        self.marked = -1, 0  # changes whenever the nodes' bits do
 
     def of(self, job: Job) -> Selector:
         """The job's own terms, and for GPU work the models that its pools ask for."""
-        spec = job.spec
-        if not (self.models_asked and any("gpu" in group.resources for group in spec.groups)):
+        if not (self.models_asked and any("gpu" in each for each in job.resources)):
             return selector_of(job)
-        models = (self._pools[name].spec.gpu_models for name in lineage(spec.pool) if name in self._pools)
+        models = (self._pools[name].spec.gpu_models for name in lineage(job.template.pool) if name in self._pools)
         return selector_of(job, tuple((GPU_MODEL_LABEL, allowed) for allowed in models if allowed))
 
     def node_max(self, selector: Selector) -> Ints:
@@ -57,8 +56,8 @@ class Selectors:
 
     def mark_nodes(self) -> None:
         """Give each node the bits of the selectors that may use it, for the kernels."""
-        if self._marked != (self._labels.version, len(self._bits)):
-            self._marked, nodes = (self._labels.version, len(self._bits)), self._cluster.nodes
+        if self.marked != (self._labels.version, len(self._bits)):
+            self.marked, nodes = (self._labels.version, len(self._bits)), self._cluster.nodes
             nodes["selectors"], nodes["stamp"] = 1 << ANY_NODE_BIT, nodes["stamp"] + 1
             for selector, bit in self._bits.items():
                 nodes["selectors"][self.node_max(selector) > 0] |= 1 << bit

@@ -48,9 +48,21 @@ class ShapeMix:
             self._largest = cluster.largest
             self._mix = mix._replace(version=mix.version + 1, prints=grown(mix.prints, len(cluster)))
         self._events += searches
-        if searches and self._events - self._revised_at > min(self._revised_at // 4, LONGEST_UNREVISED):
+        if searches and self.searches_left() < 0:
             self._revise(cluster)
         return self._mix
+
+    def searches_left(self) -> int:
+        """How many more may use the prices as they are."""
+        return self._revised_at + min(self._revised_at // 4, LONGEST_UNREVISED) - self._events
+
+    def count_searches(self, searches: int) -> None:
+        """They used the mix without asking for it each time."""
+        self._events += searches
+
+    def revise_for_next_search(self, cluster: Cluster) -> None:
+        self._revise(cluster)
+        self._revised_at += 1
 
     def _revise(self, cluster: Cluster) -> None:
         shapes = sorted(self._commonest(SHAPES_WEIGHED), key=lambda shape: shape[0][GPU])

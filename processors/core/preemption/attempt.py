@@ -64,7 +64,7 @@ class Attempt:
 
     def __post_init__(self) -> None:
         job = self._job = self.ask.job
-        self._pool = self.usage.index[job.spec.pool]
+        self._pool = self.usage.index[job.template.pool]
         self._starved = not (job.runs or job.nomination) and self.state.cell.time >= job.waiting_since + STARVED_AFTER
         self._failed_on = {node for nodes in (job.failed_on or {}).values() for node in nodes}
         self.nodes_examined = self._runs_examined = 0
@@ -133,7 +133,7 @@ class Attempt:
     def _combine_rules(self) -> bool:
         """From now on, reclaim what the pool is owed without its lower priorities. Says whether that offers more."""
         runs, lowest = self.cluster.runs, self.usage.pools["lowest_priority"]
-        outranks = lowest[self._pool] < self._job.spec.priority
+        outranks = lowest[self._pool] < self._job.template.priority
         if self._most_leaving is not None or not (self.eligible and outranks and (lowest != NEVER).sum() > 1):
             return False
         evicted, now = self._job.last_eviction, self.state.cell.time
@@ -208,7 +208,7 @@ class Attempt:
         gaps, amounts, pool = rules.gaps, self._amounts, self._pool
         by_reservation = (amounts <= gaps.owed[pool]) & (gaps.over_reserved[1:] > 0).any(axis=0)
         by_entitlement = (amounts <= gaps.due[pool]) & (gaps.over_entitled[1:] > 0).any(axis=0)
-        by_priority = self.usage.pools["lowest_priority"][pool] < self._job.spec.priority or self.slack.runs
+        by_priority = self.usage.pools["lowest_priority"][pool] < self._job.template.priority or self.slack.runs
         return (
             self._whole
             or not self.places
@@ -266,7 +266,7 @@ class Attempt:
             or not self._evicted.isdisjoint(self.state.runs_on[self.cluster.names[node]])
         ):
             return False
-        outranked = top_job.spec.pool == job.spec.pool and top_job.spec.priority < job.spec.priority
+        outranked = top_job.template.pool == job.template.pool and top_job.template.priority < job.template.priority
         if outranked or headroom.times_owed(self.usage, self.ask):
             return False
         view = NodeView(STOPPING, self.ask.ends(self.state.cell.time), NOBODY)

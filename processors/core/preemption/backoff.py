@@ -25,7 +25,7 @@ def note_preemption(round_: Round, memory: Memory, job: Job, instances: int) -> 
 def eligible_at(round_: Round, memory: Memory, job: Job) -> int:
     """From when the job may preempt."""
     recent = memory.preemptions.get(job.id)
-    size = job.spec.training.max_instances if job.spec.training else job.instances
+    size = job.template.training.max_instances if job.template.training else job.instances
     backoff = _forgotten_at(round_, recent) if recent and recent.instances >= PREEMPTIONS_PER_INSTANCE * size else 0
     return max(backoff, job.waiting_since + round_.state.cell.settings.preempt_after)
 

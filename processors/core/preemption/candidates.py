@@ -27,11 +27,11 @@ class Candidates:
         gain, largest = np.zeros((2, len(cluster), len(cluster.columns)), np.int64)
         self._gains = Gains(gain, largest, np.full(len(cluster), NEVER), np.zeros(len(cluster), np.int64))
         self.runs = np.zeros(len(cluster.runs), bool)
-        preemptor = pool, job.spec.priority, job.id if starved else NEVER
+        preemptor = pool, job.template.priority, job.id if starved else NEVER
         find_candidates(
             cluster.tables, preemptor, amounts, ask.whole, _reclaim(gaps, pool, amounts), self._gains, self.runs
         )
-        for rule in job.spec.affinity:  # it could not start without the jobs that it must be near
+        for rule in job.template.affinity:  # it could not start without the jobs that it must be near
             for other in meant(state, job, rule):
                 self.runs[cluster.slots(other.runs)] = False
 

@@ -25,11 +25,11 @@ class Shortage(NamedTuple):
 
 
 def quota_short(usage: PoolUsage, job: Job, need: Ints) -> Shortage | None:
-    for spec in usage.limiting_pools(job.spec.pool):
+    for spec in usage.limiting_pools(job.template.pool):
         short = (need - usage.owner_headroom(spec, job.owner, future=True)) * (need > 0)
         if short.max() > 0:
-            return Shortage(job.spec.pool, job.owner, int(short.argmax()), ceil(short.max()))
-    if limit := usage.bound(job.spec.pool, need, not job.spec.preemptible, future=True):
+            return Shortage(job.template.pool, job.owner, int(short.argmax()), ceil(short.max()))
+    if limit := usage.bound(job.template.pool, need, not job.template.preemptible, future=True):
         # Only preemptible runs can be evicted, and no owner has the empty name.
         return Shortage(limit.scope, "" if limit.non_preemptible else None, limit.column, ceil(limit.short))
     return None

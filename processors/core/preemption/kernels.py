@@ -1,22 +1,11 @@
-"""Kernels that narrow down who may preempt, and where. They err on the hopeful side; `attempt` decides."""
+"""Kernels that narrow down where a job may preempt. They err on the hopeful side; `attempt` decides."""
 
 from typing import NamedTuple
 
-from paceline.processors.core.base.arrays import (
-    NO_RESOURCES,
-    NOBODY,
-    OWNER_AT_LIMIT,
-    REVOCABLE,
-    STOPPING,
-    Flags,
-    Floats,
-    Ints,
-    Records,
-    Tables,
-)
+from paceline.processors.core.base.arrays import NOBODY, REVOCABLE, ROUNDING, STOPPING, Flags, Floats, Ints, Tables
 from paceline.processors.core.base.jit import kernel
 from paceline.processors.core.base.numba_patches import by_reference, inner_kernel
-from paceline.processors.core.queue.kernels import ClassTable
+from paceline.processors.core.quota.share_kernels import FairShare, Shares, round_down
 
 
 @by_reference
@@ -49,18 +38,16 @@ class Gains(NamedTuple):
 
 
 @kernel
-def find_preemptors(table: ClassTable, pools: Records, gaps: ShareGaps, lent: Floats, out: Flags) -> None:
-    """`lent` has the most by which any pool is over its reservation, and over its entitlement."""
-    for index in range(len(table.classes)):
-        about, status = table.classes[index], table.tries[index].status
-        out[index] = False
-        if NO_RESOURCES <= status <= OWNER_AT_LIMIT:
-            out[index] = about.priority > pools[about.pool].lowest_priority
-            for column in range(table.amounts.shape[1]):
-                amount = table.amounts[index, column]
-                if amount > 0 and status != OWNER_AT_LIMIT:
-                    out[index] |= amount <= gaps.owed[about.pool, column] and lent[0, column] > 0
-                    out[index] |= amount <= gaps.due[about.pool, column] and lent[1, column] > 0
+def measure_gaps(shares: Shares, future: FairShare, out: ShareGaps) -> None:
+    for pool in range(len(future.use)):
+        for column in range(future.use.shape[1]):
+            reserved, entitled = shares.reserved[pool, column], shares.entitled[pool, column]
+            use, whole = future.use[pool, column], round_down(entitled, column)
+            out.owed[pool, column] = future.owed[pool, column] + ROUNDING
+            out.due[pool, column] = whole - use
+            out.over_reserved[pool, column] = use - reserved - ROUNDING
+            # Rounding down must not let a share take what is reserved, or two pools would evict each other for ever.
+            out.over_entitled[pool, column] = use - max(whole, min(reserved, entitled) - ROUNDING)
 
 
 @inner_kernel

@@ -39,7 +39,7 @@ class Reprieve:
     repelling: set[int]  # runs
 
     def run(self) -> None:
-        sizes = np.bincount([group for group, _ in self.places], minlength=len(self.ask.job.spec.groups))
+        sizes = np.bincount([group for group, _ in self.places], minlength=len(self.ask.job.template.groups))
         self._parts = tuple(part._replace(size=int(sizes[part.group])) for part in self.ask.parts if sizes[part.group])
         self._searches_left = SEARCHES_IN_VAIN
         with Trial() as trial:
@@ -53,7 +53,7 @@ class Reprieve:
         self._usable = cluster.nodes["backfill_pool"] == NOBODY
         self._usable[[node for _, node in self.places]] = True
         self._node_max = (
-            np.minimum(self.fit.node_max(job), job.spec.max_per.get(NODE_LABEL, len(self.places))) * self._usable
+            np.minimum(self.fit.node_max(job), job.template.max_per.get(NODE_LABEL, len(self.places))) * self._usable
         )
         self._fitting = np.stack([cluster.count_by_node(part.need, self._node_max, VIEW) for part in self._parts])
         self._in_all: list[int] = self._fitting.sum(axis=1).tolist()
@@ -70,8 +70,8 @@ class Reprieve:
 
         def turn(victim: Victim) -> tuple[bool, bool, bool, Cost]:
             """Other pools' work comes first, and a training job as a whole before its instances."""
-            is_foreign = victim.job.spec.pool != job.spec.pool
-            return not victim.job.spec.revocable, is_foreign, victim.is_whole_training_job, victim.cost
+            is_foreign = victim.job.template.pool != job.template.pool
+            return not victim.job.template.revocable, is_foreign, victim.is_whole_training_job, victim.cost
 
         for victim in sorted((victim for victim, _ in self.evictions), key=turn, reverse=True):
             if victim.job.id not in whole and self._spare(trial, victim):
@@ -121,7 +121,7 @@ class Reprieve:
     def _move(self) -> bool:
         """Look for other places."""
         job, only = self.ask.job, self._usable * MANY
-        if job.nomination and is_constrained(job.spec):  # a search with `only` would overlook that nomination
+        if job.nomination and is_constrained(job.template):  # a search with `only` would overlook that nomination
             only = np.bincount([node for _, node in self.places], minlength=len(self.cluster))
         search = Search(job, self._parts, self.ask.whole, VIEW, only={-1: only})
         places = places_of(self.fit.find(search)) if self._searches_left else []

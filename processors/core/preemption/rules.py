@@ -10,7 +10,7 @@ from paceline.events.decisions import Reason
 from paceline.events.specs import HOUR, lineage
 from paceline.events.units import show_amount, show_duration
 from paceline.processors.core.base.arrays import NEVER, ROUNDING, TASKS, Floats, Ints
-from paceline.processors.core.preemption.kernels import ShareGaps
+from paceline.processors.core.preemption.kernels import ShareGaps, measure_gaps
 from paceline.processors.core.quota.usage import PoolUsage
 from paceline.projections.state import Job, Run
 
@@ -32,17 +32,8 @@ class Victim(NamedTuple):
         return self.job.training is not None and self.budget is None
 
 
-def measure_gaps(usage: PoolUsage) -> ShareGaps:
-    entitled = usage.whole_entitlements
-    fair_share, reserved = usage.fair_share(future=True), usage.shares.reserved
-    # Rounding down must not let a share take what is reserved, or two pools would evict each other for ever.
-    kept = np.maximum(entitled, np.minimum(reserved, usage.shares.entitled) - ROUNDING)
-    return ShareGaps(
-        fair_share.owed + ROUNDING,
-        entitled - fair_share.use,
-        fair_share.use - reserved - ROUNDING,
-        fair_share.use - kept,
-    )
+def blank_gaps(usage: PoolUsage) -> ShareGaps:
+    return ShareGaps(*np.empty((4, *usage.shares.entitled.shape)))
 
 
 class Rules:
@@ -66,11 +57,12 @@ class Rules:
         self._usage, self._job, self._amounts, self._now, self._starved = usage, job, amounts.tolist(), now, starved
         self._entitled, self._lineage, pool = (
             usage.whole_entitlements,
-            lineage(job.spec.pool),
-            usage.index[job.spec.pool],
+            lineage(job.template.pool),
+            usage.index[job.template.pool],
         )
         self._use = usage.fair_share(future=True).use.copy()
-        self.gaps = gaps = measure_gaps(usage)
+        self.gaps = gaps = blank_gaps(usage)
+        measure_gaps(usage.shares, usage.fair_share(future=True), gaps)
         self._combined = outranked is not None
         if outranked is not None:
             rows = [usage.index[name] for name in self._lineage]
@@ -92,9 +84,9 @@ class Rules:
             return dict.fromkeys(lacking, "revocable")
         if not self._eligible:
             return None
-        if self._job.spec.type == "daemon":
+        if self._job.template.type == "daemon":
             return dict.fromkeys(lacking, "daemon")
-        if victim.job.spec.pool == self._job.spec.pool:
+        if victim.job.template.pool == self._job.template.pool:
             rule = self._within_pool(victim.job)
             return dict.fromkeys(lacking, rule) if rule else None
         rules = {}
@@ -109,7 +101,7 @@ class Rules:
 
     def allowing_for_anti_affinity(self, victim: Victim, taken: list[Victim]) -> dict[int, str] | None:
         """In another pool, only a borrower makes way, for a job that is within a reservation."""
-        if victim.job.spec.pool == self._job.spec.pool or victim.cost[0] == REVOCABLE_RUN:
+        if victim.job.template.pool == self._job.template.pool or victim.cost[0] == REVOCABLE_RUN:
             return self.allowing(victim, [TASKS], taken)
         if self._is_within_reservation(victim, range(len(self._amounts)), taken):
             return None
@@ -120,13 +112,13 @@ class Rules:
 
     def weigh(self, victim: Victim) -> Victim:
         """The victim with its cost to this preemptor."""
-        kind, pool = victim.cost[0], victim.job.spec.pool
+        kind, pool = victim.cost[0], victim.job.template.pool
         if (
             kind == ELASTIC_RUN
-            and victim.job.spec.priority > self._usage.pools["lowest_priority"][self._usage.index[pool]]
+            and victim.job.template.priority > self._usage.pools["lowest_priority"][self._usage.index[pool]]
         ):
             kind = ORDINARY_RUN  # its job would win it back from that lower priority
-        if kind != REVOCABLE_RUN and self._combined and pool != self._job.spec.pool:
+        if kind != REVOCABLE_RUN and self._combined and pool != self._job.template.pool:
             kind = LAST_RESORT
         return victim if kind == victim.cost[0] else victim._replace(cost=(kind, *victim.cost[1:]))
 
@@ -141,15 +133,17 @@ class Rules:
             return Reason(rule, f"evicted for {job.name}: {'; '.join(clauses)}", numbers, job.uid)
         numbers["waited"] = waited = self._now - job.waiting_since
         if rule == "priority":
-            numbers |= {"claimant.priority": job.spec.priority, "victim.priority": victim.job.spec.priority}
-            clauses.append(f"its priority {job.spec.priority} is above {victim.job.spec.priority} in {job.spec.pool}")
+            numbers |= {"claimant.priority": job.template.priority, "victim.priority": victim.job.template.priority}
+            clauses.append(
+                f"its priority {job.template.priority} is above {victim.job.template.priority} in {job.template.pool}"
+            )
         elif rule == "order":
-            clauses.append(f"it was submitted before this training job, at the same priority in {job.spec.pool}")
+            clauses.append(f"it was submitted before this training job, at the same priority in {job.template.pool}")
         for column, each in rules.items() if rule in ("reservation", "entitlement") else ():
             owed = self._reservation_for(victim, column) if each == "reservation" else None
-            ours = self._standing("claimant", *(owed or (job.spec.pool, column)), each, numbers)
+            ours = self._standing("claimant", *(owed or (job.template.pool, column)), each, numbers)
             clauses.append(ours + ", not counting lower priorities" * self._combined)
-            clauses.append(self._standing("victim", victim.job.spec.pool, column, each, numbers))
+            clauses.append(self._standing("victim", victim.job.template.pool, column, each, numbers))
         text = f"evicted for {job.name}, which had waited {show_duration(waited)}: {'; '.join(dict.fromkeys(clauses))}"
         return Reason(rule, text, numbers, job.uid)
 
@@ -165,20 +159,18 @@ class Rules:
 
     def _within_pool(self, other: Job) -> str | None:
         job = self._job
-        if other.spec.priority != job.spec.priority:
-            return "priority" if other.spec.priority < job.spec.priority else None
-        came_later = other.training and other.id > job.id and other.spec.on_preempt != "fail"
+        if other.template.priority != job.template.priority:
+            return "priority" if other.template.priority < job.template.priority else None
+        came_later = other.training and other.id > job.id and other.template.on_preempt != "fail"
         return "order" if self._starved and came_later and not job.training else None  # else the policy decides
 
     def _asks_for(self, column: int) -> bool:
         """All the members of a gang count as asking for what any does."""
-        spec, resource = self._job.spec, self._usage.resources[column]
-        return bool(
-            self._amounts[column] or (spec.gang and any(group.resources.get(resource) for group in spec.groups))
-        )
+        spec, resource = self._job.template, self._usage.resources[column]
+        return bool(self._amounts[column] or (spec.gang and any(each.get(resource) for each in self._job.resources)))
 
     def _their_side(self, victim: Victim) -> Sequence[str]:
-        return _side(victim.job.spec.pool, self._job.spec.pool)
+        return _side(victim.job.template.pool, self._job.template.pool)
 
     def _owed_pool(self, pools: Sequence[str], column: int) -> str | None:
         """Of those that stay within their reservation, the one with most to spare."""
@@ -189,8 +181,10 @@ class Rules:
 
     def _reservation_for(self, victim: Victim, column: int) -> tuple[str, int] | None:
         """The pool and column of the reservation that covers this resource: its own, or that of a device."""
-        if (key := (victim.job.spec.pool, column)) not in self._reservations:
-            self._reservations[key] = self._find_reservation(_side(self._job.spec.pool, victim.job.spec.pool), column)
+        if (key := (victim.job.template.pool, column)) not in self._reservations:
+            self._reservations[key] = self._find_reservation(
+                _side(self._job.template.pool, victim.job.template.pool), column
+            )
         return self._reservations[key]
 
     def _find_reservation(self, ours: Sequence[str], column: int) -> tuple[str, int] | None:
@@ -214,8 +208,8 @@ class Rules:
         return column not in devices and any(self._by_reservation(victim, each, taken, []) for each in borrowed)
 
     def _by_entitlement(self, victim: Victim, column: int, taken: list[Victim]) -> bool:
-        usage, spec, held = self._usage, victim.job.spec, victim.amounts[column]
-        if self._amounts[column] > self.gaps.due[usage.index[self._job.spec.pool], column]:
+        usage, spec, held = self._usage, victim.job.template, victim.amounts[column]
+        if self._amounts[column] > self.gaps.due[usage.index[self._job.template.pool], column]:
             return False
         spare = self.gaps.over_entitled[usage.index[spec.pool], column] - _loss(spec.pool, column, taken)
         if column not in usage.devices and self._reserves_devices(victim):
@@ -254,6 +248,6 @@ def _side(pool: str, other: str) -> Sequence[str]:
 def _loss(pool: str, column: int, victims: list[Victim]) -> int:
     loss = 0
     for victim in victims:
-        if victim.cost[0] != REVOCABLE_RUN and pool in lineage(victim.job.spec.pool):
+        if victim.cost[0] != REVOCABLE_RUN and pool in lineage(victim.job.template.pool):
             loss += victim.amounts.item(column)
     return loss

@@ -108,19 +108,19 @@ def _victims_of(state: State, columns: Columns, job: Job, runs: list[Run], gone:
     def victim(members: Sequence[Run], kind: int, budget: int | None = None) -> Victim:
         amounts = reduce(add, (_held(columns, job, member) for member in members))
         lost = sum(state.cell.time - member.started for member in members)
-        return Victim(job, tuple(members), amounts, (kind, job.spec.priority, len(members), lost), budget)
+        return Victim(job, tuple(members), amounts, (kind, job.template.priority, len(members), lost), budget)
 
     runs = [run for run in runs if job.template_at(run.version).preemptible or job.template.revocable]
-    kind = REVOCABLE_RUN if job.spec.revocable else ORDINARY_RUN
-    if not runs or job.spec.type == "daemon":  # a daemon would only evict its way back
+    kind = REVOCABLE_RUN if job.template.revocable else ORDINARY_RUN
+    if not runs or job.template.type == "daemon":  # a daemon would only evict its way back
         return
-    if job.spec.gang or job.training:
+    if job.template.gang or job.training:
         members = [run for run in job.runs.values() if not run.stop and run.id not in gone]
         spare = len(members) - size_range(state, job)[0] if job.training else 0
         if spare < len(runs):
             yield victim(members, kind)
         yield from (victim([run], ELASTIC_RUN, spare) for run in runs if spare > 0)
-    elif job.rollout and not job.spec.revocable:
+    elif job.rollout and not job.template.revocable:
         budget = disruption_budget(job, gone)
         yield from (victim([run], kind, budget if run.ready else None) for run in runs)
     else:
@@ -215,7 +215,7 @@ def suppose_evicted(trial: Trial, cluster: Cluster, usage: PoolUsage, victims: l
     cluster.suppose_ending(trial, slots, STOPPING if sign > 0 else NEVER)
     for _, alike in groupby(victims, lambda victim: victim.job.id):
         first, *others = alike
-        if not first.job.spec.revocable:
+        if not first.job.template.revocable:
             usage.suppose_charged(
                 trial, first.job, sign * sum((each.amounts for each in others), first.amounts), [LEAVING]
             )

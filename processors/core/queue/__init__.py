@@ -1,4 +1,4 @@
-"""Pending jobs, by scheduling class and in order.
+"""Waiting jobs, indexed by size and in order.
 
-It owns the classes and their entries, which are cache, and defines the memory of pools' turns and blocked classes.
+It owns the lines, classes and entries, which are cache, and defines the memory of pools' turns and classes' failures.
 """

@@ -1,4 +1,4 @@
-"""What the queue remembers from round to round that the journal does not hold."""
+"""What the queue remembers of each pool from round to round that the journal does not hold."""
 
 import numpy as np
 
@@ -7,18 +7,14 @@ from paceline.processors.core.base.arrays import NEVER, NOBODY, Flags, Ints, Rec
 TURN = np.dtype(
     [
         ("turn", "i8"),  # breaks ties of rank: whoever began to wait or was last served earliest goes first
+        ("exhausted_in", "i8"),  # the count of frees when it was last found to have nothing to start
         ("review_at", "i8"),  # when its backfill reservation must be chosen again
         ("may_reserve", "i8"),
-    ]
-)
-TRY = np.dtype(
-    [
-        ("status", "i8"),
-        ("fitting", "i8"),  # at most this many of its instances fit, not counting the nodes freed since
-        ("told", "i8"),  # the status that its jobs were last told
-        ("preempted_in", "i8"),  # the version of the change log in which its last preemption attempt failed
-        ("preempted_at", "i8"),
-        ("passed_over", "i8"),  # the last pass in which it could not have its pool's backfill reservation
+        ("lapses_at", "i8"),  # of that reservation: NEVER if it has a known start, and 0 if this core has not chosen it
+        ("offers", "i8"),  # of that reservation, in this pass
+        ("retry_at", "i8"),  # when a job that was passed over in this pass may have it
+        ("swept_in", "i8"),  # the last sweep that found it no preemptor
+        ("seen_on", "i8"),  # scratch
     ]
 )
 
@@ -26,18 +22,11 @@ TRY = np.dtype(
 class QueueMemory:
     def __init__(self) -> None:
         self.pools = np.zeros(0, TURN)  # by pool row
-        self.tries = np.zeros(0, TRY)  # by class row
-        self.owner_use = np.zeros(1)  # by owner row: recent use as it was last weighed
-        self._turns = 0
 
     def add_pools(self, count: int) -> None:
         """Have rows for this many in all."""
         known, self.pools = len(self.pools), grown(self.pools, count)[:count]
-        self.pools["review_at"][known:] = NEVER
-
-    def take_turn(self, pool: int) -> None:
-        self._turns += 1
-        self.pools["turn"][pool] = self._turns
+        self.pools["review_at"][known:] = self.pools["retry_at"][known:] = NEVER
 
     def review_backfill(self, pools: int | Ints | Flags) -> None:
         """Have the next pass over the queue choose these pools' backfill reservations again."""

@@ -22,9 +22,9 @@ def order_key(order: PoolOrder, ask: Ask, now: int) -> float:
     job = ask.job
     if now - job.waiting_since >= STARVATION_AGE:
         return OVERDUE + job.waiting_since
-    if job.spec.time_limit is None:
+    if job.template.time_limit is None:
         return NO_LIMIT
-    return job.spec.time_limit * job.limit_use * math.sqrt(_size(ask))
+    return job.template.time_limit * job.limit_use * math.sqrt(_size(ask))
 
 
 def _size(ask: Ask) -> float:

@@ -1,210 +1,190 @@
-"""Waiting jobs, in scheduling classes. The jobs of a class are so alike that if one cannot start, none can."""
+"""The queue of waiting jobs. An entry is known by its row in the arrays."""
 
-from bisect import bisect_left, insort
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
-from paceline.processors.core.base.arrays import ACTIVE, MANY, NEVER, NOBODY, OWNER_AT_LIMIT, UNUSED, Floats, grown
-from paceline.processors.core.jobs.asks import Ask, total
-from paceline.processors.core.queue.kernels import CLASS, ClassTable, place_in_line, wake_classes
+from paceline.processors.core.base.arrays import NEVER, NOBODY, UNUSED, Ints, grown
+from paceline.processors.core.cluster.nodes import Cluster
+from paceline.processors.core.fit.selectors import Selectors
+from paceline.processors.core.jobs.asks import Ask, Part, total
+from paceline.processors.core.queue import tree_kernels
+from paceline.processors.core.queue.context import Context
+from paceline.processors.core.queue.lines import LineKey, Lines
 from paceline.processors.core.queue.memory import QueueMemory
+from paceline.processors.core.queue.order import recent_share
+from paceline.processors.core.queue.room_kernels import ROOMS_PER_NODE, blank_rooms
+from paceline.processors.core.queue.search_kernels import blank_query
+from paceline.processors.core.queue.table import CLASS, ENTRY, SMALLEST, TOTALS, QueueTable
 from paceline.processors.core.quota.usage import PoolUsage
-from paceline.projections.state import Job
+from paceline.projections.state import Job, State
 
-SortKey = tuple[float, int, int]  # what is sorted by, then the job and its group
-
-
-class QueueEntry:
-    """An ask's place in its class. It keeps the keys that it was enqueued under, as the job itself changes."""
-
-    __slots__ = ("ask", "by_age", "by_limit", "by_order", "job_class", "want")
-
-    def __init__(self, ask: Ask, key: float, want: Floats) -> None:
-        job, group, limit = ask.job, ask.parts[0].group, ask.job.spec.time_limit
-        self.ask, self.want = ask, want
-        self.by_order: SortKey = (key, job.id, group)
-        self.by_limit: SortKey = (NEVER if limit is None else limit, job.id, group)
-        self.by_age: SortKey = (job.waiting_since, job.id, group)
-        self.job_class: SchedulingClass
-
-
-class SchedulingClass:
-    __slots__ = ("by_age", "by_limit", "by_order", "entries", "index", "key", "pool", "want")
-
-    def __init__(self, index: int, key: Hashable, pool: int, want: Floats) -> None:
-        self.index, self.key, self.pool, self.want = index, key, pool, want
-        self.entries: dict[tuple[int, int], QueueEntry] = {}
-        self.by_order: list[SortKey] = []
-        self.by_limit: list[SortKey] = []
-        self.by_age: list[SortKey] = []
-
-    @property
-    def first(self) -> Ask:
-        return self.entries[self.by_order[0][1:]].ask
-
-    @property
-    def shortest(self) -> Ask:
-        return self.entries[self.by_limit[0][1:]].ask
-
-    @property
-    def oldest(self) -> Ask:
-        return self.entries[self.by_age[0][1:]].ask
-
-    def __iter__(self) -> Iterator[QueueEntry]:
-        return (self.entries[key[1:]] for key in self.by_order)
-
-    def fronts(self) -> tuple[float, int, float, float]:
-        return *self.by_order[0][:2], self.by_limit[0][0], self.by_age[0][0]
+# How many times its amounts count as demand; the instances of its group and how many of those an empty cluster would
+# fit, or two zeros if the queue need not watch that; and whether a kernel can place it.
+Terms = tuple[float, int, int, bool]
 
 
 class Queue:
-    def __init__(self, usage: PoolUsage, memory: QueueMemory, width: int) -> None:
-        self.usage, self.memory = usage, memory
-        smallest, amounts = np.zeros((2, 0, width), np.int64)
-        self.table = self._rows = ClassTable(np.zeros(0, CLASS), smallest, amounts, memory.tries, memory.owner_use)
-        self.classes: dict[int, SchedulingClass] = {}
-        self.of_pool: defaultdict[int, dict[int, SchedulingClass]] = defaultdict(
-            dict
-        )  # only pools where something waits
-        self.owners: dict[tuple[str, str], int] = {}  # rows of `owner_use`, by pool and owner; row 0 is nobody's
-        self._by_key: dict[Hashable, SchedulingClass] = {}
-        self._spare: list[int] = []
-
-    def begin_epoch(self, bit_of: Callable[[Job], int]) -> None:
-        """Number the classes by their first jobs, as kernels scan them in the order of rows. None was tried yet."""
-        ordered = sorted(self.classes.values(), key=lambda job_class: job_class.by_order[0][1:])
-        rows, count, tops = [job_class.index for job_class in ordered], len(ordered), self.usage.pools["top_class"]
-        for column in (self._rows.classes, self._rows.smallest, self._rows.amounts, self._rows.tries):
-            column[:count] = column[rows]
-        self.table = self.table._replace(classes=self._rows.classes[:count], tries=self._rows.tries[:count])
-        tops[tops != NOBODY] = [rows.index(top) for top in tops[tops != NOBODY].tolist()]
-        self.memory.pools["turn"], self.memory.pools["review_at"] = 0, NEVER
-        self.classes, self._spare = dict(enumerate(ordered)), []
-        self.of_pool.clear()
-        for index, job_class in self.classes.items():
-            if job_class.pool not in self.of_pool:
-                self.memory.take_turn(job_class.pool)
-                self.memory.review_backfill(job_class.pool)
-            job_class.index, self.of_pool[job_class.pool][index] = index, job_class
-            self.table.classes["bit"][index] = bit_of(job_class.first.job)
-
-    def last_try(self, job_class: SchedulingClass) -> Any:
-        return self.table.tries[job_class.index]
-
-    def add(self, entry: QueueEntry, key: Hashable, pool: int, bit: int, owner: int) -> None:
-        job_class = self._by_key.get(key)
-        before = job_class.fronts() if job_class else None
-        entry.job_class = job_class = job_class or self._open(entry, key, pool, bit, owner)
-        job_class.entries[entry.by_order[1:]] = entry
-        job_class.want += entry.want
-        insort(job_class.by_order, entry.by_order)
-        insort(job_class.by_limit, entry.by_limit)
-        insort(job_class.by_age, entry.by_age)
-        if job_class.fronts() != before:
-            self._publish(job_class)
-            self.retry(job_class)
-
-    def replace(self, old: QueueEntry, new: QueueEntry, key: Hashable) -> bool:
-        """Let an entry take another's place if nothing but its size differs."""
-        job_class = old.job_class
-        if (job_class.key, old.by_order, old.by_limit, old.by_age) != (key, new.by_order, new.by_limit, new.by_age):
-            return False
-        new.job_class, job_class.entries[new.by_order[1:]] = job_class, new
-        job_class.want += new.want - old.want
-        return True
-
-    def remove(self, entry: QueueEntry) -> None:
-        job_class = entry.job_class
-        del job_class.entries[entry.by_order[1:]]
-        if not job_class.entries:
-            self._close(job_class)
-            return
-        before = job_class.fronts()
-        job_class.want -= entry.want
-        del job_class.by_order[bisect_left(job_class.by_order, entry.by_order)]
-        del job_class.by_limit[bisect_left(job_class.by_limit, entry.by_limit)]
-        del job_class.by_age[bisect_left(job_class.by_age, entry.by_age)]
-        if job_class.fronts() != before:
-            self._publish(job_class)
-
-    def retry(self, job_class: SchedulingClass) -> None:
-        """Forget why the class was blocked."""
-        last = self.last_try(job_class)
-        last["status"], last["fitting"] = ACTIVE, MANY
-
-    def wake(self) -> None:
-        wake_classes(self.table.tries)
-
-    def wake_limited(self, scope: str) -> None:
-        """Usage dropped in a pool that limits owners or running jobs."""
-        tries = self.table.tries
-        limited = np.flatnonzero(tries["status"] >= OWNER_AT_LIMIT)
-        if len(limited):
-            limited = limited[self.usage.below(scope)[self.table.classes["pool"][limited]]]
-            tries["status"][limited], tries["fitting"][limited] = ACTIVE, MANY
-
-    def weigh_owner(self, pool: str, owner: str, recent_share: float) -> int:
-        """Note an owner's recent use under the order `fair`, and give its row."""
-        row = self.owners.setdefault((pool, owner), len(self.owners) + 1)
-        if row >= len(self.memory.owner_use):
-            self.memory.owner_use = grown(self.memory.owner_use, row + 1)
-            self.table = self.table._replace(owner_use=self.memory.owner_use)
-        self.memory.owner_use[row] = recent_share
-        return row
-
-    def _open(self, entry: QueueEntry, key: Hashable, pool: int, bit: int, owner: int) -> SchedulingClass:
-        index = self._spare.pop() if self._spare else self._add_row()
-        job_class = self.classes[index] = self._by_key[key] = SchedulingClass(
-            index, key, pool, np.zeros_like(entry.want)
+    def __init__(
+        self, state: State, cluster: Cluster, usage: PoolUsage, selectors: Selectors, memory: QueueMemory
+    ) -> None:
+        self._state, self._cluster, self.usage, self._selectors, self.memory = state, cluster, usage, selectors, memory
+        self.lines = lines = Lines(usage, selectors)
+        self.size = 0  # in entries
+        self.largest = 1  # the most instances that any has had
+        width, totals = len(usage.resources), np.array([(0, 0, NOBODY, NOBODY, 0, 0)], TOTALS)
+        self.table = QueueTable(
+            entries=np.zeros(0, ENTRY),
+            bounds=np.zeros((0, 3, width), np.float32),
+            classes=np.zeros(0, CLASS),
+            needs=np.zeros((0, 2, width), np.int64),
+            lines=lines.about,
+            sums=lines.sums,
+            pools=lines.pools,
+            turns=memory.pools,
+            totals=totals,
+            stack=np.zeros(0, np.int64),
         )
-        if pool not in self.of_pool:
-            self.memory.take_turn(pool)
-        self.of_pool[pool][index] = job_class
-        ask, table = entry.ask, self.table
-        spec, least = ask.job.spec, ask.least
-        table.classes[index] = table.tries[index] = 0
-        row = table.classes[index]
-        row["pool"], row["non_preemptible"], row["priority"] = pool, not spec.preemptible, spec.priority
-        row["bit"], row["owner"], row["size"] = bit, owner, sum(part.size for part in least)
-        row["training"] = ask.job.training is not None
-        if ask.restarting:  # the resources and quota that its own runs still take would hide it
-            table.smallest[index] = table.amounts[index] = 0
-        else:
-            table.smallest[index] = least[0].need if len(least) == 1 else np.min([p.need for p in least], axis=0)
-            table.amounts[index] = total(least)
+        self._rooms, self._query = blank_rooms(0, width), blank_query(width)
+        self._of_several_groups: dict[int, Ask] = {}
+
+    @property
+    def waiting_pools(self) -> int:
+        return int(self.table.totals["pools"][0])
+
+    def begin_epoch(self) -> None:
+        """Give out the pools' turns, the selectors' bits and the owners' weights by the state alone."""
+        self.lines.drop_empty()
+        about, turns = self.table.lines, self.memory.pools
+        turns["turn"], turns["review_at"] = 0, NEVER
+        for key, line in sorted(self.lines.rows.items(), key=lambda each: self.earliest_job(each[1]).id):
+            about["bit"][line], pool = self._selectors.bit(key.selector), self.usage.index[key.pool]
+            if not turns["turn"][pool]:
+                self.take_turn(pool)
+                self.memory.review_backfill(pool)
+        about["untried"] = about["told_of_quota"] = True
+        self.weigh_owners()
+
+    def weigh_owner(self, pool: str, owner: str) -> None:
+        """Note an owner's recent use, if the pool has the order `fair`."""
+        if self._state.pools[pool].spec.order == "fair":
+            self.lines.set_recent_use(pool, owner, recent_share(self._state, self._cluster, pool, owner))
+
+    def weigh_owners(self) -> None:
+        entries = self.table.lines["entries"]
+        for owner, lines in self.lines.of_owner.items():
+            for pool in {key.pool for key, line in lines.items() if entries[line]}:
+                self.weigh_owner(pool, owner)
+
+    def context(self) -> tuple[Context, bool]:
+        """For a kernel, which must measure the fair share first if the flag says so."""
+        cluster, usage = self._cluster, self.usage
+        if len(self._rooms.about) <= ROOMS_PER_NODE * len(cluster):
+            self._rooms = blank_rooms(2 * len(cluster), len(cluster.columns))
+        self._selectors.mark_nodes()
+        fair, is_stale = usage.fair_share_to_measure()
+        return Context(cluster.tables, self.table, usage.tree, usage.shares, fair, self._rooms, self._query), is_stale
+
+    def add_pools(self) -> None:
+        """Have a row for each of the pools."""
+        self.memory.add_pools(len(self.usage.pools))
+        self.lines.add_pools(len(self.usage.pools))
+        self.table = self.table._replace(pools=self.lines.pools, turns=self.memory.pools)
+
+    def put(self, old: int, key: LineKey, ask: Ask, order: float, terms: Terms) -> int:
+        """Enqueue an ask in place of the `old` entry, if that is not NOBODY. Gives its entry."""
+        job, part, line = ask.job, ask.parts[0], self.lines.rows.get(key)
+        if line is None:
+            line = self.lines.open(key)
+            self.table = self.table._replace(lines=self.lines.about, sums=self.lines.sums)
+        self.size += old == NOBODY
+        if self.size + 2 > len(self.table.entries):
+            self._grow()
+        smallest = amounts = part.need
+        size, count, several = 1, part.size, len(ask.parts) > 1
+        if ask.whole:
+            size, count, amounts = sum(each.size for each in ask.parts), 1, total(ask.parts)
+            smallest = np.min([each.need for each in ask.parts], axis=0) if several else smallest
+        limit, top = job.template.time_limit, self.usage.top_entry(key.pool)
+        where = line, order, job.id, part.group, NEVER if limit is None else limit, job.waiting_since
+        kind = size, ask.whole, job.id if key.constrained or key.restarting or several else 0
+        entry = tree_kernels.put(self.table, old, top, where, smallest, amounts, kind, (count, *terms))
+        if size * count > self.largest:
+            self.largest = size * count
+        if several:
+            self._of_several_groups[entry] = ask
+        elif self._of_several_groups:
+            self._of_several_groups.pop(entry, None)
+        return entry
+
+    def remove(self, entry: int, pool: str) -> None:
+        tree_kernels.remove(self.table, entry, self.usage.top_entry(pool))
+        self._of_several_groups.pop(entry, None)
+        self.size -= 1
+
+    def job(self, entry: int) -> Job:
+        return self._state.jobs[self.table.entries["job"].item(entry)]
+
+    def holds(self, entry: int, job: Job) -> bool:
+        """Whether the row is still an entry of this job."""
+        about = self.table.entries[entry]
+        return bool(about["count"] and about["job"] == job.id)
+
+    def group(self, entry: int) -> int:
+        """Of a gang, the first."""
+        group: int = self.table.entries["group"].item(entry)
+        return group
+
+    def ask(self, entry: int) -> Ask:
+        if entry in self._of_several_groups:
+            return self._of_several_groups[entry]
+        table = self.table
+        about = table.entries[entry]
+        job_class, need = table.classes[about["job_class"]], table.needs[about["job_class"], SMALLEST].copy()
+        part = Part(int(about["group"]), need, int(job_class["size"] * about["count"]))
+        return Ask(self._state.jobs[int(about["job"])], (part,), bool(job_class["whole"]))
+
+    def class_of(self, entry: int) -> np.void:
+        """Its row, until the queue next changes."""
+        job_class: np.void = self.table.classes[self.table.entries["job_class"][entry]]
         return job_class
 
-    def _add_row(self) -> int:
-        count = len(self.table.classes) + 1
-        classes, tries = grown(self._rows.classes, count), grown(self._rows.tries, count)
-        smallest, amounts = grown(self._rows.smallest, count), grown(self._rows.amounts, count)
-        self._rows, self.memory.tries = ClassTable(classes, smallest, amounts, tries, self.memory.owner_use), tries
-        self.table = self._rows._replace(classes=classes[:count], tries=tries[:count])
-        return count - 1
+    def like_entries(self, entry: int, most: int) -> list[int]:
+        """It, and those after it in its class."""
+        found = np.empty(most, np.int64)
+        entries: list[int] = found[: tree_kernels.like_entries(self.table, entry, found)].tolist()
+        return entries
 
-    def _close(self, job_class: SchedulingClass) -> None:
-        last = self.last_try(job_class)
-        last["status"] = last["told"] = UNUSED
-        del self.classes[job_class.index], self._by_key[job_class.key], self.of_pool[job_class.pool][job_class.index]
-        if not self.of_pool[job_class.pool]:
-            del self.of_pool[job_class.pool]
-        self._spare.append(job_class.index)
-        self._review_backfill(job_class)
+    def first_entries(self, lines: Iterable[int], most: int = NEVER) -> Ints:
+        """Of some lines of one pool, in order."""
+        rows = np.fromiter(lines, np.int64)
+        found = np.empty(min(most, self.table.lines["entries"][rows].sum()), np.int64)
+        return found[: tree_kernels.first_entries(self.table, rows, found)]
 
-    def _publish(self, job_class: SchedulingClass) -> None:
-        row = self.table.classes[job_class.index]
-        row["key"], row["job"], row["shortest"], row["since"] = job_class.fronts()
-        self.last_try(job_class)["preempted_in"] = 0
-        self._review_backfill(job_class)
+    def earliest_job(self, line: int) -> Job:
+        return self.job(self.table.entries["earliest"][self.table.lines["root"][line]])
 
-    def is_ahead(self, job_class: SchedulingClass) -> bool:
-        """Whether the class is not behind its pool's top job."""
-        top, table = self.usage.pools["top_class"][job_class.pool], self.table
-        return top in (NOBODY, job_class.index) or place_in_line(table, job_class.index) < place_in_line(table, top)
+    def is_ahead(self, entry: int, pool: str) -> bool:
+        """Whether it is not behind its pool's top job."""
+        top = self.usage.top_entry(pool)
+        return top == NOBODY or tree_kernels.is_ahead(self.table, entry, top)
 
-    def _review_backfill(self, job_class: SchedulingClass) -> None:
-        if self.is_ahead(job_class):
-            self.memory.review_backfill(job_class.pool)
+    def take_turn(self, pool: int) -> None:
+        self.table.totals["turns"] += 1
+        self.memory.pools["turn"][pool] = self.table.totals["turns"][0]
+
+    def apply_limits(self) -> None:
+        if raised := self.lines.apply_limits():
+            self.memory.pools["exhausted_in"][raised] = 0
+
+    def tell_again(self) -> None:
+        """What jobs were told may quote a limit that has changed."""
+        table = self.table
+        table.lines["told_under"] = 0
+        if table.lines["told_of_quota"].any():
+            table.entries["told"][: table.totals["entries"][0]] = UNUSED
+
+    def _grow(self) -> None:
+        table, rows = self.table, self.size + 2
+        fields = ("entries", "bounds", "classes", "needs", "stack")
+        self.table = table._replace(**{field: grown(getattr(table, field), rows) for field in fields})

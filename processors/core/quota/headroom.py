@@ -14,21 +14,23 @@ def times_within(amounts: Ints, bound: Floats) -> int:
 
 
 def of_pool(usage: PoolUsage, job: Job, future: bool = False) -> Floats:
-    amounts: Floats = usage.fair_share(future).headroom[usage.index[job.spec.pool], int(not job.spec.preemptible)]
+    amounts: Floats = usage.fair_share(future).headroom[
+        usage.index[job.template.pool], int(not job.template.preemptible)
+    ]
     return amounts
 
 
 def below_limits(usage: PoolUsage, job: Job) -> Floats:
     """What the limits on the job's pools and owner leave, whatever is reserved for others."""
-    owners = [usage.owner_headroom(pool, job.owner) for pool in usage.limiting_pools(job.spec.pool)]
-    amounts: Floats = np.min([usage.fair_share().below_limits[usage.index[job.spec.pool]], *owners], axis=0)
+    owners = [usage.owner_headroom(pool, job.owner) for pool in usage.limiting_pools(job.template.pool)]
+    amounts: Floats = np.min([usage.fair_share().below_limits[usage.index[job.template.pool]], *owners], axis=0)
     return amounts
 
 
 def too_many_jobs(usage: PoolUsage, job: Job) -> bool:
     return job.id not in usage.active and any(
         spec.max_running_jobs is not None and usage.running_jobs[spec.name] >= spec.max_running_jobs
-        for spec in usage.limiting_pools(job.spec.pool)
+        for spec in usage.limiting_pools(job.template.pool)
     )
 
 
@@ -36,7 +38,7 @@ def startable(usage: PoolUsage, ask: Ask, future: bool = False) -> tuple[int, in
     """How many times the least of an ask is within quota, and the class status that says why not, if it is not."""
     job, amounts = ask.job, total(ask.least)
     times = times_within(amounts, of_pool(usage, job, future))
-    if limiting := usage.limiting_pools(job.spec.pool):
+    if limiting := usage.limiting_pools(job.template.pool):
         if too_many_jobs(usage, job):
             return 0, TOO_MANY_JOBS
         for spec in limiting:
@@ -49,7 +51,7 @@ def startable(usage: PoolUsage, ask: Ask, future: bool = False) -> tuple[int, in
 
 def times_owed(usage: PoolUsage, ask: Ask) -> int:
     """How many times the least of an ask is within its pool's reservation, for every resource that is reserved."""
-    amounts, pool = total(ask.least), usage.index[ask.job.spec.pool]
+    amounts, pool = total(ask.least), usage.index[ask.job.template.pool]
     owed = usage.fair_share().owed[pool]
     reserved = np.where((owed > 0) | (usage.shares.reserved[pool] > 0), amounts, 0)
     return times_within(reserved, owed) if reserved.any() else 0

@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from paceline.events.limits import MAX_POOL_DEPTH
-from paceline.processors.core.base.arrays import ROUNDING, TASKS, Floats, Ints, Records
+from paceline.events.specs import CORE, DEVICE
+from paceline.processors.core.base.arrays import CPU, GPU, ROUNDING, TASKS, Floats, Ints, Records
 from paceline.processors.core.base.jit import kernel
 from paceline.processors.core.base.numba_patches import by_reference, inner_kernel
 
@@ -44,6 +47,13 @@ class FairShare(NamedTuple):
     below_limits: Floats
     owed: Floats  # the most by which it, or a pool above it, is below its reservation
     rank: Floats  # use over entitlement; the lowest goes next
+
+
+@inner_kernel
+def round_down(entitled: float, column: int) -> float:
+    """To whole cores and devices."""
+    whole = np.floor(entitled + ROUNDING)
+    return float(whole - whole % (CORE if column == CPU else DEVICE if column == GPU else 1))
 
 
 @inner_kernel
@@ -185,3 +195,34 @@ def measure_fair_share(tree: Tree, shares: Shares, stopping_counts: float, out: 
             )
     for pool in tree.order:
         out.rank[pool] = _rank(tree, shares, out, pool)
+
+
+@inner_kernel
+def add_use(
+    tree: Tree, shares: Shares, out: FairShare, pool: int, need: Ints, count: int, non_preemptible: int
+) -> None:
+    """Bring `out` up to date with instances that were just charged to a pool.
+
+    Mostly they change no pool's headroom, and then only the pools above it need looking at.
+    """
+    root, above, is_local = tree.order[0], pool, not non_preemptible
+    while is_local:
+        for column in range(len(need)):
+            is_local &= tree.pools[above].lend and out.headroom[above, ANY_WORK, column] > UNLIMITED / 2
+            is_local &= above in (pool, root) or out.owed[above, column] <= 0
+        if above == root:
+            break
+        above = tree.pools[above].parent
+    if not is_local:
+        measure_fair_share(tree, shares, 1.0, out)
+        return
+    for column in range(len(need)):
+        above = pool
+        while True:
+            out.use[above, column] += float(need[column]) * count
+            out.taken[above, ANY_WORK, column] += float(need[column]) * count
+            if above == root:
+                break
+            above = tree.pools[above].parent
+        out.owed[pool, column] = max(0.0, shares.reserved[pool, column] - out.use[pool, column])
+    out.rank[pool] = _rank(tree, shares, out, pool)

@@ -46,7 +46,8 @@ POOL = np.dtype(
         ("last_child", "i8"),
         ("share", "f8"),
         ("lowest_priority", "i8"),  # of its preemptible runs
-        ("top_class", "i8"),  # the scheduling class of the job that has its backfill reservation
+        ("top_job", "i8"),  # the job that has its backfill reservation, or 0
+        ("top_entry", "i8"),  # of that job, in the queue
         ("backfill_start", "i8"),
         ("lend", "?"),
     ],
@@ -108,6 +109,7 @@ class PoolUsage:
         self._whole: Floats | None = None
         self._fair_share = {future: _blank_fair_share(rows, width) for future in (False, True)}
         self._limiting_pools = {name: tuple(self._limiting(name)) for name in names}
+        self.limited = [name for name, limiting in self._limiting_pools.items() if limiting]
         self.running_jobs.clear()
         self.owners.clear()
         self.version += 1
@@ -115,6 +117,11 @@ class PoolUsage:
     def limiting_pools(self, pool: str) -> tuple[PoolSpec, ...]:
         """The pools at or above this one that limit each owner or the number of running jobs."""
         return self._limiting_pools.get(pool, ())
+
+    def top_entry(self, pool: str) -> int:
+        row = self.index[pool]
+        entry: int = self.pools["top_entry"].item(row) if row in self.top_jobs else NOBODY
+        return entry
 
     def charge(self, pool: str, owner: str, change: Floats, running_jobs: int) -> None:
         """Add to a leaf pool's usage."""
@@ -136,11 +143,11 @@ class PoolUsage:
     def suppose_charged(self, trial: Trial, job: Job, amounts: Ints, rows: list[int], running_jobs: int = 0) -> None:
         change = np.zeros(self.amounts.shape[1:])
         change[rows] = amounts
-        self.charge(job.spec.pool, job.owner, change, running_jobs)
-        trial.callback(self.charge, job.spec.pool, job.owner, -change, -running_jobs)
+        self.charge(job.template.pool, job.owner, change, running_jobs)
+        trial.callback(self.charge, job.template.pool, job.owner, -change, -running_jobs)
 
     def suppose_nominated(self, trial: Trial, job: Job, amounts: Ints, running_jobs: int = 0) -> None:
-        rows = [NOMINATED] if job.spec.preemptible else [NOMINATED, NON_PREEMPTIBLE]
+        rows = [NOMINATED] if job.template.preemptible else [NOMINATED, NON_PREEMPTIBLE]
         self.suppose_charged(trial, job, amounts, rows, running_jobs)
 
     def suppose_drained(self, trial: Trial, job: Job, runs: list[Run]) -> None:
@@ -199,6 +206,11 @@ class PoolUsage:
             share_kernels.measure_fair_share(self.tree, self.shares, float(not future), self._fair_share[future])
             self._fair_shares[future] = self.version
         return self._fair_share[future]
+
+    def fair_share_to_measure(self, future: bool = False) -> tuple[FairShare, bool]:
+        """For a kernel that will bring it up to date if it must, which the flag says."""
+        is_stale, self._fair_shares[future] = self._fair_shares.get(future) != self.version, self.version
+        return self._fair_share[future], is_stale
 
     def owner_headroom(self, spec: PoolSpec, owner: str, future: bool = False) -> Floats:
         limit = np.array([spec.user_limit.get(resource, UNLIMITED) for resource in self.resources], float)
@@ -267,7 +279,7 @@ class PoolUsage:
             self._pool_rows, self._amount_rows = grown(self._pool_rows, row + 1), grown(self._amount_rows, row + 1)
             self.pools, self.amounts = self._pool_rows[: row + 1], self._amount_rows[: row + 1]
             about = self.pools[row]
-            about["lowest_priority"], about["top_class"] = NEVER, NOBODY
+            about["lowest_priority"], about["top_entry"] = NEVER, NOBODY
         return self.index[name]
 
 

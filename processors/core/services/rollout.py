@@ -35,9 +35,6 @@ class Rollouts:
         self._blocked: dict[int, Job] = {}  # jobs that wait for somewhere to go
         self._again: dict[int, Job] = {}  # jobs that depend on what the rest of the round starts
 
-    def has_work(self) -> bool:
-        return bool(self._blocked or self._changed(self._jobs.peek(), self._nodes.peek()))
-
     def run(self) -> None:
         jobs = self._changed(self._jobs.read(), self._nodes.read()) | (self._blocked if self._freed.read() else {})
         self._reconcile_all(jobs)

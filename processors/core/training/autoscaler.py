@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from paceline.events import decisions as d
 from paceline.events.decisions import Reason
 from paceline.events.specs import SECOND, lineage
-from paceline.processors.core.base.arrays import ACTIVE, CPU, GPU, NOBODY
+from paceline.processors.core.base.arrays import CPU, GPU, NOBODY
 from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cache.memory import Memory
 from paceline.processors.core.cache.round import Round
@@ -48,9 +48,6 @@ class Autoscaler:
         changes = self.round.changes
         self._pools, self._displaced = changes.training.follow(), changes.displaced.follow()
         self._freed = changes.freed.follow()
-
-    def has_work(self) -> bool:
-        return bool(self.round.index.training and (self._pools.peek() or self._displaced.peek() or self._freed.peek()))
 
     def size(self) -> None:
         """Before the queue is served, each pool takes up to its entitlement."""
@@ -132,7 +129,7 @@ class Autoscaler:
         if not unstarted or all(spec.max_running_jobs is None for spec in limits):
             return False
         first = min(unstarted, key=lambda job: (-job.template.priority, job.id))
-        return any(self.queue.last_try(each)["status"] == ACTIVE for each in ahead_of(self.queue, first))
+        return bool(self.queue.table.lines["untried"][ahead_of(self.queue, first)].any())
 
     def _run_policy(self, pool: str, views: list[TrainingJob], units: int) -> list[int]:
         state = self.round.state
@@ -222,7 +219,7 @@ class Autoscaler:
             else:
                 binds = limit_above(state, top_job) in lineage(job.template.pool)
                 owed = headroom.times_owed(usage, ask) if binds else 0
-            if binds and not top_job.training and usage.pools["top_class"][pool] != NOBODY:
+            if binds and not top_job.training and usage.pools["top_entry"][pool] != NOBODY:
                 most = min(most, max(owed, left_by_top_job(state, self.cluster, self.queue, pool, ask)))
         return most
 

@@ -15,6 +15,7 @@ from paceline.processors.core.fit.search import Fit
 from paceline.processors.core.jobs.asks import latest_end
 from paceline.processors.core.jobs.elastic_range import members, size_range
 from paceline.processors.core.queue.pending import Queue
+from paceline.processors.core.queue.table import WANT
 from paceline.processors.core.queue.top_job import training_view
 from paceline.processors.core.quota.share_kernels import ANY_WORK
 from paceline.processors.core.quota.usage import PoolUsage
@@ -84,8 +85,9 @@ class Budget:
         owed = usage.shares.entitled[self._pool, column] - usage.fair_share(future=True).use[self._pool, column]
         uncontested = self._free - usage.tree.waiting[:, column].sum() + usage.tree.waiting[self._pool, column]
         extra = int(min(self._free, max(0, owed + ROUNDING, uncontested)))
-        classes = self.queue.of_pool.get(self._pool, {}).values()
-        rivals = [(each.first.job, int(each.want[column])) for each in classes if not each.first.job.training]
+        queue = self.queue
+        lines = [line for key, line in queue.lines.waiting(usage.names[self._pool]) if key.type != "training"]
+        rivals = [(queue.earliest_job(line), int(queue.table.sums[line, WANT, column])) for line in lines]
         rivals = [(job, want) for job, want in rivals if want]
         return self._units(self._beside(rivals, extra, policy) if rivals and extra else extra)
 

@@ -16,6 +16,7 @@ from paceline.processors.core.jobs.transitions import (
     check_transition,
     phase_of,
 )
+from paceline.processors.core.queue.table import OWNER_HEADROOM
 from paceline.projections.evolve import begin_round, evolve
 from paceline.projections.state import State
 from paceline.simulator.engine import Simulation
@@ -79,11 +80,13 @@ def pools_of(cache):
 
 
 def queue_of(cache):
-    for job_class in cache.queue.classes.values():
-        entries = [(each.by_order, each.by_limit, each.by_age, each.ask.parts[0].size) for each in job_class]
-        is_top = cache.usage.pools["top_class"][job_class.pool] == job_class.index
-        about = cache.queue.table.classes[job_class.index][["priority", "size", "job", "shortest", "since"]].tolist()
-        yield job_class.by_order[0][1:], (entries, named(cache, job_class.want), is_top, about)
+    queue, table = cache.queue, cache.queue.table
+    for key, line in queue.lines.rows.items():
+        if entries := queue.first_entries([line]).tolist():
+            about = table.lines[line][["entries", "classes", "too_many_jobs"]].tolist()
+            own = table.entries[entries][["job", "group", "key", "limit", "since", "count", "wanted", "feasible"]]
+            tops = [cache.usage.top_entry(key.pool) == entry for entry in entries]
+            yield key, (about, own.tolist(), tops, [named(cache, each) for each in table.sums[line, :OWNER_HEADROOM]])
 
 
 def contents(cache):

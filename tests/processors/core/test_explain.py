@@ -100,7 +100,7 @@ def test_a_job_that_another_only_wants_to_be_near_is_told_of_no_rule():
     bench.submit(name="full", resources={"cpu": 8})
     bench.submit(name="follower", affinity=[{"job": "plain"}])
     bench.submit(name="plain", resources={"cpu": 1})
-    assert bench.job("plain").why_waiting.text == "no node that it may use has 1 cpu free"
+    assert bench.job("plain").why_waiting.text == "no node that it may use has room for it"
 
 
 def test_the_pool_line_has_the_figures_of_the_table_of_pools():
