@@ -20,16 +20,15 @@ import psutil
 from playwright.sync_api import expect
 
 from paceline.api.cell_metrics import cell_gauges
-from paceline.api.snapshots import Snapshot, SnapshotReader
+from paceline.api.inspector import Inspector
 from paceline.events import decisions as d
 from paceline.events.bus.embedded.bus import EmbeddedBus
 from paceline.events.bus.kafka.bus import KafkaBus
 from paceline.events.bus.kafka.settings import KafkaSettings
 from paceline.events.specs import Group, NodeSpec, PoolSpec
-from paceline.processors.core.explain import cache_of, pools_of
+from paceline.processors.core.engine import warm_up
 from paceline.processors.leader.scheduler import wall_clock
 from paceline.processors.projector import Projector
-from paceline.projections.state import State
 from paceline.projections.store.projection import open_projection
 from paceline.server.run import YOUNG_OBJECTS
 from tests.support.browser import chromium
@@ -146,20 +145,22 @@ async def measure_costs(nodes: int) -> None:
             async with open_projection(bus, Path(root, "store")) as projection:
                 projector = Projector(bus, projection)
                 await projector.feed.read_to_end()
-                pools_of(cache_of(State()))  # loads the kernels
-                snapshots = SnapshotReader(projector.queries)
-                stages: dict[str, Callable[[Snapshot], object]] = {
-                    "pack the state, on the event loop": lambda snapshot: None,
-                    "unpack it": lambda snapshot: snapshot.state,
-                    "entitlements": lambda snapshot: snapshot.pools,
-                    "plot the nodes": lambda snapshot: snapshot.map_builder,
-                    "draw the map": lambda snapshot: snapshot.map_builder.draw(None),
-                    "open a tile": lambda snapshot: snapshot.map_builder.draw(None, "=T4", "node-00002", "node-00077"),
-                    "metrics": cell_gauges,
+                warm_up()
+                began = time.process_time()
+                inspector = Inspector(projector.queries)
+                await inspector.pools(projector.queries)
+                print(f"load the cache, once: {1000 * (time.process_time() - began):.0f} ms")
+                began = time.process_time()
+                summary = await inspector.summary(projector.queries)
+                print(f"sum up the nodes, on the event loop: {1000 * (time.process_time() - began):.0f} ms")
+                stages: dict[str, Callable[[], object]] = {
+                    "draw the map": lambda: summary.map_builder.draw(None),
+                    "open a tile": lambda: summary.map_builder.draw(None, "=T4", "node-00002", "node-00077"),
+                    "metrics": lambda: cell_gauges(summary),
                 }
-                for name, question in stages.items():
+                for name, stage in stages.items():
                     began = time.process_time()
-                    await snapshots.ask(projector.queries, question)
+                    stage()
                     print(f"{name}: {1000 * (time.process_time() - began):.0f} ms")
 
 

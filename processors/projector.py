@@ -1,6 +1,7 @@
 """Keeps one replica of the projections up with the journal."""
 
 import asyncio
+import time
 
 from paceline.events.bus.base import Bus
 from paceline.events.journal import Round
@@ -8,7 +9,8 @@ from paceline.processors.hosting.feed import Host, journal_feed
 from paceline.projections.queries.reader import Queries
 from paceline.projections.store.projection import Projection
 
-SAVE_EVERY = 1.0  # seconds
+SAVE_EVERY = 5.0  # seconds
+_TURN, _PAUSE = 0.02, 0.001  # seconds of folding, and then for the calls that wait
 
 
 class Projector:
@@ -18,8 +20,12 @@ class Projector:
         self.queries = Queries(self._projection, self.feed.catch_up)
 
     async def _fold(self, rounds: list[Round]) -> None:
+        turn_ends = time.monotonic() + _TURN
         for each in rounds:
             self.queries.fold(each)
+            if time.monotonic() >= turn_ends:
+                await asyncio.sleep(_PAUSE)
+                turn_ends = time.monotonic() + _TURN
 
     async def run(self, host: Host) -> None:
         async with asyncio.TaskGroup() as tasks:

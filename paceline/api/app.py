@@ -1,20 +1,17 @@
 """The aiohttp application."""
 
-import asyncio
-
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from paceline.api.access import guard
 from paceline.api.auth import AUTHENTICATOR, PRINCIPAL, Authenticator
-from paceline.api.calls import REFLECTED, SNAPSHOTS, Call, Route, params_reader
-from paceline.api.dry_run import DRY_RUN_LOCK
+from paceline.api.calls import INSPECTOR, REFLECTED, Call, Route, params_reader
 from paceline.api.health import get_health, get_readiness
+from paceline.api.inspector import Inspector
 from paceline.api.metrics import instrument
 from paceline.api.openapi import openapi_document
 from paceline.api.problems import json_response, problems_as_json
 from paceline.api.routes import OPENAPI_PATH, ROUTES
-from paceline.api.snapshots import SnapshotReader
 from paceline.dashboard.files import ASSET_PATH, PAGE_PATH, get_file
 from paceline.events.bus.base import Bus
 from paceline.events.wire.bodies import HEALTH_PATH, MAX_BODY_BYTES, NEXT_PAGE_HEADER, POSITION_HEADER, READY_PATH, Page
@@ -38,8 +35,8 @@ def create_app(queries: Queries, bus: Bus, token: str, logs: LogFetcher, monitor
     app = web.Application(middlewares=[problems_as_json, guard], client_max_size=MAX_BODY_BYTES)
     app[AUTHENTICATOR] = Authenticator(bus, token)
     app.cleanup_ctx.append(app[AUTHENTICATOR].watching)
-    app[SNAPSHOTS] = SnapshotReader(queries)
-    app[DRY_RUN_LOCK] = asyncio.Lock()
+    app[INSPECTOR] = Inspector(queries)
+    app.cleanup_ctx.append(app[INSPECTOR].running)
     instrument(app, monitor, queries, bus)
     app.router.add_get(HEALTH_PATH, get_health)
     app.router.add_get(READY_PATH, get_readiness)

@@ -27,7 +27,7 @@ class HistoryParams(Params):
 
 async def get_journal(call: Call, params: AtParams) -> JournalView:
     """Get the span of the journal, which is what `at` can reach."""
-    return journal_view(await call.view(params.at))
+    return journal_view(await call.view(params.at, whole=False))
 
 
 async def get_checkpoint(call: Call, params: Params) -> Checkpoint:

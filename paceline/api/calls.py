@@ -9,8 +9,9 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
 
+from paceline.api.inspector import Inspector
 from paceline.api.problems import CallError
-from paceline.api.snapshots import Snapshot, SnapshotReader
+from paceline.api.summary import Summary
 from paceline.events.bus.base import Bus
 from paceline.events.fields import quote, read_at, suggestion
 from paceline.events.manifests.values import pool_name
@@ -28,7 +29,7 @@ T = TypeVar("T")
 
 CATCH_UP_SECONDS = 10
 JSON_MEDIA = "application/json"
-SNAPSHOTS = web.AppKey("snapshots", SnapshotReader)
+INSPECTOR = web.AppKey("inspector", Inspector)
 REFLECTED = web.RequestKey("reflected", int)  # the position that the answer reflects, if not the latest
 
 At = Annotated[str, Meta(description="Answer as of this journal position or RFC 3339 time.")]
@@ -74,23 +75,22 @@ class Call(NamedTuple):
             reason = f"This server could not catch up with the journal in {CATCH_UP_SECONDS}s. See `paceline status`."
             raise CallError("unavailable", reason) from None
 
-    async def view(self, at: str) -> Listing:
-        """The projections as of a position or a time; with neither, as they are now."""
+    async def view(self, at: str, *, whole: bool = True) -> Listing:
+        """The projections as of a position or a time; with neither, as they are now. See `Listing.at` for `whole`."""
         moment = parse_moment(at or None, "at")
         await self.catch_up()
-        listing = await self.listing.at(self.bus, moment)
+        listing = await self.listing.at(self.bus, moment, whole=whole)
         self.request[REFLECTED] = listing.position.seq
         return listing
 
     @property
-    def snapshots(self) -> SnapshotReader:
-        return self.request.app[SNAPSHOTS]
+    def inspector(self) -> Inspector:
+        return self.request.app[INSPECTOR]
 
-    async def snapshot(self, listing: Listing, question: Callable[[Snapshot], T], *, may_lag: bool = False) -> T:
-        """Ask something that takes the whole state to answer, off the event loop."""
-        answer, position = await self.snapshots.ask(listing, question, may_lag=may_lag)
-        self.request[REFLECTED] = position.seq
-        return answer
+    async def summary(self, at: str) -> Summary:
+        summary = await self.inspector.summary(await self.view(at, whole=False))
+        self.request[REFLECTED] = summary.position.seq
+        return summary
 
     def job(self, reference: str) -> JobView:
         return existing(self.listing.job(reference), "job", reference)

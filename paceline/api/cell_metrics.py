@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from paceline.api.snapshots import Snapshot
+from paceline.api.summary import Summary
 from paceline.events.specs import DEVICE, GPU_MODEL_LABEL, SECOND
 from paceline.events.units import json_resources
 from paceline.metrics.labels import MOST_POOLS, MOST_RESOURCES, Bounded
@@ -23,32 +23,27 @@ _POOL_AMOUNTS = {
 }
 
 
-def cell_gauges(snapshot: Snapshot) -> list[Metric]:
-    used, capacity = snapshot.map_builder.totals
-    excluded = sum(node.exclusion is not None for node in snapshot.state.nodes.values())
+def cell_gauges(summary: Summary) -> list[Metric]:
+    used, capacity = summary.used, summary.capacity
     return [
-        _gauge(
-            "journal_position", "The last journal entry that these gauges reflect.", [], {(): snapshot.position.seq}
-        ),
-        _gauge("nodes", "Nodes; closed ones are cordoned or draining.", ["state"], _keyed(snapshot.nodes)),
-        _gauge("nodes_excluded", "Nodes that are set aside because of failing runs.", [], {(): excluded}),
-        _gauge("jobs", "Live jobs.", ["state"], _keyed(snapshot.jobs)),
-        _gauge("runs", "Live runs.", [], {(): len(snapshot.state.runs)}),
+        _gauge("journal_position", "The last journal entry that these gauges reflect.", [], {(): summary.position.seq}),
+        _gauge("nodes", "Nodes; closed ones are cordoned or draining.", ["state"], _keyed(summary.nodes)),
+        _gauge("nodes_excluded", "Nodes that are set aside because of failing runs.", [], {(): summary.excluded_nodes}),
+        _gauge("jobs", "Live jobs.", ["state"], _keyed(summary.jobs)),
+        _gauge("runs", "Live runs.", [], {(): summary.runs}),
         _gauge(
             "capacity", f"What the nodes that are up offer, {_UNITS}.", ["resource"], _keyed(json_resources(capacity))
         ),
         _gauge("allocated", f"What runs hold, {_UNITS}.", ["resource"], _keyed(json_resources(used))),
-        _gauge(
-            "preemption_enabled", "0 while preemption is paused.", [], {(): snapshot.state.cell.settings.preemption}
-        ),
-        *_pool_gauges(snapshot),
-        *_gpu_gauges(snapshot),
+        _gauge("preemption_enabled", "0 while preemption is paused.", [], {(): summary.preemption}),
+        *_pool_gauges(summary),
+        *_gpu_gauges(summary),
     ]
 
 
-def _pool_gauges(snapshot: Snapshot) -> Iterable[Metric]:
+def _pool_gauges(summary: Summary) -> Iterable[Metric]:
     """Pools nearest the root come first. They include the pools below them, so those that are left out still count."""
-    pools = sorted(snapshot.pools, key=lambda pool: pool.name.count("/"))[:MOST_POOLS]
+    pools = sorted(summary.pools, key=lambda pool: pool.name.count("/"))[:MOST_POOLS]
     resource = Bounded(MOST_RESOURCES)
     for name in RESOURCES:
         resource(name)
@@ -62,24 +57,24 @@ def _pool_gauges(snapshot: Snapshot) -> Iterable[Metric]:
 
     waiting = dict.fromkeys((pool.name for pool in pools), 0)
     longest, now = dict.fromkeys(waiting, 0.0), time.time()
-    for name, times in snapshot.waiting_since.items():
+    for name, (count, since) in summary.queues.items():
         while name:
             if name in waiting:
-                waiting[name] += len(times)
-                longest[name] = max(longest[name], now - min(times) / SECOND)
+                waiting[name] += count
+                longest[name] = max(longest[name], now - since / SECOND)
             name = name.rpartition("/")[0]
     yield _gauge("pool_waiting_jobs", "Jobs in a pool or below it that wait for resources.", ["pool"], _keyed(waiting))
     yield _gauge("pool_longest_wait_seconds", "How long the first of them has waited.", ["pool"], _keyed(longest))
 
 
-def _gpu_gauges(snapshot: Snapshot) -> Iterable[Metric]:
+def _gpu_gauges(summary: Summary) -> Iterable[Metric]:
     model_of = Bounded(_MOST_GPU_MODELS)
     columns: dict[str, dict[tuple[str, ...], float]] = {"gpus": {}, "allocated": {}, "busy": {}, "failed": {}}
     gpu = RESOURCES.index("gpu")
-    for plot in snapshot.map_builder.plots:
+    for plot in summary.map_builder.plots:
         if plot.capacity[gpu] and plot.condition != "lost":
-            node, key = snapshot.state.nodes[plot.name], (model_of(plot.labels.get(GPU_MODEL_LABEL, "unknown")),)
-            busy, failed = node.usage.gpu if node.usage else 0, len(node.spec.failed_gpus) * DEVICE
+            key = (model_of(plot.labels.get(GPU_MODEL_LABEL, "unknown")),)
+            busy, failed = plot.busy_gpus, plot.failed_gpus * DEVICE
             for column, amount in zip(
                 columns.values(), (plot.capacity[gpu], plot.used[gpu], busy, failed), strict=True
             ):

@@ -1,5 +1,7 @@
 """The routes for nodes, pools, settings and metrics."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
@@ -7,10 +9,11 @@ from aiohttp import web
 from msgspec import Meta
 
 from paceline.api import health as metrics
-from paceline.api.calls import After, At, AtParams, Call, Limit, Params, existing, pool_parameter
+from paceline.api.calls import REFLECTED, After, At, AtParams, Call, Limit, Params, existing, pool_parameter
 from paceline.events.units import json_seconds
 from paceline.events.wire.bodies import MAX_PAGE, Page, SettingsView
 from paceline.events.wire.views import Autoscaling, NodeState, NodeView, PoolView
+from paceline.processors.core.cache.cache import Cache
 from paceline.processors.core.explain import unmet_demand
 from paceline.projections.queries.filters import NodeFilter
 from paceline.projections.queries.search import search_nodes
@@ -54,7 +57,9 @@ async def get_node(call: Call, params: NodeParams) -> NodeView:
 
 async def list_pools(call: Call, params: AtParams) -> list[PoolView]:
     """List pools, with what each is entitled to, uses and waits for."""
-    return await call.snapshot(await call.view(params.at), lambda snapshot: snapshot.pools)
+    pools, position = await call.inspector.pools(await call.view(params.at, whole=False))
+    call.request[REFLECTED] = position.seq
+    return pools
 
 
 async def get_pool(call: Call, params: PoolParams) -> PoolView:
@@ -66,12 +71,18 @@ async def get_pool(call: Call, params: PoolParams) -> PoolView:
 
 async def get_autoscaling(call: Call, params: Params) -> Autoscaling:
     """Get the unmet demand by node shape, and the nodes that are safe to remove."""
-    return await call.snapshot(await call.view(""), lambda snapshot: unmet_demand(snapshot.cache))
+
+    def prepare(cache: Cache) -> Callable[[], Autoscaling]:
+        call.request[REFLECTED] = call.queries.position.seq
+        return partial(unmet_demand, cache)
+
+    await call.catch_up()
+    return await call.inspector.in_copy(prepare)
 
 
 async def get_settings(call: Call, params: AtParams) -> SettingsView:
     """Get the settings in force."""
-    settings = (await call.view(params.at)).state.cell.settings
+    settings = (await call.view(params.at, whole=False)).state.cell.settings
     shown: dict[str, Any] = {}
     for field in msgspec.structs.fields(SettingsView):
         value = getattr(settings, field.name)

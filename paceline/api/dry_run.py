@@ -1,15 +1,14 @@
 """POST /v1/dry-run: the core judges requests on a copy of the state, and nothing is recorded."""
 
-import asyncio
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from aiohttp import web
 from msgspec.structs import replace
 
 from paceline.api.calls import Call, Params
 from paceline.api.requests import read_requests, verdict_of
-from paceline.api.snapshots import pack_state
 from paceline.events.decisions import Answered
 from paceline.events.inputs import Configure, Input, RequestEvent, SetPool, SubmitJob
 from paceline.events.manifests import job_manifest, pool_manifest, settings_manifest
@@ -18,22 +17,23 @@ from paceline.events.specs import JobSpec
 from paceline.events.wire.services import Preview
 from paceline.processors.core.admission.pool_defaults import with_defaults
 from paceline.processors.core.admission.rights import controls
+from paceline.processors.core.cache.cache import Cache
 from paceline.processors.core.engine import Core
 from paceline.processors.core.explain import outage_warning
 from paceline.projections.state import Job, State
 from paceline.projections.state.history_lookup import EndedJob, HistoryLookup, wanted
-
-DRY_RUN_LOCK = web.AppKey("dry_run_lock", asyncio.Lock)  # one at a time, since each copies the whole state
 
 
 async def dry_run(call: Call, params: Params) -> list[Preview]:
     """Say what a request, or each of a list in turn, would do now. The answer is always a list."""
     requests, _ = await read_requests(call)
     events = [each.parsed() for each in requests]
-    async with call.request.app[DRY_RUN_LOCK]:
-        await call.catch_up()
-        unpack, history = pack_state(call.queries.state), _history(call, events)
-        return await asyncio.to_thread(lambda: _preview(unpack(), events, call.principal, history))
+
+    def prepare(cache: Cache) -> Callable[[], list[Preview]]:
+        return partial(_preview, cache, events, call.principal, _history(call, events))
+
+    await call.catch_up()
+    return await call.inspector.in_copy(prepare)
 
 
 def _history(call: Call, requests: list[RequestEvent]) -> HistoryLookup:
@@ -48,8 +48,9 @@ def _history(call: Call, requests: list[RequestEvent]) -> HistoryLookup:
     return history
 
 
-def _preview(state: State, requests: list[RequestEvent], who: Principal, history: HistoryLookup) -> list[Preview]:
-    core, seq, now = Core(state), state.cell.seq, max(time.time_ns() // 1000, state.cell.time)
+def _preview(cache: Cache, requests: list[RequestEvent], who: Principal, history: HistoryLookup) -> list[Preview]:
+    state = cache.state
+    core, seq, now = Core(state, cache), state.cell.seq, max(time.time_ns() // 1000, state.cell.time)
     previews = []
     for request in requests:
         before = _manifest(state, request, who)

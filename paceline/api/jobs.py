@@ -1,7 +1,6 @@
 """The routes under /v1/jobs."""
 
 import asyncio
-import time
 from contextlib import suppress
 from itertools import islice
 from typing import Annotated, Literal
@@ -9,7 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 from msgspec.structs import replace
 
-from paceline.api.calls import After, At, Call, Limit, Params, existing, pool_parameter
+from paceline.api.calls import REFLECTED, After, At, Call, Limit, Params, existing, pool_parameter
 from paceline.events import cron
 from paceline.events.decisions import JobState
 from paceline.events.specs import SECOND, Schedule
@@ -54,49 +53,42 @@ class LastParams(JobAtParams):
     last: Annotated[int, Meta(ge=1, le=MAX_PAGE, description="Only the latest this many.")] | None = None
 
 
-class ExplainParams(JobAtParams):
-    may_lag: Annotated[bool, Meta(description="Accept an answer that lags as the overview does.")] = False
-
-
 class WaitParams(JobParams):
     timeout: Annotated[float, Meta(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for its end.")] = 30
 
 
 async def list_jobs(call: Call, params: JobsParams) -> Page[JobView]:
     """List live, ended and rejected jobs, oldest first unless `order` says otherwise."""
-    listing, newest_first = await call.view(params.at), params.order == "newest"
+    listing, newest_first = await call.view(params.at, whole=False), params.order == "newest"
     return await search_jobs(listing, params.wanted, params.after or None, params.limit, newest_first=newest_first)
 
 
 async def get_job(call: Call, params: JobAtParams) -> JobView:
     """Get one job."""
-    return existing((await call.view(params.at)).job(params.job), "job", params.job)
+    return existing((await call.view(params.at, whole=False)).job(params.job), "job", params.job)
 
 
 async def list_runs(call: Call, params: LastParams) -> list[RunView]:
     """List every attempt of a job's instances, in the order of their placement."""
-    return existing((await call.view(params.at)).runs(params.job, params.last), "job", params.job)
+    return existing((await call.view(params.at, whole=False)).runs(params.job, params.last), "job", params.job)
 
 
 async def get_history(call: Call, params: LastParams) -> list[HistoryLine]:
     """List what happened to a job."""
-    return existing((await call.view(params.at)).history(params.job, params.last), "job", params.job)
+    return existing((await call.view(params.at, whole=False)).history(params.job, params.last), "job", params.job)
 
 
-async def explain_job(call: Call, params: ExplainParams) -> Explanation:
+async def explain_job(call: Call, params: JobAtParams) -> Explanation:
     """Say why a job waits, or where it ran."""
-    listing = await call.view(params.at)
+    listing = await call.view(params.at, whole=False)
     view = existing(listing.job(params.job), "job", params.job)
     if (uid := view.uid) and view.finished is None:
-        now, whole = 0 if params.at else time.time_ns() // 1000, listing.viewer.is_insider(view)
-        if live := await call.snapshot(
-            listing, lambda snapshot: snapshot.explain(uid, whole, now), may_lag=params.may_lag
-        ):
-            job = listing.live_job(uid)
-            return _with_next_ticks(live, job.spec.schedule, job.last_tick) if job and job.spec.schedule else live
-        # It ended meanwhile, or is newer than a snapshot that was allowed to lag.
-        return await explain_job(call, ExplainParams(job=uid, at=params.at))
-    return explain_ended(view, listing.runs(params.job) or [])
+        live = await call.inspector.explain(listing, uid, listing.viewer.is_insider(view), is_now=not params.at)
+        call.request[REFLECTED] = listing.position.seq
+        if live and (job := listing.live_job(uid)):
+            return _with_next_ticks(live, job.template.schedule, job.last_tick) if job.template.schedule else live
+        view = existing(listing.job(uid), "job", uid)  # it has ended meanwhile
+    return explain_ended(view, listing.runs(view.uid or params.job) or [])
 
 
 def _with_next_ticks(explanation: Explanation, schedule: Schedule, last_tick: int) -> Explanation:

@@ -9,7 +9,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from paceline.api.calls import SNAPSHOTS
+from paceline.api.calls import INSPECTOR
 from paceline.api.cell_metrics import cell_gauges
 from paceline.api.health import MONITOR
 from paceline.events.bus.base import Bus, BusError
@@ -45,7 +45,7 @@ def instrument(app: web.Application, monitor: Monitor, queries: Queries, bus: Bu
         return [gauge]
 
     async def cell() -> Iterable[Metric]:
-        return (await app[SNAPSHOTS].ask(queries, cell_gauges, may_lag=True))[0]
+        return cell_gauges(await app[INSPECTOR].summary(queries))
 
     app[MONITOR] = monitor
     app.middlewares.insert(0, count)

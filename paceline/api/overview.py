@@ -1,15 +1,14 @@
 """The routes that summarise a cell of any size in a bounded answer. The dashboard is drawn from them."""
 
+import asyncio
 import time
 from itertools import islice, pairwise
 from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Struct
 
 from paceline.api.calls import AtParams, Call, Params, existing
 from paceline.api.problems import CallError
-from paceline.api.snapshots import Snapshot
 from paceline.events.specs import SECOND
 from paceline.events.units import json_amount, json_resources
 from paceline.events.wire.bodies import MAX_PAGE
@@ -84,37 +83,28 @@ class NodeRun(Struct, kw_only=True):
 
 async def get_overview(call: Call, params: AtParams) -> Overview:
     """Get totals and pools. In a large cell they may lag by some seconds; `seq` says what they reflect."""
-    listing, cell, began = await call.view(params.at), call.bus.topics.cell, call.queries.keyframes.began
-    overview = await call.snapshot(listing, lambda snapshot: _overview(snapshot, cell, began), may_lag=True)
-    return overview if params.at else msgspec.structs.replace(overview, leader=await call.bus.acting_leader())
-
-
-def _overview(snapshot: Snapshot, cell: str, began: int | None) -> Overview:
-    used, capacity = snapshot.map_builder.totals
+    summary = await call.summary(params.at)
     return Overview(
-        cell=cell,
-        seq=snapshot.position.seq,
-        time=snapshot.position.time / SECOND,
-        began=seconds(began),
+        cell=call.bus.topics.cell,
+        seq=summary.position.seq,
+        time=summary.position.time / SECOND,
+        began=seconds(call.queries.keyframes.began),
         now=time.time(),
-        leader=snapshot.position.leader or None,
-        nodes=snapshot.nodes,
-        jobs=snapshot.jobs,
-        runs=len(snapshot.state.runs),
-        longest_wait_since=seconds(min(map(min, snapshot.waiting_since.values()), default=None)),
-        capacity=json_resources(capacity),
-        used=json_resources(used),
-        pools=snapshot.pools,
+        leader=summary.position.leader or None if params.at else await call.bus.acting_leader(),
+        nodes=summary.nodes,
+        jobs=summary.jobs,
+        runs=summary.runs,
+        longest_wait_since=seconds(min((since for _, since in summary.queues.values()), default=None)),
+        capacity=json_resources(summary.capacity),
+        used=json_resources(summary.used),
+        pools=summary.pools,
     )
 
 
 async def get_map(call: Call, params: MapParams) -> NodeMap:
     """Get the nodes and their GPUs as at most 2,000 tiles. It lags as the overview does."""
-
-    def draw(snapshot: Snapshot) -> NodeMap:
-        return snapshot.map_builder.draw(params.by, params.group, params.first, params.last)
-
-    return await call.snapshot(await call.view(params.at), draw, may_lag=True)
+    builder = (await call.summary(params.at)).map_builder
+    return await asyncio.to_thread(builder.draw, params.by, params.group, params.first, params.last)
 
 
 async def get_series(call: Call, params: SeriesParams) -> UseOverTime:
@@ -146,5 +136,5 @@ async def list_node_runs(call: Call, params: NodeRunsParams) -> list[NodeRun]:
     for run in islice(existing(state.runs_on.get(params.node), "node", params.node).values(), params.limit):
         job = state.jobs[run.job]
         held = json_resources(job.resources_of(run))
-        found.append(NodeRun(uid=job.uid, pool=job.spec.pool, resources=held, run=run_view(job.name, run)))
+        found.append(NodeRun(uid=job.uid, pool=job.template.pool, resources=held, run=run_view(job.name, run)))
     return found

@@ -190,7 +190,11 @@ def _stopping_job_in_the_way(call: Call, requests: list[Prepared]) -> str | None
     state = call.queries.state
     for event in (each.parsed() for each in requests if each.job in state.by_name):
         job = state.job_named(event.spec.pool, event.spec.name) if isinstance(event, SubmitJob) else None
-        if job and job.ending and not (unconfirmed_stop(job) or call.queries.answer(call.principal.name, event.id)):
+        if (
+            job
+            and job.ending
+            and not (unconfirmed_stop(job) or call.queries.has_answered(call.principal.name, event.id, job))
+        ):
             return job.uid
     return None
 

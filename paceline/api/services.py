@@ -52,7 +52,7 @@ def _endpoints(call: Call, reference: str) -> Endpoints:
 
 
 async def _live_job(call: Call, reference: str, at: str = "") -> Job:
-    listing = await call.view(at)
+    listing = await call.view(at, whole=False)
     if job := listing.live_job(reference):
         return job
     ended = existing(listing.job(reference), "job", reference)

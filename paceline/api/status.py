@@ -36,14 +36,10 @@ async def get_status(call: Call, params: Params) -> Status:
     """Say whether the cluster can take work. It answers even while the broker does not."""
     flow = await _measure_flow(call)
     state, position = call.queries.state, call.queries.position
-    nodes_up = [node.spec for node in state.nodes.values() if node.up]
-    capacity: Counter[str] = Counter()
-    for node in nodes_up:
-        capacity.update(node.resources)
-    running = sum(bool(job.runs) for job in state.jobs.values())
+    census, nodes = call.queries.census, {"ready": 0, "lost": 0} | Counter(map(node_condition, state.nodes.values()))
     leader = position.leader if flow and flow.leader == position.leader else ""
     restored = state.cell.incidents.restored
-    reason = _why_not_ready(flow, leader, len(nodes_up))
+    reason = _why_not_ready(flow, leader, len(state.nodes) - nodes["lost"])
     return Status(
         ready=reason is None,
         reason=reason,
@@ -54,10 +50,10 @@ async def get_status(call: Call, params: Params) -> Status:
         seq=position.seq,
         lag=flow.lag if flow else None,
         backlog=flow.backlog if flow else None,
-        nodes={"ready": 0, "lost": 0} | Counter(map(node_condition, state.nodes.values())),
-        jobs={"pending": len(state.jobs) - running, "running": running},
-        capacity=json_resources(capacity),
-        used=json_resources(dict(sorted((+call.queries.series.used).items()))),
+        nodes=nodes,
+        jobs={"pending": len(state.jobs) - census.running_jobs, "running": census.running_jobs},
+        capacity=json_resources({name: amount for name, amount in census.capacity.items() if amount}),
+        used=json_resources({name: amount for name, amount in sorted(census.used.items()) if amount}),
         paused=state.cell.settings.paused,
         restored=Restore(time=restored.at / SECOND, lost_entries=restored.lost_entries) if restored else None,
         gaps=_gaps(state.cell),

@@ -83,13 +83,13 @@ async def watch_nodes(call: Call, params: WatchNodesParams) -> web.StreamRespons
 
 
 async def watch_pools(call: Call, params: WatchParams) -> web.StreamResponse:
-    """Watch pools. After the first line they lag as the overview does."""
+    """Watch pools."""
 
     async def updates() -> AsyncGenerator[Update[PoolView]]:
         shown: dict[str, PoolView] = {}
         position, pacer = None, _Pacer(call.queries, params.timeout)
         while position is None or await pacer.wait(position.seq, pause=0.5):
-            pools, position = await call.snapshots.ask(call.queries, lambda it: it.pools, may_lag=position is not None)
+            pools, position = await call.inspector.pools(call.queries)
             before, shown = shown, {pool.name: pool for pool in pools}
             changed, gone = [pool for pool in pools if before.get(pool.name) != pool], sorted(before.keys() - shown)
             if pacer.sends(bool(changed or gone)):

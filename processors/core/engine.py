@@ -54,11 +54,11 @@ class Core:
     It evolves `state` as it decides, so if `decide` raises, both the state and the core are spoiled.
     """
 
-    def __init__(self, state: State, follower: Follower | None = None) -> None:
-        """It takes over the cache of a `follower` of this state, and decides the same as without one."""
+    def __init__(self, state: State, cache: Cache | None = None) -> None:
+        """It may take over a `Follower`'s cache. With one from `cache_as_loaded`, it decides the same as without."""
         self.state = state
         self._round = Round(state, self._rebuild)
-        self._use((follower or Follower(state)).cache_as_loaded())
+        self._use(cache or Follower(state).cache())
         self.cache.begin_epoch()
 
     def decide(self, seq: int, now: int, inputs: Sequence[i.Input], history: HistoryLookup) -> list[Decision]:

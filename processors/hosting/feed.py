@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from paceline.events.bus.base import Bus, Record
@@ -81,10 +80,13 @@ class Feed:
         """Return once all before `ends` is handled; by default, all that is committed now."""
         if ends is None:
             ends = await self.bus.ends(list(self.offsets))
-        with suppress(TimeoutError):
-            while not self._reached(ends):
+        while not self._reached(ends):
+            try:
                 async with asyncio.timeout(HOST_TIMEOUT):
                     await self._progress.wait()
+            except TimeoutError:
+                if not self._handling.locked():
+                    break
         # The host is starting or stuck, or what is left was aborted and so will never reach it.
         if not self._reached(ends):
             async with self._reading:

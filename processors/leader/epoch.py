@@ -5,7 +5,6 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Protocol
 
 import structlog
@@ -17,7 +16,7 @@ from paceline.events.inputs import EpochStarted, Input, Wake
 from paceline.events.journal import Position
 from paceline.events.journal.writer import Chain
 from paceline.events.specs import MINUTE, SECOND
-from paceline.processors.core.cache.follower import Follower
+from paceline.processors.core.cache.cache import Cache
 from paceline.processors.leader.clock import JournalClock, boot_id, is_on_probation, uptime
 from paceline.processors.leader.cron_clock import CronClock
 from paceline.processors.leader.engine_version import engine_version
@@ -58,7 +57,7 @@ class Host(Struct, frozen=True, kw_only=True):
     name: str
     bus: Bus
     clock: Callable[[], int]
-    new_core: Callable[[State, Follower], Decider]
+    new_core: Callable[[State, Cache], Decider]
     compute: Compute = asyncio.to_thread
     round_timeout: int = ROUND_TIMEOUT
     metrics: MetricsHooks = MetricsHooks()
@@ -87,9 +86,7 @@ class Epoch:
     async def lead(self, writer: JournalWriter) -> int:
         """Returns after a round has crashed or to follow the clock, with the offset up to which all is committed."""
         host, bus, start = self._host, self._host.bus, self._chain.tip
-        new_core = partial(host.new_core, self._replica.state, self._replica.follower)
-        self._core = await within(host.round_timeout, host.compute(new_core))
-        self._replica.follower.cool()  # the cache is the core's now, which may replace it
+        self._core = await within(host.round_timeout, host.compute(self._new_core))
         topics = InputTopics(bus, start)
         seen = await topics.identify()
         times = self._clock.begin_epoch(self._tip, self._replica.state.cell.incidents)
@@ -103,6 +100,12 @@ class Epoch:
             )
             await race(outbox.commit_for_ever(), self._decide_rounds(inbox, outbox))
         return await outbox.drain()
+
+    def _new_core(self) -> Decider:
+        follower = self._replica.follower
+        cache = follower.cache_as_loaded()
+        follower.cool()  # the cache is the core's now, which may replace it
+        return self._host.new_core(self._replica.state, cache)
 
     async def _decide_rounds(self, inbox: Inbox, outbox: Outbox) -> None:
         with suppress(_RoundCrashedError):

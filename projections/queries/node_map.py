@@ -2,13 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
 from math import ceil
 from operator import attrgetter
 
 from msgspec import Struct
 
-from paceline.events.specs import DEVICE, GPU_MODEL_LABEL, NODE_LABEL, RACK_LABEL, Resources, device_numbers
+from paceline.events.specs import DEVICE, GPU_MODEL_LABEL, NODE_LABEL, RACK_LABEL
 from paceline.events.wire.views import NodeCondition
 from paceline.projections.state import Node, State
 from paceline.projections.store.series import RESOURCES
@@ -20,8 +19,6 @@ MOST_DEVICES = 16  # that one tile shows apart
 _MOST_LABELS = 50
 _MAPS_KEPT = 16
 
-_devices_of = lru_cache(maxsize=1024)(device_numbers)
-
 
 class Plot(Struct, gc=False):
     """What the map needs of one node. Amounts are in the order of `RESOURCES`."""
@@ -32,6 +29,8 @@ class Plot(Struct, gc=False):
     capacity: list[int]
     used: list[int]
     devices: list[int]
+    busy_gpus: int  # as last measured
+    failed_gpus: int
 
 
 class Tile(Struct, kw_only=True, omit_defaults=True):
@@ -73,8 +72,9 @@ class NodeMap(Struct, kw_only=True):
 class MapBuilder:
     """A summary of every node, worked out once for all the maps of one state."""
 
-    def __init__(self, state: State) -> None:
-        self.plots = sorted((_plot(state, node) for node in state.nodes.values()), key=attrgetter("name"))
+    def __init__(self, state: State, held: Iterable[tuple[str, list[int], list[int]]]) -> None:
+        """`held` has each node's name, and what its runs hold: of `RESOURCES`, and of each GPU."""
+        self.plots = sorted((_plot(state.nodes[name], used, gpus) for name, used, gpus in held), key=attrgetter("name"))
         values: defaultdict[str, set[str]] = defaultdict(set)
         bearers: Counter[str] = Counter()
         for plot in self.plots:
@@ -87,21 +87,14 @@ class MapBuilder:
         self._best_label = telling[0] if telling else None
         self._drawn: dict[tuple[str | None, ...], NodeMap] = {}
 
-    @cached_property
-    def totals(self) -> tuple[Resources, Resources]:
-        """What is allocated, and the capacity of the nodes that are up."""
-        used = _sums(plot.used for plot in self.plots)
-        capacity = _sums(plot.capacity for plot in self.plots if plot.condition != "lost")
-        return dict(zip(RESOURCES, used, strict=False)), dict(zip(RESOURCES, capacity, strict=False))
-
     def draw(self, label: str | None, group: str | None = None, first: str = "", last: str = "") -> NodeMap:
         """With no label it chooses one. `group`, `first` and `last` narrow it to what one tile of a wider map held."""
         key = label, group, first, last
-        if key not in self._drawn:
-            if len(self._drawn) == _MAPS_KEPT:
+        if (drawn := self._drawn.get(key)) is None:  # several threads may draw at once
+            if len(self._drawn) >= _MAPS_KEPT:
                 self._drawn.clear()
-            self._drawn[key] = self._draw(*key)
-        return self._drawn[key]
+            drawn = self._drawn[key] = self._draw(*key)
+        return drawn
 
     def _draw(self, label: str | None, group: str | None, first: str, last: str) -> NodeMap:
         label = self._best_label if label is None else label or None
@@ -164,25 +157,11 @@ def _sums(rows: Iterable[list[int]]) -> Iterable[int]:
     return map(sum, zip(*rows, strict=True))
 
 
-def _plot(state: State, node: Node) -> Plot:
+def _plot(node: Node, used: list[int], devices: list[int]) -> Plot:
     spec = node.spec
-    count = spec.resources.get("gpu", 0) // DEVICE
-    devices = [0] * count if count <= MOST_DEVICES else []
-    cpu = memory = gpu = 0
-    for run in state.runs_on[spec.name].values():
-        held = state.jobs[run.job].resources_of(run)
-        cpu, memory, gpu = cpu + held.get("cpu", 0), memory + held.get("memory", 0), gpu + held.get("gpu", 0)
-        for device in _devices_of(run.gpus):
-            if device < len(devices):
-                devices[device] += min(held.get("gpu", 0), DEVICE)
+    devices = devices if len(devices) <= MOST_DEVICES else []
     for device in spec.failed_gpus:
         if device < len(devices):
             devices[device] = -DEVICE
-    return Plot(
-        spec.name,
-        spec.labels,
-        node_condition(node),
-        [spec.resources.get(name, 0) for name in RESOURCES],
-        [cpu, memory, gpu],
-        devices,
-    )
+    capacity, busy = [spec.resources.get(name, 0) for name in RESOURCES], node.usage.gpu if node.usage else 0
+    return Plot(spec.name, spec.labels, node_condition(node), capacity, used, devices, busy, len(spec.failed_gpus))

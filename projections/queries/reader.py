@@ -3,28 +3,30 @@
 import asyncio
 import copy
 import heapq
-from bisect import bisect_left, bisect_right
 from collections.abc import Awaitable, Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from operator import attrgetter, itemgetter
 
 from paceline.events.bus.base import Bus
-from paceline.events.decisions import Answered
 from paceline.events.errors import InputError
 from paceline.events.journal import Position, Round
 from paceline.events.wire.views import HistoryLine, JobView, NodeView, RunView
 from paceline.projections.queries.answers import AwaitedAnswers
 from paceline.projections.queries.filters import JobFilter
+from paceline.projections.queries.latest import Latest
 from paceline.projections.queries.viewers import JOURNAL_HOLDER, STRANGER, Viewer
 from paceline.projections.state import Job
 from paceline.projections.state.names import Namesake, choose, job_number, parse_reference
-from paceline.projections.store.projection import PLACE_SIZE, Observer, Projection, place_of
+from paceline.projections.store.keyframes import Keyframe
+from paceline.projections.store.live_jobs import LiveJobs
+from paceline.projections.store.projection import PLACE_SIZE, Companion, Observer, Projection, number_at, place_of
+from paceline.projections.store.snapshots import Snapshots
 from paceline.projections.timeline.moment import PRESENT, Moment, check_within
 from paceline.projections.timeline.past import fold_until
 from paceline.projections.views.entities import job_view, node_view, run_view
 
-_MOMENTS_KEPT = 4  # a page of the dashboard asks several questions of one moment
+_MOMENTS_KEPT, _WHOLE_MOMENTS_KEPT = 4, 1  # a page of the dashboard asks several questions of one moment
 
 
 class Listing:
@@ -33,8 +35,8 @@ class Listing:
     def __init__(self, projection: Projection, viewer: Viewer = JOURNAL_HOLDER) -> None:
         self._projection, self.viewer = projection, viewer
         self.state, self.keyframes, self.series = projection.state, projection.keyframes, projection.series
-        self._moments: dict[Moment, Listing] = {}
-        self._travelling = asyncio.Lock()
+        self._partial_moments = Latest[Moment, Listing](_MOMENTS_KEPT)
+        self._whole_moments = Latest[tuple[int, int], Listing](_WHOLE_MOMENTS_KEPT)
 
     @property
     def position(self) -> Position:
@@ -45,24 +47,41 @@ class Listing:
         listing.viewer = viewer
         return listing
 
-    async def at(self, bus: Bus, moment: Moment) -> "Listing":
-        """The same queries, of the past. Raises `InputError` for a moment that the journal does not reach."""
+    async def at(self, bus: Bus, moment: Moment, *, whole: bool = True) -> "Listing":
+        """The same queries, of the past. Raises `InputError` for a moment that the journal does not reach.
+
+        Unless it is `whole`, its `state` lacks most jobs and their runs, and so its nodes cannot be listed. The queries
+        about jobs then read only those that they need.
+        """
         check_within(moment, self.keyframes.began, self.position.seq)
         if moment == PRESENT or not moment.precedes(self.state.cell.seq, self.state.cell.time):
             return self
-        async with self._travelling:
-            past = self._moments.pop(moment, None) or await self._travel(bus, moment)
-            self._moments[moment] = past
-            if len(self._moments) > _MOMENTS_KEPT:
-                del self._moments[next(iter(self._moments))]
-        return past.seen_by(self.viewer)
+        past = await self._partial_moments.get(moment, lambda: self._travel(bus, moment))
+        return (await past.whole() if whole else past).seen_by(self.viewer)
+
+    async def whole(self) -> "Listing":
+        """With all of its state, which takes as long as the cell was large."""
+        if self._projection.live.is_whole:
+            return self
+        return await self._whole_moments.get((self.position.seq, self.state.cell.time), self._made_whole)
+
+    def keyframe_before(self, moment: Moment) -> Keyframe:
+        self._projection.save()
+        return self.keyframes.before(moment)
 
     async def _travel(self, bus: Bus, moment: Moment) -> "Listing":
-        state, position = self.keyframes.before(moment)
-        position = await fold_until(bus, state, position, moment)
+        keyframe = self.keyframe_before(moment)
+        state = keyframe.state
+        position = await fold_until(bus, state, keyframe.position, moment, keyframe.until)
         if moment.time is not None:
             state.cell.time = moment.time
-        return Listing(self._projection.as_of(state, position))
+        past = Listing(self._projection.as_of(state, position, LiveJobs(state, keyframe)))
+        past._whole_moments = self._whole_moments
+        return past
+
+    async def _made_whole(self) -> "Listing":
+        state = await self._projection.live.whole_state()
+        return Listing(self._projection.as_of(state, self.position, LiveJobs(state)))
 
     def jobs(self, states: Collection[str] = ()) -> list[JobView]:
         """Live, ended and rejected jobs, oldest first, all at once. A server uses `search`, which gives pages."""
@@ -81,15 +100,12 @@ class Listing:
         return ((place.hex(), self.viewer.job(view)) for place, view in rows)
 
     def _live_jobs(self, after: bytes, newest_first: bool) -> Iterator[tuple[bytes, JobView]]:
-        numbers = list(self.state.jobs)
-        if newest_first:
-            numbers = (numbers[: bisect_left(numbers, after, key=place_of)] if after else numbers)[::-1]
-        else:
-            numbers = numbers[bisect_right(numbers, after, key=place_of) :]
-        return ((place_of(number), job_view(self.state.jobs[number])) for number in numbers)
+        number, is_rejection = number_at(after) if after else (None, False)
+        jobs = self._projection.live.in_order(number and number + (is_rejection and newest_first), newest_first)
+        return ((place_of(job.id), job_view(job)) for job in jobs)
 
     def namesakes(self, name: str) -> list[Namesake]:
-        return self.state.namesakes(name) + self._projection.namesakes(name)
+        return self._projection.namesakes(name)
 
     def _find(self, written: str) -> tuple[int, ...] | None:
         reference = parse_reference(written)
@@ -99,10 +115,12 @@ class Listing:
         return chosen and chosen.order
 
     def live_job(self, reference: str) -> Job | None:
-        if job_number(reference):
-            return self.state.job_with_uid(reference)
-        view = self.job(reference)
-        return self.state.job_with_uid(view.uid) if view and view.uid else None
+        view = None if job_number(reference) else self.job(reference)
+        return self._with_uid(view.uid or "" if view else reference)
+
+    def _with_uid(self, uid: str) -> Job | None:
+        job = self._projection.live.get(job_number(uid) or 0)
+        return job if job and job.uid == uid else None
 
     def job(self, reference: str) -> JobView | None:
         view = self._job_at(order) if (order := self._find(reference)) else None
@@ -114,7 +132,7 @@ class Listing:
 
     def _job_at(self, order: tuple[int, ...]) -> JobView | None:
         number, rejected_in, _ = order
-        live = None if rejected_in else self.state.jobs.get(number)
+        live = None if rejected_in else self._projection.live.get(number)
         view = job_view(live) if live else self._projection.past_job(order)
         return view and self.viewer.job(view)
 
@@ -123,7 +141,7 @@ class Listing:
         job = self.job(reference)
         if job is None:
             return None
-        live = self.state.job_with_uid(job.uid or "")
+        live = self._with_uid(job.uid or "")
         latest = (run_view(job.name, run) for run in (reversed(live.runs.values()) if live else ()))
         return sorted(islice(chain(latest, self._ended_runs(job, last is not None)), last), key=attrgetter("id"))
 
@@ -157,10 +175,8 @@ class Listing:
         node = self.state.nodes.get(name)
         return node_view(self.state, node) if node else None
 
-    def answer(self, principal: str, request: str, digest: str | None = None) -> tuple[int, Answered] | None:
-        """The latest answer to a request id, with its round. With `digest`, the latest to that content."""
-        found = [each for each in self._projection.answers(principal, request) if digest in (None, each[1].digest)]
-        return max(found, key=itemgetter(0), default=None)
+    def has_answered(self, principal: str, request: str, job: Job) -> bool:
+        return self._projection.has_answered(principal, request, job)
 
 
 class Queries(Listing):
@@ -172,7 +188,7 @@ class Queries(Listing):
 
     def __init__(self, projection: Projection, barrier: Callable[[], Awaitable[None]]) -> None:
         super().__init__(projection, STRANGER)
-        self.barrier = barrier
+        self.barrier, self.census = barrier, projection.census
         self.awaited = AwaitedAnswers()
         self._waiting: dict[Hashable, set[asyncio.Future[None]]] = {}
 
@@ -183,6 +199,11 @@ class Queries(Listing):
             yield
         finally:
             self._projection.observers.remove(observer)
+
+    def fold_with(self, companion: Companion) -> Snapshots:
+        """Gives the store, in which it may keep rows of its own."""
+        self._projection.companion = companion
+        return self._projection.snapshots
 
     def fold(self, each: Round) -> None:
         ended = self._projection.apply(each)

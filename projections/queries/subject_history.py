@@ -19,6 +19,8 @@ from paceline.projections.queries.filters import is_within
 from paceline.projections.queries.reader import Listing
 from paceline.projections.queries.viewers import Viewer
 from paceline.projections.state import Job, State
+from paceline.projections.state.names import job_number
+from paceline.projections.store.keyframes import Keyframe
 from paceline.projections.timeline.moment import Moment, check_within
 from paceline.projections.timeline.past import fold_until, folding
 from paceline.projections.views.history import history_lines
@@ -37,16 +39,19 @@ async def subject_history(
     """A page ends with a round, and may be empty. Its `next` is the position to give as `since`."""
     check_within(until, listing.keyframes.began, listing.position.seq)
     before = Moment(time=since.time - 1) if since.time is not None else Moment(seq=(since.seq or 0) - 1)
-    state, position = listing.keyframes.before(before)
-    position = await fold_until(bus, state, position, before)
+    keyframe, last = listing.keyframe_before(before), listing.position.seq
+    position = await fold_until(bus, keyframe.state, keyframe.position, before, keyframe.until)
     describe = {"node": _of_node, "pool": _of_pool, "principal": _of_principal}[subject.kind]
     lines: list[HistoryLine] = []
     async with aclosing(read_rounds(bus, position)) as rounds:
         async for whole in rounds:
-            if until.precedes(whole.seq, whole.time):
+            if whole.seq > last or until.precedes(whole.seq, whole.time):
                 break
             if len(lines) >= limit or whole.seq > position.seq + ROUNDS_A_PAGE:
                 return Page(lines, str(whole.seq))
+            if whole.seq > keyframe.until:
+                keyframe = listing.keyframe_before(Moment(seq=keyframe.until))
+            state = _with_jobs_named(keyframe, whole.decisions)
             for decision in folding(state, whole):
                 lines += (
                     _shown(listing.viewer, state, decision, line) for line in describe(state, decision, subject.name)
@@ -55,11 +60,20 @@ async def subject_history(
     return Page(lines)
 
 
+def _with_jobs_named(keyframe: Keyframe, decisions: list[d.Decision]) -> State:
+    """A request or an eviction may name a job that does not change, and that the keyframe therefore left out."""
+    uids = [each.uid for each in decisions if isinstance(each, d.Answered) and each.change != "created"]
+    uids += [each.reason.claimant for each in decisions if isinstance(each, d.RunsStopping)]
+    numbers = {number for number in map(job_number, uids) if number and number not in keyframe.state.jobs}
+    keyframe.state.jobs.update((job.id, job) for job in keyframe.read(filter(keyframe.leaves_out, numbers)))
+    return keyframe.state
+
+
 def _shown(viewer: Viewer, state: State, event: d.Decision, line: HistoryLine) -> HistoryLine:
     if isinstance(event, d.Answered) and not may_quote_manifest(event):
         return line
     job = state.jobs.get(getattr(event, "job", 0))
-    return viewer.line(line, job is not None and viewer.may_read_manifest(job.principal, job.owner, job.spec.pool))
+    return viewer.line(line, job is not None and viewer.may_read_manifest(job.principal, job.owner, job.template.pool))
 
 
 def _line(state: State, event: str, text: str) -> HistoryLine:
@@ -120,7 +134,7 @@ def _of_pool(state: State, event: d.Decision, name: str) -> Iterator[HistoryLine
     match event:
         case d.Answered():
             job = _asked_about(state, event)
-            if inside(event.name) if event.kind == "pool" else job and inside(job.spec.pool):
+            if inside(event.name) if event.kind == "pool" else job and inside(job.template.pool):
                 yield _request(state, event)
         case d.PoolSet(spec=spec) if inside(spec.name):
             old = state.pools.get(spec.name)
@@ -129,7 +143,7 @@ def _of_pool(state: State, event: d.Decision, name: str) -> Iterator[HistoryLine
             yield _line(state, "deleted", event.pool)
         case d.JobAccepted():
             yield from _job_lines(state, event) if inside(event.spec.pool) else ()
-        case _ if any(inside(job.spec.pool) for job in _parties(state, event)):
+        case _ if any(inside(job.template.pool) for job in _parties(state, event)):
             yield from _job_lines(state, event)
 
 

@@ -102,6 +102,10 @@ def details_of(spec: JobSpec) -> bytes:
     return _write_json((*_details(spec), [*map(_group_details, spec.groups)]))
 
 
+def labels_in(details: bytes) -> dict[str, str]:
+    return _read_details(details)[1]
+
+
 def whole_spec(name: str, template: Template, resources: tuple[Resources, ...], details: bytes) -> JobSpec:
     """The latest few are remembered, since a reader tends to ask again. No two versions have one `details` object."""
     known = _specs.get(id(details))

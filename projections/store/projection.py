@@ -5,7 +5,7 @@ import struct
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Protocol
 
@@ -19,18 +19,19 @@ from paceline.events.specs import SECOND
 from paceline.events.wire.views import HistoryLine, JobView, RunView
 from paceline.projections.state import Changes, Job, Run, State
 from paceline.projections.state.names import Namesake
-from paceline.projections.store.keyframes import Keyframe, Keyframes
+from paceline.projections.store.census import Census
+from paceline.projections.store.keyframes import ROW_TYPES, Keyframes
+from paceline.projections.store.live_jobs import LiveJobs
 from paceline.projections.store.series import Sample, Series
-from paceline.projections.store.snapshots import Snapshots, layout_of
+from paceline.projections.store.snapshots import Fold, Snapshots, layout_of
 from paceline.projections.views.entities import job_view, run_view
-from paceline.projections.views.history import history_lines, rejection
+from paceline.projections.views.history import TELLERS, Told, history_line, rejection, tell_other
 
 _PAST_JOB = b"j"  # + place: a JobView
 _NAME = b"n"  # + name + pool, principal and owner + round and decision, latest first: a past job's place and uid
 _REJECTION = b"x"  # + place: the history of a rejected job
-_HISTORY = b"h"  # + job + round: that round's lines
-_ENDED_RUNS = b"r"  # + job + round + decision: the event that ended some runs, its time, and the runs
-_ANSWER = b"a"  # + principal + request id + digest: the round, and the answer
+_CHAPTER = b"h"  # + job + a round no later than any in it: its lines and its ended runs, between two saves
+_ANSWERED = b"a"  # + principal + request id: it applied a manifest, and made no job
 
 _NUMBER = struct.Struct(">Q")
 _PLACE = struct.Struct(">QQI")
@@ -41,15 +42,24 @@ _LAST = (1 << 64) - 1
 _encode = msgspec.msgpack.Encoder().encode
 _decode_job = msgspec.msgpack.Decoder(JobView).decode
 _decode_lines = msgspec.msgpack.Decoder(list[HistoryLine]).decode
-_decode_runs = msgspec.msgpack.Decoder(tuple[d.RunsEnded, int, list[Run]]).decode
+_Line = tuple[int, int, Told]  # after its round and time
+_Ends = tuple[int, int, d.RunsEnded, list[Run]]
+_decode_chapter = msgspec.msgpack.Decoder(tuple[msgspec.Raw, msgspec.Raw]).decode
+_decode_told = msgspec.msgpack.Decoder(list[_Line]).decode
+_decode_ends = msgspec.msgpack.Decoder(list[_Ends]).decode
 _decode_named = msgspec.msgpack.Decoder(tuple[bytes, str]).decode
 _decode_whose = msgspec.msgpack.Decoder(tuple[str, str, str]).decode
-_decode_answer = msgspec.msgpack.Decoder(tuple[int, d.Answered]).decode
 
 
 def place_of(job: int) -> bytes:
     """Places sort in order of submission. A rejected job has no number, so it follows the last that has."""
     return _PLACE.pack(job, 0, 0)
+
+
+def number_at(place: bytes) -> tuple[int, bool]:
+    """The job at a place, or the last before it, and whether it is the latter."""
+    number = _PLACE.unpack(place)[0]
+    return number, place != place_of(number)
 
 
 class Observer(Protocol):
@@ -60,83 +70,113 @@ class Observer(Protocol):
     def note(self, changes: Changes) -> None: ...
 
 
+class Companion(Protocol):
+    """Keeps something of its own in step with the state, by doing the folding."""
+
+    def begin_round(self, whole: Round) -> Fold | None: ...
+
+    def end_round(self) -> None: ...
+
+
 class Projection:
     """Rows are staged as rounds are folded, and written with the position by `save` or before a read needs them."""
 
     def __init__(self, snapshots: Snapshots) -> None:
         self.snapshots = snapshots
         self.state = snapshots.state
+        self.live = LiveJobs(self.state)
         self.position = snapshots.position
         self.keyframes = Keyframes(snapshots)
-        self.series = Series(snapshots)
-        self.observers: list[Observer] = [self.series]
+        self.census = Census(self.state)
+        self.series = Series(snapshots, self.census)
+        self.observers: list[Observer] = []
+        self.companion: Companion | None = None
         self.unsaved_rounds = 0
-        self._lines: defaultdict[int, list[HistoryLine]] = defaultdict(list)
+        self._present = self
+        self._lines: defaultdict[int, list[_Line]] = defaultdict(list)  # these three are not yet staged or saved
+        self._ends: defaultdict[int, list[_Ends]] = defaultdict(list)
+        self._names: set[str] = set()
         self._index = 0
 
     def apply(self, each: Round) -> list[Job]:
         """Fold a round, and return the jobs that it ended."""
         self._index = 0
-        changes = self.snapshots.apply(each, before=self._see)
-        put, seq = self.snapshots.put, _NUMBER.pack(each.seq)
-        for number, lines in self._lines.items():
-            put(_HISTORY + _NUMBER.pack(number) + seq, _encode(lines))
-        self._lines.clear()
-        for job in changes.ended:
-            put(_PAST_JOB + place_of(job.id), _encode(job_view(job)))
+        changes = self.snapshots.apply(each, self._see, self.companion.begin_round(each) if self.companion else None)
+        self._keep_ended(changes.ended)
         self.position = each.position
-        self.keyframes.note(each)
+        self.keyframes.note(each, changes)
+        self.census.note(changes)
+        self.series.note()
         for observer in self.observers:
             observer.note(changes)
+        if self.companion:
+            self.companion.end_round()
         self.unsaved_rounds += 1
+        if self.snapshots.is_full:
+            self.save()
         return changes.ended
 
     def apply_for_listings(self, each: Round) -> None:
         """Fold only what the lists of jobs, nodes and pools need: no histories, ended runs or keyframes."""
         self._index = 0
-        for job in self.snapshots.apply(each, before=self._see_rejections).ended:
-            self.snapshots.put(_PAST_JOB + place_of(job.id), _encode(job_view(job)))
+        self._keep_ended(self.snapshots.apply(each, before=self._see_rejections).ended)
         self.position = each.position
         self.unsaved_rounds += 1
+
+    def _keep_ended(self, jobs: list[Job]) -> None:
+        self.snapshots.put_many([(_PAST_JOB + place_of(job.id), _encode(job_view(job))) for job in jobs])
 
     def _see_rejections(self, event: d.Decision) -> None:
         self._index += 1
         if isinstance(event, d.Answered) and _rejects_new_job(event):
             self._keep_rejected(event)
 
-    def as_of(self, state: State, position: Position) -> "Projection":
+    def as_of(self, state: State, position: Position, live: LiveJobs) -> "Projection":
         """The same rows beside an earlier state, only to be read. Every read leaves out what came after its state."""
         self.save()
-        past = copy.copy(self)
-        past.state, past.position = state, position
+        past = copy.copy(self._present)
+        past.state, past.position, past.live = state, position, live
+        past.unsaved_rounds, past._lines, past._ends, past._names = 0, defaultdict(list), defaultdict(list), set()
         return past
 
     def save(self) -> None:
-        if self.unsaved_rounds:
-            self.snapshots.save()
-            self.unsaved_rounds = 0
+        if not self.unsaved_rounds:
+            return
+        ends = self._ends
+        self.snapshots.put_many(
+            [
+                (_CHAPTER + _AGE.pack(job, lines[0][0]), _encode((lines, ends.get(job, ()))))
+                for job, lines in self._lines.items()
+            ]
+        )
+        for staged in (self._lines, ends, self._names):
+            staged.clear()
+        self.keyframes.stage()
+        self.snapshots.save()
+        self.unsaved_rounds = 0
 
     def _see(self, event: d.Decision) -> None:
-        state, put = self.state, self.snapshots.put
+        state, kind = self.state, type(event)
         self._index += 1
         for observer in self.observers:
             observer.see(event)
-        for number, line in history_lines(state, event):
-            self._lines[number].append(line)
-        match event:
-            case d.RunsEnded():
-                runs = [state.runs[run] for run in event.runs]
-                key = _ENDED_RUNS + _PLACE.pack(event.job, state.cell.seq, self._index)
-                put(key, _encode((msgspec.structs.replace(event, runs=[]), state.cell.time, runs)))
-            case d.JobEnded():
-                job = state.jobs[event.job]
-                self._keep_name(job.name, (job.spec.pool, job.principal, job.owner), place_of(job.id), job.uid)
-            case d.Answered():
-                if event.request:
-                    key = _answer_prefix(event.principal, event.request) + _encode(event.digest)
-                    put(key, _encode((state.cell.seq, event)))
-                if _rejects_new_job(event):
-                    self._keep_rejected(event)
+        if count := self.census.handlers.get(kind):
+            count(event)
+        if told := TELLERS.get(kind, tell_other)(state, event):
+            line = state.cell.seq, state.cell.time, told[1]
+            for number in told[0]:
+                self._lines[number].append(line)
+        if type(event) is d.RunsEnded:
+            runs = list(map(state.runs.__getitem__, event.runs))
+            self._ends[event.job].append((state.cell.seq, state.cell.time, event, runs))
+        elif type(event) is d.JobEnded:
+            job = state.jobs[event.job]
+            self._keep_name(job.name, (job.template.pool, job.principal, job.owner), place_of(job.id), job.uid)
+        elif type(event) is d.Answered and event.change != "created":
+            if event.request and event.action == "apply":
+                self.snapshots.put(_ANSWERED + _encode((event.principal, event.request)), b"")
+            if _rejects_new_job(event):
+                self._keep_rejected(event)
 
     def _keep_rejected(self, answer: d.Answered) -> None:
         cell = self.state.cell
@@ -165,36 +205,41 @@ class Projection:
     def _keep_name(self, name: str, whose: tuple[str, str, str], place: bytes, uid: str) -> None:
         key = _name_prefix(name) + _encode(whose) + _AGE.pack(_LAST - self.state.cell.seq, _LAST - self._index)
         self.snapshots.put(key, _encode((place, uid)))
+        self._names.add(name)
 
     def namesakes(self, name: str) -> list[Namesake]:
-        """Of the ended and rejected jobs of this name, the latest of each pool, principal and owner."""
-        self.save()
-        prefix, found = _name_prefix(name), []
-        start, present = prefix, _AGE.pack(_LAST - self.state.cell.seq, 0)
+        """The live jobs of this name, and of the ended and rejected, the latest of each pool, principal and owner."""
+        if name in self._present._names:
+            self._present.save()
+        prefix, found = _name_prefix(name), self.state.namesakes(name)
+        start, then = prefix, _AGE.pack(_LAST - self.state.cell.seq, 0)
+        later = {each.order[0] for each in self._present.state.namesakes(name)}
         while row := next(self.snapshots.scan(prefix, start), None):
             group, age = row[0][: -_AGE.size], row[0][-_AGE.size :]
-            if age < present:
-                start = group + present
+            if age < then:  # of those that ended later, only the first can have been live then
+                start = group + then
+                later.add(_PLACE.unpack(_decode_named(next(self.snapshots.scan_back(group, start))[1])[0])[0])
                 continue
             place, uid = _decode_named(row[1])
             found.append(Namesake(_PLACE.unpack(place), uid, *_decode_whose(group[len(prefix) :]), False))
             start = group + _AGE.pack(_LAST, _LAST) + b"\0"
+        for job in filter(None, map(self.live.get, filter(self.live.is_left_out, later))):
+            if job.name == name:  # a rejected job has the place of another
+                found.append(Namesake((job.id, 0, 0), job.uid, job.template.pool, job.principal, job.owner, True))
         return found
 
     def _is_past(self, place: bytes) -> bool:
         job, rejected_in, _ = _PLACE.unpack(place)
         cell = self.state.cell
-        return bool(rejected_in <= cell.seq if rejected_in else job < cell.next_job and job not in self.state.jobs)
+        return bool(rejected_in <= cell.seq if rejected_in else job < cell.next_job and job not in self.live)
 
-    def _rows_so_far(self, kind: bytes, job: int, newest_first: bool) -> Iterator[bytes]:
-        prefix, seq = kind + _NUMBER.pack(job), self.state.cell.seq
-        if newest_first:
-            yield from (value for _, value in self.snapshots.scan_back(prefix, prefix + _NUMBER.pack(seq + 1)))
-            return
-        for key, value in self.snapshots.scan(prefix):
-            if _NUMBER.unpack_from(key, len(prefix))[0] > seq:
-                return
-            yield value
+    def _chapters(self, job: int, newest_first: bool) -> Iterator[tuple[msgspec.Raw, msgspec.Raw]]:
+        """The last may go on past the state's round."""
+        if job in self._lines:
+            self.save()
+        prefix, end = _CHAPTER + _NUMBER.pack(job), _CHAPTER + _AGE.pack(job, self.state.cell.seq + 1)
+        rows = self.snapshots.scan_back(prefix, end) if newest_first else self.snapshots.scan(prefix)
+        return (_decode_chapter(row) for _, row in takewhile(lambda row: row[0] < end, rows))
 
     def past_jobs(self, after: bytes) -> Iterator[tuple[bytes, JobView]]:
         self.save()
@@ -214,51 +259,43 @@ class Projection:
 
     def past_job(self, order: tuple[int, ...]) -> JobView | None:
         """By the parts of its place."""
-        self.save()
         place = _PLACE.pack(*order)
         row = self.snapshots.get(_PAST_JOB + place) if self._is_past(place) else None
         return _decode_job(row) if row else None
 
     def ended_runs(self, job: int, name: str, whole: bool, newest_first: bool = False) -> Iterator[RunView]:
         """Without `whole`, no reason quotes the job's manifest."""
-        self.save()
-        for value in self._rows_so_far(_ENDED_RUNS, job, newest_first):
-            event, time, runs = _decode_runs(value)
-            if event.reason and not whole:
-                event = msgspec.structs.replace(event, reason=public_reason(event.reason))
-            yield from (run_view(name, run, event, time) for run in runs)
+        for _, row in self._chapters(job, newest_first):
+            for seq, time, event, runs in _decode_ends(row)[:: -1 if newest_first else 1]:
+                if event.reason and not whole:
+                    event = msgspec.structs.replace(event, reason=public_reason(event.reason))
+                yield from (run_view(name, run, event, time) for run in runs if seq <= self.state.cell.seq)
 
     def history(self, job: int, last: int | None = None) -> list[HistoryLine]:
-        self.save()
-        rows = self._rows_so_far(_HISTORY, job, newest_first=last is not None)
-        if last is None:
-            return [line for row in rows for line in _decode_lines(row)]
-        return list(islice((line for row in rows for line in reversed(_decode_lines(row))), last))[::-1]
+        step = 1 if last is None else -1
+        lines = (line for row, _ in self._chapters(job, step < 0) for line in _decode_told(row)[::step])
+        so_far = (history_line(*line) for line in lines if line[0] <= self.state.cell.seq)
+        return list(islice(so_far, last))[::step]
 
     def rejection(self, order: tuple[int, ...]) -> list[HistoryLine]:
-        self.save()
         row = self.snapshots.get(_REJECTION + _PLACE.pack(*order))
         return _decode_lines(row) if row else []
 
-    def answers(self, principal: str, request: str) -> list[tuple[int, d.Answered]]:
-        """The latest answer to each content that was sent under this id."""
-        self.save()
-        return [_decode_answer(value) for _, value in self.snapshots.scan(_answer_prefix(principal, request))]
+    def has_answered(self, principal: str, request: str, job: Job) -> bool:
+        """Whether a request that applies a manifest of this job's name has had a verdict before."""
+        made_it = (job.principal, job.request) == (principal, request)
+        return made_it or self.snapshots.get(_ANSWERED + _encode((principal, request))) is not None
 
 
 @asynccontextmanager
 async def open_projection(bus: Bus, folder: Path) -> AsyncIterator[Projection]:
-    layout = layout_of(JobView, HistoryLine, d.RunsEnded, d.Answered, Sample, Keyframe)
+    layout = layout_of(JobView, HistoryLine, d.RunsEnded, Sample, *ROW_TYPES)
     with closing(await Snapshots.open(folder, bus, layout)) as snapshots:
         yield Projection(snapshots)
 
 
 def _name_prefix(name: str) -> bytes:
     return _NAME + _encode(name.encode(errors="replace"))
-
-
-def _answer_prefix(principal: str, request: str) -> bytes:
-    return _ANSWER + _encode((principal, request))
 
 
 def _rejects_new_job(answer: d.Answered) -> bool:

@@ -5,18 +5,14 @@ to forget detail is only to drop samples.
 """
 
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
-from paceline.events import decisions as d
-from paceline.events.incidents import ClockFollowed
-from paceline.events.specs import SECOND, Resources
-from paceline.projections.state import WAITING, Changes, Job, Run
+from paceline.events.specs import SECOND
+from paceline.projections.store.census import Census
 from paceline.projections.store.snapshots import Snapshots
 
 RESOURCES = ("cpu", "memory", "gpu")
@@ -44,53 +40,24 @@ _decode = msgspec.msgpack.Decoder(Sample).decode
 
 
 class Series:
-    """Its samples are rows of the store that it follows, and so are saved with it. `capacity` is of the nodes up."""
+    """Its samples are rows of the store that it follows, and so are saved with it."""
 
-    def __init__(self, store: Snapshots) -> None:
-        self._store, self._state = store, store.state
-        self.used: Counter[str] = Counter()
-        self.capacity: Counter[str] = Counter()
-        for job in self._state.jobs.values():
-            self._hold(job, job.runs.values(), len(job.runs), 1)
-        self._count_nodes(self._state.nodes, 1)
-        self._waiting = {job.id for job in self._state.jobs.values() if _waits(job)}
+    def __init__(self, store: Snapshots, census: Census) -> None:
+        self._store, self._state, self._census = store, store.state, census
         self.samples = [_decode(row) for _, row in store.scan(_SAMPLE)]
         self._tip = _decode(row) if (row := store.get(_TIP)) else None
         self._levels = self.levels()
 
     def levels(self) -> list[int]:
-        used, capacity = ([amounts[name] for name in RESOURCES] for amounts in (self.used, self.capacity))
-        return [*used, *capacity, len(self._state.runs), len(self._waiting)]
+        census = self._census
+        used, capacity = ([amounts.get(name, 0) for name in RESOURCES] for amounts in (census.used, census.capacity))
+        return [*used, *capacity, len(self._state.runs), census.waiting_jobs]
 
-    def see(self, event: d.Decision) -> None:
-        """Call it just before the decision is folded."""
-        if isinstance(event, d.RunsPlaced):
-            spec = self._state.jobs[event.job].spec_at(event.version)
-            if len(spec.groups) == 1:
-                _add(self.used, spec.groups[0].resources, len(event.instances))
-            else:
-                for instance in event.instances:
-                    _add(self.used, spec.group_of(instance).resources, 1)
-        elif isinstance(event, d.RunsEnded):
-            job = self._state.jobs[event.job]
-            self._hold(job, map(job.runs.__getitem__, event.runs), len(event.runs), -1)
-        elif isinstance(event, d.NodesJoined):
-            specs = {spec.name: spec for spec in event.nodes}
-            self._count_nodes(specs, -1)
-            for node in specs.values():
-                _add(self.capacity, node.resources, 1)
-        elif isinstance(event, d.NodesLost):
-            self._count_nodes(set(event.nodes), -1)
-        elif isinstance(event, d.NodeRemoved):
-            self._count_nodes([event.node], -1)
-        elif isinstance(event, ClockFollowed) and event.by < 0:
-            self._forget_after(self._state.cell.time)
-
-    def note(self, changes: Changes) -> None:
-        """Call it once the round is folded."""
-        now, jobs = self._state.cell.time, self._state.jobs
-        for number in changes.jobs:
-            (self._waiting.add if number in jobs and _waits(jobs[number]) else self._waiting.discard)(number)
+    def note(self) -> None:
+        """Call it once the census has noted the round."""
+        now = self._state.cell.time
+        if self._tip and now < self._tip.time:
+            self._forget_after(now)
         self._tip = Sample(now, self._sums_at(now))
         self._levels = self.levels()
         self._store.put(_TIP, row := _encode(self._tip))
@@ -138,27 +105,6 @@ class Series:
             else:
                 self._store.delete(_key(sample))
         self.samples = [*kept, self.samples[-1]]
-
-    def _hold(self, job: Job, runs: Iterable[Run], count: int, sign: int) -> None:
-        if not job.other_versions and len(job.resources) == 1:
-            _add(self.used, job.resources[0], sign * count)
-        else:
-            for run in runs:
-                _add(self.used, job.resources_of(run), sign)
-
-    def _count_nodes(self, names: Iterable[str], sign: int) -> None:
-        for name in names:
-            if (node := self._state.nodes.get(name)) and node.up:
-                _add(self.capacity, node.spec.resources, sign)
-
-
-def _waits(job: Job) -> bool:
-    return job.ending is None and WAITING in job.slots
-
-
-def _add(total: Counter[str], resources: Resources, times: int) -> None:
-    for name, amount in resources.items():
-        total[name] += amount * times
 
 
 def _key(sample: Sample) -> bytes:

@@ -28,11 +28,11 @@ def fold_round(state: State, whole: Round) -> None:
     state.take_changes()
 
 
-async def fold_until(bus: Bus, state: State, position: Position, moment: Moment) -> Position:
-    """Bring a state that is at `position` up to the moment, and give its new position."""
+async def fold_until(bus: Bus, state: State, position: Position, moment: Moment, last: int) -> Position:
+    """Bring a state that is at `position` up to the moment, but not past the entry `last`. Gives its new position."""
     async with aclosing(read_rounds(bus, position)) as rounds:
         async for whole in rounds:
-            if moment.precedes(whole.seq, whole.time):
+            if whole.seq > last or moment.precedes(whole.seq, whole.time):
                 break
             fold_round(state, whole)
             position = whole.position

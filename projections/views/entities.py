@@ -1,6 +1,5 @@
 """Builds the views of jobs, runs and nodes."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 from paceline.events.decisions import Reason, RunsEnded
@@ -9,42 +8,43 @@ from paceline.events.specs import SECOND, Resources, Training, device_numbers
 from paceline.events.units import json_resources
 from paceline.events.wire.views import JobView, NodeCondition, NodeState, NodeView, RunView, seconds
 from paceline.projections.state import BACKOFF, FAILED, SUCCEEDED, WAITING, Job, Node, Run, State, TrainingStatus
+from paceline.projections.state.templates import labels_in
 
 
 def job_view(job: Job) -> JobView:
     """Works for a live job, and for one from `Changes.ended`."""
-    spec, verdict = job.spec, job.end or job.ending
+    template, verdict, slots = job.template, job.end or job.ending, job.slots
     reason: Reason | None = verdict.reason if verdict else job.hindrance
     view = JobView(
-        name=spec.name,
+        name=job.name,
         uid=job.uid,
         state=job.state,
-        type=spec.type,
-        pool=spec.pool,
+        type=template.type,
+        pool=template.pool,
         owner=job.owner,
         principal=job.principal,
-        priority=spec.priority,
+        priority=template.priority,
         version=job.version,
-        labels=spec.labels,
+        labels=labels_in(job.details),
         instances=job.instances,
-        waiting=0 if verdict else job.slots.count(WAITING) + job.slots.count(BACKOFF),
+        waiting=0 if verdict else slots.count(WAITING) + slots.count(BACKOFF),
         running=len(job.runs),
-        succeeded=job.slots.count(SUCCEEDED),
-        failed=job.slots.count(FAILED),
-        resources=json_resources(spec.groups[-1].resources),
+        succeeded=slots.count(SUCCEEDED),
+        failed=slots.count(FAILED),
+        resources=json_resources(job.resources[-1]),
         submitted=job.submitted / SECOND,
         started=seconds(job.started),
         finished=seconds(job.finished),
         exit_code=job.end.exit_code if job.end else None,
         code=reason.code if reason else None,
         reason=reason.text if reason else None,
-        schedule=spec.schedule.cron if spec.schedule else None,
+        schedule=template.schedule.cron if template.schedule else None,
     )
     if job.rollout and not job.end:
         view.ready, view.running = len(job.ready_instances()), len(job.runs) - len(job.rollout.successors)
         view.rollout = "paused" if job.rollout.paused else "complete" if job.rollout.done else "progressing"
-    if job.training and spec.training:
-        _add_training(view, job.training, spec.training)
+    if job.training and template.training:
+        _add_training(view, job.training, template.training)
     return view
 
 
@@ -124,7 +124,8 @@ def _node_state(node: Node, busy: bool) -> NodeState:
 
 
 def _resources_held(state: State, runs: Iterable[Run]) -> Resources:
-    held: Counter[str] = Counter()
+    held: Resources = {}
     for run in runs:
-        held.update(state.jobs[run.job].resources_of(run))
+        for name, amount in state.jobs[run.job].resources_of(run).items():
+            held[name] = held.get(name, 0) + amount
     return dict(sorted(held.items()))

@@ -1,6 +1,9 @@
 """A decision as lines in the histories of the jobs that it concerns."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
 
 from paceline.events import decisions as d
 from paceline.events.redaction import may_quote_manifest
@@ -10,6 +13,13 @@ from paceline.events.wire.views import HistoryLine
 from paceline.events.wording import show_instances, show_nodes
 from paceline.projections.state import RUNNING, Job, State
 
+ASKS_REMEMBERED = 1 << 14
+
+Told = tuple[str, str, str | None, d.Reason | None]  # a line's event, text, principal and reason
+ToJobs = tuple[Sequence[int], Told]
+
+_instance_of, _node_of = attrgetter("instance"), attrgetter("node")
+
 
 def rejection(answer: d.Answered) -> d.Reason | None:
     return d.Reason(answer.code, answer.reason) if may_quote_manifest(answer) else None
@@ -17,34 +27,90 @@ def rejection(answer: d.Answered) -> d.Reason | None:
 
 def history_lines(state: State, event: d.Decision) -> Iterator[tuple[int, HistoryLine]]:
     """Pairs of a job's number and a line. Call it just before `evolve`, while the runs that end are still known."""
-    seq, time = state.cell.seq, state.cell.time / SECOND
-    match event:
-        case d.Answered(kind="job", first_seq=None, change=change) if event.uid and change != "created":
-            what = "steer its rollout" if event.action == "rollout" else f"{event.action} it"
-            text = f"{event.principal} asked to {what}" + (f": {event.reason}" if event.reason else "")
-            line = HistoryLine(
-                seq=seq, time=time, event="requested", text=text, principal=event.principal, reason=rejection(event)
-            )
-            yield int(event.uid.rpartition("@")[2]), line
-        case d.JobAccepted(spec=spec):
-            asks = " + ".join(f"{group.instances} x ({show_resources(group.resources)})" for group in spec.groups)
-            if spec.training:
-                least, most = spec.training.min_instances, spec.training.max_instances
-                asks = f"{least} to {most} x ({show_resources(spec.groups[0].resources)})"
-            text = f"{event.owner} submitted {asks} to {spec.pool}"
-            yield event.job, HistoryLine(seq=seq, time=time, event="submitted", text=text, principal=event.principal)
-        case d.JobsWaiting(reason=reason):
-            line = HistoryLine(seq=seq, time=time, event="waiting", text=reason.text, reason=reason)
-            yield from ((job, line) for job in event.jobs)
-        case d.ProgressMeasured() | d.SizeWanted() | d.Paced(resized=False):
-            return
-        case d.RunsStopping(reason=reason) if claimant := state.job_with_uid(reason.claimant):
-            name, text = _describe(state.jobs[event.job], event, state.cell.time)
-            line = HistoryLine(seq=seq, time=time, event=name, text=text, principal=claimant.principal, reason=reason)
-            yield event.job, line
-        case _ if (number := getattr(event, "job", None)) is not None:
-            name, text = _describe(state.jobs[number], event, state.cell.time)
-            yield number, HistoryLine(seq=seq, time=time, event=name, text=text, reason=getattr(event, "reason", None))
+    if told := TELLERS.get(type(event), tell_other)(state, event):
+        line = history_line(state.cell.seq, state.cell.time, told[1])
+        yield from ((job, line) for job in told[0])
+
+
+def history_line(seq: int, time: int, told: Told) -> HistoryLine:
+    event, text, principal, reason = told
+    return HistoryLine(seq=seq, time=time / SECOND, event=event, text=text, principal=principal, reason=reason)
+
+
+def _tell_answer(state: State, event: d.Answered) -> ToJobs | None:
+    if event.change == "created" or event.kind != "job" or event.first_seq is not None or not event.uid:
+        return None
+    what = "steer its rollout" if event.action == "rollout" else f"{event.action} it"
+    text = f"{event.principal} asked to {what}" + (f": {event.reason}" if event.reason else "")
+    return (int(event.uid.rpartition("@")[2]),), ("requested", text, event.principal, rejection(event))
+
+
+def _tell_acceptance(state: State, event: d.JobAccepted) -> ToJobs:
+    spec = event.spec
+    if training := spec.training:
+        asks = f"{training.min_instances} to {training.max_instances} x ({show_resources(spec.groups[0].resources)})"
+    else:
+        asks = " + ".join([_show_ask(group.instances, *group.resources.items()) for group in spec.groups])
+    return (event.job,), ("submitted", f"{event.owner} submitted {asks} to {spec.pool}", event.principal, None)
+
+
+@lru_cache(ASKS_REMEMBERED)
+def _show_ask(instances: int, *resources: tuple[str, int]) -> str:
+    return f"{instances} x ({show_resources(dict(resources))})"
+
+
+def _tell_placement(state: State, event: d.RunsPlaced) -> ToJobs:
+    job, notes = state.jobs[event.job], "nominated" if event.rule == "promise" else event.rule
+    if job.template.type == "service":
+        attempts = [job.attempts[instance] + 1 for instance in event.instances]
+        successors = sum(job.slots[instance] == RUNNING for instance in event.instances)
+        notes = ", ".join([*_which_runs(attempts, successors), notes])
+    return (event.job,), ("placed", f"{_show_places(event.instances, event.nodes)} ({notes})", None, None)
+
+
+def _tell_stop(state: State, event: d.RunsStopping) -> ToJobs:
+    name, claimant = (
+        "evicted" if event.outcome == "preempted" else "stopping",
+        state.job_with_uid(event.reason.claimant),
+    )
+    text = f"{_show_runs(state.jobs[event.job], event.runs)}: {event.reason.text}"
+    return (event.job,), (name, text, claimant.principal if claimant else None, event.reason)
+
+
+def _tell_end_of_runs(state: State, event: d.RunsEnded) -> ToJobs:
+    job = state.jobs[event.job]
+    text = _show_runs(job, event.runs)
+    if event.reason and not (event.outcome == "preempted" and all(job.runs[run].stop for run in event.runs)):
+        text += f": {event.reason.text}"  # else `evicted` has told it
+    if event.until:
+        text += f"; trying again in {show_duration(event.until - state.cell.time)}"
+    return (event.job,), (f"run {event.outcome}", text, None, event.reason)
+
+
+def _tell_end(state: State, event: d.JobEnding | d.JobEnded) -> ToJobs:
+    name = event.state if type(event) is d.JobEnded else "ending"
+    return (event.job,), (name, event.reason.text if event.reason else "every instance succeeded", None, event.reason)
+
+
+def tell_other(state: State, event: d.Decision) -> ToJobs | None:
+    number = getattr(event, "job", None)
+    if number is None or isinstance(event, d.ProgressMeasured | d.SizeWanted):
+        return None
+    if isinstance(event, d.Paced) and not event.resized:
+        return None
+    return (number,), (*_describe(state.jobs[number], event, state.cell.time), None, getattr(event, "reason", None))
+
+
+TELLERS: dict[type, Callable[[State, Any], ToJobs | None]] = {
+    d.Answered: _tell_answer,
+    d.JobAccepted: _tell_acceptance,
+    d.JobsWaiting: lambda state, event: (event.jobs, ("waiting", event.reason.text, None, event.reason)),
+    d.RunsPlaced: _tell_placement,
+    d.RunsStopping: _tell_stop,
+    d.RunsEnded: _tell_end_of_runs,
+    d.JobEnding: _tell_end,
+    d.JobEnded: _tell_end,
+}
 
 
 def _describe(job: Job, event: d.Decision, now: int) -> tuple[str, str]:
@@ -60,21 +126,8 @@ def _describe(job: Job, event: d.Decision, now: int) -> tuple[str, str]:
                 "released",
                 "all that it waited for has succeeded" if job.parent is None else "the last copy has ended",
             )
-        case d.JobEnding() | d.JobEnded():
-            name: str = event.state if isinstance(event, d.JobEnded) else "ending"
-            return name, event.reason.text if event.reason else "every instance succeeded"
         case d.RoomKept() | d.RoomReleased():
             return _describe_room(job, event, now)
-        case d.RunsPlaced():
-            return "placed", _show_placement(job, event)
-        case d.RunsStopping():
-            name = "evicted" if event.outcome == "preempted" else "stopping"
-            return name, f"{_show_runs(job, event.runs)}: {event.reason.text}"
-        case d.RunsEnded():
-            told = event.outcome == "preempted" and all(job.runs[run].stop for run in event.runs)  # as `evicted`
-            why = f": {event.reason.text}" if event.reason and not told else ""
-            again = f"; trying again in {show_duration(event.until - now)}" if event.until else ""
-            return f"run {event.outcome}", f"{_show_runs(job, event.runs)}{why}{again}"
         case d.InstancesRequeued():
             return "requeued", show_instances(event.instances)
     return _describe_other(job, event)
@@ -121,27 +174,23 @@ def _describe_other(job: Job, event: d.Decision) -> tuple[str, str]:
 
 
 def _show_runs(job: Job, runs: list[int]) -> str:
-    found = [job.runs[run] for run in runs]
+    found = list(map(job.runs.__getitem__, runs))
+    places = _show_places(list(map(_instance_of, found)), list(map(_node_of, found)))
+    if job.template.type != "service":
+        return places
     successors = job.rollout.successors if job.rollout else {}
-    notes = _which_runs(job, [run.attempt for run in found], sum(successors.get(r.instance) == r.id for r in found))
-    return _show_places([run.instance for run in found], [run.node for run in found], notes)
+    notes = _which_runs([run.attempt for run in found], sum(successors.get(run.instance) == run.id for run in found))
+    return f"{places} ({', '.join(notes)})" if notes else places
 
 
-def _show_placement(job: Job, event: d.RunsPlaced) -> str:
-    instances = event.instances if job.rollout else []
-    attempts = [job.attempts[instance] + 1 for instance in instances]
-    notes = _which_runs(job, attempts, sum(job.slots[instance] == RUNNING for instance in instances))
-    return _show_places(event.instances, event.nodes, [*notes, "nominated" if event.rule == "promise" else event.rule])
-
-
-def _which_runs(job: Job, attempts: list[int], successors: int) -> list[str]:
+def _which_runs(attempts: list[int], successors: int) -> list[str]:
     """Only an instance of a service can have two runs at once."""
-    if job.spec.type != "service":
-        return []
     if len(attempts) == 1:
         return ["successor"] * successors + [f"attempt {attempts[0]}"]
     return [f"{successors} successor{'s' * (successors > 1)}"] if successors else []
 
 
-def _show_places(instances: list[int], nodes: list[str], notes: list[str]) -> str:
-    return f"{show_instances(instances)} on {show_nodes(nodes)}" + (f" ({', '.join(notes)})" if notes else "")
+def _show_places(instances: list[int], nodes: list[str]) -> str:
+    if len(instances) == len(nodes) == 1:
+        return f"instance {instances[0]} on {nodes[0]}"
+    return f"{show_instances(instances)} on {show_nodes(nodes)}"

@@ -48,7 +48,7 @@ def volume_views(state: State, job_name: str = "") -> list[VolumeView]:
         if wanted.name not in ("", name) or wanted.pool not in ("", pool):
             continue
         job = state.job_named(pool, name)
-        instances = job.instances if job and job.spec.type == "stateful" else 0
+        instances = job.instances if job and job.template.type == "stateful" else 0
         for instance, volume in sorted(volumes.items()):
             use: Literal["in use", "retained"] = "in use" if instance < instances else "retained"
             node = state.nodes[volume.node]

@@ -1,7 +1,9 @@
+from contextlib import aclosing
 from pathlib import Path
 from typing import Any
 
 import pytest
+from msgspec.msgpack import decode
 
 from paceline.audit.index import catch_up
 from paceline.events.errors import InputError
@@ -14,6 +16,7 @@ from paceline.projections.store import keyframes
 from paceline.projections.store.projection import open_projection
 from paceline.projections.timeline.moment import PRESENT, Moment
 from tests.support.histories import EVICTION, contended, record, submit
+from tests.support.invariants import stored
 
 
 @pytest.fixture(scope="module")
@@ -28,33 +31,55 @@ def journal(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return record(scenario, tmp_path_factory.mktemp("history") / "journal")
 
 
-def answers(listing: Listing) -> Any:
-    names = ["again", "again@3", *(f"j{number}" for number in range(0, 40, 4))]
-    about = [(listing.job(name), listing.runs(name), listing.history(name)) for name in names]
-    return listing.position, listing.jobs(), listing.nodes(), about
+def about_jobs(listing: Listing) -> Any:
+    names = ["again", "again@3", "/a/again", *(f"j{number}" for number in range(0, 40, 4))]
+    about = [(listing.job(name), listing.runs(name), listing.history(name), listing.runs(name, 2)) for name in names]
+    rows = list(listing.job_rows(None))
+    pages = [
+        list(listing.job_rows(place, newest_first=newest_first, live_only=live_only))
+        for place, _ in rows[::9]
+        for newest_first in (False, True)
+        for live_only in (False, True)
+    ]
+    return listing.position, rows, pages, about
 
 
-@pytest.mark.parametrize("most_kept", [1000, 3])
+@pytest.mark.parametrize(("work", "delta"), [(1500, 1), (6000, 1000)])
 async def test_every_moment_is_answered_as_it_was_then(
-    journal: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, most_kept: int
+    journal: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, work: int, delta: int
 ) -> None:
-    monkeypatch.setattr(keyframes, "LEAST_WORK_BETWEEN", 1500)
-    monkeypatch.setattr(keyframes, "MOST_KEPT", most_kept)
+    monkeypatch.setattr(keyframes, "LEAST_WORK_BETWEEN", work)
+    monkeypatch.setattr(keyframes, "READING_A_DELTA", delta)
     then = {}
     async with ArchiveBus(journal) as bus:
-        async with open_projection(bus, tmp_path) as projection:
-            async for whole in read_rounds(bus):
-                projection.apply(whole)
-                if whole.seq % 5 == 0:
-                    then[whole.seq] = answers(Listing(projection))
-            projection.save()
+        for last in (33, 71, None):  # it is opened again between keyframes
+            async with (
+                open_projection(bus, tmp_path) as projection,
+                aclosing(read_rounds(bus, projection.position)) as rounds,
+            ):
+                async for whole in rounds:
+                    projection.apply(whole)
+                    if whole.seq % 7 == 0:
+                        then[whole.seq] = (
+                            about_jobs(Listing(projection)),
+                            Listing(projection).nodes(),
+                            stored(projection.state),
+                        )
+                    if whole.seq == last:
+                        break
+                projection.save()
         async with open_projection(bus, tmp_path) as reopened:
-            assert 3 <= len(reopened.keyframes.kept) <= most_kept
-            assert len(list(reopened.snapshots.scan(b"kf"))) == len(reopened.keyframes.kept)
-            listing = Listing(reopened)
-            for seq, expected in then.items():
-                assert answers(await listing.at(bus, Moment(seq=seq))) == expected
-    assert len({repr(about[0][0]) for *_, about in then.values()}) >= 3
+            listing, left_out = Listing(reopened), 0
+            assert len(list(reopened.snapshots.scan(b"kf"))) >= 3
+            assert bool(list(reopened.snapshots.scan(b"kd"))) == (delta == 1)
+            for seq, (jobs, nodes, state) in then.items():
+                partial, past = [await listing.at(bus, Moment(seq=seq), whole=each) for each in (False, True)]
+                assert about_jobs(partial) == about_jobs(past) == jobs
+                assert past.nodes() == nodes
+                assert decode(stored(past.state))[:3] == decode(state)[:3]
+                left_out += len(past.state.jobs) - len(partial.state.jobs)
+    assert left_out
+    assert len({repr(jobs[-1][0][0]) for jobs, *_ in then.values()}) >= 3
 
 
 async def test_a_time_means_the_last_round_by_then_and_the_journal_has_ends(tmp_path: Path) -> None:
@@ -78,11 +103,16 @@ async def test_a_time_means_the_last_round_by_then_and_the_journal_has_ends(tmp_
 
 
 @pytest.mark.parametrize("subject", [Subject("node", "n0"), Subject("pool", "/c"), Subject("principal", "u")])
-async def test_pages_of_a_history_add_up_to_the_whole(journal: Path, tmp_path: Path, subject: Subject) -> None:
+async def test_pages_of_a_history_add_up_to_the_whole(
+    journal: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, subject: Subject
+) -> None:
+    async with ArchiveBus(journal) as bus, open_projection(bus, tmp_path / "no keyframes") as projection:
+        await catch_up(projection, projection.apply, bus, PRESENT, None)
+        whole = await subject_history(Listing(projection), bus, subject, PRESENT, PRESENT, 10**6)
+    monkeypatch.setattr(keyframes, "LEAST_WORK_BETWEEN", 500)
     async with ArchiveBus(journal) as bus, open_projection(bus, tmp_path) as projection:
         await catch_up(projection, projection.apply, bus, PRESENT, None)
         listing = Listing(projection)
-        whole = await subject_history(listing, bus, subject, PRESENT, PRESENT, 10**6)
         page = await subject_history(listing, bus, subject, PRESENT, PRESENT, 10)
         lines, pages = page.items, 1
         while page.next:

@@ -101,8 +101,8 @@ class Cell:
         host = Host(name=name, bus=bus, new_core=self._new_core, compute=self._compute, round_timeout=3, **clocks)
         await Scheduler(host, folder, SigningKey(self._folder / "signing.key") if self._signs else None).run()
 
-    def _new_core(self, state, follower):
-        return _FlawedCore(state, follower, self)
+    def _new_core(self, state, cache):
+        return _FlawedCore(state, cache, self)
 
     async def _compute(self, work):
         await asyncio.sleep(self.rng.random() * 0.02)
@@ -186,8 +186,8 @@ class _Hang(BaseException):
 class _FlawedCore(Core):
     """The real core, with a bug that two names of jobs bring out once the round has spoiled the state."""
 
-    def __init__(self, state, follower, cell):
-        super().__init__(state, follower)
+    def __init__(self, state, cache, cell):
+        super().__init__(state, cache)
         self._cell = cell
 
     def decide(self, seq, now, inputs, history):

@@ -19,7 +19,7 @@ from paceline.events.codec import records as codec
 from paceline.events.decisions import Answered
 from paceline.events.inputs import NodesUp
 from paceline.events.specs import NodeSpec
-from paceline.processors.core.cache.follower import Follower
+from paceline.processors.core.cache.cache import Cache
 from paceline.processors.core.engine import Core, warm_up
 from paceline.processors.leader.epoch import Decider, Host
 from paceline.processors.leader.scheduler import Scheduler, run_scheduler, wall_clock
@@ -34,7 +34,7 @@ async def scheduler(
     folder: Path,
     name: str = "s1",
     clock: Callable[[], int] = wall_clock,
-    new_core: Callable[[State, Follower], Decider] = Core,
+    new_core: Callable[[State, Cache], Decider] = Core,
     **machine: Any,
 ) -> AsyncIterator[asyncio.Task[None]]:
     await asyncio.to_thread(warm_up)

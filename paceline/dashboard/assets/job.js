@@ -19,7 +19,7 @@ async function load(here, signal) {
   if (settled?.uid === here.job && settled.at === here.at) return settled.answers;
   const ask = (part, query) => get(`jobs/${encodeURIComponent(here.job)}${part}`, { at: here.at, ...query }, signal);
   const answers = await Promise.all([
-    ask(""), ask("/explanation", { may_lag: true }), ask("/runs", { last: MOST_RUNS }), ask("/history", { last: MOST_LINES }),
+    ask(""), ask("/explanation"), ask("/runs", { last: MOST_RUNS }), ask("/history", { last: MOST_LINES }),
   ]);
   const [job, explanation, runs, history] = answers;
   // The job may end between the two calls, and then has no rollout.

@@ -49,6 +49,10 @@ class Slack:
             for pool in lineage(job.template.pool):
                 self.by_pool[pool] += amounts
 
+    def taken(self) -> Ints:
+        """By node, the cpu and memory of its revocable runs."""
+        return grown(self._taken, len(self._cluster))[: len(self._cluster)]
+
     def remeasure(self, nodes: Iterable[str]) -> None:
         for name in nodes:
             self._stale.add(name)

@@ -6,12 +6,25 @@ It writes the memory of the last reason given to each scheduling class, and othe
 from paceline.processors.core.cache.cache import Cache
 from paceline.processors.core.cache.follower import Follower
 from paceline.processors.core.explain.autoscaling import unmet_demand
-from paceline.processors.core.explain.job import explain_ended, explain_live
-from paceline.processors.core.explain.pools import pools_of
+from paceline.processors.core.explain.job import explain_ended, explain_live, explain_recorded
+from paceline.processors.core.explain.nodes import held_by_node
+from paceline.processors.core.explain.pools import PoolTotals, pool_totals, pool_views, pools_of
 from paceline.processors.core.explain.progress import outage_warning
 from paceline.projections.state import State
 
-__all__ = ["cache_of", "explain_ended", "explain_live", "outage_warning", "pools_of", "unmet_demand"]
+__all__ = [
+    "PoolTotals",
+    "cache_of",
+    "explain_ended",
+    "explain_live",
+    "explain_recorded",
+    "held_by_node",
+    "outage_warning",
+    "pool_totals",
+    "pool_views",
+    "pools_of",
+    "unmet_demand",
+]
 
 
 def cache_of(state: State) -> Cache:

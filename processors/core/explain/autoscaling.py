@@ -16,7 +16,7 @@ from paceline.processors.core.jobs.asks import Ask, Part, starts_whole, total, w
 from paceline.processors.core.jobs.elastic_range import members, size_range
 from paceline.processors.core.quota import headroom
 from paceline.processors.core.quota.share_kernels import NOMINATED
-from paceline.projections.state import Job
+from paceline.projections.state import WAITING, Job
 
 JOBS_NAMED = 5
 
@@ -24,7 +24,7 @@ JOBS_NAMED = 5
 def unmet_demand(cache: Cache) -> Autoscaling:
     demands: dict[Hashable, tuple[Demand, float]] = {}
     for job, group, count, elastic in _waiting(cache):
-        resources, per_node = job.spec.groups[group].resources, job.spec.max_per.get("node", MANY)
+        resources, per_node = job.resources[group], job.template.max_per.get("node", MANY)
         key = elastic, per_node, cache.fit.selectors.of(job), *resources.items()
         if key not in demands:
             like, fits = _smallest_node(cache, job, group)
@@ -54,10 +54,11 @@ def _node_demand(like: NodeSpec, needed: float, elastic: float) -> NodeDemand:
 
 def _waiting(cache: Cache) -> Iterator[tuple[Job, int, int, bool]]:
     """Instances by job and group. What limits would hold back even with more nodes is left out."""
-    jobs = sorted(cache.state.jobs.values(), key=lambda job: (-job.spec.priority, job.id))
+    waiting = (job for job in cache.state.jobs.values() if job.training or WAITING in job.slots)
+    jobs = sorted(waiting, key=lambda job: (-job.template.priority, job.id))
     with Trial() as trial:
         for job in jobs:
-            if job.spec.revocable or job.nomination:
+            if job.template.revocable or job.nomination:
                 continue
             for ask, elastic in _asks(cache, job):
                 times = (
@@ -85,7 +86,7 @@ def _asks(cache: Cache, job: Job) -> Iterator[tuple[Ask, bool]]:
 
 def _smallest_node(cache: Cache, job: Job, group: int) -> tuple[str | None, int]:
     """Among all nodes ever known, lost ones too, and how many instances it takes."""
-    cluster, resources = cache.cluster, job.spec.groups[group].resources
+    cluster, resources = cache.cluster, job.resources[group]
     need, capacity = cluster.columns.vector(resources), cluster.tables.capacity[: len(cluster)]
     suits = cache.fit.selectors.matching(cache.fit.selectors.of(job)) & (capacity >= need).all(axis=1)
     if not (cluster.columns.cover(resources) and suits.any()):
@@ -101,12 +102,11 @@ def _smallest_node(cache: Cache, job: Job, group: int) -> tuple[str | None, int]
 
 def _removable(cache: Cache) -> list[str]:
     state, about = cache.state, cache.cluster.nodes
+    kept = ((about["backfill_pool"] != NOBODY) | (about["nominations"] > 0)).tolist()
     return [
         name
-        for (name, node), kept in zip(
-            state.nodes.items(), (about["backfill_pool"] != NOBODY) | (about["nominations"] > 0), strict=True
-        )
+        for name, node in state.nodes.items()
         if node.up
-        and not (kept or node.volumes)
-        and all(state.jobs[run.job].spec.type == "daemon" for run in state.runs_on[name].values())
+        and not (kept[cache.cluster.index[name]] or node.volumes)
+        and all(state.jobs[run.job].template.type == "daemon" for run in state.runs_on[name].values())
     ]

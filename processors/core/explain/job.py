@@ -2,18 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from paceline.events.decisions import Reason
 from paceline.events.redaction import public_reason
+from paceline.events.specs import Resources
 from paceline.events.units import json_resources, show_duration, show_resources
 from paceline.events.wire.views import Explanation, JobView, RunView
 from paceline.events.wording import show_instances, show_nodes
 from paceline.processors.core.base.arrays import ACTIVE, NO_RESOURCES, ROUNDING
 from paceline.processors.core.cache.cache import Cache
 from paceline.processors.core.explain.nodes import FilterCounts, count_filtered
+from paceline.processors.core.explain.pools import PoolTotals
 from paceline.processors.core.explain.progress import describe_progress
 from paceline.processors.core.explain.reasons import blocked_by, show_ask, why_waiting
 from paceline.processors.core.jobs.asks import Ask, total, waiting_parts
@@ -21,7 +24,7 @@ from paceline.processors.core.lifecycle.jobs import unconfirmed_stop
 from paceline.processors.core.preemption.attempt import Attempt
 from paceline.processors.core.quota import headroom
 from paceline.processors.core.quota.share_kernels import USED
-from paceline.projections.state import WAITING, Job
+from paceline.projections.state import WAITING, Job, State
 
 REMEDIES = {
     "pool_limit": "It starts when work in that pool ends, or the limit is raised.",
@@ -30,30 +33,63 @@ REMEDIES = {
     "reserved": "A reservation for its own pool would let it start.",
 }
 SINGULAR = {"are": "is", "have": "has", "do": "does"}
+LESS_DETAIL = "The cell was too large then to say more: this leaves out nodes, preemption and the progress of updates."
+
+_WaitingLines = Callable[[dict[str, Any]], tuple[str | None, list[str]]]  # adds to the facts, and gives a code
 
 
 def explain_live(cache: Cache, job: Job, whole: bool = True) -> Explanation:
     """Without `whole`, nothing in it quotes the job's manifest."""
+    progress = list(describe_progress(cache, job))
+    if job.template.type == "daemon" and not (job.instances or job.ending):
+        progress.append(_nodes_line(cache, count_filtered(cache, job, 0)))
+    return _explain(cache.state, job, whole, partial(_waiting_lines, cache, job), progress)
 
+
+def explain_recorded(state: State, job: Job, totals: PoolTotals, whole: bool = True) -> Explanation:
+    """Without a cache or the other jobs, it has only the job's own record and its pool's totals to go by."""
+
+    def waiting_lines(facts: dict[str, Any]) -> tuple[str | None, list[str]]:
+        reason, amounts = job.why_waiting, totals.of(job.template.pool)
+        asked = {name for resources in job.resources for name in resources}
+        entitled, used = ({k: v for k, v in amounts[of].items() if k in asked} for of in ("entitlement", "used"))
+        lines = [
+            f"{job.name} has waited {show_duration(state.cell.time - job.waiting_since)} for {show_ask(job)}.",
+            _show_pool(job.template.pool, entitled, used, facts),
+        ]
+        return reason.code if reason else None, lines + (
+            [f"The last reason recorded: {reason.text}."] if reason else []
+        )
+
+    explanation = _explain(state, job, whole, waiting_lines, [])
+    if _waits(job) or job.rollout or job.training or job.template.schedule:
+        explanation.lines.append(LESS_DETAIL)
+        explanation.facts["brief"] = True
+    return explanation
+
+
+def _waits(job: Job) -> bool:
+    return WAITING in job.slots and not (job.ending or (job.training and job.runs))
+
+
+def _explain(state: State, job: Job, whole: bool, waiting_lines: _WaitingLines, progress: list[str]) -> Explanation:
     def show(reason: Reason) -> str:
         return (reason if whole else public_reason(reason)).text
 
     facts: dict[str, Any] = {}
-    lines = _running_lines(cache, job, show)
+    lines = _running_lines(state, job, show)
     code = job.ending.reason.code if job.ending else None
     if job.ending:
         lines.append(f"It will end as {job.ending.state} once its runs have stopped: {show(job.ending.reason)}.")
         lines += filter(None, [unconfirmed_stop(job)])
-    elif WAITING in job.slots and not (job.training and job.runs):
-        code, waiting = _waiting_lines(cache, job, facts)
+    elif _waits(job):
+        code, waiting = waiting_lines(facts)
         lines = waiting + lines
-    lines += describe_progress(cache, job)
-    if job.spec.type == "daemon" and not (job.instances or job.ending):
-        lines.append(_nodes_line(cache, count_filtered(cache, job, 0)))
+    lines += progress
     if (eviction := job.last_eviction) and not any(run.stop == eviction for run in job.runs.values()):
-        lines.append(f"{show_duration(cache.state.cell.time - eviction.since)} ago it was {eviction.reason.text}.")
+        lines.append(f"{show_duration(state.cell.time - eviction.since)} ago it was {eviction.reason.text}.")
     if job.backoff_until and not job.ending:
-        code, rest = code or "backoff", max(0, min(job.backoff_until.values()) - cache.state.cell.time)
+        code, rest = code or "backoff", max(0, min(job.backoff_until.values()) - state.cell.time)
         cause = f": {show(job.failure)}" if job.failure else ""
         failed = show_instances(sorted(job.backoff_until))
         lines.append(f"{failed} of {job.name} failed{cause}. Next try in {show_duration(rest)}.")
@@ -73,11 +109,11 @@ def explain_ended(job: JobView, runs: list[RunView]) -> Explanation:
     return Explanation(job=job.name, uid=job.uid, state=job.state, code=job.code, lines=lines, facts=facts)
 
 
-def _running_lines(cache: Cache, job: Job, show: Callable[[Reason], str]) -> list[str]:
+def _running_lines(state: State, job: Job, show: Callable[[Reason], str]) -> list[str]:
     runs = [run for run in job.runs.values() if not run.stop]
     lines = []
     if runs:
-        since = show_duration(cache.state.cell.time - runs[0].started)
+        since = show_duration(state.cell.time - runs[0].started)
         where = show_nodes([run.node for run in runs])
         lines.append(f"{job.name} has run {show_instances([run.instance for run in runs])} on {where} for {since}.")
     stopping = Counter(show(run.stop.reason) for run in job.runs.values() if run.stop)
@@ -102,7 +138,7 @@ def _waiting_lines(cache: Cache, job: Job, facts: dict[str, Any]) -> tuple[str, 
         f"{job.name} has waited {waited} for {more}{show_ask(job, ask)}{f' in one {spec.within}' * bool(spec.within)}."
     ]
     counts = count_filtered(cache, job, ask.parts[0].group)
-    facts |= {"nodes": len(cache.cluster), "obstacles": counts.rejected, "fitting": len(counts.fitting)}
+    facts |= {"nodes": len(cache.state.nodes), "obstacles": counts.rejected, "fitting": len(counts.fitting)}
     if job.nomination or not job_row.entries:
         code = why_waiting(cache, job_row).code
         remedy = "It starts when a node that suits it joins or reopens; until then it delays no other job."
@@ -123,12 +159,16 @@ def _pool_line(cache: Cache, ask: Ask, facts: dict[str, Any]) -> str:
     asked = total(ask.least) > 0
     entitled = columns.resources((usage.shares.entitled[usage.index[pool]] + ROUNDING) * asked)
     used = columns.resources(usage.amounts[usage.index[pool], USED] * asked)
+    return _show_pool(pool, entitled, used, facts)
+
+
+def _show_pool(pool: str, entitled: Resources, used: Resources, facts: dict[str, Any]) -> str:
     facts |= {"entitlement": json_resources(entitled), "used": json_resources(used)}
     return f"{pool} is entitled to {show_resources(entitled)} and uses {show_resources(used)}."
 
 
 def _nodes_line(cache: Cache, counts: FilterCounts, ask: Ask | None = None) -> str:
-    if not len(cache.cluster):
+    if not len(cache.state.nodes):
         return "No node has joined yet."
     clauses = []
     for clause, count in counts.rejected.items():
@@ -139,7 +179,7 @@ def _nodes_line(cache: Cache, counts: FilterCounts, ask: Ask | None = None) -> s
         clauses.append(
             f"{len(counts.fitting)} fit{'s' * (len(counts.fitting) == 1)} ({show_nodes(counts.fitting)}){enough}"
         )
-    return f"Of {len(cache.cluster)} node{'s' * (len(cache.cluster) > 1)}: {', '.join(clauses)}."
+    return f"Of {len(cache.state.nodes)} node{'s' * (len(cache.state.nodes) > 1)}: {', '.join(clauses)}."
 
 
 def _reservation_lines(cache: Cache, job: Job) -> Iterator[str]:

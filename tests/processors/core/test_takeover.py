@@ -79,7 +79,7 @@ def test_a_core_with_a_warm_cache_decides_as_a_new_one(workload, seed, monkeypat
     rounds, rng, decided = recorded(WORKLOADS[workload](seed)), Random(seed), 0
     for marker in rng.sample(range(1, len(rounds)), min(4, len(rounds) - 1)):
         state, follower = follow(rounds[:marker], rng)
-        cores = Core(copy_of(state)), Core(state, follower)
+        cores = Core(copy_of(state)), Core(state, follower.cache_as_loaded())
         histories = HistoryLookup(), HistoryLookup()
         later = [(rounds[marker][0], [Input(Wake())], []), *rounds[marker : marker + ROUNDS_COMPARED]]
         for seq, (time, inputs, _) in enumerate(later, marker + 1):
@@ -113,5 +113,5 @@ def test_a_takeover_does_not_load_the_state_unless_the_rows_differ(monkeypatch):
         for decision in last:
             follower.fold(decision)
         loads.clear()
-        Core(state, follower)
+        Core(state, follower.cache_as_loaded())
         assert len(loads) == expected

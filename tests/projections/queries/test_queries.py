@@ -171,7 +171,7 @@ async def test_a_restarted_store_and_a_deleted_one_answer_alike(bus: Bus, tmp_pa
                 assert queries.position.seq == last
                 jobs = queries.jobs()
                 details = [(queries.runs(job.uid or job.name), queries.history(job.uid or job.name)) for job in jobs]
-                return jobs, details, queries.nodes(), queries.answer("admin", "r2")
+                return jobs, details, queries.nodes()
 
     async with scripted_journal(bus) as journal:
         await write_history(journal)

@@ -1,19 +1,17 @@
-"""The series, the map, long searches and snapshots, on journals written by hand."""
+"""The series, the map, and long searches, on journals written by hand."""
 
 import asyncio
 import random
-import time
 from collections.abc import AsyncIterator
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from paceline.api.snapshots import SnapshotReader
 from paceline.events import decisions as d
 from paceline.events.bus.base import Bus
 from paceline.events.specs import DAY, SECOND, Group, NodeSpec
-from paceline.processors.core.explain import cache_of, explain_live, pools_of
+from paceline.processors.core.explain import cache_of, held_by_node
 from paceline.processors.projector import Projector
 from paceline.projections.evolve import begin_round, evolve
 from paceline.projections.queries import node_map, search
@@ -22,6 +20,7 @@ from paceline.projections.queries.node_map import MapBuilder
 from paceline.projections.queries.reader import Queries
 from paceline.projections.state import State
 from paceline.projections.store import series
+from paceline.projections.store.census import Census
 from paceline.projections.store.projection import open_projection
 from paceline.projections.store.series import Series
 from paceline.projections.store.snapshots import Snapshots
@@ -46,12 +45,13 @@ async def scripted(embedded_bus: Bus, tmp_path: Path) -> AsyncIterator[Cell]:
         yield Cell(journal, Projector(embedded_bus, opened))
 
 
-def fold(store: Snapshots, into: Series, time: int, *decisions: d.Decision) -> None:
+def fold(store: Snapshots, census: Census, into: Series, time: int, *decisions: d.Decision) -> None:
     begin_round(store.state, store.state.cell.seq + 1, time)
     for decision in decisions:
-        into.see(decision)
+        census.handlers.get(type(decision), id)(decision)
         evolve(store.state, decision)
-    into.note(store.advance(store.position))
+    census.note(store.advance(store.position))
+    into.note()
 
 
 async def test_the_series_follows_runs_nodes_and_waits(scripted: Cell) -> None:
@@ -68,13 +68,13 @@ async def test_the_series_follows_runs_nodes_and_waits(scripted: Cell) -> None:
 async def test_the_series_stays_bounded_and_true_and_outlives_a_restart(embedded_bus: Bus, tmp_path: Path) -> None:
     chance, spans, now = random.Random(7), [], SECOND
     with closing(await Snapshots.open(tmp_path / "store", embedded_bus)) as store:
-        use = Series(store)
-        fold(store, use, now, d.NodesJoined(nodes=[node("a")]))
+        use = Series(store, census := Census(store.state))
+        fold(store, census, use, now, d.NodesJoined(nodes=[node("a")]))
         for job in range(1, 2 * series.MOST_SAMPLES):
             start = now + (30 * DAY if job == 3000 else chance.randrange(1, 100 * SECOND))
             now = start + chance.randrange(1, 100 * SECOND)
-            fold(store, use, start, *submitted(job, f"job-{job}"), placed(job, job, ["a"]))
-            fold(store, use, now, *succeeded(job, [job]))
+            fold(store, census, use, start, *submitted(job, f"job-{job}"), placed(job, job, ["a"]))
+            fold(store, census, use, now, *succeeded(job, [job]))
             spans.append((start, now))
             assert len(use.samples) <= series.MOST_SAMPLES
         store.save()
@@ -83,7 +83,7 @@ async def test_the_series_stays_bounded_and_true_and_outlives_a_restart(embedded
         return sum(max(0, min(end, last) - max(start, first)) for first, last in spans) / (end - start)
 
     with closing(await Snapshots.open(tmp_path / "store", embedded_bus)) as store:
-        reopened = Series(store)
+        reopened = Series(store, Census(store.state))
         assert reopened.samples == use.samples
         periods = [
             (SECOND, now, 1e-9),
@@ -103,7 +103,7 @@ def test_a_map_of_many_nodes_is_bounded_and_every_node_can_be_reached() -> None:
     specs = [NodeSpec(name=name, resources={"gpu": 4000}, labels=it) for name, it in zip(names, labels, strict=True)]
     evolve(state, d.NodesJoined(nodes=specs))
     evolve(state, d.NodesLost(nodes=names[:3]))
-    map_builder = MapBuilder(state)
+    map_builder = MapBuilder(state, held_by_node(cache_of(state)))
     whole = map_builder.draw("rack")
     assert sum(len(group.tiles) for group in whole.groups) <= node_map.MOST_TILES
     assert sum(tile.lost for group in whole.groups for tile in group.tiles) == 3
@@ -125,7 +125,7 @@ def test_a_tile_shows_each_gpu() -> None:
     for job, (amount, mask) in enumerate([(2000, 0b011), (250, 0b100), (500, 0b100)], 1):
         evolve(state, submitted(job, f"job-{job}", groups=(Group(resources={"gpu": amount}),))[0])
         evolve(state, d.RunsPlaced(job=job, version=1, first_run=job, instances=[0], nodes=["a"], gpus=[mask], rule=""))
-    assert MapBuilder(state).draw(None).groups[0].tiles[0].devices == [1, 1, 0.75, -1]
+    assert MapBuilder(state, held_by_node(cache_of(state))).draw(None).groups[0].tiles[0].devices == [1, 1, 0.75, -1]
 
 
 async def test_a_long_search_gives_way_and_misses_nothing(scripted: Cell, monkeypatch: pytest.MonkeyPatch) -> None:
@@ -159,21 +159,3 @@ async def test_the_latest_runs_and_lines_are_the_end_of_them_all(scripted: Cell,
     for listing in (scripted.queries, await scripted.queries.at(embedded_bus, Moment(seq=5))):
         assert listing.runs("again", 3) == (listing.runs("again") or [])[-3:]
         assert listing.history("again", 3) == (listing.history("again") or [])[-3:]
-
-
-async def test_a_snapshot_is_shared_until_the_position_moves(scripted: Cell) -> None:
-    queries, snapshots = scripted.queries, SnapshotReader(scripted.queries)
-    await scripted.write(d.NodesJoined(nodes=[node("a")]), *submitted(1, "low", 8), placed(1, 1, ["a"] * 8))
-    await scripted.write(*submitted(2, "high", 2, priority=5))
-    first, _ = await snapshots.ask(queries, lambda snapshot: snapshot)
-    for _ in range(2):
-        explained, _ = await snapshots.ask(queries, lambda snapshot: snapshot.explain("high@2", whole=True))
-        assert explained == explain_live(cache_of(queries.state), queries.state.jobs[2])
-    assert (await snapshots.ask(queries, lambda snapshot: snapshot))[0] is first
-    assert first.pools == pools_of(cache_of(queries.state))
-
-    seq = await scripted.write(*submitted(3, "later"))
-    first.work, first.taken_at = 100, time.monotonic()  # the questions above may have taken longer than its rest
-    assert (await snapshots.ask(queries, lambda snapshot: len(snapshot.state.jobs), may_lag=True))[0] == 2
-    count, position = await snapshots.ask(queries, lambda snapshot: len(snapshot.state.jobs))
-    assert (count, position.seq) == (3, seq)
