@@ -75,8 +75,8 @@ def _pool_set(state: State, event: d.PoolSet) -> None:
     reordered, pool.spec = pool.spec.order != event.spec.order, event.spec
     if reordered and name != ROOT_POOL:
         pool.recent_use = {}
-        for job in state.jobs.values():
-            if job.template.pool == name:
+        for job in state.jobs.values() if event.spec.order == "fair" else ():
+            if job.template.pool == name and (job.runs or job.owner not in pool.recent_use):
                 record_use(state, job, job.runs.values(), 1)
     state.changes.pools.add(name)
 

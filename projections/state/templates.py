@@ -5,7 +5,7 @@ The scheduler reads only the template and the resources.
 
 from functools import cached_property
 from operator import attrgetter, itemgetter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -37,7 +37,7 @@ class GroupTemplate(Struct, frozen=True, gc=False, array_like=True):
 
 
 class Template(JobSpec, frozen=True, kw_only=True, eq=False, omit_defaults=True, dict=True, weakref=True):
-    """A spec whose `name`, `env`, `labels`, `workdir` and `after` are blank, and whose groups have only their layout.
+    """A spec without `name`, `env`, `labels`, `workdir` and `after`, whose groups have only their layout.
 
     `template_of` gives one object for all equal templates, so they are compared and hashed by identity.
     """
@@ -56,6 +56,14 @@ class Template(JobSpec, frozen=True, kw_only=True, eq=False, omit_defaults=True,
         assert self.blank
         blanks = details_of(self.blank), _write_json([{}] * len(self.groups))
         return _weight(_write_json(self.blank)) - sum(map(_weight, blanks)) - _LEAST_WEIGHT
+
+
+def _refuse(template: Template) -> NoReturn:
+    raise AttributeError("a template leaves this blank: read it from the job's spec")
+
+
+for _blank in ("name", *_DETAILS):
+    setattr(Template, _blank, property(_refuse))
 
 
 class Version(Struct, frozen=True, gc=False, array_like=True):

@@ -1,6 +1,7 @@
 """Admission of changes to pools."""
 
 from collections import Counter
+from itertools import product
 
 from msgspec.structs import replace
 
@@ -13,7 +14,7 @@ from paceline.events.specs import DEFAULT_POOL, ROOT_POOL, PoolSpec, Resources, 
 from paceline.events.units import show_amount
 from paceline.processors.core.admission import rights
 from paceline.processors.core.admission.differences import changed_values
-from paceline.processors.core.admission.pool_defaults import with_defaults
+from paceline.processors.core.admission.pool_defaults import default_asks, with_defaults
 from paceline.processors.core.admission.result import Grant, Refusal
 from paceline.processors.core.cache.round import Round
 from paceline.processors.core.lifecycle.jobs import release_reservation
@@ -68,13 +69,18 @@ def _limited(pool: PoolSpec) -> tuple[object, ...]:
 
 def _charge_waiting_jobs(round_: Round, pool: str) -> None:
     """Batch instances that have yet to start get the default ask too, or they would pass a new limit."""
-    for job in list(round_.state.jobs.values()):
-        spec = job.spec
-        if spec.type == "batch" and pool in lineage(spec.pool) and not (spec.schedule or job.ending):
-            groups = with_defaults(round_.state, spec).groups
-            if groups != spec.groups and (WAITING in job.slots or job.backoff_until):
-                release_reservation(round_, job)
-                round_.emit(d.JobUpdated(job=job.id, version=job.newest_version + 1, spec=replace(spec, groups=groups)))
+    state = round_.state
+    below = [name for name in state.pools if pool in lineage(name) and round_.index.jobs_in[name]]
+    asks = {kind: default_asks(state, *kind)[0].keys() for kind in product(below, (False, True))}
+    for job in list(state.jobs.values()) if any(asks.values()) else ():
+        template = job.template
+        if not (asked := asks.get((template.pool, template.revocable))) or template.type != "batch":
+            continue
+        waits = (WAITING in job.slots.values or job.backoff_until) and not (template.schedule or job.ending)
+        if waits and any(asked - resources.keys() for resources in job.resources):
+            spec = replace(job.spec, groups=with_defaults(state, job.spec).groups)
+            release_reservation(round_, job)
+            round_.emit(d.JobUpdated(job=job.id, version=job.newest_version + 1, spec=spec))
 
 
 def delete_pool(round_: Round, request: DeletePool, who: Principal) -> Grant:

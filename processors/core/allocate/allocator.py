@@ -59,7 +59,7 @@ class Allocator:
         self._freed, self._displaced = self.round.changes.freed.follow(), self.round.changes.displaced.follow()
         self._let_past: set[int] = set()  # training jobs that were let past a backfill reservation in this pass
         self._about = np.zeros(1, PASS)
-        self._passes, self._frees, self._sized_for = 0, 1, (-1, 0, 0, 0)
+        self._passes, self._frees, self._sized_for = 0, 1, (-1, 0, 0, 0, 0)
         self._freed_in, self._marked = np.zeros(0, np.int64), self.fit.selectors.marked
 
     def run(self) -> None:
@@ -113,7 +113,7 @@ class Allocator:
     def _size_up(self, score: int) -> None:
         """Make the kernel's scratch afresh if it no longer suits."""
         cluster, nodes, width = self.cluster, len(self.cluster), len(self.cluster.columns)
-        if self._sized_for == (sizes := (nodes, self.queue.largest, score, id(cluster.scale))):
+        if self._sized_for == (sizes := (nodes, width, self.queue.largest, score, id(cluster.scale))):
             return
         self._sized_for, bias = sizes, np.zeros(nodes)
         self._freed_in, self.memory.cool_downs = grown(self._freed_in, nodes), grown(self.memory.cool_downs, nodes)

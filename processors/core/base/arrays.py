@@ -95,3 +95,9 @@ def grown(array: Array, rows: int) -> Array:
     larger = np.zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
     return cast(Array, larger)
+
+
+def widened(array: Array, width: int, value: float = 0) -> Array:
+    """A copy whose last axis, which is by resource, has this length."""
+    padding = [(0, 0)] * (array.ndim - 1) + [(0, width - array.shape[-1])]
+    return cast(Array, np.pad(array, padding, constant_values=value))

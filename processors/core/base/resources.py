@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from paceline.events.specs import TASK_SLOTS, Resources
-from paceline.processors.core.base.arrays import TASKS, Ints
-from paceline.projections.state import Job
+from paceline.processors.core.base.arrays import GPU, TASKS, Ints
+from paceline.projections.state import Job, Node, State
 from paceline.projections.state.templates import Version
 
 REMEMBERED_VECTORS = 10_000
@@ -20,12 +20,17 @@ class Columns:
 
     def __init__(self, names: Iterable[str]) -> None:
         self.names = ["cpu", "memory", "gpu", TASK_SLOTS]
-        self.names += sorted(set(names) - set(self.names))
         self.index = {name: column for column, name in enumerate(self.names)}
-        # GPUs and named resources. A reservation of one comes with the rest.
-        self.devices = [
-            column for name, column in self.index.items() if name not in ("cpu", "memory", "disk", TASK_SLOTS)
-        ]
+        self.devices = [GPU]  # GPUs and named resources. A reservation of one comes with the rest.
+        self.add(names)
+
+    def add(self, names: Iterable[str]) -> None:
+        """Those that are new go at the end, so that the others keep their columns."""
+        for name in names:
+            if name not in self.index:
+                self.devices += [len(self.names)] * (name != "disk")
+                self.index[name] = len(self.names)
+                self.names.append(name)
         self._named = self.names[TASKS + 1 :]
         self._vectors: dict[tuple[int, ...], Ints] = {}
 
@@ -68,3 +73,19 @@ def held(job: Job | Version, group: int) -> Resources:
     if job.template.revocable:
         return {name: amount for name, amount in resources.items() if name not in ("cpu", "memory")}
     return resources
+
+
+def resources_on(nodes: Iterable[Node]) -> list[str]:
+    """In the order in which the nodes brought them."""
+    return [name for node in nodes for name in sorted(node.spec.resources)]
+
+
+def resources_in(state: State) -> list[str]:
+    """Those of the nodes, then any that only runs and reservations still hold."""
+    names: set[str] = set()
+    for job in state.jobs.values():
+        if job.runs or job.rare.reservation:
+            names.update(*job.resources)
+            for version in job.rare.other_versions.values():
+                names.update(*version.resources)
+    return resources_on(state.nodes.values()) + sorted(names)

@@ -1,5 +1,6 @@
 """The indexes that let a round cost what changed rather than what exists. All can be built again from the state."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import groupby, islice
 from operator import attrgetter
@@ -7,9 +8,9 @@ from typing import Any
 
 from paceline.events import decisions as d
 from paceline.events.incidents import ClockFollowed
-from paceline.processors.core.base.arrays import NEVER, Floats
+from paceline.processors.core.base.arrays import NEVER, Floats, widened
 from paceline.processors.core.base.changes import ChangeLog, Freed
-from paceline.processors.core.base.resources import Columns
+from paceline.processors.core.base.resources import Columns, resources_in, resources_on
 from paceline.processors.core.base.timers import Timers
 from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cache.demand import Demand
@@ -44,14 +45,15 @@ class Cache:
         self.state, self.memory = state, memory
         self.changes = ChangeLog()
         self.index = JobIndex(state)
-        self.cluster = Cluster(Columns(_resource_names(state)))
+        self.cluster = Cluster(Columns(resources_in(state)))
         self.slack = Slack(state, self.cluster)
         self.usage = PoolUsage(state.pools, self.index.pools, self.cluster)
         self.fit = Fit(state, self.cluster, memory.shapes)
         self.queue = Queue(state, self.cluster, self.usage, self.fit.selectors, memory.queue)
         self.job_rows: dict[int, JobRow] = {}
         self.timers, self.node_timers = Timers(), Timers()
-        self.outgrown = False  # it lacks a resource's column, is mostly removed nodes, or has times from a wrong clock
+        self.outgrown = False  # it is mostly removed nodes, or has times from a wrong clock
+        self._paused = state.cell.settings.paused
         self._enqueuer = Enqueuer(state, self.cluster, self.usage, self.fit, self.queue)
         self._demand = Demand(self.usage, self.queue, self.changes, self.index, self.job_rows)
         self._stale: dict[int, JobRow] = {}  # in the order in which they changed, which sets the pools' turns
@@ -93,11 +95,11 @@ class Cache:
         """False once a node or a resource has gone, or a pool has come or gone, out of the order of `load`."""
         state, cluster, order = self.state, self.cluster, self.usage.tree.order.tolist()
         width = len(cluster.columns)
-        on_nodes = Columns(name for node in state.nodes.values() for name in node.spec.resources)
+        on_nodes = Columns(resources_on(state.nodes.values()))
         return (
             len(cluster) == len(state.nodes)
             and order == list(range(len(self.usage.names)))
-            and cluster.columns.names == (on_nodes if len(on_nodes) == width else Columns(_resource_names(state))).names
+            and cluster.columns.names == (on_nodes if len(on_nodes) == width else Columns(resources_in(state))).names
         )
 
     def begin_epoch(self) -> None:
@@ -116,7 +118,7 @@ class Cache:
         for name in (*self.index.draining, *sorted(self.index.excluded)):
             changes.nodes.record(name)
         changes.freed.record(Freed([self.cluster.index[name] for name, n in state.nodes.items() if n.is_open], True))
-        self._touch(job for job in state.jobs.values() if job.rollout or job.training or job.reservation)
+        self._touch(self.index.with_phases_of_their_own())
         self.update()
 
     def apply(self, decision: d.Decision) -> None:
@@ -294,7 +296,10 @@ class Cache:
                 self.index.pools.remove(decision.pool)
                 self.changes.pools.record(None)
             case d.SettingsChanged():
-                self._stale |= self.job_rows  # a pause changes their deadlines, and why they wait
+                self._touch(self.index.with_phases_of_their_own())
+                if self._paused != decision.settings.paused:
+                    self._paused = decision.settings.paused
+                    self._pause_or_resume()
                 self.changes.pools.record(None)
             case ClockFollowed():
                 self.outgrown = True
@@ -345,7 +350,8 @@ class Cache:
 
     def _set_nodes(self, names: list[str]) -> None:
         nodes, cluster = [self.state.nodes[name] for name in names], self.cluster
-        self.outgrown = not all(cluster.columns.cover(node.spec.resources) for node in nodes)
+        if not all(cluster.columns.cover(node.spec.resources) for node in nodes):
+            self._add_columns(resources_on(nodes))
         for node in nodes:
             cluster.set_node(node)
             self._set_node_timer(node)
@@ -359,22 +365,57 @@ class Cache:
         self._touch(self.index.pinned.values())  # why each waits depends on its nodes
         self.changes.freed.record(Freed([cluster.index[node.spec.name] for node in nodes if node.is_open], idle=True))
 
+    def _add_columns(self, names: list[str]) -> None:
+        """No run holds any of a new resource, so the arrays only gain zeros."""
+        self.cluster.catch_up()
+        self.cluster.columns.add(names)
+        width = len(self.cluster.columns)
+        self.cluster.widen()
+        self.slack.widen(width)
+        self.usage.widen(width)
+        for number in {*self._stale, *(job.id for job in self.index.with_phases_of_their_own())}:
+            self.job_rows[number].widen(width)
+        if waiting := self.memory.pinned_waiting:
+            self.memory.pinned_waiting = waiting[0], widened(waiting[1], width)
+        self.memory.shapes.forget()
+        self._note_latest_shapes()
+        self._touch([*self._enqueuer.outdated_by_columns(), *self.index.with_phases_of_their_own()])
+        self.changes.pools.record(None)  # their reservations and limits may name it
+
     def _set_node_timer(self, node: Node) -> None:
         drain = node.drain_deadline if (node.drain_deadline or 0) > self.state.cell.time else None
         times = node.written_off_at, drain, node.exclusion.until if node.exclusion else None
         self.node_timers.set(self.cluster.index[node.spec.name], min(filter(None, times), default=NEVER))
 
     def _configure_pools(self) -> None:
-        self.usage.configure()
+        if newly_limited := self.usage.configure():
+            self._count_for_limits(newly_limited)
         self.queue.add_pools()
         self.changes.freed.record(Freed(()))
         for pool in self.index.training:
             self.changes.training.record(pool)
-        for number, row in self.job_rows.items():
-            if row.charged is not None and self.usage.limiting_pools(row.pool):
-                charged = difference(row.charged, b"", len(self.cluster.columns))
-                self.usage.charge_limits(row.pool, row.job.owner, charged, number in self.usage.active)
         self._touch([*self._enqueuer.outdated_by_pools(), *self.index.daemons.values()])
+
+    def _count_for_limits(self, scopes: set[str]) -> None:
+        """These pools have a new kind of limit, toward which the jobs under them must be counted."""
+        usage = self.usage
+        above = {pool: [spec for spec in usage.limiting_pools(pool) if spec.name in scopes] for pool in usage.names}
+        alike: defaultdict[tuple[str, str], list[JobRow]] = defaultdict(list)
+        for row in self.job_rows.values():
+            if above.get(pool := row.job.template.pool):
+                alike[pool, row.job.owner].append(row)
+        for (pool, owner), rows in alike.items():
+            charged = difference(b"".join([row.charged or b"" for row in rows]), b"", len(self.cluster.columns))
+            for spec in above[pool]:
+                usage.charge_limit(spec, owner, charged, sum([row.job.id in usage.active for row in rows]))
+
+    def _pause_or_resume(self) -> None:
+        """That changes why jobs wait and when their queue timeouts end, but not their places in the queue."""
+        for job in self.state.jobs.values():
+            if job.template.queue_timeout is not None and job.started is None:
+                self._stale[job.id] = self.job_rows[job.id]
+            elif WAITING in job.slots.values:
+                self.changes.jobs.record(job)
 
     def _update_job(self, row: JobRow) -> None:
         job = row.job
@@ -414,16 +455,6 @@ _APPLY_TO_JOB: dict[type, Callable[[Cache, JobRow, Any], None]] = {
     d.JobReleased: Cache._job_changed,
     d.JobEnded: Cache._job_ended,
 }
-
-
-def _resource_names(state: State) -> set[str]:
-    names: set[str] = set()
-    for job in state.jobs.values():
-        if job.runs or job.reservation:
-            names.update(*job.resources)
-            for version in job.other_versions.values():
-                names.update(*version.resources)
-    return names.union(*(node.spec.resources for node in state.nodes.values()))
 
 
 def _upsets_training(decision: d.Decision, job: Job) -> bool:

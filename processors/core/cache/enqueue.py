@@ -87,6 +87,12 @@ class Enqueuer:
                 )
         return [self._state.jobs[job] for job in sorted(jobs) if job in self._state.jobs]
 
+    def outdated_by_columns(self) -> list[Job]:
+        """The same, now that there are more resources."""
+        self._feasibility.keep_only(set())
+        jobs = {*self._measured, *self._queue.widen(len(self._cluster.columns))}
+        return [self._state.jobs[job] for job in sorted(jobs) if job in self._state.jobs]
+
     def outdated_by_pools(self) -> list[Job]:
         """The same, now that pools have changed."""
         queue, before, self._pool_terms = self._queue, self._pool_terms, self._terms_of_pools()

@@ -22,6 +22,7 @@ class JobIndex:
         self.dependents: dict[int, dict[int, Job]] = {}  # by the job that they start after
         self.copies: dict[int, dict[int, Job]] = {}  # by the job whose schedule made them
         self.training: dict[str, dict[int, Job]] = {}  # by pool
+        self.long_running: dict[int, Job] = {}
         self.daemons: dict[int, Job] = {}
         self.pinned: dict[int, Job] = {}  # daemons and stateful jobs with waiting instances
         self.reserving: dict[int, Job] = {}  # those with a backfill reservation or a nomination
@@ -35,8 +36,15 @@ class JobIndex:
         """Add the job (1), or take it out (-1)."""
         self.jobs_in[job.template.pool] += sign
         self.holdings.count(job, sign)
-        if job.after or job.parent is not None or job.training:
+        if job.after or job.parent is not None or job.training or job.rollout:
             self._link(job, sign > 0)
+
+    def with_phases_of_their_own(self) -> list[Job]:
+        """The jobs that need more than a place in the queue and a timer, oldest first."""
+        jobs = self.long_running | self.reserving
+        for of_pool in self.training.values():
+            jobs |= of_pool
+        return [jobs[number] for number in sorted(jobs)]
 
     def update(self, job: Job) -> None:
         spec, live = job.template, job.end is None
@@ -51,6 +59,8 @@ class JobIndex:
             _keep_under(self.dependents, earlier, job, live)
         if job.parent is not None:
             _keep_under(self.copies, job.parent, job, live)
+        if job.rollout:
+            keep_if(self.long_running, job, live)
         if job.training:
             _keep_under(self.training, job.template.pool, job, live)
 

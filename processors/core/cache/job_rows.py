@@ -20,6 +20,7 @@ from paceline.processors.core.base.arrays import (
     UNEVICTABLE,
     Floats,
     Ints,
+    widened,
 )
 from paceline.processors.core.base.resources import Columns, held
 from paceline.processors.core.cache.vacated import VacatedRoom, vacated_room
@@ -165,6 +166,15 @@ class JobRow(Struct, eq=False, gc=False):
     def _nominate_vacated(self, cluster: Cluster, sign: int) -> None:
         if self.vacated:
             cluster.nominate(self.vacated.nodes, self.vacated.amounts, sign)
+
+    def widen(self, width: int) -> None:
+        """Its charge can stay as it is, since each term has its own width."""
+        if self.reserved:
+            self.reserved = self.reserved._replace(needs=widened(self.reserved.needs, width))
+        if self.returning:
+            self.returning = self.returning._replace(needs=widened(self.returning.needs, width))
+        if room := self.vacated:
+            self.vacated = VacatedRoom(room.nodes, widened(room.amounts, width), widened(room.quota, width))
 
     def running(self, group: int) -> int:
         return sum([count for (_, its_group, _), count in self.runs if its_group == group]) if self.runs else 0

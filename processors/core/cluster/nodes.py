@@ -19,6 +19,7 @@ from paceline.processors.core.base.arrays import (
     Records,
     Tables,
     grown,
+    widened,
 )
 from paceline.processors.core.base.resources import Columns
 from paceline.processors.core.base.trial import Trial
@@ -86,6 +87,16 @@ class Cluster:
             self._tables = t = t._replace(**{field: grown(getattr(t, field), nodes) for field in fields})
         if runs > len(t.runs):
             self._tables = t._replace(runs=grown(t.runs, runs), holding=grown(t.holding, runs))
+
+    def widen(self) -> None:
+        """Call it once `columns` has more."""
+        t, width = self.tables, len(self.columns)
+        fields = ("capacity", "free", "nominated", "backfill", "holding")
+        t = t._replace(**{field: widened(getattr(t, field), width) for field in fields})
+        self._tables = t._replace(scratch=widened(t.scratch, max(DEVICE_SLOTS, width)))
+        self.nodes["kind"] = [_kind(amounts) for amounts in t.capacity[: len(self)].tolist()]
+        self.capacity, self.scale = widened(self.capacity, width), widened(self.scale, width, 1)
+        self.largest = self.largest + [1] * (width - len(self.largest))
 
     def set_node(self, node: Node) -> None:
         spec = node.spec
@@ -201,7 +212,7 @@ class Cluster:
         t.free[row] += capacity - t.capacity[row]
         t.capacity[row], amounts = capacity, capacity.tolist()
         about["gpus"], about["stamp"] = gpus, about["stamp"] + 1
-        about["kind"] = hash(tuple(amounts))  # of integers, so the same in every process
+        about["kind"] = _kind(amounts)
         largest = t.capacity.max(axis=0, initial=1).tolist() if shrinks else list(map(max, self.largest, amounts))
         self.widest = int(t.nodes["gpus"].max() if shrinks else max(self.widest, gpus))
         if largest != self.largest:
@@ -216,3 +227,7 @@ class Cluster:
         about["first_run"], about["backfill_pool"], about["earliest"] = NOBODY, NOBODY, NEVER
         self.tables.devices[node] = DEVICE
         return node
+
+
+def _kind(capacity: list[int]) -> int:
+    return hash(tuple(capacity))  # of integers, so the same in every process

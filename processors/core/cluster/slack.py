@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from paceline.events.specs import lineage
-from paceline.processors.core.base.arrays import SLACK_COLUMNS, TASKS, Floats, Ints, grown
+from paceline.processors.core.base.arrays import SLACK_COLUMNS, TASKS, Floats, Ints, grown, widened
 from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.projections.state import Job, Run, State
@@ -52,6 +52,10 @@ class Slack:
     def taken(self) -> Ints:
         """By node, the cpu and memory of its revocable runs."""
         return grown(self._taken, len(self._cluster))[: len(self._cluster)]
+
+    def widen(self, width: int) -> None:
+        self._exclusive = widened(self._exclusive, width)
+        self.by_pool.update({pool: widened(amounts, width) for pool, amounts in self.by_pool.items()})
 
     def remeasure(self, nodes: Iterable[str]) -> None:
         for name in nodes:

@@ -55,7 +55,7 @@ class Preemptor:
 
     def __post_init__(self) -> None:
         self._about = np.zeros(1, SWEEP)
-        self._sized_for = -1, -1
+        self._sized_for = -1, -1, -1
         self._sweeps, self._swept_from = 0, 0  # the version at which the sweep began, if it is not over
         self._backoffs, self._backoff_ends = 0, NEVER  # how many pauses of preemptors have ended, and when next
 
@@ -91,8 +91,8 @@ class Preemptor:
 
     def _prepare(self) -> None:
         usage, nodes, width = self.usage, len(self.cluster), len(self.cluster.columns)
-        if self._sized_for != (nodes, len(usage.pools)):
-            self._sized_for = nodes, len(usage.pools)
+        if self._sized_for != (nodes, len(usage.pools), width):
+            self._sized_for = nodes, len(usage.pools), width
             gains, resources = np.zeros((nodes, GAIN_ROWS, width)), np.zeros((RESOURCE_ROWS, width))
             resources[IS_DEVICE, usage.devices] = 1
             self._sweep = Sweep(self._about, blank_gaps(usage), gains, resources, np.zeros(len(usage.pools), bool))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from paceline.processors.core.base.arrays import NEVER, NOBODY, UNUSED, Ints, grown
+from paceline.processors.core.base.arrays import NEVER, NOBODY, UNUSED, Ints, grown, widened
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.fit.selectors import Selectors
 from paceline.processors.core.jobs.asks import Ask, Part, total
@@ -15,7 +15,8 @@ from paceline.processors.core.queue.memory import QueueMemory
 from paceline.processors.core.queue.order import recent_share
 from paceline.processors.core.queue.room_kernels import ROOMS_PER_NODE, blank_rooms
 from paceline.processors.core.queue.search_kernels import blank_query
-from paceline.processors.core.queue.table import CLASS, ENTRY, SMALLEST, TOTALS, QueueTable
+from paceline.processors.core.queue.table import CLASS, ENTRY, OWNER_HEADROOM, SMALLEST, TOTALS, QueueTable
+from paceline.processors.core.quota.share_kernels import UNLIMITED
 from paceline.processors.core.quota.usage import PoolUsage
 from paceline.projections.state import Job, State
 
@@ -84,6 +85,16 @@ class Queue:
         self._selectors.mark_nodes()
         fair, is_stale = usage.fair_share_to_measure()
         return Context(cluster.tables, self.table, usage.tree, usage.shares, fair, self._rooms, self._query), is_stale
+
+    def widen(self, width: int) -> list[int]:
+        """Have a column for each resource. Gives the jobs whose entries must be put again."""
+        table, lines = self.table, self.lines
+        known, lines.sums = lines.sums.shape[-1], widened(lines.sums, width)
+        lines.sums[:, OWNER_HEADROOM, known:] = UNLIMITED
+        bounds, needs = widened(table.bounds, width), widened(table.needs, width)
+        self.table = table._replace(bounds=bounds, needs=needs, sums=lines.sums)
+        self._rooms, self._query = blank_rooms(0, width), blank_query(width)
+        return [ask.job.id for ask in self._of_several_groups.values()]
 
     def add_pools(self) -> None:
         """Have a row for each of the pools."""

@@ -18,6 +18,7 @@ from paceline.processors.core.base.arrays import (
     Floats,
     Ints,
     grown,
+    widened,
 )
 from paceline.processors.core.base.trial import Trial
 from paceline.processors.core.cluster.nodes import Cluster
@@ -84,10 +85,17 @@ class PoolUsage:
         self._fair_shares: dict[bool, int] = {}
         self._charged: list[bytes] = []
         self._refunded: list[bytes] = []
+        self._counted: dict[str, bool] = {}  # the limiting pools, and whether each counts by owner
         self.configure()
 
-    def configure(self) -> None:
-        """Take in the pools' specs. Usage by owner and counts of running jobs start from nothing again."""
+    def widen(self, width: int) -> None:
+        """`configure` must follow."""
+        self._amount_rows = widened(self._amount_rows, width)
+        self.amounts = self._amount_rows[: len(self.amounts)]
+        self.owners.update({key: widened(amounts, width) for key, amounts in self.owners.items()})
+
+    def configure(self) -> set[str]:
+        """Take in the pools' specs. Gives the pools with a new kind of limit, whose counts start from nothing."""
         names = [ROOT_POOL]
         spans = []
         for name in names:
@@ -108,11 +116,18 @@ class PoolUsage:
         self.shares = Shares(*np.zeros((3, rows, width)))
         self._whole: Floats | None = None
         self._fair_share = {future: _blank_fair_share(rows, width) for future in (False, True)}
-        self._limiting_pools = {name: tuple(self._limiting(name)) for name in names}
-        self.limited = [name for name, limiting in self._limiting_pools.items() if limiting]
-        self.running_jobs.clear()
-        self.owners.clear()
+        # With pools that are gone, whose last jobs may have yet to be refunded.
+        self._limiting_pools = {name: tuple(self._limiting(name)) for name in self.names}
+        self.limited = [name for name in names if self._limiting_pools[name]]
         self.version += 1
+        before, limiting = self._counted, (spec for specs in self._limiting_pools.values() for spec in specs)
+        self._counted = {spec.name: bool(spec.user_limit) for spec in limiting}
+        changed = {name for name, _ in before.items() ^ self._counted.items()}
+        for name in changed:
+            self.running_jobs.pop(name, None)
+        for key in [key for key in self.owners if key[0] in changed]:
+            del self.owners[key]
+        return changed & self._counted.keys()
 
     def limiting_pools(self, pool: str) -> tuple[PoolSpec, ...]:
         """The pools at or above this one that limit each owner or the number of running jobs."""
@@ -162,11 +177,14 @@ class PoolUsage:
 
     def charge_limits(self, pool: str, owner: str, change: Floats, running_jobs: int) -> None:
         for spec in self.limiting_pools(pool):
-            self.running_jobs[spec.name] += running_jobs
-            if spec.user_limit:
-                self.owners[spec.name, owner] += change
-                if not self.owners[spec.name, owner].any():
-                    del self.owners[spec.name, owner]
+            self.charge_limit(spec, owner, change, running_jobs)
+
+    def charge_limit(self, spec: PoolSpec, owner: str, change: Floats, running_jobs: int) -> None:
+        self.running_jobs[spec.name] += running_jobs
+        if spec.user_limit:
+            self.owners[spec.name, owner] += change
+            if not np.count_nonzero(self.owners[spec.name, owner]):
+                del self.owners[spec.name, owner]
 
     def count_evictable(self, pool: int, priority: int, jobs: int) -> None:
         counts = self._priorities[pool]
@@ -269,7 +287,7 @@ class PoolUsage:
         return Bound(ROOT_POOL, column, False, work == NON_PREEMPTIBLE_WORK, short)
 
     def _limiting(self, pool: str) -> list[PoolSpec]:
-        specs = (self._specs[name].spec for name in lineage(pool))
+        specs = (self._specs[name].spec for name in lineage(pool) if name in self._specs)
         return [spec for spec in specs if spec.user_limit or spec.max_running_jobs is not None]
 
     def _row(self, name: str) -> int:

@@ -1,12 +1,17 @@
 """The cache is a function of the state, and the states of jobs and instances move only as their tables say."""
 
+import gc
 import os
 from collections import Counter
+from random import Random
+from types import FunctionType, ModuleType
 
 import numpy as np
 import pytest
 
 from paceline.events import decisions as d
+from paceline.events import inputs as i
+from paceline.events.manifests import parse_node, parse_pool, parse_settings
 from paceline.processors.core.base.arrays import NOBODY
 from paceline.processors.core.explain import cache_of
 from paceline.processors.core.jobs.transitions import (
@@ -28,7 +33,28 @@ from tests.support.workloads import batch_job, long_running_job, random_scenario
 
 SEEDS = range(int(os.environ.get("PACELINE_TEST_SEEDS", "4")))
 EVERY_KIND = (batch_job, long_running_job, revocable_job, training_job)
-WORKLOADS = {"mixed": lambda seed: random_scenario(seed, EVERY_KIND, upheaval=True, until=1500), "contended": contended}
+POOL_EDITS = [{}, {"user_limit": {"cpu": 6}}, {"max_running_jobs": 2}, {"order": "fair"}, {"reservation": {"fpga": 1}}]
+
+
+def edited(seed):
+    """Pools and settings change under the jobs, and nodes bring resources that some of those wait for."""
+    scenario, rng = contended(seed), Random(seed)
+    for step in scenario["timeline"]:
+        if "resources" in step.get("submit", {}) and rng.random() < 0.15:
+            step["submit"]["resources"][rng.choice(["fpga", "asic"])] = 1
+    steps = [{"pool": {"name": name, **rng.choice(POOL_EDITS)}} for name in ("/a", "/a", "/b", "/c", "/c", "/c/x")]
+    steps += [{"add_node": {"name": name, "resources": {"cpu": 4, name: 2}}} for name in ("fpga", "asic")]
+    steps += [{"configure": {"preempt_after": 20}}]
+    scenario["timeline"] += [{"at": rng.randrange(50, 400), **step} for step in steps]
+    scenario["timeline"] += [{"at": at, "configure": {"paused": at == 200}} for at in (200, 230)]
+    return scenario
+
+
+WORKLOADS = {
+    "mixed": lambda seed: random_scenario(seed, EVERY_KIND, upheaval=True, until=1500),
+    "contended": contended,
+    "edited": edited,
+}
 
 
 def named(cache, amounts):
@@ -102,7 +128,17 @@ def contents(cache):
         "active": cache.usage.active,
         "watchers": cache.fit.watchers,
         "next timer": cache.timers.earliest(),
-        "kinds": [set(each) for each in (index.daemons, index.pinned, index.reserving, index.draining, index.excluded)],
+        "kinds": [
+            set(each)
+            for each in (
+                index.long_running,
+                index.daemons,
+                index.pinned,
+                index.reserving,
+                index.draining,
+                index.excluded,
+            )
+        ],
         "groups": [
             {key: set(jobs) for key, jobs in each.items()} for each in (index.dependents, index.copies, index.training)
         ],
@@ -124,6 +160,58 @@ def test_a_rebuilt_cache_equals_the_maintained_one_after_every_round(workload, s
     assert simulation.run().runs
 
 
+def arrays_of(core):
+    seen, reached = set(), [core]
+    for each in reached:
+        if isinstance(each, np.ndarray):
+            yield each
+        elif id(each) not in seen and not isinstance(each, type | ModuleType | FunctionType):
+            seen.add(id(each))
+            reached += gc.get_referents(each)
+
+
+def test_a_new_resource_leaves_no_array_as_narrow_as_it_was():
+    """Kernels check no bounds. The width is one that no array has by chance."""
+    scenario, narrow = edited(1), 57
+    scenario["nodes"][0]["resources"] |= {f"kind{number}": 1 for number in range(narrow - 4)}
+    simulation = Simulation(parse_scenario(scenario))
+    cache = simulation.core.cache
+    simulation.run()
+    assert simulation.core.cache is cache
+    widths = {array.shape[-1] for array in arrays_of(simulation.core)}
+    assert widths & {narrow, narrow + 1, narrow + 2} == {narrow + 2}
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        i.NodesUp(nodes=[parse_node({"name": "new", "resources": {"cpu": 0.5, "fpga": 1}})]),
+        i.SetPool(spec=parse_pool({"name": "/default", "share": 2, "max_running_jobs": 50})),
+        i.Configure(change=parse_settings({"hold_after": 1000})),
+    ],
+    ids=lambda event: type(event).__name__,
+)
+def test_a_change_to_the_cell_looks_at_no_plain_job_again(event):
+    bench = Bench([{"name": "host", "resources": {"cpu": 20}}])
+    bench.pool(name="/default", max_running_jobs=40)
+    bench.round(*(bench.submission(name=f"job-{number}", resources={"cpu": 1}) for number in range(40)))
+    looked_at = bench.core.cache.changes.jobs.follow()
+    bench.round(event)
+    assert len({job.id for job in looked_at.read()}) <= 1  # the job that has the backfill reservation
+
+
+def test_a_limit_forgets_a_job_whose_pool_goes_in_the_same_round():
+    bench = Bench([{"name": "host", "resources": {"cpu": 1}}])
+    bench.pool(name="/team", max_running_jobs=1)
+    for name in "ab":
+        bench.pool(name=f"/team/{name}")
+        bench.submit(name=name, pool=f"/team/{name}")
+    exited = i.RunsExited(runs=[1], causes=["exited"], exit_codes=[0], messages=[""])
+    bench.round(exited, i.DeletePool(pool="/team/a"))
+    assert "/team/a" not in bench.state.pools
+    assert bench.runs("b")
+
+
 def test_jobs_and_instances_move_only_as_their_tables_say():
     jobs, instances = set(), set()
 
@@ -139,7 +227,7 @@ def test_jobs_and_instances_move_only_as_their_tables_say():
                 if slots[instance] != job.slots[instance]:
                     instances.add((slots[instance], type(decision), job.slots[instance]))
 
-    for scenario in (workload(seed) for workload in WORKLOADS.values() for seed in range(12)):
+    for scenario in (workload(seed) for workload in WORKLOADS.values() for seed in range(8)):
         state = State()
         Simulation(parse_scenario(scenario), follow).run()
     for seen, table in ((jobs, JOB_TRANSITIONS), (instances, INSTANCE_TRANSITIONS)):

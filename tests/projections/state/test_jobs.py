@@ -66,6 +66,11 @@ def test_a_name_may_live_in_several_pools():
     assert not state.by_name
 
 
+def test_what_a_template_leaves_blank_cannot_be_read_from_it():
+    with pytest.raises(AttributeError, match="job's spec"):
+        _ = accept(State(), parse_job(MANIFESTS[1])).template.after
+
+
 def test_what_stands_for_an_empty_dict_cannot_be_added_to():
     with pytest.raises(TypeError, match="shared"):
         accept(State(), parse_job(MANIFESTS[0])).failures[0] = 1
