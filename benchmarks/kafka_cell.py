@@ -5,7 +5,7 @@ import os
 import secrets
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -70,6 +70,7 @@ async def running_cell(
     nodes: Sequence[NodeSpec],
     on_start: Callable[[StartRuns], None] | None = None,
     sink: type[SimulatedSink] = SimulatedSink,
+    env: Mapping[str, str] | None = None,
 ) -> AsyncIterator[Cell]:
     name = f"benchmark-{secrets.token_hex(6)}"
     with (
@@ -77,6 +78,7 @@ async def running_cell(
         tempfile.TemporaryDirectory() as root,
         Cluster(Path(root), broker, name) as cluster,
     ):
+        cluster.env |= env or {}
         async with await KafkaBus.open(KafkaSettings(broker=broker), name) as bus:
             for role in PROCESSES:
                 cluster.serve(role, role)

@@ -13,7 +13,7 @@ import traceback
 import structlog
 
 from benchmarks.measuring import describe_machine
-from benchmarks.peers import command_line, failover, heartbeats, large_jobs, real_jobs, scale, small_jobs
+from benchmarks.peers import command_line, failover, heartbeats, large_jobs, million_jobs, real_jobs, scale, small_jobs
 from benchmarks.peers.figure import Figure
 from paceline.cli.output import print_table
 from paceline.processors.core.engine import warm_up
@@ -26,14 +26,15 @@ ROWS = {
     "scale": scale.measure,
     "heartbeats": heartbeats.measure,
     "failover": failover.measure,
+    "million-jobs": million_jobs.measure,
     "get-jobs": command_line.measure,
 }
 VERDICTS = {True: "met", False: "MISSED", None: "no peer"}
 
 
-def measure(row: str, with_peers: bool) -> list[Figure]:
+def measure(row: str, with_peers: bool, jobs: int) -> list[Figure]:
     began = time.monotonic()
-    figures = ROWS[row](with_peers)
+    figures = million_jobs.measure(with_peers, jobs) if row == "million-jobs" else ROWS[row](with_peers)
     if asyncio.iscoroutine(figures):
         figures = asyncio.run(figures)
     print(f"{row}, in {time.monotonic() - began:.0f} s:")
@@ -49,6 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; by default, all")
     parser.add_argument("--alone", action="store_true", help="leave out kube-scheduler, kubectl and Slurm")
+    parser.add_argument("--jobs", type=int, default=million_jobs.JOBS, help="the size of million-jobs")
     flags = parser.parse_args()
     if unknown := [row for row in flags.rows if row not in ROWS]:
         parser.error(f"there is no row {unknown[0]}; the rows are {', '.join(ROWS)}")
@@ -58,7 +60,7 @@ def main() -> None:
     table, failed = [], []
     for row in flags.rows or ROWS:
         try:
-            table += [[row, *each[:4], VERDICTS[each.met]] for each in measure(row, not flags.alone)]
+            table += [[row, *each[:4], VERDICTS[each.met]] for each in measure(row, not flags.alone, flags.jobs)]
         except Exception:
             traceback.print_exc()
             failed.append(row)
