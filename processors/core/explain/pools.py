@@ -52,8 +52,8 @@ def pool_totals(cache: Cache) -> PoolTotals:
     revocable = np.zeros_like(used)
     for pool, amounts in cache.slack.by_pool.items():
         revocable[usage.index[pool]] = amounts
-    table = np.array([usage.shares.entitled, used, demand, revocable], np.float64)
-    return PoolTotals(list(usage.names), usage.resources, [jobs[pool] for pool in usage.names], table.tobytes())
+    stacked = np.array([usage.shares.entitled, used, demand, revocable], np.float64)
+    return PoolTotals(list(usage.names), usage.resources, [jobs[pool] for pool in usage.names], stacked.tobytes())
 
 
 def pool_views(state: State, totals: PoolTotals) -> list[PoolView]:
