@@ -173,9 +173,9 @@ def _end_runs(cluster: Cluster, job: Job, event: d.RunsEnded) -> None:
 
 
 def _post(cluster: Cluster, job: Job, runs: list[Run], sign: int, jobs_started: int) -> None:
-    firm = [run for run in runs if not run.spec.revocable]
-    used, stopping = held_by(firm), held_by(run for run in firm if run.stopping)
-    revocable = held_by(run for run in runs if run.spec.revocable) if len(firm) < len(runs) else {}
+    regular = [run for run in runs if not run.spec.revocable]
+    used, stopping = held_by(regular), held_by(run for run in regular if run.stopping)
+    revocable = held_by(run for run in runs if run.spec.revocable) if len(regular) < len(runs) else {}
     for account in cluster.accounts_of(job):
         add(account.used, used, sign)
         add(account.stopping, stopping, sign)

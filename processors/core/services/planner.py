@@ -195,10 +195,10 @@ class Planner:
         if closed := [run for run in runs if not nodes[run.node].is_open]:
             self.usage.suppose_drained(trial, job, closed)
         slots = cluster.slots(run.id for run in runs if nodes[run.node].is_open)
-        held, firm = cluster.tables.holding[slots], cluster.runs["evictable"][slots] == UNEVICTABLE
+        held, unevictable = cluster.tables.holding[slots], cluster.runs["evictable"][slots] == UNEVICTABLE
         self.usage.suppose_charged(trial, job, held.sum(axis=0), [LEAVING])
         self.usage.suppose_charged(
-            trial, job, -held[firm].sum(axis=0) * (job.template.type != "daemon"), [NON_PREEMPTIBLE]
+            trial, job, -held[unevictable].sum(axis=0) * (job.template.type != "daemon"), [NON_PREEMPTIBLE]
         )
         cluster.suppose_ending(trial, cluster.slots(run.id for run in runs), STOPPING)
 
