@@ -13,13 +13,13 @@ import traceback
 import structlog
 
 from benchmarks.measuring import describe_machine
-from benchmarks.peers import command_line, failover, heartbeats, large_jobs, million_jobs, real_jobs, scale, small_jobs
+from benchmarks.peers import busy_cell, command_line, failover, heartbeats, large_jobs, million_jobs, real_jobs, scale
 from benchmarks.peers.figure import Figure
 from paceline.cli.output import print_table
 from paceline.processors.core.engine import warm_up
 
 ROWS = {
-    "small-jobs": small_jobs.measure,
+    "busy-cell": busy_cell.measure,
     "large-jobs": large_jobs.measure,
     "real-jobs": real_jobs.measure_rate,
     "start-delay": real_jobs.measure_delay,
