@@ -34,7 +34,7 @@ class Launcher:
 
     def __init__(self, config: AgentConfig, node: NodeSpec, gpus: list[str]) -> None:
         self._config, self._options = config, config.tasks
-        options = config.tasks
+        self._runs, options = config.folder / RUNS, config.tasks
         account = find_account(options.user, "--user") if options.user else None
         self._user = account.user if account else None
         self.confinement = Confinement(config)
@@ -69,7 +69,7 @@ class Launcher:
         return volume_folder(self._config.folder, parse_folder_name(name)[0], run.launch.job, run.instance, run.volume)
 
     def _start(self, name: str, run: Assignment, for_outdated_supervisor: bool) -> Start:
-        launch, folder = run.launch, self._config.folder / RUNS / name
+        launch, folder = run.launch, self._runs / name
         cell, _ = parse_folder_name(name)
         user = self.confinement.user(launch.confined_as) if launch.confined_as else self._user
         subfolder = _subfolder(launch)

@@ -21,6 +21,7 @@ from paceline.sinks.supervisor.records import Ended, Request, Stop, Watch, stop_
 
 _DEFAULT_GRACE = JobSpec(name="").stop_grace
 _SAVE_RETRY = 1.0
+_LONGEST_GATHERING = 0.1  # seconds for which a result may wait for others, while runs are being started
 
 log = structlog.get_logger(__name__)
 
@@ -39,6 +40,9 @@ class NodeRuns:
         self._store = store
         self._launcher = launcher
         self._ended: dict[str, Ended] = {}
+        self._about_to_hold: dict[int, int] = {}  # while a plan's runs are being started
+        self._gathered = 0
+        self._gathering: asyncio.TimerHandle | None = None
 
     @property
     def saved(self) -> SavedState:
@@ -47,7 +51,7 @@ class NodeRuns:
     def results(self) -> dict[int, Ended]:
         """The results that the journal has not acknowledged."""
         by_run = ((parse_folder_name(name), ended) for name, ended in self._ended.items())
-        cell, held = self.saved.applied.cell, self.saved.held
+        cell, held = self.saved.applied.cell, self._about_to_hold or self.saved.held
         return {run: ended for (its_cell, run), ended in by_run if its_cell == cell and run in held}
 
     def findings(self) -> dict[int, tuple[bool, dict[str, int]]]:
@@ -98,6 +102,8 @@ class NodeRuns:
         for run, each in plan.starts.items():
             requests.append(self._launcher.request(folder_name(cell, run), each, self.supervisor.is_outdated))
         self.members.apply(plan, names)
+        if plan.starts and cell == self.saved.applied.cell:
+            self._about_to_hold = held
         if requests:
             await self.supervisor.ask(requests)
         self.health.drop({stop["folder"] for stop in stops})
@@ -117,7 +123,8 @@ class NodeRuns:
         if self.health.ready:
             self.health.changed.set()
         self._ended = {name: ended for name, ended in self._ended.items() if name in names}
-        self.changed.set()
+        self._about_to_hold = {}
+        self._release_results()
 
     def _dismissal(self, name: str) -> Stop:
         """The stop request for a run that is still running, but has ended in the journal."""
@@ -143,4 +150,15 @@ class NodeRuns:
         self._launcher.ports.release(name)
         self.health.drop([name])
         self._ended[name] = ended
+        self._gathered += 1
+        # Each report costs the cell a round. One half of the runs keeps the node busy while the other is replaced.
+        if self._gathered * 2 >= len(self._about_to_hold):
+            self._release_results()
+        elif self._gathering is None:
+            self._gathering = asyncio.get_running_loop().call_later(_LONGEST_GATHERING, self._release_results)
+
+    def _release_results(self) -> None:
+        if self._gathering:
+            self._gathering.cancel()
+        self._gathered, self._gathering = 0, None
         self.changed.set()

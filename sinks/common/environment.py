@@ -58,7 +58,7 @@ class TaskEnvironment:
             "PACELINE_FENCE": str(run.fence_base + parse_folder_name(folder.name)[1]),
             "PACELINE_NODE": self._node,
             "PACELINE_ADDRESS": self._address,
-            "PACELINE_PROGRESS": str(folder / PROGRESS),
+            "PACELINE_PROGRESS": f"{folder}/{PROGRESS}",
             "CUDA_VISIBLE_DEVICES": ",".join(self.devices(run)),
             MARKER: str(folder),
         }

@@ -233,14 +233,19 @@ def secret_values(start: Start) -> list[bytes]:
 
 
 def write_record(path: str | Path, record: Started | Ended) -> None:
-    draft, unwritten = f"{path}.new", json.dumps(record).encode()
-    file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    """In one step, since readers go by whether the file exists."""
+    write_in_place(draft := f"{path}.new", record)
+    os.replace(draft, path)
+
+
+def write_in_place(path: str, record: Started | Ended) -> None:
+    unwritten = json.dumps(record).encode()
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
     try:
         while unwritten:
             unwritten = unwritten[os.write(file, unwritten) :]
     finally:
         os.close(file)
-    os.replace(draft, path)
 
 
 def read_started(folder: Path) -> Started | None:

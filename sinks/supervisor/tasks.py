@@ -163,7 +163,7 @@ class Tasks:
             note=start["note"],
         )
         with contextlib.suppress(OSError):  # a full disk must not cost the run
-            write_record(f"{RUNS}/{start['folder']}/{STARTED}", started)
+            records.write_in_place(f"{RUNS}/{start['folder']}/{STARTED}", started)  # half of one reads as none
 
     def _on_report(self, shim: Shim, report: Report) -> None:
         """A run that has ended cleanly is finished at once. Any other is over when its shim has exited too."""

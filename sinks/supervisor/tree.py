@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -97,7 +98,10 @@ def send_signal(pids: Iterable[int], number: int) -> None:
 def read_bytes(path: str | Path) -> bytes:
     """Empty if the file is gone or may not be read."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+        file = os.open(path, os.O_RDONLY)
+        try:
+            return b"".join(iter(partial(os.read, file, 4096), b""))
+        finally:
+            os.close(file)
     except OSError:
         return b""
