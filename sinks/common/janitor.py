@@ -28,7 +28,7 @@ class _Remains(Struct):
 
 
 class Janitor:
-    """An ended run no longer changes, so each folder is measured once."""
+    """An ended run no longer grows, so each folder is measured once."""
 
     def __init__(self, agent_folder: Path, retention: Retention) -> None:
         self._runs = agent_folder / RUNS
@@ -54,17 +54,18 @@ class Janitor:
 
     def _scan(self) -> None:
         known, self._remains = self._remains, {}
-        for folder in self._runs.iterdir():
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                remains = known.get(folder.name) or _Remains((folder / ENDED).stat().st_mtime, _disk_use(folder))
-                self._remains[folder.name] = remains
+        with os.scandir(self._runs) as folders:
+            for folder in folders:
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                    self._remains[folder.name] = known.get(folder.name) or _measure(folder.path)
 
     def _shrink(self, names: list[str]) -> None:
         """Working folders go before any log does."""
         excess = sum(self._remains[name].size for name in names) - self._retention.size
+        if excess <= 0:
+            return
         for name, part in product(names, (TMP, HOME, WORK)):
-            work = self._runs / name / part
-            if excess > 0 and work.exists():
+            if excess > 0 and (work := self._runs / name / part).exists():
                 self._discard(work)
                 remains, size = self._remains[name], _disk_use(work.parent)
                 excess -= remains.size - size
@@ -87,9 +88,13 @@ class Janitor:
             _remove(entry)
 
 
-def _disk_use(folder: Path) -> int:
+def _measure(folder: str) -> _Remains:
+    return _Remains(Path(folder, ENDED).stat().st_mtime, _disk_use(folder))
+
+
+def _disk_use(folder: str | Path) -> int:
     """Symbolic links are not followed."""
-    blocks = folder.lstat().st_blocks
+    blocks = os.lstat(folder).st_blocks
     unvisited = [str(folder)]
     while unvisited:
         with contextlib.suppress(OSError), os.scandir(unvisited.pop()) as entries:
