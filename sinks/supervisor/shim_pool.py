@@ -5,6 +5,7 @@ import marshal
 import math
 import os
 import selectors
+import signal
 import socket
 import time
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from .mount_template import MountWatch, file_versions
 from .records import MOST_PROCESSES, RUNS, Limits, Start
 from .shim import LONGEST_MESSAGE, PIPES, Report, become_shim
 from .spawn import Child, pipes
-from .tree import start_ticks
+from .tree import send_signal, start_ticks
 from .workspace import furnish, move_folders
 
 IDLE_LIFE = 10.0  # seconds
@@ -130,6 +131,7 @@ class ShimPool:
         """Call it when no run is live. It waits, since a cgroup cannot be removed while it has a process."""
         for shim in self.alive.values():
             self.retire(shim)
+        send_signal(self.alive, signal.SIGCONT)
         for pid in self.alive:
             os.waitpid(pid, 0)
 

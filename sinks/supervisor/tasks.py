@@ -232,6 +232,7 @@ class Tasks:
         self._taken.difference_update(task.start["exclusive"])
         for name, start in list(self.waiting.items()):
             if self._taken.isdisjoint(start["exclusive"]):
+                self.shims.look_at_the_machine_again()
                 self._launch(self.waiting.pop(name))
 
     def _reap_and_list(self) -> tuple[tree.Family, list[int]]:

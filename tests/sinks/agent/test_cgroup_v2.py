@@ -72,6 +72,20 @@ def test_the_agent_moves_to_a_leaf_and_each_run_gets_its_limits(tmp_path: Path) 
     assert revocable == {"cpu.weight": "1", "cpu.idle": "1", "memory.oom.group": "1", "pids.max": "99"}
 
 
+def test_changed_limits_leave_nothing_of_the_old_ones(tmp_path: Path) -> None:
+    found = find_cgroups(machine(tmp_path)[0])
+    assert found
+    old = Limits(cpu=2500, node_cpu=8000, quota=True, memory=1 << 30, processes=99, revocable=False)
+    group = Parents().group_for("a", found, old)
+    files = [
+        Path(group.place["paths"]["cpu"], name) for name in ("cpu.weight", "cpu.max", "memory.max", "memory.swap.max")
+    ]
+    for file in files:
+        file.write_text("")  # a write to a real one replaces it
+    group.change_limits(old, {**old, "cpu": 500, "quota": False, "memory": 0})
+    assert [file.read_text() for file in files] == ["50", "max", "max", "max"]
+
+
 def test_an_agent_that_starts_in_the_leaf_uses_the_same_base(tmp_path: Path) -> None:
     proc, service = machine(tmp_path, own=f"/paceline.service/{AGENT_LEAF}", controllers="memory pids")
     found = find_cgroups(proc)

@@ -155,6 +155,7 @@ def test_a_run_sees_the_machines_files_as_they_are_now(shared):
         assert shared.run("ana", f"notice-{text}", script) == text
     shutil.copytree(shared.site / "secrets", shared.site / "secrets.new")
     shutil.rmtree(shared.site / "secrets")
+    shared.run("ana", "no-secrets", script)
     (shared.site / "secrets.new").rename(shared.site / "secrets")
     assert shared.run("ana", "new-secrets", script) == "two"
 

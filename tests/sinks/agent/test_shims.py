@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 
 from paceline.events.specs import Secret
 from paceline.sinks.agent.config import TaskOptions
+from paceline.sinks.agent.supervisor_link import supervisor_command
 from paceline.sinks.common.config import MIB
 from paceline.sinks.supervisor.records import read_started
 from tests.support.containers import require_cgroups
@@ -116,6 +118,29 @@ async def test_a_run_whose_shim_is_killed_ends_and_leaves_nothing(node: Node) ->
     await kill(shim)
     assert await node.result(1) == Result("exited", 137, "killed by SIGKILL")
     assert not alive(task)
+
+
+@pytest.mark.parametrize(
+    ("rights", "shims"), [(["--inh-caps=+net_raw", "--ambient-caps=+net_raw"], 1), (["--bounding-set=-sys_chroot"], 2)]
+)
+async def test_runs_are_confined_under_a_supervisor_with_other_rights(
+    idle_node: Node, rights: list[str], shims: int
+) -> None:
+    node = idle_node
+    node.folder.mkdir()
+    subprocess.run(["setpriv", *rights, *supervisor_command("server", "1024")], cwd=node.folder, check=True)  # noqa: ASYNC221
+    await node.start_agent()
+    script = f"test ! -e {node.folder}/ledger.sqlite && grep -E '^Cap(Prm|Eff|Amb)' /proc/self/status | cut -f2"
+    for number in (1, 2):
+        assert await run(node, number, script, confined_as="ana") == SUCCESS
+        assert node.output(number).split() == ["0" * 16] * 3
+    assert len({shim_of(node, 1), shim_of(node, 2)}) == shims
+
+
+async def test_a_task_with_another_uid_has_no_way_back_to_the_shims(node: Node) -> None:
+    await run(node, 1, "grep -E '^(Uid|Gid|Groups)' /proc/self/status | cut -f2-", confined_as="ana")
+    numbers = node.output(1).split()
+    assert (len(numbers), len(set(numbers)), "0" in numbers) == (8, 1, False)
 
 
 @pytest.mark.parametrize("killed", [False, True])
