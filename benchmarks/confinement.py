@@ -20,6 +20,7 @@ from tests.support.node import Node, starts
 ROUNDS = 5  # the two kinds take turns, so that other work on the machine falls on both alike
 SINGLES = 20
 BURST = 200
+COMMANDS = (["/bin/true"], ["touch", "file"])  # the second cannot pass its folders on to the next run
 
 _numbers = itertools.count(1)
 
@@ -33,20 +34,22 @@ async def run_to_the_end(node: Node, count: int, command: list[str], who: str) -
     return runs
 
 
-async def measure(node: Node, who: str) -> tuple[list[float], float]:
-    """Milliseconds from each command to its process's reading of the clock, and tasks a second in a burst."""
+async def measure(node: Node, who: str) -> tuple[list[float], list[float]]:
+    """Milliseconds from each command to its process's reading of the clock, and tasks a second in each burst."""
     delays = []
     for _ in range(SINGLES):
         asked = time.time()
         (run,) = await run_to_the_end(node, 1, ["/bin/date", "+%s.%N"], who)
         delays.append((float(node.output(run)) - asked) * 1000)
         await node.forget(run)
-    began = time.monotonic()
-    runs = await run_to_the_end(node, BURST, ["/bin/true"], who)
-    rate = BURST / (time.monotonic() - began)
-    await node.forget(*runs)
-    await node.settled()
-    return delays, rate
+    rates = []
+    for command in COMMANDS:
+        began = time.monotonic()
+        runs = await run_to_the_end(node, BURST, command, who)
+        rates.append(BURST / (time.monotonic() - began))
+        await node.forget(*runs)
+        await node.settled()
+    return delays, rates
 
 
 async def main() -> None:
@@ -60,7 +63,8 @@ async def main() -> None:
     for who, name in (("", "admin's"), ("user", "confined")):
         own = [result for whose, result in results if whose == who]
         delay = statistics.median(delay for delays, _ in own for delay in delays)
-        print(f"{name}: median delay {delay:.1f} ms, {statistics.median(rate for _, rate in own):.0f} tasks a second")
+        plain, writing = map(statistics.median, zip(*(rates for _, rates in own), strict=True))
+        print(f"{name}: median delay {delay:.1f} ms, {plain:.0f} tasks a second, {writing:.0f} that write a file")
 
 
 if __name__ == "__main__":

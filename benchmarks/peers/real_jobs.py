@@ -67,7 +67,7 @@ class Paceline:
         if new_process:
             run = [Path(sys.executable).with_name("paceline"), "run", "--cpu", "1", "--", *command]
             return int(subprocess.check_output(run, env=self._env, timeout=WAIT_TIMEOUT)) - began
-        return int(self.output_of(command, pause=0.02)) - began  # asking at once would take cpu from the start
+        return int(self.output_of(command, pause=0.05)) - began  # asking at once would take cpu from the start
 
     def output_of(self, command: list[str], pause: float = 0.0) -> bytes:
         job = self._job(command)
