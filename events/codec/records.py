@@ -22,26 +22,25 @@ from paceline.events.inputs import InputEvent
 from paceline.events.specs import NodeSpec
 from paceline.schemas import Schema, event_schemas
 
-# Every type that has a schema of its own.
+# Every type that has a schema of its own. A reader looks for a record's schema in this order.
 WIRE_TYPES: tuple[type[Struct], ...] = (
-    *get_args(InputEvent),
-    *get_args(Decision),
+    Entry,
+    RoundTables,
     Commands,
     Heartbeats,
     NodeSpec,
-    Entry,
+    *get_args(InputEvent),
+    *get_args(Decision),
     Origin,
     RoundBody,
-    RoundTables,
 )
-
 
 _FEWEST_STARTS_IN_COLUMNS = 6
 _LARGEST_IN_COLUMNS = 900_000  # bytes; the dispatcher has sized its records as rows, which are rarely the smaller
 
 
 class _Format(NamedTuple):
-    event_type: type[msgspec.Struct]
+    kind: type[msgspec.Struct]
     header: bytes
     schema: Schema
     parsed: Any
@@ -50,15 +49,13 @@ class _Format(NamedTuple):
 schema_versions = cache(event_schemas)
 
 
+_by_header: dict[bytes, _Format | Table] = {}
+
+
 @cache
-def _formats() -> tuple[dict[type, _Format], dict[bytes, _Format]]:
-    """The newest format of each type, for writing, and all formats by header, for reading."""
-    formats = [
-        _Format(event_type, header_of(schema), schema, parse_schema(schema))
-        for event_type in WIRE_TYPES
-        for schema in schema_versions()[event_type.__name__]
-    ]
-    return {each.event_type: each for each in formats}, {each.header: each for each in formats}
+def _formats_of(kind: type[Struct]) -> list[_Format]:
+    """Oldest first. A fingerprint takes most of a millisecond, so none is worked out before it is needed."""
+    return [_Format(kind, header_of(each), each, parse_schema(each)) for each in schema_versions()[kind.__name__]]
 
 
 @cache
@@ -72,7 +69,7 @@ def encode(event: msgspec.Struct) -> bytes:
         record = _command_tables()[-1].encode([event])
         if len(record) <= _LARGEST_IN_COLUMNS:
             return record
-    newest = _formats()[0][type(event)]
+    newest = _formats_of(type(event))[-1]
     out = BytesIO()
     out.write(newest.header)
     fields = msgspec.to_builtins(event, builtin_types=(bytes,))
@@ -82,28 +79,27 @@ def encode(event: msgspec.Struct) -> bytes:
 
 def decode(data: bytes) -> Any:
     """Read any version of any event. Fields that an older version lacks take their defaults."""
-    if (written := _formats()[1].get(data[:HEADER_SIZE])) is None:
-        return _table_of(data).decode(data, 1)[0][0]
+    if isinstance(written := _format_of(data), Table):
+        return written.decode(data, 1)[0][0]
     body = BytesIO(data)
     body.seek(HEADER_SIZE)
     try:
-        event = msgspec.convert(schemaless_reader(body, written.parsed), written.event_type)
+        event = msgspec.convert(schemaless_reader(body, written.parsed), written.kind)
     except DAMAGE as error:
-        raise DecodeError(f"a damaged {written.event_type.__name__} record: {error}") from error
+        raise DecodeError(f"a damaged {written.kind.__name__} record: {error}") from error
     if body.tell() != len(data):
-        raise DecodeError(f"a {written.event_type.__name__} record with {len(data) - body.tell()} bytes after its end")
+        raise DecodeError(f"a {written.kind.__name__} record with {len(data) - body.tell()} bytes after its end")
     return event
 
 
 def type_of(data: bytes) -> type[msgspec.Struct]:
     """The type of an encoded event, without decoding it."""
-    written = _formats()[1].get(data[:HEADER_SIZE])
-    return written.event_type if written else _table_of(data).kind
+    return _format_of(data).kind
 
 
 def schema_text(kind: type[Struct]) -> str:
     """The schema that this type is written with, as JSON."""
-    return json.dumps(_formats()[0][kind].schema, separators=(",", ":"))
+    return json.dumps(_formats_of(kind)[-1].schema, separators=(",", ":"))
 
 
 def entry_hash(record: bytes) -> bytes | None:
@@ -115,8 +111,12 @@ def entry_hash(record: bytes) -> bytes | None:
     return chain_hash(entry, record) if isinstance(entry, Entry) else None
 
 
-def _table_of(data: bytes) -> Table:
-    for table in _command_tables():
-        if data.startswith(table.header):
-            return table
+def _format_of(data: bytes) -> _Format | Table:
+    if known := _by_header.get(header := data[:HEADER_SIZE]):
+        return known
+    for kind in WIRE_TYPES:
+        formats: list[_Format | Table] = [*_formats_of(kind), *(_command_tables() if kind is Commands else ())]
+        for each in formats:
+            if each.header == header:
+                return _by_header.setdefault(header, each)
     raise unknown_header(data)

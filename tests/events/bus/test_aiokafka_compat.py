@@ -13,6 +13,7 @@ from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBat
 from paceline.events.bus.kafka import aiokafka_compat as compat
 from paceline.events.bus.kafka.clients import abandon_producer, start_consumer, start_producer, stop_consumer
 from paceline.events.bus.kafka.unpacking import BOUNDED_DECODERS
+from tests.support.journals import values_of
 from tests.support.waiting import eventually
 
 ONLY_IMPORTS = """
@@ -56,6 +57,17 @@ def test_a_transaction_that_must_wait_is_retried_after_the_shorter_pause():
     compat.patch_aiokafka(BOUNDED_DECODERS)
     assert sender.BACKOFF_OVERRIDE == 0.001
     assert "BACKOFF_OVERRIDE" in sender.AddPartitionsToTxnHandler.handle_response.__code__.co_names
+
+
+async def test_a_record_added_to_the_open_batch_follows_the_one_that_was_sent(kafka_bus):
+    producer, topic = await start_producer(kafka_bus.settings), kafka_bus.topics.requests
+    try:
+        sent = await producer.send(topic, b"first", partition=0)
+        assert compat.open_batch(producer, topic, 0).append(timestamp=None, key=None, value=b"second")
+        await sent
+    finally:
+        await abandon_producer(producer)
+    assert await values_of(kafka_bus, topic) == [b"first", b"second"]
 
 
 async def test_a_consumers_client_knows_the_cluster(kafka_bus):
