@@ -1,14 +1,14 @@
 """The indexes that let a round cost what changed rather than what exists. All can be built again from the state."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from operator import attrgetter
 from typing import Any
 
 from paceline.events import decisions as d
 from paceline.events.incidents import ClockFollowed
-from paceline.processors.core.base.arrays import NEVER, Floats, widened
+from paceline.processors.core.base.arrays import NEVER, widened
 from paceline.processors.core.base.changes import ChangeLog, Freed
 from paceline.processors.core.base.resources import Columns, resources_in, resources_on
 from paceline.processors.core.base.timers import Timers
@@ -35,6 +35,7 @@ from paceline.projections.state.names import parse_reference
 
 BY_POLICY = ("resize", "migration")
 NOT_CACHED = {d.Answered, d.JobsWaiting}
+_VERSION_AND_START, _STOP = attrgetter("version", "started"), attrgetter("stop")
 WORKLOAD_CHANGES = {d.JobAccepted, d.JobEnded, d.JobScaled, d.JobUpdated, d.NodesJoined, d.NodesLost, d.PoolSet}
 
 
@@ -66,17 +67,18 @@ class Cache:
         self.queue.add_pools()
         self._set_nodes(list(state.nodes))
         for job in state.jobs.values():
-            row = self.job_rows[job.id] = JobRow(job)
+            row = JobRow(job)
             self._index_job(job)
             if job.runs:
                 self._load_runs(row)
-            if job.reservation:
+            if job.rare.reservation:
                 self._reserve(row)
-            if job.reservation or job.rollout or job.training or WAITING in job.slots.values:
-                self._stale[job.id] = row
-            else:  # no phase has anything to do for it
+            if _needs_no_row(job):  # and no phase has anything to do for it
                 row.charge(None, cluster.columns, self.usage)
+                self.usage.active.discard(job.id)
                 self.timers.set(job.id, next_deadline(job, state, False))
+            else:
+                self.job_rows[job.id] = self._stale[job.id] = row
         self._note_latest_shapes()
 
     def _note_latest_shapes(self) -> None:
@@ -84,11 +86,11 @@ class Cache:
             self._note_shape(job)
 
     def _load_runs(self, row: JobRow) -> None:
-        runs = list(row.job.runs.values())
-        for _, together in groupby(runs, attrgetter("version", "started")):
-            row.add_runs(list(together), self.cluster, self.usage)
-        if stopping := [run.id for run in runs if run.stop]:
-            self.cluster.mark_stopping(stopping)
+        runs = [*row.job.runs.values()]
+        for _, together in groupby(runs, _VERSION_AND_START):
+            row.add_runs([*together], self.cluster, self.usage)
+        if any(map(_STOP, runs)):
+            self.cluster.mark_stopping([run.id for run in runs if run.stop])
         self.slack.count(row.job, runs, 1)
 
     def has_rows_as_loaded(self) -> bool:
@@ -124,11 +126,9 @@ class Cache:
     def apply(self, decision: d.Decision) -> None:
         """Fold a decision into the state and the node arrays. `update` does the rest."""
         kind = type(decision)
-        row = self.job_rows.get(getattr(decision, "job", 0))
-        if row:
-            job = row.job
+        if job := self.state.jobs.get(getattr(decision, "job", 0)):
             check_transition(job, decision)
-            self._stale[job.id] = row
+            row = self._stale[job.id] = self.job_rows.get(job.id) or self._restore_row(job)
             if job.training and _upsets_training(decision, job):
                 self.changes.training.record(job.template.pool)
             _APPLY_TO_JOB.get(kind, Cache._fold)(self, row, decision)
@@ -160,9 +160,10 @@ class Cache:
         self._demand.entitle()
 
     def take_due_jobs(self) -> list[Job]:
-        due = [self.job_rows[job] for job in self.timers.take_due(self.state.cell.time)]
-        self._stale.update((row.job.id, row) for row in due)
-        return [row.job for row in due]
+        due = [self.state.jobs[job] for job in self.timers.take_due(self.state.cell.time) if job in self.state.jobs]
+        for job in due:
+            self._stale[job.id] = self.job_rows.get(job.id) or self._restore_row(job)
+        return due
 
     def take_due_nodes(self) -> list[Node]:
         due = [self.state.nodes[self.cluster.names[row]] for row in self.node_timers.take_due(self.state.cell.time)]
@@ -311,6 +312,12 @@ class Cache:
         if self.fit.watchers:
             self._touch_neighbours(job)
 
+    def _restore_row(self, job: Job) -> JobRow:
+        row = self.job_rows[job.id] = JobRow.as_charged(job, self.cluster.columns, self.usage)
+        if row.charged:
+            self.usage.active.add(job.id)
+        return row
+
     def _note_shape(self, job: Job) -> None:
         self.memory.shapes.note(job, self.cluster.columns, self.fit.selectors.bit(selector_of(job)))
 
@@ -400,14 +407,19 @@ class Cache:
         """These pools have a new kind of limit, toward which the jobs under them must be counted."""
         usage = self.usage
         above = {pool: [spec for spec in usage.limiting_pools(pool) if spec.name in scopes] for pool in usage.names}
-        alike: defaultdict[tuple[str, str], list[JobRow]] = defaultdict(list)
-        for row in self.job_rows.values():
-            if above.get(pool := row.job.template.pool):
-                alike[pool, row.job.owner].append(row)
-        for (pool, owner), rows in alike.items():
-            charged = difference(b"".join([row.charged or b"" for row in rows]), b"", len(self.cluster.columns))
+        charged: defaultdict[tuple[str, str], bytearray] = defaultdict(bytearray)
+        running: Counter[tuple[str, str]] = Counter()
+        ended = (row.job for row in self._stale.values() if row.job.end)  # they have yet to be refunded
+        for job in chain(self.state.jobs.values(), ended):
+            if above.get(pool := job.template.pool):
+                row = self.job_rows.get(job.id)
+                charge = (row or JobRow.as_charged(job, self.cluster.columns, usage)).charged or b""
+                charged[pool, job.owner] += charge
+                running[pool, job.owner] += job.id in usage.active if row else bool(charge)
+        for (pool, owner), terms in charged.items():
+            amounts = difference(bytes(terms), b"", len(self.cluster.columns))
             for spec in above[pool]:
-                usage.charge_limit(spec, owner, charged, sum([row.job.id in usage.active for row in rows]))
+                usage.charge_limit(spec, owner, amounts, running[pool, owner])
 
     def _pause_or_resume(self) -> None:
         """That changes why jobs wait and when their queue timeouts end, but not their places in the queue."""
@@ -426,23 +438,20 @@ class Cache:
             self.changes.freed.record(Freed(released))
         if job.rollout and (let_go := row.keep_vacated(self.cluster)) is not None:
             self.changes.freed.record(Freed(let_go, idle=True))
-        if job.end:
-            self._enqueuer.dequeue(row)
-            if row.charged is not None:
-                self._charge(row, None)
-            del self.job_rows[job.id]
-            self.timers.set(job.id, NEVER)
-            return
-        may_wait = row.entries or row.feasibility_keys or job.training or WAITING in job.slots.values
-        self._charge(row, self._enqueuer.enqueue(row) if may_wait else None)
+        if job.end or not (job.training or WAITING in job.slots.values):
+            waiting = None
+            if row.entries or row.feasibility_keys:
+                self._enqueuer.dequeue(row)
+        else:
+            waiting = self._enqueuer.enqueue(row)
+        if (row.charged is not None or not job.end) and row.charge(waiting, self.cluster.columns, self.usage):
+            self.queue.lines.note_charge(row.pool, job.owner)
         if row.reserved and row.reserved.event.kind == "hold":
             self._enqueuer.mark_top_entry(row, row.reserved.event.groups)
-        self.timers.set(job.id, next_deadline(job, self.state, bool(row.entries)))
-
-    def _charge(self, row: JobRow, waiting: Floats | None) -> None:
-        row.charge(waiting, self.cluster.columns, self.usage)
-        if self.usage.limiting_pools(row.pool):
-            self.queue.lines.note_charge(row.pool, row.job.owner)
+        self.timers.set(job.id, NEVER if job.end else next_deadline(job, self.state, bool(row.entries)))
+        if job.end or _needs_no_row(job):
+            del self.job_rows[job.id]
+            self.usage.active.discard(job.id)
 
 
 _APPLY_TO_JOB: dict[type, Callable[[Cache, JobRow, Any], None]] = {
@@ -455,6 +464,12 @@ _APPLY_TO_JOB: dict[type, Callable[[Cache, JobRow, Any], None]] = {
     d.JobReleased: Cache._job_changed,
     d.JobEnded: Cache._job_ended,
 }
+
+
+def _needs_no_row(job: Job) -> bool:
+    if len(job.runs) != 1 or WAITING in job.slots.values:
+        return False
+    return not (job.rollout or job.training or job.rare.reservation)
 
 
 def _upsets_training(decision: d.Decision, job: Job) -> bool:

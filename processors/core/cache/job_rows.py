@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +54,10 @@ class Returning(NamedTuple):
 
 
 class JobRow(Struct, eq=False, gc=False):
-    """As with a job, there may be millions, and the cycle collector does not see them."""
+    """As with a job, there may be millions, and the cycle collector does not see them.
+
+    A batch job with one run and nothing waiting has no row between its changes: all of it follows from the job.
+    """
 
     job: Job
     runs: RunCounts = ()
@@ -69,6 +71,14 @@ class JobRow(Struct, eq=False, gc=False):
     vacated: VacatedRoom | None = None
     uses_vacated: bool = False  # the job is being placed, so its vacated room is out of the arrays
 
+    @classmethod
+    def as_charged(cls, job: Job, columns: Columns, usage: PoolUsage) -> "JobRow":
+        """The row that a job had when it was found to need none."""
+        row = cls(job)
+        row.runs = row._batches([*job.runs.values()])
+        row.charged, _, row.evictable_at = row._due(usage.index[job.template.pool], columns)
+        return row
+
     @property
     def pool(self) -> str:
         return self.job.template.pool
@@ -76,7 +86,7 @@ class JobRow(Struct, eq=False, gc=False):
     def add_runs(self, runs: list[Run], cluster: Cluster, usage: PoolUsage) -> None:
         """They have one version, and started together."""
         job, version, started = self.job, runs[0].version, runs[0].started
-        parts = job.at(version)
+        parts = job if version == job.version else job.at(version)
         spec = parts.template
         if spec.time_limit is None:
             ends = NEVER if spec.type in LONG_RUNNING else SOME_DAY
@@ -86,7 +96,8 @@ class JobRow(Struct, eq=False, gc=False):
         terms = usage.index[spec.pool], ends, started, job.template.priority, evictable, job.id if job.training else 0
         for group, alike in by_group(spec, runs).items() if len(spec.groups) > 1 else ((0, runs),):
             cluster.add_runs(alike, terms, cluster.columns.need(held(parts, group)))
-        self.runs = _recounted(self.runs, self._batches(runs), 1)
+        added = self._batches(runs)
+        self.runs = _recounted(self.runs, added, 1) if self.runs else added
 
     def mark_stopping(self, runs: list[Run], cluster: Cluster) -> None:
         """Call it before the runs' `stop` is set."""
@@ -180,22 +191,10 @@ class JobRow(Struct, eq=False, gc=False):
         return sum([count for (_, its_group, _), count in self.runs if its_group == group]) if self.runs else 0
 
     def charge(self, waiting: Floats | None, columns: Columns, usage: PoolUsage) -> bool:
-        """Bring its pool's usage up to date. Says whether a limit on owners or running jobs may let more start."""
-        job, spec, old = self.job, self.job.template, self.charged or b""
-        pool, new, active, evictable_at = usage.index[spec.pool], b"", False, None
-        for (version, group, stopping), count in () if spec.revocable else self.runs:
-            parts, rows, active = job.at(version), AS_USED, True
-            if stopping:
-                rows = AS_LEAVING
-            elif parts.template.preemptible:
-                evictable_at = spec.priority
-            elif parts.template.type != "daemon":
-                rows |= 1 << NON_PREEMPTIBLE
-            need = columns.need(parts.resources[group])
-            new += term(pool, rows, need if count == 1 else [count * amount for amount in need])
-        if self.reserved or self.returning or self.vacated:
-            new += b"".join(term(pool, rows, amounts.tolist()) for rows, amounts in self._kept(columns))
-            active |= bool((job.nomination and self.reserved) or self.returning or self.vacated) and not spec.revocable
+        """Bring its pool's usage up to date. Says whether the pool has limits on owners or running jobs."""
+        job, old, was_evictable_at = self.job, self.charged or b"", self.evictable_at
+        pool = usage.index[name := job.template.pool]
+        new, active, self.evictable_at = self._due(pool, columns)
         if waiting is not None:
             new += term(pool, AS_WANTED, waiting.tolist())
         self.charged = new
@@ -203,17 +202,33 @@ class JobRow(Struct, eq=False, gc=False):
             usage.recharge(old, new)
         if started := active - (job.id in usage.active):
             (usage.active.add if active else usage.active.discard)(job.id)
-        if evictable_at != self.evictable_at:
+        if self.evictable_at != was_evictable_at:
+            if was_evictable_at is not None:
+                usage.count_evictable(pool, was_evictable_at, -1)
             if self.evictable_at is not None:
-                usage.count_evictable(pool, self.evictable_at, -1)
-            if evictable_at is not None:
-                usage.count_evictable(pool, evictable_at, 1)
-            self.evictable_at = evictable_at
-        if not usage.limiting_pools(spec.pool):
+                usage.count_evictable(pool, self.evictable_at, 1)
+        if not (usage.limited and usage.limiting_pools(name)):
             return False
-        change = difference(new, old, len(columns))
-        usage.charge_limits(spec.pool, job.owner, change, started)
-        return started < 0 or bool((change[USED] + change[NOMINATED] < 0).any())
+        usage.charge_limits(name, job.owner, difference(new, old, len(columns)), started)
+        return True
+
+    def _due(self, pool: int, columns: Columns) -> tuple[bytes, bool, int | None]:
+        """Its charge but for what waits, whether it counts as running, and at which priority as evictable."""
+        job, spec, due, active, evictable_at = self.job, self.job.template, b"", False, None
+        for (version, group, stopping), count in () if spec.revocable else self.runs:
+            parts, rows, active = job if version == job.version else job.at(version), AS_USED, True
+            if stopping:
+                rows = AS_LEAVING
+            elif parts.template.preemptible:
+                evictable_at = spec.priority
+            elif parts.template.type != "daemon":
+                rows |= 1 << NON_PREEMPTIBLE
+            need = columns.need(parts.resources[group])
+            due += term(pool, rows, need if count == 1 else [count * amount for amount in need])
+        if self.reserved or self.returning or self.vacated:
+            due += b"".join(term(pool, rows, amounts.tolist()) for rows, amounts in self._kept(columns))
+            active |= bool((job.nomination and self.reserved) or self.returning or self.vacated) and not spec.revocable
+        return due, active, evictable_at
 
     def _kept(self, columns: Columns) -> Iterator[tuple[int, Ints]]:
         """The room that is kept for it, with the usage rows that each part counts in."""
@@ -240,7 +255,6 @@ class JobRow(Struct, eq=False, gc=False):
         return tuple(Counter(batches).items())
 
 
-@lru_cache(256)  # so that jobs with like runs share one tuple
 def _recounted(counts: RunCounts, change: RunCounts, sign: int) -> RunCounts:
     result = dict(counts)
     for batch, count in change:

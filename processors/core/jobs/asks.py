@@ -89,9 +89,11 @@ def meant(state: State, job: Job, rule: Affinity) -> list[Job]:
 
 def waiting_parts(state: State, job: Job, columns: Columns) -> list[Part]:
     """The instances that would start if some node could take them; for a gang, largest members first."""
-    spec = job.template
-    if job.after or job.ending or WAITING not in job.slots or (spec.gang and BACKOFF in job.slots):
+    spec, states = job.template, job.slots.values
+    if job.rare.after or job.rare.ending or WAITING not in states or (spec.gang and BACKOFF in states):
         return []
+    if len(states) == len(job.resources) == 1 and spec.parallelism is None and not job.rollout:  # all wait, as most do
+        return [Part(0, columns.vector(job.resources[0]), job.slots.ends[0])]
     left = job.instances if spec.parallelism is None or spec.gang else spec.parallelism - len(job.runs)
     parts, slots = [], _unpinned_slots(state, job)
     for index, resources in enumerate(job.resources):
@@ -114,6 +116,8 @@ def waiting_instances(state: State, job: Job, group: int) -> Iterator[int]:
 
 
 def first_waiting(state: State, job: Job, group: int, count: int) -> list[int]:
+    if job.slots.values == [WAITING] and len(job.resources) == 1 and not job.rollout:
+        return [*range(min(count, job.slots.ends[0]))]
     return list(islice(waiting_instances(state, job, group), count))
 
 

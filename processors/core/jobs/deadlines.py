@@ -12,8 +12,9 @@ STARVATION_AGE = DAY  # under the order `shortest`, a job that has waited this l
 
 
 def next_deadline(job: Job, state: State, queued: bool) -> int:
-    due = min(job.backoff_until.values()) if job.backoff_until and not job.ending else NEVER
-    if job.other_versions:
+    rare = job.rare
+    due = min(rare.backoff_until.values()) if rare.backoff_until and not rare.ending else NEVER
+    if rare.other_versions:
         due = min([due, *(limit for _, limit in timed_runs(job))])
     elif job.template.time_limit is not None:
         for run in job.runs.values():

@@ -3,8 +3,9 @@
 A charge is a series of terms, all in floats: a pool's row, a bit for each usage row, a width, and that many amounts.
 """
 
-from collections.abc import Sequence
-from struct import pack
+from collections.abc import Callable, Sequence
+from functools import cache
+from struct import Struct
 
 import numpy as np
 
@@ -16,7 +17,12 @@ _FLOAT = 8  # bytes
 
 
 def term(pool: int, rows: int, amounts: Sequence[float]) -> bytes:
-    return pack(f"{3 + len(amounts)}d", pool, rows, len(amounts), *amounts)
+    return _packer(width := len(amounts))(pool, rows, width, *amounts)
+
+
+@cache
+def _packer(width: int) -> Callable[..., bytes]:
+    return Struct(f"{3 + width}d").pack
 
 
 def book(usage: Floats, charged: bytes, refunded: bytes) -> None:

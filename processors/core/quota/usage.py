@@ -77,7 +77,7 @@ class PoolUsage:
         self.pools = self._pool_rows = np.zeros(0, POOL)
         self.amounts = self._amount_rows = np.zeros((0, USAGE_ROWS, len(cluster.columns)))
         self.top_jobs: dict[int, Job] = {}  # by pool row, the job that has the pool's backfill reservation
-        self.active: set[int] = set()  # the jobs that count as running
+        self.active: set[int] = set()  # the jobs that count as running, of those with a `JobRow`
         self.running_jobs: Counter[str] = Counter()  # by pool with `max_running_jobs`
         self.owners: defaultdict[tuple[str, str], Floats] = defaultdict(lambda: np.zeros(self.amounts.shape[1:]))
         self.version = 0  # changes whenever a fair share may have
