@@ -50,15 +50,15 @@ class Nodes(SimulatedSink):
         started = {start.launch.job: start.runs[0] for start in commands.starts}
         self._run_of |= started
         self._job_of |= {run: name for name, run in started.items()}
+        if self.churn:
+            self.churn.placed(started)
+        else:
+            self.end(list(started))
         for run in (run for stop in commands.stops for run in stop.runs if run in self._job_of):
             del self._run_of[name := self._job_of.pop(run)]
             self.evictions += 1
             if self.churn:
                 self.churn.evicted(name)
-        if self.churn:
-            self.churn.placed(started)
-        else:
-            self.end(list(started))
 
 
 def submission(job: Job) -> dict[str, Any]:
