@@ -22,7 +22,8 @@ class Projector:
     async def _fold(self, rounds: list[Round]) -> None:
         turn_ends = time.monotonic() + _TURN
         for each in rounds:
-            self.queries.fold(each)
+            async with self.queries.folding:
+                self.queries.fold(each)
             if time.monotonic() >= turn_ends:
                 await asyncio.sleep(_PAUSE)
                 turn_ends = time.monotonic() + _TURN

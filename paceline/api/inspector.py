@@ -27,9 +27,9 @@ from paceline.projections.store.snapshots import Fold
 
 T = TypeVar("T")
 
-# With this many live jobs, loading them all takes too long to make a caller wait for. So the cache is kept whether or
-# not anyone asks, and the pools' totals are recorded for questions about the past.
-MANY_JOBS = 40_000
+# With this many live jobs, loading them all takes over a second. So the cache is kept whether or not anyone asks,
+# and the pools' totals are recorded for questions about the past.
+MANY_JOBS = 25_000
 KEPT_UNASKED = 600  # seconds for which a smaller cell keeps it
 IDLE_PER_WORK = 9  # dashboards and scrapes, however many, keep the loop busy for a tenth of the time
 _LONGEST_LAG = 30.0  # seconds
@@ -40,6 +40,7 @@ class Inspector:
         self._present, self._follower = present, Follower(present.state)
         self._history = PoolHistory(present.fold_with(self))
         self._kernels: asyncio.Future[None] | None = None
+        self._loading: asyncio.Task[None] | None = None
         self._asked_at = self._summary_due = 0.0
         self._is_own_engine = True
         self._summary: Summary | None = None
@@ -50,15 +51,12 @@ class Inspector:
 
     async def running(self, app: web.Application) -> AsyncIterator[None]:
         """Gets ready for the first question while the server starts."""
-
-        async def get_ready() -> None:
-            await self._load_kernels()
-            if self._is_large and self._is_own_engine:
-                self._follower.cache()
-
-        getting_ready = asyncio.create_task(get_ready())
+        self._kernels = asyncio.ensure_future(asyncio.to_thread(warm_up))
+        if self._is_large:
+            self._begin_loading()
         yield
-        getting_ready.cancel()
+        for work in filter(None, (self._kernels, self._loading)):
+            work.cancel()
 
     def begin_round(self, whole: Round) -> Fold | None:
         self._is_own_engine = whole.engine == engine_version()  # the cache is known to take only what this core decides
@@ -67,11 +65,12 @@ class Inspector:
         return self._follower.fold if self._follower.is_warm else None
 
     def end_round(self) -> None:
-        if self._is_large and self._is_own_engine and self._kernels and self._kernels.done():
-            self._asked_at = time.monotonic()  # or a cell of about this size would load it again and again
-            self._history.record(self._present.position.seq, pool_totals(self._follower.cache()))
-        else:
+        if not (self._is_large and self._is_own_engine):
             self._follower.end_round()
+        elif self._follower.is_warm:
+            self._history.record(self._present.position.seq, pool_totals(self._cache()))
+        else:
+            self._begin_loading()
 
     async def pools(self, listing: Listing) -> tuple[list[PoolView], Position]:
         """With the position that they reflect."""
@@ -79,7 +78,7 @@ class Inspector:
             totals = self._history.at(listing.position.seq)
             views = pool_views(listing.state, totals) if totals else pools_of((await self._of_past(listing))[0])
             return views, listing.position
-        await self._load_kernels()
+        await self._load()
         return self._present_pools(), self._present.position
 
     async def explain(self, listing: Listing, uid: str, is_insider: bool, *, is_now: bool) -> Explanation | None:
@@ -89,7 +88,7 @@ class Inspector:
                 return explain_recorded(listing.state, job, totals, is_insider)
             cache, _ = await self._of_past(listing)
         else:
-            await self._load_kernels()
+            await self._load()
             cache = self._cache()
         now = time.time_ns() // 1000 if is_now else 0  # an idle cell has no rounds, so its own time lags
         job, cell = cache.state.job_with_uid(uid), cache.state.cell
@@ -108,7 +107,7 @@ class Inspector:
                 return summary_of(listing.position, cache, census, pools_of(cache))
 
             return await self._past_summary.get(_moment_of(listing), summarise)
-        await self._load_kernels()
+        await self._load()
         present, began = self._present, time.thread_time()
         if not self._summary or (self._summary.position != present.position and time.monotonic() >= self._summary_due):
             self._summary = summary_of(present.position, self._cache(), present.census, self._present_pools())
@@ -117,8 +116,8 @@ class Inspector:
 
     async def in_copy(self, prepare: Callable[[Cache], Callable[[], T]]) -> T:
         """For what is slow, or changes the state. `prepare` runs here, and what it gives runs in a fork."""
-        await self._load_kernels()
         async with self._copying:
+            await self._load()
             return await in_copy(prepare(self._cache()))
 
     @property
@@ -128,14 +127,30 @@ class Inspector:
     def _is_present(self, listing: Listing) -> bool:
         return listing.state is self._present.state
 
+    async def _load(self) -> None:
+        if not self._follower.is_warm:
+            await asyncio.shield(self._begin_loading())
+
+    def _begin_loading(self) -> asyncio.Task[None]:
+        """In a thread, while no round is folded, so that the process goes on answering what it can."""
+
+        async def load() -> None:
+            await self._load_kernels()
+            async with self._present.folding:
+                await asyncio.to_thread(self._cache)
+
+        if not self._loading or self._loading.done():
+            self._loading = asyncio.create_task(load())
+        return self._loading
+
     async def _load_kernels(self) -> None:
         """In a thread, since the first start on a machine compiles them."""
         self._kernels = self._kernels or asyncio.ensure_future(asyncio.to_thread(warm_up))
         await asyncio.shield(self._kernels)
 
     def _cache(self) -> Cache:
-        self._asked_at = time.monotonic()
-        return self._follower.cache()
+        cache, self._asked_at = self._follower.cache(), time.monotonic()
+        return cache
 
     def _present_pools(self) -> list[PoolView]:
         if self._pools[0] != self._present.position.seq:

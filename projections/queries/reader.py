@@ -189,6 +189,7 @@ class Queries(Listing):
     def __init__(self, projection: Projection, barrier: Callable[[], Awaitable[None]]) -> None:
         super().__init__(projection, STRANGER)
         self.barrier, self.census = barrier, projection.census
+        self.folding = asyncio.Lock()  # whoever holds it keeps the state as it is
         self.awaited = AwaitedAnswers()
         self._waiting: dict[Hashable, set[asyncio.Future[None]]] = {}
 

@@ -160,6 +160,8 @@ class Projection:
         self._index += 1
         for observer in self.observers:
             observer.see(event)
+        if type(event) is d.Answered and event.change == "created":
+            return  # what it made tells of itself
         if count := self.census.handlers.get(kind):
             count(event)
         if told := TELLERS.get(kind, tell_other)(state, event):
@@ -172,7 +174,7 @@ class Projection:
         elif type(event) is d.JobEnded:
             job = state.jobs[event.job]
             self._keep_name(job.name, (job.template.pool, job.principal, job.owner), place_of(job.id), job.uid)
-        elif type(event) is d.Answered and event.change != "created":
+        elif type(event) is d.Answered:
             if event.request and event.action == "apply":
                 self.snapshots.put(_ANSWERED + _encode((event.principal, event.request)), b"")
             if _rejects_new_job(event):
