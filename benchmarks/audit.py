@@ -106,7 +106,7 @@ async def in_process(source: Source, jobs: int) -> tuple[list[Row], int, int]:
         began = time.process_time()
         async with open_index(source, bus) as listing:
             indexing = time.process_time() - began
-            entries, kept = listing.position.seq, listing.keyframes.kept
+            entries = listing.position.seq
             travel, history = [], []
             for _ in range(SAMPLES):
                 travel.append((await timed(lambda: listing.at(bus, Moment(seq=draw.randint(1, entries)))))[0])
@@ -115,7 +115,6 @@ async def in_process(source: Source, jobs: int) -> tuple[list[Row], int, int]:
                 history.append(time.process_time() - began)
     rows = [
         ("journal", f"{runs:,} runs, {jobs:,} jobs, {entries:,} entries", ""),
-        ("keyframes", f"{len(kept)}, {sum(frame.size for frame in kept) / 1e6:,.0f} MB before compression", ""),
         ("fastavro decoding alone", f"{peer:.1f} s, {runs / peer:,.0f} runs/s", ""),
         ("full replay", f"{replay:.1f} s, {runs / replay:,.0f} runs/s", "100,000 runs/s"),
         ("building the index", f"{indexing:.1f} s, {runs / indexing:,.0f} runs/s", ""),

@@ -5,6 +5,7 @@ import copy
 import heapq
 from collections.abc import Awaitable, Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import chain, islice
 from operator import attrgetter, itemgetter
 
@@ -13,7 +14,7 @@ from paceline.events.errors import InputError
 from paceline.events.journal import Position, Round
 from paceline.events.wire.views import HistoryLine, JobView, NodeView, RunView
 from paceline.projections.queries.answers import AwaitedAnswers
-from paceline.projections.queries.filters import JobFilter
+from paceline.projections.queries.filters import JobFilter, is_within
 from paceline.projections.queries.latest import Latest
 from paceline.projections.queries.viewers import JOURNAL_HOLDER, STRANGER, Viewer
 from paceline.projections.state import Job
@@ -27,6 +28,8 @@ from paceline.projections.timeline.past import fold_until
 from paceline.projections.views.entities import job_view, node_view, run_view
 
 _MOMENTS_KEPT, _WHOLE_MOMENTS_KEPT = 4, 1  # a page of the dashboard asks several questions of one moment
+_RULED_OUT_A_ROW = 50
+_EVERY_JOB = JobFilter()
 
 
 class Listing:
@@ -86,23 +89,34 @@ class Listing:
     def jobs(self, states: Collection[str] = ()) -> list[JobView]:
         """Live, ended and rejected jobs, oldest first, all at once. A server uses `search`, which gives pages."""
         wanted = JobFilter(states=tuple(states))
-        return [view for _, view in self.job_rows(None, live_only=wanted.live_only) if wanted.matches(view)]
+        return [view for _, view in self.job_rows(None, wanted) if view]
 
     def job_rows(
-        self, after: str | None, *, live_only: bool = False, newest_first: bool = False
-    ) -> Iterator[tuple[str, JobView]]:
-        """The jobs after a place in the order of submission, each with its place. Read them before the next round."""
-        start, projection = _parse_place(after), self._projection
-        sources = [self._live_jobs(start, newest_first)]
-        if not live_only:
-            sources.append(projection.past_jobs_before(start) if newest_first else projection.past_jobs(start))
-        rows = heapq.merge(*sources, key=itemgetter(0), reverse=newest_first)
-        return ((place.hex(), self.viewer.job(view)) for place, view in rows)
+        self, after: str | None, wanted: JobFilter = _EVERY_JOB, *, newest_first: bool = False
+    ) -> Iterator[tuple[str, JobView | None]]:
+        """The jobs after a place in the order of submission, each with its place. Read them before the next round.
 
-    def _live_jobs(self, after: bytes, newest_first: bool) -> Iterator[tuple[bytes, JobView]]:
+        A place with no view marks progress through jobs that are not wanted.
+        """
+        start, projection = _parse_place(after), self._projection
+        rows = self._live_jobs(start, wanted, newest_first)
+        if not wanted.live_only:
+            ended = projection.past_jobs_before(start) if newest_first else projection.past_jobs(start)
+            rows = heapq.merge(rows, ended, key=itemgetter(0), reverse=newest_first)
+        for place, view in rows:
+            shown = view and self.viewer.job(view)
+            yield place.hex(), shown if shown and wanted.matches(shown) else None
+
+    def _live_jobs(self, after: bytes, wanted: JobFilter, newest_first: bool) -> Iterator[tuple[bytes, JobView | None]]:
+        """A view takes far longer to make than a job to rule out."""
         number, is_rejection = number_at(after) if after else (None, False)
         jobs = self._projection.live.in_order(number and number + (is_rejection and newest_first), newest_first)
-        return ((place_of(job.id), job_view(job)) for job in jobs)
+        states, owner, in_pool = wanted.states, wanted.owner, cache(lambda pool: is_within(pool, wanted.pool))
+        for count, job in enumerate(jobs, 1):
+            if (not states or job.state in states) and owner in ("", job.owner) and in_pool(job.template.pool):
+                yield place_of(job.id), job_view(job)
+            elif count % _RULED_OUT_A_ROW == 0:
+                yield place_of(job.id), None
 
     def namesakes(self, name: str) -> list[Namesake]:
         return self._projection.namesakes(name)

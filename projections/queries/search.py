@@ -19,25 +19,22 @@ ROWS_AT_A_TIME = 1000
 async def search_jobs(
     listing: Listing, wanted: JobFilter, after: str | None, limit: int, *, newest_first: bool = False
 ) -> Page[JobView]:
-    def rows(after: str | None) -> Iterator[tuple[str, JobView]]:
-        return listing.job_rows(after, live_only=wanted.live_only, newest_first=newest_first)
-
-    return await _search(rows, wanted.matches, after, limit)
+    return await _search(lambda after: listing.job_rows(after, wanted, newest_first=newest_first), after, limit)
 
 
 async def search_nodes(listing: Listing, wanted: NodeFilter, after: str | None, limit: int) -> Page[NodeView]:
     names = sorted(listing.state.nodes)
 
-    def rows(after: str | None) -> Iterator[tuple[str, NodeView]]:
+    def rows(after: str | None) -> Iterator[tuple[str, NodeView | None]]:
         for index in range(bisect_right(names, after or ""), len(names)):
             if view := listing.node(names[index]):
-                yield view.name, view
+                yield view.name, view if wanted.matches(view) else None
 
-    return await _search(rows, wanted.matches, after, limit)
+    return await _search(rows, after, limit)
 
 
 async def _search(
-    rows: Callable[[str | None], Iterable[tuple[str, T]]], matches: Callable[[T], bool], after: str | None, limit: int
+    rows: Callable[[str | None], Iterable[tuple[str, T | None]]], after: str | None, limit: int
 ) -> Page[T]:
     """Rounds are folded while this yields, so each batch of rows takes a new iterator, starting from a key."""
     found: list[T] = []
@@ -46,7 +43,7 @@ async def _search(
         read = 0
         for after, view in islice(rows(after), ROWS_AT_A_TIME):  # noqa: B020
             read += 1
-            if matches(view):
+            if view is not None:
                 if len(found) == limit:
                     return Page(found, last)
                 found.append(view)

@@ -37,8 +37,9 @@ class LiveJobs:
     def in_order(self, after: int | None, newest_first: bool) -> Iterator[Job]:
         """From beyond the number `after`. Read them before the next round."""
         numbers = self._numbers(after, newest_first)
-        if self._keyframe:
-            numbers = heapq.merge(numbers, self._keyframe.left_out(after, newest_first), reverse=newest_first)
+        if not self._keyframe:
+            return map(self._state.jobs.__getitem__, numbers)
+        numbers = heapq.merge(numbers, self._keyframe.left_out(after, newest_first), reverse=newest_first)
         return filter(None, map(self.get, numbers))
 
     async def whole_state(self) -> State:

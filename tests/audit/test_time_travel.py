@@ -10,6 +10,7 @@ from paceline.events.errors import InputError
 from paceline.events.journal.archive import ArchiveBus
 from paceline.events.journal.reader import read_rounds
 from paceline.events.specs import SECOND
+from paceline.projections.queries.filters import JobFilter
 from paceline.projections.queries.reader import Listing
 from paceline.projections.queries.subject_history import Subject, subject_history
 from paceline.projections.store import keyframes
@@ -36,10 +37,10 @@ def about_jobs(listing: Listing) -> Any:
     about = [(listing.job(name), listing.runs(name), listing.history(name), listing.runs(name, 2)) for name in names]
     rows = list(listing.job_rows(None))
     pages = [
-        list(listing.job_rows(place, newest_first=newest_first, live_only=live_only))
+        list(listing.job_rows(place, JobFilter(states=states), newest_first=newest_first))
         for place, _ in rows[::9]
         for newest_first in (False, True)
-        for live_only in (False, True)
+        for states in ((), ("pending",))
     ]
     return listing.position, rows, pages, about
 

@@ -152,6 +152,31 @@ async def test_a_long_search_gives_way_and_misses_nothing(scripted: Cell, monkey
     assert len(oldest.items) == 24
 
 
+@pytest.mark.parametrize("newest_first", [False, True])
+@pytest.mark.parametrize(
+    "wanted", [JobFilter(), JobFilter(states=("pending",)), JobFilter(states=("running", "rejected"))]
+)
+async def test_pages_add_up_however_sparse_the_live_jobs(scripted: Cell, wanted: JobFilter, newest_first: bool) -> None:
+    chance, decisions = random.Random(3), [d.NodesJoined(nodes=[node("a")])]
+    for job in range(1, 500):
+        decisions += submitted(job, f"job-{job}")
+        if job < 200 or chance.random() < 0.7:
+            decisions += [
+                placed(job, job, ["a"]),
+                *(succeeded(job, [job]) if job > 150 and chance.random() < 0.7 else ()),
+            ]
+        decisions += [answer(f"bad-{job}", f"bad-{job}", "rejected")] * (chance.random() < 0.1)
+    await scripted.write(*decisions)
+    page = await search.search_jobs(scripted.queries, wanted, None, 7, newest_first=newest_first)
+    found = page.items
+    while page.next:
+        page = await search.search_jobs(scripted.queries, wanted, page.next, 7, newest_first=newest_first)
+        found += page.items
+    every = scripted.queries.jobs()
+    assert [job.name for job in every if job.uid] == [f"job-{job}" for job in range(1, 500)]
+    assert found[:: -1 if newest_first else 1] == list(filter(wanted.matches, every))
+
+
 async def test_the_latest_runs_and_lines_are_the_end_of_them_all(scripted: Cell, embedded_bus: Bus) -> None:
     await scripted.write(d.NodesJoined(nodes=[node("a")]), *submitted(1, "again"), placed(1, 1, ["a"]))
     for run in range(1, 9):
