@@ -233,6 +233,26 @@ def _count_classes(c: Context, sweep: Sweep) -> int:
 
 
 @inner_kernel
+def _is_paused(c: Context, sweep: Sweep, line: int) -> bool:
+    about, terms, own = sweep.about[0], c.query.terms[0], c.q.lines[line]
+    if not about.crowded:
+        return False
+    until = min(own.paused_until, min(own.next_since, NEVER - about.preempt_after) + about.preempt_after)
+    if about.now < until and (own.ruled_out_in != about.version or until < own.paused_until):
+        terms.wake = min(terms.wake, until)
+    return bool(about.now < until)
+
+
+@inner_kernel
+def _pause(c: Context, sweep: Sweep, line: int) -> None:
+    """Pauses end together, so that they cost one wake."""
+    about, own = sweep.about[0], c.q.lines[line]
+    own.ruled_out_in, own.paused_until = about.version, (about.now // about.between_tries + 1) * about.between_tries
+    if own.next_since <= about.now - about.preempt_after:
+        own.next_since = NEVER if own.last_since <= about.now - about.preempt_after else 0
+
+
+@inner_kernel
 def _first_in_line(c: Context, sweep: Sweep, line: int, best: int, best_ground: int) -> tuple[int, int]:
     """The first entry of a line that is worth an attempt and its ground, if that goes before the best so far."""
     q, about, terms, has_rooms = c.q, sweep.about[0], c.query.terms[0], False
@@ -241,7 +261,7 @@ def _first_in_line(c: Context, sweep: Sweep, line: int, best: int, best_ground: 
             continue
         wake, terms.wake = terms.wake, NEVER  # so that the work does not depend on the order of the lines
         is_hopeless, terms.wake = ready_at(q, c.rooms, c.query, q.lines[line].root, True) == NEVER, wake
-        if is_hopeless:
+        if is_hopeless or (ground == BY_RULE and _is_paused(c, sweep, line)):
             continue
         terms.needs_room, terms.pause = not q.lines[line].constrained, about.crowded * about.between_tries
         if terms.needs_room and not has_rooms:
@@ -249,6 +269,8 @@ def _first_in_line(c: Context, sweep: Sweep, line: int, best: int, best_ground: 
             has_rooms = True
         measure_owed(c.shares, c.fair, q.lines[line].pool, c.query.amounts[OWED])
         found = first_match(q, c.rooms, c.query, line, best)
+        if ground == BY_RULE and found == NOBODY and about.crowded:
+            _pause(c, sweep, line)
         best, best_ground = found, best_ground if found == best else ground
     return best, best_ground
 

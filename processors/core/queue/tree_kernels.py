@@ -278,6 +278,7 @@ def put(
         entry.line, entry.key, entry.job, entry.group, entry.limit, entry.since = where
         entry.job_class, entry.instances, entry.count, entry.wanted, entry.told = job_class, instances, 0, 0.0, UNUSED
         _link(q, index)
+        line.next_since, line.last_since = min(line.next_since, entry.since), max(line.last_since, entry.since)
         may_be_top = top != NOBODY or entry.job_class == job_class or q.entries[line.root].first == index
         if may_be_top and is_ahead(q, index, top):
             turns.review_at = 0
