@@ -173,8 +173,15 @@ class Cache:
 
     def suppose_released(self, trial: Trial, job: Job) -> None:
         """The job's nomination takes neither resources nor quota."""
+        row = self.job_rows[job.id]
+        if row.reserved and not (job.rollout or self.usage.limiting_pools(row.pool)):  # nothing else depends on it
+            _, nodes, needs = row.reserved
+            self.cluster.nominate(nodes, needs, -1)
+            trial.callback(self.cluster.nominate, nodes, needs, 1)
+            self.usage.suppose_nominated(trial, job, -needs.sum(axis=0))
+            return
         self.suppose_own_room(trial, job)
-        row = self._stale[job.id] = self.job_rows[job.id]
+        self._stale[job.id] = row
         row.release(self.cluster, self.usage)
         trial.callback(self._reserve_again, row)
         self.update()

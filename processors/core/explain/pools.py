@@ -41,8 +41,8 @@ def pools_of(cache: Cache) -> list[PoolView]:
 def pool_totals(cache: Cache) -> PoolTotals:
     usage = cache.usage
     used, demand, jobs = usage.amounts[:, USED].copy(), usage.tree.waiting.copy(), Counter[str]()
-    asked, table = np.zeros_like(demand), cache.queue.table
-    np.add.at(asked, table.lines["pool"], table.sums[:, ASKED])
+    asked, queue = np.zeros_like(demand), cache.queue.table
+    np.add.at(asked, queue.lines["pool"], queue.sums[:, ASKED])
     demand = np.maximum(demand, asked)  # entitlements count only what the cluster could hold at once
     for row in usage.tree.order[:0:-1]:
         used[usage.pools["parent"][row]] += used[row]

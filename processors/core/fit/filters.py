@@ -5,6 +5,7 @@ A filter yields pairs: a clause that completes "3 nodes ...", and which nodes it
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
+from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.fit.select_kernels import Bounds
 from paceline.processors.core.jobs.asks import meant
 from paceline.projections.state import Job, State
+from paceline.projections.state.templates import Template
 
 Rejections = Iterator[tuple[str, Flags]]
 Terms = tuple[tuple[str, tuple[str, ...]], ...]
@@ -36,14 +38,18 @@ class Selector(NamedTuple):
 
 
 def selector_of(job: Job, of_pool: Terms = ()) -> Selector:
-    spec = job.template
+    return _selector(job.template, bool(job.confined_as(job.template)), of_pool)
+
+
+@lru_cache(1024)
+def _selector(spec: Template, confined: bool, of_pool: Terms) -> Selector:
     return Selector(
         (*spec.require.items(), *of_pool),
         tuple(spec.avoid.items()),
         tuple(spec.tolerations.items()),
         bool(spec.image or (spec.overrides and any(override.image for override in spec.overrides))),
         bool(spec.image),
-        bool(job.confined_as(spec)),
+        confined,
         spec.type == "daemon",
     )
 

@@ -67,7 +67,7 @@ def _sift(work: Work, size: int, at: int) -> None:
 
 
 @inner_kernel
-def _allowed(bounds: Bounds, node: int) -> int:
+def allowed_on(bounds: Bounds, node: int) -> int:
     most = bounds.node_max[node]
     for row in range(len(bounds.domains)):
         most = min(most, bounds.left[row, bounds.domains[row, node]])
@@ -109,7 +109,7 @@ def _rank_nodes(
             copies, score = known.copies, known.score
         else:
             copies, score = _size_up(t, node, need, view, rule, mix)
-        copies = min(copies, _allowed(bounds, node))
+        copies = min(copies, allowed_on(bounds, node))
         if copies > 0:
             scores[node] = score + rule.bias[node] - rule.gather * min(copies, count) * PER_INSTANCE
             heap[size], work.taken[node], fitting = node, 0, fitting + copies
@@ -129,7 +129,7 @@ def _best_last_node(
     best, least = 0, 0.0
     for at in range(size):
         node = work.heap[at]
-        if count_on_node(t, node, need, view, min(_allowed(bounds, node), rest)) == rest:
+        if count_on_node(t, node, need, view, min(allowed_on(bounds, node), rest)) == rest:
             score = score_node(t, node, need, view.ends, rule, mix) + rule.bias[node]
             if at == 0 or (score, node) < (least, work.heap[best]):
                 best, least = at, score
@@ -149,10 +149,10 @@ def choose_nodes(
     while placed < count and size:
         node, rest = work.heap[0], count - placed
         moving_on = rule.gather and placed > 0 and work.taken[node] == 0
-        if moving_on and count_on_node(t, node, need, view, min(_allowed(bounds, node), rest)) == rest:
+        if moving_on and count_on_node(t, node, need, view, min(allowed_on(bounds, node), rest)) == rest:
             _best_last_node(t, need, rest, size, bounds, view, rule, mix, work)
             node = work.heap[0]
-        full = work.taken[node] >= bounds.node_max[node] or _allowed(bounds, node) < 1
+        full = work.taken[node] >= bounds.node_max[node] or allowed_on(bounds, node) < 1
         if full or count_on_node(t, node, need, view, 1) == 0:
             size -= 1
             work.heap[0] = work.heap[size]

@@ -1,6 +1,7 @@
 """Nominations: nodes are kept for a job while the runs in its way stop, and then it starts there before any other."""
 
 from dataclasses import dataclass
+from operator import le
 
 import numpy as np
 
@@ -41,12 +42,29 @@ class Nominations:
     fit: Fit
 
     def __post_init__(self) -> None:
-        self._freed = self.round.changes.freed.follow()
+        changes = self.round.changes
+        self._freed, self._nodes, self._pools = changes.freed.follow(), changes.nodes.follow(), changes.pools.follow()
 
     def run(self) -> None:
-        for _, job in sorted(self.round.index.nominated.items()) if self._freed.read() else ():
-            if job.nomination:
+        if not self._freed.read():
+            return
+        upset = bool(self._nodes.read()) | bool(self._pools.read())
+        for _, job in sorted(self.round.index.nominated.items()):
+            if job.nomination and (upset or not self._awaits_victims(job)):
                 self.start(job, self.round.state.pools[job.template.pool].spec.policy if job.training else "promise")
+
+    def _awaits_victims(self, job: Job) -> bool:
+        """Whether a plain batch job cannot start yet on any of its nodes, and runs are stopping on each."""
+        assert job.nomination
+        if job.template.type != "batch" or not self.fit.is_plain(job):
+            return False
+        tables, need = self.cluster.tables, self.cluster.columns.need
+        for name, group in set(zip(job.nomination.nodes, job.nomination.groups, strict=True)):
+            node = self.cluster.index[name]
+            fits = all(map(le, need(job.resources[group]), tables.free[node].tolist()))
+            if fits or tables.nodes["earliest"][node] != STOPPING:
+                return False
+        return True
 
     def start(self, job: Job, rule: str) -> None:
         """Start the nominated instances that fit now, and keep the nomination of those that will."""

@@ -19,7 +19,7 @@ from paceline.processors.core.fit.select_kernels import Bounds
 from paceline.processors.core.jobs.asks import Ask, Part, total
 from paceline.processors.core.lifecycle.nominations import Places, places_of
 from paceline.processors.core.preemption.candidates import Candidates, Repellers
-from paceline.processors.core.preemption.for_quota import evict_for_quota, quota_short
+from paceline.processors.core.preemption.for_quota import evict_for_quota, is_unbounded, quota_short
 from paceline.processors.core.preemption.reprieve import VIEW, Reprieve
 from paceline.processors.core.preemption.rules import STARVED_AFTER, Rules, Victim
 from paceline.processors.core.preemption.victims import (
@@ -68,6 +68,7 @@ class Attempt:
         self._starved = not (job.runs or job.nomination) and self.state.cell.time >= job.waiting_since + STARVED_AFTER
         self._failed_on = {node for nodes in (job.failed_on or {}).values() for node in nodes}
         self.nodes_examined = self._runs_examined = 0
+        self._known: dict[int, Eviction] = {}  # by node, for the instance that it is placing
         self._start_afresh()
 
     def run(self) -> bool:
@@ -95,12 +96,15 @@ class Attempt:
         self._whole = self.ask.whole
         self._most_leaving: Floats | None = None  # of its pool, once it combines priority and reclaim
         self._in_vain = 0
+        self._latest_rules: Rules | None = None  # reset it whenever the amounts or the most leaving change
+        self._rules_are_for = 0, False
 
     def _ways(self) -> list[Callable[[], bool]]:
         """In each domain that `within` allows; and for a gang of unlike groups, as the full search would place it."""
         search = Search(self._job, self.ask.parts, self.ask.whole, VIEW)
         with Trial() as trial:
-            if len(repelling := self.cluster.slots(self._repellers.runs)):
+            if self._repellers.runs:
+                repelling = self.cluster.slots(self._repellers.runs)
                 self.cluster.suppose_ending(trial, repelling[self._candidates.runs[repelling]], STOPPING)
             ways = [partial(self._win_within, bounds) for bounds in self.fit.alternatives(search, NodeView(NEVER))]
         searched = [partial(self._win_as_searched, search, reclaim) for reclaim in (False, True)]
@@ -118,8 +122,11 @@ class Attempt:
 
     def _rules(self) -> Rules:
         most, starved = self._most_leaving, self._starved and (self._whole or not self.places)
-        outranked = None if most is None else np.maximum(0, most - self.usage.amounts[self._pool, LEAVING])
-        return Rules(self.usage, self._job, self._amounts, self.eligible, self.state.cell.time, outranked, starved)
+        if self._latest_rules is None or self._rules_are_for != (self.usage.version, starved):
+            outranked = None if most is None else np.maximum(0, most - self.usage.amounts[self._pool, LEAVING])
+            now, self._rules_are_for = self.state.cell.time, (self.usage.version, starved)
+            self._latest_rules = Rules(self.usage, self._job, self._amounts, self.eligible, now, outranked, starved)
+        return self._latest_rules
 
     def _find_candidates(self) -> Candidates:
         gaps = self._rules().gaps
@@ -142,6 +149,7 @@ class Attempt:
         own = self._candidates.runs & (runs["pool"] == self._pool) & (runs["evictable"] == PREEMPTIBLE)
         outranked = self.cluster.tables.holding[np.flatnonzero(own & (runs["ends"] != STOPPING))].sum(axis=0)
         self._most_leaving, self._in_vain = self.usage.amounts[self._pool, LEAVING] + outranked, 0
+        self._latest_rules = None
         self._candidates = self._find_candidates()
         return bool((self._candidates.runs & (runs["pool"] != self._pool)).any())
 
@@ -152,7 +160,7 @@ class Attempt:
             if left and (not self._combine_rules() or self._win_part(part._replace(size=left), bounds)):
                 return False
         for part in self.more:
-            self._amounts, self._whole = part.need, False
+            self._amounts, self._whole, self._latest_rules = part.need, False, None
             self._candidates = self._find_candidates()
             self._win_part(part, bounds)
         return True
@@ -181,6 +189,7 @@ class Attempt:
         heap: list[tuple[Cost, int]] = []
         for left in range(part.size, 0, -1):
             rules = self._rules()
+            self._known.clear()
             while True:
                 if not heap:
                     fresh = islice(likely, NODES_COMPARED + left)
@@ -188,13 +197,15 @@ class Attempt:
                         return left
                     continue
                 _, node = heappop(heap)
-                eviction = self._evict_on(node, rules, need) if _is_open(node, bounds) else None
+                eviction = self._known.get(node) or (
+                    self._evict_on(node, rules, need) if _is_open(node, bounds) else None
+                )
                 if eviction and heap and eviction.cost > heap[0][0]:
                     heappush(heap, (eviction.cost, node))
                 elif eviction:
                     break
-            mark = len(self.evictions)
-            if not self._win(part, node, eviction, rules):
+            mark, is_last = len(self.evictions), left == 1 and part.group == self.ask.parts[-1].group and not self.more
+            if not self._win(part, node, eviction, rules, is_last):
                 return left
             for domains, allowed in zip(bounds.domains, bounds.left, strict=True):
                 allowed[domains[node]] -= 1
@@ -205,15 +216,13 @@ class Attempt:
 
     def _still_has_a_rule(self, rules: Rules) -> bool:
         """An attempt that has reached its bound would fail on every node: do not try them all."""
+        if self._whole or not self.places:
+            return True
         gaps, amounts, pool = rules.gaps, self._amounts, self._pool
         by_reservation = (amounts <= gaps.owed[pool]) & (gaps.over_reserved[1:] > 0).any(axis=0)
         by_entitlement = (amounts <= gaps.due[pool]) & (gaps.over_entitled[1:] > 0).any(axis=0)
         by_priority = self.usage.pools["lowest_priority"][pool] < self._job.template.priority or self.slack.runs
-        return (
-            self._whole
-            or not self.places
-            or bool(by_priority or ((by_reservation | by_entitlement) & (amounts > 0)).any())
-        )
+        return bool(by_priority or ((by_reservation | by_entitlement) & (amounts > 0)).any())
 
     def _consider(
         self, nodes: Iterator[int], heap: list[tuple[Cost, int]], rules: Rules, need: list[int], bounds: Bounds
@@ -226,7 +235,7 @@ class Attempt:
             given, self._in_vain = True, self._in_vain + 1
             if _is_open(node, bounds) and (eviction := self._evict_on(node, rules, need)):
                 heappush(heap, (eviction.cost, node))
-                self._in_vain = 0
+                self._in_vain, self._known[node] = 0, eviction
             if heap and self._runs_examined > enough:
                 break
         return given
@@ -272,9 +281,13 @@ class Attempt:
         view = NodeView(STOPPING, self.ask.ends(self.state.cell.time), NOBODY)
         return bool(Free(*self.cluster.free_on(node, view)).lacks(need))
 
-    def _win(self, part: Part, node: int, eviction: Eviction, rules: Rules) -> bool:
+    def _win(self, part: Part, node: int, eviction: Eviction, rules: Rules, is_last: bool = False) -> bool:
         """Evict for one instance on this node, and for its quota. If that cannot be had, nothing has changed."""
         chosen, repelling = list[tuple[Victim, Reason]](), self._repellers.of(node)
+        if is_last and not repelling and is_unbounded(self.usage, self._job):  # nothing will look at the outcome
+            self.evictions += [(victim, rules.reason(victim, allowing)) for victim, allowing in eviction.victims]
+            self.places.append((part.group, node))
+            return True
         with Trial() as trial:
 
             def evict(victims: Granted, repels: bool = False) -> None:
@@ -291,14 +304,14 @@ class Attempt:
                 if more is None:
                     return False
                 evict(more.victims)
-            self._trial.push(trial.pop_all())
+            self._trial.adopt(trial)
         gpus = Free(*self.cluster.free_on(node, VIEW)).snuggest(int(part.need[GPU]))
         self.cluster.suppose_taken(self._trial, np.array([node]), np.array([gpus]), part.need)
         self.usage.suppose_nominated(self._trial, self._job, part.need)
         self.evictions += chosen
         self.places.append((part.group, node))
         if self._whole:
-            self._amounts = self._amounts - part.need
+            self._amounts, self._latest_rules = self._amounts - part.need, None
         return True
 
     def _suppose_evicted(self, trial: Trial, victims: Granted) -> None:

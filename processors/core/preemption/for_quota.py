@@ -24,6 +24,11 @@ class Shortage(NamedTuple):
     amount: int
 
 
+def is_unbounded(usage: PoolUsage, job: Job) -> bool:
+    """Whether no eviction could leave it short of quota."""
+    return job.template.preemptible and not usage.is_bounded and not usage.limiting_pools(job.template.pool)
+
+
 def quota_short(usage: PoolUsage, job: Job, need: Ints) -> Shortage | None:
     for spec in usage.limiting_pools(job.template.pool):
         short = (need - usage.owner_headroom(spec, job.owner, future=True)) * (need > 0)

@@ -17,18 +17,17 @@ from paceline.processors.core.jobs.asks import Ask, Part, waiting_parts
 from paceline.processors.core.lifecycle.nominations import nominate
 from paceline.processors.core.preemption.attempt import Attempt
 from paceline.processors.core.preemption.backoff import eligible_at, note_preemption
-from paceline.processors.core.preemption.rules import blank_gaps
-from paceline.processors.core.preemption.sweep_kernels import (
-    DISPLACING,
+from paceline.processors.core.preemption.gain_kernels import (
     EXCLUSIVE,
     GAIN_ROWS,
-    GROUNDS,
     IS_DEVICE,
     RESOURCE_ROWS,
+    RUNS_COMBINED,
     SWEEP,
     Sweep,
-    next_preemptor,
 )
+from paceline.processors.core.preemption.rules import blank_gaps
+from paceline.processors.core.preemption.sweep_kernels import DISPLACING, GROUNDS, next_preemptor
 from paceline.processors.core.preemption.victims import evict
 from paceline.processors.core.queue.pending import Queue
 from paceline.processors.core.quota.usage import PoolUsage
@@ -95,7 +94,8 @@ class Preemptor:
             self._sized_for = nodes, len(usage.pools), width
             gains, resources = np.zeros((nodes, GAIN_ROWS, width)), np.zeros((RESOURCE_ROWS, width))
             resources[IS_DEVICE, usage.devices] = 1
-            self._sweep = Sweep(self._about, blank_gaps(usage), gains, resources, np.zeros(len(usage.pools), bool))
+            trains, small = np.zeros(len(usage.pools), bool), np.zeros(RUNS_COMBINED)
+            self._sweep = Sweep(self._about, blank_gaps(usage), gains, resources, trains, small)
         self._sweep.trains.fill(False)
         for pool in self.round.index.training:
             self._sweep.trains[usage.index[pool]] = True
@@ -145,7 +145,7 @@ class Preemptor:
     def _attempt(self, ask: Ask, eligible: bool, like: list[int], planned: set[int]) -> Attempt:
         """If more attempts will follow, it chooses from the victims `planned` for all, so that none is needless."""
         new = partial(Attempt, self.round.state, self.cluster, self.usage, self.fit, self.slack, ask, eligible)
-        if ask.restarting:
+        if ask.restarting or not (eligible or self.slack.runs):
             return new()
         if not planned and eligible and (more := self._to_follow(ask, like)):
             if not (plan := new(more=more)).run():

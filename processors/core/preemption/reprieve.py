@@ -104,7 +104,7 @@ class Reprieve:
             repels = any(run.id in self.repelling for run in victim.runs)
             if (repels or not all(map(self._takes_its_instances, nodes))) and not self._move():
                 return False
-            trial.push(reprieve.pop_all())
+            trial.adopt(reprieve)
         for old, new in zip(self._fitting, counts, strict=True):
             old[list(new)] = list(new.values())
         self._in_all = in_all

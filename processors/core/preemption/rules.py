@@ -33,7 +33,8 @@ class Victim(NamedTuple):
 
 
 def blank_gaps(usage: PoolUsage) -> ShareGaps:
-    return ShareGaps(*np.empty((4, *usage.shares.entitled.shape)))
+    rows = np.empty((4, *usage.shares.entitled.shape))
+    return ShareGaps(rows[0], rows[1], rows[2], rows[3])
 
 
 class Rules:
@@ -73,7 +74,7 @@ class Rules:
         self._devices = [column for column in usage.devices if self._asks_for(column)]
         self._held_with_devices: dict[tuple[str, int], Ints] = {}
         self._reservations: dict[tuple[str, int], tuple[str, int] | None] = {}
-        if any(self._owed_pool(self._lineage, column) for column in self._devices):
+        if self._devices and any(self._owed_pool(self._lineage, column) for column in self._devices):
             gaps.owed[pool, np.delete(np.arange(len(amounts)), usage.devices)] = NEVER
 
     def allowing(self, victim: Victim, lacking: list[int], taken: list[Victim]) -> dict[int, str] | None:

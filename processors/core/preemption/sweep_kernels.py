@@ -1,35 +1,26 @@
 """Kernels that find who is worth an attempt to preempt. They err on the hopeful side; `attempt` decides.
 
-They work out the most room that a line could win on each node under any rule, and search the line for an entry that
-fits it. So preemption that is hopeless is ruled out for all of a line at once.
+They search a line for an entry that fits the most room that it could win, and so rule out all of a line at once.
 """
 
-from typing import NamedTuple
-
-import numpy as np
-
 from paceline.processors.core.base.arrays import (
-    ALL_POOLS,
-    GPU,
     NEVER,
     NOBODY,
-    PREEMPTIBLE,
-    REVOCABLE,
-    STOPPING,
-    Flags,
-    Floats,
-    NodeView,
-    Records,
-    Tables,
 )
 from paceline.processors.core.base.jit import kernel
-from paceline.processors.core.base.numba_patches import by_reference, inner_kernel
-from paceline.processors.core.cluster.free_kernels import FREE, view_node
-from paceline.processors.core.preemption.kernels import ShareGaps, measure_gaps
+from paceline.processors.core.base.numba_patches import inner_kernel
+from paceline.processors.core.preemption.gain_kernels import (
+    EXCLUSIVE,
+    IS_DEVICE,
+    LENT_ENTITLED,
+    LENT_RESERVED,
+    Sweep,
+    find_rooms,
+)
+from paceline.processors.core.preemption.kernels import measure_gaps
 from paceline.processors.core.preemption.rules import STARVED_AFTER
 from paceline.processors.core.queue.context import Context
 from paceline.processors.core.queue.quota_kernels import measure_headroom, measure_owed
-from paceline.processors.core.queue.room_kernels import CEILING, FLOOR, add_free_room, add_room, measure_room
 from paceline.processors.core.queue.search_kernels import (
     OWED,
     TO_PREEMPT,
@@ -39,157 +30,27 @@ from paceline.processors.core.queue.search_kernels import (
     ready_at,
     reset_query,
 )
-from paceline.processors.core.queue.table import MOST, OWNER_HEADROOM, QueueTable
-from paceline.processors.core.quota.share_kernels import UNLIMITED, FairShare, Tree, measure_fair_share
+from paceline.processors.core.queue.table import OWNER_HEADROOM
+from paceline.processors.core.quota.share_kernels import UNLIMITED, FairShare, measure_fair_share
 
 # The grounds on which an entry may try. A failure on one stands for those before it.
 DISPLACING, BY_RULE, STARVED, GROUNDS = range(4)
 FEW_PREEMPTORS = 32
 # Work is counted in runs scanned, which take a few nanoseconds each.
 BUDGET_FOR_FEW, BUDGET_FOR_A_SWEEP = 8_000_000, 2_000_000
-COST_OF_A_ROOM = 20
-
-SWEEP = np.dtype(
-    [
-        ("number", "i8"),  # a pool that has been ruled out is not looked at again in this sweep
-        ("version", "i8"),  # of the change log
-        ("measured_in", "i8"),  # the version of the gaps and the loans
-        ("is_surveyed", "i8"),  # the gains are of that version too
-        ("now", "i8"),
-        ("nodes", "i8"),
-        ("runs", "i8"),
-        ("preempt_after", "i8"),  # NEVER if only revocable work may be evicted
-        ("between_tries", "i8"),
-        ("repelled", "i8"),  # a revocable run may keep a job away by anti-affinity
-        ("crowded", "i8"),
-        ("budget", "i8"),
-        ("wake", "i8"),  # when an entry that only has to wait will be worth an attempt
-    ]
-)
-# What is free on a node or revocable; and what other runs hold that could go by each rule, or by any.
-UNHELD, BY_RESERVATION, BY_ENTITLEMENT, EVICTABLE, GAIN_ROWS = range(5)
-# By resource: whether some pool is over its reservation, or its entitlement; whether revocable runs keep it from
-# others; whether it is a device; and, as scratch, what a line's own pool could give it on a node and in all.
-LENT_RESERVED, LENT_ENTITLED, EXCLUSIVE, IS_DEVICE, OWN, OWN_IN_ALL, RESOURCE_ROWS = range(7)
-
-
-@by_reference
-class Sweep(NamedTuple):
-    about: Records  # one row
-    gaps: ShareGaps
-    gains: Floats  # by node
-    resources: Floats
-    trains: Flags  # by pool
 
 
 @inner_kernel
-def _measure_loans(tree: Tree, gaps: ShareGaps, sweep: Sweep) -> None:
-    for column in range(sweep.resources.shape[1]):
+def _measure_loans(c: Context, sweep: Sweep) -> None:
+    gaps, resources = sweep.gaps, sweep.resources
+    for column in range(resources.shape[1]):
         # Reserved GPUs may be free, while borrowers have the cpu that goes with them.
-        reserved, entitled = sweep.resources[IS_DEVICE, column] > 0, False
-        for pool in tree.order:
-            if tree.pools[pool].lowest_priority != NEVER:
+        reserved, entitled = resources[IS_DEVICE, column] > 0, False
+        for pool in c.tree.order:
+            if c.tree.pools[pool].lowest_priority != NEVER:
                 reserved |= gaps.over_reserved[pool, column] > 0
                 entitled |= gaps.over_entitled[pool, column] > 0
-        sweep.resources[LENT_RESERVED, column], sweep.resources[LENT_ENTITLED, column] = reserved, entitled
-
-
-@inner_kernel
-def _is_evictable(t: Tables, slot: int) -> bool:
-    return bool(t.runs[slot].evictable == PREEMPTIBLE and t.runs[slot].ends != STOPPING)
-
-
-@inner_kernel
-def _add_gains(t: Tables, gaps: ShareGaps, gains: Floats, first: int) -> None:
-    """Of the runs of one pool on a node, from its first there."""
-    pool = t.runs[first].pool
-    for column in range(gains.shape[1]):
-        over, spare = gaps.over_reserved[pool, column], gaps.over_entitled[pool, column]
-        held, largest, small, slot = 0.0, 0.0, 0.0, first
-        while slot != NOBODY and (over > 0 or spare > 0):
-            if t.runs[slot].pool == pool and _is_evictable(t, slot):
-                amount = float(t.holding[slot, column])
-                held, largest, small = held + amount, max(largest, amount), small + amount * (amount <= spare)
-            slot = t.runs[slot].next
-        gains[BY_RESERVATION, column] += min(held, over + largest) if over > 0 else 0.0
-        gains[BY_ENTITLEMENT, column] += min(small, max(0.0, spare))
-
-
-@inner_kernel
-def _survey(t: Tables, q: QueueTable, gaps: ShareGaps, sweep: Sweep) -> None:
-    sweep.about[0].is_surveyed = True
-    for pool in range(len(q.turns)):
-        q.turns[pool].seen_on = NOBODY
-    for node in range(sweep.about[0].nodes):
-        gains, slot = sweep.gains[node], t.nodes[node].first_run
-        view_node(t, node, NodeView(STOPPING, NEVER, ALL_POOLS))
-        for column in range(gains.shape[1]):
-            gains[UNHELD, column] = t.scratch[FREE, column]
-            gains[BY_RESERVATION, column] = gains[BY_ENTITLEMENT, column] = gains[EVICTABLE, column] = 0
-        while slot != NOBODY:
-            run = t.runs[slot]
-            for column in range(gains.shape[1] if run.evictable and run.ends != STOPPING else 0):
-                gains[UNHELD if run.evictable == REVOCABLE else EVICTABLE, column] += t.holding[slot, column]
-            if _is_evictable(t, slot) and q.turns[run.pool].seen_on != node:
-                q.turns[run.pool].seen_on = node
-                _add_gains(t, gaps, gains, slot)
-            slot = run.next
-
-
-@inner_kernel
-def _add_own(t: Tables, q: QueueTable, sweep: Sweep, line: int, node: int, row: int) -> None:
-    """Add what the lower priorities of a line's pool hold on a node, and its training jobs of the same priority."""
-    about, slot = q.lines[line], t.nodes[node].first_run
-    while slot != NOBODY:
-        run = t.runs[slot]
-        if run.pool == about.pool and _is_evictable(t, slot) and run.priority < about.priority + (run.training_job > 0):
-            for column in range(sweep.resources.shape[1]):
-                sweep.resources[row, column] += t.holding[slot, column]
-        slot = run.next
-
-
-@inner_kernel
-def _find_rooms(c: Context, sweep: Sweep, line: int) -> None:
-    """The most that one instance of a line could have on each node."""
-    t, q, tree, rooms, gaps = c.t, c.q, c.tree, c.rooms, sweep.gaps
-    if not sweep.about[0].is_surveyed:
-        _survey(t, q, gaps, sweep)
-    about, resources, width = q.lines[line], sweep.resources, sweep.resources.shape[1]
-    pool, nodes = about.pool, sweep.about[0].nodes
-    outranks = tree.pools[pool].lowest_priority < about.priority + sweep.trains[pool]
-    sweep.about[0].budget -= COST_OF_A_ROOM * nodes + 2 * outranks * sweep.about[0].runs
-    rooms.used[0], owed_devices = 0, False
-    for column in range(width):
-        resources[OWN_IN_ALL, column] = 0
-    for node in range(nodes if outranks else 0):
-        _add_own(t, q, sweep, line, node, OWN_IN_ALL)
-    for column in range(width):
-        if resources[IS_DEVICE, column] and q.bounds[about.root, MOST, column] > 0:
-            owed_devices |= gaps.owed[pool, column] + resources[OWN_IN_ALL, column] >= 1
-    for node in range(nodes):
-        if not t.nodes[node].selectors >> about.bit & 1:
-            continue
-        for column in range(width):
-            resources[OWN, column] = 0
-        if outranks:
-            _add_own(t, q, sweep, line, node, OWN)
-        is_reserved, gains = t.nodes[node].backfill_pool != NOBODY, sweep.gains[node]
-        if is_reserved:  # a preemptor may evict there, but may not take what is free
-            add_free_room(t, rooms, node, STOPPING)
-            measure_room(t, node, NodeView(STOPPING, NEVER, ALL_POOLS), rooms.amounts[rooms.used[0], FLOOR])
-        room, gains_any = rooms.amounts[rooms.used[0]], not is_reserved
-        for column in range(width):
-            sure, own = gains[UNHELD, column] + resources[OWN, column], resources[OWN_IN_ALL, column]
-            owed, due = gaps.owed[pool, column] + own, gaps.due[pool, column] + own
-            reserved, entitled = gains[BY_RESERVATION, column], gains[BY_ENTITLEMENT, column]
-            most = max(sure, min(sure + reserved, owed), min(sure + entitled, due))
-            most = max(most, min(sure + min(reserved + entitled, gains[EVICTABLE, column]), owed, due))
-            if owed_devices and not resources[IS_DEVICE, column]:
-                most = sure + gains[EVICTABLE, column]
-            room[CEILING, column] = max(0.0, min(np.floor(most * (1 + 1e-15)), t.capacity[node, column]))
-            gains_any |= room[CEILING, column] > room[FLOOR, column] or (column == GPU and gains[EVICTABLE, GPU] > 0)
-        if gains_any:
-            add_room(rooms, t.nodes[node].selectors, NEVER, NOBODY, is_reserved)
+        resources[LENT_RESERVED, column], resources[LENT_ENTITLED, column] = reserved, entitled
 
 
 @inner_kernel
@@ -265,7 +126,7 @@ def _first_in_line(c: Context, sweep: Sweep, line: int, best: int, best_ground: 
             continue
         terms.needs_room, terms.pause = not q.lines[line].constrained, about.crowded * about.between_tries
         if terms.needs_room and not has_rooms:
-            _find_rooms(c, sweep, line)
+            find_rooms(c, sweep, line)
             has_rooms = True
         measure_owed(c.shares, c.fair, q.lines[line].pool, c.query.amounts[OWED])
         found = first_match(q, c.rooms, c.query, line, best)
@@ -298,7 +159,7 @@ def next_preemptor(
     if about.measured_in != about.version or begins:
         about.measured_in, about.is_surveyed = about.version, False
         measure_gaps(c.shares, future, sweep.gaps)
-        _measure_loans(c.tree, sweep.gaps, sweep)
+        _measure_loans(c, sweep)
     terms.now, terms.wake = about.now, NEVER if begins else about.wake
     if begins:
         about.crowded = _count_classes(c, sweep) > FEW_PREEMPTORS

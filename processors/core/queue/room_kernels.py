@@ -18,7 +18,7 @@ ROOM = np.dtype(
     ]
 )
 CEILING, FLOOR = range(2)
-ROOMS_PER_NODE = 3
+ROOMS_PER_NODE = 5
 
 
 @by_reference

@@ -56,6 +56,13 @@ def round_down(entitled: float, column: int) -> float:
     return float(whole - whole % (CORE if column == CPU else DEVICE if column == GPU else 1))
 
 
+@kernel
+def round_all_down(entitled: Floats, out: Floats) -> None:
+    for pool in range(len(out)):
+        for column in range(out.shape[1]):
+            out[pool, column] = round_down(entitled[pool, column], column)
+
+
 @inner_kernel
 def _deal(tree: Tree, shares: Shares, pool: int, column: int, spare: float, weighted: bool) -> float:
     """Weighted max-min among the children with a share, or else evenly among those without. Gives what is left."""

@@ -5,13 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paceline.events.specs import CORE, DEVICE, ROOT_POOL, PoolSpec, lineage, parent_pool
+from paceline.events.specs import ROOT_POOL, PoolSpec, lineage, parent_pool
 from paceline.processors.core.base.arrays import (
-    CPU,
-    GPU,
     NEVER,
     NOBODY,
-    ROUNDING,
     STOPPING,
     UNEVICTABLE,
     Flags,
@@ -118,6 +115,7 @@ class PoolUsage:
         self._fair_share = {future: _blank_fair_share(rows, width) for future in (False, True)}
         # With pools that are gone, whose last jobs may have yet to be refunded.
         self._limiting_pools = {name: tuple(self._limiting(name)) for name in self.names}
+        self.is_bounded = any(spec.limit or not spec.lend for spec in specs)  # for preemptible work
         self.limited = [name for name in names if self._limiting_pools[name]]
         self.version += 1
         before, limiting = self._counted, (spec for specs in self._limiting_pools.values() for spec in specs)
@@ -213,9 +211,8 @@ class PoolUsage:
     def whole_entitlements(self) -> Floats:
         """Rounded down to whole cores and devices."""
         if self._whole is None:
-            self._whole = np.floor(self.shares.entitled + ROUNDING)
-            self._whole[:, CPU] -= self._whole[:, CPU] % CORE
-            self._whole[:, GPU] -= self._whole[:, GPU] % DEVICE
+            self._whole = np.empty_like(self.shares.entitled)
+            share_kernels.round_all_down(self.shares.entitled, self._whole)
         return self._whole
 
     def fair_share(self, future: bool = False) -> FairShare:

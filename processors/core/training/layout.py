@@ -152,7 +152,7 @@ class Layout:
                 self.scattered = True
                 each.staying, each.leaving, each.nodes, each.gpus = before
             else:
-                trial.push(move.pop_all())
+                trial.adopt(move)
 
     def _pays(self, each: Arrangement, split: bool) -> bool:
         """Whether it would finish sooner for the move. One that is being resized anyway pays nothing more."""

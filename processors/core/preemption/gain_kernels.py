@@ -1,0 +1,218 @@
+"""Kernels that work out the most room that a line of the queue could win on each node, under any rule."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from paceline.processors.core.base.arrays import (
+    ALL_POOLS,
+    CPU,
+    GPU,
+    MEMORY,
+    NEVER,
+    NOBODY,
+    PREEMPTIBLE,
+    REVOCABLE,
+    STOPPING,
+    TASKS,
+    Flags,
+    Floats,
+    NodeView,
+    Records,
+    Tables,
+)
+from paceline.processors.core.base.numba_patches import by_reference, inner_kernel
+from paceline.processors.core.cluster.free_kernels import FREE, view_node
+from paceline.processors.core.preemption.kernels import ShareGaps
+from paceline.processors.core.queue.context import Context
+from paceline.processors.core.queue.room_kernels import CEILING, FLOOR, Rooms, add_free_room, add_room, measure_room
+from paceline.processors.core.queue.table import MOST, QueueTable
+
+SUM_ERROR = 1e-15
+COST_OF_A_ROOM = 20  # in runs scanned
+RUNS_COMBINED = 8  # of one pool on one node; of more, only the sum counts
+
+SWEEP = np.dtype(
+    [
+        ("number", "i8"),  # a pool that has been ruled out is not looked at again in this sweep
+        ("version", "i8"),  # of the change log
+        ("measured_in", "i8"),  # the version of the gaps and the loans
+        ("is_surveyed", "i8"),  # the gains are of that version too
+        ("now", "i8"),
+        ("nodes", "i8"),
+        ("runs", "i8"),
+        ("preempt_after", "i8"),  # NEVER if only revocable work may be evicted
+        ("between_tries", "i8"),
+        ("repelled", "i8"),  # a revocable run may keep a job away by anti-affinity
+        ("crowded", "i8"),
+        ("budget", "i8"),
+        ("wake", "i8"),  # when an entry that only has to wait will be worth an attempt
+    ]
+)
+# What is free on a node or revocable; and what other runs hold that could go by each rule, or at all. A preemptor that
+# lacks both cpu and memory needs a rule for both, so by entitlement it can count only on FOR_BOTH.
+UNHELD, BY_RESERVATION, BY_ENTITLEMENT, FOR_BOTH, EVICTABLE, GAIN_ROWS = range(6)
+# The rows of `resources`. The first are flags.
+(
+    LENT_RESERVED,  # some pool is over its reservation
+    LENT_ENTITLED,
+    EXCLUSIVE,  # revocable runs keep it from others
+    IS_DEVICE,
+    OWN,  # what a line's own pool could give it on one node
+    OWN_IN_ALL,
+    SURE,  # what it could have on that node with no other pool's runs
+    AT_MOST,
+    RESOURCE_ROWS,
+) = range(9)
+
+
+@by_reference
+class Sweep(NamedTuple):
+    about: Records  # one row
+    gaps: ShareGaps
+    gains: Floats  # by node
+    resources: Floats
+    trains: Flags  # by pool
+    small: Floats  # scratch, for RUNS_COMBINED amounts
+
+
+@inner_kernel
+def _is_evictable(t: Tables, slot: int) -> bool:
+    return bool(t.runs[slot].evictable == PREEMPTIBLE and t.runs[slot].ends != STOPPING)
+
+
+@inner_kernel
+def _is_spare(t: Tables, gaps: ShareGaps, slot: int, column: int) -> bool:
+    """Whether a run's pool would keep its entitlement to this resource without it."""
+    return bool(t.holding[slot, column] <= max(0.0, gaps.over_entitled[t.runs[slot].pool, column]))
+
+
+@inner_kernel
+def _fullest(amounts: Floats, count: int, most: float) -> float:
+    """The largest sum of some of the first amounts that is no more than `most`."""
+    best = 0.0
+    for chosen in range(1 << count):
+        together = 0.0
+        for each in range(count):
+            together += amounts[each] * (chosen >> each & 1)
+        if together <= most:
+            best = max(best, together)
+    return best
+
+
+@inner_kernel
+def _add_gains(t: Tables, sweep: Sweep, gains: Floats, first: int) -> None:
+    """Of the runs of one pool on a node, from its first there."""
+    pool = t.runs[first].pool
+    for column in range(gains.shape[1]):
+        over, spare = sweep.gaps.over_reserved[pool, column], max(0.0, sweep.gaps.over_entitled[pool, column])
+        held, largest, small, count, slot = 0.0, 0.0, 0.0, 0, first
+        while slot != NOBODY and (over > 0 or spare > 0):
+            if t.runs[slot].pool == pool and _is_evictable(t, slot):
+                amount = float(t.holding[slot, column])
+                held, largest = held + amount, max(largest, amount)
+                if 0 < amount <= spare:
+                    sweep.small[count % RUNS_COMBINED], small, count = amount, small + amount, count + 1
+            slot = t.runs[slot].next
+        gains[BY_RESERVATION, column] += min(held, over + largest) if over > 0 else 0.0
+        if small > spare:
+            small = _fullest(sweep.small, count, spare) if count <= RUNS_COMBINED and column != TASKS else spare
+        gains[BY_ENTITLEMENT, column] += small
+
+
+@inner_kernel
+def _survey(t: Tables, q: QueueTable, gaps: ShareGaps, sweep: Sweep) -> None:
+    sweep.about[0].is_surveyed = True
+    for pool in range(len(q.turns)):
+        q.turns[pool].seen_on = NOBODY
+    for node in range(sweep.about[0].nodes):
+        gains, slot = sweep.gains[node], t.nodes[node].first_run
+        view_node(t, node, NodeView(STOPPING, NEVER, ALL_POOLS))
+        for column in range(gains.shape[1]):
+            gains[UNHELD, column] = t.scratch[FREE, column]
+            for row in range(UNHELD + 1, GAIN_ROWS):
+                gains[row, column] = 0
+        while slot != NOBODY:
+            run = t.runs[slot]
+            for column in range(gains.shape[1] if run.evictable and run.ends != STOPPING else 0):
+                gains[UNHELD if run.evictable == REVOCABLE else EVICTABLE, column] += t.holding[slot, column]
+            if _is_evictable(t, slot) and _is_spare(t, gaps, slot, CPU) and _is_spare(t, gaps, slot, MEMORY):
+                for column in (CPU, MEMORY):
+                    gains[FOR_BOTH, column] += t.holding[slot, column]
+            if _is_evictable(t, slot) and q.turns[run.pool].seen_on != node:
+                q.turns[run.pool].seen_on = node
+                _add_gains(t, sweep, gains, slot)
+            slot = run.next
+
+
+@inner_kernel
+def _add_own(t: Tables, q: QueueTable, sweep: Sweep, line: int, node: int, row: int) -> None:
+    """Add what the lower priorities of a line's pool hold on a node, and its training jobs of the same priority."""
+    about, slot = q.lines[line], t.nodes[node].first_run
+    while slot != NOBODY:
+        run = t.runs[slot]
+        if run.pool == about.pool and _is_evictable(t, slot) and run.priority < about.priority + (run.training_job > 0):
+            for column in range(sweep.resources.shape[1]):
+                sweep.resources[row, column] += t.holding[slot, column]
+        slot = run.next
+
+
+@inner_kernel
+def _add_rooms(t: Tables, rooms: Rooms, sweep: Sweep, node: int, for_both: int) -> None:
+    """One for a lack of cpu, one for a lack of memory and one for both. Each also has the most of all else."""
+    resources, gains, is_reserved = sweep.resources, sweep.gains[node], t.nodes[node].backfill_pool != NOBODY
+    if is_reserved:  # a preemptor may evict there, but may not take what is free
+        add_free_room(t, rooms, node, STOPPING)
+    for lacking in (CPU, MEMORY, NOBODY):
+        if lacking != CPU and resources[AT_MOST, MEMORY] == resources[SURE, MEMORY]:
+            break
+        room, is_more = rooms.amounts[rooms.used[0]], not is_reserved
+        if is_reserved:
+            measure_room(t, node, NodeView(STOPPING, NEVER, ALL_POOLS), room[FLOOR])
+        for column in range(resources.shape[1]):
+            most = resources[AT_MOST, column]
+            if column <= MEMORY and column != lacking:
+                most = min(most, resources[SURE, column] + gains[for_both, column] * (lacking == NOBODY))
+            room[CEILING, column] = max(0.0, min(np.floor(most * (1 + SUM_ERROR)), t.capacity[node, column]))
+            is_more |= room[CEILING, column] > room[FLOOR, column] or (column == GPU and gains[EVICTABLE, GPU] > 0)
+        if is_more:
+            add_room(rooms, t.nodes[node].selectors, NEVER, NOBODY, is_reserved)
+
+
+@inner_kernel
+def find_rooms(c: Context, sweep: Sweep, line: int) -> None:
+    """The most that one instance of a line could have on each node."""
+    t, q, tree, rooms, gaps = c.t, c.q, c.tree, c.rooms, sweep.gaps
+    if not sweep.about[0].is_surveyed:
+        _survey(t, q, gaps, sweep)
+    about, resources, width = q.lines[line], sweep.resources, sweep.resources.shape[1]
+    pool, nodes = about.pool, sweep.about[0].nodes
+    outranks = tree.pools[pool].lowest_priority < about.priority + sweep.trains[pool]
+    sweep.about[0].budget -= COST_OF_A_ROOM * nodes + 2 * outranks * sweep.about[0].runs
+    rooms.used[0], owed_devices = 0, False
+    for column in range(width):
+        resources[OWN_IN_ALL, column] = 0
+    for node in range(nodes if outranks else 0):
+        _add_own(t, q, sweep, line, node, OWN_IN_ALL)
+    for column in range(width):
+        if resources[IS_DEVICE, column] and q.bounds[about.root, MOST, column] > 0:
+            owed_devices |= gaps.owed[pool, column] + resources[OWN_IN_ALL, column] >= 1
+    is_owed = max(gaps.owed[pool, CPU], gaps.owed[pool, MEMORY]) >= 1 or outranks
+    for node in range(nodes):
+        if not t.nodes[node].selectors >> about.bit & 1:
+            continue
+        for column in range(width):
+            resources[OWN, column] = 0
+        if outranks:
+            _add_own(t, q, sweep, line, node, OWN)
+        gains = sweep.gains[node]
+        for column in range(width):
+            sure, own = gains[UNHELD, column] + resources[OWN, column], resources[OWN_IN_ALL, column]
+            owed, due = gaps.owed[pool, column] + own, gaps.due[pool, column] + own
+            reserved, entitled = gains[BY_RESERVATION, column], gains[BY_ENTITLEMENT, column]
+            most = max(sure, min(sure + reserved, owed), min(sure + entitled, due))
+            most = max(most, min(sure + min(reserved + entitled, gains[EVICTABLE, column]), owed, due))
+            if owed_devices and not resources[IS_DEVICE, column]:
+                sure = most = sure + gains[EVICTABLE, column]
+            resources[SURE, column], resources[AT_MOST, column] = sure, most
+        _add_rooms(t, rooms, sweep, node, EVICTABLE if is_owed else FOR_BOTH)
