@@ -38,6 +38,8 @@ SWEEP = np.dtype(
         ("version", "i8"),  # of the change log
         ("measured_in", "i8"),  # the version of the gaps and the loans
         ("is_surveyed", "i8"),  # the gains are of that version too
+        ("started_from", "i8"),  # older runs are left out of the gains
+        ("oldest", "i8"),  # the start of the oldest that is in them
         ("now", "i8"),
         ("nodes", "i8"),
         ("runs", "i8"),
@@ -77,8 +79,9 @@ class Sweep(NamedTuple):
 
 
 @inner_kernel
-def _is_evictable(t: Tables, slot: int) -> bool:
-    return bool(t.runs[slot].evictable == PREEMPTIBLE and t.runs[slot].ends != STOPPING)
+def _is_evictable(t: Tables, sweep: Sweep, slot: int) -> bool:
+    run = t.runs[slot]
+    return bool(run.evictable == PREEMPTIBLE and run.ends != STOPPING and run.started >= sweep.about[0].started_from)
 
 
 @inner_kernel
@@ -108,7 +111,7 @@ def _add_gains(t: Tables, sweep: Sweep, gains: Floats, first: int) -> None:
         over, spare = sweep.gaps.over_reserved[pool, column], max(0.0, sweep.gaps.over_entitled[pool, column])
         held, largest, small, count, slot = 0.0, 0.0, 0.0, 0, first
         while slot != NOBODY and (over > 0 or spare > 0):
-            if t.runs[slot].pool == pool and _is_evictable(t, slot):
+            if t.runs[slot].pool == pool and _is_evictable(t, sweep, slot):
                 amount = float(t.holding[slot, column])
                 held, largest = held + amount, max(largest, amount)
                 if 0 < amount <= spare:
@@ -122,7 +125,8 @@ def _add_gains(t: Tables, sweep: Sweep, gains: Floats, first: int) -> None:
 
 @inner_kernel
 def _survey(t: Tables, q: QueueTable, gaps: ShareGaps, sweep: Sweep) -> None:
-    sweep.about[0].is_surveyed = True
+    about = sweep.about[0]
+    about.is_surveyed, about.oldest = True, about.now
     for pool in range(len(q.turns)):
         q.turns[pool].seen_on = NOBODY
     for node in range(sweep.about[0].nodes):
@@ -134,14 +138,20 @@ def _survey(t: Tables, q: QueueTable, gaps: ShareGaps, sweep: Sweep) -> None:
                 gains[row, column] = 0
         while slot != NOBODY:
             run = t.runs[slot]
-            for column in range(gains.shape[1] if run.evictable and run.ends != STOPPING else 0):
-                gains[UNHELD if run.evictable == REVOCABLE else EVICTABLE, column] += t.holding[slot, column]
-            if _is_evictable(t, slot) and _is_spare(t, gaps, slot, CPU) and _is_spare(t, gaps, slot, MEMORY):
-                for column in (CPU, MEMORY):
-                    gains[FOR_BOTH, column] += t.holding[slot, column]
-            if _is_evictable(t, slot) and q.turns[run.pool].seen_on != node:
-                q.turns[run.pool].seen_on = node
-                _add_gains(t, sweep, gains, slot)
+            is_evictable, is_revocable = (
+                _is_evictable(t, sweep, slot),
+                run.evictable == REVOCABLE and run.ends != STOPPING,
+            )
+            for column in range(gains.shape[1] if is_evictable or is_revocable else 0):
+                gains[UNHELD if is_revocable else EVICTABLE, column] += t.holding[slot, column]
+            if is_evictable:
+                about.oldest = min(about.oldest, run.started)
+                if _is_spare(t, gaps, slot, CPU) and _is_spare(t, gaps, slot, MEMORY):
+                    for column in (CPU, MEMORY):
+                        gains[FOR_BOTH, column] += t.holding[slot, column]
+                if q.turns[run.pool].seen_on != node:
+                    q.turns[run.pool].seen_on = node
+                    _add_gains(t, sweep, gains, slot)
             slot = run.next
 
 
@@ -151,7 +161,11 @@ def _add_own(t: Tables, q: QueueTable, sweep: Sweep, line: int, node: int, row: 
     about, slot = q.lines[line], t.nodes[node].first_run
     while slot != NOBODY:
         run = t.runs[slot]
-        if run.pool == about.pool and _is_evictable(t, slot) and run.priority < about.priority + (run.training_job > 0):
+        if (
+            run.pool == about.pool
+            and _is_evictable(t, sweep, slot)
+            and run.priority < about.priority + (run.training_job > 0)
+        ):
             for column in range(sweep.resources.shape[1]):
                 sweep.resources[row, column] += t.holding[slot, column]
         slot = run.next

@@ -36,6 +36,7 @@ from paceline.processors.core.quota.share_kernels import UNLIMITED, FairShare, m
 # The grounds on which an entry may try. A failure on one stands for those before it.
 DISPLACING, BY_RULE, STARVED, GROUNDS = range(4)
 FEW_PREEMPTORS = 32
+HALVINGS = 4  # of the age of the victims that a preemptor in a crowd is chosen for
 # Work is counted in runs scanned, which take a few nanoseconds each.
 BUDGET_FOR_FEW, BUDGET_FOR_A_SWEEP = 8_000_000, 2_000_000
 
@@ -94,23 +95,12 @@ def _count_classes(c: Context, sweep: Sweep) -> int:
 
 
 @inner_kernel
-def _is_paused(c: Context, sweep: Sweep, line: int) -> bool:
+def _ask_within_rooms(c: Context, sweep: Sweep, line: int, ground: int) -> None:
     about, terms, own = sweep.about[0], c.query.terms[0], c.q.lines[line]
-    if not about.crowded:
-        return False
-    until = min(own.paused_until, min(own.next_since, NEVER - about.preempt_after) + about.preempt_after)
-    if about.now < until and (own.ruled_out_in != about.version or until < own.paused_until):
-        terms.wake = min(terms.wake, until)
-    return bool(about.now < until)
-
-
-@inner_kernel
-def _pause(c: Context, sweep: Sweep, line: int) -> None:
-    """Pauses end together, so that they cost one wake."""
-    about, own = sweep.about[0], c.q.lines[line]
-    own.ruled_out_in, own.paused_until = about.version, (about.now // about.between_tries + 1) * about.between_tries
-    if own.next_since <= about.now - about.preempt_after:
-        own.next_since = NEVER if own.last_since <= about.now - about.preempt_after else 0
+    _ask(c, sweep, line, ground)
+    terms.needs_room, terms.pause = not own.constrained, about.crowded * about.between_tries
+    terms.paused_at = own.paused_at if ground == BY_RULE and about.crowded else 0
+    measure_owed(c.shares, c.fair, own.pool, c.query.amounts[OWED])
 
 
 @inner_kernel
@@ -122,18 +112,34 @@ def _first_in_line(c: Context, sweep: Sweep, line: int, best: int, best_ground: 
             continue
         wake, terms.wake = terms.wake, NEVER  # so that the work does not depend on the order of the lines
         is_hopeless, terms.wake = ready_at(q, c.rooms, c.query, q.lines[line].root, True) == NEVER, wake
-        if is_hopeless or (ground == BY_RULE and _is_paused(c, sweep, line)):
+        if is_hopeless:
             continue
-        terms.needs_room, terms.pause = not q.lines[line].constrained, about.crowded * about.between_tries
+        _ask_within_rooms(c, sweep, line, ground)
         if terms.needs_room and not has_rooms:
             find_rooms(c, sweep, line)
             has_rooms = True
-        measure_owed(c.shares, c.fair, q.lines[line].pool, c.query.amounts[OWED])
         found = first_match(q, c.rooms, c.query, line, best)
-        if ground == BY_RULE and found == NOBODY and about.crowded:
-            _pause(c, sweep, line)
+        if ground == BY_RULE and found == NOBODY and about.crowded and about.now >= terms.paused_at + terms.pause:
+            q.lines[line].paused_at = about.now
         best, best_ground = found, best_ground if found == best else ground
     return best, best_ground
+
+
+@inner_kernel
+def _with_younger_victims(c: Context, sweep: Sweep, index: int) -> int:
+    """Of the entries of this one's line, the first of those that need to evict only about the youngest runs."""
+    about, terms, line = sweep.about[0], c.query.terms[0], c.q.entries[index].line
+    wake = terms.wake
+    for _ in range(HALVINGS):
+        about.started_from, about.is_surveyed = about.now - (about.now - about.oldest) // 2, False
+        find_rooms(c, sweep, line)
+        _ask_within_rooms(c, sweep, line, BY_RULE)
+        found = first_match(c.q, c.rooms, c.query, line, NOBODY)
+        index = index if found == NOBODY else found
+        if found == NOBODY or about.oldest == about.now:
+            break
+    about.started_from, about.is_surveyed, terms.wake = 0, False, wake
+    return index
 
 
 @kernel
@@ -179,5 +185,7 @@ def next_preemptor(
             turns.swept_in = about.number
         else:
             chosen, chosen_pool = (best, ground), pool
-    about.wake = terms.wake
+    about.wake, (index, ground) = terms.wake, chosen
+    if ground == BY_RULE and about.crowded and not q.lines[q.entries[index].line].constrained:
+        return _with_younger_victims(c, sweep, index), ground
     return chosen

@@ -64,7 +64,6 @@ class Queue:
                 self.take_turn(pool)
                 self.memory.review_backfill(pool)
         about["untried"] = about["told_of_quota"] = True
-        about["next_since"], about["last_since"] = 0, self._state.cell.time
         self.weigh_owners()
 
     def weigh_owner(self, pool: str, owner: str) -> None:

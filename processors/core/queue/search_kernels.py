@@ -25,6 +25,7 @@ TERMS = np.dtype(
         ("needs_room", "i8"),
         ("wait", "i8"),  # how long it must have waited
         ("pause", "i8"),  # how long ago its class's last preemption attempt must have failed
+        ("paused_at", "i8"),  # an entry that had waited long enough by then has to pause too
         ("wake", "i8"),  # the search lowers this to when an entry that only has to wait will do
     ]
 )
@@ -51,7 +52,7 @@ def reset_query(query: Query, purpose: int, stamp: int, top: int, start: int) ->
     """Ask for the first entry, whatever its size and its wait."""
     terms = query.terms[0]
     terms.purpose, terms.stamp, terms.top, terms.start = purpose, stamp, top, start
-    terms.needs_room = terms.wait = terms.pause = 0
+    terms.needs_room = terms.wait = terms.pause = terms.paused_at = 0
     for row in range(WITHIN, QUERY_ROWS):
         for column in range(query.amounts.shape[1]):
             query.amounts[row, column] = UNLIMITED
@@ -112,6 +113,8 @@ def ready_at(q: QueueTable, rooms: Rooms, query: Query, index: int, subtree: boo
     job_class, first = entry.only_class if subtree else entry.job_class, entry.first if subtree else index
     limit, since = (entry.least_limit, entry.least_since) if subtree else (entry.limit, entry.since)
     ready = since + terms.wait if terms.wait else 0
+    if terms.paused_at and (entry.most_since if subtree else since) + terms.wait <= terms.paused_at:
+        ready = terms.paused_at + terms.pause
     if job_class == NOBODY:
         for row in range(MOST + 1):
             for column in range(amounts.shape[1]):

@@ -37,6 +37,7 @@ ENTRY = np.dtype(
         ("only_class", "i4"),  # NOBODY if it has several
         ("least_limit", "i8"),
         ("least_since", "i8"),
+        ("most_since", "i8"),
         ("most_instances", "i4"),
         ("is_simple", "?"),  # a kernel can place it, and reserve for it
         ("told", "i1"),  # the status that its job was last told
@@ -71,10 +72,7 @@ LINE = np.dtype(
         ("bit", "i8"),  # of its selector
         ("recent_use", "f8"),  # of its owner, under the order `fair`
         ("told_under", "i8"),  # a hash of all that the statuses of its first entries depended on; 0 once they change
-        ("ruled_out_in", "i8"),  # the version of the change log in which none of it could last preempt by a rule
-        ("paused_until", "i8"),  # in a crowd it is not looked at again before this, unless a new entry may preempt
-        ("next_since", "i8"),  # no entry that had yet to wait long enough then began its wait before this
-        ("last_since", "i8"),  # nor any after this
+        ("paused_at", "i8"),  # when it last stopped preempting in a crowd, or 0
         ("training", "?"),
         ("constrained", "?"),  # free resources alone do not decide where its jobs fit
         ("restarting", "?"),  # gangs whose own runs still take the resources and quota that they wait for

@@ -82,7 +82,7 @@ def _sum_up(q: QueueTable, index: int) -> None:
     entry, bounds = q.entries[index], q.bounds
     entry.first = entry.earliest = index
     entry.only_class, entry.most_instances = entry.job_class, entry.instances
-    entry.least_limit, entry.least_since = entry.limit, entry.since
+    entry.least_limit, entry.least_since, entry.most_since = entry.limit, entry.since, entry.since
     for column in range(bounds.shape[2]):
         bounds[index, SMALLEST, column] = _rounded(q.needs[entry.job_class, SMALLEST, column], -1)
         bounds[index, AMOUNTS, column] = _rounded(q.needs[entry.job_class, AMOUNTS, column], -1)
@@ -100,6 +100,7 @@ def _sum_up(q: QueueTable, index: int) -> None:
         entry.most_instances = max(entry.most_instances, below.most_instances)
         entry.least_limit = min(entry.least_limit, below.least_limit)
         entry.least_since = min(entry.least_since, below.least_since)
+        entry.most_since = max(entry.most_since, below.most_since)
         for column in range(bounds.shape[2]):
             bounds[index, SMALLEST, column] = min(bounds[index, SMALLEST, column], bounds[child, SMALLEST, column])
             bounds[index, AMOUNTS, column] = min(bounds[index, AMOUNTS, column], bounds[child, AMOUNTS, column])
@@ -278,7 +279,6 @@ def put(
         entry.line, entry.key, entry.job, entry.group, entry.limit, entry.since = where
         entry.job_class, entry.instances, entry.count, entry.wanted, entry.told = job_class, instances, 0, 0.0, UNUSED
         _link(q, index)
-        line.next_since, line.last_since = min(line.next_since, entry.since), max(line.last_since, entry.since)
         may_be_top = top != NOBODY or entry.job_class == job_class or q.entries[line.root].first == index
         if may_be_top and is_ahead(q, index, top):
             turns.review_at = 0
