@@ -53,7 +53,8 @@ RUN = np.dtype(
         ("ends", "i8"),
         ("started", "i8"),
         ("priority", "i4"),
-        ("evictable", "i4"),
+        ("evictable", "i2"),
+        ("charged_as", "i2"),  # a bit for each row of its pool's usage in which it counts
         ("training_job", "i8"),  # its job's id if that is a training job, else 0
     ]
 )

@@ -54,8 +54,8 @@ class ChangeLog:
         self.measured = Topic[None]()  # nodes reported their usage
         self.training = Topic[str]()  # a training job of this pool changed, other than by its policy's decision
         self.displaced = Topic[Job]()  # the job lost its reservation or nomination, because a node changed
-        self.workload = Topic[None]()  # a job, node or pool came, went or changed size, or a run succeeded
         self._topics: list[Topic[Any]] = list(vars(self).values())
+        self.workload = 0  # how often a job, node or pool came, went or changed size, or a run succeeded
 
     @property
     def version(self) -> int:

@@ -1,9 +1,7 @@
 """The indexes that let a round cost what changed rather than what exists. All can be built again from the state."""
 
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from itertools import chain, groupby, islice
-from operator import attrgetter
+from itertools import chain, islice
 from typing import Any
 
 from paceline.events import decisions as d
@@ -18,6 +16,7 @@ from paceline.processors.core.cache.enqueue import Enqueuer
 from paceline.processors.core.cache.index import JobIndex
 from paceline.processors.core.cache.job_rows import JobRow
 from paceline.processors.core.cache.memory import Memory
+from paceline.processors.core.cache.run_accounts import RunAccounts
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.cluster.slack import Slack
 from paceline.processors.core.fit.filters import selector_of
@@ -27,7 +26,6 @@ from paceline.processors.core.jobs.asks import meant, pinned_nodes
 from paceline.processors.core.jobs.deadlines import next_deadline
 from paceline.processors.core.jobs.transitions import check_transition
 from paceline.processors.core.queue.pending import Queue
-from paceline.processors.core.quota.charges import difference
 from paceline.processors.core.quota.usage import PoolUsage
 from paceline.projections.evolve import evolve
 from paceline.projections.state import WAITING, Job, Node, State
@@ -35,7 +33,6 @@ from paceline.projections.state.names import parse_reference
 
 BY_POLICY = ("resize", "migration")
 NOT_CACHED = {d.Answered, d.JobsWaiting}
-_VERSION_AND_START, _STOP = attrgetter("version", "started"), attrgetter("stop")
 WORKLOAD_CHANGES = {d.JobAccepted, d.JobEnded, d.JobScaled, d.JobUpdated, d.NodesJoined, d.NodesLost, d.PoolSet}
 
 
@@ -55,6 +52,7 @@ class Cache:
         self.timers, self.node_timers = Timers(), Timers()
         self.outgrown = False  # it is mostly removed nodes, or has times from a wrong clock
         self._paused = state.cell.settings.paused
+        self._runs = RunAccounts(self.cluster, self.usage, self.slack)
         self._enqueuer = Enqueuer(state, self.cluster, self.usage, self.fit, self.queue)
         self._demand = Demand(self.usage, self.queue, self.changes, self.index, self.job_rows)
         self._stale: dict[int, JobRow] = {}  # in the order in which they changed, which sets the pools' turns
@@ -67,31 +65,22 @@ class Cache:
         self.queue.add_pools()
         self._set_nodes(list(state.nodes))
         for job in state.jobs.values():
-            row = JobRow(job)
             self._index_job(job)
             if job.runs:
-                self._load_runs(row)
-            if job.rare.reservation:
-                self._reserve(row)
+                self._runs.load(job)
             if _needs_no_row(job):  # and no phase has anything to do for it
-                row.charge(None, cluster.columns, self.usage)
-                self.usage.active.discard(job.id)
                 self.timers.set(job.id, next_deadline(job, state, False))
             else:
-                self.job_rows[job.id] = self._stale[job.id] = row
+                row = self.job_rows[job.id] = self._stale[job.id] = JobRow(job)
+                if job.rare.reservation:
+                    self._reserve(row)
+        if self.usage.limited:
+            self._runs.count_for_limits(state.pools, state.jobs.values(), self.job_rows)
         self._note_latest_shapes()
 
     def _note_latest_shapes(self) -> None:
         for job in reversed([*islice(reversed(self.state.jobs.values()), HALF_LIFE_IN_JOBS)]):
             self._note_shape(job)
-
-    def _load_runs(self, row: JobRow) -> None:
-        runs = [*row.job.runs.values()]
-        for _, together in groupby(runs, _VERSION_AND_START):
-            row.add_runs([*together], self.cluster, self.usage)
-        if any(map(_STOP, runs)):
-            self.cluster.mark_stopping([run.id for run in runs if run.stop])
-        self.slack.count(row.job, runs, 1)
 
     def has_rows_as_loaded(self) -> bool:
         """False once a node or a resource has gone, or a pool has come or gone, out of the order of `load`."""
@@ -140,7 +129,7 @@ class Cache:
             if kind not in NOT_CACHED:
                 self._after_other(decision)
         if kind in WORKLOAD_CHANGES:
-            self.changes.workload.record(None)
+            self.changes.workload += 1
 
     def update(self) -> None:
         """Bring the pools' usage, the queue and the timers up to date with every decision so far."""
@@ -151,7 +140,6 @@ class Cache:
         stale, self._stale = self._stale, {}
         for row in stale.values():
             self._update_job(row)
-        self.cluster.catch_up()
         self.usage.catch_up()
         self.queue.apply_limits()
 
@@ -223,15 +211,14 @@ class Cache:
         evolve(self.state, decision)
         job = row.job
         runs = [*map(job.runs.__getitem__, range(decision.first_run, self.state.cell.next_run))]
-        row.add_runs(runs, self.cluster, self.usage)
-        self.slack.count(job, runs, 1)
+        self._runs.add(job, runs)
         if self.fit.watchers:
             self._touch_neighbours(job)
 
     def _runs_stopping(self, row: JobRow, decision: d.RunsStopping) -> None:
         runs = [run for run in map(row.job.runs.__getitem__, decision.runs) if not run.stop]
         self.changes.freed.record(Freed([self.cluster.index[run.node] for run in runs]))
-        row.mark_stopping(runs, self.cluster)
+        self._runs.mark_stopping(row.job, runs)
         evolve(self.state, decision)
 
     def _runs_ended(self, row: JobRow, decision: d.RunsEnded) -> None:
@@ -240,10 +227,8 @@ class Cache:
         by_policy = decision.reason is not None and decision.reason.code in BY_POLICY
         changes.freed.record(Freed([index[run.node] for run in runs], not by_policy))
         if decision.outcome == "succeeded":
-            changes.workload.record(None)
-        row.remove_runs(runs)
-        self.cluster.remove_runs(decision.runs)
-        self.slack.count(job, runs, -1)
+            changes.workload += 1
+        self._runs.remove(job, runs, decision.runs)
         if self.fit.watchers:
             self._touch_neighbours(job)
         evolve(self.state, decision)
@@ -263,8 +248,12 @@ class Cache:
     def _job_changed(self, row: JobRow, decision: d.JobUpdated | d.JobReleased) -> None:
         job, pool = row.job, row.pool
         self._unindex_job(job)
+        self._runs.count_evictable(job, staying := [run for run in job.runs.values() if not run.stop], -1)
         evolve(self.state, decision)
-        self.outgrown |= job.template.pool != pool  # in a journal of format 1, an update may move a job
+        if job.template.pool != pool:  # in a journal of format 1, an update may move a job
+            self.outgrown = True
+            return
+        self._runs.count_evictable(job, staying, 1)
         if job.runs:
             self.cluster.tables.runs["priority"][self.cluster.slots(job.runs)] = job.template.priority
         self._index_job(job)
@@ -320,8 +309,8 @@ class Cache:
             self._touch_neighbours(job)
 
     def _restore_row(self, job: Job) -> JobRow:
-        row = self.job_rows[job.id] = JobRow.as_charged(job, self.cluster.columns, self.usage)
-        if row.charged:
+        row = self.job_rows[job.id] = JobRow(job)
+        if not job.template.revocable:
             self.usage.active.add(job.id)
         return row
 
@@ -403,30 +392,13 @@ class Cache:
 
     def _configure_pools(self) -> None:
         if newly_limited := self.usage.configure():
-            self._count_for_limits(newly_limited)
+            ended = (row.job for row in self._stale.values() if row.job.end)  # they have yet to be refunded
+            self._runs.count_for_limits(newly_limited, chain(self.state.jobs.values(), ended), self.job_rows)
         self.queue.add_pools()
         self.changes.freed.record(Freed(()))
         for pool in self.index.training:
             self.changes.training.record(pool)
         self._touch([*self._enqueuer.outdated_by_pools(), *self.index.daemons.values()])
-
-    def _count_for_limits(self, scopes: set[str]) -> None:
-        """These pools have a new kind of limit, toward which the jobs under them must be counted."""
-        usage = self.usage
-        above = {pool: [spec for spec in usage.limiting_pools(pool) if spec.name in scopes] for pool in usage.names}
-        charged: defaultdict[tuple[str, str], bytearray] = defaultdict(bytearray)
-        running: Counter[tuple[str, str]] = Counter()
-        ended = (row.job for row in self._stale.values() if row.job.end)  # they have yet to be refunded
-        for job in chain(self.state.jobs.values(), ended):
-            if above.get(pool := job.template.pool):
-                row = self.job_rows.get(job.id)
-                charge = (row or JobRow.as_charged(job, self.cluster.columns, usage)).charged or b""
-                charged[pool, job.owner] += charge
-                running[pool, job.owner] += job.id in usage.active if row else bool(charge)
-        for (pool, owner), terms in charged.items():
-            amounts = difference(bytes(terms), b"", len(self.cluster.columns))
-            for spec in above[pool]:
-                usage.charge_limit(spec, owner, amounts, running[pool, owner])
 
     def _pause_or_resume(self) -> None:
         """That changes why jobs wait and when their queue timeouts end, but not their places in the queue."""
@@ -451,7 +423,7 @@ class Cache:
                 self._enqueuer.dequeue(row)
         else:
             waiting = self._enqueuer.enqueue(row)
-        if (row.charged is not None or not job.end) and row.charge(waiting, self.cluster.columns, self.usage):
+        if row.charge(waiting, self.cluster.columns, self.usage):
             self.queue.lines.note_charge(row.pool, job.owner)
         if row.reserved and row.reserved.event.kind == "hold":
             self._enqueuer.mark_top_entry(row, row.reserved.event.groups)
@@ -474,7 +446,7 @@ _APPLY_TO_JOB: dict[type, Callable[[Cache, JobRow, Any], None]] = {
 
 
 def _needs_no_row(job: Job) -> bool:
-    if len(job.runs) != 1 or WAITING in job.slots.values:
+    if not job.runs or WAITING in job.slots.values:
         return False
     return not (job.rollout or job.training or job.rare.reservation)
 

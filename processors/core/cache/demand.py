@@ -89,6 +89,6 @@ class Demand:
 
     def _growth(self, job: Job) -> Floats:
         """A training job could use its largest size, whatever part of that is in the queue."""
-        charged = difference(self._job_rows[job.id].charged or b"", b"", len(self._usage.resources))
+        charged = difference(self._job_rows[job.id].charged, b"", len(self._usage.resources))
         growth: Floats = np.maximum(0, charged[WANTED] - charged[NOMINATED])
         return growth

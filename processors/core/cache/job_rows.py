@@ -1,4 +1,4 @@
-"""What each job has put into the arrays, so that a change to it costs only the difference."""
+"""What each job waits for and has kept for it, as the arrays have it, so that a change costs only the difference."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -8,33 +8,23 @@ import numpy as np
 from msgspec import Struct
 
 from paceline.events.decisions import RoomKept
-from paceline.events.specs import LONG_RUNNING
 from paceline.processors.core.base.arrays import (
-    NEVER,
     NOBODY,
-    PREEMPTIBLE,
-    REVOCABLE,
-    SOME_DAY,
     STOPPING,
-    UNEVICTABLE,
     Floats,
     Ints,
     widened,
 )
-from paceline.processors.core.base.resources import Columns, held
+from paceline.processors.core.base.resources import Columns
 from paceline.processors.core.cache.vacated import VacatedRoom, vacated_room
 from paceline.processors.core.cluster.nodes import Cluster
-from paceline.processors.core.jobs.asks import by_group
 from paceline.processors.core.quota.charges import difference, term
-from paceline.processors.core.quota.share_kernels import LEAVING, NOMINATED, NON_PREEMPTIBLE, USED, WANTED
+from paceline.processors.core.quota.share_kernels import NOMINATED, NON_PREEMPTIBLE, WANTED
 from paceline.processors.core.quota.usage import PoolUsage
-from paceline.projections.state import Job, Run
+from paceline.projections.state import RUNNING, Job
 
 # The usage rows to which an amount is added, as bits.
-AS_USED, AS_LEAVING, AS_NOMINATED, AS_WANTED = 1 << USED, 1 << USED | 1 << LEAVING, 1 << NOMINATED, 1 << WANTED
-
-Batch = tuple[int, int, bool]  # a version, a group, and whether its runs are stopping
-RunCounts = tuple[tuple[Batch, int], ...]
+AS_NOMINATED, AS_WANTED = 1 << NOMINATED, 1 << WANTED
 
 
 class Reserved(NamedTuple):
@@ -56,13 +46,11 @@ class Returning(NamedTuple):
 class JobRow(Struct, eq=False, gc=False):
     """As with a job, there may be millions, and the cycle collector does not see them.
 
-    A batch job with one run and nothing waiting has no row between its changes: all of it follows from the job.
+    A batch job whose instances all run has no row between its changes.
     """
 
     job: Job
-    runs: RunCounts = ()
-    charged: bytes | None = None  # to its pool
-    evictable_at: int | None = None  # the priority at which it counts as evictable
+    charged: bytes = b""  # to its pool, for all but its runs
     reserved: Reserved | None = None
     entries: tuple[int, ...] = ()  # in the queue
     feasibility_keys: tuple[Hashable, ...] = ()
@@ -71,43 +59,9 @@ class JobRow(Struct, eq=False, gc=False):
     vacated: VacatedRoom | None = None
     uses_vacated: bool = False  # the job is being placed, so its vacated room is out of the arrays
 
-    @classmethod
-    def as_charged(cls, job: Job, columns: Columns, usage: PoolUsage) -> "JobRow":
-        """The row that a job had when it was found to need none."""
-        row = cls(job)
-        row.runs = row._batches([*job.runs.values()])
-        row.charged, _, row.evictable_at = row._due(usage.index[job.template.pool], columns)
-        return row
-
     @property
     def pool(self) -> str:
         return self.job.template.pool
-
-    def add_runs(self, runs: list[Run], cluster: Cluster, usage: PoolUsage) -> None:
-        """They have one version, and started together."""
-        job, version, started = self.job, runs[0].version, runs[0].started
-        parts = job if version == job.version else job.at(version)
-        spec = parts.template
-        if spec.time_limit is None:
-            ends = NEVER if spec.type in LONG_RUNNING else SOME_DAY
-        else:
-            ends = started + spec.time_limit
-        evictable = REVOCABLE if spec.revocable else PREEMPTIBLE if spec.preemptible else UNEVICTABLE
-        terms = usage.index[spec.pool], ends, started, job.template.priority, evictable, job.id if job.training else 0
-        for group, alike in by_group(spec, runs).items() if len(spec.groups) > 1 else ((0, runs),):
-            cluster.add_runs(alike, terms, cluster.columns.need(held(parts, group)))
-        added = self._batches(runs)
-        self.runs = _recounted(self.runs, added, 1) if self.runs else added
-
-    def mark_stopping(self, runs: list[Run], cluster: Cluster) -> None:
-        """Call it before the runs' `stop` is set."""
-        cluster.mark_stopping([run.id for run in runs])
-        going = self._batches(runs)
-        stopping = tuple(((version, group, True), count) for (version, group, _), count in going)
-        self.runs = _recounted(_recounted(self.runs, going, -1), stopping, 1)
-
-    def remove_runs(self, runs: list[Run]) -> None:
-        self.runs = _recounted(self.runs, self._batches(runs), -1) if len(runs) < len(self.job.runs) else ()
 
     def reserve(self, cluster: Cluster, usage: PoolUsage) -> None:
         """Put the job's backfill reservation or nomination into the arrays."""
@@ -188,47 +142,34 @@ class JobRow(Struct, eq=False, gc=False):
             self.vacated = VacatedRoom(room.nodes, widened(room.amounts, width), widened(room.quota, width))
 
     def running(self, group: int) -> int:
-        return sum([count for (_, its_group, _), count in self.runs if its_group == group]) if self.runs else 0
+        """How many runs the group has. The last also has those of instances that were scaled away."""
+        job = self.job
+        if len(job.resources) == 1 or not job.runs:
+            return len(job.runs)
+        successors = job.rollout.successors if job.rollout else ()
+
+        def between(first: int, last: int) -> int:
+            return job.slots.count(RUNNING, first, last) + sum(first <= instance < last for instance in successors)
+
+        first, last = job.span(group)
+        return between(first, last) if group < len(job.resources) - 1 else len(job.runs) - between(0, first)
 
     def charge(self, waiting: Floats | None, columns: Columns, usage: PoolUsage) -> bool:
         """Bring its pool's usage up to date. Says whether the pool has limits on owners or running jobs."""
-        job, old, was_evictable_at = self.job, self.charged or b"", self.evictable_at
-        pool = usage.index[name := job.template.pool]
-        new, active, self.evictable_at = self._due(pool, columns)
-        if waiting is not None:
-            new += term(pool, AS_WANTED, waiting.tolist())
-        self.charged = new
-        if new != old:
-            usage.recharge(old, new)
-        if started := active - (job.id in usage.active):
-            (usage.active.add if active else usage.active.discard)(job.id)
-        if self.evictable_at != was_evictable_at:
-            if was_evictable_at is not None:
-                usage.count_evictable(pool, was_evictable_at, -1)
-            if self.evictable_at is not None:
-                usage.count_evictable(pool, self.evictable_at, 1)
-        if not (usage.limited and usage.limiting_pools(name)):
-            return False
-        usage.charge_limits(name, job.owner, difference(new, old, len(columns)), started)
-        return True
-
-    def _due(self, pool: int, columns: Columns) -> tuple[bytes, bool, int | None]:
-        """Its charge but for what waits, whether it counts as running, and at which priority as evictable."""
-        job, spec, due, active, evictable_at = self.job, self.job.template, b"", False, None
-        for (version, group, stopping), count in () if spec.revocable else self.runs:
-            parts, rows, active = job if version == job.version else job.at(version), AS_USED, True
-            if stopping:
-                rows = AS_LEAVING
-            elif parts.template.preemptible:
-                evictable_at = spec.priority
-            elif parts.template.type != "daemon":
-                rows |= 1 << NON_PREEMPTIBLE
-            need = columns.need(parts.resources[group])
-            due += term(pool, rows, need if count == 1 else [count * amount for amount in need])
+        job, old, pool, active = self.job, self.charged, self.job.template.pool, bool(self.job.runs)
+        new = b"" if waiting is None else term(usage.index[pool], AS_WANTED, waiting.tolist())
         if self.reserved or self.returning or self.vacated:
-            due += b"".join(term(pool, rows, amounts.tolist()) for rows, amounts in self._kept(columns))
-            active |= bool((job.nomination and self.reserved) or self.returning or self.vacated) and not spec.revocable
-        return due, active, evictable_at
+            new += b"".join(term(usage.index[pool], rows, amounts.tolist()) for rows, amounts in self._kept(columns))
+            active |= bool((job.nomination and self.reserved) or self.returning or self.vacated)
+        if new != old:
+            self.charged = new
+            usage.recharge(old, new)
+        if started := (active and not job.template.revocable) - (job.id in usage.active):
+            (usage.active.add if started > 0 else usage.active.discard)(job.id)
+        if not (usage.limited and usage.limiting_pools(pool)):
+            return False
+        usage.charge_limits(pool, job.owner, difference(new, old, len(columns)), started)
+        return True
 
     def _kept(self, columns: Columns) -> Iterator[tuple[int, Ints]]:
         """The room that is kept for it, with the usage rows that each part counts in."""
@@ -241,22 +182,3 @@ class JobRow(Struct, eq=False, gc=False):
             yield AS_NOMINATED, count * columns.vector(self.job.resources[group])
         if self.vacated and not self.uses_vacated:
             yield AS_NOMINATED if spec.type == "daemon" else firm, self.vacated.quota
-
-    def _batches(self, runs: list[Run]) -> RunCounts:
-        job = self.job
-        if len(job.template.groups) > 1:
-            batches = [
-                (run.version, job.template_at(run.version).group_index(run.instance), bool(run.stop)) for run in runs
-            ]
-        elif len(runs) == 1:
-            return (((runs[0].version, 0, runs[0].stop is not None), 1),)
-        else:
-            batches = [(run.version, 0, run.stop is not None) for run in runs]
-        return tuple(Counter(batches).items())
-
-
-def _recounted(counts: RunCounts, change: RunCounts, sign: int) -> RunCounts:
-    result = dict(counts)
-    for batch, count in change:
-        result[batch] = result.get(batch, 0) + sign * count
-    return tuple([(batch, count) for batch, count in result.items() if count])

@@ -14,6 +14,7 @@ from paceline.processors.core.base.arrays import (
     RUN,
     STOPPING,
     TASKS,
+    Floats,
     Ints,
     NodeView,
     Records,
@@ -49,6 +50,8 @@ class Cluster:
             blank,
             np.zeros((free_kernels.SCRATCH_ROWS, max(DEVICE_SLOTS, len(columns))), np.int64),
         )
+        self.pool_usage = np.zeros((0, 0, 0))  # `PoolUsage` lends its amounts, for the kernels to charge runs to
+        self.runs_version = 0  # changes when they do
         self._closed: set[int] = set()
         self._failed: dict[int, list[int]] = {}  # withdrawn devices, by node
         self._slot_of: dict[int, int] = {}
@@ -143,8 +146,16 @@ class Cluster:
             slot_of[run.id] = slot
             added += slot, run.id, index[run.node], run.gpus
 
-    def mark_stopping(self, runs: Iterable[int]) -> None:
-        run_kernels.mark_stopping(self.tables, self.slots(runs))
+    def mark_stopping(self, runs: Iterable[int], charged_as: int) -> None:
+        run_kernels.mark_stopping(self.tables, self.pool_usage, self.slots(runs), charged_as)
+        self.runs_version += 1
+
+    def charged_for(self, runs: Iterable[int]) -> Floats:
+        """What these runs add to their pools' usage, by row of that."""
+        usage = np.zeros((1, *self.pool_usage.shape[1:]))
+        run_kernels.sum_charges(self.tables, self.slots(runs), usage)
+        amounts: Floats = usage[0]
+        return amounts
 
     def remove_runs(self, runs: Iterable[int]) -> None:
         if self._added:
@@ -154,12 +165,14 @@ class Cluster:
     def catch_up(self) -> None:
         if self._added:
             self.grow_to(0, self._slots_used)
-            run_kernels.add_runs(self._tables, np.array(self._added, np.int64))
+            run_kernels.add_runs(self._tables, self.pool_usage, np.array(self._added, np.int64))
             self._added.clear()
+            self.runs_version += 1
         elif self._removed:
-            run_kernels.remove_runs(self._tables, np.array(self._removed, np.int64))
+            run_kernels.remove_runs(self._tables, self.pool_usage, np.array(self._removed, np.int64))
             self._spare_slots += self._removed
             self._removed.clear()
+            self.runs_version += 1
 
     def slots(self, runs: Iterable[int]) -> Ints:
         return np.array(list(map(self._slot_of.__getitem__, runs)), np.int64)

@@ -1,7 +1,7 @@
 """Kernels that keep the run table and each node's free resources in step."""
 
 from paceline.events.specs import DEVICE
-from paceline.processors.core.base.arrays import GPU, NEVER, NOBODY, STOPPING, Ints, Tables
+from paceline.processors.core.base.arrays import GPU, NEVER, NOBODY, STOPPING, Floats, Ints, Tables
 from paceline.processors.core.base.jit import kernel
 from paceline.processors.core.base.numba_patches import inner_kernel
 
@@ -25,17 +25,32 @@ def shift(t: Tables, nodes: Ints, gpus: Ints, needs: Ints, sign: int) -> None:
         give(t, nodes[index], needs[index if len(needs) > 1 else 0], gpus[index], sign)
 
 
+@inner_kernel
+def _charge(t: Tables, slot: int, usage: Floats, pool: int, sign: int) -> None:
+    for row in range(usage.shape[1]):
+        if t.runs[slot].charged_as >> row & 1:
+            for column in range(usage.shape[2]):
+                usage[pool, row, column] += sign * t.holding[slot, column]
+
+
 @kernel
-def add_runs(t: Tables, batch: Ints) -> None:
+def sum_charges(t: Tables, slots: Ints, usage: Floats) -> None:
+    """As if all were of pool 0."""
+    for slot in slots:
+        _charge(t, slot, usage, 0, 1)
+
+
+@kernel
+def add_runs(t: Tables, usage: Floats, batch: Ints) -> None:
     """For each stretch of like runs, `batch` has their count, their terms and their need, then four numbers each."""
     at, width = 0, t.holding.shape[1]
     while at < len(batch):
-        count, terms, need = batch[at], batch[at + 1 : at + 7], batch[at + 7 : at + 7 + width]
-        at += 7 + width
+        count, terms, need = batch[at], batch[at + 1 : at + 8], batch[at + 8 : at + 8 + width]
+        at += 8 + width
         for _ in range(count):
             slot, run, node = batch[at], t.runs[batch[at]], t.nodes[batch[at + 2]]
             run.pool, run.ends, run.started = terms[0], terms[1], terms[2]
-            run.priority, run.evictable, run.training_job = terms[3], terms[4], terms[5]
+            run.priority, run.evictable, run.charged_as, run.training_job = terms[3], terms[4], terms[5], terms[6]
             run.id, run.node, run.gpus = batch[at + 1], batch[at + 2], batch[at + 3]
             run.previous, run.next = NOBODY, node.first_run
             if node.first_run != NOBODY:
@@ -44,17 +59,23 @@ def add_runs(t: Tables, batch: Ints) -> None:
             for column in range(width):
                 t.holding[slot, column] = need[column]
             give(t, run.node, need, run.gpus, -1)
+            _charge(t, slot, usage, run.pool, 1)
             at += 4
 
 
 @kernel
-def mark_stopping(t: Tables, slots: Ints) -> None:
+def mark_stopping(t: Tables, usage: Floats, slots: Ints, charged_as: int) -> None:
     for slot in slots:
-        t.runs[slot].ends = t.nodes[t.runs[slot].node].earliest = STOPPING
+        run = t.runs[slot]
+        run.ends = t.nodes[run.node].earliest = STOPPING
+        if run.charged_as:
+            _charge(t, slot, usage, run.pool, -1)
+            run.charged_as = charged_as
+            _charge(t, slot, usage, run.pool, 1)
 
 
 @kernel
-def remove_runs(t: Tables, slots: Ints) -> None:
+def remove_runs(t: Tables, usage: Floats, slots: Ints) -> None:
     for slot in slots:
         run = t.runs[slot]
         node = t.nodes[run.node]
@@ -65,6 +86,7 @@ def remove_runs(t: Tables, slots: Ints) -> None:
         if run.next != NOBODY:
             t.runs[run.next].previous = run.previous
         give(t, run.node, t.holding[slot], run.gpus, 1)
+        _charge(t, slot, usage, run.pool, -1)
         earliest, other = NEVER, node.first_run
         while other != NOBODY and earliest > node.earliest:
             earliest, other = min(earliest, t.runs[other].ends), t.runs[other].next

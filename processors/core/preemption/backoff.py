@@ -19,7 +19,7 @@ def note_preemption(round_: Round, memory: Memory, job: Job, instances: int) -> 
         memory.preemptions = {key: each for key, each in memory.preemptions.items() if key in round_.state.jobs}
     earlier = memory.preemptions.get(job.id)
     counted = earlier.instances if earlier and round_.now < _forgotten_at(round_, earlier) else 0
-    memory.preemptions[job.id] = Preemptions(counted + instances, round_.now, round_.changes.workload.count)
+    memory.preemptions[job.id] = Preemptions(counted + instances, round_.now, round_.changes.workload)
 
 
 def eligible_at(round_: Round, memory: Memory, job: Job) -> int:
@@ -31,4 +31,4 @@ def eligible_at(round_: Round, memory: Memory, job: Job) -> int:
 
 
 def _forgotten_at(round_: Round, recent: Preemptions) -> int:
-    return NEVER if recent.workload == round_.changes.workload.count else recent.latest + PAUSE
+    return NEVER if recent.workload == round_.changes.workload else recent.latest + PAUSE

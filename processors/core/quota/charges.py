@@ -1,4 +1,4 @@
-"""What a job adds to its pool's usage, packed so that it is small to keep and a kernel can book many at once.
+"""What a job waits for or has kept for it, packed so that it is small to keep and a kernel can book many at once.
 
 A charge is a series of terms, all in floats: a pool's row, a bit for each usage row, a width, and that many amounts.
 """

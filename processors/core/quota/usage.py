@@ -80,6 +80,7 @@ class PoolUsage:
         self.version = 0  # changes whenever a fair share may have
         self._priorities: defaultdict[int, Counter[int]] = defaultdict(Counter)
         self._fair_shares: dict[bool, int] = {}
+        self._runs_version = 0
         self._charged: list[bytes] = []
         self._refunded: list[bytes] = []
         self._counted: dict[str, bool] = {}  # the limiting pools, and whether each counts by owner
@@ -88,7 +89,7 @@ class PoolUsage:
     def widen(self, width: int) -> None:
         """`configure` must follow."""
         self._amount_rows = widened(self._amount_rows, width)
-        self.amounts = self._amount_rows[: len(self.amounts)]
+        self.amounts = self._cluster.pool_usage = self._amount_rows[: len(self.amounts)]
         self.owners.update({key: widened(amounts, width) for key, amounts in self.owners.items()})
 
     def configure(self) -> set[str]:
@@ -148,6 +149,9 @@ class PoolUsage:
         self._charged.append(new)
 
     def catch_up(self) -> None:
+        self._cluster.catch_up()
+        if self._runs_version != self._cluster.runs_version:
+            self._runs_version, self.version = self._cluster.runs_version, self.version + 1
         if self._charged:
             charges.book(self.amounts, b"".join(self._charged), b"".join(self._refunded))
             self._charged, self._refunded = [], []
@@ -184,12 +188,12 @@ class PoolUsage:
             if not np.count_nonzero(self.owners[spec.name, owner]):
                 del self.owners[spec.name, owner]
 
-    def count_evictable(self, pool: int, priority: int, jobs: int) -> None:
+    def count_evictable(self, pool: int, priority: int, runs: int) -> None:
         counts = self._priorities[pool]
-        counts[priority] = count = counts.get(priority, 0) + jobs
+        counts[priority] = count = counts.get(priority, 0) + runs
         if not count:
             del counts[priority]
-        elif count != jobs:  # the priority was there and stays
+        elif count != runs:  # the priority was there and stays
             return
         self.pools["lowest_priority"][pool] = min(counts, default=NEVER)
         if not counts:
@@ -293,6 +297,7 @@ class PoolUsage:
             self.names.append(name)
             self._pool_rows, self._amount_rows = grown(self._pool_rows, row + 1), grown(self._amount_rows, row + 1)
             self.pools, self.amounts = self._pool_rows[: row + 1], self._amount_rows[: row + 1]
+            self._cluster.pool_usage = self.amounts
             about = self.pools[row]
             about["lowest_priority"], about["top_entry"] = NEVER, NOBODY
         return self.index[name]
