@@ -16,6 +16,7 @@ from paceline.processors.core.cache.enqueue import Enqueuer
 from paceline.processors.core.cache.index import JobIndex
 from paceline.processors.core.cache.job_rows import JobRow
 from paceline.processors.core.cache.memory import Memory
+from paceline.processors.core.cache.node_rows import NodeRows
 from paceline.processors.core.cache.run_accounts import RunAccounts
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.cluster.slack import Slack
@@ -32,7 +33,6 @@ from paceline.projections.state import WAITING, Job, Node, State
 from paceline.projections.state.names import parse_reference
 
 BY_POLICY = ("resize", "migration")
-NOT_CACHED = {d.Answered, d.JobsWaiting}
 WORKLOAD_CHANGES = {d.JobAccepted, d.JobEnded, d.JobScaled, d.JobUpdated, d.NodesJoined, d.NodesLost, d.PoolSet}
 
 
@@ -49,7 +49,8 @@ class Cache:
         self.fit = Fit(state, self.cluster, memory.shapes)
         self.queue = Queue(state, self.cluster, self.usage, self.fit.selectors, memory.queue)
         self.job_rows: dict[int, JobRow] = {}
-        self.timers, self.node_timers = Timers(), Timers()
+        self._nodes = NodeRows(state, self.cluster, self.slack, self.index, self.changes)
+        self.timers, self.node_timers = Timers(), self._nodes.timers
         self.outgrown = False  # it is mostly removed nodes, or has times from a wrong clock
         self._paused = state.cell.settings.paused
         self._runs = RunAccounts(self.cluster, self.usage, self.slack)
@@ -115,6 +116,8 @@ class Cache:
     def apply(self, decision: d.Decision) -> None:
         """Fold a decision into the state and the node arrays. `update` does the rest."""
         kind = type(decision)
+        if kind is d.Answered:  # the history index has those, and not the state
+            return
         if job := self.state.jobs.get(getattr(decision, "job", 0)):
             check_transition(job, decision)
             row = self._stale[job.id] = self.job_rows.get(job.id) or self._restore_row(job)
@@ -126,7 +129,7 @@ class Cache:
             self._add_job(self.state.jobs[self.state.cell.next_job - 1])
         else:
             evolve(self.state, decision)
-            if kind not in NOT_CACHED:
+            if kind is not d.JobsWaiting:
                 self._after_other(decision)
         if kind in WORKLOAD_CHANGES:
             self.changes.workload += 1
@@ -154,10 +157,7 @@ class Cache:
         return due
 
     def take_due_nodes(self) -> list[Node]:
-        due = [self.state.nodes[self.cluster.names[row]] for row in self.node_timers.take_due(self.state.cell.time)]
-        for node in due:
-            self._set_node_timer(node)
-        return due
+        return self._nodes.take_due()
 
     def suppose_released(self, trial: Trial, job: Job) -> None:
         """The job's nomination takes neither resources nor quota."""
@@ -275,10 +275,7 @@ class Cache:
             case d.NodeDraining() | d.NodeExcluded():
                 self._set_nodes([decision.node])
             case d.NodeRemoved():
-                self.node_timers.set(self.cluster.index[decision.node], NEVER)
-                self.index.draining.pop(decision.node, None)
-                self.index.excluded.discard(decision.node)
-                self.cluster.remove_node(decision.node)
+                self._nodes.remove(decision.node)
                 self.outgrown = len(self.cluster) > 2 * len(state.nodes)
             case d.VolumesCreated():
                 self.index.holdings.count_volumes(decision.volumes, 1)
@@ -352,21 +349,11 @@ class Cache:
             self._touch(other for rule in job.template.anti_affinity for other in meant(self.state, job, rule))
 
     def _set_nodes(self, names: list[str]) -> None:
-        nodes, cluster = [self.state.nodes[name] for name in names], self.cluster
-        if not all(cluster.columns.cover(node.spec.resources) for node in nodes):
+        nodes = [self.state.nodes[name] for name in names]
+        if not all(self.cluster.columns.cover(node.spec.resources) for node in nodes):
             self._add_columns(resources_on(nodes))
-        for node in nodes:
-            cluster.set_node(node)
-            self._set_node_timer(node)
-            self.changes.nodes.record(node.spec.name)
-            (self.index.excluded.add if node.exclusion else self.index.excluded.discard)(node.spec.name)
-            if node.drain_deadline is None:
-                self.index.draining.pop(node.spec.name, None)
-            else:
-                self.index.draining[node.spec.name] = None
-        self.slack.remeasure(names)
+        self._nodes.put(nodes)
         self._touch(self.index.pinned.values())  # why each waits depends on its nodes
-        self.changes.freed.record(Freed([cluster.index[node.spec.name] for node in nodes if node.is_open], idle=True))
 
     def _add_columns(self, names: list[str]) -> None:
         """No run holds any of a new resource, so the arrays only gain zeros."""
@@ -384,11 +371,6 @@ class Cache:
         self._note_latest_shapes()
         self._touch([*self._enqueuer.outdated_by_columns(), *self.index.with_phases_of_their_own()])
         self.changes.pools.record(None)  # their reservations and limits may name it
-
-    def _set_node_timer(self, node: Node) -> None:
-        drain = node.drain_deadline if (node.drain_deadline or 0) > self.state.cell.time else None
-        times = node.written_off_at, drain, node.exclusion.until if node.exclusion else None
-        self.node_timers.set(self.cluster.index[node.spec.name], min(filter(None, times), default=NEVER))
 
     def _configure_pools(self) -> None:
         if newly_limited := self.usage.configure():
@@ -408,15 +390,20 @@ class Cache:
             elif WAITING in job.slots.values:
                 self.changes.jobs.record(job)
 
+    def _update_long_running(self, row: JobRow) -> None:
+        self.index.update(row.job)
+        if released := row.keep_pinned_nodes(pinned_nodes(self.state, row.job), self.cluster):
+            self.changes.freed.record(Freed(released))
+        if (let_go := row.keep_vacated(self.cluster)) is not None:
+            self.changes.freed.record(Freed(let_go, idle=True))
+
     def _update_job(self, row: JobRow) -> None:
         job = row.job
         self.changes.jobs.record(job)
-        if job.rollout or job.template.revocable:
+        if job.rollout:
+            self._update_long_running(row)
+        elif job.template.revocable:
             self.index.update(job)
-        if job.rollout and (released := row.keep_pinned_nodes(pinned_nodes(self.state, job), self.cluster)):
-            self.changes.freed.record(Freed(released))
-        if job.rollout and (let_go := row.keep_vacated(self.cluster)) is not None:
-            self.changes.freed.record(Freed(let_go, idle=True))
         if job.end or not (job.training or WAITING in job.slots.values):
             waiting = None
             if row.entries or row.feasibility_keys:

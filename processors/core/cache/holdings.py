@@ -31,7 +31,7 @@ class Holdings:
     def count(self, job: Job, sign: int) -> None:
         """With all its versions."""
         stored = _stored_bytes(job.name, job)
-        if job.other_versions:
-            stored += sum(_stored_bytes(job.name, version) for version in job.other_versions.values())
+        for version in job.rare.other_versions.values():
+            stored += _stored_bytes(job.name, version)
         self.jobs[job.principal] += sign
         self.stored[job.principal] += sign * stored

@@ -36,7 +36,7 @@ class JobIndex:
         """Add the job (1), or take it out (-1)."""
         self.jobs_in[job.template.pool] += sign
         self.holdings.count(job, sign)
-        if job.after or job.parent is not None or job.training or job.rollout:
+        if job.rare.after or job.rare.parent is not None or job.training or job.rollout:
             self._link(job, sign > 0)
 
     def with_phases_of_their_own(self) -> list[Job]:

@@ -40,11 +40,11 @@ def phase_of(job: Job) -> JobPhase:
         "ended"
         if job.end
         else "ending"
-        if job.ending
+        if job.rare.ending
         else "running"
         if job.runs
         else "blocked"
-        if job.after
+        if job.rare.after
         else "pending"
     )
 

@@ -34,7 +34,7 @@ def stop_runs(round_: Round, job: Job, runs: Iterable[Run], outcome: d.RunOutcom
 
 
 def release_reservation(round_: Round, job: Job) -> None:
-    if job.reservation:
+    if job.rare.reservation:
         round_.emit(d.RoomReleased(job=job.id))
 
 
