@@ -71,7 +71,7 @@ def _usage_changed(state: State, event: d.UsageChanged) -> None:
 @folds
 def _pool_set(state: State, event: d.PoolSet) -> None:
     name = event.spec.name
-    pool = state.pools.setdefault(name, Pool(spec=event.spec))
+    pool = state.pools.setdefault(name, Pool(spec=event.spec, place=next(reversed(state.pools.values())).place + 1))
     reordered, pool.spec = pool.spec.order != event.spec.order, event.spec
     if reordered and name != ROOT_POOL:
         pool.recent_use = {}

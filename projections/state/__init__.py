@@ -359,6 +359,7 @@ class Node(Struct, kw_only=True):
 
 class Pool(Struct, kw_only=True):
     spec: PoolSpec
+    place: int = 0  # among the pools, by creation
     recent_use: dict[str, RecentUse] = {}  # by owner, kept only while the order is `fair`
     limit_use: dict[str, LimitUse] = {}  # by owner, latest last; learned only while the order is `shortest`
 
@@ -442,7 +443,7 @@ class State(Struct, kw_only=True):
     @classmethod
     def restore(cls, cell: Cell, jobs: Iterable[Job], nodes: Iterable[Node], pools: Iterable[Pool]) -> "State":
         state = cls(cell=cell)
-        state.pools.update((pool.spec.name, pool) for pool in pools)
+        state.pools.update((pool.spec.name, pool) for pool in sorted(pools, key=attrgetter("place")))
         for node in sorted(nodes, key=lambda node: node.order):
             state.nodes[node.spec.name] = node
             state.runs_on[node.spec.name] = {}

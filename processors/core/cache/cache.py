@@ -84,13 +84,13 @@ class Cache:
             self._note_shape(job)
 
     def has_rows_as_loaded(self) -> bool:
-        """False once a node or a resource has gone, or a pool has come or gone, out of the order of `load`."""
-        state, cluster, order = self.state, self.cluster, self.usage.tree.order.tolist()
+        """False once a node, a pool or a resource has gone, or a resource has come out of the order of `load`."""
+        state, cluster = self.state, self.cluster
         width = len(cluster.columns)
         on_nodes = Columns(resources_on(state.nodes.values()))
         return (
             len(cluster) == len(state.nodes)
-            and order == list(range(len(self.usage.names)))
+            and self.usage.names == list(state.pools)
             and cluster.columns.names == (on_nodes if len(on_nodes) == width else Columns(resources_in(state))).names
         )
 

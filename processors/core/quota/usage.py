@@ -94,6 +94,8 @@ class PoolUsage:
 
     def configure(self) -> set[str]:
         """Take in the pools' specs. Gives the pools with a new kind of limit, whose counts start from nothing."""
+        for name in self._specs:  # by creation, so that a cache that is loaded later gives them the same rows
+            self._row(name)
         names = [ROOT_POOL]
         spans = []
         for name in names:

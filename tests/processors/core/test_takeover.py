@@ -7,6 +7,7 @@ import pytest
 
 from paceline.events import decisions as d
 from paceline.events.inputs import Input, Wake
+from paceline.events.specs import PoolSpec
 from paceline.processors.core.cache import follower as following
 from paceline.processors.core.cache.cache import Cache
 from paceline.processors.core.cache.follower import Follower
@@ -27,19 +28,20 @@ ROUNDS_COMPARED = 25
 
 
 def choosy(seed):
-    """More selectors than have bits of their own, and a long queue in pools that tie."""
+    """More selectors than have bits of their own, and a long queue in pools that tie and that come late."""
     rng = Random(seed)
     nodes = [{"name": f"n{n}", "resources": {"cpu": 8, "gpu": 2}, "labels": {"zone": f"z{n}"}} for n in range(8)]
-    pools = [{"name": f"/p{n}", "order": rng.choice(["fifo", "fair", "shortest"])} for n in range(4)]
+    pools = [{"name": f"/p{9 - n}", "order": rng.choice(["fifo", "fair", "shortest"])} for n in range(4)]
 
     def job(number):
         zones, lasts = [f"z{n}" for n in rng.sample(range(8), rng.randint(2, 5))], rng.choice([20, 60, 200])
         resources = {"cpu": rng.randint(1, 6), "gpu": rng.choice([0.5, 1, 2])}
-        about = {"name": f"j{number}", "pool": rng.choice(pools)["name"], "owner": rng.choice("uvw")}
+        about = {"name": f"j{number}", "pool": rng.choice(pools[: 1 + number // 8])["name"], "owner": rng.choice("uvw")}
         return about | {"resources": resources, "require": {"zone": zones}, "simulate": {"duration": lasts}}
 
     timeline = [{"at": 10 * (number // 4), "submit": job(number)} for number in range(120)]
-    return {"nodes": nodes, "pools": pools, "timeline": timeline, "until": 600}
+    created = [{"at": 20 * number, "pool": pool} for number, pool in enumerate(pools)]
+    return {"nodes": nodes, "timeline": sorted(created + timeline, key=lambda step: step["at"]), "until": 600}
 
 
 WORKLOADS = {
@@ -107,11 +109,13 @@ def test_a_warm_cache_answers_as_a_new_one(workload, seed):
 def test_a_takeover_does_not_load_the_state_unless_the_rows_differ(monkeypatch):
     rounds, loads, load = recorded(choosy(0)), [], Cache.load
     monkeypatch.setattr(Cache, "load", lambda cache: loads.append(cache) or load(cache))
-    for last, expected in (([], 0), ([d.PoolDeleted(pool="/default")], 1)):
+    created = d.PoolSet(spec=PoolSpec(name="/a"))
+    for last, expected in (([], 0), ([created], 0), ([created, d.PoolDeleted(pool="/a")], 1)):
         state, follower = follow(rounds[:30], Random(0))
         follower.cache_as_loaded()
         for decision in last:
             follower.fold(decision)
+            follower.end_round()
         loads.clear()
         Core(state, follower.cache_as_loaded())
         assert len(loads) == expected
