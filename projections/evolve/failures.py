@@ -33,8 +33,8 @@ def note_successes(state: State, job: Job, runs: list[Run]) -> None:
         since = state.nodes[run.node].failing_since
         if since is not None and since <= run.seq:
             forget_failures(state, run.node)
-        if job.failed_on and not job.retries_whole:
-            blame(state, job, run.version, job.failed_on.pop(run.instance, {}))
+        if (failed_on := job.rare.failed_on) and not job.retries_whole:
+            blame(state, job, run.version, failed_on.pop(run.instance, {}))
 
 
 def blame(state: State, job: Job, version: int, failures: dict[str, Failure]) -> None:

@@ -1,5 +1,7 @@
 """Folds of what happens to a job as a whole."""
 
+from operator import attrgetter
+
 from paceline.events import decisions as d
 from paceline.events.specs import LONG_RUNNING
 from paceline.projections.evolve.failures import blame
@@ -20,6 +22,7 @@ from paceline.projections.state.sharing import EMPTY, shared_name, shared_reason
 from paceline.projections.state.templates import details_of, template_of
 
 VERSIONS_KEPT = 10
+_RESOURCES = attrgetter("resources")
 
 
 @folds
@@ -36,7 +39,7 @@ def _job_accepted(state: State, event: d.JobAccepted) -> None:
         id=event.job,
         name=spec.name,
         template=template,
-        resources=shared_resources([group.resources for group in spec.groups]),
+        resources=shared_resources([*map(_RESOURCES, spec.groups)]),
         details=details_of(spec),
         owner=shared_name(event.owner),
         principal=shared_name(event.principal),
@@ -140,8 +143,8 @@ def _job_ended(state: State, event: d.JobEnded) -> None:
     state.changes.ended.append(job)
     if job.template.time_limit is not None:
         _record_limit_use(state, job, job.template.time_limit)
-    if job.failed_on and event.state == "succeeded":
-        blame(state, job, job.version, job.failed_on.get(WHOLE_JOB, {}))
+    if (failed_on := job.rare.failed_on) and event.state == "succeeded":
+        blame(state, job, job.version, failed_on.get(WHOLE_JOB, {}))
 
 
 @folds

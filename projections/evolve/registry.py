@@ -31,19 +31,18 @@ def add_slots(job: Job, count: int, slot: int) -> None:
 
 
 def start_waiting(state: State, job: Job) -> None:
-    if WAITING not in job.slots:
+    if WAITING not in job.slots.values:
         job.waiting_since = state.cell.time
 
 
 def settle_waiting(job: Job) -> None:
-    if job.why_waiting and WAITING not in job.slots:
+    if job.why_waiting and WAITING not in job.slots.values:
         job.why_waiting = None
 
 
 def record_use(state: State, job: Job, runs: Iterable[Run], sign: int) -> None:
+    """In a pool of the order `fair`."""
     pool, now = state.pools[job.template.pool], state.cell.time
-    if pool.spec.order != "fair":
-        return
     if job.owner not in pool.recent_use:
         pool.recent_use = {owner: use for owner, use in pool.recent_use.items() if not use.forgotten(now)}
         pool.recent_use[job.owner] = RecentUse(now)

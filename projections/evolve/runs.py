@@ -98,11 +98,12 @@ def _runs_ended(state: State, event: d.RunsEnded) -> None:
         note_failures(state, job, ended, slot == BACKOFF)
     elif event.outcome == "succeeded":
         note_successes(state, job, ended)
-        if job.failure is None:
+        if job.rare.failure is None:
             job.exit_code = 0
     if event.exit_code is not None and job.rollout:
         _note_volumes_used(state, job, ended)
-    record_use(state, job, ended, -1)
+    if state.pools[job.template.pool].spec.order == "fair":
+        record_use(state, job, ended, -1)
 
 
 @folds

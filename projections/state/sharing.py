@@ -30,7 +30,7 @@ _key_of = msgspec.msgpack.Encoder().encode
 
 @lru_cache(2 * REMEMBERED)
 def shared_name(name: str) -> str:
-    """Of a node, a user or a resource."""
+    """Of a node or a user."""
     return name
 
 
@@ -45,7 +45,7 @@ def shared_resources(by_group: Sequence[Resources]) -> tuple[Resources, ...]:
     if shared is None:
         if len(_resources) >= REMEMBERED:
             _resources.clear()
-        shared = tuple([{shared_name(name): amount for name, amount in each.items()} for each in by_group])
+        shared = tuple(by_group)
         if len(key) <= LARGEST_REMEMBERED:
             _resources[key] = shared
     return shared
