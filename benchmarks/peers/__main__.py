@@ -49,7 +49,7 @@ def measure(row: str, with_peers: bool, jobs: int) -> list[Figure]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; by default, all")
-    parser.add_argument("--alone", action="store_true", help="leave out kube-scheduler, kubectl and Slurm")
+    parser.add_argument("--alone", action="store_true", help="leave out kube-scheduler, kubectl, HyperQueue and Slurm")
     parser.add_argument("--jobs", type=int, default=million_jobs.JOBS, help="the size of million-jobs")
     flags = parser.parse_args()
     if unknown := [row for row in flags.rows if row not in ROWS]:
