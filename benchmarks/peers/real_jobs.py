@@ -23,6 +23,7 @@ from benchmarks.peers.hyperqueue_peer import running_hyperqueue
 from benchmarks.peers.slurm import running_slurm
 from paceline.client import Client
 from paceline.local.folder import DataFolder
+from paceline.processors.core.engine import warm_up
 from tests.support.cluster import Cluster
 from tests.support.kafka import running_broker
 
@@ -183,6 +184,7 @@ def main() -> None:
     parser.add_argument("size", type=int, help="how many tasks, or timed starts")
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     flags = parser.parse_args()
+    warm_up()  # or the first server would have to compile the kernels
     for figure in rows[flags.row](not flags.alone, flags.size):
         print(f"{figure.work}: {figure.paceline}; {figure.peer}", *figure.notes, sep="\n  ")
 
