@@ -32,7 +32,7 @@ from tests.support.scripted import running
 
 JOBS, SMALL = 1_000_000, 20_000
 POOLS = [f"/team-{number}" for number in range(20)]
-CORES, MEBIBYTES = (0.5, 1, 1.5, 2), range(256, 4097, 64)
+CORES, MEBIBYTES = (0.5, 1, 1.5, 2), (512, 1024, 2048, 4096)
 SENDERS = 3
 TICK, REPLACED_A_TICK = 0.1, 20  # seconds, and jobs that end and arrive, while the commands are timed
 TURNS, PAGE = 5, 1000

@@ -27,7 +27,7 @@ from paceline.processors.core.preemption.gain_kernels import (
     Sweep,
 )
 from paceline.processors.core.preemption.rules import blank_gaps
-from paceline.processors.core.preemption.sweep_kernels import DISPLACING, GROUNDS, next_preemptor
+from paceline.processors.core.preemption.sweep_kernels import DISPLACING, GROUNDS, MANY_RUNS, next_preemptor
 from paceline.processors.core.preemption.victims import evict
 from paceline.processors.core.queue.pending import Queue
 from paceline.processors.core.quota.usage import PoolUsage
@@ -38,6 +38,9 @@ BETWEEN_SWEEPS = SECOND // 10
 BETWEEN_TRIES = 10 * SECOND
 JOBS_PLANNED = 64  # of one class, whose victims are chosen together
 COST_OF_AN_ATTEMPT, COST_OF_A_NODE, COST_OF_A_POOL = 100_000, 20_000, 500
+# A survey and each attempt visit every run. With many, a sweep is bounded even while it succeeds, and a rest follows.
+MOST_RUNS_VISITED = 4_000_000
+REST_PER_RUN = 4  # microseconds; several times what a survey takes
 
 
 @dataclass
@@ -55,6 +58,7 @@ class Preemptor:
     def __post_init__(self) -> None:
         self._about = np.zeros(1, SWEEP)
         self._sized_for = -1, -1, -1
+        self._runs_visited = 0
         self._sweeps, self._swept_from = 0, 0  # the version at which the sweep began, if it is not over
         self._backoffs, self._backoff_ends = 0, NEVER  # how many pauses of preemptors have ended, and when next
 
@@ -72,12 +76,14 @@ class Preemptor:
         if not self._swept_from:
             self._sweeps, self._swept_from = self._sweeps + 1, self._version()
         self._prepare()
-        about, begins = self._about[0], True
+        about, begins, self._runs_visited = self._about[0], True, 0
         while (found := self._next_preemptor(ordinary, begins))[0] != NOBODY:
             about["budget"] -= self._preempt_for(*found)
             begins = False
         self.wake = min(int(about["wake"]), self._backoff_ends)
-        if about["crowded"]:
+        if (about["is_surveyed"] or self._runs_visited) and about["runs"] > MANY_RUNS:
+            memory.next_sweep = now + REST_PER_RUN * int(about["runs"])
+        elif about["crowded"]:
             memory.next_sweep = now + BETWEEN_SWEEPS
         # The pools that were ruled out before something changed need another sweep.
         if about["budget"] <= 0 or self._swept_from != self._version():
@@ -139,6 +145,9 @@ class Preemptor:
             round_.changes.freed.record(Freed(()))  # it may have needed no victim, and can then start at once
             round_.refresh()
             self.preempted = True
+            self._runs_visited += (runs := len(round_.state.runs))
+            if runs > MANY_RUNS and self._runs_visited >= MOST_RUNS_VISITED:
+                return int(self._about["budget"][0])
             like = [(each, job) for each, job in like if queue.holds(each, job)]
         return 0
 

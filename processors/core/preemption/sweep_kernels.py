@@ -36,6 +36,7 @@ from paceline.processors.core.quota.share_kernels import UNLIMITED, FairShare, m
 # The grounds on which an entry may try. A failure on one stands for those before it.
 DISPLACING, BY_RULE, STARVED, GROUNDS = range(4)
 FEW_PREEMPTORS = 32
+MANY_RUNS = 50_000  # with more, one survey serves a whole sweep. Evictions only make it more hopeful than it should be
 HALVINGS = 4  # of the age of the victims that a preemptor in a crowd is chosen for
 # Work is counted in runs scanned, which take a few nanoseconds each.
 BUDGET_FOR_FEW, BUDGET_FOR_A_SWEEP = 8_000_000, 2_000_000
@@ -163,7 +164,8 @@ def next_preemptor(
     if are_stale[1]:
         measure_fair_share(c.tree, c.shares, 0.0, future)
     if about.measured_in != about.version or begins:
-        about.measured_in, about.is_surveyed = about.version, False
+        about.measured_in = about.version
+        about.is_surveyed = about.is_surveyed and not begins and about.runs > MANY_RUNS
         measure_gaps(c.shares, future, sweep.gaps)
         _measure_loans(c, sweep)
     terms.now, terms.wake = about.now, NEVER if begins else about.wake
