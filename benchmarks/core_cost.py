@@ -1,4 +1,4 @@
-"""What one job costs the core and the state, beside the last release: python -m benchmarks.job_cost [JOBS]
+"""What one job costs the core and the state, beside the last release: python -m benchmarks.core_cost [JOBS]
 
 Each side runs this file in a process of its own, so it imports only what both have.
 """
@@ -35,7 +35,8 @@ POOLS = [f"/team-{number}" for number in range(20)]
 JOBS_PER_NODE = 40  # of which about half fit
 NODE_CORES = 170
 LIVES, ROUND = 5000, 100
-NO_QUOTA = Configure(change=SettingsChange(max_live_jobs=1 << 40, max_stored_bytes=1 << 60))
+QUOTAS = {"max_live_jobs", "max_stored_bytes"} & {*SettingsChange.__struct_fields__}  # the release has none
+NO_QUOTA = Configure(change=msgspec.convert(dict.fromkeys(QUOTAS, 1 << 60), SettingsChange))
 
 
 def unlike_jobs() -> Iterator[SubmitJob]:
@@ -82,17 +83,21 @@ def timed(work: Callable[[], T]) -> tuple[T, float]:
 
 
 def lives(jobs: int, per_round: int) -> tuple[float, float]:
-    """Microseconds to decide, and to fold, a job's whole life. Each round ends the jobs of the one before."""
+    """Microseconds to decide, and to fold, a job's whole life. Each round ends the jobs of the one before.
+
+    One other job waits throughout, for its pool's limit.
+    """
     cluster, arrivals = Cluster(100), unlike_jobs()
-    cluster.seconds, cluster.journal[:] = 0.0, cluster.journal[:1]
+    other = JobSpec(name="other", groups=(Group(instances=2, resources={"cpu": CORE}),))
+    cluster.decide([SetPool(spec=PoolSpec(name=other.pool, limit={"cpu": CORE})), SubmitJob(spec=other)], "admin")
+    cluster.seconds = 0.0
     for size in [per_round] * (jobs // per_round) + [0]:
-        runs = list(cluster.state.runs)
+        runs = list(cluster.state.runs)[1:]
         exits = RunsExited(
             runs=runs, causes=["exited"] * len(runs), exit_codes=[0] * len(runs), messages=[""] * len(runs)
         )
         cluster.decide([exits, *islice(arrivals, size)])
-    assert not cluster.state.jobs
-    assert cluster.state.cell.next_run == jobs + 1
+    assert (len(cluster.state.jobs), cluster.state.cell.next_run) == (1, jobs + 2)
     state = State()
 
     def fold(rounds: list[list[Decision]]) -> None:
@@ -102,8 +107,8 @@ def lives(jobs: int, per_round: int) -> tuple[float, float]:
                 evolve(state, decision)
             state.take_changes()
 
-    fold(cluster.journal[:1])
-    return 1e6 * cluster.seconds / jobs, 1e6 * timed(lambda: fold(cluster.journal[1:]))[1] / jobs
+    fold(cluster.journal[:2])
+    return 1e6 * cluster.seconds / jobs, 1e6 * timed(lambda: fold(cluster.journal[2:]))[1] / jobs
 
 
 def resident() -> int:
@@ -171,7 +176,7 @@ def compare(jobs: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", type=int, nargs="?", default=20_000, help="how many live at once, in thousands")
+    parser.add_argument("jobs", type=int, nargs="?", default=20_000, help="how many live at once; a multiple of 1,000")
     parser.add_argument("--alone", action="store_true", help="leave out the release, and print JSON")
     options = parser.parse_args()
     if options.alone:
