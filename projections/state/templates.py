@@ -107,7 +107,8 @@ def _new_template(spec: JobSpec) -> Template:
 
 def details_of(spec: JobSpec) -> bytes:
     """What only its tasks and its readers need. As JSON it takes a fraction of what its objects would."""
-    return _write_json((*_details(spec), [*map(_group_details, spec.groups)]))
+    written = _write_json((*_details(spec), [*map(_group_details, spec.groups)]))
+    return written[:-1] + b"]"  # a copy, without the room to spare that the encoder leaves
 
 
 def labels_in(details: bytes) -> dict[str, str]:

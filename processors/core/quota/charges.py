@@ -4,7 +4,7 @@ A charge is a series of terms, all in floats: a pool's row, a bit for each usage
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from struct import Struct
 
 import numpy as np
@@ -17,7 +17,13 @@ _FLOAT = 8  # bytes
 
 
 def term(pool: int, rows: int, amounts: Sequence[float]) -> bytes:
-    return _packer(width := len(amounts))(pool, rows, width, *amounts)
+    return _shared(_packer(width := len(amounts))(pool, rows, width, *amounts))
+
+
+@lru_cache(1 << 14)
+def _shared(packed: bytes) -> bytes:
+    """So that like jobs of a pool keep one copy."""
+    return packed
 
 
 @cache
