@@ -8,11 +8,13 @@ from types import FunctionType, ModuleType
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from paceline.events import decisions as d
 from paceline.events import inputs as i
 from paceline.events.manifests import parse_node, parse_pool, parse_settings
-from paceline.processors.core.base.arrays import NOBODY
+from paceline.processors.core.base.arrays import CPU, NOBODY
+from paceline.processors.core.cache.follower import Follower
 from paceline.processors.core.explain import cache_of
 from paceline.processors.core.jobs.transitions import (
     INSTANCE_TRANSITIONS,
@@ -22,6 +24,7 @@ from paceline.processors.core.jobs.transitions import (
     phase_of,
 )
 from paceline.processors.core.queue.table import OWNER_HEADROOM
+from paceline.processors.core.quota.share_kernels import USED
 from paceline.projections.evolve import begin_round, evolve
 from paceline.projections.state import State
 from paceline.simulator.engine import Simulation
@@ -210,6 +213,18 @@ def test_a_limit_forgets_a_job_whose_pool_goes_in_the_same_round():
     bench.round(exited, i.DeletePool(pool="/team/a"))
     assert "/team/a" not in bench.state.pools
     assert bench.runs("b")
+
+
+def test_a_job_that_an_old_journal_moves_to_another_pool_takes_its_usage_along():
+    bench = Bench([{"name": "host", "resources": {"cpu": 4}}])
+    bench.pool(name="/new")
+    bench.submit(name="moved", resources={"cpu": 3})
+    follower = Follower(copy_of(bench.state))
+    follower.cache()
+    follower.fold(d.JobUpdated(job=1, version=2, spec=replace(bench.job("moved").spec, pool="/new")))
+    follower.fold(d.PoolDeleted(pool="/default"))
+    usage = follower.cache().usage
+    assert {name: usage.amounts[row, USED, CPU] for name, row in usage.index.items()} == {"/": 0, "/new": 3000}
 
 
 def test_jobs_and_instances_move_only_as_their_tables_say():
