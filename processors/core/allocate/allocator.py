@@ -119,7 +119,8 @@ class Allocator:
         self._freed_in, self.memory.cool_downs = grown(self._freed_in, nodes), grown(self.memory.cool_downs, nodes)
         placed = np.empty((JOBS_PER_BATCH, PLACED_COLUMNS), np.int64)
         places = np.empty((2, self.queue.largest + JOBS_PER_BATCH), np.int64)
-        self._pass = Pass(self._about, placed, places, self._freed_in, self.memory.cool_downs, np.full(width, np.inf))
+        least, total_free = np.zeros(width, np.int64), np.full(width, np.inf)
+        self._pass = Pass(self._about, placed, places, self._freed_in, self.memory.cool_downs, least, total_free)
         self._bounds = Bounds(np.zeros(nodes, np.int64), NO_DOMAINS, NO_DOMAINS)
         self._rule, self._gang_rule = (Rule(score, each, 0.0, bias, cluster.scale) for each in (False, score == TIGHT))
 
@@ -133,7 +134,8 @@ class Allocator:
                 job, rule = state.jobs[number], "backfill" if is_backfill else state.cell.settings.placement
                 release_reservation(round_, job)
                 own = slice(first, first := first + count)
-                record_runs(round_, job, first_waiting(state, job, group, count), nodes[own], gpus[own], rule)
+                instances = [0] if job.slots.ends == [1] else first_waiting(state, job, group, count)
+                record_runs(round_, job, instances, nodes[own], gpus[own], rule)
         self.queue.weigh_owner(
             job.template.pool, job.owner
         )  # in a pool of the order `fair`, each placement ends its batch

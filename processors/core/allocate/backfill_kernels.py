@@ -94,14 +94,35 @@ def _go_without(q: QueueTable, tree: Tree, pool: int, until: int) -> int:
 
 
 @inner_kernel
+def _is_for_kernel(c: Context, index: int) -> bool:
+    """Whether the entry is one simple instance that lacks only a node."""
+    entry = c.q.entries[index]
+    line, need = c.q.lines[entry.line], c.q.needs[entry.job_class, AMOUNTS]
+    is_simple = entry.is_simple and c.q.classes[entry.job_class].size == 1 and line.bit != ANY_NODE_BIT
+    return bool(is_simple and times_within(need, c.fair.headroom[line.pool, line.non_preemptible]) > 0)
+
+
+@inner_kernel
+def _must_wait(c: Context, this: Pass, index: int) -> bool:
+    """Whether it is sure to have no known start, and to be able to reserve once `hold_after` has passed."""
+    t, about, entry = c.t, this.about[0], c.q.entries[index]
+    line, need = c.q.lines[entry.line], c.q.needs[entry.job_class, AMOUNTS]
+    if about.now >= entry.since + about.hold_after or about.has_limits or not _is_for_kernel(c, index):
+        return False
+    for node in range(about.nodes):
+        is_open = this.cool_downs[node] <= about.now and _may_have(t, node, need, line.bit, line.pool)
+        if is_open and _fits_by(t, node, need, line.pool, SOME_DAY):
+            return _fit_time(t, about.nodes, need, line.bit, line.pool) == SOME_DAY
+    return False
+
+
+@inner_kernel
 def _offer(c: Context, this: Pass, index: int, scale: Floats) -> int:
-    """What `Backfill.offer` would do for this entry, if it is one instance that lacks only a node."""
-    t, q, tree, fair, about, entry = c.t, c.q, c.tree, c.fair, this.about[0], c.q.entries[index]
+    """What `Backfill.offer` would do for this entry, or OFFER if only that can tell."""
+    t, q, tree, about, entry = c.t, c.q, c.tree, this.about[0], c.q.entries[index]
     line, job_class, need = q.lines[entry.line], q.classes[entry.job_class], q.needs[entry.job_class, AMOUNTS]
     pool, turns, is_top = tree.pools[line.pool], q.turns[line.pool], tree.pools[line.pool].top_entry == index
-    within_quota = times_within(need, fair.headroom[line.pool, line.non_preemptible]) > 0
-    is_simple = entry.is_simple and job_class.size == 1 and line.bit != ANY_NODE_BIT
-    if not (is_simple and within_quota) or (is_top and about.now >= turns.lapses_at):
+    if not _is_for_kernel(c, index) or (is_top and about.now >= turns.lapses_at):
         return OFFER
     start = _fit_time(t, about.nodes, need, line.bit, line.pool)
     node = _choose(t, this, need, line.bit, line.pool, start, scale)
@@ -128,7 +149,10 @@ def review(c: Context, this: Pass, pool: int, blocked: int, scale: Floats) -> in
     """Offer a pool's reservation to its first blocked entry, if it has one. Gives what the caller must do."""
     turns, may_reserve = c.q.turns[pool], _may_reserve(c.q, c.fair, pool)
     has_none = blocked == NOBODY or not may_reserve or turns.offers >= OFFERS_PER_PASS
+    until = NEVER
+    if not has_none and not c.tree.pools[pool].top_job and _must_wait(c, this, blocked):
+        has_none, until = True, c.q.entries[blocked].since + this.about[0].hold_after
     if this.about[0].jobs and (c.tree.pools[pool].top_job or not has_none):  # a forecast must see the new runs
         return EMIT
     turns.may_reserve, turns.offers = may_reserve, turns.offers + 1
-    return _go_without(c.q, c.tree, pool, NEVER) if has_none else _offer(c, this, blocked, scale)
+    return _go_without(c.q, c.tree, pool, until) if has_none else _offer(c, this, blocked, scale)

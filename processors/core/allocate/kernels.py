@@ -137,6 +137,7 @@ def _record(c: Context, this: Pass, work: Work, index: int, view: NodeView, coun
                 q.turns[node.backfill_pool].review_at = 0
     _charge(c, this, about.jobs, about.instances, 1)
     about.jobs, about.instances, about.rooms_are_stale = about.jobs + 1, about.instances + count, True
+    about.has_limits |= entry.limit != NEVER
     if ahead:
         q.turns[pool].review_at = 0
     take_turn(q, pool)
@@ -195,7 +196,7 @@ def allocate_many(
     about, action, pool, index = this.about[0], GO_ON, NOBODY, NOBODY
     about.number, about.frees, about.now, about.hold_after, about.nodes, about.top_jobs = given[:6]
     about.may_place, about.searches = given[6:]
-    about.jobs, about.instances, about.bit = 0, 0, NOBODY
+    about.jobs, about.instances, about.has_limits, about.bit = 0, 0, False, NOBODY
     c.query.terms[0].now, c.query.terms[0].wake = about.now, 0
     begins, rooms_are_void, fair_is_stale = news
     if fair_is_stale:

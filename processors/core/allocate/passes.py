@@ -22,9 +22,11 @@ PASS = np.dtype(
         ("may_place", "i8"),  # revocable runs make the choice of a node the caller's
         ("searches", "i8"),  # how many more may use the present prices
         ("rooms_are_stale", "i8"),  # they may promise more than there is
+        ("added", "i8"),  # the count of entries ever added to the queue, when the rooms were made
         ("bit", "i8"),  # of the selector whose nodes are in the bounds
         ("jobs", "i8"),  # the rows of `placed` in use
         ("instances", "i8"),
+        ("has_limits", "i8"),  # whether any of them has a time limit
         ("rivals", "i8"),  # with TRY: whether other pools may have something to start
         ("node", "i8"),  # with KEEP
         ("start", "i8"),
@@ -41,4 +43,5 @@ class Pass(NamedTuple):
     places: Ints  # NODES and GPUS, by instance
     freed_in: Ints  # by node, the count of frees when it last had one
     cool_downs: Ints  # by node, from the memory
+    least: Ints  # that any entry needs
     total_free: Floats  # no less than all the rooms' nodes have

@@ -3,6 +3,7 @@
 from paceline.processors.core.allocate.passes import Pass
 from paceline.processors.core.base.arrays import NEVER, NOBODY, NOW, Ints
 from paceline.processors.core.base.numba_patches import inner_kernel
+from paceline.processors.core.cluster.free_kernels import may_fit
 from paceline.processors.core.queue.context import Context
 from paceline.processors.core.queue.quota_kernels import (
     contended_work,
@@ -22,7 +23,7 @@ from paceline.processors.core.queue.search_kernels import (
     ready_at,
     reset_query,
 )
-from paceline.processors.core.queue.table import OWNER_HEADROOM
+from paceline.processors.core.queue.table import OWNER_HEADROOM, SMALLEST
 from paceline.processors.core.quota.share_kernels import UNLIMITED
 
 SUM_ERROR = 1e-9
@@ -30,21 +31,29 @@ SUM_ERROR = 1e-9
 
 @inner_kernel
 def survey_rooms(c: Context, this: Pass) -> None:
-    c.rooms.used[0], this.about[0].rooms_are_stale = 0, False
-    for column in range(len(this.total_free)):
-        this.total_free[column] = 0
+    """Most nodes of a full cluster have too little free for any entry, and are passed over."""
+    least, free = this.least, c.t.free
+    c.rooms.used[0], this.about[0].rooms_are_stale, this.about[0].added = 0, False, c.q.totals[0].added
+    for column in range(len(least)):
+        this.total_free[column], least[column] = 0, NEVER
+    for line in c.q.lines:
+        for column in range(len(least) if line.entries else 0):
+            least[column] = min(least[column], int(c.q.bounds[line.root, SMALLEST, column]))
     for node in range(this.about[0].nodes):
-        add_free_room(c.t, c.rooms, node, NOW)
-        for column in range(len(this.total_free)):
-            this.total_free[column] += max(0, c.t.free[node, column]) * (1 + SUM_ERROR)
+        if may_fit(free, node, least):
+            add_free_room(c.t, c.rooms, node, NOW)
+            for column in range(len(least)):
+                this.total_free[column] += max(0, free[node, column]) * (1 + SUM_ERROR)
 
 
 @inner_kernel
 def take_in_frees(c: Context, this: Pass, freed: Ints, afresh: bool) -> None:
+    afresh |= this.about[0].added != c.q.totals[0].added
     afresh |= c.rooms.used[0] + 2 * len(freed) >= len(c.rooms.about)
     this.about[0].rooms_are_stale = True
     if afresh:
         assume_room(c.rooms)
+        this.about[0].added = c.q.totals[0].added
     for node in freed:
         this.freed_in[node] = this.about[0].frees
         if not afresh:
@@ -116,16 +125,34 @@ def has_rivals(c: Context, this: Pass, pool: int) -> bool:
 
 
 @inner_kernel
+def _is_due(c: Context, this: Pass, pool: int) -> bool:
+    return bool(c.q.turns[pool].review_at <= this.about[0].now)
+
+
+@inner_kernel
+def _may_go_before(c: Context, this: Pass, pool: int, other: int) -> bool:
+    turns, rank = c.q.turns, c.fair.rank
+    if not (_is_due(c, this, pool) or (c.q.pools[pool].entries and turns[pool].exhausted_in != this.about[0].frees)):
+        return False
+    return bool(other == NOBODY or (rank[pool], turns[pool].turn) < (rank[other], turns[other].turn))
+
+
+@inner_kernel
 def next_turn(c: Context, this: Pass) -> tuple[int, int]:
-    """The first pool that may start something or is due for a review, and that something."""
-    q, rank, best, startable = c.q, c.fair.rank, NOBODY, NOBODY
+    """The first pool that may start something or is due for a review, and that something.
+
+    Mostly that is the first in rank. If not, one scan finds all the pools that have nothing.
+    """
+    best = NOBODY
     for pool in c.tree.order:
-        turns = q.turns[pool]
-        is_due = turns.review_at <= this.about[0].now
-        if not (is_due or (q.pools[pool].entries and turns.exhausted_in != this.about[0].frees)):
-            continue
-        if best == NOBODY or (rank[pool], turns.turn) < (rank[best], q.turns[best].turn):
+        best = pool if _may_go_before(c, this, pool, best) else best
+    startable = NOBODY if best == NOBODY else _first_startable(c, this, best)
+    if best == NOBODY or startable != NOBODY or _is_due(c, this, best):
+        return best, startable
+    best = NOBODY
+    for pool in c.tree.order:
+        if _may_go_before(c, this, pool, best):
             entry = _first_startable(c, this, pool)
-            if is_due or entry != NOBODY:
+            if entry != NOBODY or _is_due(c, this, pool):
                 best, startable = pool, entry
     return best, startable

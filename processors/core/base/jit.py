@@ -6,6 +6,7 @@ from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 from paceline.processors.core.base.numba_patches import OPTIONS
 
@@ -18,6 +19,14 @@ def kernel(function: Function) -> Function:
     recipe = repr((_recipe(function), function.__annotations__, sorted(OPTIONS)))
     function.__qualname__ += "_" + sha256(recipe.encode()).hexdigest()[:12]
     return cast(Function, numba.njit(cache=True, **OPTIONS)(function))
+
+
+def vector_kernel(function: Function) -> Function:
+    """Compile a long loop for other kernels to call, with Numba's own optimisation, which vectorises it.
+
+    No sum is reordered, so the results are the same on every processor.
+    """
+    return register_jitable(_nrt=False, error_model="numpy")(function)
 
 
 def _recipe(used: Any) -> str:

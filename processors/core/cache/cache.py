@@ -144,7 +144,7 @@ class Cache:
         for row in stale.values():
             self._update_job(row)
         self.usage.catch_up()
-        self.queue.apply_limits()
+        self.queue.catch_up()
 
     def refresh(self) -> None:
         """Work out the entitlements again, if anything has changed. They stay fixed during a phase."""

@@ -1,12 +1,13 @@
 """Puts a job's waiting instances in the queue, and says how much of them counts as demand."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from operator import le
 
 import numpy as np
 
-from paceline.events.specs import lineage
-from paceline.processors.core.base.arrays import NOBODY, Floats
+from paceline.events.specs import PoolOrder, lineage
+from paceline.processors.core.base.arrays import CPU, GPU, NOBODY, Floats
 from paceline.processors.core.cache.job_rows import JobRow
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.fit.feasibility import Feasibility
@@ -34,9 +35,11 @@ class Enqueuer:
         self._measured: dict[int, JobRow] = {}  # those with feasibility keys
         self._pool_terms = self._terms_of_pools()
 
-    def enqueue(self, job_row: JobRow) -> Floats:
+    def enqueue(self, job_row: JobRow) -> Sequence[float]:
         """Replace the job's queue entries. Gives the amounts that wait and could start."""
         job, queue = job_row.job, self._queue
+        if job.slots.ends == [1] and (need := self._enqueue_one(job_row)):
+            return need
         old = {queue.group(entry): entry for entry in job_row.entries}
         job_row.entries = ()
         self._forget_keys(job_row)
@@ -54,18 +57,38 @@ class Enqueuer:
                 ask.parts = (part._replace(size=size), *ask.parts[1:]) if nominated else ask.parts
                 self._add(job_row, ask, selector, is_plain, terms, old.pop(part.group, NOBODY))
         for entry in old.values():
-            queue.remove(entry, job_row.pool)
-        return self._training_want(job_row) if job.training else waiting
+            queue.remove(entry)
+        amounts: list[float] = (self._training_want(job_row) if job.training else waiting).tolist()
+        return amounts
+
+    def _enqueue_one(self, job_row: JobRow) -> tuple[int, ...] | None:
+        """The short way for most jobs: one batch instance that waits for a node and surely fits an empty one."""
+        job, spec, columns = job_row.job, job_row.job.template, self._cluster.columns
+        if spec.type != "batch" or spec.gang or spec.revocable or job.after or job.ending or job.nomination:
+            return None
+        selector, need = self._fit.selectors.of(job), columns.need(job.resources[0])
+        is_feasible = columns.cover(job.resources[0]) and all(map(le, need, self._fit.selectors.largest(selector)))
+        if not (is_feasible and len(job.resources) == 1 and self._fit.is_plain(job)):
+            return None
+        self._forget_keys(job_row)
+        order, old = self._state.pools[spec.pool].spec.order, job_row.entries[0] if job_row.entries else NOBODY
+        key = order_key(order, job, need[CPU] + need[GPU], self._state.cell.time)
+        line = self._line(job_row, order, selector, False, False)
+        job_row.entries = (self._queue.put_one(old, line, job, key, need, _starts_freely(job)),)
+        if order == "fair":
+            self._queue.weigh_owner(spec.pool, job.owner)
+        return need
 
     def dequeue(self, job_row: JobRow) -> None:
         for entry in job_row.entries:
-            self._queue.remove(entry, job_row.pool)
+            self._queue.remove(entry)
         job_row.entries = ()
         self._forget_keys(job_row)
 
     def mark_top_entry(self, job_row: JobRow, groups: list[int]) -> None:
         """The job has its pool's backfill reservation, for these groups."""
         queue, pool = self._queue, self._usage.index[job_row.pool]
+        queue.write()
         own = [entry for entry in job_row.entries if queue.group(entry) in groups or queue.class_of(entry)["whole"]]
         self._usage.pools["top_entry"][pool] = own[0] if own else NOBODY
         if not own:
@@ -137,7 +160,7 @@ class Enqueuer:
         if not is_watched:
             return wanted, 0, 0, False
         is_ordinary = job.template.type == "batch" and len(job.template.groups) == 1
-        return wanted, instances, feasible, is_ordinary and not (job.failed_on or job.no_reservation_until)
+        return wanted, instances, feasible, is_ordinary and _starts_freely(job)
 
     def _measure(self, job_row: JobRow, parts: tuple[Part, ...], whole: bool) -> int:
         if len(self._feasibility) > 2 * len(self._measured) + SPARE_FEASIBILITY_KEYS:
@@ -164,21 +187,24 @@ class Enqueuer:
         return need.astype(np.float64) * more
 
     def _add(self, job_row: JobRow, ask: Ask, selector: Selector, is_plain: bool, terms: Terms, old: int) -> None:
-        job, spec, state = ask.job, ask.job.template, self._state
-        order, owner, unstarted = state.pools[spec.pool].spec.order, None, False
+        job, order = ask.job, self._state.pools[job_row.pool].spec.order
+        amounts = total(ask.parts) if ask.whole else ask.parts[0].need * job.instances
+        key = order_key(order, job, int(amounts[CPU] + amounts[GPU]), self._state.cell.time)
+        line = self._line(job_row, order, selector, not is_plain, ask.restarting)
+        job_row.entries += (self._queue.put(old, line, ask, key, terms),)
+        if order == "fair":
+            self._queue.weigh_owner(job_row.pool, job.owner)
+
+    def _line(
+        self, job_row: JobRow, order: PoolOrder, selector: Selector, constrained: bool, restarting: bool
+    ) -> LineKey:
+        job, spec, owner, unstarted = job_row.job, job_row.job.template, None, False
         if order == "fair" or self._usage.limiting_pools(spec.pool):
             owner, unstarted = job.owner, not (job.runs or job.nomination or job_row.returning or job_row.vacated)
-        key = LineKey(
-            spec.pool,
-            spec.priority,
-            spec.preemptible,
-            spec.type,
-            selector,
-            not is_plain,
-            ask.restarting,
-            owner,
-            unstarted,
-        )
-        job_row.entries += (self._queue.put(old, key, ask, order_key(order, ask, state.cell.time), terms),)
-        if order == "fair":
-            self._queue.weigh_owner(spec.pool, job.owner)
+        shared = spec.pool, spec.priority, spec.preemptible, spec.type
+        return LineKey._make((*shared, selector, constrained, restarting, owner, unstarted))
+
+
+def _starts_freely(job: Job) -> bool:
+    """Whether nothing in its past bears on where it may start or reserve."""
+    return not (job.failed_on or job.no_reservation_until)

@@ -1,7 +1,7 @@
 """What each job waits for and has kept for it, as the arrays have it, so that a change costs only the difference."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ from paceline.events.decisions import RoomKept
 from paceline.processors.core.base.arrays import (
     NOBODY,
     STOPPING,
-    Floats,
     Ints,
     widened,
 )
@@ -154,10 +153,10 @@ class JobRow(Struct, eq=False, gc=False):
         first, last = job.span(group)
         return between(first, last) if group < len(job.resources) - 1 else len(job.runs) - between(0, first)
 
-    def charge(self, waiting: Floats | None, columns: Columns, usage: PoolUsage) -> bool:
+    def charge(self, waiting: Sequence[float] | None, columns: Columns, usage: PoolUsage) -> bool:
         """Bring its pool's usage up to date. Says whether the pool has limits on owners or running jobs."""
         job, old, pool, active = self.job, self.charged, self.job.template.pool, bool(self.job.runs)
-        new = b"" if waiting is None else term(usage.index[pool], AS_WANTED, waiting.tolist())
+        new = b"" if waiting is None else term(usage.index[pool], AS_WANTED, waiting)
         if self.reserved or self.returning or self.vacated:
             new += b"".join(term(usage.index[pool], rows, amounts.tolist()) for rows, amounts in self._kept(columns))
             active |= bool((job.nomination and self.reserved) or self.returning or self.vacated)

@@ -46,7 +46,7 @@ def tell_reasons(round_: Round, cache: Cache, changed: Cursor[Job]) -> None:
 
 
 def _waits(job: Job) -> bool:
-    return WAITING in job.slots and not (job.end or job.ending or (job.training and job.runs))
+    return WAITING in job.slots.values and not (job.end or job.ending or (job.training and job.runs))
 
 
 def _review_statuses(cache: Cache, changed: list[int]) -> list[int]:

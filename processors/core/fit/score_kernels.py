@@ -10,8 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from paceline.events.specs import CORE, DEVICE
-from paceline.processors.core.base.arrays import CPU, GPU, NOBODY, ROUNDING, TASKS, Floats, Ints, Records, Tables
-from paceline.processors.core.base.jit import kernel
+from paceline.processors.core.base.arrays import (
+    CPU,
+    GPU,
+    MEMORY,
+    NOBODY,
+    ROUNDING,
+    TASKS,
+    Floats,
+    Ints,
+    Records,
+    Tables,
+)
+from paceline.processors.core.base.jit import kernel, vector_kernel
 from paceline.processors.core.base.numba_patches import by_reference, inner_kernel
 from paceline.processors.core.cluster.free_kernels import FREE, LATER_FREE, LATER_SLOTS, SLOTS, snuggest_devices
 
@@ -24,6 +35,12 @@ PER_INSTANCE = 1e3  # gathering a gang, or parting a service's instances
 BACKFILL = -1e2  # what is reserved for later is of no use to others now
 SNUGNESS = 1e-4  # under `tight`, best fit settles near ties
 FULLER_DEVICE = 1e-10
+ONE, TWO, THREE = map(np.uint64, (1, 2, 3))
+ENDLESS = 1e18  # copies
+
+# The rows of `Mix.shapes`. UNIT is what a shape needs of GPUs, or if none, of cpu. The rest are scratch: what it could
+# reach of GPUs, the most copies that its devices and named resources allow, and what it could use in all.
+UNIT, REACHABLE, MOST_COPIES, USABLE, SHAPE_ROWS = range(5)
 
 # Scores are remembered under a hash of all that they depend on. A newer one overwrites whatever has its row.
 MEMO = np.dtype([("key", "i8"), ("score", "f8"), ("copies", "i8")])
@@ -46,11 +63,11 @@ class Rule(NamedTuple):
 class Mix(NamedTuple):
     """The shapes recently asked for, in the order of how much GPU they need, and the scores worked out so far."""
 
-    needs: Floats
-    per_need: Floats  # one over each need, or infinity
+    per_need: Floats  # by resource and then by shape: one over the need, or infinity
     bits: Ints  # of each shape's selector
     prices: Floats  # of a unit that the shape can use
-    usable: Floats  # scratch, by shape
+    shapes: Floats  # by row and then by shape
+    without_gpus: int  # how many shapes
     version: int  # changes whenever the same node may score differently
     memo: Records
     prints: Ints  # by node: a stamp, and the hash of the node as it then was
@@ -83,29 +100,71 @@ def _usable_devices(slots: Ints, gpus: int, amount: int) -> tuple[float, float]:
 
 
 @inner_kernel
+def _has(free: Ints, column: int) -> float:
+    return float(max(free[column], 0) + ROUNDING)
+
+
+@vector_kernel
+def _fill_usable(
+    per_need: Floats,
+    shapes: Floats,
+    bits: Ints,
+    first: int,
+    count: int,
+    free: tuple[float, float, float, float],
+    cpu: float,
+    selectors: int,
+) -> None:
+    last = first + count
+    per_cpu, per_memory = per_need[CPU, first:last], per_need[MEMORY, first:last]
+    per_gpu, per_task = per_need[GPU, first:last], per_need[TASKS, first:last]
+    unit, reachable, most = shapes[UNIT, first:last], shapes[REACHABLE, first:last], shapes[MOST_COPIES, first:last]
+    usable, own_bits = shapes[USABLE, first:last], bits[first:last]
+    for shape in range(len(usable)):
+        copies = min(free[CPU] * per_cpu[shape], free[MEMORY] * per_memory[shape], most[shape])
+        copies = min(copies, free[GPU] * per_gpu[shape], free[TASKS] * per_task[shape])
+        amount, fits = (
+            (cpu + reachable[shape] + copies * unit[shape]) / 2,
+            (copies >= 1) & (selectors >> own_bits[shape] & 1 != 0),
+        )
+        usable[shape] = amount if fits else 0.0
+
+
+@inner_kernel
+def _dot(prices: Floats, amounts: Floats) -> float:
+    """In four sums, so that no addition waits for the one before."""
+    one, two, three, four, fours = 0.0, 0.0, 0.0, 0.0, len(prices) >> 2
+    for each in range(fours):
+        at = np.uint64(4 * each)  # an unsigned index is not checked for being negative
+        one, two = one + prices[at] * amounts[at], two + prices[at + ONE] * amounts[at + ONE]
+        three, four = three + prices[at + TWO] * amounts[at + TWO], four + prices[at + THREE] * amounts[at + THREE]
+    for each in range(4 * fours, len(prices)):
+        one += prices[each] * amounts[each]
+    return one + two + three + four
+
+
+@inner_kernel
 def _measure_usable(t: Tables, node: int, row: int, mix: Mix) -> float:
     """What each shape could use of this scratch row: of GPUs if the node has any, else of cpu. Gives its price.
 
     That is halfway between what one instance could reach and what a run of them would fill. The run is cut by
     each resource in proportion and not to whole instances, as other shapes will take the remainders.
     """
-    free, gpus, selectors = t.scratch[row], t.nodes[node].gpus, t.nodes[node].selectors
-    needs, per_need, bits, prices, usable = mix.needs, mix.per_need, mix.bits, mix.prices, mix.usable
-    total, amount, reachable, most = 0.0, 0.0, float(free[CPU]), 1e18
-    for shape in range(len(prices)):
-        usable[shape] = 0.0
-        if (gpus > 0) != (needs[shape, GPU] > 0) or not selectors >> bits[shape] & 1:
-            continue
-        if needs[shape, GPU] != amount:
-            amount = needs[shape, GPU]
+    free, gpus, shapes, prices = t.scratch[row], t.nodes[node].gpus, mix.shapes, mix.prices
+    first, last = (mix.without_gpus, len(prices)) if gpus else (0, mix.without_gpus)
+    amount, reachable, most, width = 0.0, 0.0, ENDLESS, len(mix.per_need)
+    for shape in range(first, last if gpus or width > TASKS + 1 else first):
+        if gpus and shapes[UNIT, shape] != amount:
+            amount = shapes[UNIT, shape]
             reachable, most = _usable_devices(t.scratch[row + 1], gpus, int(amount))
         copies = most
-        for column in range(needs.shape[1]):
-            copies = min(copies, (max(free[column], 0) + ROUNDING) * per_need[shape, column])
-        if copies >= 1:
-            usable[shape] = (reachable + copies * needs[shape, GPU if gpus else CPU]) / 2
-            total += prices[shape] * usable[shape]
-    return total
+        for column in range(TASKS + 1, width):
+            copies = min(copies, _has(free, column) * mix.per_need[column, shape])
+        shapes[REACHABLE, shape], shapes[MOST_COPIES, shape] = reachable, copies
+    has = _has(free, CPU), _has(free, MEMORY), _has(free, GPU), _has(free, TASKS)
+    cpu = 0.0 if gpus else float(free[CPU])
+    _fill_usable(mix.per_need, shapes, mix.bits, first, last - first, has, cpu, t.nodes[node].selectors)
+    return _dot(prices[first:last], shapes[USABLE, first:last])
 
 
 @kernel
@@ -121,8 +180,8 @@ def measure_supply(t: Tables, nodes: int, mix: Mix, supply: Floats) -> None:
         if key != last:
             _measure_usable(t, node, FREE, mix)
         last = key
-        for shape in range(len(supply)):
-            supply[shape] += mix.usable[shape]
+        for shape in range(mix.without_gpus, len(supply)) if t.nodes[node].gpus else range(mix.without_gpus):
+            supply[shape] += mix.shapes[USABLE, shape]
 
 
 @inner_kernel

@@ -21,6 +21,7 @@ class Selectors:
         self._pools, self._cluster, self._labels = pools, cluster, cluster.labels
         self.models_asked = any(pool.spec.gpu_models for pool in pools.values())  # if not, no pool need be looked at
         self._node_max: dict[Selector, Ints] = {}
+        self._largest: dict[Selector, list[int]] = {}
         self._bits: dict[Selector, int] = {}
         self._version = -1
         self.marked = -1, 0  # changes whenever the nodes' bits do
@@ -35,11 +36,20 @@ class Selectors:
     def node_max(self, selector: Selector) -> Ints:
         """For each node, MANY if every node filter passes it, else 0. The array is shared: never change it."""
         if self._version != self._labels.version or len(self._node_max) > REMEMBERED_SELECTORS:
-            self._version, self._node_max = self._labels.version, {}
+            self._version, self._node_max, self._largest = self._labels.version, {}, {}
         node_max = self._node_max.get(selector)
         if node_max is None:
             node_max = self._node_max[selector] = self._passing(selector, ()) * np.int64(MANY)
         return node_max
+
+    def largest(self, selector: Selector) -> list[int]:
+        """The capacity of about the largest node that passes; all zeros if none does."""
+        capacity = self._largest.get(selector) if self._version == self._labels.version else None
+        if capacity is None:
+            passing = self._cluster.tables.capacity[np.flatnonzero(self.node_max(selector))]
+            row = passing[(passing @ self._cluster.scale).argmax()] if len(passing) else passing.sum(axis=0)
+            capacity = self._largest[selector] = row.tolist()
+        return capacity
 
     def matching(self, selector: Selector) -> Flags:
         """The nodes that suit it, even if they are lost or closed for now."""

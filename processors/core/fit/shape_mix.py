@@ -1,13 +1,22 @@
 """The shapes that the cluster has recently been asked for, and their prices under `tight`."""
 
-from heapq import nlargest
+from operator import itemgetter
 
 import numpy as np
 
 from paceline.processors.core.base.arrays import CPU, GPU, Floats, grown
 from paceline.processors.core.base.resources import Columns
 from paceline.processors.core.cluster.nodes import Cluster
-from paceline.processors.core.fit.score_kernels import MEMO, MEMO_ROWS, Mix, measure_supply
+from paceline.processors.core.fit.score_kernels import (
+    ENDLESS,
+    MEMO,
+    MEMO_ROWS,
+    MOST_COPIES,
+    SHAPE_ROWS,
+    UNIT,
+    Mix,
+    measure_supply,
+)
 from paceline.projections.state import Job
 
 Shape = tuple[tuple[int, ...], int]  # what an instance needs, and the bit of its selector
@@ -30,7 +39,7 @@ class ShapeMix:
         self._unfaded_jobs = self._events = self._revised_at = 0
         self._largest: list[int] = []
         none, memo, prints = np.zeros((0, 0)), np.zeros(MEMO_ROWS, MEMO), np.zeros((0, 2), np.int64)
-        self._mix = Mix(none, none, np.zeros(0, np.int64), np.zeros(0), np.zeros(0), 0, memo, prints)
+        self._mix = Mix(none, np.zeros(0, np.int64), np.zeros(0), none, 0, 0, memo, prints)
 
     def note(self, job: Job, columns: Columns, bit: int) -> None:
         for group, resources in zip(job.template.groups, job.resources, strict=True):
@@ -39,7 +48,7 @@ class ShapeMix:
         self._unfaded_jobs += 1
         self._events += 1
         if len(self._counts) > 2 * SHAPES_COUNTED:
-            self._fade()
+            self._fade(self._commonest())
 
     def current(self, cluster: Cluster, searches: int) -> Mix:
         """The mix for this many searches that use its prices."""
@@ -65,31 +74,34 @@ class ShapeMix:
         self._revised_at += 1
 
     def _revise(self, cluster: Cluster) -> None:
-        shapes = sorted(self._commonest(SHAPES_WEIGHED), key=lambda shape: shape[0][GPU])
-        needs = np.array([need for need, _ in shapes], np.float64).reshape(len(shapes), len(cluster.columns))
+        commonest = self._commonest()
+        shapes = sorted(commonest[:SHAPES_WEIGHED], key=lambda shape: shape[0][0][GPU])
+        needs = np.array([need for (need, _), _ in shapes], np.float64).reshape(len(shapes), len(cluster.columns))
+        rows = np.zeros((SHAPE_ROWS, len(shapes)))
+        rows[UNIT], rows[MOST_COPIES] = np.where(needs[:, GPU], needs[:, GPU], needs[:, CPU]), ENDLESS
         self._mix = self._mix._replace(
-            needs=needs,
-            per_need=np.divide(1, needs, out=np.full_like(needs, np.inf), where=needs > 0),
-            bits=np.array([bit for _, bit in shapes], np.int64),
+            per_need=np.divide(1, needs, out=np.full_like(needs, np.inf), where=needs > 0).T.copy(),
+            bits=np.array([bit for (_, bit), _ in shapes], np.int64),
             prices=np.zeros(len(shapes)),
-            usable=np.zeros(len(shapes)),
+            shapes=rows,
+            without_gpus=int((needs[:, GPU] == 0).sum()),
             version=self._mix.version + 1,
         )
-        self._set_prices(cluster, np.array([self._counts[shape] for shape in shapes], np.float64))
+        self._set_prices(cluster, np.array([count for _, count in shapes], np.float64))
         self._revised_at = self._events
-        self._fade()
+        self._fade(commonest)
 
     def _set_prices(self, cluster: Cluster, demand: Floats) -> None:
         """Demand over supply, scaled so that no node is worth more than 1."""
         mix, supply = self._mix, np.zeros(len(demand))
         measure_supply(cluster.tables, len(cluster), mix, supply)
-        for column, shapes in ((CPU, mix.needs[:, GPU] == 0), (GPU, mix.needs[:, GPU] > 0)):
+        for column, shapes in ((CPU, slice(mix.without_gpus)), (GPU, slice(mix.without_gpus, None))):
             prices = demand[shapes] / (supply[shapes] + LEAST_SUPPLY * cluster.capacity[column] + 1)
             mix.prices[shapes] = prices / (prices.sum() or 1) * cluster.scale[column]
 
-    def _fade(self) -> None:
+    def _fade(self, commonest: list[tuple[Shape, float]]) -> None:
         fading, self._unfaded_jobs = 0.5 ** (self._unfaded_jobs / HALF_LIFE_IN_JOBS), 0
-        self._counts = {shape: self._counts[shape] * fading for shape in self._commonest(SHAPES_COUNTED)}
+        self._counts = {shape: count * fading for shape, count in commonest}
 
-    def _commonest(self, count: int) -> list[Shape]:
-        return nlargest(count, self._counts, key=self._counts.__getitem__)
+    def _commonest(self) -> list[tuple[Shape, float]]:
+        return sorted(self._counts.items(), key=itemgetter(1), reverse=True)[:SHAPES_COUNTED]

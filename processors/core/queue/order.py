@@ -4,33 +4,27 @@ import math
 
 import numpy as np
 
-from paceline.events.specs import SECOND, PoolOrder
-from paceline.processors.core.base.arrays import CPU, GPU
+from paceline.events.specs import CORE, SECOND, PoolOrder
 from paceline.processors.core.cluster.nodes import Cluster
-from paceline.processors.core.jobs.asks import Ask, total
 from paceline.processors.core.jobs.deadlines import STARVATION_AGE
-from paceline.projections.state import State
+from paceline.projections.state import Job, State
 
 NO_LIMIT = 1e30
 OVERDUE = -1e18
 
 
-def order_key(order: PoolOrder, ask: Ask, now: int) -> float:
-    """Under `shortest`, a limit counts for the part that its owner tends to use, since people pad theirs unequally."""
+def order_key(order: PoolOrder, job: Job, size: int, now: int) -> float:
+    """Under `shortest`, a limit counts for the part that its owner tends to use, since people pad theirs unequally.
+
+    `size` is the cpu and GPUs of the whole job, so that the key stays put while its instances start.
+    """
     if order != "shortest":
         return 0.0
-    job = ask.job
     if now - job.waiting_since >= STARVATION_AGE:
         return OVERDUE + job.waiting_since
     if job.template.time_limit is None:
         return NO_LIMIT
-    return job.template.time_limit * job.limit_use * math.sqrt(_size(ask))
-
-
-def _size(ask: Ask) -> float:
-    """The whole job in cores and GPUs, so that the key stays put while its instances start."""
-    amounts = total(ask.parts) if ask.whole else ask.parts[0].need * ask.job.instances
-    return max(1.0, float(amounts[CPU] + amounts[GPU]) / 1000)
+    return job.template.time_limit * job.limit_use * math.sqrt(max(1.0, size / CORE))
 
 
 def recent_share(state: State, cluster: Cluster, pool: str, owner: str) -> float:

@@ -8,7 +8,7 @@ from paceline.processors.core.base.arrays import NEVER, NOBODY, UNUSED, Ints, gr
 from paceline.processors.core.cluster.nodes import Cluster
 from paceline.processors.core.fit.selectors import Selectors
 from paceline.processors.core.jobs.asks import Ask, Part, total
-from paceline.processors.core.queue import tree_kernels
+from paceline.processors.core.queue import order_kernels, tree_kernels
 from paceline.processors.core.queue.context import Context
 from paceline.processors.core.queue.lines import LineKey, Lines
 from paceline.processors.core.queue.memory import QueueMemory
@@ -19,6 +19,8 @@ from paceline.processors.core.queue.table import CLASS, ENTRY, OWNER_HEADROOM, S
 from paceline.processors.core.quota.share_kernels import UNLIMITED
 from paceline.processors.core.quota.usage import PoolUsage
 from paceline.projections.state import Job, State
+
+LONGEST_BATCH = 1 << 15  # of the numbers that wait for the kernel
 
 # How many times its amounts count as demand; the instances of its group and how many of those an empty cluster would
 # fit, or two zeros if the queue need not watch that; and whether a kernel can place it.
@@ -33,7 +35,7 @@ class Queue:
         self.lines = lines = Lines(usage, selectors)
         self.size = 0  # in entries
         self.largest = 1  # the most instances that any has had
-        width, totals = len(usage.resources), np.array([(0, 0, NOBODY, NOBODY, 0, 0)], TOTALS)
+        width, totals = len(usage.resources), np.array([(0, NOBODY, 0, 0, 0)], TOTALS)
         self.table = QueueTable(
             entries=np.zeros(0, ENTRY),
             bounds=np.zeros((0, 3, width), np.float32),
@@ -47,6 +49,9 @@ class Queue:
             stack=np.zeros(0, np.int64),
         )
         self._rooms, self._query = blank_rooms(0, width), blank_query(width)
+        self._spare: list[int] = []
+        self._changes: list[int] = []  # and what goes with them, for `write`
+        self._keys_and_wanted: list[float] = []
         self._of_several_groups: dict[int, Ask] = {}
 
     @property
@@ -104,34 +109,58 @@ class Queue:
 
     def put(self, old: int, key: LineKey, ask: Ask, order: float, terms: Terms) -> int:
         """Enqueue an ask in place of the `old` entry, if that is not NOBODY. Gives its entry."""
-        job, part, line = ask.job, ask.parts[0], self.lines.rows.get(key)
-        if line is None:
-            line = self.lines.open(key)
-            self.table = self.table._replace(lines=self.lines.about, sums=self.lines.sums)
-        self.size += old == NOBODY
-        if self.size + 2 > len(self.table.entries):
-            self._grow()
-        smallest = amounts = part.need
-        size, count, several = 1, part.size, len(ask.parts) > 1
+        job, part, several = ask.job, ask.parts[0], len(ask.parts) > 1
+        size, count, smallest, amounts = 1, part.size, part.need, part.need
         if ask.whole:
             size, count, amounts = sum(each.size for each in ask.parts), 1, total(ask.parts)
             smallest = np.min([each.need for each in ask.parts], axis=0) if several else smallest
-        limit, top = job.template.time_limit, self.usage.top_entry(key.pool)
-        where = line, order, job.id, part.group, NEVER if limit is None else limit, job.waiting_since
-        kind = size, ask.whole, job.id if key.constrained or key.restarting or several else 0
-        entry = tree_kernels.put(self.table, old, top, where, smallest, amounts, kind, (count, *terms))
-        if size * count > self.largest:
-            self.largest = size * count
+        only_job = job.id if key.constrained or key.restarting or several else 0
+        entry = self._begin_put(old, key, job, part.group)
+        self._changes += count, size, ask.whole, only_job, *terms[1:], *smallest.tolist(), *amounts.tolist()
+        self._keys_and_wanted += order, terms[0]
+        self.largest = max(self.largest, size * count)
         if several:
             self._of_several_groups[entry] = ask
-        elif self._of_several_groups:
-            self._of_several_groups.pop(entry, None)
         return entry
 
-    def remove(self, entry: int, pool: str) -> None:
-        tree_kernels.remove(self.table, entry, self.usage.top_entry(pool))
-        self._of_several_groups.pop(entry, None)
+    def put_one(self, old: int, key: LineKey, job: Job, order: float, need: tuple[int, ...], is_simple: bool) -> int:
+        """The same, for a plain job of one instance that an empty cluster would fit."""
+        entry = self._begin_put(old, key, job, 0)
+        self._changes += 1, 1, False, 0, 1, 1, is_simple, *need, *need
+        self._keys_and_wanted += order, 1.0
+        return entry
+
+    def _begin_put(self, entry: int, key: LineKey, job: Job, group: int) -> int:
+        line, limit = self.lines.rows.get(key), job.template.time_limit
+        if line is None or len(self._changes) > LONGEST_BATCH:
+            self.write()
+        if line is None:
+            line = self.lines.open(key)
+            self.table = self.table._replace(lines=self.lines.about, sums=self.lines.sums)
+        if entry == NOBODY:
+            entry, self.size = self._spare.pop() if self._spare else self.size, self.size + 1
+        elif self._of_several_groups:
+            self._of_several_groups.pop(entry, None)
+        self._changes += entry, line, job.id, group, NEVER if limit is None else limit, job.waiting_since
+        return entry
+
+    def remove(self, entry: int) -> None:
+        self._changes.append(~entry)
+        self._spare.append(entry)
         self.size -= 1
+        if self._of_several_groups:
+            self._of_several_groups.pop(entry, None)
+
+    def write(self) -> None:
+        """The arrays show what was put and removed only after this."""
+        if not self._changes:
+            return
+        if (rows := self.size + len(self._spare) + 2) > len(self.table.entries):
+            fields = ("entries", "bounds", "classes", "needs", "stack")
+            self.table = self.table._replace(**{field: grown(getattr(self.table, field), rows) for field in fields})
+        changes, numbers = np.array(self._changes, np.int64), np.array(self._keys_and_wanted, np.float64)
+        self._changes, self._keys_and_wanted = [], []
+        tree_kernels.write(self.table, self.usage.pools, changes, numbers)
 
     def job(self, entry: int) -> Job:
         return self._state.jobs[self.table.entries["job"].item(entry)]
@@ -163,14 +192,14 @@ class Queue:
     def like_entries(self, entry: int, most: int) -> list[int]:
         """It, and those after it in its class."""
         found = np.empty(most, np.int64)
-        entries: list[int] = found[: tree_kernels.like_entries(self.table, entry, found)].tolist()
+        entries: list[int] = found[: order_kernels.like_entries(self.table, entry, found)].tolist()
         return entries
 
     def first_entries(self, lines: Iterable[int], most: int = NEVER) -> Ints:
         """Of some lines of one pool, in order."""
         rows = np.fromiter(lines, np.int64)
         found = np.empty(min(most, self.table.lines["entries"][rows].sum()), np.int64)
-        return found[: tree_kernels.first_entries(self.table, rows, found)]
+        return found[: order_kernels.first_entries(self.table, rows, found)]
 
     def earliest_job(self, line: int) -> Job:
         return self.job(self.table.entries["earliest"][self.table.lines["root"][line]])
@@ -184,7 +213,8 @@ class Queue:
         self.table.totals["turns"] += 1
         self.memory.pools["turn"][pool] = self.table.totals["turns"][0]
 
-    def apply_limits(self) -> None:
+    def catch_up(self) -> None:
+        self.write()
         if raised := self.lines.apply_limits():
             self.memory.pools["exhausted_in"][raised] = 0
 
@@ -193,9 +223,4 @@ class Queue:
         table = self.table
         table.lines["told_under"] = 0
         if table.lines["told_of_quota"].any():
-            table.entries["told"][: table.totals["entries"][0]] = UNUSED
-
-    def _grow(self) -> None:
-        table, rows = self.table, self.size + 2
-        fields = ("entries", "bounds", "classes", "needs", "stack")
-        self.table = table._replace(**{field: grown(getattr(table, field), rows) for field in fields})
+            table.entries["told"][: self.size + len(self._spare)] = UNUSED

@@ -17,8 +17,9 @@ from paceline.processors.core.base.arrays import (
 from paceline.processors.core.base.jit import kernel
 from paceline.processors.core.base.numba_patches import inner_kernel
 from paceline.processors.core.fit.score_kernels import SEED, stir
+from paceline.processors.core.queue.order_kernels import first_entries
 from paceline.processors.core.queue.table import AMOUNTS, MOST, OWNER_HEADROOM, QueueTable
-from paceline.processors.core.queue.tree_kernels import first_entries, is_ahead
+from paceline.processors.core.queue.tree_kernels import is_ahead
 from paceline.processors.core.quota.share_kernels import UNLIMITED, FairShare, Shares, Tree
 
 # When a line's reasons change only its first jobs are told, or a long queue would fill the journal.

@@ -28,7 +28,7 @@ ENTRY = np.dtype(
         ("feasible", "i4"),
         ("line", "i4"),
         ("job_class", "i4"),
-        ("parent", "i4"),  # in a spare row, the next spare one
+        ("parent", "i4"),
         ("left", "i4"),
         ("right", "i4"),
         # Of its subtree:
@@ -85,7 +85,15 @@ LINE = np.dtype(
     align=True,
 )
 QUEUED = np.dtype([("first_line", "i8"), ("entries", "i8")])
-TOTALS = np.dtype([(name, "i8") for name in ("entries", "classes", "spare_entry", "spare_class", "pools", "turns")])
+TOTALS = np.dtype(
+    [
+        ("classes", "i8"),  # rows ever used
+        ("spare_class", "i8"),
+        ("pools", "i8"),  # in which something waits
+        ("turns", "i8"),  # ever taken
+        ("added", "i8"),  # entries ever
+    ]
+)
 
 SMALLEST, AMOUNTS, MOST = range(3)  # the least that any one instance needs, and what must fit at once
 WANT, ASKED, OWNER_HEADROOM, SUM_ROWS = range(4)
@@ -101,5 +109,5 @@ class QueueTable(NamedTuple):
     sums: Floats  # by line: WANT, ASKED and OWNER_HEADROOM
     pools: Records
     turns: Records  # by pool, from the memory
-    totals: Records  # one row: the rows ever used, the spare ones, the pools in which something waits, the turns taken
+    totals: Records  # one row
     stack: Ints  # scratch, with a place for each entry

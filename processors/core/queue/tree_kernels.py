@@ -4,7 +4,7 @@ from math import log2
 
 import numpy as np
 
-from paceline.processors.core.base.arrays import CPU, GPU, MEMORY, NOBODY, UNUSED, Ints
+from paceline.processors.core.base.arrays import CPU, GPU, MEMORY, NOBODY, UNUSED, Floats, Ints, Records
 from paceline.processors.core.base.jit import kernel
 from paceline.processors.core.base.numba_patches import inner_kernel
 from paceline.processors.core.fit.score_kernels import SEED, stir
@@ -12,6 +12,9 @@ from paceline.processors.core.queue.table import AMOUNTS, ASKED, MOST, SMALLEST,
 
 PLACE_BITS, STEPS_PER_DOUBLING = 20, 1 << 14
 FLOAT32_STEP = 2.0**-22
+
+# What is put in an entry. Its class's SMALLEST and AMOUNTS begin at NEEDS.
+LINE, JOB, GROUP, LIMIT, SINCE, COUNT, SIZE, WHOLE, ONLY_JOB, INSTANCES, FEASIBLE, IS_SIMPLE, NEEDS = range(13)
 
 Place = tuple[int, float, float, int, int]
 
@@ -215,142 +218,66 @@ def resize(q: QueueTable, index: int, count: int, wanted: float) -> None:
         _unlink(q, index)
 
 
-@kernel
-def remove(q: QueueTable, index: int, top: int) -> None:
-    entry, totals = q.entries[index], q.totals[0]
-    if entry.count:
-        if is_ahead(q, index, top):
-            q.turns[q.lines[entry.line].pool].review_at = 0
-        resize(q, index, 0, 0.0)
-    entry.parent, totals.spare_entry = totals.spare_entry, index
-
-
 @inner_kernel
-def _new_class(q: QueueTable, smallest: Ints, amounts: Ints, size: int, whole: bool, only_job: int) -> int:
-    totals = q.totals[0]
+def _new_class(q: QueueTable, put: Ints) -> int:
+    totals, width = q.totals[0], q.needs.shape[2]
     index = totals.classes if totals.spare_class == NOBODY else totals.spare_class
-    about = q.classes[index]
+    about, smallest, amounts = q.classes[index], put[NEEDS : NEEDS + width], put[NEEDS + width : NEEDS + 2 * width]
     if totals.spare_class == NOBODY:
         totals.classes += 1
     else:
         totals.spare_class = about.entries
-    about.place, about.only_job, about.size, about.whole = _place_of(amounts), only_job, size, whole
+    about.place, about.only_job, about.size, about.whole = _place_of(amounts), put[ONLY_JOB], put[SIZE], put[WHOLE] > 0
     about.entries = about.failed_in = about.passed_over = about.preempted_in = about.preempted_at = 0
-    for column in range(len(amounts)):
+    for column in range(width):
         q.needs[index, SMALLEST, column], q.needs[index, AMOUNTS, column] = smallest[column], amounts[column]
     return int(index)
 
 
-@kernel
-def put(
-    q: QueueTable,
-    old: int,
-    top: int,
-    where: tuple[int, float, int, int, int, int],
-    smallest: Ints,
-    amounts: Ints,
-    kind: tuple[int, bool, int],
-    waiting: tuple[int, float, int, int, bool],
-) -> int:
-    """Enqueue an entry in place of the `old` one, if there is one. It keeps that row, and gives it.
+@inner_kernel
+def _remove(q: QueueTable, pools: Records, index: int) -> None:
+    if q.entries[index].count:
+        pool = q.lines[q.entries[index].line].pool
+        if is_ahead(q, index, pools[pool].top_entry):
+            q.turns[pool].review_at = 0
+        resize(q, index, 0, 0.0)
 
-    `where` is its line, key, job, group, time limit and the start of its wait. `kind` is its class's size, whether that
-    is whole, and its only job. `waiting` is its count, wanted, instances, feasible and is_simple.
-    """
-    totals, (size, whole, only_job), instances = q.totals[0], kind, waiting[2]
-    line, job_class = q.lines[where[0]], _new_class(q, smallest, amounts, size, whole, only_job)
-    index = old if old != NOBODY else totals.entries if totals.spare_entry == NOBODY else totals.spare_entry
-    entry, turns = q.entries[index], q.turns[line.pool]
-    if old != NOBODY and entry.count:
-        stays = (entry.line, entry.key, entry.job, entry.group, entry.limit, entry.since) == where
-        if stays and entry.instances == instances and _compare(q, job_class, entry.job_class) == 0:
-            _free_class(q, job_class)
-            job_class = NOBODY
-        else:
-            if is_ahead(q, index, top):
-                turns.review_at = 0
-            resize(q, index, 0, 0.0)
-    elif old == NOBODY:
-        if totals.spare_entry == NOBODY:
-            totals.entries += 1
-        else:
-            totals.spare_entry = entry.parent
-    if job_class != NOBODY:
-        entry.line, entry.key, entry.job, entry.group, entry.limit, entry.since = where
-        entry.job_class, entry.instances, entry.count, entry.wanted, entry.told = job_class, instances, 0, 0.0, UNUSED
+
+@inner_kernel
+def _put(q: QueueTable, pools: Records, index: int, put: Ints, key: float, wanted: float) -> None:
+    """If only its count has changed, an entry keeps its place, and its class what it has learned."""
+    entry, line, job_class = q.entries[index], q.lines[put[LINE]], _new_class(q, put)
+    turns, top = q.turns[line.pool], pools[line.pool].top_entry
+    where = put[LINE], key, put[JOB], put[GROUP], put[LIMIT], put[SINCE], put[INSTANCES]
+    stays = (entry.line, entry.key, entry.job, entry.group, entry.limit, entry.since, entry.instances) == where
+    stays = stays and entry.count > 0 and _compare(q, job_class, entry.job_class) == 0
+    if stays:
+        _free_class(q, job_class)
+    else:
+        _remove(q, pools, index)
+        entry.line, entry.key, entry.job, entry.group, entry.limit, entry.since, entry.instances = where
+        entry.job_class, entry.told = job_class, UNUSED
         _link(q, index)
+        q.totals[0].added += 1
         may_be_top = top != NOBODY or entry.job_class == job_class or q.entries[line.root].first == index
         if may_be_top and is_ahead(q, index, top):
             turns.review_at = 0
-    if job_class != NOBODY or line.constrained:
+    if line.constrained or not stays:
         q.classes[entry.job_class].failed_in = turns.exhausted_in = 0
         line.untried = True
-    resize(q, index, waiting[0], waiting[1])
-    entry.feasible, entry.is_simple = waiting[3], waiting[4]
-    return int(index)
+    resize(q, index, put[COUNT], wanted)
+    entry.feasible, entry.is_simple = put[FEASIBLE], put[IS_SIMPLE] > 0
 
 
 @kernel
-def like_entries(q: QueueTable, index: int, out: Ints) -> int:
-    """Fill `out` with this entry and those after it in its class. Gives their number."""
-    job_class, found = q.entries[index].job_class, 0
-    while found < len(out) and index != NOBODY and q.entries[index].job_class == job_class:
-        out[found], found = index, found + 1
-        if q.entries[index].right != NOBODY:
-            index = q.entries[index].right
-            while q.entries[index].left != NOBODY:
-                index = q.entries[index].left
+def write(q: QueueTable, pools: Records, changes: Ints, keys_and_wanted: Floats) -> None:
+    """Each change is an entry and what to put there; or alone, the complement of an entry to remove."""
+    at, puts, length = 0, 0, NEEDS + 2 * q.needs.shape[2]
+    while at < len(changes):
+        if changes[at] < 0:
+            _remove(q, pools, ~changes[at])
+            at += 1
         else:
-            while q.entries[index].parent != NOBODY and q.entries[q.entries[index].parent].right == index:
-                index = q.entries[index].parent
-            index = q.entries[index].parent
-    return found
-
-
-@inner_kernel
-def _place_of_item(q: QueueTable, item: int) -> Place:
-    """An item of the heap is twice an entry, plus one if it stands for that entry's subtree."""
-    return place_in_line(q, q.entries[item >> 1].first if item & 1 else item >> 1)
-
-
-@inner_kernel
-def _push(q: QueueTable, size: int, item: int) -> int:
-    at, place = size, _place_of_item(q, item)
-    while at and place < _place_of_item(q, q.stack[(at - 1) // 2]):
-        q.stack[at], at = q.stack[(at - 1) // 2], (at - 1) // 2
-    q.stack[at] = item
-    return size + 1
-
-
-@inner_kernel
-def _pop(q: QueueTable, size: int) -> int:
-    at, size, item = 0, size - 1, q.stack[size - 1]
-    while 2 * at + 1 < size:
-        child = 2 * at + 1
-        if child + 1 < size and _place_of_item(q, q.stack[child + 1]) < _place_of_item(q, q.stack[child]):
-            child += 1
-        if _place_of_item(q, item) < _place_of_item(q, q.stack[child]):
-            break
-        q.stack[at], at = q.stack[child], child
-    q.stack[at] = item
-    return size
-
-
-@kernel
-def first_entries(q: QueueTable, lines: Ints, out: Ints) -> int:
-    """Fill `out` with the first entries of these lines of one pool, in order. Gives their number."""
-    size = found = 0
-    for line in lines:
-        if q.lines[line].root != NOBODY:
-            size = _push(q, size, 2 * q.lines[line].root + 1)
-    while size and found < len(out):
-        item = q.stack[0]
-        size, entry = _pop(q, size), q.entries[item >> 1]
-        if item & 1:
-            size = _push(q, size, item - 1)
-            for child in (entry.left, entry.right):
-                if child != NOBODY:
-                    size = _push(q, size, 2 * child + 1)
-        else:
-            out[found], found = item >> 1, found + 1
-    return found
+            key, wanted = keys_and_wanted[2 * puts], keys_and_wanted[2 * puts + 1]
+            _put(q, pools, changes[at], changes[at + 1 : at + 1 + length], key, wanted)
+            at, puts = at + 1 + length, puts + 1
