@@ -210,10 +210,13 @@ class Job(Struct, kw_only=True, gc=False, array_like=True):
             self.why_waiting = shared_reason(self.why_waiting)
         self.runs = self.runs or EMPTY
         if self.started is not None:
-            self.started = shared_number(self.started)
+            self.started = started = shared_number(self.started)
+            seq = 0
             for number, run in self.runs.items():
+                if run.seq != seq or run.started != started:
+                    seq, started = shared_number(run.seq), shared_number(run.started)
                 run.id, run.job, run.node = number, self.id, shared_name(run.node)
-                run.started, run.seq = shared_number(run.started), shared_number(run.seq)
+                run.seq, run.started = seq, started
         if self.rare == _UNSET:
             self.rare = _UNSET
         elif others := self.other_versions:
