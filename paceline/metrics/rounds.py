@@ -1,7 +1,8 @@
 """What a scheduler counts. Only the leader counts, so a sum over all schedulers is the cell's."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import get_args
+from typing import Any, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
@@ -66,28 +67,38 @@ class RoundMetrics(MetricsHooks):
     def decided(self, state: State, inputs: int, decisions: Sequence[d.Decision], seconds: float) -> None:
         self._rounds.observe(seconds)
         self._inputs.inc(inputs)
-        placed = set()
+        by_type: defaultdict[type, list[Any]] = defaultdict(list)  # a counter is slow, so each is raised once a round
         for event in decisions:
-            match event:
-                case d.Answered():
-                    self._requests.labels("rejected" if event.state == "rejected" else "accepted").inc()
-                case d.RunsPlaced():
-                    self._placed.inc(len(event.instances))
-                    placed.add(event.job)
-                case d.RunsEnded():
-                    self._runs_ended.labels(event.outcome).inc(len(event.runs))
-                case d.JobEnded():
-                    self._jobs_ended.labels(event.state).inc()
-                case d.RunsStopping(reason=d.Reason(code="migration")):
-                    self._migrations.inc(len(event.runs))
-                case d.RunsStopping(outcome="preempted") if event.reason.code != "resize":
-                    job = state.jobs.get(event.job) or next(it for it in state.changes.ended if it.id == event.job)
-                    self._evictions.labels(self._pool(job.spec.pool), event.reason.code).inc(len(event.runs))
-                case d.Paced(resized=True) if event.size and _kept_a_worker(state, event.job):
-                    self._resizes.inc()
-        for job in filter(None, map(state.jobs.get, placed)):
-            if job.started == state.cell.time:
-                self._waits.labels(self._pool(job.spec.pool)).observe((job.started - job.submitted) / SECOND)
+            by_type[type(event)].append(event)
+        _raise_by(self._requests, ["rejected" if it.state == "rejected" else "accepted" for it in by_type[d.Answered]])
+        _raise_by(self._runs_ended, [event.outcome for event in by_type[d.RunsEnded] for _ in event.runs])
+        _raise_by(self._jobs_ended, [event.state for event in by_type[d.JobEnded]])
+        self._count_placements(state, by_type[d.RunsPlaced])
+        for event in by_type[d.RunsStopping]:
+            if event.reason.code == "migration":
+                self._migrations.inc(len(event.runs))
+            elif event.outcome == "preempted" and event.reason.code != "resize":
+                job = state.jobs.get(event.job) or next(it for it in state.changes.ended if it.id == event.job)
+                self._evictions.labels(self._pool(job.template.pool), event.reason.code).inc(len(event.runs))
+        for event in by_type[d.Paced]:
+            if event.resized and event.size and _kept_a_worker(state, event.job):
+                self._resizes.inc()
+
+    def _count_placements(self, state: State, placements: list[d.RunsPlaced]) -> None:
+        self._placed.inc(sum([len(event.instances) for event in placements]))
+        now, waits = state.cell.time, defaultdict[str, list[int]](list)
+        for job in filter(None, map(state.jobs.get, {event.job for event in placements})):
+            if job.started == now:
+                waits[job.template.pool].append(now - job.submitted)
+        for pool, times in waits.items():
+            observe = self._waits.labels(self._pool(pool)).observe
+            for time in times:
+                observe(time / SECOND)
+
+
+def _raise_by(counter: Counter, labels: list[str]) -> None:
+    for label in set(labels):
+        counter.labels(label).inc(labels.count(label))
 
 
 def _kept_a_worker(state: State, number: int) -> bool:
