@@ -1,11 +1,11 @@
 """A scheduler's own copy of the state, whether it stands by or leads."""
 
 import asyncio
+import gc
 import time
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from pathlib import Path
-from typing import Self
 
 from msgspec.structs import replace
 
@@ -22,6 +22,7 @@ from paceline.projections.store.snapshots import Snapshots
 
 SAVE_INTERVAL = 5 * SECOND  # of the journal's time; a restart replays this much, and the store's `rest`
 _MOST_UNSAVED_ENTRIES = 200  # while catching up, saves go by entries and not by the journal's time
+_WORTH_COLLECTING = 10_000  # jobs and runs
 _WARM_EVERY = 2.0  # seconds
 _REST_PER_WARMING = 4  # times as long as it took
 
@@ -29,8 +30,10 @@ _REST_PER_WARMING = 4  # times as long as it took
 class Replica:
     """The state, the core's cache of it and the history index. Only committed rounds are ever saved."""
 
-    def __init__(self, store: Snapshots) -> None:
-        self._use(store)
+    def __init__(self, folder: Path) -> None:
+        """It is empty until `reopen`."""
+        self._folder = folder
+        self._use(Snapshots(folder, history_layout()))
 
     def _use(self, store: Snapshots) -> None:
         self.state = store.state
@@ -41,15 +44,14 @@ class Replica:
         self._warming: asyncio.Future[object] | None = None
         self._saved = store.position
 
-    @classmethod
-    async def open(cls, folder: Path, bus: Bus) -> Self:
-        return cls(await Snapshots.open(folder, bus, history_layout()))
-
-    async def reopen(self, folder: Path, bus: Bus) -> None:
-        """Go back to what is saved. The old state is let go of first, so that the two never take memory together."""
+    async def reopen(self, bus: Bus) -> None:
+        """Go to what is saved. The old state is let go of first, so that the two never take memory together."""
+        was_large = len(self.state.jobs) + len(self.state.runs) > _WORTH_COLLECTING
         self.close()
-        self._use(Snapshots(folder, history_layout()))
-        self._use(await Snapshots.open(folder, bus, history_layout()))
+        self._use(Snapshots(self._folder, history_layout()))
+        if was_large:
+            gc.collect()  # an epoch's core still holds it, in a cycle
+        self._use(await Snapshots.open(self._folder, bus, history_layout()))
 
     async def follow(self, bus: Bus, hear: Callable[[Position], None], compute: Compute) -> None:
         """Apply rounds as they are committed, until cancelled. `hear` gets the latest position on arrival."""

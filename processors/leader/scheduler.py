@@ -57,7 +57,7 @@ class Scheduler:
     def __init__(self, host: Host, folder: Path, key: SigningKey | None = None) -> None:
         self._host = host
         self._key = key
-        self._folder = folder
+        self._folder, self._replica = folder, Replica(folder)
         self._quarantine: Quarantine
         self._clock = JournalClock(host.clock, host.uptime, host.boot)
 
@@ -82,7 +82,8 @@ class Scheduler:
 
     async def _stand(self) -> None:
         bus = self._host.bus
-        with closing(await Replica.open(self._folder, bus)) as replica:
+        with closing(self._replica) as replica:
+            await replica.reopen(bus)
             await replica.catch_up(bus, at_least=0)  # or it could be elected over a standby that is ready
             await refuse_unfinished_restore(bus, replica.state.cell.fence_base)
             await replica.warm(self._compute)
@@ -107,4 +108,4 @@ class Scheduler:
             while True:
                 tip = await replica.catch_up(bus, at_least=committed)
                 committed = await Epoch(self._host, replica, tip, self._quarantine, self._clock).lead(writer)
-                await replica.reopen(self._folder, bus)
+                await replica.reopen(bus)
