@@ -88,7 +88,11 @@ class Trial:
         filled, took = (await self.status())["seq"], dict[str, list[float]]()
         async with self._watching_pauses("while jobs end and arrive"), running(self._churn()):
             for turn in range(1 + TURNS):  # the first warms the command's own files
-                waiting = (await asyncio.to_thread(cell.cluster.get, "jobs?state=pending&order=newest&limit=5000"))[-1]
+                waiting = (
+                    await asyncio.to_thread(
+                        cell.cluster.get, f"jobs?state=pending&order=newest&limit={self._jobs // 200}"
+                    )
+                )[-1]
                 commands = {"explain": ["explain", waiting["name"]], "get pools": ["get", "pools"]}
                 commands["get jobs"] = ["get", "jobs", "--limit", str(PAGE)]
                 for (name, arguments), is_past in itertools.product(commands.items(), (False, True)):
@@ -223,12 +227,12 @@ async def measure_cell(jobs: int, python_env: Mapping[str, str]) -> Measured:
 async def measure(with_peers: bool, jobs: int = JOBS) -> list[Figure]:
     gc.disable()  # a pause of this process would pass for one of the leader
     try:
-        ours, peers = await measure_cell(jobs, {}), {}
+        ours, peers, small = await measure_cell(jobs, {}), {}, min(SMALL, jobs // 2)
         if with_peers:
-            peers[f"at {SMALL:,}"] = await measure_cell(SMALL, {})
+            peers[f"at {small:,}"] = await measure_cell(small, {})
             with released() as python:
                 env = dict(each.split("=", 1) for each in python if "=" in each)
-                peers[f"{RELEASE} at {SMALL:,}"] = await measure_cell(SMALL, env)
+                peers[f"{RELEASE} at {small:,}"] = await measure_cell(small, env)
     finally:
         gc.enable()
 

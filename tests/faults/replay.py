@@ -22,7 +22,9 @@ def _picture(state, machine):
     if machine.startswith("liveness"):
         parts = [state.cell.settings, {name: (node.spec, node.up) for name, node in state.nodes.items()}]
     else:
-        parts = [state.cell, state.jobs, state.nodes, state.pools]
+        # As a tuple, since a default that is left out and an equal value that is written are the same.
+        jobs = {n: [astuple(it) if it is job.rare else it for it in astuple(job)] for n, job in state.jobs.items()}
+        parts = [state.cell, jobs, state.nodes, state.pools]
     return msgspec.to_builtins(parts)
 
 
