@@ -78,6 +78,7 @@ def _pool_set(state: State, event: d.PoolSet) -> None:
         for job in state.jobs.values() if event.spec.order == "fair" else ():
             if job.template.pool == name and (job.runs or job.owner not in pool.recent_use):
                 record_use(state, job, job.runs.values(), 1)
+                state.changes.jobs.add(job.id)  # a fold from a keyframe has only the jobs that are marked
     state.changes.pools.add(name)
 
 

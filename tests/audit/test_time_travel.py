@@ -28,6 +28,10 @@ def journal(tmp_path_factory: pytest.TempPathFactory) -> Path:
         submit(20, "again", 5, cpu=0.001, pool="/a"),
         submit(300, "again", pool="/c"),
         submit(400, "again", 5, cpu=0.001, pool="/b"),
+        # A pool that turns fair counts the use of its jobs, though none of them changes.
+        {"at": 0, "pool": {"name": "/quiet"}},
+        submit(1, "steady", pool="/quiet", require={"rack": "none"}),
+        {"at": 350, "pool": {"name": "/quiet", "order": "fair"}},
     ]
     return record(scenario, tmp_path_factory.mktemp("history") / "journal")
 
@@ -77,7 +81,7 @@ async def test_every_moment_is_answered_as_it_was_then(
                 partial, past = [await listing.at(bus, Moment(seq=seq), whole=each) for each in (False, True)]
                 assert about_jobs(partial) == about_jobs(past) == jobs
                 assert past.nodes() == nodes
-                assert decode(stored(past.state))[:3] == decode(state)[:3]
+                assert decode(stored(past.state)) == decode(state)
                 left_out += len(past.state.jobs) - len(partial.state.jobs)
     assert left_out
     assert len({repr(jobs[-1][0][0]) for jobs, *_ in then.values()}) >= 3
