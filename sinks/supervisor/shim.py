@@ -55,11 +55,11 @@ def become_shim(channel: socket.socket, start: Start, cgroup: Cgroup | None, std
     except SETUP_ERRORS as error:
         _send(channel, _failure(error))
         os._exit(0)
-    limits = _resource_limits()
+    inherited = _what_tasks_inherit()
     for each, has_last_folders in _starts(channel, start):
         report = _run(each, has_last_folders, namespaces)
-        # A task with the shim's uid could lower the shim's limits, which the next task would inherit.
-        if report.reusable and _resource_limits() == limits:
+        # A task with the shim's uid could lower the shim's limits or priority, and so the next task's.
+        if report.reusable and _what_tasks_inherit() == inherited:
             _send(channel, report)
         else:
             _send(channel, report._replace(reusable=False))
@@ -199,8 +199,9 @@ def _tidy_up(namespaces: MountNamespaces | None) -> bool:
     return untouched
 
 
-def _resource_limits() -> list[tuple[int, int]]:
-    return list(map(resource.getrlimit, _RESOURCES))
+def _what_tasks_inherit() -> object:
+    scheduling = os.getpriority(os.PRIO_PROCESS, 0), os.sched_getscheduler(0), os.sched_getaffinity(0)
+    return scheduling, list(map(resource.getrlimit, _RESOURCES))
 
 
 def _failure(error: Exception) -> Report:

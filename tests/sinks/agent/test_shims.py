@@ -69,6 +69,13 @@ async def test_each_run_in_a_shim_has_its_own_limits(node: Node) -> None:
     assert shim_of(node, 0) == shim_of(node, 4) != shim_of(node, 5)
 
 
+@pytest.mark.parametrize("change", ["renice -n 7 -p $PPID", "chrt --batch -p 0 $PPID", "prlimit --nofile=99 -p $PPID"])
+async def test_a_run_that_changes_its_parent_changes_no_later_run(node: Node, change: str) -> None:
+    look = "nice; chrt -p $$ | cut -d: -f2; ulimit -n"
+    assert [await run(node, number, script) for number, script in enumerate([look, change, look])] == [SUCCESS] * 3
+    assert node.output(0) == node.output(2)
+
+
 async def test_memory_that_a_run_leaves_behind_is_not_the_next_ones(node: Node) -> None:
     require_cgroups()
     file = Path(f"/dev/shm/paceline-test-{os.getpid()}")
