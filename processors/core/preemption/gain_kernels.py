@@ -26,7 +26,7 @@ from paceline.processors.core.cluster.free_kernels import FREE, view_node
 from paceline.processors.core.preemption.kernels import ShareGaps
 from paceline.processors.core.queue.context import Context
 from paceline.processors.core.queue.room_kernels import CEILING, FLOOR, Rooms, add_free_room, add_room, measure_room
-from paceline.processors.core.queue.table import MOST, QueueTable
+from paceline.processors.core.queue.table import MOST, SMALLEST, QueueTable
 
 SUM_ERROR = 1e-15
 COST_OF_A_ROOM = 20  # in runs scanned
@@ -38,6 +38,7 @@ SWEEP = np.dtype(
         ("version", "i8"),  # of the change log
         ("measured_in", "i8"),  # the version of the gaps and the loans
         ("is_surveyed", "i8"),  # the gains are of that version too
+        ("has_common_rooms", "i8"),
         ("started_from", "i8"),  # older runs are left out of the gains
         ("oldest", "i8"),  # the start of the oldest that is in them
         ("now", "i8"),
@@ -61,11 +62,12 @@ UNHELD, BY_RESERVATION, BY_ENTITLEMENT, FOR_BOTH, EVICTABLE, GAIN_ROWS = range(6
     EXCLUSIVE,  # revocable runs keep it from others
     IS_DEVICE,
     OWN,  # what a line's own pool could give it on one node
-    OWN_IN_ALL,
+    OWED,  # the most that it may reclaim by reservation
+    DUE,  # and by entitlement
     SURE,  # what it could have on that node with no other pool's runs
     AT_MOST,
     RESOURCE_ROWS,
-) = range(9)
+) = range(10)
 
 
 @by_reference
@@ -74,6 +76,7 @@ class Sweep(NamedTuple):
     gaps: ShareGaps
     gains: Floats  # by node
     resources: Floats
+    common_rooms: Rooms
     trains: Flags  # by pool
     small: Floats  # scratch, for RUNS_COMBINED amounts
 
@@ -124,9 +127,12 @@ def _add_gains(t: Tables, sweep: Sweep, gains: Floats, first: int) -> None:
 
 
 @inner_kernel
-def _survey(t: Tables, q: QueueTable, gaps: ShareGaps, sweep: Sweep) -> None:
-    about = sweep.about[0]
-    about.is_surveyed, about.oldest = True, about.now
+def _survey(c: Context, sweep: Sweep) -> None:
+    """Measure the gains, unless they are known."""
+    t, q, gaps, about = c.t, c.q, sweep.gaps, sweep.about[0]
+    if about.is_surveyed:
+        return
+    about.is_surveyed, about.has_common_rooms, about.oldest = True, False, about.now
     for pool in range(len(q.turns)):
         q.turns[pool].seen_on = NOBODY
     for node in range(sweep.about[0].nodes):
@@ -156,8 +162,8 @@ def _survey(t: Tables, q: QueueTable, gaps: ShareGaps, sweep: Sweep) -> None:
 
 
 @inner_kernel
-def _add_own(t: Tables, q: QueueTable, sweep: Sweep, line: int, node: int, row: int) -> None:
-    """Add what the lower priorities of a line's pool hold on a node, and its training jobs of the same priority."""
+def _add_own(t: Tables, q: QueueTable, sweep: Sweep, line: int, node: int) -> None:
+    """Add to OWN what the lower priorities of a line's pool hold on a node, and its equal training jobs."""
     about, slot = q.lines[line], t.nodes[node].first_run
     while slot != NOBODY:
         run = t.runs[slot]
@@ -167,7 +173,7 @@ def _add_own(t: Tables, q: QueueTable, sweep: Sweep, line: int, node: int, row: 
             and run.priority < about.priority + (run.training_job > 0)
         ):
             for column in range(sweep.resources.shape[1]):
-                sweep.resources[row, column] += t.holding[slot, column]
+                sweep.resources[OWN, column] += t.holding[slot, column]
         slot = run.next
 
 
@@ -194,39 +200,83 @@ def _add_rooms(t: Tables, rooms: Rooms, sweep: Sweep, node: int, for_both: int) 
 
 
 @inner_kernel
+def _bound_node(sweep: Sweep, node: int, owed_devices: bool) -> None:
+    """Set SURE and AT_MOST, from OWN, OWED and DUE."""
+    resources, gains = sweep.resources, sweep.gains[node]
+    for column in range(resources.shape[1]):
+        sure, owed, due = (
+            gains[UNHELD, column] + resources[OWN, column],
+            resources[OWED, column],
+            resources[DUE, column],
+        )
+        reserved, entitled = gains[BY_RESERVATION, column], gains[BY_ENTITLEMENT, column]
+        most = max(sure, min(sure + reserved, owed), min(sure + entitled, due))
+        most = max(most, min(sure + min(reserved + entitled, gains[EVICTABLE, column]), owed, due))
+        if owed_devices and not resources[IS_DEVICE, column]:
+            sure = most = sure + gains[EVICTABLE, column]
+        resources[SURE, column], resources[AT_MOST, column] = sure, most
+
+
+@inner_kernel
+def _outranks(c: Context, sweep: Sweep, line: int) -> bool:
+    about = c.q.lines[line]
+    return bool(c.tree.pools[about.pool].lowest_priority < about.priority + sweep.trains[about.pool])
+
+
+@inner_kernel
+def _is_owed_devices(c: Context, sweep: Sweep, line: int, owed: Floats) -> bool:
+    for column in range(len(owed)):
+        if sweep.resources[IS_DEVICE, column] and c.q.bounds[c.q.lines[line].root, MOST, column] and owed[column] >= 1:
+            return True
+    return False
+
+
+@inner_kernel
 def find_rooms(c: Context, sweep: Sweep, line: int) -> None:
     """The most that one instance of a line could have on each node."""
-    t, q, tree, rooms, gaps = c.t, c.q, c.tree, c.rooms, sweep.gaps
-    if not sweep.about[0].is_surveyed:
-        _survey(t, q, gaps, sweep)
-    about, resources, width = q.lines[line], sweep.resources, sweep.resources.shape[1]
-    pool, nodes = about.pool, sweep.about[0].nodes
-    outranks = tree.pools[pool].lowest_priority < about.priority + sweep.trains[pool]
+    t, q, resources, about, nodes = c.t, c.q, sweep.resources, c.q.lines[line], sweep.about[0].nodes
+    outranks, width = _outranks(c, sweep, line), resources.shape[1]
+    _survey(c, sweep)
     sweep.about[0].budget -= COST_OF_A_ROOM * nodes + 2 * outranks * sweep.about[0].runs
-    rooms.used[0], owed_devices = 0, False
     for column in range(width):
-        resources[OWN_IN_ALL, column] = 0
+        resources[OWN, column] = 0
     for node in range(nodes if outranks else 0):
-        _add_own(t, q, sweep, line, node, OWN_IN_ALL)
-    for column in range(width):
-        if resources[IS_DEVICE, column] and q.bounds[about.root, MOST, column] > 0:
-            owed_devices |= gaps.owed[pool, column] + resources[OWN_IN_ALL, column] >= 1
-    is_owed = max(gaps.owed[pool, CPU], gaps.owed[pool, MEMORY]) >= 1 or outranks
+        _add_own(t, q, sweep, line, node)
+    for column in range(width):  # its pool's lower priorities may stop counting against it
+        resources[OWED, column] = sweep.gaps.owed[about.pool, column] + resources[OWN, column]
+        resources[DUE, column] = sweep.gaps.due[about.pool, column] + resources[OWN, column]
+    least, owed_devices = q.bounds[about.root, SMALLEST], _is_owed_devices(c, sweep, line, resources[OWED])
+    is_owed = resources[OWED, CPU] >= max(1, least[CPU]) or resources[OWED, MEMORY] >= max(1, least[MEMORY])
+    c.rooms.used[0] = 0
     for node in range(nodes):
-        if not t.nodes[node].selectors >> about.bit & 1:
-            continue
-        for column in range(width):
-            resources[OWN, column] = 0
-        if outranks:
-            _add_own(t, q, sweep, line, node, OWN)
-        gains = sweep.gains[node]
-        for column in range(width):
-            sure, own = gains[UNHELD, column] + resources[OWN, column], resources[OWN_IN_ALL, column]
-            owed, due = gaps.owed[pool, column] + own, gaps.due[pool, column] + own
-            reserved, entitled = gains[BY_RESERVATION, column], gains[BY_ENTITLEMENT, column]
-            most = max(sure, min(sure + reserved, owed), min(sure + entitled, due))
-            most = max(most, min(sure + min(reserved + entitled, gains[EVICTABLE, column]), owed, due))
-            if owed_devices and not resources[IS_DEVICE, column]:
-                sure = most = sure + gains[EVICTABLE, column]
-            resources[SURE, column], resources[AT_MOST, column] = sure, most
-        _add_rooms(t, rooms, sweep, node, EVICTABLE if is_owed else FOR_BOTH)
+        if t.nodes[node].selectors >> about.bit & 1:
+            if outranks:
+                for column in range(width):
+                    resources[OWN, column] = 0
+                _add_own(t, q, sweep, line, node)
+            _bound_node(sweep, node, owed_devices)
+            _add_rooms(t, c.rooms, sweep, node, EVICTABLE if is_owed else FOR_BOTH)
+
+
+@inner_kernel
+def find_common_rooms(c: Context, sweep: Sweep, line: int) -> bool:
+    """The same for all the lines at once that could only reclaim. Says whether this line is one of them."""
+    q, resources, about = c.q, sweep.resources, sweep.about[0]
+    if _outranks(c, sweep, line) or _is_owed_devices(c, sweep, line, sweep.gaps.owed[q.lines[line].pool]):
+        return False
+    _survey(c, sweep)
+    if about.has_common_rooms:
+        return True
+    about.has_common_rooms, sweep.common_rooms.used[0], is_owed = True, 0, False
+    for column in range(resources.shape[1]):
+        resources[OWN, column] = resources[OWED, column] = resources[DUE, column] = 0
+        for each in q.lines:
+            least = max(1, q.bounds[each.root, SMALLEST, column]) if each.entries else np.inf
+            owed, due = sweep.gaps.owed[each.pool, column], sweep.gaps.due[each.pool, column]
+            resources[OWED, column] = max(resources[OWED, column], owed if owed >= least else 0.0)
+            resources[DUE, column] = max(resources[DUE, column], due if due >= least else 0.0)
+        is_owed |= column <= MEMORY and resources[OWED, column] > 0
+    for node in range(about.nodes):
+        _bound_node(sweep, node, False)
+        _add_rooms(c.t, sweep.common_rooms, sweep, node, EVICTABLE if is_owed else FOR_BOTH)
+    return True

@@ -30,6 +30,7 @@ from paceline.processors.core.preemption.rules import blank_gaps
 from paceline.processors.core.preemption.sweep_kernels import DISPLACING, GROUNDS, MANY_RUNS, next_preemptor
 from paceline.processors.core.preemption.victims import evict
 from paceline.processors.core.queue.pending import Queue
+from paceline.processors.core.queue.room_kernels import blank_rooms
 from paceline.processors.core.quota.usage import PoolUsage
 
 # An attempt that failed is made again after any change. While many classes may preempt, that could be most of every
@@ -101,7 +102,9 @@ class Preemptor:
             gains, resources = np.zeros((nodes, GAIN_ROWS, width)), np.zeros((RESOURCE_ROWS, width))
             resources[IS_DEVICE, usage.devices] = 1
             trains, small = np.zeros(len(usage.pools), bool), np.zeros(RUNS_COMBINED)
-            self._sweep = Sweep(self._about, blank_gaps(usage), gains, resources, trains, small)
+            self._sweep = Sweep(
+                self._about, blank_gaps(usage), gains, resources, blank_rooms(nodes, width), trains, small
+            )
         self._sweep.trains.fill(False)
         for pool in self.round.index.training:
             self._sweep.trains[usage.index[pool]] = True

@@ -15,6 +15,7 @@ from paceline.processors.core.preemption.gain_kernels import (
     LENT_ENTITLED,
     LENT_RESERVED,
     Sweep,
+    find_common_rooms,
     find_rooms,
 )
 from paceline.processors.core.preemption.kernels import measure_gaps
@@ -35,7 +36,7 @@ from paceline.processors.core.quota.share_kernels import UNLIMITED, FairShare, m
 
 # The grounds on which an entry may try. A failure on one stands for those before it.
 DISPLACING, BY_RULE, STARVED, GROUNDS = range(4)
-FEW_PREEMPTORS = 32
+FEW_PREEMPTORS, FEW_POOLS = 32, 8
 MANY_RUNS = 50_000  # with more, one survey serves a whole sweep. Evictions only make it more hopeful than it should be
 HALVINGS = 4  # of the age of the victims that a preemptor in a crowd is chosen for
 # Work is counted in runs scanned, which take a few nanoseconds each.
@@ -83,7 +84,7 @@ def _ask(c: Context, sweep: Sweep, line: int, ground: int) -> bool:
 
 @inner_kernel
 def _count_classes(c: Context, sweep: Sweep) -> int:
-    """In the lines that may preempt now."""
+    """In the lines that may preempt now, until there are more than a few."""
     classes = 0
     for line in range(len(c.q.lines)):
         for ground in range(GROUNDS):
@@ -92,6 +93,8 @@ def _count_classes(c: Context, sweep: Sweep) -> int:
                 if ready_at(c.q, c.rooms, c.query, c.q.lines[line].root, True) <= sweep.about[0].now:
                     classes += c.q.lines[line].classes
                     break
+        if classes > FEW_PREEMPTORS:
+            break
     return classes
 
 
@@ -102,6 +105,18 @@ def _ask_within_rooms(c: Context, sweep: Sweep, line: int, ground: int) -> None:
     terms.needs_room, terms.pause = not own.constrained, about.crowded * about.between_tries
     terms.paused_at = own.paused_at if ground == BY_RULE and about.crowded else 0
     measure_owed(c.shares, c.fair, own.pool, c.query.amounts[OWED])
+
+
+@inner_kernel
+def _is_worth_own_rooms(c: Context, sweep: Sweep, line: int) -> bool:
+    """Among many pools, most lines are ruled out by the rooms that they have in common."""
+    if c.q.totals[0].pools <= FEW_POOLS or not find_common_rooms(c, sweep, line):
+        return True
+    terms = c.query.terms[0]
+    wake, terms.wake = terms.wake, NEVER
+    found = first_match(c.q, sweep.common_rooms, c.query, line, NOBODY)
+    is_worth, terms.wake = found != NOBODY or terms.wake != NEVER, wake
+    return bool(is_worth)
 
 
 @inner_kernel
@@ -116,10 +131,11 @@ def _first_in_line(c: Context, sweep: Sweep, line: int, best: int, best_ground: 
         if is_hopeless:
             continue
         _ask_within_rooms(c, sweep, line, ground)
-        if terms.needs_room and not has_rooms:
-            find_rooms(c, sweep, line)
-            has_rooms = True
-        found = first_match(q, c.rooms, c.query, line, best)
+        found = best
+        if has_rooms or not terms.needs_room or _is_worth_own_rooms(c, sweep, line):
+            if terms.needs_room and not has_rooms:
+                find_rooms(c, sweep, line)
+            found, has_rooms = first_match(q, c.rooms, c.query, line, best), True
         if ground == BY_RULE and found == NOBODY and about.crowded and about.now >= terms.paused_at + terms.pause:
             q.lines[line].paused_at = about.now
         best, best_ground = found, best_ground if found == best else ground
