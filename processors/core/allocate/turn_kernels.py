@@ -49,7 +49,7 @@ def survey_rooms(c: Context, this: Pass) -> None:
 @inner_kernel
 def take_in_frees(c: Context, this: Pass, freed: Ints, afresh: bool) -> None:
     afresh |= this.about[0].added != c.q.totals[0].added
-    afresh |= c.rooms.used[0] + 2 * len(freed) >= len(c.rooms.about)
+    afresh |= c.rooms.used[0] + 2 * len(freed) + 2 >= len(c.rooms.about)
     this.about[0].rooms_are_stale = True
     if afresh:
         assume_room(c.rooms)

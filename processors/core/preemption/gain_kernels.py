@@ -17,6 +17,7 @@ from paceline.processors.core.base.arrays import (
     TASKS,
     Flags,
     Floats,
+    Ints,
     NodeView,
     Records,
     Tables,
@@ -24,13 +25,23 @@ from paceline.processors.core.base.arrays import (
 from paceline.processors.core.base.numba_patches import by_reference, inner_kernel
 from paceline.processors.core.cluster.free_kernels import FREE, view_node
 from paceline.processors.core.preemption.kernels import ShareGaps
+from paceline.processors.core.preemption.rules import blank_gaps
 from paceline.processors.core.queue.context import Context
-from paceline.processors.core.queue.room_kernels import CEILING, FLOOR, Rooms, add_free_room, add_room, measure_room
+from paceline.processors.core.queue.room_kernels import (
+    CEILING,
+    FLOOR,
+    Rooms,
+    add_free_room,
+    add_room,
+    blank_rooms,
+    measure_room,
+)
 from paceline.processors.core.queue.table import MOST, SMALLEST, QueueTable
+from paceline.processors.core.quota.usage import PoolUsage
 
 SUM_ERROR = 1e-15
-COST_OF_A_ROOM = 20  # in runs scanned
-RUNS_COMBINED = 8  # of one pool on one node; of more, only the sum counts
+COST_OF_A_ROOM = 100  # in runs scanned
+RUNS_COMBINED = 6  # of one pool on one node; of more, only the sum counts
 
 SWEEP = np.dtype(
     [
@@ -55,6 +66,7 @@ SWEEP = np.dtype(
 # What is free on a node or revocable; and what other runs hold that could go by each rule, or at all. A preemptor that
 # lacks both cpu and memory needs a rule for both, so by entitlement it can count only on FOR_BOTH.
 UNHELD, BY_RESERVATION, BY_ENTITLEMENT, FOR_BOTH, EVICTABLE, GAIN_ROWS = range(6)
+IN_ALL, LARGEST, SPARE, HELD_ROWS = range(4)  # SPARE is in runs that its entitlement could each do without
 # The rows of `resources`. The first are flags.
 (
     LENT_RESERVED,  # some pool is over its reservation
@@ -78,7 +90,26 @@ class Sweep(NamedTuple):
     resources: Floats
     common_rooms: Rooms
     trains: Flags  # by pool
+    held: Floats  # scratch, by pool: what it holds on one node
+    firsts: Ints  # scratch, for the first run of each pool there, and one more
     small: Floats  # scratch, for RUNS_COMBINED amounts
+
+
+def blank_sweep(about: Records, usage: PoolUsage, nodes: int) -> Sweep:
+    pools, width = usage.shares.entitled.shape
+    resources = np.zeros((RESOURCE_ROWS, width))
+    resources[IS_DEVICE, usage.devices] = 1
+    return Sweep(
+        about=about,
+        gaps=blank_gaps(usage),
+        gains=np.zeros((nodes, GAIN_ROWS, width)),
+        resources=resources,
+        common_rooms=blank_rooms(nodes, width),
+        trains=np.zeros(pools, bool),
+        held=np.zeros((pools, HELD_ROWS, width)),
+        firsts=np.zeros(pools + 1, np.int64),
+        small=np.zeros(RUNS_COMBINED),
+    )
 
 
 @inner_kernel
@@ -107,29 +138,52 @@ def _fullest(amounts: Floats, count: int, most: float) -> float:
 
 
 @inner_kernel
+def _count_run(t: Tables, sweep: Sweep, gains: Floats, slot: int, is_first: bool) -> None:
+    """Toward what its pool holds on its node."""
+    pool = t.runs[slot].pool
+    held, for_both = sweep.held[pool], _is_spare(t, sweep.gaps, slot, CPU) and _is_spare(t, sweep.gaps, slot, MEMORY)
+    for column in range(gains.shape[1]):
+        amount = float(t.holding[slot, column])
+        if is_first:
+            held[IN_ALL, column] = held[LARGEST, column] = held[SPARE, column] = 0
+        held[IN_ALL, column] += amount
+        held[LARGEST, column] = max(held[LARGEST, column], amount)
+        held[SPARE, column] += amount * (amount <= sweep.gaps.over_entitled[pool, column])
+        gains[EVICTABLE, column] += amount
+        gains[FOR_BOTH, column] += amount * for_both
+
+
+@inner_kernel
+def _most_spared(t: Tables, sweep: Sweep, first: int, column: int, spare: float) -> float:
+    """Of one pool's runs on a node, from its first there, the most that could go within what it can spare."""
+    count, slot = 0, first
+    while slot != NOBODY:
+        is_own = t.runs[slot].pool == t.runs[first].pool and _is_evictable(t, sweep, slot)
+        if is_own and 0 < t.holding[slot, column] <= spare:
+            if count == RUNS_COMBINED:
+                return spare
+            sweep.small[count], count = t.holding[slot, column], count + 1
+        slot = t.runs[slot].next
+    return _fullest(sweep.small, count, spare)
+
+
+@inner_kernel
 def _add_gains(t: Tables, sweep: Sweep, gains: Floats, first: int) -> None:
-    """Of the runs of one pool on a node, from its first there."""
+    """Of the runs of one pool on a node, once they are counted."""
     pool = t.runs[first].pool
     for column in range(gains.shape[1]):
         over, spare = sweep.gaps.over_reserved[pool, column], max(0.0, sweep.gaps.over_entitled[pool, column])
-        held, largest, small, count, slot = 0.0, 0.0, 0.0, 0, first
-        while slot != NOBODY and (over > 0 or spare > 0):
-            if t.runs[slot].pool == pool and _is_evictable(t, sweep, slot):
-                amount = float(t.holding[slot, column])
-                held, largest = held + amount, max(largest, amount)
-                if 0 < amount <= spare:
-                    sweep.small[count % RUNS_COMBINED], small, count = amount, small + amount, count + 1
-            slot = t.runs[slot].next
-        gains[BY_RESERVATION, column] += min(held, over + largest) if over > 0 else 0.0
-        if small > spare:
-            small = _fullest(sweep.small, count, spare) if count <= RUNS_COMBINED and column != TASKS else spare
-        gains[BY_ENTITLEMENT, column] += small
+        held, spared = sweep.held[pool, :, column], sweep.held[pool, SPARE, column]
+        gains[BY_RESERVATION, column] += min(held[IN_ALL], over + held[LARGEST]) if over > 0 else 0.0
+        if spared > spare:
+            spared = spare if column == TASKS else _most_spared(t, sweep, first, column, spare)
+        gains[BY_ENTITLEMENT, column] += spared
 
 
 @inner_kernel
 def _survey(c: Context, sweep: Sweep) -> None:
     """Measure the gains, unless they are known."""
-    t, q, gaps, about = c.t, c.q, sweep.gaps, sweep.about[0]
+    t, q, about = c.t, c.q, sweep.about[0]
     if about.is_surveyed:
         return
     about.is_surveyed, about.has_common_rooms, about.oldest = True, False, about.now
@@ -142,23 +196,18 @@ def _survey(c: Context, sweep: Sweep) -> None:
             gains[UNHELD, column] = t.scratch[FREE, column]
             for row in range(UNHELD + 1, GAIN_ROWS):
                 gains[row, column] = 0
+        pools = 0
         while slot != NOBODY:
             run = t.runs[slot]
-            is_evictable, is_revocable = (
-                _is_evictable(t, sweep, slot),
-                run.evictable == REVOCABLE and run.ends != STOPPING,
-            )
-            for column in range(gains.shape[1] if is_evictable or is_revocable else 0):
-                gains[UNHELD if is_revocable else EVICTABLE, column] += t.holding[slot, column]
-            if is_evictable:
-                about.oldest = min(about.oldest, run.started)
-                if _is_spare(t, gaps, slot, CPU) and _is_spare(t, gaps, slot, MEMORY):
-                    for column in (CPU, MEMORY):
-                        gains[FOR_BOTH, column] += t.holding[slot, column]
-                if q.turns[run.pool].seen_on != node:
-                    q.turns[run.pool].seen_on = node
-                    _add_gains(t, sweep, gains, slot)
+            if _is_evictable(t, sweep, slot):
+                is_first, q.turns[run.pool].seen_on = q.turns[run.pool].seen_on != node, node
+                sweep.firsts[pools], pools, about.oldest = slot, pools + is_first, min(about.oldest, run.started)
+                _count_run(t, sweep, gains, slot, is_first)
+            for column in range(gains.shape[1] if run.evictable == REVOCABLE and run.ends != STOPPING else 0):
+                gains[UNHELD, column] += t.holding[slot, column]
             slot = run.next
+        for first in sweep.firsts[:pools]:
+            _add_gains(t, sweep, gains, first)
 
 
 @inner_kernel

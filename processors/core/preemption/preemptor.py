@@ -19,18 +19,12 @@ from paceline.processors.core.preemption.attempt import Attempt
 from paceline.processors.core.preemption.backoff import eligible_at, note_preemption
 from paceline.processors.core.preemption.gain_kernels import (
     EXCLUSIVE,
-    GAIN_ROWS,
-    IS_DEVICE,
-    RESOURCE_ROWS,
-    RUNS_COMBINED,
     SWEEP,
-    Sweep,
+    blank_sweep,
 )
-from paceline.processors.core.preemption.rules import blank_gaps
 from paceline.processors.core.preemption.sweep_kernels import DISPLACING, GROUNDS, MANY_RUNS, next_preemptor
 from paceline.processors.core.preemption.victims import evict
 from paceline.processors.core.queue.pending import Queue
-from paceline.processors.core.queue.room_kernels import blank_rooms
 from paceline.processors.core.quota.usage import PoolUsage
 
 # An attempt that failed is made again after any change. While many classes may preempt, that could be most of every
@@ -96,15 +90,9 @@ class Preemptor:
         return self.round.changes.version + self._backoffs
 
     def _prepare(self) -> None:
-        usage, nodes, width = self.usage, len(self.cluster), len(self.cluster.columns)
-        if self._sized_for != (nodes, len(usage.pools), width):
-            self._sized_for = nodes, len(usage.pools), width
-            gains, resources = np.zeros((nodes, GAIN_ROWS, width)), np.zeros((RESOURCE_ROWS, width))
-            resources[IS_DEVICE, usage.devices] = 1
-            trains, small = np.zeros(len(usage.pools), bool), np.zeros(RUNS_COMBINED)
-            self._sweep = Sweep(
-                self._about, blank_gaps(usage), gains, resources, blank_rooms(nodes, width), trains, small
-            )
+        usage, nodes = self.usage, len(self.cluster)
+        if self._sized_for != (nodes, len(usage.pools)):
+            self._sized_for, self._sweep = (nodes, len(usage.pools)), blank_sweep(self._about, usage, nodes)
         self._sweep.trains.fill(False)
         for pool in self.round.index.training:
             self._sweep.trains[usage.index[pool]] = True

@@ -41,6 +41,7 @@ MANY_RUNS = 50_000  # with more, one survey serves a whole sweep. Evictions only
 HALVINGS = 4  # of the age of the victims that a preemptor in a crowd is chosen for
 # Work is counted in runs scanned, which take a few nanoseconds each.
 BUDGET_FOR_FEW, BUDGET_FOR_A_SWEEP = 8_000_000, 2_000_000
+COST_OF_A_RUN = 10  # in a survey of the gains
 
 
 @inner_kernel
@@ -113,6 +114,7 @@ def _is_worth_own_rooms(c: Context, sweep: Sweep, line: int) -> bool:
     if c.q.totals[0].pools <= FEW_POOLS or not find_common_rooms(c, sweep, line):
         return True
     terms = c.query.terms[0]
+    sweep.about[0].budget -= sweep.common_rooms.used[0]
     wake, terms.wake = terms.wake, NEVER
     found = first_match(c.q, sweep.common_rooms, c.query, line, NOBODY)
     is_worth, terms.wake = found != NOBODY or terms.wake != NEVER, wake
@@ -148,6 +150,9 @@ def _with_younger_victims(c: Context, sweep: Sweep, index: int) -> int:
     about, terms, line = sweep.about[0], c.query.terms[0], c.q.entries[index].line
     wake = terms.wake
     for _ in range(HALVINGS):
+        if about.budget - COST_OF_A_RUN * about.runs < BUDGET_FOR_A_SWEEP // 2:
+            break
+        about.budget -= COST_OF_A_RUN * about.runs
         about.started_from, about.is_surveyed = about.now - (about.now - about.oldest) // 2, False
         find_rooms(c, sweep, line)
         _ask_within_rooms(c, sweep, line, BY_RULE)
@@ -155,7 +160,7 @@ def _with_younger_victims(c: Context, sweep: Sweep, index: int) -> int:
         index = index if found == NOBODY else found
         if found == NOBODY or about.oldest == about.now:
             break
-    about.started_from, about.is_surveyed, terms.wake = 0, False, wake
+    about.started_from, about.is_surveyed, terms.wake = 0, about.started_from == 0, wake
     return index
 
 

@@ -85,7 +85,7 @@ class Queue:
     def context(self) -> tuple[Context, bool]:
         """For a kernel, which must measure the fair share first if the flag says so."""
         cluster, usage = self._cluster, self.usage
-        if len(self._rooms.about) <= ROOMS_PER_NODE * len(cluster):
+        if len(self._rooms.about) < ROOMS_PER_NODE * len(cluster) + 3:
             self._rooms = blank_rooms(2 * len(cluster), len(cluster.columns))
         self._selectors.mark_nodes()
         fair, is_stale = usage.fair_share_to_measure()

@@ -23,7 +23,7 @@ ROOMS_PER_NODE = 5
 
 @by_reference
 class Rooms(NamedTuple):
-    """The row after the last holds a room that is being made."""
+    """Those that any entry may use come first. The row after the last holds a room that is being made."""
 
     about: Records
     amounts: Ints
@@ -31,8 +31,13 @@ class Rooms(NamedTuple):
 
 
 def blank_rooms(nodes: int, width: int) -> Rooms:
-    rows = ROOMS_PER_NODE * nodes + 2
+    rows = ROOMS_PER_NODE * nodes + 3
     return Rooms(np.zeros(rows, ROOM), np.zeros((rows, 2, width), np.int64), np.zeros(1, np.int64))
+
+
+@inner_kernel
+def _is_for_any(rooms: Rooms, room: int) -> bool:
+    return bool(rooms.about[room].until == NEVER and not rooms.about[room].has_floor)
 
 
 @inner_kernel
@@ -40,8 +45,7 @@ def _covers(rooms: Rooms, room: int, other: int) -> bool:
     for column in range(rooms.amounts.shape[2]):
         if rooms.amounts[room, CEILING, column] < rooms.amounts[other, CEILING, column]:
             return False
-    about = rooms.about[room]
-    return bool(about.until == NEVER and not about.has_floor and rooms.about[other].selectors & ~about.selectors == 0)
+    return bool(rooms.about[other].selectors & ~rooms.about[room].selectors == 0)
 
 
 @inner_kernel
@@ -58,16 +62,23 @@ def add_room(rooms: Rooms, selectors: int, until: int, pool: int, has_floor: boo
     new = rooms.used[0]
     about = rooms.about[new]
     about.selectors, about.until, about.pool, about.has_floor = selectors, until, pool, has_floor
-    for room in range(new):
+    room, kept = 0, 0
+    while room < new and _is_for_any(rooms, room):
         if _covers(rooms, room, new):
             return
-    kept = 0
-    for room in range(new + 1):
-        if room == new or not _covers(rooms, new, room):
-            if kept != room:
-                _move(rooms, room, kept)
-            kept += 1
-    rooms.used[0] = kept
+        room += 1
+    if not _is_for_any(rooms, new):
+        rooms.used[0] += 1
+        return
+    _move(rooms, new, new + 1)
+    for_any = 0
+    for room in range(new):
+        if not _covers(rooms, new + 1, room):
+            _move(rooms, room, kept)
+            for_any, kept = for_any + _is_for_any(rooms, kept), kept + 1
+    _move(rooms, for_any, kept)
+    _move(rooms, new + 1, for_any)
+    rooms.used[0] = kept + 1
 
 
 @inner_kernel
