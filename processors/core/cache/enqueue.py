@@ -75,8 +75,6 @@ class Enqueuer:
         key = order_key(order, job, need[CPU] + need[GPU], self._state.cell.time)
         line = self._line(job_row, order, selector, False, False)
         job_row.entries = (self._queue.put_one(old, line, job, key, need, _starts_freely(job)),)
-        if order == "fair":
-            self._queue.weigh_owner(spec.pool, job.owner)
         return need
 
     def dequeue(self, job_row: JobRow) -> None:
@@ -192,8 +190,6 @@ class Enqueuer:
         key = order_key(order, job, int(amounts[CPU] + amounts[GPU]), self._state.cell.time)
         line = self._line(job_row, order, selector, not is_plain, ask.restarting)
         job_row.entries += (self._queue.put(old, line, ask, key, terms),)
-        if order == "fair":
-            self._queue.weigh_owner(job_row.pool, job.owner)
 
     def _line(
         self, job_row: JobRow, order: PoolOrder, selector: Selector, constrained: bool, restarting: bool
@@ -201,6 +197,8 @@ class Enqueuer:
         job, spec, owner, unstarted = job_row.job, job_row.job.template, None, False
         if order == "fair" or self._usage.limiting_pools(spec.pool):
             owner, unstarted = job.owner, not (job.runs or job.nomination or job_row.returning or job_row.vacated)
+        if order == "fair":
+            self._queue.unweighed.add((spec.pool, job.owner))
         shared = spec.pool, spec.priority, spec.preemptible, spec.type
         return LineKey._make((*shared, selector, constrained, restarting, owner, unstarted))
 

@@ -37,6 +37,7 @@ from paceline.processors.core.queue.room_kernels import (
     measure_room,
 )
 from paceline.processors.core.queue.table import MOST, SMALLEST, QueueTable
+from paceline.processors.core.quota.share_kernels import FairShare
 from paceline.processors.core.quota.usage import PoolUsage
 
 SUM_ERROR = 1e-15
@@ -85,6 +86,7 @@ IN_ALL, LARGEST, SPARE, HELD_ROWS = range(4)  # SPARE is in runs that its entitl
 @by_reference
 class Sweep(NamedTuple):
     about: Records  # one row
+    future: FairShare  # once the runs that are stopping have gone
     gaps: ShareGaps
     gains: Floats  # by node
     resources: Floats
@@ -101,6 +103,7 @@ def blank_sweep(about: Records, usage: PoolUsage, nodes: int) -> Sweep:
     resources[IS_DEVICE, usage.devices] = 1
     return Sweep(
         about=about,
+        future=usage.fair_share(future=True),
         gaps=blank_gaps(usage),
         gains=np.zeros((nodes, GAIN_ROWS, width)),
         resources=resources,

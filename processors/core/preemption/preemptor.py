@@ -91,8 +91,11 @@ class Preemptor:
 
     def _prepare(self) -> None:
         usage, nodes = self.usage, len(self.cluster)
-        if self._sized_for != (nodes, len(usage.pools)):
-            self._sized_for, self._sweep = (nodes, len(usage.pools)), blank_sweep(self._about, usage, nodes)
+        if self._sized_for != (nodes, self.round.changes.pools.count):
+            self._sized_for, self._sweep = (
+                (nodes, self.round.changes.pools.count),
+                blank_sweep(self._about, usage, nodes),
+            )
         self._sweep.trains.fill(False)
         for pool in self.round.index.training:
             self._sweep.trains[usage.index[pool]] = True
@@ -101,11 +104,11 @@ class Preemptor:
     def _next_preemptor(self, ordinary: bool, begins: bool) -> tuple[int, int]:
         cell, nodes, runs = self.round.state.cell, len(self.cluster), len(self.round.state.runs)
         context, is_stale = self.queue.context()
-        future, future_is_stale = self.usage.fair_share_to_measure(future=True)
+        future_is_stale = self.usage.fair_share_to_measure(future=True)[1]
         after = cell.settings.preempt_after if ordinary else NEVER
         repelled = int(bool(self.slack.runs and self.fit.watchers))
         given = self._sweeps, self._version(), cell.time, nodes, runs, after, BETWEEN_TRIES, repelled
-        return next_preemptor(context, self._sweep, future, given, begins, (is_stale, future_is_stale))
+        return next_preemptor(context, self._sweep, given, begins, (is_stale, future_is_stale))
 
     def _preempt_for(self, entry: int, ground: int) -> int:
         """Preempt for the jobs of this entry's class, from it on, until an attempt fails. Gives the work that took."""

@@ -32,7 +32,12 @@ from paceline.processors.core.queue.search_kernels import (
     reset_query,
 )
 from paceline.processors.core.queue.table import OWNER_HEADROOM
-from paceline.processors.core.quota.share_kernels import UNLIMITED, FairShare, measure_fair_share
+from paceline.processors.core.quota.share_kernels import (
+    ANY_WORK,
+    NON_PREEMPTIBLE_WORK,
+    UNLIMITED,
+    measure_fair_share,
+)
 
 # The grounds on which an entry may try. A failure on one stands for those before it.
 DISPLACING, BY_RULE, STARVED, GROUNDS = range(4)
@@ -76,10 +81,18 @@ def _ask(c: Context, sweep: Sweep, line: int, ground: int) -> bool:
             bounds[WITHIN_ONE, column] = UNLIMITED if resources[EXCLUSIVE, column] else -1
         return True
     query.terms[0].wait = max(terms.preempt_after, STARVED_AFTER if ground == STARVED else 0)
-    for column in range(bounds.shape[1] if ground == BY_RULE and about.priority <= pool.lowest_priority else 0):
+    headroom = sweep.future.headroom[about.pool]
+    for column in range(bounds.shape[1] if about.non_preemptible else 0):  # no eviction lets it into a reservation
+        if headroom[NON_PREEMPTIBLE_WORK, column] < headroom[ANY_WORK, column]:
+            bounds[WITHIN, column] = headroom[NON_PREEMPTIBLE_WORK, column]
+    if ground == STARVED or about.priority > pool.lowest_priority:
+        return True
+    for column in range(bounds.shape[1]):
         owed = gaps.owed[about.pool, column] if resources[LENT_RESERVED, column] else -1.0
         due = gaps.due[about.pool, column] if resources[LENT_ENTITLED, column] else -1.0
-        bounds[WITHIN, column], bounds[WITHIN_ONE, column] = q.sums[line, OWNER_HEADROOM, column], max(owed, due)
+        most = tree.limit[about.pool, column] - sweep.future.use[about.pool, column]  # no other pool's run counts there
+        bounds[WITHIN, column] = min(bounds[WITHIN, column], q.sums[line, OWNER_HEADROOM, column], most)
+        bounds[WITHIN_ONE, column] = max(owed, due)
     return True
 
 
@@ -168,14 +181,13 @@ def _with_younger_victims(c: Context, sweep: Sweep, index: int) -> int:
 def next_preemptor(
     c: Context,
     sweep: Sweep,
-    future: FairShare,
     given: tuple[int, int, int, int, int, int, int, int],
     begins: bool,
     are_stale: tuple[bool, bool],
 ) -> tuple[int, int]:
     """The entry to try next, in the order of placement, and its ground. It stops looking once the budget is spent.
 
-    It first measures the fair share and the `future` one, if they are stale.
+    It first measures the fair share and the future one, if they are stale.
     """
     q, about, terms, rank = c.q, sweep.about[0], c.query.terms[0], c.fair.rank
     about.number, about.version, about.now, about.nodes, about.runs = given[:5]
@@ -183,11 +195,11 @@ def next_preemptor(
     if are_stale[0]:
         measure_fair_share(c.tree, c.shares, 1.0, c.fair)
     if are_stale[1]:
-        measure_fair_share(c.tree, c.shares, 0.0, future)
+        measure_fair_share(c.tree, c.shares, 0.0, sweep.future)
     if about.measured_in != about.version or begins:
         about.measured_in = about.version
         about.is_surveyed = about.is_surveyed and not begins and about.runs > MANY_RUNS
-        measure_gaps(c.shares, future, sweep.gaps)
+        measure_gaps(c.shares, sweep.future, sweep.gaps)
         _measure_loans(c, sweep)
     terms.now, terms.wake = about.now, NEVER if begins else about.wake
     if begins:

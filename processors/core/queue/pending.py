@@ -49,6 +49,7 @@ class Queue:
             stack=np.zeros(0, np.int64),
         )
         self._rooms, self._query = blank_rooms(0, width), blank_query(width)
+        self.unweighed: set[tuple[str, str]] = set()  # pools and owners, for `catch_up`
         self._spare: list[int] = []
         self._changes: list[int] = []  # and what goes with them, for `write`
         self._keys_and_wanted: list[float] = []
@@ -215,6 +216,8 @@ class Queue:
 
     def catch_up(self) -> None:
         self.write()
+        while self.unweighed:
+            self.weigh_owner(*self.unweighed.pop())
         if raised := self.lines.apply_limits():
             self.memory.pools["exhausted_in"][raised] = 0
 

@@ -1,5 +1,6 @@
 """Behind a long queue of unlike jobs, the index finds what a scan would, and a round does little besides."""
 
+import os
 from collections import Counter
 from random import Random
 
@@ -18,6 +19,7 @@ from paceline.simulator.scenario import parse_scenario
 from tests.support.bench import Bench
 from tests.support.invariants import copy_of
 
+SCENARIOS = int(os.environ.get("PACELINE_TEST_SEEDS", "4"))
 NODES = [{"name": f"n{n}", "resources": {"cpu": 16, "memory": "64Gi"}} for n in range(4)]
 
 
@@ -25,15 +27,17 @@ def unlike(rng):
     return {"cpu": rng.randint(1, 12), "memory": f"{rng.randint(512, 40_000)}Mi"}
 
 
-def backlog(rng, jobs, pools, priorities=(0,), gpus=False):
+def backlog(rng, jobs, pools, priorities=(0,), gpus=False, limits=False):
     def job(number):
         resources = unlike(rng) | ({"gpu": rng.choice([0.5, 1, 2])} if gpus and rng.random() < 0.4 else {})
         about = {"name": f"j{number}", "pool": f"/p{rng.randrange(pools)}", "priority": rng.choice(priorities)}
+        about["preemptible"] = not limits or rng.random() < 0.8
         return about | {"resources": resources, "simulate": {"duration": rng.randint(60, 600)}}
 
     def pool(number):
         reserved = {"cpu": rng.choice([0, 24, 60]) // pools, "gpu": gpus * (number < 4)}
-        return {"name": f"/p{number}", "share": rng.randint(1, 3), "reservation": reserved}
+        limit = {"limit": {"cpu": 40}} if limits and number % 2 else {"lend": not limits or number > 0}
+        return limit | {"name": f"/p{number}", "share": rng.randint(1, 3), "reservation": reserved}
 
     nodes = [node | {"resources": node["resources"] | {"gpu": 2 * gpus}} for node in NODES]
     timeline = [{"at": 0, "submit": job(number)} for number in range(jobs)]
@@ -93,8 +97,8 @@ def test_no_job_is_ruled_out_that_an_attempt_would_let_preempt(seed, pools, prio
                 attempt = Attempt(cache.state, cache.cluster, cache.usage, cache.fit, cache.slack, ask)
                 assert not (attempt.run() and attempt.evictions), f"{row.job.name} at {state.cell.time}"
 
-    for number in range(4):
-        scenario = backlog(Random(f"{seed} {number}"), 32, pools, priorities, gpus)
+    for number in range(SCENARIOS):
+        scenario = backlog(Random(f"{seed} {number}"), 32, pools, priorities, gpus, limits=number % 2)
         (simulation := Simulation(parse_scenario(scenario), try_all)).run()
     assert tried > 300
     assert counts["won"]
