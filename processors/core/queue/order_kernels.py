@@ -4,7 +4,6 @@ from paceline.processors.core.base.arrays import NOBODY, Ints
 from paceline.processors.core.base.jit import kernel
 from paceline.processors.core.base.numba_patches import inner_kernel
 from paceline.processors.core.queue.table import QueueTable
-from paceline.processors.core.queue.tree_kernels import Place, place_in_line
 
 
 @kernel
@@ -25,9 +24,10 @@ def like_entries(q: QueueTable, index: int, out: Ints) -> int:
 
 
 @inner_kernel
-def _place_of_item(q: QueueTable, item: int) -> Place:
+def _place_of_item(q: QueueTable, item: int) -> tuple[int, float, int, int]:
     """An item of the heap is twice an entry, plus one if it stands for that entry's subtree."""
-    return place_in_line(q, q.entries[item >> 1].first if item & 1 else item >> 1)
+    entry = q.entries[q.entries[item >> 1].first if item & 1 else item >> 1]
+    return -q.lines[entry.line].priority, entry.key, entry.job, entry.group
 
 
 @inner_kernel
@@ -55,7 +55,10 @@ def _pop(q: QueueTable, size: int) -> int:
 
 @kernel
 def first_entries(q: QueueTable, lines: Ints, out: Ints) -> int:
-    """Fill `out` with the first entries of these lines of one pool, in order. Gives their number."""
+    """Fill `out` with the first entries of these lines of one pool, in order. Gives their number.
+
+    The order leaves out owners' recent use, which is memory, as entitlements must follow from the state alone.
+    """
     size = found = 0
     for line in lines:
         if q.lines[line].root != NOBODY:
