@@ -70,7 +70,6 @@ async def running_cell(
     nodes: Sequence[NodeSpec],
     on_start: Callable[[StartRuns], None] | None = None,
     sink: type[SimulatedSink] = SimulatedSink,
-    env: Mapping[str, str] | None = None,
 ) -> AsyncIterator[Cell]:
     name = f"benchmark-{secrets.token_hex(6)}"
     with (
@@ -78,7 +77,6 @@ async def running_cell(
         tempfile.TemporaryDirectory() as root,
         Cluster(Path(root), broker, name) as cluster,
     ):
-        cluster.env |= env or {}
         async with await KafkaBus.open(KafkaSettings(broker=broker), name) as bus:
             for role in PROCESSES:
                 cluster.serve(role, role)

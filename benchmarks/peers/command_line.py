@@ -26,15 +26,16 @@ def timed(command: list[str], env: dict[str, str], on_terminal: bool, least_line
     """Seconds from before the fork until it has exited and all its output is read."""
     reader, writer = pty.openpty() if on_terminal else os.pipe()
     began, lines = time.perf_counter(), 0
-    process = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=writer)
+    process = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     with suppress(OSError):  # Linux ends a terminal's output with EIO
         while chunk := os.read(reader, 1 << 16):
             lines += chunk.count(b"\n")
-    status = process.wait()
+    complaint, status = process.communicate()[1].decode(), process.returncode
     took = time.perf_counter() - began
     os.close(reader)
-    require(not status and lines >= least_lines, f"{' '.join(command)} exited with {status} after {lines} lines.")
+    ending = f"exited with {status} after {lines} lines. {complaint}"
+    require(not status and lines >= least_lines, f"{' '.join(command)} {ending}")
     return took
 
 

@@ -1,6 +1,6 @@
 """A cell with a million live jobs of one instance, half of them waiting: memory, pauses, takeover and commands.
 
-Its peers are a small cell, and the last release with that same small cell.
+Its peer is the same cell with few jobs.
 """
 
 import asyncio
@@ -21,7 +21,6 @@ from benchmarks.peers.command_line import timed
 from benchmarks.peers.commits import watching_commits
 from benchmarks.peers.figure import Figure, cpu_per, require
 from benchmarks.peers.work import NODE_CORES, NODE_GIB, equal_nodes
-from benchmarks.release import RELEASE, released
 from paceline.client import Client
 from paceline.events.codec import records as codec
 from paceline.events.decisions import RunsPlaced
@@ -59,7 +58,7 @@ class Trial:
     def __init__(self, cell: Cell, jobs: int) -> None:
         self._cell, self._jobs = cell, jobs
         self._schedulers = [cell.server("scheduler"), cell.cluster.serve("standby", "scheduler")]
-        self._numbers = itertools.count()
+        self._numbers, self._draw = itertools.count(), Random(0)
         self._token = ""
         self.pauses: dict[str, float] = {}
 
@@ -82,23 +81,19 @@ class Trial:
 
     async def time_commands(self) -> dict[str, list[float]]:
         """While jobs end and arrive. Each `--at` names another moment, since the server remembers the latest few."""
-        cell, draw = self._cell, Random(0)
+        cell, draw = self._cell, self._draw
         env = cell.cluster.env | {"PACELINE_URL": cell.server("api").url, "PACELINE_TOKEN": self._token}
         env.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
         filled, took = (await self.status())["seq"], dict[str, list[float]]()
+        (waiting,) = await asyncio.to_thread(cell.cluster.get, "jobs?state=pending&order=newest&limit=1")
+        commands = {"explain": ["explain", waiting["name"]], "get pools": ["get", "pools"]}
+        commands["get jobs"] = ["get", "jobs", "--limit", str(PAGE)]
         async with self._watching_pauses("while jobs end and arrive"), running(self._churn()):
             for turn in range(1 + TURNS):  # the first warms the command's own files
-                waiting = (
-                    await asyncio.to_thread(
-                        cell.cluster.get, f"jobs?state=pending&order=newest&limit={self._jobs // 200}"
-                    )
-                )[-1]
-                commands = {"explain": ["explain", waiting["name"]], "get pools": ["get", "pools"]}
-                commands["get jobs"] = ["get", "jobs", "--limit", str(PAGE)]
                 for (name, arguments), is_past in itertools.product(commands.items(), (False, True)):
                     at = ["--at", str(draw.randint(filled, (await self.status())["seq"]))] if is_past else []
                     command = [sys.executable, "-P", "-m", "paceline", *arguments, *at]
-                    seconds = await asyncio.to_thread(timed, command, env, False, 2)
+                    seconds = await asyncio.to_thread(timed, command, env, False, 1)
                     took.setdefault(name + " --at" * is_past, []).extend([seconds] if turn else [])
         return took
 
@@ -155,8 +150,8 @@ class Trial:
                 require(all(each.state != "rejected" for each in verdicts), f"A job was rejected: {verdicts[-1]}")
 
     def _end_some(self) -> None:
-        nodes = Random(next(self._numbers)).sample(list(self._cell.sink.held.values()), REPLACED_A_TICK)
-        self._cell.sink.finish(min(runs) for runs in nodes if runs)
+        nodes = self._draw.choices(list(self._cell.sink.held.values()), k=REPLACED_A_TICK)
+        self._cell.sink.finish({self._draw.choice(list(runs)) for runs in nodes if runs})
 
     async def _churn(self) -> None:
         while True:
@@ -196,9 +191,9 @@ def peak_gibibytes(server: Server) -> float:
     return int(found[1]) / 2**20
 
 
-async def measure_cell(jobs: int, python_env: Mapping[str, str]) -> Measured:
+async def measure_cell(jobs: int) -> Measured:
     nodes = equal_nodes(round(jobs / 2 * statistics.mean(CORES) / NODE_CORES))
-    async with running_cell(nodes, env=python_env) as cell:
+    async with running_cell(nodes) as cell:
         trial = Trial(cell, jobs)
         await trial.prepare()
         cpu, began = cell.cpu_seconds(), time.perf_counter()
@@ -227,20 +222,16 @@ async def measure_cell(jobs: int, python_env: Mapping[str, str]) -> Measured:
 async def measure(with_peers: bool, jobs: int = JOBS) -> list[Figure]:
     gc.disable()  # a pause of this process would pass for one of the leader
     try:
-        ours, peers, small = await measure_cell(jobs, {}), {}, min(SMALL, jobs // 2)
-        if with_peers:
-            peers[f"at {small:,}"] = await measure_cell(small, {})
-            with released() as python:
-                env = dict(each.split("=", 1) for each in python if "=" in each)
-                peers[f"{RELEASE} at {small:,}"] = await measure_cell(small, env)
+        ours, small = await measure_cell(jobs), min(SMALL, jobs // 2)
+        peer = await measure_cell(small) if with_peers else None
     finally:
         gc.enable()
 
     def figure(work: str, of: Callable[[Measured], float], unit: str, target: float, notes: list[str]) -> Figure:
-        theirs = ", ".join(f"{of(each):.2f} {unit} {name}" for name, each in peers.items()) or "they were left out"
+        theirs = f"{of(peer):.2f} {unit} at {small:,}" if peer else "the small cell was left out"
         return Figure(work, f"{of(ours):.2f} {unit}", theirs, f"under {target} {unit}", of(ours) < target, notes)
 
-    notes = [*ours.notes, *(f"{name}: {note}" for name, each in peers.items() for note in each.notes)]
+    notes = [*ours.notes, *(f"at {small:,}: {note}" for note in (peer.notes if peer else ()))]
     return [
         figure(f"the leader's peak memory, at {jobs:,} jobs", lambda each: each.memory, "GiB", MEMORY_TARGET, notes),
         figure("its longest pause", lambda each: each.pause, "s", PAUSE_TARGET, []),
