@@ -163,7 +163,7 @@ def _with_younger_victims(c: Context, sweep: Sweep, index: int) -> int:
     about, terms, line = sweep.about[0], c.query.terms[0], c.q.entries[index].line
     wake = terms.wake
     for _ in range(HALVINGS):
-        if about.budget - COST_OF_A_RUN * about.runs < BUDGET_FOR_A_SWEEP // 2:
+        if about.runs > MANY_RUNS or about.budget - COST_OF_A_RUN * about.runs < BUDGET_FOR_A_SWEEP // 2:
             break
         about.budget -= COST_OF_A_RUN * about.runs
         about.started_from, about.is_surveyed = about.now - (about.now - about.oldest) // 2, False
