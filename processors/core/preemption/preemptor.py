@@ -52,7 +52,7 @@ class Preemptor:
 
     def __post_init__(self) -> None:
         self._about = np.zeros(1, SWEEP)
-        self._sized_for = -1, -1, -1
+        self._sized_for = -1, -1
         self._runs_visited = 0
         self._sweeps, self._swept_from = 0, 0  # the version at which the sweep began, if it is not over
         self._backoffs, self._backoff_ends = 0, NEVER  # how many pauses of preemptors have ended, and when next
