@@ -12,8 +12,9 @@ def warm_up_rounds() -> Iterator[list[i.InputEvent]]:
     yield [i.NodesUp(nodes=[NodeSpec(name="node", resources={"cpu": 2, "memory": 4, "gpu": 14 * DEVICE})])]
     yield [i.SubmitJob(spec=JobSpec(name="simple", groups=(Group(),)))]
     memory = {"memory": 4}
-    yield [i.SetPool(spec=PoolSpec(name="/limited", limit=memory, user_limit=memory, max_running_jobs=3))]
+    yield [i.SetPool(spec=PoolSpec(name="/limited", limit=memory, max_running_jobs=3))]
     yield [i.SubmitJob(spec=_limited(each)) for each in (2, 3, 1)]  # the last is behind a top job
+    yield [i.SetPool(spec=PoolSpec(name="/limited", limit=memory, user_limit=memory))]
     groups = Group(name="large", resources={"cpu": 1}), Group(name="small")
     for priority in range(3):  # the last gang has to wait and evict
         yield [i.SubmitJob(spec=JobSpec(name=f"gang-{priority}", priority=priority, gang=True, groups=groups))]
