@@ -103,7 +103,8 @@ def test_a_lone_server_outlives_requests_that_hang_its_core(tmp_path, cell, monk
             assert f"did not finish in {TIMEOUT} s" in verdict["reason"]
 
         submit("steady")
-        running = cluster.until(lambda: len(found := cluster.leftovers(server.data)) == 2 and found, "a task runs")
+        cluster.until(lambda: "sleep" in [each.name() for each in cluster.leftovers(server.data)], "a task runs")
+        running = cluster.leftovers(server.data)
         assert_refused("loops")
         assert "restarting this process" in server.log
 

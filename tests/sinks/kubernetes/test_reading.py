@@ -13,6 +13,7 @@ from paceline.events.specs import NodeSpec
 from paceline.processors.core.explain import cache_of
 from paceline.processors.core.fit.filters import selector_of
 from paceline.projections import state as cell
+from paceline.projections.state.templates import template_of
 from paceline.sinks.kubernetes import amounts
 from paceline.sinks.kubernetes.api import connect
 from paceline.sinks.kubernetes.constraints import Surroundings
@@ -153,7 +154,7 @@ def test_the_scheduler_allows_a_pods_job_on_just_the_nodes_that_suit_the_pod():
         core = cache_of(state).fit.selectors
         admitted = [wanted.admits(each) for each in nodes]
         assert (
-            core.matching(selector_of(SimpleNamespace(spec=job, confined_as=lambda spec: ""))).tolist() == admitted
+            core.matching(selector_of(SimpleNamespace(template=template_of(job), confined_as=lambda spec: ""))).tolist() == admitted
         ), wanted
         for verdict in admitted:
             counts[verdict] += 1
