@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paceline.processors.core.base.arrays import CPU, NEVER, NOBODY, Floats, Records
+from paceline.processors.core.base.arrays import NEVER, NOBODY, Floats, Records
 from paceline.processors.core.base.numba_patches import by_reference, inner_kernel
 from paceline.processors.core.queue.room_kernels import CEILING, FLOOR, Rooms
 from paceline.processors.core.queue.table import AMOUNTS, MOST, SMALLEST, QueueTable
@@ -138,19 +138,11 @@ def ready_at(q: QueueTable, rooms: Rooms, query: Query, index: int, subtree: boo
 
 
 @inner_kernel
-def _turn(q: QueueTable, query: Query, index: int, subtree: bool) -> tuple[int, int, int, float, Place]:
-    """An entry's turn, or a bound on those of its subtree.
-
-    Behind a pool's top job, the jobs that will end before its reservation begins start first: the shortest, and of
-    those the smallest, since that lets the most jobs in.
-    """
-    entry, terms = q.entries[index], query.terms[0]
-    first, limit = (entry.first, entry.least_limit) if subtree else (index, entry.limit)
-    place, behind = place_in_line(q, first), terms.purpose == TO_START and not is_ahead(q, first, terms.top)
-    if not (behind and limit <= terms.start - terms.now and limit < NEVER):
-        return 1 if behind else 0, place[0], NEVER, 0.0, place
-    cpu = float(q.bounds[index, AMOUNTS, CPU]) if subtree else float(q.needs[entry.job_class, AMOUNTS, CPU])
-    return 1, place[0], limit, cpu, place
+def _turn(q: QueueTable, query: Query, index: int, limit: int) -> tuple[int, int, int, Place]:
+    """Behind a pool's top job, the jobs that will end before its reservation begins start first, shortest first."""
+    terms, place = query.terms[0], place_in_line(q, index)
+    behind = terms.purpose == TO_START and not is_ahead(q, index, terms.top)
+    return 1 if behind else 0, place[0], limit if behind and limit <= terms.start - terms.now else NEVER, place
 
 
 @inner_kernel
@@ -158,16 +150,16 @@ def first_match(q: QueueTable, rooms: Rooms, query: Query, line: int, best: int)
     """The line's first entry that meets the conditions, if that goes before `best`, which is of the same pool."""
     terms, size, q.stack[0] = query.terms[0], 1, q.lines[line].root
     any_entry = q.stack[0] if best == NOBODY else best
-    to_beat = _turn(q, query, any_entry, False)
+    to_beat = _turn(q, query, any_entry, q.entries[any_entry].limit)
     while size:
         size -= 1
         index = q.stack[size]
         entry = q.entries[index]
-        if best != NOBODY and _turn(q, query, index, True) >= to_beat:
+        if best != NOBODY and _turn(q, query, entry.first, entry.least_limit) >= to_beat:
             continue
         if ready_at(q, rooms, query, index, True) == NEVER:
             continue
-        turn = _turn(q, query, index, False)
+        turn = _turn(q, query, index, entry.limit)
         if best == NOBODY or turn < to_beat:
             ready = ready_at(q, rooms, query, index, False)
             if ready <= terms.now:
