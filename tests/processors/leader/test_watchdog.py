@@ -123,5 +123,5 @@ if __name__ == "__main__":
     from paceline.cli import main
 
     engine.warm_up()
-    engine.Core, engine.warm_up, scheduler.ROUND_TIMEOUT = HangingCore, lambda: None, TIMEOUT
+    scheduler.Core, scheduler.warm_up, scheduler.ROUND_TIMEOUT = HangingCore, lambda: None, TIMEOUT
     main()
