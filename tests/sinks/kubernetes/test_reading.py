@@ -153,9 +153,8 @@ def test_the_scheduler_allows_a_pods_job_on_just_the_nodes_that_suit_the_pod():
         state = cell.State.restore(cell.Cell(), [], [cell.Node(spec=spec, order=n) for n, spec in enumerate(specs)], [])
         core = cache_of(state).fit.selectors
         admitted = [wanted.admits(each) for each in nodes]
-        assert (
-            core.matching(selector_of(SimpleNamespace(template=template_of(job), confined_as=lambda spec: ""))).tolist() == admitted
-        ), wanted
+        selector = selector_of(SimpleNamespace(template=template_of(job), confined_as=lambda spec: ""))
+        assert core.matching(selector).tolist() == admitted, wanted
         for verdict in admitted:
             counts[verdict] += 1
     assert min(counts.values()) > 300
