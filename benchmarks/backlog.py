@@ -8,7 +8,7 @@ import sys
 from typing import Any, NamedTuple
 
 from benchmarks.measuring import report
-from benchmarks.release import RELEASE, released
+from benchmarks.release import RELEASE, released_python
 from benchmarks.workloads import Manifest, submitted_at_once
 
 NODES, CORES, MEMORY_MIB = 20, 32, 128 * 1024
@@ -63,8 +63,7 @@ def run(python: list[str], scenario: Manifest) -> Outcome:
 
 
 def measure(jobs: int, seed: int) -> list[list[Any]]:
-    with released() as python:
-        before = run(python, backlog(jobs, POOLS_COMPARED, seed))
+    before = run(released_python(), backlog(jobs, POOLS_COMPARED, seed))
     rows = [[RELEASE, POOLS_COMPARED, f"{jobs:,}", *before.figures(), None]]
     for pools in POOLS:
         short, long = (run([sys.executable], backlog(count, pools, seed)) for count in (jobs, LONGER_BY * jobs))

@@ -160,15 +160,14 @@ def figures_here(jobs: int) -> dict[str, float]:
 
 def compare(jobs: int) -> None:
     from benchmarks.measuring import report
-    from benchmarks.release import RELEASE, released
+    from benchmarks.release import RELEASE, released_python
 
     def figures_of(python: list[str]) -> Any:
         command = [*python, __file__, str(jobs), "--alone"]
         return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
     def measure() -> list[list[Any]]:
-        with released() as python:
-            ours, theirs = figures_of([sys.executable, "-P"]), figures_of(python)
+        ours, theirs = figures_of([sys.executable, "-P"]), figures_of(released_python())
         return [[name, f"{ours[name]:,.1f}", f"{old:,.1f}", f"{old / ours[name]:,.1f}"] for name, old in theirs.items()]
 
     report(["figure", "now", RELEASE, "times less"], measure)

@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.measuring import report
 from benchmarks.peers.busy_cell import submission
 from benchmarks.peers.churn import POOLS, unlike_jobs
-from benchmarks.release import RELEASE, released
+from benchmarks.release import RELEASE, released_python
 
 JOBS = 5000
 JOBS_A_ROUND = (1, 20, 250)
@@ -23,11 +23,10 @@ WORKER = Path(__file__).with_name("job_costs_worker.py")
 def measure(jobs: int) -> list[list[object]]:
     requests = [submission(job) | {"id": os.urandom(12).hex()} for job in islice(unlike_jobs(), jobs)]
     work = json.dumps({"pools": POOLS, "requests": requests, "jobs_a_round": JOBS_A_ROUND}).encode()
-    with released() as release:
-        ours, theirs = (
-            json.loads(subprocess.run([*python, WORKER], input=work, stdout=subprocess.PIPE, check=True).stdout)
-            for python in ([sys.executable, "-P"], release)
-        )
+    ours, theirs = (
+        json.loads(subprocess.run([*python, WORKER], input=work, stdout=subprocess.PIPE, check=True).stdout)
+        for python in ([sys.executable, "-P"], released_python())
+    )
     return [[key, f"{ours[key]:,.0f}", f"{theirs[key]:,.0f}", f"{theirs[key] / ours[key]:.1f}"] for key in ours]
 
 

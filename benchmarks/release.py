@@ -3,8 +3,6 @@
 import subprocess
 import sys
 import tarfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 
@@ -12,8 +10,7 @@ RELEASE = "da7dfc0"
 ROOT = Path(__file__).parents[1]
 
 
-@contextmanager
-def released() -> Iterator[list[str]]:
+def released_python() -> list[str]:
     """The start of a command for a Python that imports the release. Its kernels are compiled already."""
     folder = ROOT / ".cache" / RELEASE  # kept, so that its kernels are compiled only once
     if not folder.exists():
@@ -22,4 +19,4 @@ def released() -> Iterator[list[str]]:
             source.extractall(folder, filter="data")
     python = ["env", f"PYTHONPATH={folder}", sys.executable, "-P"]
     subprocess.run([*python, "-c", "from paceline.processors.core.engine import warm_up; warm_up()"], check=True)
-    yield python
+    return python
