@@ -123,13 +123,17 @@ class InputTopics:
         beginnings = await self._bus.beginnings(sorted(jumpy)) if jumpy else {}
         arrivals: list[Arrival] = []
         for partition, records in batches.items():
-            for some in ([each] for each in records) if partition in beginnings else [records]:
-                if partition in beginnings:
-                    if some[0].offset < self._next(partition):
-                        arrivals += self._start_again(partition)
-                    arrivals += self._note_expired(partition, min(beginnings[partition], some[0].offset))
-                arrivals += some
-                self._consumed[consumed_key(*partition)] = some[-1].offset + 1
+            key = consumed_key(*partition)
+            if partition not in beginnings:
+                arrivals += records
+                self._consumed[key] = records[-1].offset + 1
+                continue
+            for record in records:
+                if record.offset < self._next(partition):
+                    arrivals += self._start_again(partition)
+                arrivals += self._note_expired(partition, min(beginnings[partition], record.offset))
+                arrivals.append(record)
+                self._consumed[key] = record.offset + 1
         await self._pass_on(arrivals)
 
     async def _take_empty_stretches(self, positions: Mapping[Partition, int]) -> None:
