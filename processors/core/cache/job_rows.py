@@ -173,11 +173,11 @@ class JobRow(Struct, eq=False, gc=False):
     def _kept(self, columns: Columns) -> Iterator[tuple[int, Ints]]:
         """The room that is kept for it, with the usage rows that each part counts in."""
         spec = self.job.template
-        firm = AS_NOMINATED if spec.preemptible else AS_NOMINATED | 1 << NON_PREEMPTIBLE
+        as_kept = AS_NOMINATED if spec.preemptible else AS_NOMINATED | 1 << NON_PREEMPTIBLE
         if self.reserved and self.reserved.event.kind == "promise":
-            yield firm, self.reserved.needs.sum(axis=0)
+            yield as_kept, self.reserved.needs.sum(axis=0)
         returning = self.returning.instances if self.returning else ()
         for group, count in Counter(group for _, group, in_backoff in returning if in_backoff).items():
             yield AS_NOMINATED, count * columns.vector(self.job.resources[group])
         if self.vacated and not self.uses_vacated:
-            yield AS_NOMINATED if spec.type == "daemon" else firm, self.vacated.quota
+            yield AS_NOMINATED if spec.type == "daemon" else as_kept, self.vacated.quota

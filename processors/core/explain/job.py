@@ -18,13 +18,13 @@ from paceline.processors.core.cache.cache import Cache
 from paceline.processors.core.explain.nodes import FilterCounts, count_filtered
 from paceline.processors.core.explain.pools import PoolTotals
 from paceline.processors.core.explain.progress import describe_progress
-from paceline.processors.core.explain.reasons import blocked_by, show_ask, why_waiting
+from paceline.processors.core.explain.reasons import blocked_by, is_waiting, show_ask, why_waiting
 from paceline.processors.core.jobs.asks import Ask, total, waiting_parts
 from paceline.processors.core.lifecycle.jobs import unconfirmed_stop
 from paceline.processors.core.preemption.attempt import Attempt
 from paceline.processors.core.quota import headroom
 from paceline.processors.core.quota.share_kernels import USED
-from paceline.projections.state import WAITING, Job, State
+from paceline.projections.state import Job, State
 
 REMEDIES = {
     "pool_limit": "It starts when work in that pool ends, or the limit is raised.",
@@ -62,14 +62,10 @@ def explain_recorded(state: State, job: Job, totals: PoolTotals, whole: bool = T
         )
 
     explanation = _explain(state, job, whole, waiting_lines, [])
-    if _waits(job) or job.rollout or job.training or job.template.schedule:
+    if is_waiting(job) or job.rollout or job.training or job.template.schedule:
         explanation.lines.append(LESS_DETAIL)
         explanation.facts["brief"] = True
     return explanation
-
-
-def _waits(job: Job) -> bool:
-    return WAITING in job.slots and not (job.ending or (job.training and job.runs))
 
 
 def _explain(state: State, job: Job, whole: bool, waiting_lines: _WaitingLines, progress: list[str]) -> Explanation:
@@ -82,7 +78,7 @@ def _explain(state: State, job: Job, whole: bool, waiting_lines: _WaitingLines, 
     if job.ending:
         lines.append(f"It will end as {job.ending.state} once its runs have stopped: {show(job.ending.reason)}.")
         lines += filter(None, [unconfirmed_stop(job)])
-    elif _waits(job):
+    elif is_waiting(job):
         code, waiting = waiting_lines(facts)
         lines = waiting + lines
     lines += progress

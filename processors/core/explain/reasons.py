@@ -28,11 +28,11 @@ NO_ROOM = Reason("no_room", "no node that it may use has room for it")
 
 
 def tell_reasons(round_: Round, cache: Cache, changed: Cursor[Job]) -> None:
-    jobs = {job.id: job for job in changed.read() if _waits(job)}
+    jobs = {job.id: job for job in changed.read() if is_waiting(job)}
     rows, queue = cache.job_rows, cache.queue
     if queue.size:
         for entry in _review_statuses(cache, [rows[job].entries[0] for job in jobs if rows[job].entries]):
-            if _waits(job := queue.job(entry)) and rows[job.id].entries[0] == entry:
+            if is_waiting(job := queue.job(entry)) and rows[job.id].entries[0] == entry:
                 jobs[job.id] = job
     told: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
     reasons: dict[tuple[str, str], Reason] = {}
@@ -45,7 +45,7 @@ def tell_reasons(round_: Round, cache: Cache, changed: Cursor[Job]) -> None:
         round_.emit(d.JobsWaiting(jobs=numbers, reason=reasons[key]))
 
 
-def _waits(job: Job) -> bool:
+def is_waiting(job: Job) -> bool:
     return WAITING in job.slots.values and not (job.end or job.ending or (job.training and job.runs))
 
 
