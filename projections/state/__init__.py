@@ -211,7 +211,7 @@ class State(Struct, kw_only=True):
     def namesakes(self, name: str) -> list[Namesake]:
         """The live ones."""
         jobs = self.by_name.get(name, {}).values()
-        return [Namesake((job.id, 0, 0), job.uid, job.template.pool, job.principal, job.owner, True) for job in jobs]
+        return [job.as_namesake() for job in jobs]
 
     def volumes_of(self, job: Job) -> dict[int, Volume]:
         """By instance. They include those that an earlier job of its name and pool left."""

@@ -23,6 +23,7 @@ from paceline.events.specs import (
     Resources,
     job_uid,
 )
+from paceline.projections.state.names import Namesake
 from paceline.projections.state.ranges import Ranges
 from paceline.projections.state.sharing import EMPTY, shared_name, shared_number, shared_reason, shared_resources
 from paceline.projections.state.templates import Template, Version, details_of, shared_template, template_of, whole_spec
@@ -261,6 +262,9 @@ class Job(Struct, kw_only=True, gc=False, array_like=True):
     @property
     def uid(self) -> str:
         return job_uid(self.name, self.id)
+
+    def as_namesake(self) -> Namesake:
+        return Namesake((self.id, 0, 0), self.uid, self.template.pool, self.principal, self.owner, True)
 
     @property
     def instances(self) -> int:

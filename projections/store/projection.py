@@ -227,7 +227,7 @@ class Projection:
             start = group + _AGE.pack(_LAST, _LAST) + b"\0"
         for job in filter(None, map(self.live.get, filter(self.live.is_left_out, later))):
             if job.name == name:  # a rejected job has the place of another
-                found.append(Namesake((job.id, 0, 0), job.uid, job.template.pool, job.principal, job.owner, True))
+                found.append(job.as_namesake())
         return found
 
     def _is_past(self, place: bytes) -> bool:
